@@ -1,0 +1,11 @@
+"""The API of MXNet 1.9.1, running on Relight."""
+
+from mxnet import attribute, autograd, base, context, executor, name, ndarray, symbol, util
+from mxnet import ndarray as nd
+from mxnet import symbol as sym
+from mxnet.attribute import AttrScope
+from mxnet.base import MXNetError
+from mxnet.context import Context, cpu, cpu_pinned, current_context, gpu
+from mxnet.util import is_np_array, is_np_shape, np_shape, set_np_shape, use_np_shape
+
+__version__ = "1.9.1"  # Libraries compare it. Relight's own version is `relight.__version__`.

@@ -1,0 +1,104 @@
+"""What `mx.nd` and `mx.sym` share: functions, signatures and methods, all made from the operator registry."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from relight._core import registry
+from relight._core.attributes import REQUIRED
+from relight._core.operator import Op
+
+Function = Callable[..., Any]
+
+#: The operators that are also methods of arrays and symbols.
+METHODS = """
+    abs arccos arccosh arcsin arcsinh arctan arctanh argmax argmax_channel argmin argsort broadcast_axes cbrt ceil clip
+    cos cosh degrees depth_to_space diag exp expm1 fix flip floor log log10 log1p log2 log_softmax max mean min nanprod
+    nansum norm one_hot ones_like pad pick prod radians rcbrt reciprocal relu repeat reshape_like rint round rsqrt
+    shape_array sigmoid sign sin sinh size_array slice slice_axis slice_like softmax softmin sort space_to_depth split
+    sqrt square sum swapaxes take tan tanh tile topk transpose trunc zeros_like
+""".split()
+
+
+class Operators:
+    """A function for each public operator name, which hands its arguments to `apply`."""
+
+    def __init__(self, apply: Callable[[Op, str, tuple[Any, ...], dict[str, Any]], Any], extras: Sequence[str]) -> None:
+        """`extras` are the keywords that `apply` takes besides each operator's own."""
+        self._apply, self._extras = apply, extras
+
+    def namespace(self, module: str, prefix: str = "") -> dict[str, Function]:
+        """Return the functions of the operators whose names start with `prefix`, named without it."""
+        names = [name for name in registry.public() if name.startswith(prefix) and (prefix or name[0] != "_")]
+        kept = "" if prefix == "_" else prefix
+        return {name.removeprefix(kept): self.function(name, module, name.removeprefix(kept)) for name in names}
+
+    def function(self, op_name: str, module: str, name: str) -> Function:
+        """Return the function for one operator."""
+        op, apply = registry.get(op_name), self._apply
+
+        def function(*args: Any, **kwargs: Any) -> Any:
+            return apply(op, name, args, kwargs)
+
+        function.__name__ = function.__qualname__ = name
+        function.__module__, function.__doc__ = module, _documentation(op)
+        function.__signature__ = _signature(op, self._extras)  # type: ignore[attr-defined]
+        return function
+
+    def add_methods(self, cls: type, names: Sequence[str]) -> None:
+        """Make operators methods of a class: the object is their first input."""
+        for name in names:
+            if name in registry.public():
+                setattr(cls, name, self.function(name, cls.__module__, name))
+
+
+def split_arguments(
+    op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], kind: type
+) -> tuple[list[Any], dict[str, Any], dict[str, Any]]:
+    """Sort a call's arguments into inputs by position, inputs by name, and the rest. `None` is an absent input."""
+    count = len(args) if op.variadic else len(op.inputs)
+    if len(args) > count:
+        if len(args) > count + len(op.attributes):
+            raise TypeError(f"{op.name} takes {count + len(op.attributes)} positional arguments, but got {len(args)}.")
+        for name, value in zip(op.attributes, args[count:], strict=False):
+            if name in kwargs:
+                raise TypeError(f"{op.name} got two values for {name}.")
+            kwargs[name] = value
+    positional = [value for value in args[:count] if value is not None]
+    named = {name: value for name in op.inputs if (value := kwargs.pop(name, None)) is not None}
+    for value in (*positional, *named.values()):
+        if not isinstance(value, kind):
+            advice = " Pass the items of a list as *items." if op.variadic and isinstance(value, list | tuple) else ""
+            raise TypeError(
+                f"the inputs of {op.name} must be {kind.__name__}s, but got {type(value).__name__}.{advice}"
+            )
+    return positional, named, kwargs
+
+
+def split_points(indices_or_sections: int | Sequence[int]) -> dict[str, Any]:
+    """Return the attributes with which `_split_v2` splits as NumPy's `split` does."""
+    if isinstance(indices_or_sections, Sequence):
+        return {"indices": (0, *indices_or_sections)}
+    return {"indices": (), "sections": indices_or_sections}
+
+
+def _signature(op: Op, extras: Sequence[str]) -> inspect.Signature:
+    parameter = inspect.Parameter
+    kind = parameter.KEYWORD_ONLY if op.variadic else parameter.POSITIONAL_OR_KEYWORD
+    if op.variadic:
+        inputs = [parameter(op.inputs[-1], parameter.VAR_POSITIONAL)]
+    else:
+        inputs = [parameter(name, kind, default=None) for name in op.inputs]
+    defaults = {name: None if each.default is REQUIRED else each.default for name, each in op.attributes.items()}
+    attributes = [parameter(name, kind, default=default) for name, default in defaults.items()]
+    return inspect.Signature(
+        [*inputs, *attributes, *(parameter(n, parameter.KEYWORD_ONLY, default=None) for n in extras)]
+    )
+
+
+def _documentation(op: Op) -> str:
+    rows = [
+        f"{name}: {each.expected}; {'required' if each.default is REQUIRED else f'by default {each.default!r}'}"
+        for name, each in op.attributes.items()
+    ]
+    return "\n\n".join(filter(None, [op.doc, "\n".join(rows)]))

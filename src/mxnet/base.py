@@ -1,0 +1,42 @@
+"""Types and errors that the rest of the API, and other libraries, import."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from relight._core.array import Array
+from relight._core.errors import MXNetError
+from relight._graph.graph import Graph
+
+__all__ = ["MXNetError", "NotImplementedForSymbol", "data_dir", "integer_types", "numeric_types", "string_types"]
+
+string_types = (str,)
+integer_types = (int, np.integer)
+numeric_types = (float, int, np.generic)
+mx_real_t = np.float32
+
+# The types of the `handle` attributes, which are opaque.
+NDArrayHandle = Array
+SymbolHandle = Graph
+
+
+class NotImplementedForSymbol(MXNetError):  # noqa: N818
+    """Raised when a symbol is asked for something that only an array, which has values, can do."""
+
+    def __init__(self, function: Callable[..., Any], alias: str | None = None, *args: Any) -> None:
+        super().__init__(
+            f"{alias or function.__name__} works on an NDArray, but not on a Symbol. "
+            "Inside a hybridized block, inputs are symbols and have no values."
+        )
+
+
+def py_str(value: bytes) -> str:
+    """Decode UTF-8."""
+    return value.decode()
+
+
+def data_dir() -> str:
+    """Return the folder for downloaded models and data sets: `MXNET_HOME`, or `~/.mxnet`."""
+    return os.environ.get("MXNET_HOME", os.path.expanduser(os.path.join("~", ".mxnet")))

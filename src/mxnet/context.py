@@ -1,0 +1,94 @@
+"""Contexts: the devices on which arrays live."""
+
+from typing import ClassVar, Self
+
+from mxnet._scopes import ScopeStack
+from relight._core import devices
+from relight._core.devices import Device
+
+__all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "gpu_memory_info", "num_gpus"]
+
+
+class Context:
+    """A device. Inside `with context:`, new arrays are made on it."""
+
+    devstr2type: ClassVar[dict[str, int]] = dict(devices.KIND_CODES)
+    devtype2str: ClassVar[dict[int, str]] = {code: kind for kind, code in devices.KIND_CODES.items()}
+    _default_ctx: ClassVar[ScopeStack["Context"]]
+
+    def __init__(self, device_type: "str | Context", device_id: int = 0) -> None:
+        if isinstance(device_type, Context):
+            device_id, device_type = device_type.device_id, device_type.device_type
+        if device_type not in self.devstr2type:
+            raise ValueError(f"{device_type!r} is not a device type; use one of {', '.join(self.devstr2type)}.")
+        self.device_typeid = self.devstr2type[device_type]
+        self.device_id = device_id
+
+    @property
+    def device_type(self) -> str:
+        """The kind of device, such as `"cpu"` or `"gpu"`."""
+        return self.devtype2str[self.device_typeid]
+
+    def empty_cache(self) -> None:
+        """Give the memory that a GPU's allocator holds in reserve back to the driver."""
+        devices.release_cached_memory(_device_of(self))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Context) and (other.device_typeid, other.device_id) == (
+            self.device_typeid,
+            self.device_id,
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.device_typeid, self.device_id))
+
+    def __repr__(self) -> str:
+        return f"{self.device_type}({self.device_id})"
+
+    def __enter__(self) -> Self:
+        self._default_ctx.push(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._default_ctx.pop()
+
+
+def cpu(device_id: int = 0) -> Context:
+    """Return a CPU context. All of them share the main memory and all cores."""
+    return Context("cpu", device_id)
+
+
+def cpu_pinned(device_id: int = 0) -> Context:
+    """Return a context for main memory that is meant to be copied to a GPU."""
+    return Context("cpu_pinned", device_id)
+
+
+def gpu(device_id: int = 0) -> Context:
+    """Return a CUDA context."""
+    return Context("gpu", device_id)
+
+
+def current_context() -> Context:
+    """Return the context on which this thread makes new arrays."""
+    return Context._default_ctx.value
+
+
+def num_gpus() -> int:
+    """Return the number of CUDA devices."""
+    return devices.gpu_count()
+
+
+def gpu_memory_info(device_id: int = 0) -> tuple[int, int]:
+    """Return a GPU's free and total bytes."""
+    return devices.gpu_memory(Device("gpu", device_id))
+
+
+def _device_of(context: Context | None) -> Device:
+    """Return the engine's name for a context, or for the current one."""
+    context = current_context() if context is None else context
+    if not isinstance(context, Context):
+        raise TypeError(f"expected a context such as mx.cpu(), but got {context!r:.100}.")
+    return Device(context.device_type, int(context.device_id))
+
+
+Context._default_ctx = ScopeStack(cpu)

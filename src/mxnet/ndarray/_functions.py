@@ -1,0 +1,152 @@
+"""The functions of `mx.nd` that are more than one operator under its own name."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mxnet import _dtypes
+from mxnet._arithmetic import SPELLINGS, arithmetic_function
+from mxnet.context import Context, _device_of
+from mxnet.ndarray.ndarray import NDArray, _apply, _require_dense
+from relight._core import devices
+from relight._core.array import Array
+from relight._core.attributes import Attribute
+from relight._core.errors import ShapeError
+from relight._core.shapes import Shape, normalize_axes
+from relight._core.specs import Spec
+
+_ShapeLike = int | Sequence[int]
+_SHAPE = Attribute.from_annotation("shape", Shape, ())
+
+__all__ = [
+    *SPELLINGS,
+    "arange",
+    "array",
+    "concatenate",
+    "empty",
+    "eye",
+    "from_dlpack",
+    "from_numpy",
+    "full",
+    "linspace",
+    "moveaxis",
+    "ones",
+    "split_v2",
+    "to_dlpack_for_read",
+    "to_dlpack_for_write",
+    "true_divide",
+    "waitall",
+    "zeros",
+]
+
+globals().update({name: arithmetic_function(name, "mxnet.ndarray") for name in SPELLINGS})
+true_divide = arithmetic_function("divide", "mxnet.ndarray")
+to_dlpack_for_read, to_dlpack_for_write = NDArray.to_dlpack_for_read, NDArray.to_dlpack_for_write
+
+
+def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
+    """Copy anything array-like. The dtype is float32 unless it is given, or the source is an NDArray."""
+    if isinstance(source_array, NDArray):
+        converted = source_array.astype(source_array.dtype if dtype is None else dtype)
+        return converted.as_in_context(Context(*_device_of(ctx)))
+    if type(source_array).__module__.startswith("scipy.sparse"):
+        _require_dense("csr")
+    if source_array is None:  # NumPy would make it NaN.
+        raise TypeError("cannot make an array from None.")
+    return NDArray(Array.from_numpy(source_array, _dtypes.to_engine(dtype), _device_of(ctx)))
+
+
+def empty(shape: _ShapeLike, ctx: Context | None = None, dtype: Any = None, stype: str | None = None) -> NDArray:
+    """Return an array whose values have not been set."""
+    _require_dense(stype)
+    return NDArray(Array.empty(Spec(_SHAPE.parse(shape), _dtypes.to_engine(dtype), _device_of(ctx))))
+
+
+def zeros(
+    shape: _ShapeLike, ctx: Context | None = None, dtype: Any = None, stype: str | None = None, **kwargs: Any
+) -> NDArray:
+    """Return an array of zeros."""
+    _require_dense(stype)
+    return _apply("_zeros", shape=shape, ctx=ctx, dtype=dtype, **kwargs)
+
+
+def ones(shape: _ShapeLike, ctx: Context | None = None, dtype: Any = None, **kwargs: Any) -> NDArray:
+    """Return an array of ones."""
+    return _apply("_ones", shape=shape, ctx=ctx, dtype=dtype, **kwargs)
+
+
+def full(
+    shape: _ShapeLike, val: Any, ctx: Context | None = None, dtype: Any = np.float32, out: NDArray | None = None
+) -> NDArray:
+    """Return an array filled with `val`, or fill `out`."""
+    out = empty(shape, ctx, dtype) if out is None else out
+    out[...] = val
+    return out
+
+
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1.0,
+    repeat: int = 1,
+    infer_range: bool | None = None,
+    ctx: Context | None = None,
+    dtype: Any = np.float32,
+    **kwargs: Any,
+) -> NDArray:
+    """Count from `start` to just before `stop`, repeating each value. Given one bound, count from 0."""
+    attrs = {"step": step, "repeat": repeat, "infer_range": infer_range, "ctx": ctx, "dtype": dtype}
+    return _apply("_arange", start=start, stop=stop, **attrs, **kwargs)
+
+
+def linspace(
+    start: float, stop: float, num: int, endpoint: bool = True, ctx: Context | None = None, dtype: Any = np.float32
+) -> NDArray:
+    """Return `num` evenly spaced values from `start` to `stop`."""
+    return _apply("_linspace", start=start, stop=stop, num=num, endpoint=endpoint, ctx=ctx, dtype=dtype)
+
+
+def eye(N: int, M: int = 0, k: int = 0, ctx: Context | None = None, dtype: Any = None, **kwargs: Any) -> NDArray:
+    """Return an `N` by `M` matrix with ones on diagonal `k`. `M` is `N` unless it is given."""
+    return _apply("_eye", N=N, M=M, k=k, ctx=ctx, dtype=dtype, **kwargs)
+
+
+def concatenate(arrays: Sequence[NDArray], axis: int = 0, always_copy: bool = True) -> NDArray:
+    """Join arrays along an axis. A lone array is returned as it is, unless `always_copy`."""
+    return arrays[0] if len(arrays) == 1 and not always_copy else _apply("Concat", *arrays, dim=axis)
+
+
+def moveaxis(tensor: NDArray, source: _ShapeLike, destination: _ShapeLike) -> NDArray:
+    """Move some axes to new positions, and keep the others in order."""
+    moved, places = (normalize_axes(_SHAPE.parse(axes), tensor.ndim) for axes in (source, destination))
+    if len(moved) != len(places):
+        raise ShapeError(f"source has {len(moved)} axes, but destination has {len(places)}.")
+    arrivals, others = dict(zip(places, moved, strict=True)), (a for a in range(tensor.ndim) if a not in moved)
+    return tensor.transpose([arrivals[place] if place in arrivals else next(others) for place in range(tensor.ndim)])
+
+
+def split_v2(ary: NDArray, indices_or_sections: _ShapeLike, axis: int = 0, squeeze_axis: bool = False) -> Any:
+    """Split along an axis into equal sections, or at the given indices."""
+    return ary.split_v2(indices_or_sections, axis, squeeze_axis)
+
+
+def from_dlpack(dlpack: Any) -> NDArray:
+    """Return an array that shares the memory behind a DLPack capsule."""
+    return NDArray(Array.from_dlpack(dlpack))
+
+
+def from_numpy(ndarray: np.ndarray[Any, Any], zero_copy: bool = True) -> NDArray:
+    """Return an array in a NumPy array's dtype. With `zero_copy` it takes the memory over, leaving it read-only."""
+    if not zero_copy:
+        return array(ndarray, dtype=ndarray.dtype)
+    if not ndarray.flags.c_contiguous:
+        raise ValueError("only a C-contiguous array can be shared; pass zero_copy=False to copy it.")
+    shared = NDArray(Array.share_numpy(ndarray))
+    ndarray.flags.writeable = False
+    return shared
+
+
+def waitall() -> None:
+    """Wait for all queued work. On a CPU there is none: every call has finished when it returns."""
+    devices.synchronize()

@@ -1,0 +1,345 @@
+"""The NDArray class, and how operators are applied to it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mxnet import _dtypes
+from mxnet._arithmetic import SPELLINGS, Arithmetic, Spelling
+from mxnet._namespaces import METHODS, Operators, split_arguments, split_points
+from mxnet.context import Context, _device_of
+from mxnet.ndarray import _indexing
+from relight._autograd import tape
+from relight._core import devices, dispatch, dtypes, registry
+from relight._core.array import Array
+from relight._core.errors import UnsupportedError
+from relight._core.modes import state
+from relight._core.operator import Op
+from relight._core.specs import STORAGE_CODES
+from relight._formats.arrays import array_from_bytes, array_to_bytes
+from relight._graph.build import SHORTHANDS
+
+__all__ = ["NDArray"]
+
+# Tables that libraries import.
+_STORAGE_TYPE_STR_TO_ID = dict([("undefined", -1), *STORAGE_CODES.items()])
+_STORAGE_TYPE_ID_TO_STR = {code: name for name, code in _STORAGE_TYPE_STR_TO_ID.items()}
+_DTYPE_NP_TO_MX = {None: -1, **{_dtypes.to_user(dtype): dtype.code for dtype in dtypes.ALL}}
+_DTYPE_MX_TO_NP = {code: dtype for dtype, code in _DTYPE_NP_TO_MX.items()}
+
+
+def _in_place(name: str) -> Callable[["NDArray", Any], "NDArray"]:
+    return lambda self, other: self._combine(SPELLINGS[name], other, False, out=self)
+
+
+class NDArray(Arithmetic):
+    """An array of numbers on one device. Make one with `mx.nd.array`, `mx.nd.zeros` and the like."""
+
+    __slots__ = ("__weakref__", "handle", "writable")
+
+    def __init__(self, handle: Array, writable: bool = True) -> None:
+        self.handle, self.writable = handle, writable
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...  # The methods that are operators.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The size of each axis."""
+        return self.handle.spec.shape
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self.handle.ndim
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self.handle.spec.size
+
+    @property
+    def dtype(self) -> Any:
+        """The element type, such as `np.float32`."""
+        return _dtypes.to_user(self.handle.spec.dtype)
+
+    @property
+    def stype(self) -> str:
+        """The storage type."""
+        return self.handle.spec.stype
+
+    @property
+    def context(self) -> Context:
+        """The device that holds the array."""
+        return Context(*self.handle.spec.device)
+
+    ctx = context
+
+    # Values.
+
+    def asnumpy(self) -> np.ndarray[Any, Any]:
+        """Return a copy as a NumPy array."""
+        return self.handle.to_numpy()
+
+    def asscalar(self) -> Any:
+        """Return the only element, as a NumPy scalar."""
+        if self.size != 1:
+            raise ValueError(f"only an array of one element is a scalar, but this one has shape {self.shape}.")
+        return self.asnumpy().reshape(())[()]
+
+    def wait_to_read(self) -> None:
+        """Wait until the values have been computed, which on a CPU they always have."""
+        if self.handle.spec.device.is_gpu:
+            devices.synchronize()
+
+    def to_dlpack_for_read(self) -> Any:
+        """Return a DLPack capsule that shares this array's memory."""
+        return self.handle.to_dlpack()
+
+    def to_dlpack_for_write(self) -> Any:
+        """Return a DLPack capsule through which this array may be changed."""
+        return self._for_writing().to_dlpack()
+
+    # Copies.
+
+    def astype(self, dtype: Any, copy: bool = True) -> "NDArray":
+        """Return the array in another dtype. With `copy=False`, return itself if it has that dtype."""
+        dtype = _dtypes.to_engine(dtype)
+        return self if not copy and dtype is self.handle.dtype else _apply("Cast", self, dtype=dtype)
+
+    def copy(self) -> "NDArray":
+        """Return a copy on the same device."""
+        return _apply("_copy", self)
+
+    def copyto(self, other: "NDArray | Context") -> "NDArray":
+        """Copy into an array of the same shape, whatever its dtype, or to a new array on a device."""
+        if isinstance(other, Context):
+            return _apply("_to_device", self, ctx=_device_of(other))
+        if not isinstance(other, NDArray):
+            raise TypeError(f"copyto takes an NDArray or a Context, not {type(other).__name__}.")
+        source = self.as_in_context(other.context) if state.recording else self
+        return _apply("Cast", source, dtype=other.handle.dtype, out=other)
+
+    def as_in_context(self, context: Context) -> "NDArray":
+        """Return the array on a device: itself if it is there already."""
+        return self if _device_of(context) == self.handle.spec.device else self.copyto(context)
+
+    def tostype(self, stype: str) -> "NDArray":
+        """Return a copy in the given storage type."""
+        _require_dense(stype)
+        return self.copy()
+
+    def as_nd_ndarray(self) -> "NDArray":
+        """Return the array itself."""
+        return self
+
+    # Shapes. The operators that need no more than their name are added below the class.
+
+    def reshape(self, *shape: Any, **kwargs: Any) -> "NDArray":
+        """Return a view in another shape, which may use the special sizes of `mx.nd.reshape`."""
+        if len(shape) == 1 and np.iterable(shape[0]):
+            (shape,) = shape
+        elif not shape:
+            if "shape" not in kwargs:
+                raise TypeError("reshape needs a shape.")
+            shape = kwargs.pop("shape")
+        reverse = kwargs.pop("reverse", False)
+        if kwargs:
+            raise TypeError(f"reshape got unexpected arguments: {', '.join(kwargs)}.")
+        if np.iterable(shape) and len(shape) == 0:
+            return self._view("_np_reshape", newshape=())
+        return self._view("Reshape", shape=shape, reverse=reverse)
+
+    def flatten(self, inplace: bool = False) -> "NDArray":
+        """Collapse all axes but the first. With `inplace`, return a view."""
+        return self._view("Flatten") if inplace else _apply("Flatten", self)
+
+    def expand_dims(self, axis: int, inplace: bool = False) -> "NDArray":
+        """Insert an axis of size 1. With `inplace`, return a view."""
+        return self._view("expand_dims", axis=axis) if inplace else _apply("expand_dims", self, axis=axis)
+
+    def squeeze(self, axis: int | Sequence[int] | None = None, inplace: bool = False) -> "NDArray":
+        """Remove axes of size 1. With `inplace`, return a view."""
+        return self._view("squeeze", axis=axis) if inplace else _apply("squeeze", self, axis=axis)
+
+    def broadcast_to(self, shape: Sequence[int]) -> "NDArray":
+        """Broadcast to a shape, which may have more axes than the array."""
+        padded = self._view("_np_reshape", newshape=(1,) * (len(shape) - self.ndim) + self.shape)
+        return _apply("broadcast_to", padded, shape=shape)
+
+    def broadcast_like(self, other: "NDArray") -> "NDArray":
+        """Broadcast to another array's shape."""
+        return self.broadcast_to(other.shape)
+
+    def split_v2(self, indices_or_sections: int | Sequence[int], axis: int = 0, squeeze_axis: bool = False) -> Any:
+        """Split along an axis into equal sections, or at the given indices."""
+        return _apply("_split_v2", self, **split_points(indices_or_sections), axis=axis, squeeze_axis=squeeze_axis)
+
+    def slice_assign(self, rhs: "NDArray", begin: Any, end: Any, step: Any) -> "NDArray":
+        """Overwrite a slice with an array, and return this array."""
+        return _apply("_slice_assign", self, rhs, begin=begin, end=end, step=step, out=self)
+
+    def slice_assign_scalar(self, value: float, begin: Any, end: Any, step: Any) -> "NDArray":
+        """Fill a slice with a number, and return this array."""
+        return _apply("_slice_assign_scalar", self, scalar=value, begin=begin, end=end, step=step, out=self)
+
+    @property
+    def T(self) -> "NDArray":  # noqa: N802
+        """A copy with the axes reversed, or the array itself if it has one axis."""
+        return self if self.ndim < 2 else _apply("transpose", self)
+
+    # Gradients.
+
+    def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
+        """Give the array a gradient buffer, which backward passes will `"write"` or `"add"` to."""
+        _require_dense(stype)
+        tape.mark_variable(self.handle, Array.zeros(self.handle.spec), grad_req)
+
+    @property
+    def grad(self) -> "NDArray | None":
+        """The gradient buffer, if there is one."""
+        variable = tape.variable_of(self.handle)
+        return NDArray(variable.grad) if variable else None
+
+    @property
+    def _fresh_grad(self) -> bool:
+        variable = tape.variable_of(self.handle)
+        return variable is not None and variable.fresh
+
+    @_fresh_grad.setter
+    def _fresh_grad(self, fresh: bool) -> None:
+        if variable := tape.variable_of(self.handle):
+            variable.fresh = bool(fresh)
+
+    def detach(self) -> "NDArray":
+        """Return a view through which no gradient flows."""
+        return NDArray(self.handle.detach(), self.writable)
+
+    def backward(self, out_grad: "NDArray | None" = None, retain_graph: bool = False, train_mode: bool = True) -> None:
+        """Compute the gradient of this array's sum, weighted by `out_grad`, for all that it was recorded from."""
+        tape.backward([self.handle], [None if out_grad is None else _handle(out_grad)], retain_graph, train_mode)
+
+    # Python's protocols.
+
+    def __getitem__(self, key: Any) -> "NDArray":
+        return NDArray(_indexing.read(self.handle, _unwrapped(key)), self.writable)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _indexing.write(self._for_writing(), _unwrapped(key), _unwrapped(value))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array without axes has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["NDArray"]:
+        return (self[index] for index in range(len(self)))
+
+    def __bool__(self) -> bool:
+        if self.size > 1:
+            raise ValueError(f"the truth of an array of {self.size} elements is ambiguous.")
+        return self.size == 1 and bool(self._printable())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise ValueError("an NDArray is always copied to NumPy; use DLPack to share its memory.")
+        return self.asnumpy() if dtype is None else self._printable().astype(dtype, copy=False)
+
+    def __repr__(self) -> str:
+        return f"\n{self._printable()}\n<{type(self).__name__} {'x'.join(map(str, self.shape))} @{self.context}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NDArray, (None,), {"handle": array_to_bytes(self.handle, state.mode.np_shape)}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        self.handle = array_from_bytes(saved["handle"])
+
+    def __abs__(self) -> "NDArray":
+        return _apply("abs", self)
+
+    __hash__ = object.__hash__
+    __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("subtract"), _in_place("multiply")
+    __itruediv__ = __idiv__ = _in_place("divide")
+    __imod__ = _in_place("modulo")
+
+    def _combine(self, spelling: Spelling, other: Any, reflected: bool, out: "NDArray | None" = None) -> "NDArray":
+        if isinstance(other, NDArray):
+            call = registry.get(spelling.of_arrays).bind()
+            inputs = [other.handle, self.handle] if reflected else [self.handle, other.handle]
+        else:
+            call, inputs = self._scalar_operator(spelling, other, reflected)[0].bind(scalar=other), [self.handle]
+        if out is None:
+            return NDArray(dispatch.invoke(call, inputs)[0])
+        dispatch.invoke(call, inputs, [out._for_writing()])
+        return out
+
+    def _view(self, op_name: str, **attrs: Any) -> "NDArray":
+        return NDArray(dispatch.invoke_view(registry.get(op_name).bind(**attrs), self.handle), self.writable)
+
+    def _for_writing(self) -> Array:
+        if not self.writable:
+            raise ValueError("this NDArray is read-only.")
+        return self.handle
+
+    def _printable(self) -> np.ndarray[Any, Any]:
+        return (self.detach().astype("float32") if self.handle.dtype is dtypes.bfloat16 else self).asnumpy()
+
+    def _sync_copyfrom(self, source_array: Any) -> None:
+        self[...] = np.reshape(source_array, self.shape)
+
+
+def _handle(array: NDArray) -> Array:
+    """Return the engine's array behind what must be an NDArray."""
+    if not isinstance(array, NDArray):
+        raise TypeError(f"expected an NDArray, but got {type(array).__name__}.")
+    return array.handle
+
+
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, NDArray):
+        return value.handle
+    return tuple(map(_unwrapped, value)) if type(value) is tuple else value
+
+
+def _require_dense(stype: str | None) -> None:
+    if stype in ("csr", "row_sparse"):
+        raise UnsupportedError(f"{stype} storage is not supported yet.")
+    if stype not in (None, "default"):
+        raise ValueError(f"{stype!r} is not a storage type; use 'default', 'csr' or 'row_sparse'.")
+
+
+def _invoke(op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    out = kwargs.pop("out", None)
+    if kwargs:  # Names and annotations matter only in graphs, but hybrid code passes them in both modes.
+        kwargs = {key: value for key, value in kwargs.items() if key not in _GRAPH_ONLY and not key.startswith("__")}
+    arrays, named, attrs = split_arguments(op, args, kwargs, NDArray)
+    if not op.inputs and attrs.get("ctx") is None:
+        attrs["ctx"] = _device_of(out.context if isinstance(out, NDArray) else None)
+    inputs = [array.handle for array in (*arrays, *named.values())]
+    if out is None:
+        results = dispatch.invoke(op.bind(**attrs), inputs)
+        return NDArray(results[0]) if len(results) == 1 else [NDArray(result) for result in results]
+    targets = [out] if isinstance(out, NDArray) else out
+    if not isinstance(targets, list | tuple) or not all(isinstance(target, NDArray) for target in targets):
+        raise TypeError(f"out must be an NDArray or a list of them, not {type(out).__name__}.")
+    if not op.inputs and targets:
+        attrs = _like_destination(op, attrs, targets[0])
+    dispatch.invoke(op.bind(**attrs), inputs, [target._for_writing() for target in targets])
+    return out
+
+
+def _like_destination(op: Op, attrs: dict[str, Any], out: NDArray) -> dict[str, Any]:
+    """An operator without inputs takes the shape and dtype that it was not given from `out`."""
+    defaults = {"shape": out.shape, "dtype": out.handle.dtype}
+    return attrs | {key: value for key, value in defaults.items() if key in op.attributes and attrs.get(key) is None}
+
+
+def _apply(op_name: str, *inputs: NDArray, **attrs: Any) -> Any:
+    return _invoke(registry.get(op_name), op_name, inputs, attrs)
+
+
+_GRAPH_ONLY = frozenset(["name", "attr", *SHORTHANDS])
+_operators = Operators(_invoke, extras=("out", "name"))
+_operators.add_methods(NDArray, METHODS)

@@ -1,0 +1,44 @@
+"""Saving and loading arrays."""
+
+import io
+from collections.abc import Mapping, Sequence
+
+from mxnet.ndarray._functions import array, empty, zeros
+from mxnet.ndarray.ndarray import NDArray
+from relight._core.array import Array
+from relight._core.modes import state
+from relight._formats.arrays import read_arrays, write_arrays
+from relight._formats.files import Path, reading, replacing
+
+__all__ = ["array", "empty", "load", "load_frombuffer", "save", "zeros"]
+
+_Loaded = list[NDArray] | dict[str, NDArray]
+
+
+def save(fname: Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> None:
+    """Save an array, a list of arrays, or a dict of them. If this fails, an older file is left as it was."""
+    names = list(data) if isinstance(data, Mapping) else []
+    arrays = list(data.values()) if isinstance(data, Mapping) else [data] if isinstance(data, NDArray) else data
+    if not isinstance(arrays, list | tuple):
+        raise ValueError(f"save takes an NDArray, or a list or dict of them, not {type(data).__name__}.")
+    if not all(isinstance(each, NDArray) for each in arrays) or not all(isinstance(name, str) for name in names):
+        raise TypeError("everything that is saved must be an NDArray, and every name a string.")
+    with replacing(fname) as file:
+        write_arrays(file, [each.handle for each in arrays], names, state.mode.np_shape)
+
+
+def load(fname: Path) -> _Loaded:
+    """Load a file of arrays: a dict if they have names, and otherwise a list."""
+    with reading(fname) as file:
+        return _wrapped(read_arrays(file))
+
+
+def load_frombuffer(buf: bytes) -> _Loaded:
+    """Load arrays from the contents of a file."""
+    return _wrapped(read_arrays(io.BytesIO(buf)))
+
+
+def _wrapped(arrays: list[Array] | dict[str, Array]) -> _Loaded:
+    if isinstance(arrays, dict):
+        return {name: NDArray(each) for name, each in arrays.items()}
+    return [NDArray(each) for each in arrays]

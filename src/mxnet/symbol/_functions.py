@@ -1,0 +1,146 @@
+"""The functions of `mx.sym` that are more than one operator under its own name."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from mxnet import _dtypes
+from mxnet._arithmetic import arithmetic_function
+from mxnet.attribute import AttrScope
+from mxnet.symbol.symbol import Symbol, _apply
+from relight._core import dtypes
+from relight._core.attributes import to_text
+from relight._core.specs import STORAGE_CODES, StorageType
+from relight._formats.files import Path, reading
+from relight._formats.symbols import graph_from_json
+from relight._graph.build import annotation_key, is_annotation
+from relight._graph.graph import Entry, Graph, Node
+
+__all__ = [
+    "Group",
+    "Variable",
+    "arange",
+    "eye",
+    "full",
+    "hypot",
+    "linspace",
+    "load",
+    "load_json",
+    "maximum",
+    "minimum",
+    "ones",
+    "pow",
+    "power",
+    "split_v2",
+    "var",
+    "zeros",
+]
+
+_ShapeLike = int | Sequence[int]
+
+power, maximum, minimum, hypot = (
+    arithmetic_function(n, "mxnet.symbol") for n in ("power", "maximum", "minimum", "hypot")
+)
+pow = power
+
+
+def var(
+    name: str,
+    attr: Mapping[str, Any] | None = None,
+    shape: _ShapeLike | None = None,
+    lr_mult: float | None = None,
+    wd_mult: float | None = None,
+    dtype: Any = None,
+    init: Any = None,
+    stype: StorageType | None = None,
+    **kwargs: Any,
+) -> Symbol:
+    """Return a named input. Its other arguments become annotations, as do keywords of the form `__name__`."""
+    if not isinstance(name, str):
+        raise TypeError(f"a variable's name must be a string, not {type(name).__name__}.")
+    if strays := [key for key in kwargs if not is_annotation(key)]:
+        raise ValueError(f"var has no argument {strays[0]}; an annotation is spelled __{strays[0]}__.")
+    if stype is not None and stype not in STORAGE_CODES:
+        raise ValueError(f"{stype!r} is not a storage type; use one of {', '.join(STORAGE_CODES)}.")
+    settings = {
+        "__shape__": shape,
+        "__lr_mult__": lr_mult,
+        "__wd_mult__": wd_mult,
+        "__dtype__": None if dtype is None else dtypes.as_dtype(dtype).code,
+        "__init__": init if init is None or isinstance(init, str) else init.dumps(),
+        "__storage_type__": stype and STORAGE_CODES[stype],
+    }
+    given = AttrScope._current.value.get(attr) | {key: value for key, value in settings.items() if value is not None}
+    text = {annotation_key(key): to_text(value) for key, value in (given | kwargs).items()}
+    return Symbol(Graph([Entry(Node(name, text=text))]))
+
+
+Variable = var
+
+
+def Group(symbols: Iterable[Symbol]) -> Symbol:  # noqa: N802
+    """Return a symbol with the outputs of all of these."""
+    members = list(symbols)
+    if not members or not all(isinstance(member, Symbol) for member in members):
+        raise TypeError("Group takes a list of one or more symbols.")
+    return Symbol(Graph(head for member in members for head in member.handle.heads))
+
+
+def load(fname: Path) -> Symbol:
+    """Load a symbol that any version of MXNet saved."""
+    with reading(fname) as file:
+        return Symbol(graph_from_json(file.read()))
+
+
+def load_json(json_str: str) -> Symbol:
+    """Load a symbol from JSON text."""
+    if not isinstance(json_str, str):
+        raise TypeError(f"load_json takes a string, not {type(json_str).__name__}.")
+    return Symbol(graph_from_json(json_str))
+
+
+def zeros(shape: _ShapeLike, dtype: Any = None, **kwargs: Any) -> Symbol:
+    """Return zeros. Sizes that are left unknown are inferred from where they are used."""
+    return _apply("_zeros", shape=shape, dtype=_dtypes.to_engine(dtype), **kwargs)
+
+
+def ones(shape: _ShapeLike, dtype: Any = None, **kwargs: Any) -> Symbol:
+    """Return ones. Sizes that are left unknown are inferred from where they are used."""
+    return _apply("_ones", shape=shape, dtype=_dtypes.to_engine(dtype), **kwargs)
+
+
+def full(shape: _ShapeLike, val: float, dtype: Any = None, **kwargs: Any) -> Symbol:
+    """Return an array filled with `val`."""
+    return _apply("_full", shape=shape, value=val, dtype=_dtypes.to_engine(dtype), **kwargs)
+
+
+def eye(N: int, M: int = 0, k: int = 0, dtype: Any = None, **kwargs: Any) -> Symbol:
+    """Return an `N` by `M` matrix with ones on diagonal `k`. `M` is `N` unless it is given."""
+    return _apply("_eye", N=N, M=M, k=k, dtype=_dtypes.to_engine(dtype), **kwargs)
+
+
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1.0,
+    repeat: int = 1,
+    infer_range: bool = False,
+    name: str | None = None,
+    dtype: Any = None,
+) -> Symbol:
+    """Count from `start` to just before `stop`. With `infer_range`, where it is used says how far."""
+    attrs = {"step": step, "repeat": repeat, "infer_range": infer_range, "dtype": _dtypes.to_engine(dtype)}
+    return _apply("_arange", start=start, stop=stop, name=name, **attrs)
+
+
+def linspace(
+    start: float, stop: float, num: int, endpoint: bool = True, name: str | None = None, dtype: Any = None
+) -> Symbol:
+    """Return `num` evenly spaced values from `start` to `stop`."""
+    return _apply(
+        "_linspace", start=start, stop=stop, num=num, endpoint=endpoint, name=name, dtype=_dtypes.to_engine(dtype)
+    )
+
+
+def split_v2(ary: Symbol, indices_or_sections: _ShapeLike, axis: int = 0, squeeze_axis: bool = False) -> Symbol:
+    """Split along an axis into equal sections, or at the given indices."""
+    return ary.split_v2(indices_or_sections, axis, squeeze_axis)

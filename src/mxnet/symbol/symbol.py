@@ -1,0 +1,341 @@
+"""The Symbol class, and how operators are applied to it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from mxnet._arithmetic import Arithmetic, Spelling
+from mxnet._namespaces import METHODS, Operators, split_arguments, split_points
+from mxnet.attribute import AttrScope
+from mxnet.base import NotImplementedForSymbol
+from mxnet.context import Context, current_context
+from mxnet.executor import Executor, _bind, _simple_bind
+from mxnet.name import NameManager
+from mxnet.ndarray import NDArray
+from mxnet.symbol import _inference
+from relight._core import registry
+from relight._core.attributes import to_text
+from relight._core.dtypes import as_dtype
+from relight._core.errors import ArgumentError, DTypeError
+from relight._core.modes import state
+from relight._core.operator import Op
+from relight._formats.files import Path, replacing
+from relight._formats.symbols import graph_from_json, graph_to_json
+from relight._graph.build import SHORTHANDS, annotation_key, make_node
+from relight._graph.graph import Entry, Graph, Node
+
+__all__ = ["Symbol"]
+
+
+def _needs_values(name: str) -> Callable[..., NoReturn]:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedForSymbol(refuse, name)
+
+    return refuse
+
+
+class Symbol(Arithmetic):
+    """One or more outputs of a graph of operators. Start one with `mx.sym.var`."""
+
+    __slots__ = ("__weakref__", "handle")
+
+    def __init__(self, handle: Graph) -> None:
+        self.handle = handle
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...  # The methods that are operators.
+
+    # Structure.
+
+    @property
+    def name(self) -> str | None:
+        """The name of the node that makes the outputs, or `None` if several do."""
+        node = self._node()
+        return node.name if node else None
+
+    def list_arguments(self) -> list[str]:
+        """Return the names of the data, labels and weights."""
+        return [node.name for node in self.handle.arguments]
+
+    def list_auxiliary_states(self) -> list[str]:
+        """Return the names of the inputs that operators update themselves, such as running means."""
+        return [node.name for node in self.handle.auxiliaries]
+
+    def list_inputs(self) -> list[str]:
+        """Return the names of the arguments and auxiliary states together."""
+        return [node.name for node in self.handle.variables]
+
+    def list_outputs(self) -> list[str]:
+        """Return the names of the outputs."""
+        return [head.name for head in self.handle.heads]
+
+    def get_internals(self) -> "Symbol":
+        """Return a symbol whose outputs are every variable and every operator's outputs."""
+        return Symbol(Graph(entry for node in self.handle.nodes for entry in node.visible_outputs))
+
+    def get_children(self) -> "Symbol | None":
+        """Return the inputs of the nodes that make the outputs, or `None` if they have none."""
+        nodes = dict.fromkeys(head.node for head in self.handle.heads)
+        children = [entry for node in nodes for entry in node.inputs]
+        return Symbol(Graph(children)) if children else None
+
+    def debug_str(self) -> str:
+        """Return the graph as text, a node to a line."""
+        return str(self.handle)
+
+    def __len__(self) -> int:
+        return len(self.handle.heads)
+
+    def __iter__(self) -> Iterator["Symbol"]:
+        return (Symbol(Graph([head])) for head in self.handle.heads)
+
+    def __getitem__(self, index: int | str | slice) -> "Symbol":
+        """Pick outputs by position or by name."""
+        heads = self.handle.heads
+        if isinstance(index, str):
+            named = [head for head in heads if head.name == index]
+            if len(named) != 1:
+                raise ValueError(f"{len(named)} outputs are named {index!r}, where there must be one.")
+            return Symbol(Graph(named))
+        if isinstance(index, slice):
+            return Symbol(Graph(heads[index]))
+        if not hasattr(index, "__index__"):
+            raise TypeError("indexing a Symbol picks among its outputs; to pick elements, use slice or take.")
+        return Symbol(Graph([heads[index]]))
+
+    def __call__(self, *args: "Symbol", name: str | None = None, **kwargs: "Symbol") -> "Symbol":
+        """Return a copy in which symbols take the place of some arguments."""
+        if args and kwargs:
+            raise TypeError("give the inputs either all by position or all by name.")
+        arguments = self.handle.arguments
+        if len(args) > len(arguments) or kwargs.keys() - set(self.list_inputs()):
+            raise ArgumentError(
+                f"the symbol's arguments are {self.list_arguments()}, but got {list(kwargs) or len(args)}."
+            )
+        given = dict(zip(arguments, args, strict=False))
+        given.update((node, kwargs[node.name]) for node in self.handle.variables if node.name in kwargs)
+
+        def substitute(node: Node, inputs: tuple[Entry, ...]) -> list[Entry]:
+            return [_only_entry(given[node])] if node in given else node.with_inputs(inputs).outputs
+
+        composed = Symbol(self.handle.rewrite(substitute))
+        if name and (node := composed._node()):
+            node.name = name
+        return composed
+
+    # Attributes.
+
+    def attr(self, key: str) -> str | None:
+        """Return one attribute of the node that makes the outputs."""
+        node = self._node()
+        return node.text.get(annotation_key(key)) if node else None
+
+    def list_attr(self, recursive: bool = False) -> dict[str, str]:
+        """Return the attributes of the node that makes the outputs."""
+        if recursive:
+            raise DeprecationWarning("list_attr(recursive=True) was replaced by attr_dict().")
+        return _attributes(self.handle.heads[0].node)
+
+    def attr_dict(self) -> dict[str, dict[str, str]]:
+        """Return the attributes of every node that has any, by the node's name."""
+        found: dict[str, dict[str, str]] = {}
+        for node in self.handle.nodes:
+            if node.text:
+                found.setdefault(node.name, {}).update(_attributes(node))
+        return found
+
+    def _set_attr(self, **kwargs: str) -> None:
+        node = self._node()
+        if node is None or not all(isinstance(value, str) for value in kwargs.values()):
+            raise ValueError("attributes must be strings, and can be set on only one node at a time.")
+        text = node.text | {annotation_key(key): value for key, value in kwargs.items()}
+        if node.call:
+            node.call = make_node(node.call.op, node.name, text, node.inputs).call
+        node.text = text
+
+    # Inference. Each method takes what is known by position among the arguments, or by name.
+
+    def infer_shape(self, *args: Any, **kwargs: Any) -> _inference.Inferred:
+        """Return the shapes of the arguments, outputs and auxiliary states, or three `None`s if some are unknown."""
+        return _inference.shapes(self.handle, args, kwargs, partial=False)
+
+    def infer_shape_partial(self, *args: Any, **kwargs: Any) -> _inference.Inferred:
+        """Return as much of each shape as can be inferred."""
+        return _inference.shapes(self.handle, args, kwargs, partial=True)
+
+    def infer_type(self, *args: Any, **kwargs: Any) -> _inference.Inferred:
+        """Return the dtypes of the arguments, outputs and auxiliary states, or three `None`s if some are unknown."""
+        return _inference.types(self.handle, args, kwargs, partial=False)
+
+    def infer_type_partial(self, *args: Any, **kwargs: Any) -> _inference.Inferred:
+        """Return the dtypes that can be inferred, and `None` for the others."""
+        return _inference.types(self.handle, args, kwargs, partial=True)
+
+    # Execution.
+
+    def bind(
+        self,
+        ctx: Context,
+        args: Sequence[NDArray] | Mapping[str, NDArray],
+        args_grad: Sequence[NDArray | None] | Mapping[str, NDArray] | None = None,
+        grad_req: str | Sequence[str] | Mapping[str, str] = "write",
+        aux_states: Sequence[NDArray] | Mapping[str, NDArray] | None = None,
+        group2ctx: Mapping[str, Context] | None = None,
+        shared_exec: Executor | None = None,
+    ) -> Executor:
+        """Return an executor over the given arrays. `shared_exec` is a hint: executors hold no scratch memory."""
+        return _bind(self, ctx, args, args_grad, grad_req, aux_states, group2ctx)
+
+    def simple_bind(
+        self,
+        ctx: Context,
+        grad_req: str | Sequence[str] | Mapping[str, str] = "write",
+        type_dict: Mapping[str, Any] | None = None,
+        stype_dict: Mapping[str, str] | None = None,
+        group2ctx: Mapping[str, Context] | None = None,
+        shared_arg_names: Sequence[str] | None = None,
+        shared_exec: Executor | None = None,
+        shared_buffer: dict[str, NDArray] | None = None,
+        **kwargs: Sequence[int],
+    ) -> Executor:
+        """Return an executor over new arrays of zeros, given the shapes of enough arguments.
+
+        Auxiliary states and `shared_arg_names` come from `shared_exec`, and other arguments from
+        `shared_buffer` if it has a large enough array of that name.
+        """
+        specs = _inference.input_specs(self.handle, kwargs, type_dict or {}, stype_dict or {})
+        return _simple_bind(self, ctx, specs, grad_req, group2ctx, shared_arg_names or (), shared_exec, shared_buffer)
+
+    def eval(self, ctx: Context | None = None, **kwargs: NDArray) -> list[NDArray]:
+        """Return the outputs for the given inputs."""
+        return self.bind(ctx or current_context(), kwargs, aux_states=kwargs).forward()
+
+    # Files.
+
+    def tojson(self, remove_amp_cast: bool = True) -> str:
+        """Return the graph as JSON, by default without the casts that mixed precision inserted."""
+        graph = self.handle.rewrite(_skip_amp_cast) if remove_amp_cast else self.handle
+        return graph_to_json(graph, state.mode.np_shape)
+
+    def save(self, fname: Path, remove_amp_cast: bool = True) -> None:
+        """Save the graph as JSON. If this fails, an older file is left as it was."""
+        with replacing(fname) as file:
+            file.write(self.tojson(remove_amp_cast).encode())
+
+    def __getstate__(self) -> dict[str, str]:
+        return {"handle": self.tojson(remove_amp_cast=False)}
+
+    def __setstate__(self, saved: dict[str, str]) -> None:
+        self.handle = graph_from_json(saved["handle"])
+
+    def __copy__(self) -> "Symbol":
+        return self()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Symbol":
+        return self()
+
+    # Operators. Those that need no more than their name are added below the class.
+
+    def astype(self, dtype: Any, **kwargs: Any) -> "Symbol":
+        """Convert to another dtype."""
+        return _apply("cast", self, dtype=dtype, **kwargs)
+
+    def reshape(self, *shape: Any, **kwargs: Any) -> "Symbol":
+        """Reshape as `mx.sym.reshape` does. The sizes may also be given one by one."""
+        if len(shape) > 1 and all(hasattr(size, "__index__") for size in shape):
+            shape = (shape,)
+        return _apply("reshape", self, *shape, **kwargs)
+
+    def flatten(self, inplace: bool = False, **kwargs: Any) -> "Symbol":
+        """Collapse all axes but the first. In a graph, `inplace` is only a hint."""
+        return _apply("flatten", self, **kwargs)
+
+    def expand_dims(self, axis: int, inplace: bool = False, **kwargs: Any) -> "Symbol":
+        """Insert an axis of size 1. In a graph, `inplace` is only a hint."""
+        return _apply("expand_dims", self, axis=axis, **kwargs)
+
+    def squeeze(self, axis: int | Sequence[int] | None = None, inplace: bool = False, **kwargs: Any) -> "Symbol":
+        """Remove axes of size 1. In a graph, `inplace` is only a hint."""
+        return _apply("squeeze", self, axis=axis, **kwargs)
+
+    def split_v2(self, indices_or_sections: int | Sequence[int], axis: int = 0, squeeze_axis: bool = False) -> "Symbol":
+        """Split along an axis into equal sections, or at the given indices."""
+        return _apply("_split_v2", self, **split_points(indices_or_sections), axis=axis, squeeze_axis=squeeze_axis)
+
+    def as_nd_ndarray(self) -> "Symbol":
+        """Return the symbol itself."""
+        return self
+
+    def __abs__(self) -> "Symbol":
+        return _apply("abs", self)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Symbol {self.name}>"
+            if self.name
+            else f"<Symbol group [{', '.join(h.node.name for h in self.handle.heads)}]>"
+        )
+
+    __hash__ = object.__hash__
+    __bool__ = _needs_values("bool")
+    asnumpy, asscalar = _needs_values("asnumpy"), _needs_values("asscalar")
+    wait_to_read, as_in_context = _needs_values("wait_to_read"), _needs_values("as_in_context")
+    copy, detach, backward = _needs_values("copy"), _needs_values("detach"), _needs_values("backward")
+
+    def _combine(self, spelling: Spelling, other: Any, reflected: bool) -> "Symbol":
+        if isinstance(other, Symbol):
+            return _apply(spelling.of_symbols, *((other, self) if reflected else (self, other)))
+        return _compose(*self._scalar_operator(spelling, other, reflected), (self,), {"scalar": other})
+
+    def _node(self) -> Node | None:
+        nodes = {head.node for head in self.handle.heads}
+        return nodes.pop() if len(nodes) == 1 else None
+
+
+def _attributes(node: Node) -> dict[str, str]:
+    return node.text | {key: node.text[f"__{key}__"] for key in SHORTHANDS if f"__{key}__" in node.text}
+
+
+def _skip_amp_cast(node: Node, inputs: tuple[Entry, ...]) -> tuple[Entry, ...] | None:
+    return inputs if node.call and node.call.op.name in ("amp_cast", "amp_multicast") else None
+
+
+def _only_entry(symbol: Symbol) -> Entry:
+    if not isinstance(symbol, Symbol):
+        raise TypeError(f"expected a Symbol, but got {type(symbol).__name__}.")
+    if len(symbol) != 1:
+        raise ArgumentError(f"{symbol!r} has {len(symbol)} outputs where one is needed; pick one with [index].")
+    return symbol.handle.heads[0]
+
+
+def _spelled(key: str, value: Any) -> str:
+    if key.endswith("dtype") and value is not None and not isinstance(value, int):
+        try:
+            return as_dtype(value).name
+        except DTypeError:
+            pass  # The operator will say what it wants instead.
+    return to_text(value)
+
+
+def _compose(op: Op, function_name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Symbol:
+    name = NameManager._current.value.get(kwargs.pop("name", None), function_name.lower())
+    annotations = AttrScope._current.value.get(kwargs.pop("attr", None))
+    if kwargs.pop("out", None) is not None:
+        raise TypeError("out= works on an NDArray, but not on a Symbol.")
+    symbols, named, attrs = split_arguments(op, args, kwargs, Symbol)
+    if op.variadic:
+        named.update({key: attrs.pop(key) for key, value in list(attrs.items()) if isinstance(value, Symbol)})
+    if op.counted_by:
+        attrs.setdefault(op.counted_by, len(symbols) + len(named))
+    text = {key: _spelled(key, value) for key, value in (attrs | annotations).items()}
+    inputs = [_only_entry(symbol) for symbol in symbols]
+    node = make_node(op, name, text, inputs, {key: _only_entry(symbol) for key, symbol in named.items()})
+    return Symbol(Graph(node.visible_outputs))
+
+
+def _apply(op_name: str, *args: Any, **kwargs: Any) -> Symbol:
+    return _compose(registry.get(op_name), op_name, args, kwargs)
+
+
+_operators = Operators(_compose, extras=("name", "attr"))
+_operators.add_methods(Symbol, [*METHODS, "broadcast_like", "broadcast_to"])

@@ -1,0 +1,1 @@
+"""Differentiation: one reverse walk, which serves both the tape and gradient graphs."""

@@ -1,0 +1,155 @@
+"""Gradients of what was recorded."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, cast, get_args
+
+from relight._autograd.walk import ancestry, backpropagate
+from relight._core import dispatch
+from relight._core.array import Array
+from relight._core.errors import ArgumentError, MXNetError, ShapeError
+from relight._core.modes import switched
+from relight._core.records import Record
+from relight._core.rules import Gradients, conform, filled
+from relight._core.specs import Slot, Spec
+from relight._ops.plumbing import copy, reshaped
+
+GradReq = Literal["write", "add", "null"]
+
+
+class Variable(Record):
+    """The start of an array's history, and where its gradient goes."""
+
+    __slots__ = ("fresh", "grad", "req")
+
+    def __init__(self, array: Array, grad: Array, req: GradReq) -> None:
+        super().__init__((), (array.spec,), needed=req != "null")
+        self.grad, self.req = grad, req
+        #: Whether a backward pass has written the gradient since a trainer last used it.
+        self.fresh = False
+
+    def release(self) -> None:
+        """A variable outlives the computations that use it."""
+
+
+def mark_variable(array: Array, grad: Array, req: str) -> None:
+    """Make backward passes write or add the array's gradient to `grad`."""
+    Slot("the gradient buffer", grad.spec.as_facts()).has_shape(array.shape)
+    array.source = Variable(array, grad, as_grad_req(req)), 0
+
+
+def variable_of(array: Array) -> Variable | None:
+    """Return what `mark_variable` attached to the array."""
+    return array.source[0] if array.source and isinstance(array.source[0], Variable) else None
+
+
+def as_grad_req(req: str) -> GradReq:
+    """Check a `grad_req`."""
+    if req not in get_args(GradReq):
+        raise ArgumentError(f"grad_req must be 'write', 'add' or 'null', not {req!r}.")
+    return cast(GradReq, req)
+
+
+def deliver(gradient: Array | None, buffer: Array, req: GradReq) -> None:
+    """Write or add a gradient to its buffer, which keeps its identity. `None` is zero."""
+    if gradient is None:
+        if req == "write":
+            buffer.tensor.zero_()
+    elif req == "add":
+        buffer.tensor.add_(gradient.tensor.to(buffer.tensor))
+    else:
+        buffer.write(gradient.tensor)
+    buffer.mark_written()
+
+
+def backward(heads: Sequence[Array], head_grads: Sequence[Array | None], retain_graph: bool, training: bool) -> None:
+    """Deliver the gradient of `heads` to every variable that they depend on."""
+    with switched(recording=False, training=training):
+        # A rule may read a gradient buffer, so none is overwritten before all rules have run.
+        for variable, gradient in list(_gradients(heads, head_grads, retain_graph)):
+            deliver(gradient, variable.grad, variable.req)
+            variable.fresh = True
+
+
+def gradients(
+    heads: Sequence[Array],
+    head_grads: Sequence[Array | None],
+    arrays: Sequence[Array],
+    retain_graph: bool,
+    create_graph: bool,
+    training: bool,
+) -> list[Array]:
+    """Return the gradient of `heads` for some variables, leaving their buffers alone."""
+    variables = [variable_of(array) for array in arrays]
+    if not all(variable and variable.needed for variable in variables):
+        raise MXNetError("gradients can be taken only for arrays on which attach_grad was called before recording.")
+    with switched(recording=create_graph, training=training):
+        found: dict[Variable | None, Array | None] = dict(_gradients(heads, head_grads, retain_graph))
+        for position, variable in enumerate(variables):
+            if variable not in found:
+                raise MXNetError(f"the heads were not computed from variable {position} while recording.")
+        # Each result is copied because a rule may hand on the very array that it was given.
+        return [copy(found[v] or filled(array, array.spec, 0)) for v, array in zip(variables, arrays, strict=True)]
+
+
+def record_function(
+    inputs: Sequence[Array], outputs: Sequence[Array], pull: Callable[[list[Array]], Sequence[Array]]
+) -> None:
+    """Put a step on the tape whose gradient is `pull`, which maps the outputs' gradients to the inputs'."""
+    step = _FunctionRecord(inputs, outputs, pull)
+    for index, array in enumerate(outputs):
+        array.source = step, index
+
+
+class _FunctionRecord(Record):
+    __slots__ = ("_inputs", "_pull")
+
+    def __init__(
+        self, inputs: Sequence[Array], outputs: Sequence[Array], pull: Callable[[list[Array]], Sequence[Array]]
+    ) -> None:
+        parents = dispatch.sources_of(inputs)
+        super().__init__(parents, [array.spec for array in outputs], any(parent.needed for parent, _ in parents))
+        self._inputs = [array.spec for array in inputs]
+        self._pull: Callable[[list[Array]], Sequence[Array]] | None = pull
+
+    def pull(self, grads: Gradients) -> Gradients:
+        given = next((grad for grad in grads if grad is not None), None)
+        if given is None or self._pull is None:
+            return [None] * len(self.parents)
+        # The function gets arrays of its own, since it may change them.
+        found = self._pull([copy(grad or filled(given, s, 0)) for grad, s in zip(grads, self.outputs, strict=True)])
+        if len(found) != len(self.parents):
+            raise MXNetError(f"backward returned {len(found)} gradients, but forward took {len(self.parents)} inputs.")
+        return [
+            fitted(grad, spec, "a gradient returned by backward") if parent.needed else None
+            for grad, spec, (parent, _) in zip(found, self._inputs, self.parents, strict=True)
+        ]
+
+    def release(self) -> None:
+        super().release()
+        self._pull = None
+
+
+def fitted(grad: Array, spec: Spec, role: str) -> Array:
+    """Return a user's gradient in its array's shape. MXNet asks only for the right number of elements."""
+    if grad.spec.size != spec.size:
+        raise ShapeError(f"{role} has shape {grad.shape}, but the array that it belongs to has shape {spec.shape}.")
+    return conform(reshaped(grad, spec.shape), spec)
+
+
+def _gradients(
+    heads: Sequence[Array], head_grads: Sequence[Array | None], retain_graph: bool
+) -> Iterator[tuple[Variable, Array | None]]:
+    if len(heads) != len(head_grads):
+        raise ArgumentError(f"there are {len(heads)} heads, but {len(head_grads)} head gradients.")
+    seeds = []
+    for head, grad in zip(heads, head_grads, strict=True):
+        if head.source is None or head.source[0].released:
+            raise MXNetError(
+                "cannot differentiate an array that has no recorded history. Compute it under autograd.record(); "
+                "to differentiate it twice, pass retain_graph=True the first time."
+            )
+        seeds.append((head.source, fitted(grad, head.spec, "a head gradient") if grad else filled(head, head.spec, 1)))
+    if not any(source[0].needed for source, _ in seeds):
+        raise MXNetError("nothing in this computation wants a gradient. Call attach_grad on its inputs first.")
+    steps = ancestry(source for source, _ in seeds)
+    return backpropagate(steps, seeds, release=not retain_graph)  # type: ignore[return-value]

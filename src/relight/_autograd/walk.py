@@ -1,0 +1,65 @@
+"""The reverse walk."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from relight._core import dtypes
+from relight._core.errors import MXNetError
+from relight._core.records import Record, Source
+from relight._core.rules import Gradients, conform
+from relight._core.value import Value
+from relight._ops.plumbing import cast
+
+
+def ancestry(sources: Iterable[Source]) -> list[Record]:
+    """Return every step that the sources depend on, the latest first."""
+    found = {record for record, _ in sources}
+    frontier = list(found)
+    while frontier:
+        record = frontier.pop()
+        if record.released and record.needed:
+            raise MXNetError(
+                "part of this computation was freed by an earlier backward pass. "
+                "Pass retain_graph=True to that one, or detach the array that the two share."
+            )
+        for parent, _ in record.parents:
+            if parent not in found:
+                found.add(parent)
+                frontier.append(parent)
+    return sorted(found, key=lambda record: record.time, reverse=True)
+
+
+def backpropagate(
+    steps: Sequence[Record], seeds: Iterable[tuple[Source, Value]], release: bool = False
+) -> Iterator[tuple[Record, Value | None]]:
+    """Carry gradients back through `steps`, and yield each variable with its total as soon as that is complete.
+
+    `None` is a gradient of zero. With `release`, each step lets go of what it kept once it has been used.
+    """
+    totals: dict[Record, Gradients] = {}
+    for source, grad in seeds:
+        _add(totals, source, grad)
+    for step in steps:
+        if step.needed:
+            grads = totals.pop(step, None) or [None] * len(step.outputs)
+            grads = [grad and conform(grad, spec) for grad, spec in zip(grads, step.outputs, strict=True)]
+            if not step.parents:
+                yield step, grads[0]
+            for source, part in zip(step.parents, step.pull(grads), strict=True):
+                if part is not None:
+                    _add(totals, source, part)
+        if release:
+            step.release()
+
+
+def _add(totals: dict[Record, Gradients], source: Source, grad: Value) -> None:
+    record, index = source
+    grads = totals.get(record)
+    if grads is None:
+        grads = totals[record] = [None] * len(record.outputs)
+    total = grads[index]
+    grads[index] = grad if total is None else _widened(total) + _widened(grad)
+
+
+def _widened(value: Value) -> Value:
+    """A value with many readers sums many gradients, and half precision would soon stop counting."""
+    return cast(value, dtype=dtypes.float32) if value.dtype.is_half else value

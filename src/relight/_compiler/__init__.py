@@ -1,0 +1,1 @@
+"""From a graph and its inputs' specs to a program: typing, passes, memory planning and execution."""

@@ -1,0 +1,91 @@
+"""A graph that can be called on arrays of any shape. Hybridized blocks and executors both run on this."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from relight._compiler.specialize import specialize
+from relight._compiler.variants import Learner, Predictor
+from relight._compiler.weights import PreparedWeights
+from relight._core import dispatch
+from relight._core.array import Array
+from relight._core.devices import Device
+from relight._core.errors import ArgumentError
+from relight._core.modes import state
+from relight._core.records import Record
+from relight._core.rules import Gradients
+from relight._graph.graph import Entry, Graph
+
+_MAX_VARIANTS = 64  # Bucketing and detection see many shapes; the least recently used are forgotten.
+
+
+class CompiledGraph:
+    """Compiles its graph for each new set of input specs. Inputs are in the order of the graph's variables."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._variants: OrderedDict[Hashable, Any] = OrderedDict()
+        self._weights = PreparedWeights()
+        self._lock = threading.Lock()
+
+    def __call__(self, inputs: Sequence[Array], device: Device) -> list[Array]:
+        """Run the graph. If the tape is on, the whole graph goes on it as one step."""
+        if not state.recording:
+            return self.predictor(inputs, device)(inputs)
+        parents = dispatch.sources_of(inputs)
+        wanted = tuple([parent.needed for parent, _ in parents])
+        if any(wanted):
+            learner = self.learner(inputs, device, wanted)
+            outputs, kept = learner.forward(inputs)
+            step: Record = _GraphRecord(learner, inputs, kept)
+        else:
+            outputs = self.predictor(inputs, device)(inputs)
+            step = Record(parents, [array.spec for array in outputs], needed=False)
+        for index, array in enumerate(outputs):
+            array.source = step, index
+        return outputs
+
+    def predictor(self, inputs: Sequence[Array], device: Device) -> Predictor:
+        """Return the program for these inputs, in the current mode, when no gradient is wanted."""
+        return self._variant(inputs, device, None)
+
+    def learner(self, inputs: Sequence[Array], device: Device, wanted: tuple[bool, ...]) -> Learner:
+        """Return the programs for these inputs, in the current mode, and for the wanted ones' gradients."""
+        return self._variant(inputs, device, wanted)
+
+    def _variant(self, inputs: Sequence[Array], device: Device, wanted: tuple[bool, ...] | None) -> Any:
+        specs = tuple([array.spec for array in inputs])
+        key = specs, device, state.mode, wanted
+        with self._lock:
+            variant = self._variants.pop(key, None)
+            if variant is None:
+                if len(specs) != len(self.graph.variables):
+                    raise ArgumentError(f"the graph has {len(self.graph.variables)} inputs, but got {len(specs)}.")
+                typed = specialize(self.graph, specs, device, state.mode)
+                variant = Predictor(*typed, self._weights) if wanted is None else Learner(*typed, wanted)
+            self._variants[key] = variant
+            if len(self._variants) > _MAX_VARIANTS:
+                self._variants.popitem(last=False)
+        return variant
+
+
+class _GraphRecord(Record):
+    __slots__ = ("_inputs", "_kept", "_learner")
+
+    def __init__(self, learner: Learner, inputs: Sequence[Array], kept: dict[Entry, Tensor]) -> None:
+        super().__init__(dispatch.sources_of(inputs), learner.outputs, needed=True)
+        self._learner, self._kept = learner, kept
+        self._inputs = [(array.tensor, array.spec) for array in inputs]
+
+    def pull(self, grads: Any) -> Gradients:
+        if not state.recording:
+            return list(self._learner.backward(self._kept, grads))
+        inputs = [Array(*described, source) for described, source in zip(self._inputs, self.parents, strict=True)]
+        return list(self._learner.replay(inputs, self._kept, grads))
+
+    def release(self) -> None:
+        super().release()
+        self._kept, self._inputs = {}, []

@@ -1,0 +1,145 @@
+"""A graph compiled for one set of input specs: with gradients, or without."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from relight._autograd.symbolic import differentiate
+from relight._compiler.fusion import fuse_layers, use_channels_last
+from relight._compiler.passes import cut, drop_identities, merge_duplicates
+from relight._compiler.program import Program
+from relight._compiler.weights import PreparedWeights, Recipe
+from relight._core import dispatch
+from relight._core.array import Array
+from relight._core.modes import state
+from relight._core.plan import KERNEL_ERRORS
+from relight._graph.graph import Entry, Graph, Node
+
+
+class Variant:
+    """What both kinds share: running a forward program on arrays."""
+
+    _program: Program
+
+    def __init__(self, graph: Graph, variables: Sequence[Node]) -> None:
+        self.outputs = [head.spec for head in graph.heads]
+        written = {node.inputs[at].node for node in graph.nodes if node.plan for at in node.plan.writes}
+        self._written = [position for position, variable in enumerate(variables) if variable in written]
+
+    def _run(self, inputs: Sequence[Array], extra: Sequence[Tensor] = ()) -> tuple[list[Array], list[Tensor]]:
+        try:
+            results = self._program([*[array.tensor for array in inputs], *extra])
+        finally:
+            for position in self._written:
+                inputs[position].mark_written()
+        outputs = [
+            Array(result.contiguous() if private else result.clone(memory_format=torch.contiguous_format), spec)
+            for result, private, spec in zip(results, self._program.private, self.outputs, strict=False)
+        ]
+        return outputs, results[len(outputs) :]
+
+
+class Predictor(Variant):
+    """Computes outputs only, which leaves it free to fuse layers and to fold their weights."""
+
+    def __init__(self, graph: Graph, variables: Sequence[Node], weights: PreparedWeights) -> None:
+        super().__init__(graph, variables)
+        graph = merge_duplicates(drop_identities(graph, for_gradient=False))
+        if state.mode.tuned:
+            graph = use_channels_last(fuse_layers(graph))
+        graph, prepared = cut(graph, lambda node: node.call is not None and node.call.op.prepares_weights)
+        positions = {variable: position for position, variable in enumerate(variables)}
+        layers = list(dict.fromkeys(entry.node for entry in prepared.values()))
+        standing_for = {entry: variable for variable, entry in prepared.items()}
+        extra = [standing_for.get(entry) or Node("unread") for layer in layers for entry in layer.outputs]
+        self._weights, self._recipes = weights, [Recipe(layer, positions) for layer in layers]
+        self._program = Program(graph, [*variables, *extra])
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        return self._run(inputs, [tensor for recipe in self._recipes for tensor in self._weights.get(recipe, inputs)])[
+            0
+        ]
+
+
+class Learner(Variant):
+    """Computes outputs and keeps what the gradients of the wanted inputs need."""
+
+    def __init__(self, graph: Graph, variables: Sequence[Node], wanted: Sequence[bool]) -> None:
+        super().__init__(graph, variables)
+        graph = merge_duplicates(drop_identities(graph, for_gradient=True))
+        self._graph = use_channels_last(graph) if state.mode.tuned else graph
+        self._variables, self._wanted = variables, wanted
+        self._head_grads = [Node.placeholder("head gradient", spec) for spec in self.outputs]
+        # Random draws are kept even if no rule reads them, so that `replay` can repeat the forward pass.
+        drawn = [entry for node in self._graph.nodes if node.plan and node.plan.is_random for entry in node.outputs]
+        everything = (True,) * len(self.outputs)
+        whole = _Backward(self._graph, self._gradients(everything), self._head_grads)
+        self._kept = list(dict.fromkeys([*whole.reads, *drawn]))
+        self._backwards = {everything: whole}
+        self._program = Program(Graph([*self._graph.heads, *self._kept]), variables)
+
+    def forward(self, inputs: Sequence[Array]) -> tuple[list[Array], dict[Entry, Tensor]]:
+        """Return the outputs, and what `backward` needs."""
+        outputs, kept = self._run(inputs)
+        return outputs, dict(zip(self._kept, kept, strict=True))
+
+    def backward(self, kept: dict[Entry, Tensor], head_grads: Sequence[Array | None]) -> list[Array | None]:
+        """Return the gradient of each input. `None` is zero."""
+        # Outputs without a gradient are left out, not given zeros: zero times infinity would be NaN.
+        present = tuple(grad is not None for grad in head_grads)
+        backward = self._backwards.get(present)
+        if backward is None:
+            backward = _Backward(self._graph, self._gradients(present), self._head_grads)
+            self._backwards = {**dict(list(self._backwards.items())[-_MAX_BACKWARDS:]), present: backward}
+        return backward(kept, head_grads)
+
+    def replay(
+        self, inputs: Sequence[Array], kept: dict[Entry, Tensor], head_grads: Sequence[Array | None]
+    ) -> list[Array | None]:
+        """Do what `backward` does, call by call on the tape, so that the gradients can be differentiated."""
+        gradients = self._gradients([grad is not None for grad in head_grads])
+        pairs = zip([*self._variables, *self._head_grads], [*inputs, *head_grads], strict=True)
+        arrays = {Entry(variable): array for variable, array in pairs if array is not None}
+        for node in Graph(entry for entry in gradients if entry is not None).nodes:
+            if plan := node.plan:
+                operands = [arrays[entry] for entry in node.inputs]
+                if plan.is_random:
+                    results = [kept[entry] for entry in node.outputs]
+                else:
+                    # State was updated by the real forward pass, and must not be again.
+                    tensors = [a.tensor.clone() if at in plan.writes else a.tensor for at, a in enumerate(operands)]
+                    try:
+                        results = plan.run(*tensors) if plan.many else [plan.run(*tensors)]
+                    except KERNEL_ERRORS as error:
+                        raise plan.explain(error, node.name) from None
+                outputs = [Array(result.contiguous(), spec) for result, spec in zip(results, node.specs, strict=True)]
+                dispatch.record(plan, operands, outputs, [array.tensor for array in outputs])
+                arrays.update(zip(node.outputs, outputs, strict=True))
+        return [arrays[entry] if entry else None for entry in gradients]
+
+    def _gradients(self, present: Sequence[bool]) -> list[Entry | None]:
+        seeds = [Entry(node) if given else None for node, given in zip(self._head_grads, present, strict=True)]
+        wanted = [variable for variable, wants in zip(self._variables, self._wanted, strict=True) if wants]
+        found = dict(zip(wanted, differentiate(self._graph, seeds, wanted), strict=True))
+        return [found.get(variable) for variable in self._variables]
+
+
+_MAX_BACKWARDS = 8
+
+
+class _Backward:
+    """The part of a gradient graph that lies beyond its forward graph."""
+
+    def __init__(self, forward: Graph, gradients: Sequence[Entry | None], head_grads: Sequence[Node]) -> None:
+        graph, origins = cut(Graph(entry for entry in gradients if entry is not None), set(forward.nodes).__contains__)
+        graph = merge_duplicates(drop_identities(graph, for_gradient=False))
+        #: The entries of the forward graph that it reads.
+        self.reads = list(origins.values())
+        self._specs = [entry.spec if entry else None for entry in gradients]
+        self._program = Program(graph, [*origins, *head_grads])
+
+    def __call__(self, kept: dict[Entry, Tensor], head_grads: Sequence[Array | None]) -> list[Array | None]:
+        tensors = [*[kept[entry] for entry in self.reads], *[grad and grad.tensor for grad in head_grads]]
+        results = iter(self._program(tensors))  # type: ignore[arg-type]
+        return [Array(next(results).contiguous(), spec) if spec else None for spec in self._specs]

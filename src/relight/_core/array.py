@@ -1,0 +1,156 @@
+"""Arrays, the storage that views share, and the one path by which they are written."""
+
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relight._core import dtypes
+from relight._core.devices import CPU, Device
+from relight._core.errors import DTypeError, MXNetError
+from relight._core.records import Source
+from relight._core.shapes import Shape
+from relight._core.specs import Spec
+from relight._core.value import Value
+
+if TYPE_CHECKING:
+    from relight._core.call import Call
+
+_stamps = itertools.count()
+
+
+class Storage:
+    """The memory behind an array and its views, as far as caches need to know it.
+
+    PyTorch's own version counter misses fused and native kernels, so we keep this one.
+    """
+
+    __slots__ = ("exposed", "version")
+
+    def __init__(self) -> None:
+        #: Changes with every write, and is never the same for two storages.
+        self.version = next(_stamps)
+        #: Whether another library holds the memory too, and can write without our knowing.
+        self.exposed = False
+
+
+class Array(Value):
+    """A C-contiguous tensor on a device, and where on the tape it came from."""
+
+    __slots__ = ("_storage", "source", "spec", "tensor")
+
+    def __init__(
+        self, tensor: Tensor, spec: Spec, source: Source | None = None, storage: Storage | None = None
+    ) -> None:
+        self.tensor, self.spec, self.source, self._storage = tensor, spec, source, storage
+
+    @classmethod
+    def wrap(cls, tensor: Tensor, device: Device = CPU) -> "Array":
+        """Take ownership of a tensor that is on `device` and that nobody else will write to."""
+        if tensor.dtype not in dtypes.BY_TORCH:
+            raise DTypeError(f"{tensor.dtype} is not a supported dtype.")
+        return cls(tensor.contiguous(), Spec(tuple(tensor.shape), dtypes.BY_TORCH[tensor.dtype], device))
+
+    @classmethod
+    def empty(cls, spec: Spec) -> "Array":
+        """Allocate an array without setting its values."""
+        try:
+            return cls(torch.empty(spec.shape, dtype=spec.dtype.torch, device=spec.device.to_torch()), spec)
+        except (RuntimeError, TypeError) as error:
+            raise MXNetError(f"cannot allocate a {spec.as_facts()} array: {error}") from None
+
+    @classmethod
+    def zeros(cls, spec: Spec) -> "Array":
+        """Allocate an array of zeros."""
+        array = cls.empty(spec)
+        array.tensor.zero_()
+        return array
+
+    @classmethod
+    def from_numpy(cls, values: Any, dtype: dtypes.DType, device: Device = CPU) -> "Array":
+        """Copy anything that NumPy can make an array of."""
+        if dtype is dtypes.bfloat16 and getattr(values, "dtype", None) != dtype.numpy:
+            tensor = torch.from_numpy(np.array(values, np.float32, order="C")).bfloat16()
+        else:
+            tensor = _share(np.array(values, dtype.numpy, order="C"))
+        return cls.wrap(tensor.to(device.to_torch()), device)
+
+    @classmethod
+    def share_numpy(cls, values: np.ndarray[Any, Any]) -> "Array":
+        """Use a C-contiguous NumPy array's memory without copying it."""
+        return cls.wrap(_share(values))._exposed()
+
+    @classmethod
+    def from_dlpack(cls, capsule: Any) -> "Array":
+        """Use the memory behind a DLPack capsule, or behind an object with `__dlpack__`."""
+        tensor = torch.from_dlpack(capsule)
+        if not tensor.is_contiguous():
+            raise MXNetError("only C-contiguous arrays can be shared through DLPack.")
+        return cls.wrap(tensor, Device("gpu", tensor.device.index) if tensor.is_cuda else CPU)._exposed()
+
+    def to_dlpack(self) -> Any:
+        """Return a DLPack capsule of this array's memory."""
+        return torch.to_dlpack(self._exposed().tensor)
+
+    def to_numpy(self) -> np.ndarray[Any, Any]:
+        """Return a copy of the values."""
+        tensor = self.tensor.cpu() if self.spec.device.is_gpu else self.tensor.clone()
+        if self.spec.dtype is dtypes.bfloat16:
+            return tensor.view(torch.uint16).numpy().view(dtypes.bfloat16.numpy)
+        return tensor.numpy()
+
+    @property
+    def storage(self) -> Storage:
+        """The storage. Most arrays are never viewed or written, so it is made on demand."""
+        if self._storage is None:
+            self._storage = Storage()
+        return self._storage
+
+    def view(self, shape: Shape, offset: int = 0) -> "Array":
+        """Return a run of this array's elements in another shape, sharing memory but not history."""
+        spec = self.spec._replace(shape=shape)
+        tensor = self.tensor
+        if spec.size != self.spec.size:
+            tensor = tensor.view(-1)[offset : offset + spec.size]
+        return Array(tensor.view(shape), spec, None, self.storage)
+
+    def detach(self) -> "Array":
+        """Return a view of the whole array that has no history."""
+        return Array(self.tensor, self.spec, None, self.storage)
+
+    def write(self, values: Tensor) -> None:
+        """Overwrite the values, which are broadcast, cast and moved as needed. The tape sees nothing."""
+        if values is not self.tensor:
+            self.tensor.copy_(values.clone() if shares_memory(values, [self.tensor]) else values)
+        self.mark_written()
+
+    def mark_written(self) -> None:
+        """Tell caches that the values have changed. Every write must end here."""
+        if self._storage is not None:
+            self._storage.version = next(_stamps)
+
+    def apply(self, call: "Call", inputs: Sequence["Array"]) -> list["Array"]:
+        return dispatch.invoke(call, inputs)
+
+    def _exposed(self) -> "Array":
+        self.storage.exposed = True
+        self.mark_written()
+        return self
+
+
+def shares_memory(tensor: Tensor, others: Sequence[Tensor]) -> bool:
+    """Whether the tensor lies in the same allocation as any of the others."""
+    address = tensor.untyped_storage().data_ptr()
+    return any(other.untyped_storage().data_ptr() == address for other in others)
+
+
+def _share(values: np.ndarray[Any, Any]) -> Tensor:
+    if dtypes.as_dtype(values.dtype) is dtypes.bfloat16:
+        return torch.from_numpy(values.view(np.uint16)).view(torch.bfloat16)
+    return torch.from_numpy(values)
+
+
+from relight._core import dispatch  # noqa: E402 - It makes arrays, and arrays apply calls through it.

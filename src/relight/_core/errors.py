@@ -1,0 +1,29 @@
+"""The exceptions that users see."""
+
+
+class MXNetError(RuntimeError):
+    """Any fault in an operator call, a graph or a file."""
+
+
+class ShapeError(MXNetError, ValueError):
+    """Shapes that do not fit the operator, or each other."""
+
+
+class DTypeError(MXNetError):
+    """A dtype or storage type that does not fit the operator, or the other inputs."""
+
+
+class ArgumentError(MXNetError):
+    """An attribute or input that is missing, unknown or malformed."""
+
+
+class BoundsError(MXNetError, IndexError):
+    """An index outside its axis."""
+
+
+class FormatError(MXNetError):
+    """A file that is damaged, or is not of the expected kind."""
+
+
+class UnsupportedError(MXNetError, NotImplementedError):
+    """Something that MXNet or SINGA offered and Relight does not."""

@@ -1,0 +1,19 @@
+"""The calling convention shared by the small functions that describe an operator.
+
+A hook names, in its parameters, the things that it wants to be given.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+
+def ask(hook: Any, available: Mapping[str, Any]) -> Any:
+    """Call a hook with what it names. Anything that is not callable is its own answer."""
+    return hook(**{name: available[name] for name in _wants(hook)}) if callable(hook) else hook
+
+
+@lru_cache(maxsize=4096)
+def _wants(hook: Callable[..., Any]) -> tuple[str, ...]:
+    return tuple(inspect.signature(hook).parameters)

@@ -1,0 +1,156 @@
+"""How an operator is defined: a plain kernel whose signature is the schema, and hooks beside it.
+
+A hook asks for what it needs by naming it as a parameter. It may name:
+
+- any attribute, the whole `call`, and the switches `training` and `np_shape`;
+- any input (`None` if absent, a list if variadic), or `inputs` for all of them;
+- `out` for the first output, `outs` for all of them, or an output by its name.
+
+Inputs and outputs come as `Slot`s to inference rules, as `Spec`s to the condition of a faster
+kernel and as `Value`s to gradient rules. `docs/architecture.md` walks through an example.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from relight._core import registry
+from relight._core.attributes import REQUIRED, Attribute
+from relight._core.call import Call, bind
+from relight._core.rules import Rule
+from relight._core.specs import all_same_dtype, all_same_shape, dense_outputs
+from relight._core.value import Value
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+#: Keyword parameters of a kernel that the engine fills in, and that users therefore cannot set.
+SUPPLIED = {
+    "training": "whether the call is part of training",
+    "np_shape": "whether NumPy shape mode is on",
+    "result": "the Spec that was inferred for the first output",
+    "generator": "the device's torch.Generator",
+    "into": "a tensor that the kernel may overwrite and return, or None; it can be one of the inputs",
+}
+
+
+class Activation(NamedTuple):
+    """An elementwise function that a convolution or product can apply on its way out."""
+
+    kind: Literal["relu", "clip", "leaky", "sigmoid", "tanh", "gelu"]
+    parameters: tuple[float, ...] = ()
+
+
+class FasterKernel(NamedTuple):
+    """A kernel that replaces the plain one when its condition holds."""
+
+    kernel: Callable[..., Any]
+    when: Callable[..., bool]
+
+
+@dataclass(eq=False, repr=False)
+class Op:
+    """An operator. Calling it applies it to arrays or to graph entries alike."""
+
+    name: str
+    kernel: Callable[..., Any]
+    _: KW_ONLY
+    aliases: Sequence[str] = ()
+    #: Made only by gradient rules and compiler passes: users and files cannot name it.
+    internal: bool = False
+    doc: str = ""
+
+    #: The three inference rules.
+    shape: Callable[..., None] = all_same_shape
+    dtype: Callable[..., None] = all_same_dtype
+    storage: Callable[..., None] = dense_outputs
+
+    #: For each optional input, a hook that says whether the attributes call for it.
+    uses: Mapping[str, Callable[..., bool]] = field(default_factory=dict)
+    #: The attribute, such as `num_args`, in which files give the number of variadic inputs.
+    counted_by: str | None = None
+    #: The names of the outputs, or a hook that returns them. If given, the kernel returns a sequence.
+    outputs: Sequence[str] | Callable[..., Sequence[str]] | None = None
+    #: How many outputs users see, or a hook. The others only serve the gradient, and carry none.
+    visible: int | Callable[..., int] | None = None
+    #: The inputs that the kernel changes in place, by name, or a hook that returns their positions.
+    state: Sequence[str] | Callable[..., Sequence[int]] = ()
+    #: A hook that says whether this call really changes its state.
+    updates_when: Callable[..., bool] | bool = True
+    #: A hook that says whether this call really draws from its `generator`.
+    random_when: Callable[..., bool] | bool = True
+    #: The `__init__` annotation that a variable gets by feeding one of these inputs.
+    initializers: Mapping[str, str] = field(default_factory=dict)
+
+    #: The inputs on which the outputs do not depend smoothly; `True` means all of them.
+    no_gradient: Sequence[str] | Literal[True] = ()
+    #: Compute float16 and bfloat16 in float32: everywhere, or only on CPUs if GPU kernels do so themselves.
+    widen: Literal["never", "always", "on_cpu"] = "never"
+    #: A promise that outputs never share memory with inputs. Taking `into` makes it too.
+    fresh: bool = False
+    #: A hook that says whether the first output is simply the first input.
+    identity_when: Callable[..., bool] | bool = False
+    #: The outputs are another form of a layer's weights, which a compiled graph keeps until those are written.
+    prepares_weights: bool = False
+    #: A hook that says which `Activation` this call is, if any, so that other kernels can absorb it.
+    activation: Callable[..., Activation | None] | None = None
+
+    def __post_init__(self) -> None:
+        self.doc = self.doc or inspect.getdoc(self.kernel) or ""
+        parameters = inspect.signature(self.kernel).parameters.values()
+        self.inputs = tuple(p.name for p in parameters if p.kind is not p.KEYWORD_ONLY)
+        self.variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+        keywords = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
+        self.supplied = frozenset(p.name for p in keywords if p.name in SUPPLIED)
+        self.attributes = {
+            p.name: Attribute.from_annotation(p.name, p.annotation, REQUIRED if p.default is p.empty else p.default)
+            for p in keywords
+            if p.name not in SUPPLIED
+        }
+        self.fresh = self.fresh or "into" in self.supplied
+        self.inference = {"shape": self.shape, "dtype": self.dtype, "stype": self.storage}
+        self.rules: list[Rule] = []
+        self.faster_kernels: list[FasterKernel] = []
+        registry.register(self)
+
+    def bind(self, **attrs: Any) -> Call:
+        """Check and parse the attributes."""
+        return bind(self, attrs)
+
+    def __call__(self, *inputs: Value | None, **attrs: Any) -> Any:
+        """Apply the operator. Return its output, or a list if it can have several visible ones."""
+        present = [value for value in inputs if value is not None]
+        results = present[0].apply(bind(self, attrs), present)
+        return results if len(results) != 1 or callable(self.outputs) else results[0]
+
+    def gradient(
+        self, *inputs: str, when: Callable[..., bool] | bool = True, rename: Mapping[str, str] | None = None
+    ) -> Callable[[Function], Function]:
+        """Register the rule for the gradient of these inputs; see `relight._core.rules`.
+
+        `when` is a hook that limits the rule to some calls, so that each case keeps only what it needs.
+        `rename` maps the rule's parameters to this operator's names, so that operators can share a rule.
+        """
+
+        def register(function: Function) -> Function:
+            self.rules.append(Rule(inputs, function, when, rename or {}))
+            return function
+
+        return register
+
+    def faster(self, when: Callable[..., bool]) -> Callable[[Function], Function]:
+        """Register a kernel with the plain one's signature, for the calls that `when` accepts."""
+
+        def register(kernel: Function) -> Function:
+            self.faster_kernels.append(FasterKernel(kernel, when))
+            return kernel
+
+        return register
+
+    def __repr__(self) -> str:
+        return f"<operator {self.name}>"
+
+
+def op(name: str, *aliases: str, **properties: Any) -> Callable[[Callable[..., Any]], Op]:
+    """Define an operator from its plain kernel. The properties are the fields of `Op`."""
+    return lambda kernel: Op(name, kernel, aliases=aliases, **properties)

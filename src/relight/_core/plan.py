@@ -1,0 +1,147 @@
+"""A call made ready for inputs of known shapes and dtypes.
+
+All checking and choosing happens here, once. The dispatcher and compiled graphs then run the
+same plan, so they cannot disagree.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from relight._core import random
+from relight._core.call import Call
+from relight._core.devices import CPU, Device
+from relight._core.dtypes import float32, float64
+from relight._core.errors import BoundsError, MXNetError, ShapeError
+from relight._core.hooks import ask
+from relight._core.modes import Mode
+from relight._core.shapes import is_known
+from relight._core.specs import Facts, Spec
+
+#: What a kernel raises when it is given something that it cannot do.
+KERNEL_ERRORS = (RuntimeError, IndexError, ValueError, OverflowError)
+
+
+class Plan:
+    """The output specs of a call, and a function from input tensors to output tensors."""
+
+    def __init__(self, call: Call, inputs: tuple[Spec, ...], outputs: tuple[Spec, ...], mode: Mode) -> None:
+        op = call.op
+        self.call, self.inputs, self.outputs, self.mode = call, inputs, outputs, mode
+        self.scope = call.scope(inputs, outputs, mode)
+        #: Whether `run` returns a sequence of tensors, and not one tensor.
+        self.many = op.outputs is not None
+        #: The positions of the inputs that `run` changes.
+        self.writes = call.state_positions() if self.ask(op.updates_when) else ()
+        self.is_random = "generator" in op.supplied and self.ask(op.random_when)
+        self.pullbacks: dict[tuple[bool, ...], Any] = {}
+
+        kernel = next((k for k, when in op.faster_kernels if mode.tuned and self.ask(when)), op.kernel)
+        settings = {**call.attrs, **self._supplied()}
+        self.run: Callable[..., Any] = partial(kernel, **settings) if settings else kernel
+        if call.inputs != op.inputs[: len(call.inputs)]:
+            self.run = _by_name(self.run, call.inputs)
+        exact = {spec.dtype for spec in inputs + outputs} in ({float32}, {float64})
+        if not exact:
+            self.run = _converting(self.run, self._widened(), outputs, self.many)
+        #: Whether `run` takes `into=`.
+        self.takes_into = exact and "into" in op.supplied
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether running it twice, or not at all, makes no difference."""
+        return not (self.writes or self.is_random)
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether the first output is simply the first input."""
+        return self.ask(self.call.op.identity_when)
+
+    def ask(self, hook: Any) -> Any:
+        """Answer a hook about this plan. It sees inputs and outputs as specs."""
+        return ask(hook, self.scope)
+
+    def explain(self, error: Exception, node: str = "") -> MXNetError:
+        """Turn what a kernel raised into the error that users see."""
+        if isinstance(error, IndexError) and not isinstance(error, MXNetError):
+            error = BoundsError(str(error))
+        return self.call.explain(error, [spec.as_facts() for spec in self.inputs], node)
+
+    def _supplied(self) -> dict[str, Any]:
+        wanted = self.call.op.supplied
+        values = {"training": self.mode.training, "np_shape": self.mode.np_shape, "result": self.outputs[0]}
+        settings: dict[str, Any] = {name: value for name, value in values.items() if name in wanted}
+        if "generator" in wanted:
+            settings["generator"] = random.generator_for(self.outputs[0].device)
+        return settings
+
+    def _widened(self) -> frozenset[int]:
+        widen = self.call.op.widen
+        if widen == "never" or (widen == "on_cpu" and self.outputs[0].device.is_gpu):
+            return frozenset()
+        halves = {position for position, spec in enumerate(self.inputs) if spec.dtype.is_half}
+        return frozenset(halves.difference(self.call.state_positions()))  # A copy of state would lose the update.
+
+
+@lru_cache(maxsize=8192)
+def plan_for(
+    call: Call,
+    inputs: tuple[Spec, ...],
+    mode: Mode,
+    device: Device | None = None,
+    expected: tuple[Facts, ...] | None = None,
+) -> Plan:
+    """Check a call against its inputs, and prepare it.
+
+    A graph also passes its device, and what it has inferred about the outputs from their consumers.
+    """
+    facts = [spec.as_facts() for spec in inputs]
+    device = device or call.attrs.get("ctx") or (inputs[0].device if inputs else CPU)
+    try:
+        _, found = call.infer(facts, expected or [Facts()] * len(call.outputs), mode)
+        device.to_torch()
+        return Plan(call, inputs, tuple(_complete(each, device) for each in found), mode)
+    except MXNetError as error:
+        raise call.explain(error, facts) from None
+
+
+def _complete(facts: Facts, device: Device) -> Spec:
+    if facts.shape is None or not is_known(facts.shape):
+        known = "" if facts.shape is None else f", only {facts.shape}"
+        raise ShapeError(f"the shape of the output is not known{known}. Outside NumPy shape mode, 0 means unknown.")
+    return Spec(facts.shape, facts.dtype or float32, device, facts.stype or "default")
+
+
+def _by_name(run: Callable[..., Any], names: Sequence[str]) -> Callable[..., Any]:
+    """Pass inputs by name, because an optional one before the last is absent."""
+    return lambda *tensors, **into: run(**dict(zip(names, tensors, strict=True)), **into)
+
+
+def _converting(
+    run: Callable[..., Any], widened: frozenset[int], outputs: Sequence[Spec], many: bool
+) -> Callable[..., Any]:
+    """Widen some inputs to float32, and give each output its inferred dtype.
+
+    So a kernel may compute in whatever type suits it: `exp` of integers in floats, a comparison in bools.
+    """
+    dtypes = [spec.dtype.torch for spec in outputs]
+
+    def converting(*tensors: Tensor) -> Any:
+        results = run(*[t.float() if position in widened else t for position, t in enumerate(tensors)])
+        if many:
+            return [convert(result, dtype) for result, dtype in zip(results, dtypes, strict=True)]
+        return convert(results, dtypes[0])
+
+    return converting
+
+
+def convert(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """Cast as C does on x86: floats are truncated, and then wrap around in 8-bit types."""
+    if tensor.dtype is dtype:
+        return tensor
+    if dtype in (torch.int8, torch.uint8) and tensor.is_floating_point():
+        tensor = tensor.long()
+    return tensor.to(dtype)

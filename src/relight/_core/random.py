@@ -1,0 +1,40 @@
+"""Random state: one stream for each device, apart from PyTorch's global one."""
+
+import threading
+
+import numpy as np
+import torch
+
+from relight._core.devices import KIND_CODES, Device
+
+_generators: dict[Device, torch.Generator] = {}
+_root = np.random.SeedSequence()  # From the operating system, until the program sets a seed.
+_lock = threading.Lock()
+
+
+def generator_for(device: Device) -> torch.Generator:
+    """Return the device's generator. It is the same object for the life of the process."""
+    with _lock:
+        if device not in _generators:
+            _generators[device] = torch.Generator(device.to_torch()).manual_seed(_stream_seed(device))
+        return _generators[device]
+
+
+def seed(value: int | None, device: Device | None = None) -> None:
+    """Seed one device, or give every device a different stream derived from `value`.
+
+    `None` takes a fresh seed from the operating system.
+    """
+    global _root
+    root = np.random.SeedSequence(None if value is None else value % 2**64)
+    if device is not None:
+        generator_for(device).manual_seed(int(root.generate_state(1)[0]))
+        return
+    _root = root
+    for each, generator in list(_generators.items()):
+        generator.manual_seed(_stream_seed(each))
+
+
+def _stream_seed(device: Device) -> int:
+    stream = np.random.SeedSequence(_root.entropy, spawn_key=(KIND_CODES[device.kind], device.id % 2**32))
+    return int(stream.generate_state(1)[0])

@@ -1,0 +1,183 @@
+"""What is known of an array apart from its values."""
+
+import math
+from typing import Literal, NamedTuple
+
+from relight._core.devices import CPU, Device
+from relight._core.dtypes import DType
+from relight._core.errors import DTypeError, ShapeError
+from relight._core.shapes import UNKNOWN, Shape, is_known
+
+StorageType = Literal["default", "row_sparse", "csr"]
+STORAGE_CODES: dict[StorageType, int] = {"default": 0, "row_sparse": 1, "csr": 2}
+
+
+class Spec(NamedTuple):
+    """The complete description of an array."""
+
+    shape: Shape
+    dtype: DType
+    device: Device = CPU
+    stype: StorageType = "default"
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    def as_facts(self) -> "Facts":
+        """Return the same description in the form that inference works on."""
+        return Facts(self.shape, self.dtype, self.stype)
+
+
+class Facts(NamedTuple):
+    """What inference has found out about an array so far."""
+
+    shape: Shape | None = None
+    dtype: DType | None = None
+    stype: StorageType | None = None
+
+    def __str__(self) -> str:
+        parts = self.stype if self.stype != "default" else None, self.dtype, self.shape
+        return " ".join(str(part) for part in parts if part is not None) or "unknown"
+
+
+class NotKnownYet(Exception):  # noqa: N818 - It is control flow, not an error.
+    """Stops an inference rule at the first fact that it needs and cannot have."""
+
+
+class Slot:
+    """One input or output of an operator, as inference rules see it.
+
+    A rule reads what it needs and states what must hold. Reading what is not known yet ends the
+    rule quietly, and it is run again when more is known; so a rule states unconditional facts first.
+    """
+
+    __slots__ = ("_dtype", "_shape", "_stype", "name")
+
+    def __init__(self, name: str, facts: Facts) -> None:
+        self.name = name
+        self._shape, self._dtype, self._stype = facts
+
+    @property
+    def facts(self) -> Facts:
+        """All that is known. Reading this never ends the rule."""
+        return Facts(self._shape, self._dtype, self._stype)
+
+    @property
+    def ranked(self) -> bool:
+        """Whether `shape` can be read."""
+        return self._shape is not None
+
+    @property
+    def shape(self) -> Shape:
+        """The shape, in which some sizes may be `UNKNOWN`."""
+        if self._shape is None:
+            raise NotKnownYet
+        return self._shape
+
+    @property
+    def known_shape(self) -> Shape:
+        """The shape, for a rule that needs every size."""
+        if not is_known(self._shape):
+            raise NotKnownYet
+        return self.shape
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        """The element type."""
+        if self._dtype is None:
+            raise NotKnownYet
+        return self._dtype
+
+    @property
+    def stype(self) -> StorageType:
+        """The storage type."""
+        if self._stype is None:
+            raise NotKnownYet
+        return self._stype
+
+    def has_shape(self, shape: Shape | None) -> None:
+        """State the shape, as far as it is known."""
+        if shape is None:
+            return
+        if any(size < 0 for size in shape):
+            raise ShapeError(f"{self.name} would have a negative size: {shape}.")
+        old = self._shape
+        if old is None:
+            self._shape = tuple(shape)
+        elif len(old) != len(shape) or any(a != b for a, b in zip(old, shape, strict=True)):
+            raise ShapeError(f"{self.name} has shape {old}, but needs shape {tuple(shape)}.")
+        elif UNKNOWN in old:
+            self._shape = tuple(b if a is UNKNOWN else a for a, b in zip(old, shape, strict=True))
+
+    def has_ndim(self, ndim: int) -> None:
+        """State the number of axes."""
+        if self._shape is not None and len(self._shape) != ndim:
+            raise ShapeError(f"{self.name} has {len(self._shape)} axes, but needs {ndim}.")
+        self.has_shape((UNKNOWN,) * ndim)
+
+    def has_dtype(self, dtype: DType | None) -> None:
+        """State the element type, if it is known."""
+        if self._dtype is None:
+            self._dtype = dtype
+        elif dtype is not None and dtype is not self._dtype:
+            raise DTypeError(f"{self.name} is {self._dtype}, but needs to be {dtype}. Convert with astype or cast.")
+
+    def has_stype(self, stype: StorageType | None) -> None:
+        """State the storage type, if it is known."""
+        if self._stype is None:
+            self._stype = stype
+        elif stype is not None and stype != self._stype:
+            raise DTypeError(f"{self.name} has {self._stype} storage, but needs {stype} storage.")
+
+    def has_facts(self, facts: Facts) -> None:
+        """State everything in `facts`."""
+        self.has_shape(facts.shape)
+        self.has_dtype(facts.dtype)
+        self.has_stype(facts.stype)
+
+
+def same_shape(*slots: Slot | None) -> None:
+    """State that the slots have one shape. Absent inputs are skipped."""
+    present = [slot for slot in slots if slot is not None]
+    merged = Slot("", Facts())
+    for slot in present:
+        slot.has_shape(merged.facts.shape)
+        merged.has_shape(slot.facts.shape)
+    for slot in present:
+        slot.has_shape(merged.facts.shape)
+
+
+def same_dtype(*slots: Slot | None) -> None:
+    """State that the slots have one dtype. Absent inputs are skipped."""
+    present = [slot for slot in slots if slot is not None]
+    dtype = next((slot.facts.dtype for slot in present if slot.facts.dtype), None)
+    for slot in present:
+        slot.has_dtype(dtype)
+
+
+def all_same_shape(inputs: list[Slot], outs: list[Slot]) -> None:
+    """The shape rule of elementwise operators."""
+    same_shape(*inputs, *outs)
+
+
+def all_same_dtype(inputs: list[Slot], outs: list[Slot]) -> None:
+    """The dtype rule of most operators."""
+    same_dtype(*inputs, *outs)
+
+
+def dense_outputs(outs: list[Slot]) -> None:
+    """The storage rule of an operator that has no sparse kernel."""
+    for out in outs:
+        out.has_stype("default")

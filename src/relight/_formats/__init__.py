@@ -1,0 +1,1 @@
+"""MXNet's file formats. Nothing in a file is trusted: see `docs/files.md`."""

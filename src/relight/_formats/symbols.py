@@ -1,0 +1,149 @@
+"""Symbol JSON: written as MXNet 1.9.1 writes it, and read from any version."""
+
+import itertools
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from relight._core import registry
+from relight._core.attributes import to_text
+from relight._core.errors import FormatError, MXNetError
+from relight._core.operator import Op
+from relight._formats.files import guess_contents
+from relight._graph.build import SHORTHANDS, annotation_key, make_node
+from relight._graph.graph import Entry, Graph, Node
+
+_VERSION = 10901
+_UNSTAMPED_VERSION = 800
+
+
+def graph_to_json(graph: Graph, np_shape: bool) -> str:
+    """Return the graph's JSON text."""
+    numbers = {node: number for number, node in enumerate(graph.nodes)}
+    updates = dict.fromkeys(graph.state_variables, 0)
+
+    def describe(node: Node) -> dict[str, Any]:
+        # The third number of an edge counts how often its variable has been updated so far.
+        edges = [[numbers[entry.node], entry.index, 0] for entry in node.inputs]
+        for position in node.call.state_positions() if node.call else ():
+            if (variable := node.inputs[position].node) in updates:
+                edges[position][2] = updates[variable] = updates[variable] + 1
+        attrs = {"attrs": dict(sorted(node.text.items()))} if node.text else {}
+        return {"op": node.call.op.name if node.call else "null", "name": node.name, **attrs, "inputs": edges}
+
+    stamps = {"is_np_shape": ["int", 1]} if np_shape else {}
+    rest = {
+        "arg_nodes": [numbers[variable] for variable in graph.variables],
+        "node_row_ptr": list(itertools.accumulate((len(node.outputs) for node in graph.nodes), initial=0)),
+        "heads": [[numbers[head.node], head.index, 0] for head in graph.heads],
+        "attrs": {**stamps, "mxnet_version": ["int", _VERSION]},
+    }
+    nodes = ",\n".join(f"    {_dumps(describe(node))}" for node in graph.nodes)
+    lines = ",\n".join(f'  "{key}": {_dumps(value)}' for key, value in rest.items())
+    return f'{{\n  "nodes": [\n{nodes}\n  ],\n{lines}\n}}'
+
+
+def _dumps(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)  # MXNet cannot read \u escapes.
+
+
+def graph_from_json(source: str | bytes) -> Graph:
+    """Read a graph, upgrading what older versions of MXNet wrote."""
+    document = _parse(source)
+    version = _version_of(document)
+    nodes: list[Node] = []
+    for number, description in enumerate(_field(document, "nodes", list)):
+        try:
+            nodes.append(_read_node(description, nodes, version))
+        except MXNetError as error:
+            name = description.get("name") if isinstance(description, dict) else None
+            raise type(error)(f"node {number}{f' ({name!r:.100})' if name else ''}: {error}") from None
+    heads = [_read_edge(edge, nodes) for edge in _field(document, "heads", list)]
+    if not heads:
+        raise FormatError("the graph has no outputs.")
+    return Graph(heads)
+
+
+def _parse(source: str | bytes) -> Any:
+    try:
+        text = source if isinstance(source, str) else source.decode(json.detect_encoding(source))
+        return json.loads(text.removeprefix("\ufeff").rstrip("\0 \t\r\n"), strict=False)
+    except RecursionError:
+        raise FormatError("this is not a symbol: its brackets are nested too deeply.") from None
+    except ValueError as error:
+        start = source[:64] if isinstance(source, bytes) else source[:64].encode(errors="replace")
+        guess = "" if start.lstrip().startswith(b"{") else guess_contents(start)
+        raise FormatError(f"this is not valid symbol JSON ({error}).{guess}") from None
+
+
+def _field(parent: Any, key: str, kind: type, default: Any = None) -> Any:
+    value = parent.get(key, default) if isinstance(parent, dict) else None
+    if not isinstance(value, kind):
+        raise FormatError(f"this is not a valid symbol: {key!r} is missing, or is not a {kind.__name__}.")
+    return value
+
+
+def _version_of(document: Any) -> int:
+    match _field(document, "attrs", dict, {}).get("mxnet_version"):
+        case None:
+            return _UNSTAMPED_VERSION
+        case ["int", int(version)]:
+            return version
+        case other:
+            raise FormatError(f"mxnet_version is malformed: {other!r:.100}.")
+
+
+def _read_edge(edge: Any, earlier: Sequence[Node]) -> Entry:
+    match edge:
+        case [int(number), int(index)] | [int(number), int(index), int()]:
+            if not 0 <= number < len(earlier):
+                raise FormatError(f"an edge refers to node {number}, but only {len(earlier)} nodes come before it.")
+            node = earlier[number]
+            if not 0 <= index < (len(node.call.outputs) if node.call else 1):
+                raise FormatError(f"an edge refers to output {index} of {node.name!r}, which has no such output.")
+            return Entry(node, index)
+    raise FormatError(f"{edge!r:.100} is not an edge.")
+
+
+def _read_node(description: Any, earlier: Sequence[Node], version: int) -> Node:
+    name, op_name = _field(description, "name", str), _field(description, "op", str)
+    inputs = [_read_edge(edge, earlier) for edge in _field(description, "inputs", list, [])]
+    text = {}
+    for section in ("param", "attr", "attrs"):  # Settings and annotations have moved twice.
+        for key, value in _field(description, section, dict, {}).items():
+            text[annotation_key(key)] = value if isinstance(value, str) else to_text(value)
+    if op_name == "null":
+        if inputs:
+            raise FormatError("a variable cannot have inputs.")
+        return Node(name, text=text)
+
+    op = _find_operator(op_name)
+    for_inputs = {split: text.pop(key) for key in list(text) if (split := _split_shorthand(key))}
+    if version < 905 and op.name in ("argmax", "argmin") and text.get("axis") == "-1":
+        del text["axis"]  # It meant the flattened array.
+    node = make_node(op, name, text, inputs)
+    assert node.call is not None
+    # Before 0.9, files left out auxiliary states, which `make_node` has now added.
+    added = set(range(len(inputs), len(node.inputs)))
+    if added and (version >= 900 or not added <= set(node.call.state_positions())):
+        raise FormatError(f"{op.name} takes {len(node.inputs)} inputs, but has {len(inputs)}.")
+    by_name = dict(zip(node.call.inputs, node.inputs, strict=False))
+    for (input_name, shorthand), value in for_inputs.items():
+        target = by_name[input_name].node if input_name in by_name else None
+        if target is not None and target.is_variable:
+            target.text[annotation_key(shorthand)] = value
+    return node
+
+
+def _split_shorthand(key: str) -> tuple[str, str] | None:
+    """Split an old key such as `weight_lr_mult` into an input's name and an annotation."""
+    return next(((key.removesuffix(f"_{end}"), end) for end in SHORTHANDS if key.endswith(f"_{end}")), None)
+
+
+def _find_operator(name: str) -> Op:
+    try:
+        return registry.find(name)
+    except MXNetError:
+        if moved := registry.public().get(f"_contrib_{name}"):  # MXNet moved some operators and kept no alias.
+            return moved
+        raise

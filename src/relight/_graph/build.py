@@ -1,0 +1,45 @@
+"""Making nodes from attributes in text form, as symbols and their files do."""
+
+from collections.abc import Mapping, Sequence
+
+from relight._core.errors import ArgumentError
+from relight._core.operator import Op
+from relight._graph.graph import Entry, Node
+
+#: Annotations that users may spell without the double underscores.
+SHORTHANDS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage")
+
+
+def annotation_key(key: str) -> str:
+    """Return the key under which an attribute is stored."""
+    return f"__{key}__" if key in SHORTHANDS else key
+
+
+def is_annotation(key: str) -> bool:
+    """Whether a key is a note for other tools, and not a setting of the operator."""
+    return len(key) > 4 and key.startswith("__") and key.endswith("__")
+
+
+def make_node(
+    op: Op, name: str, text: Mapping[str, str], inputs: Sequence[Entry], named: Mapping[str, Entry] | None = None
+) -> Node:
+    """Return a call on the inputs that are given by position and by name. Each missing one becomes a variable."""
+    text = {annotation_key(key): value for key, value in text.items()}
+    call = op.bind(**{key: value for key, value in text.items() if not is_annotation(key)})
+    named = dict(named or ())
+    entries = list(inputs)
+    if op.variadic:
+        entries += [named.pop(key) for key in list(named)]
+    else:
+        for missing in call.inputs[len(entries) :]:
+            entries.append(named.pop(missing) if missing in named else Entry(Node(f"{name}_{missing}", text=text)))
+    try:
+        if named:
+            raise ArgumentError(f"there is no free input named {', '.join(named)}; it takes {', '.join(call.inputs)}.")
+        names = call.input_names(len(entries))
+    except ArgumentError as error:
+        raise call.explain(error, [], name) from None
+    for input_name, entry in zip(names, entries, strict=True):
+        if input_name in op.initializers and entry.node.is_variable:
+            entry.node.text.setdefault("__init__", op.initializers[input_name])
+    return Node(name, call, entries, text)

@@ -1,0 +1,80 @@
+"""Shapes, dtypes and storage types for a whole graph, from whatever is known of it."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from relight._core import dtypes
+from relight._core.attributes import Attribute
+from relight._core.call import ASPECTS
+from relight._core.errors import ArgumentError, MXNetError
+from relight._core.modes import Mode
+from relight._core.shapes import Shape, with_unknowns
+from relight._core.specs import STORAGE_CODES, Facts, Slot
+from relight._graph.graph import Entry, Graph, Node
+
+_STORAGE_TYPES = {code: name for name, code in STORAGE_CODES.items()}
+
+
+def infer(
+    graph: Graph, given: Mapping[Node, Facts], mode: Mode, aspects: Sequence[str] = ASPECTS
+) -> dict[Entry, Facts]:
+    """Return all that follows for each entry from what is given for some variables.
+
+    Each operator's rules run in both directions, and again whenever a neighbour learns something, so
+    a weight gets its shape from the data and a start state from the layer that reads it.
+    What is given overrides a variable's own annotations.
+    """
+    facts = {entry: Facts() for node in graph.nodes for entry in node.outputs}
+    for variable in graph.variables:
+        declared, known = declared_facts(variable, mode), given.get(variable, Facts())
+        shape = declared.shape if known.shape is None else known.shape
+        facts[Entry(variable)] = Facts(shape, known.dtype or declared.dtype, known.stype or declared.stype)
+
+    waiting = deque(node for node in graph.nodes if not node.is_variable)
+    queued = set(waiting)
+    while waiting:
+        node = waiting.popleft()
+        queued.remove(node)
+        for entry in _refine(node, facts, mode, aspects):
+            for neighbour in (entry.node, *graph.readers.get(entry, ())):
+                if neighbour is not None and not neighbour.is_variable and neighbour not in queued:
+                    queued.add(neighbour)
+                    waiting.append(neighbour)
+    return facts
+
+
+def declared_facts(variable: Node, mode: Mode) -> Facts:
+    """Return what a variable's annotations say about it."""
+
+    def read(name: str, kind: object) -> Any:
+        return Attribute.from_annotation(name, kind, None).parse(variable.text.get(name))
+
+    try:
+        shape, dtype, stype = read("__shape__", Shape), read("__dtype__", int), read("__storage_type__", int)
+        if dtype not in (None, -1, *dtypes.BY_CODE) or stype not in (None, -1, *_STORAGE_TYPES):
+            raise ArgumentError(f"there is no dtype {dtype} or no storage type {stype}.")
+        slot = Slot("__shape__", Facts(None, dtypes.BY_CODE.get(dtype), _STORAGE_TYPES.get(stype)))
+        slot.has_shape(with_unknowns(shape, mode.np_shape))
+    except MXNetError as error:
+        raise type(error)(f"variable {variable.name!r}: {error}") from None
+    return slot.facts
+
+
+def _refine(node: Node, facts: dict[Entry, Facts], mode: Mode, aspects: Sequence[str]) -> list[Entry]:
+    """Apply one node's rules, and return the entries about which something was learnt."""
+    assert node.call is not None
+    outputs = node.outputs
+    before = [facts[entry] for entry in node.inputs]
+    changed = []
+    try:
+        found = node.call.infer(before, [facts[entry] for entry in outputs], mode, aspects)
+        for entry, learnt in zip((*node.inputs, *outputs), found[0] + found[1], strict=True):
+            if learnt != facts[entry]:
+                slot = Slot(entry.name, facts[entry])  # An entry that is read twice may have learnt two things.
+                slot.has_facts(learnt)
+                facts[entry] = slot.facts
+                changed.append(entry)
+    except MXNetError as error:
+        raise node.call.explain(error, before, node.name) from None
+    return changed

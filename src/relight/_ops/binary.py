@@ -1,0 +1,218 @@
+"""Elementwise functions of two operands.
+
+MXNet spells each function up to four ways: for equal shapes, with broadcasting, with a scalar on the
+right and with a scalar on the left. Here the mathematics is written once, and the spellings are made from it.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from relight._core import dtypes
+from relight._core.attributes import Scalar
+from relight._core.operator import Op, op
+from relight._core.shapes import broadcast_shapes
+from relight._core.specs import Slot, Spec, same_dtype
+from relight._core.value import Value
+from relight._ops.unary import floor, log, logical_not, with_out
+
+Rule = Callable[..., Any]
+
+
+def _broadcast_shape(lhs: Slot, rhs: Slot, out: Slot) -> None:
+    out.has_shape(broadcast_shapes(lhs.shape, rhs.shape))
+
+
+def _scalar_dtype(data: Slot, out: Slot, is_int: bool) -> None:
+    known = data.facts.dtype
+    if known is None or known.is_float or (is_int and known is not dtypes.bool_):
+        same_dtype(data, out)
+    else:
+        out.has_dtype(dtypes.int64 if is_int else dtypes.float64)
+
+
+def _operands(data: Tensor, scalar: Scalar, is_int: bool) -> tuple[Tensor, Tensor]:
+    """Return the array and the scalar as tensors. Beside an integer array, a scalar is truncated first."""
+    if data.is_floating_point():
+        return data, torch.scalar_tensor(scalar, dtype=torch.float64)
+    if not is_int or not math.isfinite(scalar):
+        return data.double(), torch.scalar_tensor(scalar, dtype=torch.float64)
+    return data.long(), torch.scalar_tensor(int(scalar), dtype=torch.int64)
+
+
+@dataclass
+class _Function:
+    """A function of `lhs` and `rhs`, and its rules. In a rule, either operand may be a Python number."""
+
+    doc: str
+    compute: Callable[..., Tensor]
+    lhs_rule: Rule | None = None
+    rhs_rule: Rule | None = None
+
+    def same_shape(self, name: str, *aliases: str, **properties: Any) -> Op:
+        compute = with_out(self.compute)
+
+        def kernel(lhs: Tensor, rhs: Tensor, *, into: Tensor | None = None) -> Tensor:
+            return compute(lhs, rhs, out=into)
+
+        defined = self._define(name, aliases, kernel, self.doc.format("lhs", "rhs"), **properties)
+        if self.lhs_rule and self.rhs_rule:
+            defined.gradient("lhs")(self.lhs_rule)
+            defined.gradient("rhs")(self.rhs_rule)
+        return defined
+
+    def broadcasting(self, name: str, *aliases: str) -> Op:
+        return self.same_shape(name, *aliases, shape=_broadcast_shape)
+
+    def with_scalar(self, name: str, *aliases: str, scalar_first: bool = False) -> Op:
+        compute, order = with_out(self.compute), -1 if scalar_first else 1
+
+        def kernel(data: Tensor, *, scalar: Scalar = 1, is_int: bool = True, into: Tensor | None = None) -> Tensor:
+            operands = _operands(data, scalar, is_int)
+            # Two operands without axes would give the scalar's dtype.
+            return compute(*operands[::order], out=into).to(operands[0].dtype)
+
+        names = ("data", "scalar")[::order]
+        defined = self._define(name, aliases, kernel, self.doc.format(*names), dtype=_scalar_dtype)
+        if rule := self.rhs_rule if scalar_first else self.lhs_rule:
+            defined.gradient("data", rename=dict(zip(("lhs", "rhs"), names, strict=True)))(rule)
+        return defined
+
+    def _define(self, name: str, aliases: tuple[str, ...], kernel: Rule, doc: str, **properties: Any) -> Op:
+        no_gradient = self.lhs_rule is None or ()
+        return Op(name, kernel, aliases=aliases, doc=f"Return `{doc}`.", no_gradient=no_gradient, **properties)
+
+
+def _divide(lhs: Tensor, rhs: Tensor) -> Tensor:
+    if lhs.is_floating_point():
+        return lhs / rhs
+    # The smallest integer divided by -1 overflows, and x86 kills the process for it.
+    return torch.where(rhs == -1, -lhs, torch.div(lhs, torch.where(rhs == -1, 1, rhs), rounding_mode="trunc"))
+
+
+def _modulo(lhs: Tensor, rhs: Tensor) -> Tensor:
+    always_zero = rhs == 0 if rhs.is_floating_point() else (rhs == 0) | (rhs.long() == -1)
+    return torch.where(always_zero, 0, torch.remainder(lhs, torch.where(always_zero, 1, rhs)))
+
+
+def _truth(test: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda lhs, rhs: test(lhs, rhs).to(torch.result_type(lhs, rhs))
+
+
+def _is_zero(operand: Value | Scalar) -> Any:
+    return logical_not(operand) if isinstance(operand, Value) else int(operand == 0)
+
+
+def _power_base_rule(grad: Value, lhs: Value, rhs: Value | Scalar) -> Value | None:
+    # x ** 0 is constant, but at x = 0 the formula would give 0 * inf.
+    if not isinstance(rhs, Value):
+        return grad * rhs * lhs ** (rhs - 1) if rhs else None
+    return grad * rhs * lhs ** (rhs - 1 + _is_zero(lhs) * _is_zero(rhs))
+
+
+def _power_exponent_rule(grad: Value, lhs: Value | Scalar, out: Value) -> Value:
+    base = lhs + _is_zero(lhs)  # 0 ** y is constant too, and log(1) says so.
+    return grad * out * (log(base) if isinstance(base, Value) else math.log(base) if base > 0 else math.nan)
+
+
+def _modulo_divisor_rule(grad: Value, lhs: Value | Scalar, rhs: Value, out: Value) -> Value:
+    return -grad * floor((lhs - out) / (rhs + _is_zero(rhs)) + 0.5) * logical_not(_is_zero(rhs))
+
+
+_add = _Function("{} + {}", torch.add, lambda grad: grad, lambda grad: grad)
+add = _add.same_shape("elemwise_add", "_Plus", "_add", "_plus")
+broadcast_add = _add.broadcasting("broadcast_add", "broadcast_plus")
+_add.same_shape("_grad_add")
+_add.broadcasting("_npi_add")
+_add.with_scalar("_plus_scalar", "_PlusScalar")
+
+_subtract = _Function("{} - {}", torch.sub, lambda grad: grad, lambda grad: -grad)
+_subtract.same_shape("elemwise_sub", "_Minus", "_minus", "_sub")
+_subtract.broadcasting("broadcast_sub", "broadcast_minus")
+_subtract.broadcasting("_npi_subtract")
+_subtract.with_scalar("_minus_scalar", "_MinusScalar")
+_subtract.with_scalar("_rminus_scalar", "_RMinusScalar", scalar_first=True)
+
+_multiply = _Function("{} * {}", torch.mul, lambda grad, rhs: grad * rhs, lambda grad, lhs: grad * lhs)
+_multiply.same_shape("elemwise_mul", "_Mul", "_mul")
+_multiply.broadcasting("broadcast_mul")
+_multiply.with_scalar("_mul_scalar", "_MulScalar")
+_multiply.with_scalar("_npi_multiply_scalar")
+
+_quotient = _Function("{} / {}", _divide, lambda grad, rhs: grad / rhs, lambda grad, rhs, out: -grad * (out / rhs))
+_quotient.same_shape("elemwise_div", "_Div", "_div")
+_quotient.broadcasting("broadcast_div")
+_quotient.with_scalar("_div_scalar", "_DivScalar")
+_quotient.with_scalar("_rdiv_scalar", "_RDivScalar", scalar_first=True)
+
+_remainder = _Function("{} % {}", _modulo, lambda grad: grad, _modulo_divisor_rule)
+_remainder.same_shape("_mod", "_Mod")
+_remainder.broadcasting("broadcast_mod")
+_remainder.with_scalar("_mod_scalar", "_ModScalar")
+_remainder.with_scalar("_rmod_scalar", "_RModScalar", scalar_first=True)
+
+_power = _Function("{} ** {}", torch.pow, _power_base_rule, _power_exponent_rule)
+_power.same_shape("_power", "_Power")
+_power.broadcasting("broadcast_power")
+_power.with_scalar("_power_scalar", "_PowerScalar")
+_power.with_scalar("_npi_power_scalar")
+_power.with_scalar("_rpower_scalar", "_RPowerScalar", scalar_first=True)
+
+# In a tie, the left operand gets the gradient.
+_maximum = _Function(
+    "max({}, {})", torch.maximum, lambda grad, lhs, rhs: grad * (lhs >= rhs), lambda grad, lhs, rhs: grad * (lhs < rhs)
+)
+_maximum.same_shape("_maximum", "_Maximum")
+_maximum.broadcasting("broadcast_maximum", "_npi_maximum")
+_maximum.with_scalar("_maximum_scalar", "_MaximumScalar", "_npi_maximum_scalar")
+
+_minimum = _Function(
+    "min({}, {})", torch.minimum, lambda grad, lhs, rhs: grad * (lhs <= rhs), lambda grad, lhs, rhs: grad * (lhs > rhs)
+)
+_minimum.same_shape("_minimum", "_Minimum")
+_minimum.broadcasting("broadcast_minimum", "_npi_minimum")
+_minimum.with_scalar("_minimum_scalar", "_MinimumScalar", "_npi_minimum_scalar")
+
+_hypot = _Function(
+    "hypot({}, {})",
+    lambda lhs, rhs: torch.hypot(lhs, rhs) if lhs.is_floating_point() else torch.hypot(lhs.double(), rhs.double()),
+    lambda grad, lhs, out: grad * (lhs / out),
+    lambda grad, rhs, out: grad * (rhs / out),
+)
+_hypot.same_shape("_hypot", "_Hypot")
+_hypot.broadcasting("broadcast_hypot")
+_hypot.with_scalar("_hypot_scalar", "_HypotScalar", "_npi_hypot_scalar")
+
+
+def _predicate(name: str, symbol: str, test: Callable[[Tensor, Tensor], Tensor]) -> Op:
+    function, old_name = _Function(f"{{}} {symbol} {{}}", _truth(test)), name.title()
+    function.same_shape(f"_{name}", f"_{old_name}")
+    function.with_scalar(f"_{name}_scalar", f"_{old_name.replace('_', '')}Scalar")
+    return function.broadcasting(f"broadcast_{name}")
+
+
+equal = _predicate("equal", "==", torch.eq)
+not_equal = _predicate("not_equal", "!=", torch.ne)
+_predicate("greater", ">", torch.gt)
+_predicate("greater_equal", ">=", torch.ge)
+_predicate("lesser", "<", torch.lt)
+_predicate("lesser_equal", "<=", torch.le)
+_predicate("logical_and", "and", torch.logical_and)
+_predicate("logical_or", "or", torch.logical_or)
+_predicate("logical_xor", "xor", torch.logical_xor)
+
+
+@op("add_n", "ElementWiseSum", counted_by="num_args", widen="always")
+def add_n(*args: Tensor) -> Tensor:
+    """Return the sum of any number of arrays of one shape."""
+    return reduce(Tensor.add_, args[2:], args[0] + args[1]) if len(args) > 1 else args[0]
+
+
+@add_n.gradient("args")
+def _(grad: Value, args: list[Spec]) -> list[Value]:
+    return [grad] * len(args)

@@ -1,0 +1,173 @@
+"""Copies, casts, and the exact reshaping and broadcasting that gradient rules are written with."""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from relight._core import dtypes
+from relight._core.attributes import Scalar
+from relight._core.call import numbered_outputs
+from relight._core.devices import Device
+from relight._core.dtypes import DType
+from relight._core.errors import ShapeError
+from relight._core.operator import op
+from relight._core.plan import convert
+from relight._core.shapes import UNKNOWN, Shape, broadcast_shapes
+from relight._core.specs import Slot, Spec, same_shape
+from relight._core.value import AnyValue, Value
+
+
+def passes_through(grad: Value) -> Value:
+    """The gradient rule of an operator that only moves, casts or broadcasts; the engine undoes those."""
+    return grad
+
+
+def given_shape(out: Slot, shape: Shape) -> None:
+    """The shape rule of an operator whose `shape` attribute is its output's exact shape."""
+    out.has_shape(shape)
+
+
+def given_dtype(out: Slot, dtype: DType) -> None:
+    """The dtype rule of an operator whose `dtype` attribute is its output's dtype."""
+    out.has_dtype(dtype)
+
+
+@op("_copy", "identity", identity_when=True)
+def copy(data: Tensor) -> Tensor:
+    """Return a copy of `data`."""
+    return data
+
+
+@op("BlockGrad", "stop_gradient", no_gradient=True, identity_when=True)
+def stop_gradient(data: Tensor) -> Tensor:
+    """Return `data`, but let no gradient flow back through it."""
+    return data
+
+
+@op("_to_device", internal=True)
+def to_device(data: Tensor, *, ctx: Device) -> Tensor:
+    """Copy `data` to a device."""
+    return data.to(ctx.to_torch())
+
+
+@op("Cast", "cast", "_npi_cast", "_npx_cast", dtype=given_dtype, identity_when=lambda data, dtype: data.dtype is dtype)
+def cast(data: Tensor, *, dtype: DType) -> Tensor:
+    """Convert `data` to another dtype. Floats become integers by truncation."""
+    return convert(data, dtype.torch)
+
+
+def _amp_cast_dtype(data: Slot, out: Slot, dtype: DType) -> None:
+    known = data.facts.dtype
+    out.has_dtype(dtype if known is None or known.is_float else known)
+
+
+@op("amp_cast", dtype=_amp_cast_dtype)
+def amp_cast(data: Tensor, *, dtype: DType, result: Spec) -> Tensor:
+    """Convert floating-point `data` to another dtype, and leave integers as they are."""
+    return convert(data, result.dtype.torch)
+
+
+for _each in copy, to_device, cast, amp_cast:
+    _each.gradient("data")(passes_through)
+
+
+def _multicast_shape(data: list[Slot], outs: list[Slot]) -> None:
+    for source, out in zip(data, outs, strict=True):
+        same_shape(source, out)
+
+
+def _multicast_dtype(data: list[Slot], outs: list[Slot], cast_narrow: bool) -> None:
+    floats = sorted((slot.dtype for slot in data if slot.dtype.is_float), key=lambda dtype: dtype.numpy.itemsize)
+    for source, out in zip(data, outs, strict=True):
+        out.has_dtype(floats[0 if cast_narrow else -1] if source.dtype.is_float else source.dtype)
+
+
+@op(
+    "amp_multicast",
+    shape=_multicast_shape,
+    dtype=_multicast_dtype,
+    outputs=lambda num_outputs: ["output"] if num_outputs == 1 else numbered_outputs(num_outputs),
+)
+def amp_multicast(*data: Tensor, num_outputs: int, cast_narrow: bool = False) -> list[Tensor]:
+    """Convert floating-point arrays to the widest dtype among them, or to the narrowest."""
+    return list(data)  # Whenever dtypes differ, the engine gives each output the one that was inferred.
+
+
+@amp_multicast.gradient("data")
+def _(grads: list[Value]) -> list[Value]:
+    return grads
+
+
+@op("_constant", internal=True, shape=given_shape, dtype=given_dtype, fresh=True)
+def constant(*, shape: Shape, dtype: DType = dtypes.float32, ctx: Device, value: Scalar) -> Tensor:
+    """Return an array of exactly this shape, filled with `value`."""
+    return torch.full(shape, value, dtype=dtype.torch, device=ctx.to_torch())
+
+
+def _np_reshape_shape(a: Slot, out: Slot, newshape: Shape) -> None:
+    if newshape.count(-1) > 1 or any(size < -1 for size in newshape):
+        raise ShapeError(f"newshape {newshape} may hold one -1, and no other negative size.")
+    out.has_shape(tuple(UNKNOWN if size == -1 else size for size in newshape))
+    count, others = math.prod(a.known_shape), math.prod(size for size in newshape if size != -1)
+    shape = tuple(count // max(others, 1) if size == -1 else size for size in newshape)
+    if math.prod(shape) != count:
+        raise ShapeError(f"{count} elements cannot be given the shape {newshape}.")
+    out.has_shape(shape)
+
+
+@op("_np_reshape", shape=_np_reshape_shape)
+def np_reshape(a: Tensor, *, newshape: Shape, order: Literal["C"] = "C", result: Spec) -> Tensor:
+    """Give `a` a new shape, as NumPy does: one size may be -1, and 0 means an empty axis."""
+    return a.reshape(result.shape)
+
+
+@np_reshape.gradient("a")
+def _(grad: Value, a: Spec) -> Value:
+    return reshaped(grad, a.shape)
+
+
+def reshaped(value: AnyValue, shape: Shape) -> AnyValue:
+    """Return `value` in exactly this shape. `Reshape` would read a 0 as a code."""
+    return value if value.shape == shape else np_reshape(value, newshape=shape)
+
+
+def _check_broadcast(small: Shape, large: Shape) -> None:
+    if len(small) > len(large) or any(a != b for a, b in zip(broadcast_shapes(small, large), large, strict=True)):
+        raise ShapeError(f"shape {small} does not broadcast to {large}.")
+
+
+def _np_broadcast_shape(array: Slot, out: Slot, shape: Shape) -> None:
+    out.has_shape(shape)
+    _check_broadcast(array.shape, shape)
+
+
+@op("_npi_broadcast_to", shape=_np_broadcast_shape)
+def np_broadcast_to(array: Tensor, *, shape: Shape = ()) -> Tensor:
+    """Broadcast `array` to a shape, as NumPy does."""
+    return array.expand(shape)
+
+
+np_broadcast_to.gradient("array")(passes_through)
+
+
+def broadcast(value: Value, shape: Shape) -> Value:
+    """Return `value` broadcast to exactly this shape."""
+    return value if value.shape == shape else np_broadcast_to(value, shape=shape)
+
+
+def _sum_to_shape(data: Slot, out: Slot, shape: Shape) -> None:
+    out.has_shape(shape)
+    _check_broadcast(shape, data.shape)
+
+
+@op("_sum_to", internal=True, shape=_sum_to_shape, widen="always")
+def sum_to(data: Tensor, *, shape: Shape) -> Tensor:
+    """Sum over the axes along which `shape` was broadcast to `data`."""
+    return data.sum_to_size(shape)
+
+
+@sum_to.gradient("data")
+def _(grad: Value, data: Spec) -> Value:
+    return broadcast(grad, data.shape)

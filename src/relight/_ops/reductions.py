@@ -1,0 +1,258 @@
+"""Sums, products, extremes and norms over axes."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from relight._core import dtypes
+from relight._core.dtypes import DType
+from relight._core.errors import ArgumentError, ShapeError
+from relight._core.operator import Op, op
+from relight._core.shapes import Shape, normalize_axes, normalize_axis
+from relight._core.specs import Slot, Spec, same_dtype
+from relight._core.value import Value
+from relight._ops.derived import derive_gradient
+from relight._ops.plumbing import broadcast, cast, reshaped
+from relight._ops.unary import keep_where_equal, logical_not, sign
+
+Reducer = Callable[[Tensor, Shape], Tensor]
+
+
+def reduced_axes(ndim: int, axis: Shape | None, exclude: bool = False) -> Shape:
+    """Return the axes that a classic reduction removes. No `axis` means all of them."""
+    if not axis:
+        return tuple(range(ndim))
+    named = normalize_axes(axis, ndim)
+    return tuple(each for each in range(ndim) if (each in named) != exclude)
+
+
+def _kept_shape(shape: Shape, axes: Shape) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+
+def _reduced_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
+    return _kept_shape(shape, axes) if keepdims else tuple(n for axis, n in enumerate(shape) if axis not in axes)
+
+
+def _classic_shape(data: Slot, out: Slot, axis: Shape | None, keepdims: bool, exclude: bool) -> None:
+    out.has_shape(_reduced_shape(data.shape, reduced_axes(data.ndim, axis, exclude), keepdims) or (1,))
+
+
+def _spread(reduced: Value, shape: Shape, axes: Shape) -> Value:
+    """Repeat a reduced array along the axes that were removed."""
+    return broadcast(reshaped(reduced, _kept_shape(shape, axes)), shape)
+
+
+def _over(reducer: Reducer, data: Tensor, axes: Shape, keepdims: bool) -> Tensor:
+    # PyTorch reads "no axes" as "all axes", so reduce over a new one.
+    result = reducer(data, axes) if axes else reducer(data.unsqueeze(0), (0,))
+    return result.reshape(_reduced_shape(data.shape, axes, keepdims) or (1,))
+
+
+def _reduction(name: str, reducer: Reducer, doc: str, *aliases: str, **properties: Any) -> Op:
+    def kernel(data: Tensor, *, axis: Shape | None = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
+        return _over(reducer, data, reduced_axes(data.ndim, axis, exclude), keepdims)
+
+    doc = f"Return {doc} over `axis`, or with `exclude` over the other axes."
+    return Op(name, kernel, aliases=aliases, doc=doc, shape=_classic_shape, fresh=True, **properties)
+
+
+def _mean(data: Tensor, axes: Shape) -> Tensor:
+    if data.is_floating_point():
+        return data.mean(axes)
+    return data.sum(axes).div(math.prod(data.shape[axis] for axis in axes), rounding_mode="trunc")
+
+
+def _product(data: Tensor, axes: Shape) -> Tensor:
+    return data.movedim(axes, tuple(range(len(axes)))).flatten(0, len(axes) - 1).prod(0)
+
+
+total = _reduction("sum", torch.sum, "the sum", "sum_axis", widen="on_cpu")
+mean = _reduction("mean", _mean, "the mean", widen="on_cpu")
+nansum = _reduction("nansum", torch.nansum, "the sum of what is not NaN", widen="on_cpu")
+prod = _reduction("prod", _product, "the product", widen="always")
+nanprod = _reduction(
+    "nanprod",
+    lambda data, axes: _product(torch.where(data.isnan(), 1, data), axes),
+    "the product of what is not NaN",
+    widen="always",
+)
+maximum = _reduction("max", torch.amax, "the largest element", "max_axis")
+minimum = _reduction("min", torch.amin, "the smallest element", "min_axis")
+
+# Dividing the product by each factor would fail at zeros.
+derive_gradient(prod, "data")
+derive_gradient(nanprod, "data")
+
+
+@total.gradient("data")
+def _(grad: Value, data: Spec, axis: Shape | None, exclude: bool) -> Value:
+    return _spread(grad, data.shape, reduced_axes(data.ndim, axis, exclude))
+
+
+@mean.gradient("data")
+def _(grad: Value, data: Spec, axis: Shape | None, exclude: bool) -> Value:
+    axes = reduced_axes(data.ndim, axis, exclude)
+    return _spread(grad / math.prod(data.shape[each] for each in axes), data.shape, axes)
+
+
+@nansum.gradient("data")
+def _(grad: Value, data: Value, axis: Shape | None, exclude: bool) -> Value:
+    return keep_where_equal(_spread(grad, data.shape, reduced_axes(data.ndim, axis, exclude)), data, data)
+
+
+@maximum.gradient("data")
+@minimum.gradient("data")
+def _(grad: Value, data: Value, out: Value, axis: Shape | None, exclude: bool) -> Value:
+    # Every tie gets the whole gradient, as in MXNet.
+    axes = reduced_axes(data.ndim, axis, exclude)
+    return keep_where_equal(_spread(grad, data.shape, axes), data, _spread(out, data.shape, axes))
+
+
+def _np_axes(ndim: int, axis: Shape | None) -> Shape:
+    return tuple(range(ndim)) if axis is None else normalize_axes(axis, ndim)
+
+
+def _np_shape(a: Slot, out: Slot, axis: Shape | None, keepdims: bool) -> None:
+    out.has_shape(_reduced_shape(a.shape, _np_axes(a.ndim, axis), keepdims))
+
+
+def _accumulator_dtype(a: Slot, out: Slot, dtype: DType | None) -> None:
+    if dtype is None and a.facts.dtype is not dtypes.bool_:
+        same_dtype(a, out)
+    else:
+        out.has_dtype(dtype or dtypes.int64)
+
+
+@op("_np_sum", shape=_np_shape, dtype=_accumulator_dtype, widen="always", fresh=True)
+def np_sum(
+    a: Tensor,
+    *,
+    axis: Shape | None = None,
+    dtype: DType | None = None,
+    keepdims: bool = False,
+    initial: float | None = None,
+    result: Spec,
+) -> Tensor:
+    """Return the sum over `axis`, with NumPy's conventions."""
+    terms = a if result.dtype.is_half else a.to(result.dtype.torch)
+    sums = _over(torch.sum, terms, _np_axes(a.ndim, axis), keepdims).reshape(result.shape)
+    return sums if initial is None else sums + initial
+
+
+@np_sum.gradient("a")
+def _(grad: Value, a: Spec, axis: Shape | None) -> Value:
+    return _spread(grad, a.shape, _np_axes(a.ndim, axis))
+
+
+def _norm_shape(data: Slot, out: Slot, ord: int, axis: Shape | None, keepdims: bool) -> None:
+    if ord not in (1, 2):
+        raise ArgumentError(f"ord must be 1 or 2, not {ord}.")
+    _classic_shape(data, out, axis, keepdims, exclude=False)
+
+
+@op(
+    "norm",
+    shape=_norm_shape,
+    dtype=lambda data, out, out_dtype: out.has_dtype(out_dtype) if out_dtype else same_dtype(data, out),
+    widen="always",
+    fresh=True,
+)
+def norm(
+    data: Tensor, *, ord: int = 2, axis: Shape | None = None, out_dtype: DType | None = None, keepdims: bool = False
+) -> Tensor:
+    """Return the L1 or L2 norm of the elements along `axis`."""
+
+    def reducer(values: Tensor, axes: Shape) -> Tensor:
+        # In float64, the squares of float32 values can neither overflow nor vanish.
+        return torch.linalg.vector_norm(values.double(), ord, axes)
+
+    result = _over(reducer, data, reduced_axes(data.ndim, axis), keepdims)
+    return result.to(data.dtype) if out_dtype is None and data.is_floating_point() else result
+
+
+@norm.gradient("data")
+def _(grad: Value, data: Value, out: Value, ord: int, axis: Shape | None) -> Value:
+    shape = _kept_shape(data.shape, reduced_axes(data.ndim, axis))
+    data = data if data.dtype is out.dtype else cast(data, dtype=out.dtype)
+    direction = sign(data) if ord == 1 else data / reshaped(out + logical_not(out), shape)
+    return reshaped(grad, shape) * direction
+
+
+def _moments_shape(data: Slot, outs: list[Slot], axes: Shape | None, keepdims: bool) -> None:
+    for out in outs:
+        _classic_shape(data, out, axes, keepdims, exclude=False)
+
+
+@op("moments", shape=_moments_shape, outputs=("output0", "output1"), widen="always", fresh=True)
+def moments(data: Tensor, *, axes: Shape | None = None, keepdims: bool = False) -> list[Tensor]:
+    """Return the mean and the biased variance over `axes`."""
+    over = reduced_axes(data.ndim, axes)
+    squares = (data - _over(_mean, data, over, keepdims=True)).square()
+    return [_over(_mean, data, over, keepdims), _over(_mean, squares, over, keepdims)]
+
+
+@moments.gradient("data")
+def _(grads: list[Value], data: Value, output0: Value, axes: Shape | None) -> Value:
+    over = reduced_axes(data.ndim, axes)
+    shape, count = _kept_shape(data.shape, over), math.prod(data.shape[axis] for axis in over)
+    of_mean, of_variance = (reshaped(grad, shape) / count for grad in grads)
+    return of_mean + 2 * of_variance * (data - reshaped(output0, shape))
+
+
+def _position_shape(data: Slot, out: Slot, axis: int | None, keepdims: bool) -> None:
+    _classic_shape(data, out, None if axis is None else (axis,), keepdims, exclude=False)
+
+
+def _position_of(name: str, find: Callable[..., Tensor], which: Literal["largest", "smallest"]) -> Op:
+    def kernel(data: Tensor, *, axis: int | None = None, keepdims: bool = False, result: Spec) -> Tensor:
+        return find(data, axis).reshape(result.shape).to(data.dtype)
+
+    doc = f"Return the position of the first {which} element along `axis`, in the dtype of `data`."
+    return Op(name, kernel, doc=doc, shape=_position_shape, no_gradient=True, fresh=True)
+
+
+argmax = _position_of("argmax", torch.argmax, "largest")
+_position_of("argmin", torch.argmin, "smallest")
+
+
+def _channel_shape(data: Slot, out: Slot) -> None:
+    if data.ndim < 2:
+        raise ShapeError(f"data needs at least 2 axes, but has {data.ndim}.")
+    _position_shape(data, out, 1, keepdims=False)
+
+
+@op("argmax_channel", shape=_channel_shape, no_gradient=True, fresh=True)
+def argmax_channel(data: Tensor) -> Tensor:
+    """Return the position of the first largest element along axis 1."""
+    return data.argmax(1).to(data.dtype)
+
+
+def _cumsum_shape(a: Slot, out: Slot, axis: int | None) -> None:
+    if axis is not None:
+        normalize_axis(axis, max(a.ndim, 1))
+    out.has_shape((math.prod(a.shape),) if axis is None or not a.ndim else a.shape)
+
+
+@op("_np_cumsum", "cumsum", shape=_cumsum_shape, dtype=_accumulator_dtype, widen="always", fresh=True)
+def cumsum(a: Tensor, *, axis: int | None = None, dtype: DType | None = None, result: Spec) -> Tensor:
+    """Return the running sum along `axis`, or along the flattened array."""
+    terms = a if result.dtype.is_half else a.to(result.dtype.torch)
+    return terms.reshape(result.shape).cumsum(axis or 0)
+
+
+@op("_backward_np_cumsum", internal=True, widen="always", fresh=True)
+def cumsum_from_end(head: Tensor, *, axis: int) -> Tensor:
+    """Return the running sum from the far end of `axis`."""
+    return head.flip(axis).cumsum(axis).flip(axis)
+
+
+@cumsum.gradient("a")
+def _(grad: Value, a: Spec, axis: int | None) -> Value:
+    return reshaped(cumsum_from_end(grad, axis=axis or 0), a.shape)
+
+
+cumsum_from_end.gradient("head")(lambda grad, axis: cumsum(grad, axis=axis))

@@ -1,0 +1,18 @@
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import mxnet as mx
+from relight._core import random
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def fresh_state():
+    """Each test starts from the same seeds and the same counts of names."""
+    np.random.seed(0)
+    random.seed(0)
+    with mx.name.NameManager():
+        yield

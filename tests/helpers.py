@@ -1,0 +1,31 @@
+"""Small things that many tests need."""
+
+import numpy as np
+
+from mxnet import autograd, nd
+
+
+def check(actual, expected, dtype=None, tol=1e-5):
+    """Compare shape, values and, if it is given, dtype."""
+    actual = actual.asnumpy() if hasattr(actual, "asnumpy") else np.asarray(actual)
+    expected = np.asarray(expected.asnumpy() if hasattr(expected, "asnumpy") else expected, np.float64)
+    assert actual.shape == expected.shape
+    assert dtype is None or actual.dtype == np.dtype(dtype)
+    np.testing.assert_allclose(actual.astype(np.float64), expected, rtol=tol, atol=tol / 10)
+
+
+def leaf(values, dtype="float32", grad_req="write"):
+    """Return an array that has a gradient buffer."""
+    array = nd.array(values, dtype=dtype)
+    array.attach_grad(grad_req)
+    return array
+
+
+def grad_of(function, values, head=None, dtype="float32", grad_req="write", passes=1):
+    """Return the gradient that is left on the input after some forward and backward passes."""
+    x = leaf(values, dtype, grad_req)
+    for _ in range(passes):
+        with autograd.record():
+            y = function(x)
+        y.backward(None if head is None else nd.array(head, dtype=y.dtype))
+    return x.grad
