@@ -22,7 +22,7 @@ class Context:
         if device_type not in self.devstr2type:
             raise ValueError(f"{device_type!r} is not a device type; use one of {', '.join(self.devstr2type)}.")
         self.device_typeid = self.devstr2type[device_type]
-        self.device_id = device_id
+        self.device_id: int = device_id
 
     @property
     def device_type(self) -> str:
