@@ -25,11 +25,19 @@ CANDIDATES = {
 }
 
 
+def runnable(case, dtype):
+    if "num_weights" not in case.attrs:
+        return running.eager_function(case, dtype)
+    # MXNet cannot allocate the outputs of its multi-tensor updates.
+    step, stride = getattr(mx.nd, case.op), len(case.inputs) // case.attrs["num_weights"]
+    return lambda *arrays: step(*arrays, out=[weight.copy() for weight in arrays[::stride]], **case.attrs)
+
+
 def first_that_runs(case, dtype, candidates, gradients):
     for candidate in candidates:
         try:
             arrays = running.arrays_for(case, candidate, case.values(dtype))
-            function = running.eager_function(case, candidate)
+            function = runnable(case, candidate)
             result = running.on_the_tape(function, case, dtype, arrays, gradients)
             mx.nd.waitall()
             groups = {

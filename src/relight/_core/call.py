@@ -93,8 +93,9 @@ def numbered_outputs(count: int) -> list[str]:
 
 def bind(op: "Op", attrs: Mapping[str, Any]) -> Call:
     """Check and parse attributes, given as Python values or as text."""
+    cached = _bind_variadic if op.variadic else _bind_fixed
     if not attrs:
-        return _bind(op, (), None)
+        return cached(op, (), None)
     try:
         items = tuple(attrs.items())
         hash(items)
@@ -103,10 +104,9 @@ def bind(op: "Op", attrs: Mapping[str, Any]) -> Call:
         items = tuple(attrs.items())
     # Zeros of both signs are equal as keys, but not as operands.
     signs = 0 in attrs.values() and tuple([math.copysign(1, v) for v in attrs.values() if isinstance(v, float)])
-    return _bind(op, items, signs)
+    return cached(op, items, signs)
 
 
-@lru_cache(maxsize=4096)
 def _bind(op: "Op", items: tuple[tuple[str, Any], ...], _signs: object) -> Call:
     given = _parse(op, dict(items))
     count = given.pop(op.counted_by, None) if op.counted_by else None
@@ -117,6 +117,10 @@ def _bind(op: "Op", items: tuple[tuple[str, Any], ...], _signs: object) -> Call:
         return Call(op, attrs, count)
     except MXNetError as error:
         raise type(error)(f"{op.name}: {error}") from None
+
+
+# A multi-tensor update under a learning-rate schedule makes a large new call at every step, so few of those are kept.
+_bind_fixed, _bind_variadic = lru_cache(4096)(_bind), lru_cache(128)(_bind)
 
 
 def _parse(op: "Op", attrs: Mapping[str, Any]) -> dict[str, Any]:

@@ -65,6 +65,9 @@ class Op:
     dtype: Callable[..., None] = all_same_dtype
     storage: Callable[..., None] = dense_outputs
 
+    #: Hooks whose answers are worked out once for each plan. The kernel and the rules ask for them by name.
+    derived: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+
     #: For each optional input, a hook that says whether the attributes call for it.
     uses: Mapping[str, Callable[..., bool]] = field(default_factory=dict)
     #: The attribute, such as `num_args`, in which files give the number of variadic inputs.
@@ -101,11 +104,11 @@ class Op:
         self.inputs = tuple(p.name for p in parameters if p.kind is not p.KEYWORD_ONLY)
         self.variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
         keywords = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
-        self.supplied = frozenset(p.name for p in keywords if p.name in SUPPLIED)
+        self.supplied = frozenset(p.name for p in keywords if p.name in SUPPLIED or p.name in self.derived)
         self.attributes = {
             p.name: Attribute.from_annotation(p.name, p.annotation, REQUIRED if p.default is p.empty else p.default)
             for p in keywords
-            if p.name not in SUPPLIED
+            if p.name not in self.supplied
         }
         self.fresh = self.fresh or "into" in self.supplied
         self.inference = {"shape": self.shape, "dtype": self.dtype, "stype": self.storage}

@@ -32,6 +32,7 @@ class Plan:
         op = call.op
         self.call, self.inputs, self.outputs, self.mode = call, inputs, outputs, mode
         self.scope = call.scope(inputs, outputs, mode)
+        self.scope.update({name: self.ask(hook) for name, hook in op.derived.items()})
         #: Whether `run` returns a sequence of tensors, and not one tensor.
         self.many = op.outputs is not None
         #: The positions of the inputs that `run` changes.
@@ -72,8 +73,9 @@ class Plan:
 
     def _supplied(self) -> dict[str, Any]:
         wanted = self.call.op.supplied
-        values = {"training": self.mode.training, "np_shape": self.mode.np_shape, "result": self.outputs[0]}
-        settings: dict[str, Any] = {name: value for name, value in values.items() if name in wanted}
+        settings = {name: self.scope[name] for name in wanted.difference(["result", "generator", "into"])}
+        if "result" in wanted:
+            settings["result"] = self.outputs[0]
         if "generator" in wanted:
             settings["generator"] = random.generator_for(self.outputs[0].device)
         return settings
@@ -86,7 +88,6 @@ class Plan:
         return frozenset(halves.difference(self.call.state_positions()))  # A copy of state would lose the update.
 
 
-@lru_cache(maxsize=8192)
 def plan_for(
     call: Call,
     inputs: tuple[Spec, ...],
@@ -98,6 +99,12 @@ def plan_for(
 
     A graph also passes its device, and what it has inferred about the outputs from their consumers.
     """
+    return (_small_plan if len(inputs) < 16 else _large_plan)(call, inputs, mode, device, expected)
+
+
+def _plan(
+    call: Call, inputs: tuple[Spec, ...], mode: Mode, device: Device | None, expected: tuple[Facts, ...] | None
+) -> Plan:
     facts = [spec.as_facts() for spec in inputs]
     device = device or call.attrs.get("ctx") or (inputs[0].device if inputs else CPU)
     try:
@@ -106,6 +113,9 @@ def plan_for(
         return Plan(call, inputs, tuple(_complete(each, device) for each in found), mode)
     except MXNetError as error:
         raise call.explain(error, facts) from None
+
+
+_small_plan, _large_plan = lru_cache(8192)(_plan), lru_cache(64)(_plan)
 
 
 def _complete(facts: Facts, device: Device) -> Spec:

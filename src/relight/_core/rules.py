@@ -56,7 +56,7 @@ class _BoundRule:
         for parameter, name in rule.wants.items():
             if name in ("grad", "grads"):
                 continue
-            if parameter not in rule.spec_only and _flatten(places[name]):
+            if parameter not in rule.spec_only and _flatten(places.get(name)):
                 self.values[parameter] = places[name]
             else:
                 self.constants[parameter] = plan.scope[name]
