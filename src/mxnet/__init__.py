@@ -1,6 +1,20 @@
 """The API of MXNet 1.9.1, running on Relight."""
 
-from mxnet import attribute, autograd, base, context, executor, name, ndarray, symbol, util
+from mxnet import (
+    attribute,
+    autograd,
+    base,
+    context,
+    executor,
+    initializer,
+    lr_scheduler,
+    name,
+    ndarray,
+    registry,
+    symbol,
+    util,
+)
+from mxnet import initializer as init
 from mxnet import ndarray as nd
 from mxnet import symbol as sym
 from mxnet.attribute import AttrScope

@@ -1,0 +1,330 @@
+"""Ways to give parameters their first values. Also known as `mx.init`."""
+
+import json
+import logging
+import math
+import os
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from mxnet import ndarray as nd
+from mxnet.ndarray import NDArray
+from mxnet.registry import _Factory
+from relight._core.errors import ShapeError
+
+# How a parameter's name chooses the `_init_*` method that fills it. The first pattern to match wins.
+_RULES = {
+    **{f".*{role}": role for role in ("weight", "bias", "gamma", "beta")},
+    ".*min": "zero",
+    ".*max": "one",
+    ".*weight_quantize": "quantized_weight",
+    ".*bias_quantize": "quantized_bias",
+}
+# Before variables carried their own initializers, a plain name had to say more.
+_PLAIN_NAME_RULES = {
+    "upsampling.*": "bilinear",
+    "stn_loc.*weight": "zero",
+    "stn_loc.*bias": "loc_bias",
+    ".*moving_(mean|inv_var|avg)": "zero",
+    ".*moving_var": "one",
+    **_RULES,
+}
+
+_Fill = Callable[[str, NDArray], None]
+
+
+class InitDesc(str):
+    """A parameter's name, together with its variable's attributes and the initializer of the whole model."""
+
+    attrs: Mapping[str, Any]
+    global_init: _Fill | None
+
+    def __new__(cls, name: str, attrs: Mapping[str, Any] | None = None, global_init: _Fill | None = None) -> Self:
+        """Describe the parameter called `name`."""
+        described = super().__new__(cls, name)
+        described.attrs, described.global_init = attrs or {}, global_init
+        return described
+
+
+class Initializer:
+    """Fills a parameter according to its name. A subclass defines `_init_weight`, and passes on its settings."""
+
+    # Defaults on the class, for subclasses that do not call `__init__`.
+    _verbose = False
+    _print_func: Callable[[NDArray], Any] | None = None
+
+    def __init__(self, **kwargs: Any) -> None:
+        self._kwargs = kwargs
+
+    def __call__(self, desc: str, arr: NDArray) -> None:
+        """Fill `arr`: with the initializer in the attribute `__init__` if there is one, or else as its name says."""
+        rules = _RULES
+        if isinstance(desc, InitDesc):
+            desc.global_init = desc.global_init or self
+            if own := desc.attrs.get("__init__"):
+                create(own)._init_weight(desc, arr)
+                self._verbose_print(desc, own, arr)
+                return
+        elif isinstance(desc, str) and isinstance(arr, NDArray):
+            warnings.warn("pass an initializer mx.init.InitDesc(name), not a str.", DeprecationWarning, stacklevel=2)
+            rules = _PLAIN_NAME_RULES
+        else:
+            raise TypeError(f"expected a name and an NDArray, but got {type(desc).__name__} and {type(arr).__name__}.")
+        role = next((role for pattern, role in rules.items() if re.fullmatch(pattern, desc)), "default")
+        getattr(self, f"_init_{role}")(desc, arr)
+        self._verbose_print(desc, role, arr)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Initializer):
+            return NotImplemented
+        return self is other or (type(other) is type(self) and _plain(other._kwargs) == _plain(self._kwargs))
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def dumps(self) -> str:
+        """Return the JSON text from which `create` makes an equal initializer."""
+        self._kwargs = _plain(self._kwargs)
+        return json.dumps([type(self).__name__.lower(), self._kwargs])
+
+    def set_verbosity(self, verbose: bool = False, print_func: Callable[[NDArray], Any] | None = None) -> Self:
+        """Log `print_func` of each array that is filled: by default, its root mean square."""
+        self._verbose, self._print_func = verbose, print_func
+        return self
+
+    def _verbose_print(self, desc: str, init: Any, arr: NDArray) -> None:
+        if self._verbose:
+            logging.info("Initialized %s as %s: %s", desc, init, (self._print_func or _root_mean_square)(arr))
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define _init_weight.")
+
+    def _init_zero(self, name: str, arr: NDArray) -> None:
+        arr[...] = 0
+
+    def _init_one(self, name: str, arr: NDArray) -> None:
+        arr[...] = 1
+
+    _init_bias = _init_beta = _init_quantized_bias = _init_zero
+    _init_gamma = _init_one
+
+    def _init_quantized_weight(self, name: str, arr: NDArray) -> None:
+        arr[...] = nd.random.randint(-127, 127, shape=arr.shape)
+
+    def _init_loc_bias(self, name: str, arr: NDArray) -> None:
+        arr[...] = np.eye(2, 3).ravel()  # The affine map that changes nothing.
+
+    def _init_bilinear(self, name: str, arr: NDArray) -> None:
+        if arr.ndim != 4:
+            raise ShapeError(f"a bilinear kernel has 4 axes, but {name} has shape {arr.shape}.")
+        height, width = arr.shape[2:]
+        # One tent along each axis. The width alone sets their reach and peak.
+        reach = (width + 1) // 2
+        peak = reach - (1 + reach % 2) / 2
+        rows, columns = (1 - abs(np.arange(size) - peak) / reach for size in (height, width))
+        arr[...] = np.outer(rows, columns)
+
+    def _init_default(self, name: str, arr: NDArray) -> None:
+        raise ValueError(
+            f"cannot tell how to initialize {name!r}: its name does not end in weight, bias, gamma or beta. "
+            "Give it an initializer of its own, as in mx.sym.Variable(name, init=mx.init.Zero())."
+        )
+
+
+_factory = _Factory(Initializer, "initializer")
+register, alias, create = _factory.register, _factory.alias, _factory.create
+
+
+@alias("zero", "zeros")
+class Zero(Initializer):
+    """Weights of 0."""
+
+    _init_weight = Initializer._init_zero
+
+    def __init__(self) -> None:
+        super().__init__()
+
+
+@alias("one", "ones")
+class One(Initializer):
+    """Weights of 1."""
+
+    _init_weight = Initializer._init_one
+
+    def __init__(self) -> None:
+        super().__init__()
+
+
+@register
+class Constant(Initializer):
+    """Weights equal to a number, or to an array that broadcasts to their shape."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(value=value)
+        self.value = value
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        arr[...] = self.value
+
+
+@register
+class Uniform(Initializer):
+    """Weights drawn evenly from `-scale` to `scale`."""
+
+    def __init__(self, scale: float = 0.07) -> None:
+        super().__init__(scale=scale)
+        self.scale = scale
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        _draw_uniform(self.scale, arr)
+
+
+@register
+class Normal(Initializer):
+    """Normally distributed weights, with mean 0 and standard deviation `sigma`."""
+
+    def __init__(self, sigma: float = 0.01) -> None:
+        super().__init__(sigma=sigma)
+        self.sigma = sigma
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        _draw_normal(self.sigma, arr)
+
+
+@register
+class Orthogonal(Initializer):
+    """`scale` times a random matrix with orthonormal rows, or columns if those are fewer (Saxe et al., 2013)."""
+
+    def __init__(self, scale: float = 1.414, rand_type: str = "uniform") -> None:
+        super().__init__(scale=scale, rand_type=rand_type)
+        self.scale, self.rand_type = scale, rand_type
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        noise = nd.empty((arr.shape[0], math.prod(arr.shape[1:])))
+        _choose("rand_type", self.rand_type, uniform=_draw_uniform, normal=_draw_normal)(1.0, noise)
+        left, _, right = np.linalg.svd(noise.asnumpy(), full_matrices=False)
+        arr[...] = self.scale * (left if left.shape == noise.shape else right).reshape(arr.shape)
+
+
+@register
+class Xavier(Initializer):
+    """Random weights of scale `sqrt(magnitude / fan)` (Glorot and Bengio, 2010).
+
+    `rnd_type` is "uniform" or "gaussian". `factor_type` picks the fan: "in", "out" or their mean, "avg".
+    """
+
+    def __init__(self, rnd_type: str = "uniform", factor_type: str = "avg", magnitude: float = 3) -> None:
+        super().__init__(rnd_type=rnd_type, factor_type=factor_type, magnitude=magnitude)
+        self.rnd_type, self.factor_type, self.magnitude = rnd_type, factor_type, float(magnitude)
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        if arr.ndim < 2:
+            raise ValueError(f"{type(self).__name__} needs at least 2 axes, but {name} has shape {arr.shape}.")
+        outputs, inputs, *window = arr.shape
+        channels = {"in": inputs, "out": outputs, "avg": (inputs + outputs) / 2}
+        fan = _choose("factor_type", self.factor_type, **channels) * math.prod(window)
+        draw = _choose("rnd_type", self.rnd_type, uniform=_draw_uniform, gaussian=_draw_normal)
+        if arr.size:
+            draw(math.sqrt(self.magnitude / fan), arr)
+
+
+@register
+class MSRAPrelu(Xavier):
+    """Gaussian weights that keep the variance through a rectifier with the given negative `slope` (He et al., 2015)."""
+
+    def __init__(self, factor_type: str = "avg", slope: float = 0.25) -> None:
+        super().__init__(rnd_type="gaussian", factor_type=factor_type, magnitude=2 / (1 + slope * slope))
+        self._kwargs = {"factor_type": factor_type, "slope": slope}
+
+
+@register
+class Bilinear(Initializer):
+    """Weights with which a deconvolution upsamples by bilinear interpolation."""
+
+    _init_weight = Initializer._init_bilinear
+
+    def __init__(self) -> None:
+        super().__init__()
+
+
+@register
+class LSTMBias(Initializer):
+    """An LSTM's bias: `forget_bias` for the second of its four gates, and 0 for the others."""
+
+    def __init__(self, forget_bias: float = 1.0) -> None:
+        super().__init__(forget_bias=forget_bias)
+        self.forget_bias = forget_bias
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        gate = len(arr) // 4
+        arr[...] = 0
+        arr[gate : 2 * gate] = self.forget_bias
+
+
+class Load:
+    """Takes values from a dict of arrays or a `.params` file, and from `default_init` for names that it lacks."""
+
+    def __init__(self, param: Any, default_init: _Fill | None = None, verbose: bool = False) -> None:
+        arrays = nd.load(param) if isinstance(param, str | os.PathLike) else param
+        if not isinstance(arrays, Mapping):
+            raise TypeError(f"Load needs arrays with names, but got a {type(arrays).__name__}.")
+        self.param = {re.sub("^(arg|aux):", "", name): array for name, array in arrays.items()}
+        self.default_init, self.verbose = default_init, verbose
+
+    def __call__(self, name: str, arr: NDArray) -> None:
+        """Fill `arr` with the values saved under `name`."""
+        saved = self.param.get(name)
+        if saved is not None:
+            if saved.shape != arr.shape:
+                raise ShapeError(f"{name} has shape {arr.shape}, but the loaded array has {saved.shape}.")
+            arr[...] = saved
+        elif self.default_init is not None:
+            self.default_init(name, arr)
+        else:
+            raise ValueError(f"{name} is not among the loaded arrays, and there is no default_init.")
+        if self.verbose:
+            logging.info("Initialized %s by %s", name, "default" if saved is None else "loading")
+
+
+class Mixed:
+    """Uses the first initializer whose regular expression matches the start of the parameter's name."""
+
+    def __init__(self, patterns: Sequence[str], initializers: Sequence[_Fill]) -> None:
+        if len(patterns) != len(initializers):
+            raise ValueError(f"there are {len(patterns)} patterns, but {len(initializers)} initializers.")
+        self.map = list(zip(map(re.compile, patterns), initializers, strict=True))
+
+    def __call__(self, name: str, arr: NDArray) -> None:
+        """Fill `arr` with the initializer that `name` selects."""
+        chosen = next((fill for pattern, fill in self.map if pattern.match(name)), None)
+        if chosen is None:
+            raise ValueError(f"no pattern matches {name!r}. End the patterns with '.*' to give a default.")
+        chosen(name, arr)
+
+
+def _draw_uniform(scale: float, out: NDArray) -> None:
+    nd.random.uniform(-scale, scale, out.shape, dtype=out.dtype, out=out)
+
+
+def _draw_normal(scale: float, out: NDArray) -> None:
+    nd.random.normal(0, scale, out.shape, dtype=out.dtype, out=out)
+
+
+def _choose(setting: str, choice: str, **options: Any) -> Any:
+    if choice not in options:
+        raise ValueError(f"{setting} must be one of {', '.join(map(repr, options))}, not {choice!r}.")
+    return options[choice]
+
+
+def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings with arrays and NumPy scalars as Python's lists and numbers."""
+    arrays = NDArray, np.ndarray, np.generic
+    return {key: np.asarray(value).tolist() if isinstance(value, arrays) else value for key, value in settings.items()}
+
+
+def _root_mean_square(arr: NDArray) -> float:
+    return float(arr.astype("float64").square().mean().sqrt().asscalar())
