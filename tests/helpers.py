@@ -29,3 +29,8 @@ def grad_of(function, values, head=None, dtype="float32", grad_req="write", pass
             y = function(x)
         y.backward(None if head is None else nd.array(head, dtype=y.dtype))
     return x.grad
+
+
+def random_array(*shape, dtype="float32"):
+    """Return normally distributed values, from NumPy's seeded stream."""
+    return nd.array(np.random.randn(*shape), dtype=dtype)

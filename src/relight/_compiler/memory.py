@@ -33,10 +33,10 @@ class MemoryPlan:
         return {entry for entry in (*node.inputs, *node.outputs) if self._death(entry) <= self._times[node]}
 
     def reusable_input(self, node: Node) -> Entry | None:
-        """Return the first input that the node may overwrite with its output, if there is one."""
+        """Return the last input that the node may overwrite with its output, if there is one."""
         if not (node.plan and node.plan.takes_into) or node.plan.many:
             return None
-        for entry in node.inputs:
+        for entry in reversed(node.inputs):
             block = self._block(entry)
             if (
                 entry.spec == node.specs[0]

@@ -114,7 +114,7 @@ class Learner(Variant):
                     except KERNEL_ERRORS as error:
                         raise plan.explain(error, node.name) from None
                 outputs = [Array(result.contiguous(), spec) for result, spec in zip(results, node.specs, strict=True)]
-                dispatch.record(plan, operands, outputs, [array.tensor for array in outputs])
+                dispatch.record(plan, operands, outputs, [array.tensor for array in operands + outputs])
                 arrays.update(zip(node.outputs, outputs, strict=True))
         return [arrays[entry] if entry else None for entry in gradients]
 

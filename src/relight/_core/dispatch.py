@@ -45,7 +45,7 @@ def invoke(call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = No
             outputs.append(out[index])
         results[index] = outputs[index].tensor
     if state.recording and inputs:
-        record(plan, inputs, outputs, results)
+        record(plan, inputs, outputs, tensors + results)
     return outputs
 
 
@@ -54,15 +54,15 @@ def invoke_view(call: Call, array: Array, offset: int = 0) -> Array:
     plan = plan_for(call, (array.spec,), state.mode)
     view = array.view(plan.outputs[0].shape, offset)
     if state.recording:
-        record(plan, [array], [view], [view.tensor])
+        record(plan, [array], [view], [array.tensor, view.tensor])
     return view
 
 
-def record(plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], results: Sequence[Tensor]) -> None:
-    """Put a call on the tape. `results` are all of its outputs, hidden ones too."""
+def record(plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], tensors: Sequence[Tensor]) -> None:
+    """Put a call on the tape. `tensors` are what it read, followed by all that it made, hidden outputs too."""
     parents = sources_of(inputs)
     if True in [parent.needed for parent, _ in parents]:
-        step: Record = _TapeRecord(plan, parents, [*[array.tensor for array in inputs], *results])
+        step: Record = _TapeRecord(plan, parents, tensors)
     else:
         step = Record(parents, plan.outputs, needed=False)
     for index, array in enumerate(outputs):

@@ -11,6 +11,7 @@ kernel and as `Value`s to gradient rules. `docs/architecture.md` walks through a
 """
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -35,10 +36,11 @@ SUPPLIED = {
 
 
 class Activation(NamedTuple):
-    """An elementwise function that a convolution or product can apply on its way out."""
+    """What a layer can apply on its way out: negative values are multiplied by `slope`, and then all are clamped."""
 
-    kind: Literal["relu", "clip", "leaky", "sigmoid", "tanh", "gelu"]
-    parameters: tuple[float, ...] = ()
+    low: float = -math.inf
+    high: float = math.inf
+    slope: float = 1.0
 
 
 class FasterKernel(NamedTuple):

@@ -77,7 +77,7 @@ def _define_relu(name: str) -> Op:
         """Return `max(data, 0)`. NaN stays NaN."""
         return _relu(data, into)
 
-    defined = Op(name, kernel, activation=lambda: Activation("relu"))
+    defined = Op(name, kernel, activation=lambda: Activation(low=0))
     defined.gradient("data")(lambda grad, out: relu_backward(grad, out))
     return defined
 
@@ -88,7 +88,6 @@ def _define_sigmoid(name: str) -> Op:
         torch.sigmoid,
         "1 / (1 + exp(-x))",
         lambda grad, out: sigmoid_backward(grad, out),
-        activation=lambda: Activation("sigmoid"),
     )
 
 
@@ -101,7 +100,6 @@ tanh = unary(
     torch.tanh,
     "the hyperbolic tangent",
     lambda grad, out: tanh_backward(grad, out),
-    activation=lambda: Activation("tanh"),
 )
 unary("softsign", _softsign, "x / (1 + |x|)", _softsign_rule, widen="always")
 
@@ -109,7 +107,7 @@ unary("softsign", _softsign, "x / (1 + |x|)", _softsign_rule, widen="always")
 @op(
     "Activation",
     "_npx_activation",
-    activation=lambda act_type: Activation(act_type) if act_type in ("relu", "sigmoid", "tanh") else None,
+    activation=lambda act_type: Activation(low=0) if act_type == "relu" else None,
 )
 def activation(
     data: Tensor, *, act_type: Literal["relu", "sigmoid", "softrelu", "softsign", "tanh"], into: Tensor | None = None
@@ -154,10 +152,6 @@ def _leaky_shape(data: Slot, gamma: Slot | None, outs: list[Slot]) -> None:
         raise ShapeError(f"gamma of shape {gamma.shape} does not give one slope for each channel of data.")
 
 
-def _leaky_activation(act_type: str, slope: float) -> Activation | None:
-    return {"leaky": Activation("leaky", (slope,)), "gelu": Activation("gelu")}.get(act_type)
-
-
 @op(
     "LeakyReLU",
     "_npx_leaky_relu",
@@ -167,7 +161,7 @@ def _leaky_activation(act_type: str, slope: float) -> Activation | None:
     visible=1,
     initializers={"gamma": '["Constant", {"value": 0.25}]'},
     random_when=lambda act_type, training: act_type == "rrelu" and training,
-    activation=_leaky_activation,
+    activation=lambda act_type, slope: Activation(slope=slope) if act_type == "leaky" else None,
     fresh=True,
 )
 def leaky_relu(

@@ -145,7 +145,7 @@ unary("rint", _round_half_down, "the nearest integer, with halves going down")
 logical_not = unary("logical_not", lambda x: (x == 0).to(x.dtype), "1 for zero and 0 otherwise")
 
 
-@op("clip", "_npi_clip", activation=lambda a_min, a_max: Activation("clip", (a_min, a_max)) if a_min <= a_max else None)
+@op("clip", "_npi_clip", activation=lambda a_min, a_max: Activation(a_min, a_max) if a_min <= a_max else None)
 def clip(data: Tensor, *, a_min: float, a_max: float, into: Tensor | None = None) -> Tensor:
     """Limit the elements to the range from `a_min` to `a_max`."""
     if not data.is_floating_point():  # With float bounds, integers would go through float32 and lose digits.

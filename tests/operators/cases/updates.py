@@ -1,23 +1,26 @@
-from tests.operators.table import FLOATS, Case, Refusal, constant, positive, uniform, wide
+from dataclasses import replace
+
+from tests.operators.table import FLOATS, Case, Refusal, constant, positive, uniform
 
 A, B = constant(uniform(3, 5)), constant(uniform(7))
 EVERYTHING = {"wd": 0.125, "rescale_grad": 0.75, "clip_gradient": 1}
 MULTI = {"lrs": (0.5, 0.25), "wds": (0.125, 0), "rescale_grad": 0.75, "clip_gradient": 1, "num_weights": 2}
+A32, B32 = (replace(each, fixed_dtype="float32") for each in (A, B))
 MIXED = ("float32", "float16", "bfloat16")
 
 CASES = [
     Case("sgd_update", "defaults", A, A, lr=0.5, dtypes=FLOATS),
     Case("sgd_update", "everything", A, A, lr=0.5, dtypes=FLOATS, **EVERYTHING),
     Case("sgd_mom_update", "everything", A, A, A, lr=0.5, momentum=0.875, dtypes=FLOATS, **EVERYTHING),
-    Case("mp_sgd_update", "everything", A, A, wide(A), lr=0.5, dtypes=MIXED, **EVERYTHING),
-    Case("mp_sgd_mom_update", "everything", A, A, wide(A), wide(A), lr=0.5, momentum=0.875, dtypes=MIXED, **EVERYTHING),
+    Case("mp_sgd_update", "everything", A, A, A32, lr=0.5, dtypes=MIXED, **EVERYTHING),
+    Case("mp_sgd_mom_update", "everything", A, A, A32, A32, lr=0.5, momentum=0.875, dtypes=MIXED, **EVERYTHING),
     Case("multi_sgd_update", "two", A, A, B, B, dtypes=FLOATS, **MULTI),
     Case("multi_sgd_mom_update", "two", A, A, A, B, B, B, momentum=0.875, dtypes=FLOATS, **MULTI),
-    Case("multi_mp_sgd_update", "two", A, A, wide(A), B, B, wide(B), dtypes=MIXED, **MULTI),
+    Case("multi_mp_sgd_update", "two", A, A, A32, B, B, B32, dtypes=MIXED, **MULTI),
     Case(
         "multi_mp_sgd_mom_update",
         "two",
-        *[A, A, wide(A), wide(A), B, B, wide(B), wide(B)],
+        *[A, A, A32, A32, B, B, B32, B32],
         momentum=0.875,
         dtypes=MIXED,
         **MULTI,

@@ -1,0 +1,71 @@
+"""Finding and loading the native library that suits this processor."""
+
+import ctypes
+import os
+import sys
+import warnings
+from functools import cache
+from pathlib import Path
+
+import torch
+
+#: From the least to the most that a processor must support.
+INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
+
+_INDEX, _POINTER, _FLOAT, _INT = ctypes.c_int64, ctypes.c_void_p, ctypes.c_float, ctypes.c_int
+_SIGNATURES = {
+    "relight_set_launcher": (None, [_POINTER]),
+    "relight_processor_level": (_INT, []),
+    "relight_panel_width": (_INDEX, []),
+    "relight_convolve": (ctypes.c_bool, [_POINTER, ctypes.c_bool, *[_POINTER] * 5, _INT]),
+    "relight_sgd": (None, [_INDEX, _INDEX, *[_POINTER] * 5, _FLOAT, _FLOAT, _FLOAT, _INT]),
+}
+
+
+@cache
+def library() -> ctypes.CDLL | None:
+    """Return the best library, or `None` if none was built. `RELIGHT_NATIVE` sets a limit, or is `off`."""
+    limit = os.environ.get("RELIGHT_NATIVE") or INSTRUCTION_SETS[-1]
+    if limit not in (*INSTRUCTION_SETS, "off"):
+        raise ValueError(f"RELIGHT_NATIVE must be one of {', '.join(INSTRUCTION_SETS)} or off, not {limit!r}.")
+    try:
+        paths = [] if limit == "off" else runnable()
+        allowed = [path for name, path in paths if INSTRUCTION_SETS.index(name) <= INSTRUCTION_SETS.index(limit)]
+        return load(allowed[-1]) if allowed else None
+    except OSError as error:
+        warnings.warn(f"Relight's native kernels cannot be loaded, so it will be slower: {error}", stacklevel=2)
+        return None
+
+
+def loaded() -> ctypes.CDLL:
+    """Return the library, to a kernel that was chosen because there is one."""
+    found = library()
+    assert found is not None
+    return found
+
+
+def runnable() -> list[tuple[str, Path]]:
+    """Return the built libraries that this processor can run, by instruction set, the best last."""
+    folders = [Path(folder) for folder in sys.modules[__package__].__path__]  # An editable install has two.
+    paths = [(name, folder / f"libkernels-{name}.so") for name in INSTRUCTION_SETS for folder in folders]
+    built = {name: path for name, path in paths if path.exists()}
+    level = load(built["baseline"]).relight_processor_level() if "baseline" in built else -1
+    return [(name, built[name]) for name in INSTRUCTION_SETS[: level + 1] if name in built]
+
+
+def load(path: Path) -> ctypes.CDLL:
+    """Open one library, and give it PyTorch's threads."""
+    opened = ctypes.CDLL(str(path))
+    for name, (result, arguments) in _SIGNATURES.items():
+        function = getattr(opened, name)
+        function.restype, function.argtypes = result, arguments
+    opened.relight_set_launcher(_launcher())
+    return opened
+
+
+def _launcher() -> int | None:
+    # A look-up through PyTorch's library also searches those it depends on, whatever its OpenMP runtime is called.
+    for path in (Path(torch.__file__).parent / "lib").glob("libtorch_cpu.*"):
+        if function := getattr(ctypes.CDLL(str(path)), "GOMP_parallel", None):
+            return ctypes.cast(function, _POINTER).value
+    return None

@@ -1,0 +1,269 @@
+"""Compiled graphs give what the same calls give one by one, whatever the passes did to them."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import mxnet as mx
+from mxnet import autograd, nd, sym
+from relight._compiler import compiled
+from relight._compiler.fusion import fuse_layers
+from relight._compiler.memory import MemoryPlan
+from relight._compiler.passes import merge_duplicates
+from relight._compiler.specialize import specialize
+from relight._core.devices import CPU
+from relight._core.dtypes import float32
+from relight._core.modes import Mode, switched
+from relight._core.specs import Spec
+from tests.helpers import check, leaf, random_array
+
+SHAPE = (2, 5, 5, 5)
+PARAMETERS = {
+    "w3": (5, 5, 3, 3),
+    "w1": (5, 5, 1, 1),
+    "depthwise": (5, 1, 3, 3),
+    "dense": (5, 5),
+    **dict.fromkeys(["bias", "gamma", "beta", "mean", "var"], (5,)),
+}
+
+
+def batch_norm(F, x, p, **attrs):
+    return F.BatchNorm(x, p["gamma"], p["beta"], p["mean"], p["var"], **attrs)
+
+
+# Each takes two earlier values of SHAPE and makes another. Layers come twice, so that they are drawn more often.
+LAYERS = [
+    lambda F, a, b, p: F.Convolution(a, p["w3"], p["bias"], kernel=(3, 3), pad=(1, 1), num_filter=5),
+    lambda F, a, b, p: F.Convolution(a, p["w1"], kernel=(1, 1), num_filter=5, no_bias=True),
+    lambda F, a, b, p: F.Convolution(
+        a, p["depthwise"], p["bias"], kernel=(3, 3), pad=(1, 1), num_filter=5, num_group=5
+    ),
+    lambda F, a, b, p: F.FullyConnected(a, p["dense"], p["bias"], num_hidden=5, flatten=False),
+    lambda F, a, b, p: batch_norm(F, a, p, fix_gamma=False, use_global_stats=True),
+    lambda F, a, b, p: F.relu(a),
+    lambda F, a, b, p: a + b,
+]
+STEPS = [
+    *LAYERS,
+    *LAYERS,
+    lambda F, a, b, p: batch_norm(F, a, p, axis=-1, use_global_stats=True),
+    lambda F, a, b, p: F.clip(a, -0.5, 1),
+    lambda F, a, b, p: F.LeakyReLU(a),
+    lambda F, a, b, p: F.tanh(a) * b,
+    lambda F, a, b, p: F.broadcast_add(a, b.sum(axis=1, keepdims=True) / 5),
+    lambda F, a, b, p: a.transpose((0, 2, 3, 1)),
+    lambda F, a, b, p: a.reshape((10, 25)).reshape(SHAPE),
+    lambda F, a, b, p: F.identity(a),
+    lambda F, a, b, p: F.stop_gradient(a),
+    lambda F, a, b, p: F.broadcast_to(a.mean(axis=3, keepdims=True), SHAPE),
+    lambda F, a, b, p: F.concat(*F.split(a, 5, axis=1)[::-1], dim=1),
+]
+HOW_FAR_BACK = st.sampled_from([1, 1, 1, 1, 2, 3, 5])
+
+
+def build(F, x, parameters, steps, outputs):
+    values = [x]
+    for step, first, second in steps:
+        values.append(STEPS[step](F, values[-min(first, len(values))], values[-min(second, len(values))], parameters))
+    return [values[-min(back, len(values))] for back in [1, *outputs]]
+
+
+@settings(max_examples=200)
+@given(
+    steps=st.lists(st.tuples(st.integers(0, len(STEPS) - 1), HOW_FAR_BACK, HOW_FAR_BACK), min_size=3, max_size=12),
+    outputs=st.lists(st.integers(1, 12), max_size=2),
+)
+def test_random_graphs_equal_their_calls_one_by_one(steps, outputs):
+    rng = np.random.RandomState(0)
+    start = {name: rng.uniform(-0.4, 0.4, shape) for name, shape in {"x": SHAPE, **PARAMETERS}.items()}
+    start["var"] += 1
+    heads = [nd.array(rng.randn(*SHAPE)) for _ in range(len(outputs) + 1)]
+    graph = sym.Group(build(sym, sym.var("x"), {name: sym.var(name) for name in PARAMETERS}, steps, outputs))
+    function = nd.CachedOp(graph)
+
+    def whole(arrays):
+        results = function(*(arrays[name] for name in graph.list_inputs()))
+        return results if outputs else [results]
+
+    def one_by_one(arrays):
+        with switched(tuned=False):
+            return build(nd, arrays["x"], arrays, steps, outputs)
+
+    def run(evaluate):
+        arrays = {name: leaf(value) for name, value in start.items()}
+        predicted = evaluate(arrays)
+        with autograd.record(train_mode=False):
+            recorded = evaluate(arrays)
+        autograd.backward(recorded, heads)
+        return [*predicted, *recorded, *arrays.values(), *(array.grad for array in arrays.values())]
+
+    for got, want in zip(run(whole), run(one_by_one), strict=True):
+        check(got, want, tol=2e-3)
+
+
+def typed(graph, mode=None, **shapes):
+    arguments, _, states = graph.infer_shape(**shapes)
+    by_name = dict(zip(graph.list_arguments() + graph.list_auxiliary_states(), arguments + states, strict=True))
+    return specialize(
+        graph.handle, [Spec(by_name[name], float32) for name in graph.list_inputs()], CPU, mode or Mode()
+    )[0]
+
+
+def operators(graph):
+    return [node.call.op.name for node in graph.nodes if node.call]
+
+
+def residual_unit():
+    x = sym.var("x")
+    layer = sym.Convolution(x, kernel=(3, 3), pad=(1, 1), num_filter=4, name="conv")
+    return layer, sym.relu(sym.BatchNorm(layer, fix_gamma=False, name="bn") + x)
+
+
+def test_a_residual_unit_becomes_one_call():
+    assert operators(fuse_layers(typed(residual_unit()[1], x=(1, 4, 6, 6)))) == ["_prepare_layer", "_fused_layer"]
+
+
+def test_nothing_is_absorbed_past_a_value_that_is_read_twice_or_a_norm_in_training():
+    unfused = ["_prepare_layer", "_fused_layer", "BatchNorm", "elemwise_add", "relu"]
+    assert operators(fuse_layers(typed(sym.Group(residual_unit()), x=(1, 4, 6, 6)))) == unfused
+    assert operators(fuse_layers(typed(residual_unit()[1], Mode(training=True), x=(1, 4, 6, 6)))) == unfused
+
+
+def test_repeated_expressions_merge_but_random_draws_do_not():
+    x = sym.var("x")
+    graph = sym.Group([x.exp(), x.exp(), sym.Dropout(x), sym.Dropout(x)])
+    assert operators(merge_duplicates(typed(graph, Mode(training=True), x=(2,)))) == ["exp", "Dropout", "Dropout"]
+
+
+def test_a_chain_runs_in_one_buffer_but_never_in_its_input():
+    graph = typed(sym.var("x").exp().sin().relu() * 2, x=(3,))
+    memory = MemoryPlan(graph)
+    assert [memory.reusable_input(node) is not None for node in graph.nodes[1:]] == [False, True, True, True]
+
+
+def test_outputs_share_memory_with_nothing():
+    x = sym.var("x")
+    y, data = x + 1, nd.zeros((2, 2))
+    outputs = nd.CachedOp(sym.Group([x, x.reshape(-1), y, y, y.reshape(-1)]))(data)
+    for mark, output in enumerate(outputs, 1):
+        output[:] = mark
+    assert [array.sum().asscalar() for array in (data, *outputs)] == [0, 4, 8, 12, 16, 20]
+
+
+def sgd_step(array):
+    nd.multi_sgd_update(array, nd.ones_like(array), lrs=[-0.5], wds=[0], out=[array])
+
+
+def through_a_gradient_buffer(array):
+    variable = nd.zeros_like(array)
+    autograd.mark_variables(variable, array, "add")
+    with autograd.record():
+        doubled = variable * 2
+    doubled.backward()
+
+
+WRITES = {
+    "assignment": lambda array: array.__setitem__(slice(None), 0.5),
+    "one element": lambda array: array.__setitem__((0,) * array.ndim, 3),
+    "an index list": lambda array: array.__setitem__([1, 2], 3),
+    "in-place arithmetic": lambda array: array.__imul__(3),
+    "out=": lambda array: nd.exp(array, out=array),
+    "copyto": lambda array: nd.ones_like(array).copyto(array),
+    "a view": lambda array: array.reshape(-1)[1:].__iadd__(1),
+    "a detached view": lambda array: array.detach().__iadd__(1),
+    "the native optimizer": sgd_step,
+    "a gradient buffer": through_a_gradient_buffer,
+    "DLPack": lambda array: nd.from_dlpack(array.to_dlpack_for_write()).__iadd__(1),
+}
+
+
+def bound_unit():
+    graph = residual_unit()[1]
+    executor = graph.simple_bind(mx.cpu(), x=(2, 4, 6, 6))
+    arrays = executor.arg_dict | executor.aux_dict
+    for array in arrays.values():
+        array[:] = np.random.uniform(0.5, 1, array.shape)
+
+    def check_prediction():
+        output = executor.forward()[0].copy()
+        with switched(tuned=False):
+            check(output, executor.forward()[0], tol=1e-4)
+
+    check_prediction()
+    return executor, arrays, check_prediction
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("name", ["conv_weight", "conv_bias", "bn_gamma", "bn_moving_var"])
+def test_prepared_weights_notice_every_write(write, name):
+    _, arrays, check_prediction = bound_unit()
+    WRITES[write](arrays[name])
+    check_prediction()
+
+
+def test_prepared_weights_notice_running_statistics():
+    executor, _, check_prediction = bound_unit()
+    executor.forward(is_train=True)
+    check_prediction()
+
+
+def test_memory_that_was_handed_out_is_never_cached():
+    _, arrays, check_prediction = bound_unit()
+    outside = nd.from_dlpack(arrays["conv_weight"].to_dlpack_for_read())
+    for _ in range(2):
+        outside += 1
+        check_prediction()
+
+
+def test_two_views_of_one_array_are_different_weights():
+    function, weights = nd.CachedOp(sym.FullyConnected(num_hidden=1, no_bias=True)), nd.array([[[1]], [[2]]])
+    assert [function(nd.ones((1, 1)), weights[at]).asscalar() for at in (0, 1)] == [1, 2]
+
+
+def test_every_shape_shares_one_copy_of_the_weights_and_old_shapes_are_forgotten():
+    function, weight = nd.CachedOp(sym.FullyConnected(num_hidden=2, no_bias=True)), random_array(2, 3)
+    for rows in range(1, compiled._MAX_VARIANTS + 10):
+        x = random_array(rows, 3)
+        check(function(x, weight), nd.dot(x, weight.T), tol=1e-4)
+    assert len(function._compiled._variants) == compiled._MAX_VARIANTS
+    assert len(function._compiled._weights._made) == 1
+
+
+def test_an_unused_output_cannot_spoil_a_gradient():
+    x, data = sym.var("x"), leaf([0, 4])
+    with autograd.record():
+        doubled, _ = nd.CachedOp(sym.Group([x * 2, x.sqrt()]))(data)  # The root's slope at 0 is infinite.
+    doubled.backward()
+    check(data.grad, [2, 2])
+
+
+def test_a_second_derivative_updates_state_only_once():
+    x, mean = leaf([[1], [3]]), nd.zeros(1)
+    with autograd.record():
+        y = nd.CachedOp(sym.BatchNorm())(x, nd.ones(1), nd.zeros(1), mean, nd.ones(1))
+        (slope,) = autograd.grad(y**3, x, create_graph=True)
+    slope.backward()
+    check(mean, [0.2])
+
+
+def test_a_fault_in_a_kernel_names_its_node():
+    graph = sym.elemwise_div(sym.var("a"), sym.var("b"), name="ratio")
+    with pytest.raises(mx.MXNetError, match=r"elemwise_div \(node 'ratio'\)"):
+        nd.CachedOp(graph)(nd.ones(1, dtype="int32"), nd.zeros(1, dtype="int32"))
+
+
+def test_what_was_kept_is_freed_without_the_cycle_collector():
+    function, x = nd.CachedOp(sym.var("x").exp()), leaf([1])
+    gc.disable()
+    try:
+        with autograd.record():
+            y = function(x)
+        tensor = weakref.ref(y.handle.tensor)
+        del y
+        assert tensor() is None
+    finally:
+        gc.enable()
