@@ -13,16 +13,18 @@ from mxnet.ndarray import _indexing
 from relight._autograd import tape
 from relight._core import devices, dispatch, dtypes, registry
 from relight._core.array import Array
-from relight._core.errors import UnsupportedError
+from relight._core.errors import ShapeError, UnsupportedError
 from relight._core.modes import state
 from relight._core.operator import Op
+from relight._core.shapes import normalize_axis
 from relight._core.specs import STORAGE_CODES
 from relight._formats.arrays import array_from_bytes, array_to_bytes
 from relight._graph.build import SHORTHANDS
 
 __all__ = ["NDArray"]
 
-# Tables that libraries import.
+# Names that libraries import.
+py_slice = slice
 _STORAGE_TYPE_STR_TO_ID = dict([("undefined", -1), *STORAGE_CODES.items()])
 _STORAGE_TYPE_ID_TO_STR = {code: name for name, code in _STORAGE_TYPE_STR_TO_ID.items()}
 _DTYPE_NP_TO_MX = {None: -1, **{_dtypes.to_user(dtype): dtype.code for dtype in dtypes.ALL}}
@@ -175,6 +177,9 @@ class NDArray(Arithmetic):
 
     def split_v2(self, indices_or_sections: int | Sequence[int], axis: int = 0, squeeze_axis: bool = False) -> Any:
         """Split along an axis into equal sections, or at the given indices."""
+        size = self.shape[normalize_axis(axis, self.ndim)]
+        if not isinstance(indices_or_sections, Sequence) and size % max(indices_or_sections, 1):
+            raise ShapeError(f"an axis of size {size} cannot be split into {indices_or_sections} equal sections.")
         return _apply("_split_v2", self, **split_points(indices_or_sections), axis=axis, squeeze_axis=squeeze_axis)
 
     def slice_assign(self, rhs: "NDArray", begin: Any, end: Any, step: Any) -> "NDArray":

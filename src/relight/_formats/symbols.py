@@ -50,9 +50,9 @@ def _dumps(value: Any) -> str:
 def graph_from_json(source: str | bytes) -> Graph:
     """Read a graph, upgrading what older versions of MXNet wrote."""
     document = _parse(source)
-    version = _version_of(document)
+    descriptions, version = _field(document, "nodes", list), _version_of(document)
     nodes: list[Node] = []
-    for number, description in enumerate(_field(document, "nodes", list)):
+    for number, description in enumerate(descriptions):
         try:
             nodes.append(_read_node(description, nodes, version))
         except MXNetError as error:
