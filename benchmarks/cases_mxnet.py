@@ -1,0 +1,119 @@
+"""The race's workloads as an MXNet user writes them. Runs on MXNet 1.9.1 and on Relight alike.
+
+Each case returns a function that does one step and returns an array, which race.py checks.
+"""
+
+import importlib.util
+import itertools
+from functools import partial
+
+import numpy as np
+from inputs import RESNET_BATCH, labels, normal
+
+from mxnet import autograd, gluon, nd
+from mxnet.gluon import nn
+
+STATIC = {"static_alloc": True, "static_shape": True}
+
+
+def finish(result):
+    nd.waitall()
+    return result
+
+
+def values(result):
+    return result.asnumpy()
+
+
+def seeded(net, x):
+    net.initialize()
+    net(x)
+    for seed, (name, parameter) in enumerate(net.collect_params().items()):
+        if name.endswith("weight"):
+            fan_in = int(np.prod(parameter.shape[1:]))
+            parameter.set_data(nd.array(normal(*parameter.shape, seed=seed) / fan_in**0.5))
+    net.hybridize(**STATIC)
+    return net
+
+
+def stack(*layers):
+    net = nn.HybridSequential()
+    net.add(*layers)
+    return net
+
+
+class Encoder(nn.HybridBlock):
+    def __init__(self, width=256, heads=4):
+        super().__init__()
+        self.heads, self.scale = heads, (width // heads) ** -0.5
+        dense = partial(nn.Dense, flatten=False)
+        self.qkv, self.out = dense(3 * width), dense(width)
+        self.mlp = stack(dense(4 * width), nn.GELU(), dense(width))
+        self.norm1, self.norm2 = nn.LayerNorm(), nn.LayerNorm()
+
+    def hybrid_forward(self, F, x):
+        q, k, v = (
+            part.reshape((0, 0, self.heads, -1)).transpose((0, 2, 1, 3)).reshape((-3, 0, 0))
+            for part in F.split(self.qkv(x), 3, axis=2)
+        )
+        mixed = F.batch_dot(F.softmax(F.batch_dot(q, k, transpose_b=True) * self.scale), v)
+        mixed = mixed.reshape((-4, -1, self.heads, 0, 0)).transpose((0, 2, 1, 3)).reshape((0, 0, -1))
+        x = self.norm1(x + self.out(mixed))
+        return self.norm2(x + self.mlp(x))
+
+
+def lenet():
+    conv = partial(nn.Conv2D, kernel_size=5, activation="relu")
+    return stack(conv(20), nn.MaxPool2D(), conv(50), nn.MaxPool2D(), nn.Dense(500, "relu"), nn.Dense(10))
+
+
+def train(net, *shape):
+    batches = itertools.cycle([nd.array(normal(*shape, seed=seed)) for seed in range(2)])
+    y, loss = nd.array(labels(shape[0], 10)), gluon.loss.SoftmaxCrossEntropyLoss()
+    seeded(net, next(batches))
+    loss.hybridize()
+    trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1e-4, "momentum": 0.9})
+
+    def step():
+        with autograd.record():
+            losses = loss(net(next(batches)), y)
+        losses.backward()
+        trainer.step(shape[0])
+        return losses
+
+    return step
+
+
+def infer(name):
+    images = itertools.cycle([nd.array(normal(1, 3, 224, 224, seed=seed)) for seed in range(2)])
+    net = seeded(gluon.model_zoo.vision.get_model(name), next(images))
+    if not importlib.util.find_spec("relight"):  # MXNet at its best; Relight gets no such hint.
+        net.optimize_for(nd.zeros((1, 3, 224, 224)), backend="MKLDNN", **STATIC)
+    return lambda: net(next(images))
+
+
+def eager_chain():
+    x, w = nd.array(normal(4, 4)), nd.array(normal(4, 4, seed=1))
+    x.attach_grad()
+
+    def step():
+        with autograd.record():
+            y = x
+            for _ in range(50):
+                y = nd.tanh(y * w)
+        y.backward()
+        return x.grad
+
+    return step
+
+
+CASES = {
+    "train/mlp": lambda: train(stack(nn.Dense(512, "relu"), nn.Dense(256, "relu"), nn.Dense(10)), 128, 784),
+    "train/lenet": lambda: train(lenet(), 64, 1, 28, 28),
+    "train/resnet18": lambda: train(gluon.model_zoo.vision.resnet18_v1(), *RESNET_BATCH),
+    "train/transformer": lambda: train(stack(Encoder(), Encoder(), nn.Dense(10)), 16, 64, 256),
+    "infer/resnet18": lambda: infer("resnet18_v1"),
+    "infer/resnet50": lambda: infer("resnet50_v1"),
+    "infer/mobilenetv2": lambda: infer("mobilenetv2_1.0"),
+    "eager/chain": eager_chain,
+}

@@ -1,0 +1,146 @@
+"""The same workloads as a PyTorch user writes them: eager, under torch.compile, or on ONNX Runtime."""
+
+import io
+import os
+
+import torch
+from inputs import RESNET_BATCH, labels, normal
+from torch import nn
+
+MODE = os.environ["RACE_CONTESTANT"]
+
+
+def finish(result):
+    return result
+
+
+def tensor(*shape, seed=0, dtype=torch.float32):
+    return torch.from_numpy(normal(*shape, seed=seed)).to(dtype)
+
+
+def conv(inputs, outputs, kernel, stride=1, groups=1):
+    return nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False), nn.BatchNorm2d(outputs)
+
+
+class Residual(nn.Module):
+    def __init__(self, body, shortcut=()):
+        super().__init__()
+        self.body, self.shortcut = nn.Sequential(*body), nn.Sequential(*shortcut)
+
+    def forward(self, x):
+        return self.body(x) + self.shortcut(x)
+
+
+def head(width):
+    return nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 1000)
+
+
+def resnet(depths, bottleneck):
+    relu, width = nn.ReLU(inplace=True), 64
+    layers = [*conv(3, 64, 7, 2), relu, nn.MaxPool2d(3, 2, 1)]
+    for stage, depth in enumerate(depths):
+        inner = 64 << stage
+        out = 4 * inner if bottleneck else inner
+        for block in range(depth):
+            stride = 2 if stage and not block else 1
+            if bottleneck:
+                body = *conv(width, inner, 1, stride), relu, *conv(inner, inner, 3), relu, *conv(inner, out, 1)
+            else:
+                body = *conv(width, out, 3, stride), relu, *conv(out, out, 3)
+            layers += Residual(body, conv(width, out, 1, stride) if width != out else ()), relu
+            width = out
+    return nn.Sequential(*layers, *head(width))
+
+
+def mobilenet():
+    relu, width = nn.ReLU6(inplace=True), 32
+    layers = [*conv(3, 32, 3, 2), relu]
+    stages = (1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)
+    for expansion, out, depth, stride in stages:
+        for block in range(depth):
+            inner = width * expansion
+            spatial = conv(inner, inner, 3, 1 if block else stride, inner)
+            body = *conv(width, inner, 1), relu, *spatial, relu, *conv(inner, out, 1)
+            layers.append(Residual(body) if block else nn.Sequential(*body))
+            width = out
+    return nn.Sequential(*layers, *conv(width, 1280, 1), relu, *head(1280))
+
+
+def mlp():
+    return nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 256), nn.ReLU(), nn.Linear(256, 10)
+
+
+def lenet():
+    pool = nn.ReLU(), nn.MaxPool2d(2)
+    dense = nn.Flatten(), nn.Linear(800, 500), nn.ReLU(), nn.Linear(500, 10)
+    return nn.Conv2d(1, 20, 5), *pool, nn.Conv2d(20, 50, 5), *pool, *dense
+
+
+def transformer():
+    blocks = [nn.TransformerEncoderLayer(256, 4, 1024, 0.0, "gelu", batch_first=True) for _ in range(2)]
+    return *blocks, nn.Flatten(), nn.Linear(64 * 256, 10)
+
+
+def tuned(net, x):
+    if x.dim() == 4:
+        net, x = net.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)
+    return torch.compile(net) if MODE == "torch.compile" else net, x
+
+
+def train(layers, *shape):
+    net, x = tuned(nn.Sequential(*layers), tensor(*shape))
+    y = torch.from_numpy(labels(shape[0], 10))
+    optimizer = torch.optim.SGD(net.parameters(), 1e-4, momentum=0.9, fused=True)
+
+    def step():
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(net(x), y).backward()
+        optimizer.step()
+
+    return step
+
+
+def infer(net):
+    net, x = net.eval(), tensor(1, 3, 224, 224)
+    for layer in net.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.running_mean.normal_(0, 0.1)  # Equal tensors would be merged on export.
+    if MODE == "onnxruntime":
+        import onnxruntime
+
+        model, options = io.BytesIO(), onnxruntime.SessionOptions()
+        torch.onnx.export(net, (x,), model, dynamo=False, input_names=["x"])
+        options.intra_op_num_threads = torch.get_num_threads()
+        session = onnxruntime.InferenceSession(model.getvalue(), options)
+        return lambda: session.run(None, {"x": x.numpy()})
+    net, x = tuned(net, x)
+    return torch.no_grad()(lambda: net(x))
+
+
+def eager_chain():
+    x, w = tensor(4, 4).requires_grad_(), tensor(4, 4, seed=1)
+
+    def step():
+        y = x
+        for _ in range(50):
+            y = torch.tanh(y * w)
+        y.backward(w)
+
+    return step
+
+
+INFER = {
+    "infer/resnet18": lambda: infer(resnet([2, 2, 2, 2], False)),
+    "infer/resnet50": lambda: infer(resnet([3, 4, 6, 3], True)),
+    "infer/mobilenetv2": lambda: infer(mobilenet()),
+}
+COMPILABLE = {
+    "train/mlp": lambda: train(mlp(), 128, 784),
+    "train/lenet": lambda: train(lenet(), 64, 1, 28, 28),
+    "train/resnet18": lambda: train(resnet([2, 2, 2, 2], False), *RESNET_BATCH),
+    "train/transformer": lambda: train(transformer(), 16, 64, 256),
+}
+EAGER_ONLY = {
+    "eager/chain": eager_chain,
+}
+CASES = {"onnxruntime": INFER, "torch.compile": INFER | COMPILABLE, "torch": INFER | COMPILABLE | EAGER_ONLY}[MODE]
