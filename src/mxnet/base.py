@@ -40,3 +40,19 @@ def py_str(value: bytes) -> str:
 def data_dir() -> str:
     """Return the folder for downloaded models and data sets: `MXNET_HOME`, or `~/.mxnet`."""
     return os.environ.get("MXNET_HOME", os.path.expanduser(os.path.join("~", ".mxnet")))
+
+
+def _as_list(value: Any) -> Any:
+    """Return a list or a tuple as it is, and anything else in a list."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _missing_attribute(module: str) -> Callable[[str], Any]:
+    """Return a module's `__getattr__`, which says that an unknown name may be one that Relight lacks."""
+
+    def refuse(name: str) -> Any:
+        raise AttributeError(
+            f"module {module!r} has no attribute {name!r}. If MXNet 1.9.1 has it, Relight does not support it yet."
+        )
+
+    return refuse

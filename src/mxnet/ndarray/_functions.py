@@ -31,6 +31,7 @@ __all__ = [
     "full",
     "linspace",
     "moveaxis",
+    "onehot_encode",
     "ones",
     "split_v2",
     "to_dlpack_for_read",
@@ -129,6 +130,11 @@ def moveaxis(tensor: NDArray, source: _ShapeLike, destination: _ShapeLike) -> ND
 def split_v2(ary: NDArray, indices_or_sections: _ShapeLike, axis: int = 0, squeeze_axis: bool = False) -> Any:
     """Split along an axis into equal sections, or at the given indices."""
     return ary.split_v2(indices_or_sections, axis, squeeze_axis)
+
+
+def onehot_encode(indices: NDArray, out: NDArray) -> NDArray:
+    """Fill each row of `out` with zeros, and a one at that row's index."""
+    return _apply("one_hot", indices, depth=out.shape[-1], dtype=out.dtype, out=out)
 
 
 def from_dlpack(dlpack: Any) -> NDArray:

@@ -1,13 +1,10 @@
 """The operators whose names start with an underscore."""
 
-from typing import TYPE_CHECKING, Any
-
+from mxnet.base import _missing_attribute
 from mxnet.symbol.symbol import _operators
 
 _functions = _operators.namespace(__name__, "_")
 globals().update(_functions)
 __all__ = list(_functions)
 
-if TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any: ...
+__getattr__ = _missing_attribute(__name__)

@@ -25,7 +25,8 @@ def _keep_freed_memory() -> None:
     # size pays a page fault for every 4 KiB. That costs more than most kernels do.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
+        if not libc.mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES):
+            libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that older versions allow.
         libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
 
 

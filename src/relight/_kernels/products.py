@@ -1,5 +1,6 @@
 """Large float32 matrix products on oneDNN. ATen's own go to MKL, which is slow on processors other than Intel's."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -27,8 +28,8 @@ def _onednn_linear() -> Callable[..., Tensor] | None:
         return None
 
 
-def _is_large(inputs: list[Spec], rows: int, inner: int, columns: int) -> bool:
-    large = min(rows, inner, columns) >= _MIN_SIDE and rows * inner * columns >= _MIN_MULTIPLICATIONS
+def _is_large(inputs: list[Spec], *sides: int) -> bool:
+    large = min(sides) >= _MIN_SIDE and math.prod(sides) >= _MIN_MULTIPLICATIONS
     return large and float32_on_cpu(inputs) and _onednn_linear() is not None
 
 

@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -33,7 +34,7 @@ def multi_sgd(
     stride = len(data) // num_weights
     dense = [tensor.contiguous() for tensor in data]  # Only inside a graph is this ever a copy.
     outputs = into or [torch.empty_like(weight) for weight in dense[::stride]]
-    tables = [
+    tables: list[array[Any]] = [
         array("Q", map(Tensor.data_ptr, dense)),
         array("Q", map(Tensor.data_ptr, outputs)),
         array("q", map(Tensor.numel, outputs)),
