@@ -1,0 +1,259 @@
+"""Batch normalisation."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from relight._core.operator import op
+from relight._core.shapes import normalize_axis
+from relight._core.specs import Slot, same_dtype, same_shape
+from relight._core.value import Value
+from relight._ops._layers import check_float, gradients_dtype, gradients_shape, standardization_gradients, wide_dtype
+from relight._ops.creation import ones_like
+from relight._ops.derived import derive_gradient
+from relight._ops.unary import rsqrt
+
+_aten = torch.ops.aten
+_Reshaper = Callable[[Tensor], Tensor]
+
+
+def _folding(data: Tensor, axis: int) -> tuple[_Reshaper, _Reshaper]:
+    """Return functions to and from a dense form that has the channels on axis 1, and is a view of `data` if possible.
+
+    ATen is fast only if all its operands have the same dense layout.
+    """
+    last = data.movedim(axis, -1)
+    if last.is_contiguous():
+        return (
+            lambda tensor: tensor.movedim(axis, -1).contiguous().view(-1, last.shape[-1]),
+            lambda tensor: tensor.reshape(last.shape).movedim(-1, axis),
+        )
+    return (
+        lambda tensor: tensor.contiguous().view(math.prod(data.shape[:axis]), data.shape[axis], -1),
+        lambda tensor: tensor.reshape(data.shape),
+    )
+
+
+class _Normalized(NamedTuple):
+    """The output, and the statistics that were used for it."""
+
+    output: Tensor
+    mean: Tensor
+    variance: Tensor
+    inverse_std: Tensor
+
+
+def _by_moving_statistics(
+    data: Tensor, gamma: Tensor | None, beta: Tensor, moving_mean: Tensor, moving_var: Tensor, axis: int, eps: float
+) -> _Normalized:
+    if data.numel():
+        fold, unfold = _folding(data, axis)
+        output = unfold(torch.native_batch_norm(fold(data), gamma, beta, moving_mean, moving_var, False, 0, eps)[0])
+    else:
+        output = data.clone()
+    return _Normalized(output, moving_mean.clone(), moving_var.clone(), (moving_var + eps).rsqrt_())
+
+
+def _by_batch_statistics(data: Tensor, gamma: Tensor | None, beta: Tensor, axis: int, eps: float) -> _Normalized:
+    fold, unfold = _folding(data, axis)
+    # ATen hands out the variance only as a running estimate, and unbiased. A momentum of 1 makes that this batch's.
+    unused, unbiased = beta.new_zeros(2, len(beta))
+    output, mean, inverse_std = torch.native_batch_norm(fold(data), gamma, beta, unused, unbiased, True, 1, eps)
+    count = data.numel() // len(beta)
+    variance = unbiased.mul_((count - 1) / count) if count > 1 else unbiased.zero_()
+    return _Normalized(unfold(output), mean, variance, inverse_std)
+
+
+def _normalize(
+    data: Tensor,
+    gamma: Tensor | None,
+    beta: Tensor,
+    moving_mean: Tensor,
+    moving_var: Tensor,
+    axis: int,
+    eps: float,
+    momentum: float,
+    from_batch: bool,
+) -> _Normalized:
+    if not (from_batch and data.numel()):
+        return _by_moving_statistics(data, gamma, beta, moving_mean, moving_var, axis, eps)
+    found = _by_batch_statistics(data, gamma, beta, axis, eps)
+    moving_mean.lerp_(found.mean, 1 - momentum)
+    moving_var.lerp_(found.variance, 1 - momentum)
+    return found
+
+
+def _uses_batch(training: bool, use_global_stats: bool) -> bool:
+    return training and not use_global_stats
+
+
+def _batch_norm_shape(inputs: list[Slot], outs: list[Slot], axis: int) -> None:
+    data = inputs[0]
+    same_shape(data, outs[0])
+    for slot in *inputs[1:], *outs[1:]:
+        slot.has_shape((data.shape[normalize_axis(axis, data.ndim)],))
+
+
+def _batch_norm_dtype(inputs: list[Slot], outs: list[Slot]) -> None:
+    data = inputs[0]
+    same_dtype(data, outs[0])
+    check_float(data)
+    for slot in *inputs[1:], *outs[1:]:
+        slot.has_dtype(wide_dtype(data.dtype))
+
+
+_PROPERTIES: dict[str, Any] = {
+    "dtype": _batch_norm_dtype,
+    "outputs": ("output", "mean", "var"),
+    "visible": lambda output_mean_var: 3 if output_mean_var else 1,
+    "state": ("moving_mean", "moving_var"),
+    "updates_when": _uses_batch,
+    "initializers": {"moving_mean": '["zero", {}]', "moving_var": '["one", {}]'},
+    "no_gradient": ("moving_mean", "moving_var"),
+    "fresh": True,
+}
+
+
+@op("BatchNorm", "_npx_batch_norm", shape=_batch_norm_shape, **_PROPERTIES)
+def batch_norm(
+    data: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    moving_mean: Tensor,
+    moving_var: Tensor,
+    *,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    output_mean_var: bool = False,
+    axis: int = 1,
+    cudnn_off: bool = False,
+    min_calib_range: float | None = None,
+    max_calib_range: float | None = None,
+    training: bool,
+) -> list[Tensor]:
+    """Return `gamma * (data - mean) / sqrt(variance + eps) + beta`, for each channel along `axis`.
+
+    In training, unless `use_global_stats`, the mean and the biased variance are the batch's, and each moving
+    statistic becomes `momentum * itself + (1 - momentum) * the batch's`. Otherwise the moving ones are used.
+    `fix_gamma` reads gamma as ones. `output_mean_var` also returns the mean and `1 / sqrt(variance + eps)`,
+    through which no gradient flows. The calibration range is a note for quantisation.
+    """
+    scale, from_batch = None if fix_gamma else gamma, _uses_batch(training, use_global_stats)
+    found = _normalize(data, scale, beta, moving_mean, moving_var, axis, eps, momentum, from_batch)
+    return [found.output, found.mean, found.inverse_std]
+
+
+@op("BatchNorm_v1", shape=lambda inputs, outs: _batch_norm_shape(inputs, outs, axis=1), **_PROPERTIES)
+def batch_norm_v1(
+    data: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    moving_mean: Tensor,
+    moving_var: Tensor,
+    *,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    output_mean_var: bool = False,
+    training: bool,
+) -> list[Tensor]:
+    """The `BatchNorm` of old checkpoints. Channels are on axis 1, and the third output is the variance itself."""
+    scale, from_batch = None if fix_gamma else gamma, _uses_batch(training, use_global_stats)
+    found = _normalize(data, scale, beta, moving_mean, moving_var, 1, eps, momentum, from_batch)
+    return [found.output, found.mean, found.variance]
+
+
+@op(
+    "_backward_BatchNorm",
+    internal=True,
+    shape=gradients_shape,
+    dtype=gradients_dtype,
+    outputs=("of_data", "of_gamma", "of_beta"),
+    no_gradient=("mean", "inverse_std"),
+    fresh=True,
+)
+def batch_norm_backward(
+    head: Tensor,
+    data: Tensor,
+    gamma: Tensor,
+    mean: Tensor,
+    inverse_std: Tensor,
+    *,
+    axis: int,
+    eps: float,
+    from_batch: bool,
+) -> list[Tensor]:
+    """Return the gradients of data, gamma and beta. `from_batch` says whether the statistics depend on data."""
+    if not data.numel():
+        return [torch.zeros_like(like) for like in (data, gamma, gamma)]
+    fold, unfold = _folding(data, axis)
+    # The moving statistics may have moved on since the forward pass, so they are rebuilt from what it used.
+    moving = (None, None) if from_batch else (mean, inverse_std**-2)
+    of_data, of_gamma, of_beta = _aten.native_batch_norm_backward.default(
+        fold(head), fold(data), gamma, *moving, mean, inverse_std, from_batch, 0, [True] * 3
+    )
+    return [unfold(of_data), of_gamma, of_beta]
+
+
+def _backward_formula(
+    head: Tensor,
+    data: Tensor,
+    gamma: Tensor,
+    mean: Tensor,
+    inverse_std: Tensor,
+    axis: int,
+    eps: float,
+    from_batch: bool,
+) -> list[Tensor]:
+    head, data = (tensor.movedim(axis, -1).unsqueeze(0) for tensor in (head, data))
+    others = tuple(range(data.ndim - 1))
+    if from_batch:
+        of_data, of_gamma, of_beta = standardization_gradients(head, data, gamma, others, eps)
+    else:
+        scaled = head * inverse_std
+        of_data, of_gamma, of_beta = scaled * gamma, (scaled * (data - mean)).sum(others), head.sum(others)
+    return [of_data[0].movedim(-1, axis), of_gamma, of_beta]
+
+
+derive_gradient(batch_norm_backward, "head", "data", "gamma", formula=_backward_formula)
+
+
+@batch_norm.gradient("data", "gamma", "beta", rename={"inverse_std": "var"})
+def _gradients(
+    grad: Value,
+    data: Value,
+    gamma: Value,
+    mean: Value,
+    inverse_std: Value,
+    axis: int,
+    eps: float,
+    fix_gamma: bool,
+    use_global_stats: bool,
+    training: bool,
+) -> tuple[Value, Value | None, Value]:
+    scale, from_batch = ones_like(gamma) if fix_gamma else gamma, _uses_batch(training, use_global_stats)
+    of_data, of_gamma, of_beta = batch_norm_backward(
+        grad, data, scale, mean, inverse_std, axis=axis, eps=eps, from_batch=from_batch
+    )
+    return of_data, None if fix_gamma else of_gamma, of_beta
+
+
+@batch_norm_v1.gradient("data", "gamma", "beta")
+def _(
+    grad: Value,
+    data: Value,
+    gamma: Value,
+    mean: Value,
+    var: Value,
+    eps: float,
+    fix_gamma: bool,
+    use_global_stats: bool,
+    training: bool,
+) -> tuple[Value, Value | None, Value]:
+    return _gradients(grad, data, gamma, mean, rsqrt(var + eps), 1, eps, fix_gamma, use_global_stats, training)

@@ -1,0 +1,70 @@
+"""Dropout."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from relight._core.errors import ArgumentError
+from relight._core.operator import op
+from relight._core.shapes import Shape, normalize_axes
+from relight._core.specs import Slot, same_shape
+from relight._ops._layers import all_same_float
+from relight._ops.plumbing import passes_through
+
+
+def _drops(p: float, mode: str, training: bool) -> bool:
+    return p > 0 and (training or mode == "always")
+
+
+def _drops_nothing(p: float, mode: str, training: bool) -> bool:
+    return not _drops(p, mode, training)
+
+
+def _mask_shape(shape: Shape, axes: Shape) -> Shape:
+    shared = normalize_axes(axes, len(shape))
+    return tuple(1 if axis in shared else size for axis, size in enumerate(shape))
+
+
+def _dropout_shape(data: Slot, out: Slot, mask: Slot, p: float, axes: Shape) -> None:
+    if not 0 <= p <= 1:
+        raise ArgumentError(f"p must be between 0 and 1, not {p}.")
+    same_shape(data, out)
+    mask.has_shape(_mask_shape(data.shape, axes))
+
+
+@op(
+    "Dropout",
+    "_npx_dropout",
+    shape=_dropout_shape,
+    dtype=all_same_float,
+    outputs=("output", "mask"),
+    visible=1,
+    random_when=_drops,
+    identity_when=_drops_nothing,
+)
+def dropout(
+    data: Tensor,
+    *,
+    p: float = 0.5,
+    mode: Literal["always", "training"] = "training",
+    axes: Shape = (),
+    cudnn_off: bool | None = False,
+    training: bool,
+    generator: torch.Generator,
+) -> list[Tensor]:
+    """In training, or in mode `always`, zero each element with probability `p` and divide all by `1 - p`.
+
+    One draw serves all the elements along `axes`. As in MXNet, `p=1` divides zero by zero and gives NaN.
+    """
+    shape = _mask_shape(data.shape, axes)
+    if not _drops(p, mode, training):
+        return [data, data.new_ones(()).expand(shape)]
+    # The mask is row-major whatever the layout of data, so a seed drops the same elements in a compiled graph.
+    draws = torch.rand(shape, generator=generator, device=data.device)  # Several times as fast as bernoulli_.
+    mask = draws.lt_(1 - p).to(data.dtype).div_(1 - p)
+    return [data * mask, mask]
+
+
+dropout.gradient("data", when=_drops)(lambda grad, mask: grad * mask)
+dropout.gradient("data", when=_drops_nothing)(passes_through)

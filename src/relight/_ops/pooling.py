@@ -1,0 +1,303 @@
+"""Pooling over 1 to 3 axes."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from relight._core import dtypes
+from relight._core.call import Call
+from relight._core.errors import ArgumentError, ShapeError
+from relight._core.operator import op
+from relight._core.shapes import UNKNOWN, Shape
+from relight._core.specs import Slot, Spec, same_dtype
+from relight._core.value import Value
+from relight._ops import _windows
+from relight._ops._layers import check_float, wide_tensor, wide_value
+from relight._ops._windows import Divisor, Windows
+from relight._ops.plumbing import broadcast
+from relight._ops.unary import logical_not
+
+Layout = Literal["NCDHW", "NCHW", "NCW", "NDHWC", "NHWC", "NWC"]
+
+
+class _Pool(NamedTuple):
+    """A pooling layer, worked out for one shape of data."""
+
+    windows: Windows
+    channels_last: bool
+    data_shape: Shape
+    out_shape: Shape
+
+    def run(self, function: Callable[..., Any], *tensors: Tensor, **settings: Any) -> Any:
+        """Call a function of `_windows`, which wants the channels on axis 1 and at least 2 axes after them."""
+        is_1d = len(self.data_shape) == 3
+
+        def enter(tensor: Tensor) -> Tensor:
+            tensor = tensor.movedim(-1, 1) if self.channels_last else tensor
+            return tensor.unsqueeze(2) if is_1d else tensor
+
+        def leave(tensor: Tensor) -> Tensor:
+            tensor = tensor.squeeze(2) if is_1d else tensor
+            return tensor.movedim(1, -1) if self.channels_last else tensor
+
+        found = function(*map(enter, tensors), self.windows, **settings)
+        return leave(found) if isinstance(found, Tensor) else [leave(tensor) for tensor in found]
+
+
+def _per_axis(name: str, given: Shape, count: int, least: int) -> Shape:
+    """Return an attribute's value for each pooled axis. As in MXNet, there may be more values than axes."""
+    values = given or (least,) * count
+    if len(values) < count or min(values) < least:
+        raise ArgumentError(f"{name} needs a value of at least {least} for each of {count} axes, but is {given}.")
+    return values[:count]
+
+
+def _window_count(size: int, kernel: int, stride: int, pad: int, convention: str) -> int:
+    if convention == "same":
+        return -(-size // stride)
+    room = size + 2 * pad - kernel
+    if room < 0:
+        raise ShapeError(f"a kernel of size {kernel} does not fit an axis of size {size} padded to {size + 2 * pad}.")
+    return 1 + (room // stride if convention == "valid" else -(-room // stride))
+
+
+def _geometry(
+    sizes: Shape, kernel: Shape, stride: Shape, pad: Shape, global_pool: bool, convention: str
+) -> tuple[Shape, ...]:
+    """Return the sizes, kernel, stride, padding and number of windows along the pooled axes."""
+    count = len(sizes)
+    if any(size == 0 for size in sizes):
+        raise ShapeError(f"an empty axis cannot be pooled, but the sizes are {sizes}.")
+    if global_pool:
+        return sizes, sizes, (1,) * count, (0,) * count, (1,) * count
+    if len(kernel) != count:
+        raise ShapeError(f"kernel is {kernel}, but data has {count} axes besides the batch and the channels.")
+    if convention == "same" and (count > 1 or any(pad)):
+        raise ArgumentError("pooling_convention 'same' is for pooling along one axis, without pad.")
+    kernel = _per_axis("kernel", kernel, count, least=1)
+    stride, pad = _per_axis("stride", stride, count, least=1), _per_axis("pad", pad, count, least=0)
+    counts = tuple(_window_count(*axis, convention) for axis in zip(sizes, kernel, stride, pad, strict=True))
+    return sizes, kernel, stride, pad, counts
+
+
+def _pool(
+    shape: Shape,
+    kernel: Shape,
+    pool_type: str,
+    global_pool: bool,
+    pooling_convention: str,
+    stride: Shape,
+    pad: Shape,
+    count_include_pad: bool | None = None,
+    layout: str | None = None,
+    is_v1: bool = False,
+) -> _Pool:
+    if not 3 <= len(shape) <= 5:
+        raise ShapeError(f"data needs a batch axis, a channel axis and 1 to 3 others, but has {len(shape)} in all.")
+    if layout is not None and len(layout) != len(shape):
+        raise ShapeError(f"layout is {layout}, but data has {len(shape)} axes.")
+    last = layout is not None and layout.endswith("C")
+    geometry = _geometry(shape[1:-1] if last else shape[2:], kernel, stride, pad, global_pool, pooling_convention)
+    out_shape = (shape[0], *geometry[-1], shape[-1]) if last else (*shape[:2], *geometry[-1])
+    if len(shape) == 3:
+        geometry = tuple((first, *rest) for first, rest in zip((1, 1, 1, 0, 1), geometry, strict=True))
+    sizes, kernel, stride, pad, counts = geometry
+    averaged: Divisor = "kernel" if is_v1 else "inside" if count_include_pad is False else "padded"
+    windows = Windows(sizes, kernel, stride, pad, counts, averaged if pool_type == "avg" else "one", is_v1)
+    return _Pool(windows, last, shape, out_shape)
+
+
+#: For kernels, whose shapes are known and whose attributes have been checked.
+_cached_pool = lru_cache(maxsize=1024)(_pool)
+
+
+def _pool_of(call: Call, shape: Shape) -> _Pool:
+    settings = {name: value for name, value in call.attrs.items() if name not in ("cudnn_off", "p_value")}
+    make = _pool if UNKNOWN in shape else _cached_pool
+    return make(shape, **settings, is_v1=call.op is pooling_v1)
+
+
+def _pooling_shape(data: Slot, outs: list[Slot], call: Call) -> None:
+    if call.attrs["pool_type"] == "lp" and call.attrs["p_value"] not in (1, 2, 3):
+        raise ArgumentError(f"pool_type 'lp' needs a p_value of 1, 2 or 3, not {call.attrs['p_value']}.")
+    for out in outs:
+        out.has_shape(_pool_of(call, data.shape).out_shape)
+
+
+def _pooling_dtype(data: Slot, outs: list[Slot]) -> None:
+    same_dtype(data, outs[0])
+    for indices in outs[1:]:
+        indices.has_dtype(dtypes.int64)
+    check_float(data)
+
+
+def _max_pool(data: Tensor, pool: _Pool, result: Spec, training: bool) -> list[Tensor]:
+    lowest = torch.finfo(result.dtype.torch).min
+    if training and result.size:
+        return pool.run(_windows.maxima_with_indices, data, lowest=lowest)
+    output = pool.run(_windows.maxima, data, lowest=lowest) if result.size else data.new_empty(result.shape)
+    return [output, data.new_zeros((), dtype=torch.int64).expand(result.shape)]
+
+
+def _lp_pool(data: Tensor, pool: _Pool, power: int) -> Tensor:
+    sums = _average.kernel(wide_tensor(data) ** power, pool=pool)
+    return sums.sqrt_() if power == 2 else sums.abs().pow_(1 / power).copysign_(sums)
+
+
+_PROPERTIES: dict[str, Any] = {
+    "shape": _pooling_shape,
+    "dtype": _pooling_dtype,
+    # The workspace says where each maximum is. It is filled in only in training.
+    "outputs": lambda pool_type: ("output", "workspace") if pool_type == "max" else ("output",),
+    "visible": 1,
+    "widen": "on_cpu",
+    "fresh": True,
+}
+
+
+@op("Pooling", "_npx_pooling", **_PROPERTIES)
+def pooling(
+    data: Tensor,
+    *,
+    kernel: Shape = (),
+    pool_type: Literal["avg", "lp", "max", "sum"] = "max",
+    global_pool: bool = False,
+    cudnn_off: bool = False,
+    pooling_convention: Literal["full", "same", "valid"] = "valid",
+    stride: Shape = (),
+    pad: Shape = (),
+    p_value: int | None = None,
+    count_include_pad: bool | None = None,
+    layout: Layout | None = None,
+    training: bool,
+    result: Spec,
+) -> list[Tensor]:
+    """Reduce each window of `data` to its maximum, mean, sum or `sum(x ** p_value) ** (1 / p_value)`.
+
+    An axis gets `1 + (size + 2 * pad - kernel) / stride` windows, rounded down by the convention `valid` and up
+    by `full`; `same` gives it `size / stride`, rounded up. `global_pool` makes one window of all the data.
+    A mean counts the padding unless `count_include_pad` is False, and never what lies past the padding.
+    """
+    pool = _cached_pool(
+        data.shape, kernel, pool_type, global_pool, pooling_convention, stride, pad, count_include_pad, layout
+    )
+    if pool_type == "max":
+        return _max_pool(data, pool, result, training)
+    return [_lp_pool(data, pool, p_value) if pool_type == "lp" and p_value else _average.kernel(data, pool=pool)]
+
+
+@op("Pooling_v1", **_PROPERTIES)
+def pooling_v1(
+    data: Tensor,
+    *,
+    kernel: Shape = (),
+    pool_type: Literal["avg", "max", "sum"] = "max",
+    global_pool: bool = False,
+    pooling_convention: Literal["full", "valid"] = "valid",
+    stride: Shape = (),
+    pad: Shape = (),
+    training: bool,
+    result: Spec,
+) -> list[Tensor]:
+    """The `Pooling` of old checkpoints. Its padding is zeros even in a maximum, and a mean divides by the kernel."""
+    pool = _cached_pool(data.shape, kernel, pool_type, global_pool, pooling_convention, stride, pad, is_v1=True)
+    return _max_pool(data, pool, result, training) if pool_type == "max" else [_average.kernel(data, pool=pool)]
+
+
+# Given the places of the maxima, pooling is linear. Each pair below is a map and its transpose.
+
+_LINEAR: dict[str, Any] = {
+    "internal": True,
+    "dtype": lambda inputs, out: same_dtype(inputs[0], out),
+    "widen": "on_cpu",
+    "fresh": True,
+}
+
+
+def _pooled_shape(out: Slot, pool: _Pool) -> None:
+    out.has_shape(pool.out_shape)
+
+
+def _unpooled_shape(out: Slot, pool: _Pool) -> None:
+    out.has_shape(pool.data_shape)
+
+
+@op("_average_pool", shape=_pooled_shape, **_LINEAR)
+def _average(data: Tensor, *, pool: _Pool) -> Tensor:
+    """Return each window's sum, divided by its divisor."""
+    return pool.run(_windows.averages, data) if data.numel() else data.new_empty(pool.out_shape)
+
+
+@op("_backward_average_pool", shape=_unpooled_shape, **_LINEAR)
+def _average_backward(head: Tensor, *, pool: _Pool) -> Tensor:
+    """Share each window's value among its elements."""
+    return pool.run(_windows.spread_over_windows, head) if head.numel() else head.new_empty(pool.data_shape)
+
+
+@op("_take_maxima", shape=_pooled_shape, no_gradient=["indices"], **_LINEAR)
+def _take_maxima(data: Tensor, indices: Tensor, *, pool: _Pool) -> Tensor:
+    """Read `data` at the place of each window's maximum."""
+    return pool.run(_windows.gather_from_maxima, data, indices)
+
+
+@op("_backward_max_pool", shape=_unpooled_shape, no_gradient=["indices"], **_LINEAR)
+def _max_backward(head: Tensor, indices: Tensor, *, pool: _Pool) -> Tensor:
+    """Add each window's value to the place of its maximum."""
+    return pool.run(_windows.scatter_to_maxima, head, indices) if head.numel() else head.new_empty(pool.data_shape)
+
+
+_average.gradient("data")(lambda grad, pool: _average_backward(grad, pool=pool))
+_average_backward.gradient("head")(lambda grad, pool: _average(grad, pool=pool))
+_take_maxima.gradient("data")(lambda grad, indices, pool: _max_backward(grad, indices, pool=pool))
+_max_backward.gradient("head")(lambda grad, indices, pool: _take_maxima(grad, indices, pool=pool))
+
+
+@op(
+    "_find_maxima",
+    internal=True,
+    shape=_pooled_shape,
+    dtype=lambda out: out.has_dtype(dtypes.int64),
+    no_gradient=True,
+    widen="on_cpu",
+    fresh=True,
+)
+def _find_maxima(data: Tensor, *, pool: _Pool) -> Tensor:
+    """Return the workspace that max pooling leaves out when it is not training."""
+    return _max_pool(data, pool, Spec(pool.out_shape, dtypes.BY_TORCH[data.dtype]), training=True)[1]
+
+
+@pooling.gradient("data", when=lambda pool_type, training: pool_type == "max" and training)
+@pooling_v1.gradient("data", when=lambda pool_type, training: pool_type == "max" and training)
+def _(grad: Value, data: Spec, workspace: Value, call: Call) -> Value:
+    return _max_backward(grad, workspace, pool=_pool_of(call, data.shape))
+
+
+@pooling.gradient("data", when=lambda pool_type, training: pool_type == "max" and not training)
+@pooling_v1.gradient("data", when=lambda pool_type, training: pool_type == "max" and not training)
+def _(grad: Value, data: Value, call: Call) -> Value:
+    pool = _pool_of(call, data.shape)
+    return _max_backward(grad, _find_maxima(data, pool=pool), pool=pool)
+
+
+@pooling.gradient(
+    "data", when=lambda pool_type, p_value: pool_type in ("avg", "sum") or (pool_type, p_value) == ("lp", 1)
+)
+@pooling_v1.gradient("data", when=lambda pool_type: pool_type != "max")
+def _(grad: Value, data: Spec, call: Call, pool_type: str) -> Value:
+    pool = _pool_of(call, data.shape)
+    if pool.windows.is_global:  # In a compiled graph this stays a view, which suits every layout.
+        return broadcast(grad / math.prod(pool.windows.kernel) if pool_type == "avg" else grad, data.shape)
+    return _average_backward(grad, pool=pool)
+
+
+@pooling.gradient("data", when=lambda pool_type, p_value: pool_type == "lp" and p_value != 1)
+def _(grad: Value, data: Value, out: Value, call: Call, p_value: int) -> Value:
+    # The slope is (data / out) ** (p - 1). Where out is zero it has none, and zero is used.
+    grad, data, out = map(wide_value, (grad, data, out))
+    is_zero = logical_not(out)
+    shares = grad * (1 - is_zero) / (out + is_zero) ** (p_value - 1)
+    return _average_backward(shares, pool=_pool_of(call, data.shape)) * data ** (p_value - 1)
