@@ -5,24 +5,11 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from mxnet.ndarray.ndarray import NDArray, _handle
+from mxnet.symbol import Symbol
 from relight._autograd import tape
+from relight._autograd.symbolic import recorded_graph
 from relight._core import modes
 from relight._core.array import Array
-
-__all__ = [
-    "Function",
-    "backward",
-    "grad",
-    "is_recording",
-    "is_training",
-    "mark_variables",
-    "pause",
-    "predict_mode",
-    "record",
-    "set_recording",
-    "set_training",
-    "train_mode",
-]
 
 _Arrays = NDArray | Sequence[NDArray]
 _HeadGrads = NDArray | Sequence[NDArray | None] | None
@@ -113,6 +100,11 @@ def grad(
     retain = create_graph if retain_graph is None else retain_graph
     found = tape.gradients(*_seeds(heads, head_grads), _handles(variables), retain, create_graph, train_mode)
     return [NDArray(gradient) for gradient in found]
+
+
+def get_symbol(x: NDArray) -> Symbol:
+    """Return the recorded computation of an array as a symbol."""
+    return Symbol(recorded_graph(_handle(x)))
 
 
 class Function:

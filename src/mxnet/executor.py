@@ -135,7 +135,12 @@ class Executor:
             {node: resized(node, a, shapes[node]) for node, a in zip(shapes, group, strict=False) if a is not None}
             for group in ([*self.arg_arrays, *self.aux_arrays], self.grad_arrays)
         )
-        return Executor(self._symbol, self._ctx, arrays, grads, self._reqs, self._group2ctx)
+        executor = Executor(self._symbol, self._ctx, arrays, grads, self._reqs, self._group2ctx)
+        executor.outputs = [
+            _reused(old, new.handle.spec) for old, new in zip(self.outputs, executor.outputs, strict=True)
+        ]
+        executor._bound.outputs = [output.handle for output in executor.outputs]
+        return executor
 
     def debug_str(self) -> str:
         """Return the graph as text, a node to a line."""

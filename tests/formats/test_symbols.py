@@ -117,3 +117,12 @@ def test_a_bad_annotation_is_named_when_it_is_used():
     loaded = sym.load_json(document(variable("data", attrs={"__shape__": "(2, x)"})))
     with pytest.raises(mx.MXNetError, match="variable 'data': __shape__ must be"):
         loaded.infer_shape()
+
+
+@pytest.mark.parametrize("saved_in_np_shape", [False, True])
+@pytest.mark.parametrize("loaded_in_np_shape", [False, True])
+def test_unknown_sizes_stay_unknown_in_the_other_mode(saved_in_np_shape, loaded_in_np_shape):
+    with mx.np_shape(saved_in_np_shape):
+        text = (sym.var("w", shape=(2, -1 if saved_in_np_shape else 0)) + sym.var("x")).tojson()
+    with mx.np_shape(loaded_in_np_shape):
+        assert sym.load_json(text).infer_shape(x=(2, 3))[0] == [(2, 3), (2, 3)]

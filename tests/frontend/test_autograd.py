@@ -242,3 +242,20 @@ def test_threads_record_on_their_own():
 
     with autograd.record(), mx.cpu(1), ThreadPoolExecutor(4) as pool:
         check(list(pool.map(work, range(4))), 2 * np.outer(range(4), range(30)))
+
+
+def test_a_constant_gradient_has_a_gradient_of_zero():
+    x = leaf([1, 2])
+    x.grad[:] = 9
+    with autograd.record():
+        (slope,) = autograd.grad(3 * x, x, create_graph=True)
+    slope.backward()
+    check(x.grad, [0, 0])
+
+
+def test_the_tape_as_a_symbol():
+    x, other = leaf([[1, 2]]), nd.array([[3, 4]])
+    with autograd.record():
+        y = nd.concat(x * x, other.exp(), dim=0).sum(axis=1)
+    graph = mx.sym.load_json(autograd.get_symbol(y).tojson())
+    check(graph.bind(mx.cpu(), [x, other]).forward()[0], y)

@@ -9,6 +9,7 @@ from mxnet.attribute import AttrScope
 from mxnet.symbol.symbol import Symbol, _apply
 from relight._core import dtypes
 from relight._core.attributes import to_text
+from relight._core.modes import state
 from relight._core.specs import STORAGE_CODES, StorageType
 from relight._formats.files import Path, reading
 from relight._formats.symbols import graph_from_json
@@ -88,14 +89,14 @@ def Group(symbols: Iterable[Symbol]) -> Symbol:  # noqa: N802
 def load(fname: Path) -> Symbol:
     """Load a symbol that any version of MXNet saved."""
     with reading(fname) as file:
-        return Symbol(graph_from_json(file.read()))
+        return Symbol(graph_from_json(file.read(), state.mode.np_shape))
 
 
 def load_json(json_str: str) -> Symbol:
     """Load a symbol from JSON text."""
     if not isinstance(json_str, str):
         raise TypeError(f"load_json takes a string, not {type(json_str).__name__}.")
-    return Symbol(graph_from_json(json_str))
+    return Symbol(graph_from_json(json_str, state.mode.np_shape))
 
 
 def zeros(shape: _ShapeLike, dtype: Any = None, **kwargs: Any) -> Symbol:

@@ -226,7 +226,7 @@ class Symbol(Arithmetic):
         return {"handle": self.tojson(remove_amp_cast=False)}
 
     def __setstate__(self, saved: dict[str, str]) -> None:
-        self.handle = graph_from_json(saved["handle"])
+        self.handle = graph_from_json(saved["handle"], state.mode.np_shape)
 
     def __copy__(self) -> "Symbol":
         return self()

@@ -1,9 +1,12 @@
-"""Gradient graphs: the tape's rules and walk, applied to the entries of a typed graph."""
+"""Between the tape and graphs: its rules and its walk applied to a graph's entries, and its history as a graph."""
 
 from collections.abc import Mapping, Sequence
 
-from relight._autograd.walk import backpropagate
-from relight._core.records import OpRecord, Record
+from relight._autograd.walk import ancestry, backpropagate
+from relight._core.array import Array
+from relight._core.attributes import to_text
+from relight._core.errors import MXNetError, UnsupportedError
+from relight._core.records import ConstantRecord, OpRecord, Record
 from relight._core.value import Value
 from relight._graph.graph import Entry, Graph, Node
 
@@ -24,3 +27,25 @@ def differentiate(graph: Graph, head_grads: Sequence[Entry | None], wanted: Sequ
     seeds = [((records[head.node], head.index), grad) for head, grad in pairs if grad is not None]
     found: Mapping[Record, Value | None] = dict(backpropagate(list(records.values())[::-1], seeds))
     return [found[records[variable]] for variable in wanted]  # type: ignore[misc]
+
+
+def recorded_graph(array: Array) -> Graph:
+    """Return the calls that the tape holds for an array. What they started from become variables."""
+    if array.source is None:
+        raise MXNetError("this array has no recorded history. Compute it under autograd.record().")
+    nodes: dict[Record, list[Entry]] = {}
+    for number, step in enumerate(reversed(ancestry([array.source]))):
+        if not step.parents:
+            nodes[step] = [
+                Entry(Node(f"var{number}_{index}" if index else f"var{number}")) for index in range(len(step.outputs))
+            ]
+        elif isinstance(step, OpRecord | ConstantRecord) and not step.plan.call.op.internal:
+            call, inputs = step.plan.call, [nodes[parent][index] for parent, index in step.parents]
+            text = {
+                key: to_text(value) for key, value in call.attrs.items() if value != call.op.attributes[key].default
+            }
+            text |= {call.op.counted_by: str(len(inputs))} if call.op.counted_by else {}
+            nodes[step] = Node(f"node_{number}", call, inputs, text).outputs
+        else:
+            raise UnsupportedError("a history that holds a hybridized block, a Function or a gradient is no symbol.")
+    return Graph([nodes[array.source[0]][array.source[1]]])

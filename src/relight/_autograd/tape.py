@@ -12,6 +12,7 @@ from relight._core.records import Record
 from relight._core.rules import Gradients, conform, filled
 from relight._core.specs import Slot, Spec
 from relight._ops.plumbing import copy, reshaped
+from relight._ops.reshaping import identity_like
 
 GradReq = Literal["write", "add", "null"]
 
@@ -87,8 +88,10 @@ def gradients(
         for position, variable in enumerate(variables):
             if variable not in found:
                 raise MXNetError(f"the heads were not computed from variable {position} while recording.")
-        # Each result is copied because a rule may hand on the very array that it was given.
-        return [copy(found[v] or filled(array, array.spec, 0)) for v, array in zip(variables, arrays, strict=True)]
+        # Each result is copied, because a rule may hand on the very array that it was given, and is tied to
+        # its variable, so that even a constant gradient can be differentiated.
+        pairs = zip(variables, arrays, strict=True)
+        return [identity_like(found[variable] or filled(array, array.spec, 0), array) for variable, array in pairs]
 
 
 def record_function(

@@ -9,7 +9,7 @@ from relight._core.call import Call
 from relight._core.errors import ArgumentError, MXNetError
 from relight._core.modes import state
 from relight._core.plan import KERNEL_ERRORS, Plan, plan_for
-from relight._core.records import OpRecord, Record, Source
+from relight._core.records import ConstantRecord, OpRecord, Record, Source
 from relight._core.specs import Slot
 
 
@@ -64,7 +64,7 @@ def record(plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], tensor
     if True in [parent.needed for parent, _ in parents]:
         step: Record = _TapeRecord(plan, parents, tensors)
     else:
-        step = Record(parents, plan.outputs, needed=False)
+        step = ConstantRecord(plan, parents)
     for index, array in enumerate(outputs):
         array.source = step, index
 

@@ -41,6 +41,16 @@ class Record:
 Source = tuple[Record, int]
 
 
+class ConstantRecord(Record):
+    """An operator call that no gradient will pass through, so that it keeps no values."""
+
+    __slots__ = ("plan",)
+
+    def __init__(self, plan: Plan, parents: Sequence[Source]) -> None:
+        Record.__init__(self, parents, plan.outputs, False)
+        self.plan = plan
+
+
 class OpRecord(Record):
     """One operator call, with the values that its rules read."""
 

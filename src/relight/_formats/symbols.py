@@ -8,10 +8,13 @@ from typing import Any
 from relight._core import registry
 from relight._core.attributes import to_text
 from relight._core.errors import FormatError, MXNetError
+from relight._core.modes import Mode
 from relight._core.operator import Op
+from relight._core.shapes import without_unknowns
 from relight._formats.files import guess_contents
 from relight._graph.build import SHORTHANDS, annotation_key, make_node
 from relight._graph.graph import Entry, Graph, Node
+from relight._graph.inference import declared_facts
 
 _VERSION = 10901
 _UNSTAMPED_VERSION = 800
@@ -47,8 +50,8 @@ def _dumps(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)  # MXNet cannot read \u escapes.
 
 
-def graph_from_json(source: str | bytes) -> Graph:
-    """Read a graph, upgrading what older versions of MXNet wrote."""
+def graph_from_json(source: str | bytes, np_shape: bool) -> Graph:
+    """Read a graph for use in or outside NumPy shape mode, upgrading what older versions of MXNet wrote."""
     document = _parse(source)
     descriptions, version = _field(document, "nodes", list), _version_of(document)
     nodes: list[Node] = []
@@ -61,7 +64,12 @@ def graph_from_json(source: str | bytes) -> Graph:
     heads = [_read_edge(edge, nodes) for edge in _field(document, "heads", list)]
     if not heads:
         raise FormatError("the graph has no outputs.")
-    return Graph(heads)
+    graph = Graph(heads)
+    if np_shape and document.get("attrs", {}).get("is_np_shape", ["int", 0]) == ["int", 0]:
+        for variable in graph.variables:  # Its writer's 0 was an unknown size, and would now be an empty axis.
+            if "__shape__" in variable.text:
+                variable.text["__shape__"] = to_text(without_unknowns(declared_facts(variable, Mode()).shape, np_shape))
+    return graph
 
 
 def _parse(source: str | bytes) -> Any:

@@ -25,6 +25,8 @@ def _check_inner(first: int, second: int) -> None:
 def _matmul_shape(lhs: Slot, rhs: Slot, out: Slot, transpose_a: bool, transpose_b: bool) -> None:
     if lhs.ndim != rhs.ndim or lhs.ndim < 2:
         raise ShapeError(f"lhs and rhs need the same number of axes, but have {lhs.ndim} and {rhs.ndim}.")
+    if UNKNOWN in lhs.shape[-2:] + rhs.shape[-2:]:
+        return  # As in MXNet, only the batch may be unknown.
     rows, inner = lhs.shape[-2:][:: -1 if transpose_a else 1]
     other_inner, columns = rhs.shape[-2:][:: -1 if transpose_b else 1]
     _check_inner(inner, other_inner)

@@ -12,7 +12,7 @@ from relight._core.dtypes import DType
 from relight._core.errors import ArgumentError, ShapeError
 from relight._core.operator import Op, op
 from relight._core.shapes import Shape, normalize_axes, normalize_axis
-from relight._core.specs import Slot, Spec, same_dtype
+from relight._core.specs import Slot, Spec, same_dtype, same_shape
 from relight._core.value import Value
 from relight._ops.derived import derive_gradient
 from relight._ops.plumbing import broadcast, cast, reshaped
@@ -256,3 +256,19 @@ def _(grad: Value, a: Spec, axis: int | None) -> Value:
 
 
 cumsum_from_end.gradient("head")(lambda grad, axis: cumsum(grad, axis=axis))
+
+
+def _allclose_shape(a: Slot, b: Slot, out: Slot) -> None:
+    out.has_shape((1,))
+    same_shape(a, b)
+
+
+def _allclose_dtype(a: Slot, b: Slot, out: Slot) -> None:
+    out.has_dtype(dtypes.uint8)
+    same_dtype(a, b)
+
+
+@op("_contrib_allclose", shape=_allclose_shape, dtype=_allclose_dtype, no_gradient=True, widen="always", fresh=True)
+def allclose(a: Tensor, b: Tensor, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True) -> Tensor:
+    """Return 1 if `|a - b| <= atol + rtol * |b|` everywhere, and otherwise 0."""
+    return torch.isclose(a, b, rtol, atol, equal_nan).all().reshape(1)

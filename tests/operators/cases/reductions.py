@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.operators.table import FLOATS, Case, Refusal, exactly, uniform
+from tests.operators.table import FLOATS, Case, Refusal, constant, exactly, uniform
 
 ANY = uniform(2, 3, 4)
 NANS = exactly([[1.5, np.nan, 2], [np.nan, np.nan, np.nan]])
@@ -39,6 +39,10 @@ CASES = [
     ),
     Case("argmax", "the first of ties", exactly([[5, 9, 9, 1]]), axis=1, smooth=False),
     Case("argmax_channel", "rows", uniform(3, 4), mxnet_gradient=False),
+    *(
+        Case("_contrib_allclose", f"within {atol}", constant([1, 2]), constant([1, 4]), atol=atol, dtypes=FLOATS)
+        for atol in (1, 3)
+    ),
     Case("cumsum", "flat", ANY),
     Case("cumsum", "axis", ANY, axis=1),
 ]
