@@ -1,12 +1,9 @@
 """Symbols: graphs of operators that run later. Also known as `mx.sym`."""
 
-from typing import TYPE_CHECKING, Any
-
-from mxnet.symbol import _internal, contrib, image, op
+from mxnet.base import _missing_attribute
+from mxnet.symbol import _internal, contrib, image, op, random
 from mxnet.symbol._functions import *
 from mxnet.symbol.op import *
 from mxnet.symbol.symbol import Symbol
 
-if TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any: ...
+__getattr__ = _missing_attribute(__name__)
