@@ -55,6 +55,13 @@ def test_state_changes_only_in_training():
     check(executor.aux_dict["bn_moving_mean"], [1, 2])
 
 
+def test_the_gradient_of_a_prediction_uses_its_random_draws():
+    executor = sym.Dropout(sym.var("x"), mode="always").simple_bind(mx.cpu(), x=(100,))
+    (output,) = executor.forward(x=nd.ones(100))
+    executor.backward()
+    check(executor.grad_dict["x"], output)
+
+
 def test_simple_bind_infers_dtypes():
     executor = layer().simple_bind(mx.cpu(), x=(4, 3), type_dict={"x": "float16"})
     assert [array.dtype for array in executor.arg_arrays] == [np.float16] * 3 + [np.float32] * 2

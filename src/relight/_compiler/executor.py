@@ -39,7 +39,8 @@ class BoundGraph:
         """Compute `outputs`."""
         self._last = None
         with switched(recording=False, training=training, np_shape=self._np_shape):
-            if training and any(self._grads):
+            # Without training, `backward` repeats the pass if it has to; but random draws cannot be repeated.
+            if any(self._grads) and (training or self._compiled.predictor(self._inputs, self._device).is_random):
                 results = self._forward_and_keep()
             else:
                 results = self._compiled.predictor(self._inputs, self._device)(self._inputs)

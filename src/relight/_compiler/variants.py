@@ -24,6 +24,7 @@ class Variant:
 
     def __init__(self, graph: Graph, variables: Sequence[Node]) -> None:
         self.outputs = [head.spec for head in graph.heads]
+        self.is_random = any(node.plan.is_random for node in graph.nodes if node.plan)
         written = {node.inputs[at].node for node in graph.nodes if node.plan for at in node.plan.writes}
         self._written = [position for position, variable in enumerate(variables) if variable in written]
 
