@@ -1,0 +1,113 @@
+"""Data sets: samples that can be read by index."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from mxnet.gluon.data.sampler import FilterSampler, Sampler
+from mxnet.ndarray import NDArray
+
+__all__ = ["ArrayDataset", "Dataset", "SimpleDataset"]
+
+
+class Dataset:
+    """The base class of data sets. A subclass defines `__getitem__` and `__len__`."""
+
+    def __getitem__(self, idx: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define __getitem__.")
+
+    def __len__(self) -> int:
+        raise NotImplementedError(f"{type(self).__name__} must define __len__.")
+
+    def filter(self, fn: Callable[[Any], Any]) -> "Dataset":
+        """Return the samples that `fn` accepts."""
+        return self.sample(FilterSampler(fn, self))
+
+    def shard(self, num_shards: int, index: int) -> "Dataset":
+        """Return one of `num_shards` runs of samples. If they cannot be equal, the first ones are longer by one."""
+        if not 0 <= index < num_shards:
+            raise ValueError(f"there is no shard {index} among {num_shards} shards.")
+        size, longer = divmod(len(self), num_shards)
+        start, stop = (shard * size + min(shard, longer) for shard in (index, index + 1))
+        return _Selection(self, range(start, stop))
+
+    def take(self, count: int | None) -> "Dataset":
+        """Return the first `count` samples, or all of them if there are fewer or `count` is `None`."""
+        if count is not None and count < 0:
+            raise ValueError(f"cannot take {count} samples.")
+        return _Selection(self, range(len(self))[:count])
+
+    def sample(self, sampler: Sampler) -> "Dataset":
+        """Return the samples that one epoch of `sampler` names."""
+        if not isinstance(sampler, Sampler):
+            raise TypeError(f"expected a gluon.data.Sampler, but got {type(sampler).__name__}.")
+        return _Selection(self, list(iter(sampler)))
+
+    def transform(self, fn: Callable[..., Any], lazy: bool = True) -> "Dataset":
+        """Return `fn` of each sample; a tuple is passed as separate arguments.
+
+        If `lazy`, `fn` runs whenever a sample is read. Otherwise it runs now, once for each.
+        """
+        mapped = _LazyTransformDataset(self, fn)
+        return mapped if lazy else SimpleDataset([mapped[index] for index in range(len(mapped))])
+
+    def transform_first(self, fn: Callable[[Any], Any], lazy: bool = True) -> "Dataset":
+        """Transform the first item of each sample, and leave the others, such as the label, as they are."""
+        return self.transform(partial(_on_first, fn), lazy)
+
+
+def _on_first(fn: Callable[[Any], Any], first: Any, *others: Any) -> Any:
+    return (fn(first), *others) if others else fn(first)
+
+
+class SimpleDataset(Dataset):
+    """Makes a data set of a list, or of anything else with a length and indices."""
+
+    def __init__(self, data: Any) -> None:
+        self._data = data
+
+    def __getitem__(self, idx: Any) -> Any:
+        return self._data[idx]
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+
+class _LazyTransformDataset(SimpleDataset):
+    def __init__(self, data: Any, fn: Callable[..., Any]) -> None:
+        super().__init__(data)
+        self._fn = fn
+
+    def __getitem__(self, idx: Any) -> Any:
+        sample = super().__getitem__(idx)
+        return self._fn(*sample) if isinstance(sample, tuple) else self._fn(sample)
+
+
+class _Selection(Dataset):
+    def __init__(self, source: Dataset, indices: Sequence[Any]) -> None:
+        self._source, self._indices = source, indices
+
+    def __getitem__(self, idx: Any) -> Any:
+        return self._source[self._indices[idx]]
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+
+class ArrayDataset(Dataset):
+    """Pairs up arrays, lists or data sets of one length. A sample is a tuple, unless there is only one of them."""
+
+    def __init__(self, *args: Any) -> None:
+        lengths = [len(column) for column in args]
+        if len(set(lengths)) != 1:
+            raise ValueError(f"ArrayDataset needs one or more arrays of the same length, but got lengths {lengths}.")
+        self._length = lengths[0]
+        # An element of an NDArray vector would keep an axis, and a batch of them would be a column.
+        self._data = [each.asnumpy() if isinstance(each, NDArray) and each.ndim == 1 else each for each in args]
+
+    def __getitem__(self, idx: Any) -> Any:
+        sample = tuple([column[idx] for column in self._data])
+        return sample if len(sample) > 1 else sample[0]
+
+    def __len__(self) -> int:
+        return self._length

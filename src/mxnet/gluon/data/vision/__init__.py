@@ -1,0 +1,6 @@
+"""Working with data sets of images."""
+
+from mxnet.base import _missing_attribute
+from mxnet.gluon.data.vision import transforms
+
+__getattr__ = _missing_attribute(__name__)

@@ -1,0 +1,307 @@
+"""Loss functions.
+
+Unless it says otherwise, a loss returns one value for each sample along `batch_axis`: the mean over
+the other axes. Before that mean, it is multiplied by `weight` and by `sample_weight`, which must broadcast to it.
+"""
+
+import math
+from typing import Any
+
+from mxnet import ndarray
+from mxnet.base import numeric_types
+from mxnet.gluon.block import HybridBlock
+from relight._core.errors import UnsupportedError
+
+__all__ = [
+    "CTCLoss",
+    "CosineEmbeddingLoss",
+    "HingeLoss",
+    "HuberLoss",
+    "KLDivLoss",
+    "L1Loss",
+    "L2Loss",
+    "LogisticLoss",
+    "Loss",
+    "PoissonNLLLoss",
+    "SDMLLoss",
+    "SigmoidBCELoss",
+    "SigmoidBinaryCrossEntropyLoss",
+    "SoftmaxCELoss",
+    "SoftmaxCrossEntropyLoss",
+    "SquaredHingeLoss",
+    "TripletLoss",
+]
+
+_TINY = 1e-12  # Keeps logarithms and quotients finite.
+
+
+def _apply_weighting(F: Any, loss: Any, weight: float | None = None, sample_weight: Any = None) -> Any:
+    """Multiply a loss by an array and by a number. Either may be `None`."""
+    if weight is not None and not isinstance(weight, numeric_types):
+        raise TypeError(f"weight must be a number, not {type(weight).__name__}; pass an array as sample_weight.")
+    weighted = loss if sample_weight is None else F.broadcast_mul(loss, sample_weight)
+    return weighted if weight is None else weighted * weight
+
+
+def _reshape_like(F: Any, x: Any, y: Any) -> Any:
+    """Return `x` in the shape of `y`."""
+    return x if F is ndarray and x.shape == y.shape else F.reshape_like(x, y)
+
+
+def _logit_surprises(F: Any, logit: Any) -> tuple[Any, Any]:
+    """Return `-log(p)` and `-log(1 - p)` for `p = sigmoid(logit)`, without overflow or a kink at 0."""
+    return F.Activation(-logit, act_type="softrelu"), F.Activation(logit, act_type="softrelu")
+
+
+class Loss(HybridBlock):
+    """The base class of losses."""
+
+    def __init__(self, weight: float | None, batch_axis: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._weight, self._batch_axis = weight, batch_axis
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(batch_axis={self._batch_axis}, w={self._weight})"
+
+    def _mean_of_each_sample(self, F: Any, loss: Any, sample_weight: Any) -> Any:
+        return F.mean(_apply_weighting(F, loss, self._weight, sample_weight), axis=self._batch_axis, exclude=True)
+
+
+class _ElementwiseLoss(Loss):
+    """A loss that compares each element of `pred` with its own label."""
+
+    def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        """Return the loss of each sample. `label` may have any shape with as many elements as `pred`."""
+        return self._mean_of_each_sample(F, self._compare(F, pred, _reshape_like(F, label, pred)), sample_weight)
+
+    def _compare(self, F: Any, pred: Any, label: Any) -> Any:
+        raise NotImplementedError
+
+
+class L2Loss(_ElementwiseLoss):
+    """Half the squared error: `(label - pred) ** 2 / 2`."""
+
+    def __init__(self, weight: float | None = 1.0, batch_axis: int = 0, **kwargs: Any) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+
+    def _compare(self, F: Any, pred: Any, label: Any) -> Any:
+        return F.square(label - pred) * 0.5
+
+
+class L1Loss(_ElementwiseLoss):
+    """The absolute error: `abs(label - pred)`."""
+
+    def __init__(self, weight: float | None = None, batch_axis: int = 0, **kwargs: Any) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+
+    def _compare(self, F: Any, pred: Any, label: Any) -> Any:
+        return F.abs(label - pred)
+
+
+class HuberLoss(_ElementwiseLoss):
+    """`error ** 2 / (2 * rho)` for errors up to `rho`, and `abs(error) - rho / 2` beyond."""
+
+    def __init__(self, rho: float = 1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._rho = rho
+
+    def _compare(self, F: Any, pred: Any, label: Any) -> Any:
+        error = F.abs(label - pred)
+        return F.where(error > self._rho, error - self._rho / 2, F.square(error) / (2 * self._rho))
+
+
+class _MarginLoss(_ElementwiseLoss):
+    def __init__(self, margin: float = 1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._margin = margin
+
+    def _compare(self, F: Any, pred: Any, label: Any) -> Any:
+        return F.relu(self._margin - pred * label)
+
+
+class HingeLoss(_MarginLoss):
+    """`max(0, margin - pred * label)`, for labels of -1 and 1."""
+
+
+class SquaredHingeLoss(_MarginLoss):
+    """`max(0, margin - pred * label) ** 2`, for labels of -1 and 1."""
+
+    def _compare(self, F: Any, pred: Any, label: Any) -> Any:
+        return F.square(super()._compare(F, pred, label))
+
+
+class LogisticLoss(_ElementwiseLoss):
+    """`log(1 + exp(-pred * label))` for labels of -1 and 1. With `label_format="binary"` they are 0 and 1."""
+
+    def __init__(
+        self, weight: float | None = None, batch_axis: int = 0, label_format: str = "signed", **kwargs: Any
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        if label_format not in ("signed", "binary"):
+            raise ValueError(f"label_format must be 'signed' or 'binary', not {label_format!r}.")
+        self._label_format = label_format
+
+    def _compare(self, F: Any, pred: Any, label: Any) -> Any:
+        truth = label if self._label_format == "binary" else (label + 1) / 2
+        if_true, if_false = _logit_surprises(F, pred)
+        return truth * if_true + (1 - truth) * if_false
+
+
+class SigmoidBinaryCrossEntropyLoss(Loss):
+    """`-label * log(p) - (1 - label) * log(1 - p)`, where `p` is `sigmoid(pred)`, or `pred` with `from_sigmoid`."""
+
+    def __init__(
+        self, from_sigmoid: bool = False, weight: float | None = None, batch_axis: int = 0, **kwargs: Any
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._from_sigmoid = from_sigmoid
+
+    def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None, pos_weight: Any = None) -> Any:
+        """Return the loss of each sample. `pos_weight` broadcasts to `pred`, and scales the first term."""
+        label = _reshape_like(F, label, pred)
+        if self._from_sigmoid:
+            if_true, if_false = -F.log(pred + _TINY), -F.log(1 - pred + _TINY)
+        else:
+            if_true, if_false = _logit_surprises(F, pred)
+        loss = _apply_weighting(F, label * if_true, None, pos_weight) + (1 - label) * if_false
+        return self._mean_of_each_sample(F, loss, sample_weight)
+
+
+class SoftmaxCrossEntropyLoss(Loss):
+    """The cross-entropy of `softmax(pred)` along `axis`. With `from_logits`, `pred` holds log-probabilities already.
+
+    Labels are the indices of classes, or distributions over them if `sparse_label` is off.
+    """
+
+    def __init__(
+        self,
+        axis: int = -1,
+        sparse_label: bool = True,
+        from_logits: bool = False,
+        weight: float | None = None,
+        batch_axis: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._axis, self._sparse_label, self._from_logits = axis, sparse_label, from_logits
+
+    def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        """Return the loss of each sample."""
+        log_p = pred if self._from_logits else F.log_softmax(pred, axis=self._axis)
+        if self._sparse_label:
+            likelihood = F.pick(log_p, label, axis=self._axis, keepdims=True)
+        else:
+            likelihood = F.sum(log_p * _reshape_like(F, label, log_p), axis=self._axis, keepdims=True)
+        return self._mean_of_each_sample(F, -likelihood, sample_weight)
+
+
+SigmoidBCELoss, SoftmaxCELoss = SigmoidBinaryCrossEntropyLoss, SoftmaxCrossEntropyLoss
+
+
+class KLDivLoss(Loss):
+    """`label * (log(label) - pred)`, averaged and not summed over the classes.
+
+    `pred` holds log-probabilities. If `from_logits` is off it holds scores, and `log_softmax` is applied along `axis`.
+    """
+
+    def __init__(
+        self, from_logits: bool = True, axis: int = -1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._from_logits, self._axis = from_logits, axis
+
+    def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        """Return the loss of each sample."""
+        log_p = pred if self._from_logits else F.log_softmax(pred, axis=self._axis)
+        return self._mean_of_each_sample(F, label * (F.log(label + _TINY) - log_p), sample_weight)
+
+
+class CTCLoss(Loss):
+    """Connectionist temporal classification, which is not supported yet."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise UnsupportedError("CTCLoss is not supported yet.")
+
+
+class TripletLoss(Loss):
+    """`max(0, margin + |positive - pred| ** 2 - |negative - pred| ** 2)`, with a distance for each sample."""
+
+    def __init__(self, margin: float = 1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._margin = margin
+
+    def hybrid_forward(self, F: Any, pred: Any, positive: Any, negative: Any) -> Any:
+        """Return the loss of each sample."""
+        near, far = (F.square(_reshape_like(F, other, pred) - pred) for other in (positive, negative))
+        shortfall = F.sum(near - far, axis=self._batch_axis, exclude=True) + self._margin
+        return _apply_weighting(F, F.relu(shortfall), self._weight)
+
+
+class PoissonNLLLoss(Loss):
+    """`rate - target * log(rate)`, where `rate` is `exp(pred)`, or `pred` if `from_logits` is off.
+
+    `compute_full` adds Stirling's approximation of `log(target!)`.
+    """
+
+    def __init__(
+        self,
+        weight: float | None = None,
+        from_logits: bool = True,
+        batch_axis: int = 0,
+        compute_full: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._from_logits, self._compute_full = from_logits, compute_full
+
+    def hybrid_forward(self, F: Any, pred: Any, target: Any, sample_weight: Any = None, epsilon: float = 1e-8) -> Any:
+        """Return one value: the mean over all elements of all samples."""
+        target = _reshape_like(F, target, pred)
+        rate, log_rate = (F.exp(pred), pred) if self._from_logits else (pred, F.log(pred + epsilon))
+        loss = rate - target * log_rate
+        if self._compute_full:
+            # log(0!) and log(1!) are 0. The mask alone would not do, since the formula is NaN at 0.
+            n = F.maximum(target, 1)
+            loss = loss + (target > 1) * ((n + 0.5) * F.log(n) - n + math.log(2 * math.pi) / 2)
+        return F.mean(_apply_weighting(F, loss, self._weight, sample_weight))
+
+
+class CosineEmbeddingLoss(Loss):
+    """`1 - cos` for a pair of vectors with label 1, and `max(0, cos - margin)` for one with label -1."""
+
+    def __init__(self, weight: float | None = None, batch_axis: int = 0, margin: float = 0, **kwargs: Any) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._margin = margin
+
+    def hybrid_forward(self, F: Any, input1: Any, input2: Any, label: Any, sample_weight: Any = None) -> Any:
+        """Return a column with a value for each pair. The vectors lie along the last axis."""
+        first = _reshape_like(F, input1, input2)
+        lengths = F.maximum(F.norm(first, axis=-1) * F.norm(input2, axis=-1), _TINY)
+        cosine, label = (each.reshape((-1, 1)) for each in (F.sum(first * input2, axis=-1) / lengths, label))
+        loss = (label == 1) * (1 - cosine) + (label == -1) * F.relu(cosine - self._margin)
+        return _apply_weighting(F, loss, self._weight, sample_weight)
+
+
+class SDMLLoss(Loss):
+    """Smoothed deep metric learning: row `i` of `x1` should be nearer to row `i` of `x2` than to its other rows.
+
+    It is the `KLDivLoss` between a softmax over negated squared distances, and labels that spread
+    `smoothing_parameter` evenly over the wrong rows.
+    """
+
+    def __init__(
+        self, smoothing_parameter: float = 0.3, weight: float | None = 1.0, batch_axis: int = 0, **kwargs: Any
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self.kl_loss = KLDivLoss()
+        self.smoothing_parameter = smoothing_parameter
+
+    def hybrid_forward(self, F: Any, x1: Any, x2: Any) -> Any:
+        """Return a value for each row of two matrices of one shape."""
+        # The detour through elemwise_add refuses matrices that would merely broadcast.
+        x2 = F.elemwise_add(x2, F.zeros_like(x1))
+        distances = F.sum(F.square(F.broadcast_sub(F.expand_dims(x1, axis=1), F.expand_dims(x2, axis=0))), axis=2)
+        right = F.diag(F.ones_like(F.diag(distances)))
+        wrong = F.broadcast_div(1 - right, F.maximum(F.sum(1 - right, axis=1, keepdims=True), 1))
+        labels = right * (1 - self.smoothing_parameter) + wrong * self.smoothing_parameter
+        return _apply_weighting(F, self.kl_loss(F.log_softmax(-distances, axis=1), labels), self._weight)

@@ -1,0 +1,44 @@
+"""What the families of networks share."""
+
+from collections.abc import Callable
+from typing import Any
+
+from mxnet.context import Context, cpu
+from mxnet.gluon.block import HybridBlock
+from mxnet.gluon.model_zoo.model_store import _Path, get_model_file
+
+Contexts = Context | list[Context] | None
+
+#: The function that builds each model, by the name that `get_model` and the weight files use.
+BUILDERS: dict[str, Callable[..., Any]] = {}
+
+
+class Classifier(HybridBlock):
+    """A network in two parts, so that programs can keep `features` and replace `output`."""
+
+    features: Any
+    output: Any
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        """Return the score of each class, before any softmax."""
+        return self.output(self.features(x))
+
+
+def member(name: str, function_name: str, family: Callable[..., Any], *size: Any) -> Callable[..., Any]:
+    """Enter one size of a family in the zoo, and return the function that builds it."""
+
+    def build(**kwargs: Any) -> Any:
+        return family(*size, **kwargs)
+
+    build.__name__ = build.__qualname__ = function_name
+    build.__module__, build.__doc__ = (
+        family.__module__,
+        f"Return {name}. The keywords are those of `{family.__name__}`.",
+    )
+    BUILDERS[name] = build
+    return build
+
+
+def load_pretrained(net: HybridBlock, name: str, ctx: Contexts, root: _Path | None) -> None:
+    """Give a network the published weights of the model `name`."""
+    net.load_parameters(get_model_file(name, root), ctx=cpu() if ctx is None else ctx)
