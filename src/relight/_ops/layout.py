@@ -89,6 +89,8 @@ def _blocks_shape(deep: Slot, wide: Slot, block_size: int) -> None:
         raise ArgumentError(f"block_size must be positive, not {block_size}.")
     deep.has_ndim(4)
     wide.has_ndim(4)
+    if 0 in deep.shape[1:] + wide.shape[1:]:
+        raise ShapeError("an image needs at least one channel, one row and one column.")
     batch, channels, height, width = deep.shape
     if channels % block_size**2:
         raise ShapeError(f"{channels} channels cannot be spread over blocks of {block_size} by {block_size}.")

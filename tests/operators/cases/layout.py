@@ -77,6 +77,8 @@ REFUSED = [
     Refusal("depth_to_space", "too few channels", IMAGE, block_size=2, says="2 channels cannot be spread"),
     Refusal("depth_to_space", "no block", IMAGE, block_size=0, says="must be positive"),
     Refusal("space_to_depth", "an odd height", IMAGE, block_size=2, says="3 by 4 pixels cannot be cut"),
+    Refusal("space_to_depth", "no channels", uniform(1, 0, 2, 2), block_size=2, np_shape=True, says="one channel"),
+    Refusal("depth_to_space", "no rows", uniform(1, 4, 0, 2), block_size=2, np_shape=True, says="one row"),
     Refusal("space_to_depth", "no image", ANY, block_size=1, says="has 3 axes, but needs 4"),
     Refusal("tile", "0 outside NumPy shape mode", ANY, reps=(1, 0), says="must be positive"),
     Refusal("repeat", "a negative count", ANY, repeats=-1, says="must not be negative"),
