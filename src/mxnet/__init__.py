@@ -6,16 +6,19 @@ from mxnet import (
     base,
     context,
     executor,
+    gluon,
     initializer,
     lr_scheduler,
     name,
     ndarray,
+    random,
     registry,
     symbol,
     util,
 )
 from mxnet import initializer as init
 from mxnet import ndarray as nd
+from mxnet import random as rnd
 from mxnet import symbol as sym
 from mxnet.attribute import AttrScope
 from mxnet.base import MXNetError

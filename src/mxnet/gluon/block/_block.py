@@ -1,0 +1,276 @@
+"""Blocks: trees of layers with their parameters."""
+
+import json
+import os
+import re
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar, Self
+
+from mxnet import ndarray
+from mxnet.gluon.block import _structure
+from mxnet.gluon.block._scope import _BlockScope
+from mxnet.gluon.block._summary import summarize
+from mxnet.gluon.parameter import Parameter, ParameterDict
+from mxnet.gluon.parameter._dict import full_name, load_all, match, read_named
+from mxnet.gluon.parameter._parameter import Contexts
+from mxnet.gluon.utils import HookHandle, _indent
+from mxnet.name import NameManager
+from relight._core.errors import FormatError
+from relight._formats.files import Path, reading, replacing
+
+
+class Block:
+    """A layer or a network. Subclass it, assign its children and parameters to attributes, and write `forward`.
+
+    `prefix` starts the names of its parameters, and of children made inside `with self.name_scope():`.
+    `params` is a dictionary whose parameters it will share.
+    """
+
+    _is_layer: ClassVar[bool] = True  # A mere container gets no row in a summary.
+
+    def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
+        self._empty_prefix = prefix == ""
+        self._prefix, self._params = _BlockScope.create(prefix, params, self._alias())
+        self._name = self._prefix.removesuffix("_")
+        self._child_names = NameManager()
+        self._children: dict[str, Block] = OrderedDict()
+        self._reg_params: dict[str, Parameter] = {}
+        self._forward_hooks: dict[int, Callable[..., Any]] = OrderedDict()
+        self._forward_pre_hooks: dict[int, Callable[..., Any]] = OrderedDict()
+
+    def __repr__(self) -> str:
+        return self._outline((name, value) for name, value in vars(self).items() if isinstance(value, Block))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        old = getattr(self, name, None)
+        if isinstance(old, Block | Parameter) and not isinstance(value, type(old)):
+            raise TypeError(f"{name} is a {type(old).__name__}, and cannot be changed to a {type(value).__name__}.")
+        if isinstance(value, Block | Parameter) and not hasattr(self, "_reg_params"):
+            raise AttributeError(f"{type(self).__name__} must call super().__init__() before it assigns {name}.")
+        if isinstance(value, Block):
+            self.register_child(value, name)
+        elif isinstance(value, Parameter):
+            if name in self._reg_params:
+                raise AssertionError(
+                    f"the parameter {name} cannot be replaced. Use set_data to change its value, "
+                    "or pass params= to the block's constructor to share another."
+                )
+            self._reg_params[name] = value
+        super().__setattr__(name, value)
+
+    # Names.
+
+    @property
+    def prefix(self) -> str:
+        """The start of the names of the block's parameters."""
+        return self._prefix
+
+    @property
+    def name(self) -> str:
+        """The prefix without its final underscore."""
+        return self._name
+
+    def name_scope(self) -> _BlockScope:
+        """Return a scope in which new blocks and symbols take this block's prefix."""
+        return _BlockScope(self)
+
+    def _alias(self) -> str:
+        """Return the word from which a prefix is made if none is given."""
+        return type(self).__name__.lower()
+
+    # Running.
+
+    def __call__(self, *args: Any) -> Any:
+        """Run `forward`, between the hooks."""
+        for hook in tuple(self._forward_pre_hooks.values()):  # A hook may detach itself.
+            hook(self, args)
+        result = self.forward(*args)
+        for hook in tuple(self._forward_hooks.values()):
+            hook(self, args, result)
+        return result
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Compute the outputs from arrays. Subclasses write this."""
+        raise NotImplementedError(f"{type(self).__name__} must define forward.")
+
+    def hybridize(self, active: bool = True, **kwargs: Any) -> None:
+        """Have each `HybridBlock` among the descendants compiled, or with `active=False` no longer."""
+        for child in self._children.values():
+            child.hybridize(active, **kwargs)
+
+    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Call `hook(block, inputs)` before each `forward`."""
+        handle = HookHandle()
+        handle.attach(self._forward_pre_hooks, hook)
+        return handle
+
+    def register_forward_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Call `hook(block, inputs, outputs)` after each `forward`."""
+        handle = HookHandle()
+        handle.attach(self._forward_hooks, hook)
+        return handle
+
+    def register_op_hook(self, callback: Callable[..., Any], monitor_all: bool = False) -> None:
+        """Watch the operators of each hybridized block among the descendants."""
+        for child in self._children.values():
+            child.register_op_hook(callback, monitor_all)
+
+    def summary(self, *inputs: Any) -> None:
+        """Run the block, which must not be hybridized, and print each layer's output shape and size."""
+        print(summarize(self, inputs))
+
+    # Children.
+
+    def register_child(self, block: "Block", name: str | None = None) -> None:
+        """Add a child, by default under the next number. Assigning a block to an attribute does this."""
+        self._children[str(len(self._children)) if name is None else name] = block
+
+    def apply(self, fn: Callable[["Block"], Any]) -> Self:
+        """Call a function on every descendant and then on this block."""
+        for child in self._children.values():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def _walk(self) -> Iterator["Block"]:
+        yield self
+        for child in self._children.values():
+            yield from child._walk()
+
+    def _outline(self, children: Iterable[tuple[str, "Block"]]) -> str:
+        lines = "\n".join(f"  ({name}): {_indent(repr(child), 2)}" for name, child in children)
+        return f"{type(self).__name__}(\n{lines}\n)"
+
+    def _check_container_with_block(self) -> None:
+        registered = {id(child) for child in self._children.values()}
+        for name, value in vars(self).items():
+            if name.startswith("__") or isinstance(value, Block):
+                continue
+            if any(id(block) not in registered for block in _blocks_in(value)):
+                warnings.warn(
+                    f'"{type(self).__name__}.{name}" is an unregistered container with Blocks, whose parameters '
+                    "will not be found. Call register_child on each, or put them in a Sequential.",
+                    stacklevel=3,
+                )
+
+    # Parameters.
+
+    @property
+    def params(self) -> ParameterDict:
+        """The block's own parameters, without its children's."""
+        return self._params
+
+    def collect_params(self, select: str | None = None) -> ParameterDict:
+        """Return the parameters of the block and its descendants: all, or those whose names match `select`."""
+        self._check_container_with_block()
+        found = ParameterDict(self._params.prefix)
+        found.update({name: param for name, param in self.params.items() if not select or re.match(select, name)})
+        for child in self._children.values():
+            found.update(child.collect_params(select=select))
+        return found
+
+    def initialize(
+        self, init: Any = None, ctx: Contexts = None, verbose: bool = False, force_reinit: bool = False
+    ) -> None:
+        """Initialise every parameter. `init`, by default `Uniform()`, serves those that have no initializer."""
+        self.collect_params().initialize(init, ctx, verbose, force_reinit)
+
+    def cast(self, dtype: Any) -> None:
+        """Convert every parameter to another dtype."""
+        for child in self._children.values():
+            child.cast(dtype)
+        for param in self.params.values():
+            param.cast(dtype)
+
+    def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
+        """Return the parameters by their paths of attributes, such as `features.0.weight`."""
+        start = f"{prefix}." if prefix else ""
+        found = {start + name: param for name, param in self._reg_params.items()}
+        for name, child in self._children.items():
+            found |= child._collect_params_with_prefix(start + name)
+        return found
+
+    # Files.
+
+    def save_parameters(self, filename: Path, deduplicate: bool = False) -> None:
+        """Save the parameters by their paths of attributes. With `deduplicate`, a shared one is saved once."""
+        params = self._collect_params_with_prefix()
+        if deduplicate:
+            last_paths = {param: path for path, param in params.items()}
+            params = {path: param for param, path in last_paths.items()}
+        ndarray.save(filename, {path: param._reduce() for path, param in params.items()})
+
+    def load_parameters(
+        self,
+        filename: Path,
+        ctx: Contexts = None,
+        allow_missing: bool = False,
+        ignore_extra: bool = False,
+        cast_dtype: bool = False,
+        dtype_source: str = "current",
+    ) -> None:
+        """Load what `save_parameters` or `save_params` wrote, or if anything does not fit, load nothing.
+
+        With `cast_dtype`, a parameter and an array of different dtypes both take the `"current"` or the
+        `"saved"` one, as `dtype_source` says.
+        """
+        saved, by_path = read_named(filename), self._collect_params_with_prefix()
+        if not saved and not by_path:
+            return
+        if self._is_keyed_by_path(saved, by_path):
+            matched = match(by_path, saved, filename, allow_missing, None if ignore_extra else ValueError)
+            load_all(matched, ctx, cast_dtype, dtype_source)
+        else:
+            self.collect_params().load_dict(
+                saved, ctx, allow_missing, ignore_extra, self.prefix, filename, cast_dtype, dtype_source
+            )
+
+    def save_params(self, filename: Path) -> None:
+        """Save the parameters by their names, less the block's prefix. `save_parameters` has replaced this."""
+        warnings.warn("save_params is deprecated; use save_parameters, or export.", stacklevel=2)
+        self.collect_params().save(filename, strip_prefix=self.prefix)
+
+    def load_params(
+        self, filename: Path, ctx: Contexts = None, allow_missing: bool = False, ignore_extra: bool = False
+    ) -> None:
+        """Do what `load_parameters`, which has replaced this, does."""
+        warnings.warn("load_params is deprecated; use load_parameters.", stacklevel=2)
+        self.load_parameters(filename, ctx, allow_missing, ignore_extra)
+
+    def save(self, prefix: Path) -> None:
+        """Save the parameters and any traced graphs, as `PREFIX-model.params` and `PREFIX-model.json`."""
+        with replacing(f"{os.fspath(prefix)}-model.json") as file:
+            file.write(json.dumps(_structure.describe(self)).encode())
+            self.save_parameters(f"{os.fspath(prefix)}-model.params")
+
+    def load(self, prefix: Path) -> None:
+        """Load what `save` wrote for a block that was built in the same way."""
+        with reading(f"{os.fspath(prefix)}-model.json") as file:
+            try:
+                tree = json.load(file)
+            except ValueError as error:
+                raise FormatError(f"this is not valid JSON ({error}).") from None
+            graphs = _structure.read_graphs(self, tree)
+        self.load_parameters(f"{os.fspath(prefix)}-model.params")
+        for block, attributes in graphs:
+            vars(block).update(attributes)
+
+    def _is_keyed_by_path(self, keys: Iterable[str], by_path: dict[str, Parameter]) -> bool:
+        """Tell paths from names: dots mark paths, unless only the other reading accounts for every key."""
+        dotted = any("." in key for key in keys)
+        all_paths = all(key in by_path for key in keys)
+        if dotted and all_paths:
+            return True
+        by_name = self.collect_params()
+        all_names = all(full_name(key, self.prefix) in by_name for key in keys)
+        return dotted if all_paths == all_names else all_paths
+
+
+def _blocks_in(value: Any) -> Iterator[Block]:
+    if isinstance(value, Block):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _blocks_in(item)

@@ -1,0 +1,263 @@
+"""Blocks that can be traced into a graph and compiled."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from mxnet import ndarray, symbol
+from mxnet.context import Context
+from mxnet.gluon._lock import first_call
+from mxnet.gluon.block._block import Block
+from mxnet.gluon.block._compiled import CompiledBlock, parameters_of
+from mxnet.gluon.block._nesting import flatten_like, flatten_present, regroup_present, tensors_in
+from mxnet.gluon.parameter import Parameter, ParameterDict
+from mxnet.gluon.utils import _brief_print_list, shape_is_known
+from mxnet.ndarray import NDArray
+from mxnet.symbol import Symbol
+from relight._core.errors import UnsupportedError
+from relight._formats.files import Path
+
+T = TypeVar("T")
+
+_FUSING_BACKENDS = ("MKLDNN", "default")  # They ask for the fusion that every compiled graph gets.
+
+
+class HybridBlock(Block):
+    """A block that works on arrays and on symbols alike. Subclass it and write `hybrid_forward`.
+
+    After `hybridize()`, the next call traces it, once for all shapes, and calls run the compiled graph.
+    """
+
+    def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
+        super().__init__(prefix=prefix, params=params)
+        #: The input variables and the outputs, once the block has been traced.
+        self._cached_graph: tuple[Any, ...] = ()
+        self._cached_op: CompiledBlock | None = None
+        self._in_format: Any = None
+        self._out_format: Any = None
+        self._active = False
+        self._flags: list[tuple[str, Any]] = []
+        self._callback: Callable[..., Any] | None = None
+        self._monitor_all = False
+
+    def hybrid_forward(self, F: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """Compute the outputs with `F`, which is `mx.nd` or `mx.sym`. Parameters arrive by their attributes' names."""
+        raise NotImplementedError(f"{type(self).__name__} must define hybrid_forward.")
+
+    def forward(self, x: Any, *args: Any) -> Any:
+        """Run `hybrid_forward` on arrays or symbols, or run the compiled graph."""
+        args = (x, *args)
+        ctx = self._context_of(args, only_one=self._active)
+        if ctx is None:
+            return self._forward_symbols(args)
+        if self._active:
+            return self._run_compiled(args, ctx)
+        own = self._reg_params
+        with ctx:
+            weights = self._read_or_initialize(lambda: {key: own[key].data(ctx) for key in own}, own.values(), args)
+            return self.hybrid_forward(ndarray, *args, **weights)
+
+    def hybridize(
+        self,
+        active: bool = True,
+        backend: str | None = None,
+        clear: bool = True,
+        static_alloc: bool = False,
+        static_shape: bool = False,
+        inline_limit: int = 2,
+        forward_bulk_size: int | None = None,
+        backward_bulk_size: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Compile the block at its next call, or with `active=False` stop doing so.
+
+        `clear=False` keeps a graph that was traced before. The other arguments, and the backends `"MKLDNN"` and
+        `"default"` with their options, are hints: memory is always planned, and layers are always fused.
+        """
+        if backend and backend not in _FUSING_BACKENDS:
+            raise UnsupportedError(f"the backend {backend!r} is not supported; leave it out, since fusion is built in.")
+        hints = {
+            "static_alloc": static_alloc,
+            "static_shape": static_shape,
+            "inline_limit": inline_limit,
+            "forward_bulk_size": forward_bulk_size,
+            "backward_bulk_size": backward_bulk_size,
+        }
+        self._active = active
+        self._flags = [(name, value) for name, value in hints.items() if value is not None]
+        if clear:
+            self._clear_cached_op()
+        if active and (self._forward_hooks or self._forward_pre_hooks):
+            warnings.warn(f"{self.name!r} has hooks, which will not run inside a hybridized parent.", stacklevel=2)
+        super().hybridize(active, **hints)
+
+    def optimize_for(
+        self,
+        x: Any,
+        *args: Any,
+        backend: str | None = None,
+        clear: bool = False,
+        static_alloc: bool = False,
+        static_shape: bool = False,
+        inline_limit: int = 2,
+        forward_bulk_size: int | None = None,
+        backward_bulk_size: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Hybridize and trace the block for these inputs without running it, so that it can be exported."""
+        if not backend:
+            raise ValueError("optimize_for needs a backend, such as 'MKLDNN'.")
+        args = (x, *args)
+        ctx = self._context_of(args, only_one=True)
+        self.hybridize(
+            True, backend, clear, static_alloc, static_shape, inline_limit, forward_bulk_size, backward_bulk_size
+        )
+        compiled = self._compile(args)
+        if ctx is not None:
+            self._finish_deferred_init(compiled.parameters, args)
+
+    def register_child(self, block: Block, name: str | None = None) -> None:
+        """Add a child, which must be a `HybridBlock` too."""
+        if not isinstance(block, HybridBlock):
+            raise ValueError(
+                f"the children of a HybridBlock must be HybridBlocks, and a {type(block).__name__} is not. "
+                "In place of Sequential, use HybridSequential."
+            )
+        super().register_child(block, name)
+        self._clear_cached_op()
+
+    def register_op_hook(self, callback: Callable[..., Any], monitor_all: bool = False) -> None:
+        """Once hybridized, call `callback(name, operator, array)` on each operator's outputs.
+
+        The two names are bytes. With `monitor_all`, the inputs are reported too.
+        """
+        self._callback, self._monitor_all, self._cached_op = callback, monitor_all, None
+        super().register_op_hook(callback, monitor_all)
+
+    def cast(self, dtype: Any) -> None:
+        """Convert every parameter to another dtype."""
+        self._clear_cached_op()
+        super().cast(dtype)
+
+    def infer_shape(self, *args: Any) -> None:
+        """Fill in the shapes of the parameters from those of the inputs."""
+        self._infer("shape", args, shape_is_known)
+
+    def infer_type(self, *args: Any) -> None:
+        """Set the dtypes of the parameters from those of the inputs."""
+        self._infer("dtype", args, lambda dtype: dtype is not None)
+
+    def export(self, path: Path, epoch: int = 0, remove_amp_cast: bool = True) -> None:
+        """Save the traced graph as `PATH-symbol.json`, and the parameters as `PATH-EPOCH.params`."""
+        if not self._cached_graph:
+            raise RuntimeError("there is no graph to export yet. Call hybridize(), and then run the block once.")
+        inputs, outputs = self._cached_graph
+        states = set(outputs.list_auxiliary_states())
+        arrays = {
+            f"{'aux' if name in states else 'arg'}:{name}": param._reduce()
+            for name, param in parameters_of(inputs, outputs, self.collect_params())
+        }
+        ndarray.save(f"{os.fspath(path)}-{epoch:04d}.params", arrays)
+        outputs.save(f"{os.fspath(path)}-symbol.json", remove_amp_cast=remove_amp_cast)
+
+    # Tracing and compiling.
+
+    def _clear_cached_op(self) -> None:
+        self._cached_graph, self._cached_op = (), None
+
+    def _context_of(self, args: Sequence[Any], only_one: bool) -> Context | None:
+        """Return the context of the first array, or `None` if the inputs are symbols."""
+        tensors = tensors_in(args)
+        if not tensors:
+            raise ValueError(f"the inputs of {self.name!r} must include an NDArray or a Symbol.")
+        first, *others = tensors
+        on_arrays = isinstance(first, NDArray)
+        for other in others:
+            if isinstance(other, NDArray) != on_arrays:
+                raise ValueError(f"the inputs of {self.name!r} mix NDArrays and Symbols.")
+            if only_one and on_arrays and other.handle.spec.device != first.handle.spec.device:
+                raise ValueError(
+                    f"{self.name!r} is compiled, so its inputs must share a context, "
+                    f"but they are on {first.context} and {other.context}."
+                )
+        return first.context if on_arrays else None
+
+    def _forward_symbols(self, args: Sequence[Any]) -> Any:
+        variables = {key: param.var() for key, param in self._reg_params.items()}
+        with self.name_scope():
+            return self.hybrid_forward(symbol, *args, **variables)
+
+    def _get_graph(self, *args: Any) -> tuple[Any, ...]:
+        with first_call:
+            if not self._cached_graph:
+                leaves, in_format = flatten_present(args, "input")
+                if not leaves:
+                    raise ValueError(f"{self.name!r} cannot be traced when all of its inputs are None.")
+                names = [f"data{number}" for number in range(len(leaves))] if len(leaves) > 1 else ["data"]
+                inputs = [symbol.var(name) for name in names]
+                results = self._forward_symbols(regroup_present(inputs, in_format))
+                outputs, self._out_format = flatten_present(results, "output")
+                self._in_format = in_format
+                self._cached_graph = inputs, symbol.Group(outputs)
+            return self._cached_graph
+
+    def _compile(self, args: Sequence[Any]) -> CompiledBlock:
+        with first_call:
+            if self._cached_op is None:
+                inputs, outputs = self._get_graph(*args)
+                params = self.collect_params()
+                self._cached_op = CompiledBlock(inputs, outputs, params, self._flags, self._callback, self._monitor_all)
+            return self._cached_op
+
+    def _run_compiled(self, args: Sequence[Any], ctx: Context) -> Any:
+        compiled = self._cached_op or self._compile(args)
+        inputs = flatten_like(args, self._in_format)
+        weights = self._read_or_initialize(lambda: compiled.weights(ctx), compiled.parameters, args)
+        return regroup_present(compiled(inputs, weights, ctx), self._out_format)
+
+    # Deferred initialisation.
+
+    def _read_or_initialize(self, read: Callable[[], T], params: Iterable[Parameter], args: Sequence[Any]) -> T:
+        # Any failure is tried again, since another thread may have been half way through initialising.
+        with contextlib.suppress(RuntimeError):
+            return read()
+        self._finish_deferred_init(params, args)
+        return read()
+
+    def _finish_deferred_init(self, params: Iterable[Parameter], args: Sequence[Any]) -> None:
+        with first_call:
+            waiting = [param for param in params if param._deferred_init]
+            if not all(shape_is_known(param.shape) for param in waiting):
+                self._deferred_infer_shape(*args)
+            for param in (*waiting, *self.params.values()) if waiting else ():
+                if param in waiting or shape_is_known(param.shape):
+                    param._finish_deferred_init()
+
+    def _deferred_infer_shape(self, *args: Any) -> None:
+        try:
+            self.infer_shape(*args)
+        except Exception as error:
+            raise ValueError(f"Deferred initialization of {self.name!r} failed to infer shapes: {error}") from error
+
+    def _infer(self, aspect: str, args: Sequence[Any], is_known: Callable[[Any], bool]) -> None:
+        """Set the `shape` or the `dtype` of each parameter that the graph reads."""
+        inputs, outputs = self._get_graph(*args)
+        arrays = flatten_like(args, self._in_format)
+        names, everything = set(outputs.list_inputs()), self.collect_params()
+        params = {name: param for name, param in everything.items() if name in names}
+        given = {name: param.shape for name, param in params.items() if aspect == "shape" and is_known(param.shape)}
+        given |= {each.name: getattr(x, aspect) for each, x in zip(inputs, arrays, strict=True) if each.name in names}
+        found = infer_variables(outputs, aspect, given)
+        if unknown := [name for name in params if not is_known(found[name])]:
+            raise ValueError(f"the {aspect} of {_brief_print_list(unknown)} does not follow from the inputs.")
+        for name, param in params.items():
+            setattr(param, aspect, found[name])
+
+
+def infer_variables(outputs: Symbol, aspect: str, given: dict[str, Any]) -> dict[str, Any]:
+    """Return as much as follows of the `shape` or the `dtype` of each of a graph's variables."""
+    infer = outputs.infer_shape_partial if aspect == "shape" else outputs.infer_type_partial
+    arguments, _, states = infer(**given)
+    return dict(zip(outputs.list_arguments() + outputs.list_auxiliary_states(), arguments + states, strict=True))

@@ -1,0 +1,224 @@
+"""Containers, dense layers, embeddings, dropout and normalisation."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from mxnet import ndarray, symbol
+from mxnet.gluon._modules import adopt as _adopt
+from mxnet.gluon.block import Block, HybridBlock
+from mxnet.gluon.nn._normalization import BatchNorm, BatchNormReLU, GroupNorm, InstanceNorm, LayerNorm, _BatchNorm
+from mxnet.gluon.nn.activations import Activation, _activation_of  # noqa: F401 - Libraries import it from here.
+
+__all__ = [
+    "BatchNorm",
+    "BatchNormReLU",
+    "Dense",
+    "Dropout",
+    "Embedding",
+    "Flatten",
+    "GroupNorm",
+    "HybridLambda",
+    "HybridSequential",
+    "InstanceNorm",
+    "Lambda",
+    "LayerNorm",
+    "Sequential",
+]
+
+_adopt(__name__, _BatchNorm, BatchNorm, BatchNormReLU, GroupNorm, InstanceNorm, LayerNorm)
+
+
+class _Chain(Block):
+    """A block that acts as the list of its children."""
+
+    _is_layer = False
+
+    def add(self, *blocks: Block) -> None:
+        """Append blocks."""
+        for block in blocks:
+            self.register_child(block)
+
+    def __repr__(self) -> str:
+        return self._outline(self._children.items())
+
+    def __len__(self) -> int:
+        return len(self._children)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(list(self._children.values()))
+
+    def __getitem__(self, key: int | slice) -> Any:
+        """Return one child, or for a slice a new container that shares those children."""
+        children = list(self._children.values())
+        if not isinstance(key, slice):
+            return children[key]
+        part = type(self)(prefix=self._prefix)
+        part.add(*children[key])
+        return part
+
+    def _through_children(self, x: Any) -> Any:
+        for child in self._children.values():
+            x = child(x)
+        return x
+
+
+class Sequential(_Chain):
+    """Runs blocks one after another."""
+
+    def forward(self, x: Any) -> Any:
+        """Give each child the output of the one before."""
+        return self._through_children(x)
+
+    def hybridize(self, active: bool = True, **kwargs: Any) -> None:
+        """Have each hybrid child compiled on its own."""
+        if self._children and all(isinstance(child, HybridBlock) for child in self._children.values()):
+            warnings.warn(
+                f"All children of this Sequential layer {self.prefix!r} are HybridBlocks, "
+                "so a HybridSequential could compile them as one graph.",
+                stacklevel=2,
+            )
+        super().hybridize(active, **kwargs)
+
+
+class HybridSequential(_Chain, HybridBlock):
+    """Runs hybrid blocks one after another, and can compile them as one graph."""
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        """Give each child the output of the one before."""
+        return self._through_children(x)
+
+
+class Dense(HybridBlock):
+    """`activation(x @ weight.T + bias)`. With `flatten`, a sample is all axes but the first; without, the last."""
+
+    def __init__(
+        self,
+        units: int,
+        activation: str | None = None,
+        use_bias: bool = True,
+        flatten: bool = True,
+        dtype: Any = "float32",
+        weight_initializer: Any = None,
+        bias_initializer: Any = "zeros",
+        in_units: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self._units, self._in_units, self._flatten = units, in_units, flatten
+        common = {"dtype": dtype, "allow_deferred_init": True}
+        self.weight = self.params.get("weight", shape=(units, in_units), init=weight_initializer, **common)
+        self.bias = self.params.get("bias", shape=(units,), init=bias_initializer, **common) if use_bias else None
+        self.act = _activation_of(self, activation)
+
+    def __repr__(self) -> str:
+        units, in_units = self.weight.shape
+        return f"{type(self).__name__}({in_units or None} -> {units}, {self.act or 'linear'})"
+
+    def hybrid_forward(self, F: Any, x: Any, weight: Any, bias: Any = None) -> Any:
+        """Apply the layer."""
+        settings = {"num_hidden": self._units, "no_bias": bias is None, "flatten": self._flatten}
+        y = F.FullyConnected(x, weight, bias, name="fwd", **settings)
+        return y if self.act is None else self.act(y)
+
+
+class Dropout(HybridBlock):
+    """In training, zeroes a share `rate` of the elements and scales up the rest. One draw serves all along `axes`."""
+
+    def __init__(self, rate: float, axes: Sequence[int] = (), **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._rate, self._axes = rate, axes
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(p = {self._rate}, axes={self._axes})"
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        """Apply the layer."""
+        if self._rate <= 0:
+            return F.identity(x)
+        return F.Dropout(x, p=self._rate, axes=self._axes, cudnn_off=False, name="fwd")
+
+
+class Embedding(HybridBlock):
+    """Looks up a learnt vector of `output_dim` for each index below `input_dim`."""
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        dtype: Any = "float32",
+        weight_initializer: Any = None,
+        sparse_grad: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self._kwargs: dict[str, Any] = {"input_dim": input_dim, "output_dim": output_dim}
+        self._kwargs |= {"dtype": dtype, "sparse_grad": sparse_grad}
+        self.weight = self.params.get(
+            "weight",
+            shape=(input_dim, output_dim),
+            dtype=dtype,
+            init=weight_initializer,
+            grad_stype="row_sparse" if sparse_grad else "default",
+            allow_deferred_init=True,
+        )
+
+    def __repr__(self) -> str:
+        return type(self).__name__ + "({input_dim} -> {output_dim}, {dtype})".format_map(self._kwargs)
+
+    def hybrid_forward(self, F: Any, x: Any, weight: Any) -> Any:
+        """Apply the layer."""
+        return F.Embedding(x, weight, **self._kwargs, name="fwd")
+
+
+class Flatten(HybridBlock):
+    """Collapses all axes but the first."""
+
+    def __repr__(self) -> str:
+        return type(self).__name__
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        """Apply the layer."""
+        return F.flatten(x)
+
+
+class Lambda(Block):
+    """A function of arrays, or the name of one in `mx.nd`, as a block."""
+
+    def __init__(self, function: str | Callable[..., Any], prefix: str | None = None) -> None:
+        super().__init__(prefix=prefix)
+        self._func, self._func_name = function, _name_of(function, ndarray)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._func_name})"
+
+    def forward(self, *args: Any) -> Any:
+        """Call the function."""
+        return getattr(ndarray, self._func)(*args) if isinstance(self._func, str) else self._func(*args)
+
+
+class HybridLambda(HybridBlock):
+    """A function `(F, x, *args)`, or the name of one in both `mx.nd` and `mx.sym`, as a hybrid block."""
+
+    def __init__(self, function: str | Callable[..., Any], prefix: str | None = None) -> None:
+        super().__init__(prefix=prefix)
+        self._func, self._func_name = function, _name_of(function, ndarray, symbol)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._func_name})"
+
+    def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:
+        """Call the function."""
+        return getattr(F, self._func)(x, *args) if isinstance(self._func, str) else self._func(F, x, *args)
+
+
+def _name_of(function: Any, *namespaces: Any) -> str:
+    """Check a function, or that each namespace has one of that name."""
+    if callable(function):
+        return getattr(function, "__name__", type(function).__name__)
+    if not isinstance(function, str):
+        raise ValueError(f"expected a function or the name of one, but got {function!r:.100}.")
+    for namespace in namespaces:
+        if not hasattr(namespace, function):
+            raise AssertionError(f"{namespace.__name__} has no function named {function!r}.")
+    return function

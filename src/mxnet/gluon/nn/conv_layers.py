@@ -1,0 +1,284 @@
+"""Convolutions, pools and padding."""
+
+from typing import Any
+
+from mxnet import symbol
+from mxnet.gluon._modules import adopt as _adopt
+from mxnet.gluon.block import HybridBlock
+from mxnet.gluon.nn import _pooling
+from mxnet.gluon.nn._pooling import (
+    AvgPool1D,
+    AvgPool2D,
+    AvgPool3D,
+    GlobalAvgPool1D,
+    GlobalAvgPool2D,
+    GlobalAvgPool3D,
+    GlobalMaxPool1D,
+    GlobalMaxPool2D,
+    GlobalMaxPool3D,
+    MaxPool1D,
+    MaxPool2D,
+    MaxPool3D,
+    _Pooling,
+)
+from mxnet.gluon.nn._windows import Sizes, exactly, per_axis, window
+from mxnet.gluon.nn.activations import _activation_of
+from mxnet.gluon.parameter import ParameterDict
+from mxnet.util import np_shape
+
+__all__ = [
+    "AvgPool1D",
+    "AvgPool2D",
+    "AvgPool3D",
+    "Conv1D",
+    "Conv1DTranspose",
+    "Conv2D",
+    "Conv2DTranspose",
+    "Conv3D",
+    "Conv3DTranspose",
+    "GlobalAvgPool1D",
+    "GlobalAvgPool2D",
+    "GlobalAvgPool3D",
+    "GlobalMaxPool1D",
+    "GlobalMaxPool2D",
+    "GlobalMaxPool3D",
+    "MaxPool1D",
+    "MaxPool2D",
+    "MaxPool3D",
+    "ReflectionPad2D",
+]
+
+_adopt(__name__, _Pooling, *[getattr(_pooling, name) for name in __all__ if "Pool" in name])
+
+
+def _infer_weight_shape(op_name: str, data_shape: Any, kwargs: dict[str, Any]) -> list[tuple[int, ...]]:
+    """Return the shapes of an operator's inputs, as far as they follow from its data's."""
+    return getattr(symbol, op_name)(symbol.var("data", shape=data_shape), **kwargs).infer_shape_partial()[0]
+
+
+class _Conv(HybridBlock):
+    """A convolution to `channels` channels, or with `op_name="Deconvolution"` its transpose."""
+
+    def __init__(
+        self,
+        channels: int,
+        kernel_size: Any,
+        strides: Sizes,
+        padding: Sizes,
+        dilation: Sizes,
+        groups: int,
+        layout: str,
+        in_channels: int = 0,
+        activation: str | None = None,
+        use_bias: bool = True,
+        weight_initializer: Any = None,
+        bias_initializer: Any = "zeros",
+        op_name: str = "Convolution",
+        adj: Sizes | None = None,
+        prefix: str | None = None,
+        params: ParameterDict | None = None,
+    ) -> None:
+        super().__init__(prefix, params)
+        self._channels, self._in_channels, self._op_name = channels, in_channels, op_name
+        spacing = {"stride": strides, "dilate": dilation, "pad": padding}
+        self._kwargs = {
+            "kernel": kernel_size,
+            **{key: per_axis(sizes, len(kernel_size)) for key, sizes in spacing.items()},
+            "num_filter": channels,
+            "num_group": groups,
+            "no_bias": not use_bias,
+            "layout": layout,
+            **({} if adj is None else {"adj": adj}),
+        }
+        data_shape = tuple(max(in_channels, 0) if axis == "C" else 0 for axis in layout)
+        with self.name_scope(), np_shape(False):  # For a layer, 0 means unknown in either mode.
+            weight_shape = _infer_weight_shape(op_name, data_shape, self._kwargs)[1]
+        self.weight = self.params.get("weight", shape=weight_shape, init=weight_initializer, allow_deferred_init=True)
+        self.bias = None
+        if use_bias:
+            self.bias = self.params.get("bias", shape=(channels,), init=bias_initializer, allow_deferred_init=True)
+        self.act = _activation_of(self, activation)
+
+    def __repr__(self) -> str:
+        held, shape = self._kwargs, self.weight.shape
+        rank = len(held["kernel"])
+        parts = [f"{shape[1] or None} -> {shape[0]}", f"kernel_size={held['kernel']}", f"stride={held['stride']}"]
+        optional = ("padding", "pad", (0,) * rank), ("dilation", "dilate", (1,) * rank), ("groups", "num_group", 1)
+        parts += [f"{label}={held[key]}" for label, key, default in optional if held[key] != default]
+        parts += ["bias=False"] if self.bias is None else []
+        parts += [repr(self.act)] if self.act else []
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+    def hybrid_forward(self, F: Any, x: Any, weight: Any, bias: Any = None) -> Any:
+        """Apply the layer."""
+        y = getattr(F, self._op_name)(x, weight, bias, **self._kwargs, name="fwd")
+        return y if self.act is None else self.act(y)
+
+    def _alias(self) -> str:
+        return "conv"
+
+
+class Conv1D(_Conv):
+    """A convolution over sequences. If `in_channels` is 0, the first batch decides it."""
+
+    def __init__(
+        self,
+        channels: int,
+        kernel_size: Sizes,
+        strides: Sizes = 1,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        layout: str = "NCW",
+        activation: str | None = None,
+        use_bias: bool = True,
+        weight_initializer: Any = None,
+        bias_initializer: Any = "zeros",
+        in_channels: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        kernel = window("kernel_size", kernel_size, layout, "NCW")
+        geometry = channels, kernel, strides, padding, dilation, groups, layout, in_channels
+        super().__init__(*geometry, activation, use_bias, weight_initializer, bias_initializer, **kwargs)
+
+
+class Conv2D(_Conv):
+    """A convolution over images. If `in_channels` is 0, the first batch decides it."""
+
+    def __init__(
+        self,
+        channels: int,
+        kernel_size: Sizes,
+        strides: Sizes = (1, 1),
+        padding: Sizes = (0, 0),
+        dilation: Sizes = (1, 1),
+        groups: int = 1,
+        layout: str = "NCHW",
+        activation: str | None = None,
+        use_bias: bool = True,
+        weight_initializer: Any = None,
+        bias_initializer: Any = "zeros",
+        in_channels: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        kernel = window("kernel_size", kernel_size, layout, "NCHW", "NHWC")
+        geometry = channels, kernel, strides, padding, dilation, groups, layout, in_channels
+        super().__init__(*geometry, activation, use_bias, weight_initializer, bias_initializer, **kwargs)
+
+
+class Conv3D(_Conv):
+    """A convolution over volumes. If `in_channels` is 0, the first batch decides it."""
+
+    def __init__(
+        self,
+        channels: int,
+        kernel_size: Sizes,
+        strides: Sizes = (1, 1, 1),
+        padding: Sizes = (0, 0, 0),
+        dilation: Sizes = (1, 1, 1),
+        groups: int = 1,
+        layout: str = "NCDHW",
+        activation: str | None = None,
+        use_bias: bool = True,
+        weight_initializer: Any = None,
+        bias_initializer: Any = "zeros",
+        in_channels: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        kernel = window("kernel_size", kernel_size, layout, "NCDHW", "NDHWC")
+        geometry = channels, kernel, strides, padding, dilation, groups, layout, in_channels
+        super().__init__(*geometry, activation, use_bias, weight_initializer, bias_initializer, **kwargs)
+
+
+class Conv1DTranspose(_Conv):
+    """The transpose of a `Conv1D`. `output_padding` lengthens the far side of the output."""
+
+    def __init__(
+        self,
+        channels: int,
+        kernel_size: Sizes,
+        strides: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        layout: str = "NCW",
+        activation: str | None = None,
+        use_bias: bool = True,
+        weight_initializer: Any = None,
+        bias_initializer: Any = "zeros",
+        in_channels: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        kernel = window("kernel_size", kernel_size, layout, "NCW")
+        self.outpad = exactly("output_padding", output_padding, 1)
+        kwargs = {"op_name": "Deconvolution", "adj": self.outpad} | kwargs
+        geometry = channels, kernel, strides, padding, dilation, groups, layout, in_channels
+        super().__init__(*geometry, activation, use_bias, weight_initializer, bias_initializer, **kwargs)
+
+
+class Conv2DTranspose(_Conv):
+    """The transpose of a `Conv2D`. `output_padding` lengthens the far side of the output."""
+
+    def __init__(
+        self,
+        channels: int,
+        kernel_size: Sizes,
+        strides: Sizes = (1, 1),
+        padding: Sizes = (0, 0),
+        output_padding: Sizes = (0, 0),
+        dilation: Sizes = (1, 1),
+        groups: int = 1,
+        layout: str = "NCHW",
+        activation: str | None = None,
+        use_bias: bool = True,
+        weight_initializer: Any = None,
+        bias_initializer: Any = "zeros",
+        in_channels: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        kernel = window("kernel_size", kernel_size, layout, "NCHW", "NHWC")
+        self.outpad = exactly("output_padding", output_padding, 2)
+        kwargs = {"op_name": "Deconvolution", "adj": self.outpad} | kwargs
+        geometry = channels, kernel, strides, padding, dilation, groups, layout, in_channels
+        super().__init__(*geometry, activation, use_bias, weight_initializer, bias_initializer, **kwargs)
+
+
+class Conv3DTranspose(_Conv):
+    """The transpose of a `Conv3D`. `output_padding` lengthens the far side of the output."""
+
+    def __init__(
+        self,
+        channels: int,
+        kernel_size: Sizes,
+        strides: Sizes = (1, 1, 1),
+        padding: Sizes = (0, 0, 0),
+        output_padding: Sizes = (0, 0, 0),
+        dilation: Sizes = (1, 1, 1),
+        groups: int = 1,
+        layout: str = "NCDHW",
+        activation: str | None = None,
+        use_bias: bool = True,
+        weight_initializer: Any = None,
+        bias_initializer: Any = "zeros",
+        in_channels: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        kernel = window("kernel_size", kernel_size, layout, "NCDHW", "NDHWC")
+        self.outpad = exactly("output_padding", output_padding, 3)
+        kwargs = {"op_name": "Deconvolution", "adj": self.outpad} | kwargs
+        geometry = channels, kernel, strides, padding, dilation, groups, layout, in_channels
+        super().__init__(*geometry, activation, use_bias, weight_initializer, bias_initializer, **kwargs)
+
+
+class ReflectionPad2D(HybridBlock):
+    """Pads images with their mirror images: by one width all round, or by a pair for each of the four axes."""
+
+    def __init__(self, padding: Sizes = 0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        widths = per_axis(padding, 4)
+        self._padding = exactly("padding", padding if widths is padding else (0, 0, 0, 0, *widths), 8)
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        """Apply the layer."""
+        return F.pad(x, pad_width=self._padding, mode="reflect")

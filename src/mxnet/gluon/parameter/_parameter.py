@@ -1,0 +1,385 @@
+"""One weight: its settings, and its value and gradient on each context."""
+
+import warnings
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mxnet import _dtypes, autograd, initializer, ndarray, symbol
+from mxnet.context import Context, cpu, current_context
+from mxnet.gluon._lock import first_call
+from mxnet.gluon.utils import shape_is_known
+from mxnet.ndarray import NDArray
+from mxnet.symbol import Symbol
+from mxnet.util import is_np_shape
+from relight._core.errors import MXNetError, UnsupportedError
+
+Contexts = Context | Sequence[Context] | None
+UNKNOWN_SIZES = (0, -1)  # A layer writes 0 in either shape mode.
+
+
+class DeferredInitializationError(MXNetError):
+    """Raised when a parameter is read before the first forward pass has settled its shape."""
+
+
+class Parameter:
+    """A weight of a block. After `initialize`, it has a value and a gradient on each of its contexts.
+
+    Sizes that are 0 in `shape` are unknown. With `allow_deferred_init`, the first forward pass infers them.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        grad_req: str = "write",
+        shape: int | Sequence[int] | None = None,
+        dtype: Any = np.float32,
+        lr_mult: float = 1.0,
+        wd_mult: float = 1.0,
+        init: Any = None,
+        allow_deferred_init: bool = False,
+        differentiable: bool = True,
+        stype: str = "default",
+        grad_stype: str = "default",
+    ) -> None:
+        for argument, storage in ("stype", stype), ("grad_stype", grad_stype):
+            if storage in ("row_sparse", "csr"):
+                raise UnsupportedError(f"Parameter {name!r} has {argument}={storage!r}, which is not supported yet.")
+            if storage != "default":
+                raise AssertionError(f"{argument} must be 'default', 'row_sparse' or 'csr', not {storage!r}.")
+        self.name, self.lr_mult, self.wd_mult, self.init = name, lr_mult, wd_mult, init
+        self._shape: Any = (shape,) if isinstance(shape, int | np.integer) else shape
+        self._dtype, self._stype, self._grad_stype = dtype, stype, grad_stype
+        self._allow_deferred_init, self._differentiable = allow_deferred_init, differentiable
+        self._data: list[NDArray] | None = None
+        self._grad: list[NDArray] | None = None
+        self._ctx_list: list[Context] | None = None
+        self._ctx_map: dict[tuple[bool, int], int] | None = None
+        #: While initialisation waits: the initializer, the contexts, the default initializer, and any value given.
+        self._deferred_init: tuple[Any, ...] = ()
+        self._var: Symbol | None = None
+        self._trainer = None
+        self._grad_req = "null"
+        self.grad_req = grad_req
+
+    def __repr__(self) -> str:
+        return f"Parameter {self.name} (shape={self.shape}, dtype={self.dtype})"
+
+    # Settings.
+
+    @property
+    def grad_req(self) -> str:
+        """Whether backward passes `"write"` the gradient, `"add"` to it, or skip it (`"null"`)."""
+        return self._grad_req
+
+    @grad_req.setter
+    def grad_req(self, req: str) -> None:
+        if req not in ("write", "add", "null"):
+            raise AssertionError(f"grad_req must be 'write', 'add' or 'null', not {req!r}.")
+        previous, self._grad_req = self._grad_req, req if self._differentiable else "null"
+        if self._data is not None and self._grad_req != previous:
+            self._hold([array.detach() for array in self._data] if self._grad_req == "null" else self._data)
+
+    @property
+    def dtype(self) -> Any:
+        """The element type, spelled as it was given. Setting it casts the parameter."""
+        return self._dtype
+
+    @dtype.setter
+    def dtype(self, dtype: Any) -> None:
+        self.cast(dtype)
+
+    @property
+    def shape(self) -> Any:
+        """The shape, or `None` if not even the number of axes is known. Only unknown sizes can be set."""
+        if self._shape is not None and is_np_shape():
+            return tuple(size or -1 for size in self._shape)
+        return self._shape
+
+    @shape.setter
+    def shape(self, new_shape: Sequence[int]) -> None:
+        if not self._can_become(new_shape):
+            raise AssertionError(f"Parameter {self.name!r} has shape {self._shape}, and cannot take {new_shape}.")
+        self._shape = new_shape
+
+    @property
+    def _trainer(self) -> Any:
+        # Held weakly, because a trainer holds its parameters.
+        return None if self._trainer_ref is None else self._trainer_ref()
+
+    @_trainer.setter
+    def _trainer(self, trainer: Any) -> None:
+        self._trainer_ref = None if trainer is None else weakref.ref(trainer)
+
+    def _set_trainer(self, trainer: Any) -> None:
+        self._trainer = trainer
+
+    # Reading.
+
+    def data(self, ctx: Context | None = None) -> NDArray:
+        """Return the value on a context: by default the only one, or else the current one."""
+        return self._check_and_get(self._data, ctx)
+
+    def list_data(self) -> list[NDArray]:
+        """Return the value on each context."""
+        return self._check_and_get(self._data, list)
+
+    def grad(self, ctx: Context | None = None) -> NDArray:
+        """Return the gradient on a context: by default the only one, or else the current one."""
+        return self._check_and_get(self._gradients(), ctx)
+
+    def list_grad(self) -> list[NDArray]:
+        """Return the gradient on each context."""
+        return self._check_and_get(self._gradients(), list)
+
+    def list_ctx(self) -> list[Context]:
+        """Return the contexts on which the parameter is, or will be, initialised."""
+        if self._data is None and self._deferred_init:
+            return self._deferred_init[1]
+        return self._check_and_get(self._data and self._ctx_list, list)
+
+    def row_sparse_data(self, row_id: NDArray) -> NDArray:
+        """Refuse: only a `row_sparse` parameter is read by rows."""
+        raise RuntimeError(f"Parameter {self.name!r} is dense, not row_sparse; read it with data().")
+
+    def list_row_sparse_data(self, row_id: NDArray) -> list[NDArray]:
+        """Refuse: only a `row_sparse` parameter is read by rows."""
+        raise RuntimeError(f"Parameter {self.name!r} is dense, not row_sparse; read it with list_data().")
+
+    def var(self) -> Symbol:
+        """Return the variable that stands for the parameter in graphs."""
+        if self._var is None:
+            settings = {key: getattr(self, key) for key in ("shape", "dtype", "lr_mult", "wd_mult", "init")}
+            self._var = symbol.var(self.name, stype="default", **settings)
+        return self._var
+
+    # Changing.
+
+    def initialize(
+        self, init: Any = None, ctx: Contexts = None, default_init: Any = None, force_reinit: bool = False
+    ) -> None:
+        """Draw a value from `init`, or else `self.init`, or else `default_init`, which is `Uniform()` by default."""
+        if self._data is not None and not force_reinit:
+            warnings.warn(
+                f"Parameter {self.name!r} is already initialized, and stays as it is unless force_reinit=True.",
+                stacklevel=2,
+            )
+            return
+        known = shape_is_known(self.shape)
+        if not known and not self._allow_deferred_init:
+            raise ValueError(f"cannot initialize Parameter {self.name!r}: its shape {self.shape} is not fully known.")
+        default_init = initializer.Uniform() if default_init is None else default_init
+        chosen = next(each for each in (init, self.init, default_init) if each is not None)
+        plan = chosen, _as_contexts(ctx), default_init, self._own_value() if init is None else None
+        if known:
+            self._carry_out(*plan)
+        else:
+            self._data = self._grad = None
+            self._deferred_init = plan
+
+    def set_data(self, data: Any) -> None:
+        """Overwrite the value on every context. If initialisation is deferred, it will use this value."""
+        if self._data is None and not self._deferred_init:
+            raise AssertionError(f"Parameter {self.name!r} has not been initialized, so its data cannot be set.")
+        value = data if isinstance(data, NDArray) else ndarray.array(data, cpu(), self.dtype)
+        self.shape = value.shape
+        with autograd.pause():
+            if self._data is None:
+                self._deferred_init = (*self._deferred_init[:3], value.copy())
+            for array in self._data or ():
+                value.copyto(array)
+
+    def reset_ctx(self, ctx: Contexts) -> None:
+        """Move the parameter to other contexts."""
+        if self._data is not None:
+            self._init_impl(self._reduce(), _as_contexts(ctx))
+        elif self._deferred_init:
+            self._deferred_init = (self._deferred_init[0], _as_contexts(ctx), *self._deferred_init[2:])
+        else:
+            raise ValueError(f"Parameter {self.name!r} has not been initialized, so it has no context to reset.")
+
+    def cast(self, dtype: Any) -> None:
+        """Convert the value and the gradient to another dtype."""
+        if _dtypes.to_engine(dtype) is not _dtypes.to_engine(self._dtype):
+            self._var = None  # It declares the old dtype.
+        self._dtype = dtype
+        if self._data is not None:
+            with autograd.pause():
+                grads = self._grad and [grad.astype(dtype) for grad in self._grad]
+                self._hold([array.astype(dtype) for array in self._data], grads)
+
+    def zero_grad(self) -> None:
+        """Set the gradient to zero on every context."""
+        with autograd.pause():
+            for grad in self._grad or ():
+                ndarray.zeros_like(grad, out=grad)
+
+    # Copies keep their values and can be trained, but belong to no trainer.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_trainer_ref": None}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
+        if "_trainer_ref" in saved and self._data is not None:  # Old optimizer files hold MXNet's own, only to be read.
+            contexts = self.list_ctx()
+            data, grads = (
+                arrays and [array.as_in_context(ctx) for array, ctx in zip(arrays, contexts, strict=True)]
+                for arrays in (self._data, self._grad)
+            )
+            self._hold(data or [], grads)
+
+    # Storage.
+
+    def _check_and_get(self, arr_list: Sequence[Any] | None, ctx: Any) -> Any:
+        """Pick a context's item from a list that has one for each. Passing `list` picks them all."""
+        if arr_list is None:
+            if self._deferred_init:
+                raise DeferredInitializationError(
+                    f"Parameter {self.name!r} has not been initialized yet: its shape {self.shape} is settled by the "
+                    "first forward pass. Run a batch through the block, or give the layer in_units or in_channels."
+                )
+            raise RuntimeError(
+                f"Parameter {self.name!r} has not been initialized. Call initialize() or load_parameters() on the "
+                "outermost block; note that block.params, unlike block.collect_params(), leaves out the children's."
+            )
+        if ctx is list:
+            return arr_list
+        if ctx is None and len(arr_list) == 1:
+            return arr_list[0]
+        ctx = current_context() if ctx is None else ctx
+        position = (self._ctx_map or {}).get(_memory_of(ctx))
+        if position is None:
+            raise RuntimeError(f"Parameter {self.name!r} was not initialized on {ctx}, only on {self._ctx_list}.")
+        return arr_list[position]
+
+    def _gradients(self) -> list[NDArray] | None:
+        if self._data is not None and self._grad is None:
+            raise RuntimeError(f"Parameter {self.name!r} has no gradient, because its grad_req is 'null'.")
+        return self._grad
+
+    def _can_become(self, shape: Sequence[int]) -> bool:
+        if self._shape is None or (len(self._shape) == 0 and not is_np_shape() and self._data is None):
+            return True
+        pairs = zip(self._shape, shape, strict=True)
+        return len(self._shape) == len(shape) and all(old == new or old in UNKNOWN_SIZES for old, new in pairs)
+
+    def _own_value(self) -> NDArray | None:
+        """Return the value to start from when `initialize` is given no initializer, if there is one."""
+        return None
+
+    def _finish_deferred_init(self) -> None:
+        with first_call:
+            if not self._deferred_init:
+                return
+            if not shape_is_known(self.shape):
+                raise AssertionError(f"cannot initialize Parameter {self.name!r}: its shape is still {self.shape}.")
+            self._carry_out(*self._deferred_init)
+
+    def _carry_out(self, init: Any, contexts: list[Context], default_init: Any, value: NDArray | None) -> None:
+        with autograd.pause():
+            if value is None:
+                value = ndarray.zeros(self.shape, cpu(), self.dtype)
+                initializer.create(default_init)(initializer.InitDesc(self.name, {"__init__": init}), value)
+            self._init_impl(value.astype(self.dtype, copy=False), contexts)
+
+    def _init_impl(self, data: NDArray, ctx_list: Sequence[Context]) -> None:
+        with autograd.pause():
+            copies = [data.copyto(ctx) for ctx in ctx_list]
+        self._ctx_list = list(ctx_list)
+        self._ctx_map = {_memory_of(ctx): position for position, ctx in enumerate(ctx_list)}
+        self._hold(copies)
+        self._deferred_init = ()
+
+    def _hold(self, data: list[NDArray], grads: list[NDArray] | None = None) -> None:
+        """Take these arrays as the value, with the given gradient buffers or new ones."""
+        if self.grad_req == "null":
+            grads = None
+        else:
+            with autograd.pause():
+                grads = grads or [array.zeros_like() for array in data]
+            autograd.mark_variables(data, grads, self.grad_req)
+        self._grad = grads
+        self._data = data  # Last, because other threads take it as the sign that all is ready.
+
+    def _reduce(self) -> NDArray:
+        """Return a copy on the CPU: the mean over the contexts, whose running statistics may differ."""
+        with autograd.pause():
+            first, *others = (array.copyto(cpu()) for array in self.list_data())
+            if not others or np.dtype(first.dtype).kind in "iub":
+                return first
+            wide = np.float64 if first.dtype is np.float64 else np.float32
+            total = ndarray.add_n(*[array.astype(wide, copy=False) for array in (first, *others)])
+            return (total / (len(others) + 1)).astype(first.dtype, copy=False)
+
+    # Loading.
+
+    def _check_loadable(self, data: NDArray, ctx: Contexts, cast_dtype: bool, dtype_source: str) -> None:
+        """Raise whatever `_load_init` would, and change nothing."""
+        if cast_dtype and dtype_source not in ("current", "saved"):
+            raise AssertionError(f"dtype_source must be 'current' or 'saved', not {dtype_source!r}.")
+        failure = f"cannot load Parameter {self.name!r}"
+        if not self._can_become(data.shape):
+            raise AssertionError(f"{failure}: its shape {self.shape} is incompatible with the saved {data.shape}.")
+        ours, saved = _dtypes.to_engine(self.dtype), data.handle.dtype
+        if self.dtype is not None and ours is not saved and not cast_dtype:
+            raise AssertionError(
+                f"{failure}: its dtype {ours.name} is incompatible with the saved {saved.name}. "
+                "Pass cast_dtype=True to convert one to the other."
+            )
+        wanted = None if ctx is None else _as_contexts(ctx)
+        if wanted and (self._data or self._deferred_init) and set(wanted) != set(self.list_ctx()):
+            raise AssertionError(f"{failure} on {wanted}: it was initialized on {self.list_ctx()}. Use reset_ctx.")
+
+    def _load_init(self, data: NDArray, ctx: Contexts, cast_dtype: bool = False, dtype_source: str = "current") -> None:
+        """Take a saved value, whether or not the parameter has been initialised."""
+        self._check_loadable(data, ctx, cast_dtype, dtype_source)
+        self._shape = data.shape
+        follows_file = self.dtype is None or (cast_dtype and dtype_source == "saved")
+        if follows_file and data.handle.dtype is not _dtypes.to_engine(self.dtype):
+            self.cast(data.dtype)
+        if self._data is not None:
+            self.set_data(data)
+        else:
+            contexts = self.list_ctx() if self._deferred_init else _as_contexts(cpu() if ctx is None else ctx)
+            self._carry_out(None, contexts, None, data)
+
+
+class Constant(Parameter):
+    """A parameter that starts from the given value and is never trained."""
+
+    def __init__(self, name: str, value: Any) -> None:
+        self.value = value if isinstance(value, NDArray) else ndarray.array(value)
+        super().__init__(name, grad_req="null", shape=self.value.shape, dtype=self.value.dtype)
+
+    def __repr__(self) -> str:
+        return f"Constant {self.name} (shape={self.shape}, dtype={self.dtype})"
+
+    @property
+    def grad_req(self) -> str:
+        """Always `"null"`."""
+        return "null"
+
+    @grad_req.setter
+    def grad_req(self, req: str) -> None:
+        if req != "null":
+            warnings.warn(f"Constant {self.name!r} has no gradient, so grad_req={req!r} is ignored.", stacklevel=2)
+
+    def _own_value(self) -> NDArray:
+        return self.value
+
+
+def _as_contexts(ctx: Contexts) -> list[Context]:
+    if ctx is None:
+        return [current_context()]
+    contexts = list(ctx) if np.iterable(ctx) else [ctx]
+    if not contexts or not all(isinstance(each, Context) for each in contexts):
+        raise TypeError(f"expected a context such as mx.cpu(), or a list of them, but got {ctx!r:.100}.")
+    return contexts  # type: ignore[return-value]
+
+
+def _memory_of(ctx: Context) -> tuple[bool, int]:
+    """Pinned and shared memory count as the CPU of the same number."""
+    return ctx.device_type == "gpu", ctx.device_id

@@ -1,0 +1,175 @@
+"""Splitting batches among devices, clipping gradients, and other small aids to training."""
+
+import itertools
+import math
+import os
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
+
+from mxnet import ndarray
+from mxnet.context import Context
+from mxnet.ndarray import NDArray
+from mxnet.util import is_np_shape
+from relight._core import dtypes
+from relight._core.errors import UnsupportedError
+from relight._formats.files import Path
+
+__all__ = ["check_sha1", "clip_global_norm", "download", "replace_file", "split_and_load", "split_data"]
+
+_Hooks = dict[int, Callable[..., Any]]
+
+
+def split_data(data: NDArray, num_slice: int, batch_axis: int = 0, even_split: bool = True) -> list[NDArray]:
+    """Cut a batch into slices. Without `even_split`, the first slices may be one longer than the rest."""
+    if num_slice < 1:
+        raise ValueError(f"num_slice must be at least 1, not {num_slice}.")
+    length, longer = divmod(data.shape[batch_axis], num_slice)
+    if longer and even_split:
+        raise ValueError(
+            f"axis {batch_axis} of shape {data.shape} cannot be evenly split into {num_slice} slices. "
+            f"Make the batch size a multiple of {num_slice}, or pass even_split=False."
+        )
+    bounds = itertools.pairwise(index * length + min(index, longer) for index in range(num_slice + 1))
+    if batch_axis == 0:
+        return [data[begin:end] for begin, end in bounds]
+    return [data.slice_axis(axis=batch_axis, begin=begin, end=end) for begin, end in bounds]
+
+
+def split_and_load(
+    data: Any, ctx_list: Sequence[Context], batch_axis: int = 0, even_split: bool = True
+) -> list[NDArray]:
+    """Cut a batch into a slice for each context, and put each slice there."""
+    if not ctx_list:
+        raise ValueError("ctx_list is empty.")
+    batch = data if isinstance(data, NDArray) else ndarray.array(data, ctx_list[0])
+    slices = split_data(batch, len(ctx_list), batch_axis, even_split) if len(ctx_list) > 1 else [batch]
+    return [part.as_in_context(ctx) for part, ctx in zip(slices, ctx_list, strict=True)]
+
+
+def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite: bool = True) -> Any:
+    """Scale arrays in place so that their joint L2 norm is at most `max_norm`, and return what it was.
+
+    The norm is a number, or with `check_isfinite=False` an array, which spares a GPU from waiting for it.
+    """
+    if len(arrays) == 0:
+        raise AssertionError("there are no arrays to clip.")
+    views = [array.reshape(-1) for array in arrays if array.size] or [ndarray.zeros(1, arrays[0].context)]
+    dtype = "float64" if any(view.handle.dtype is dtypes.float64 for view in views) else "float32"
+    widened = (view.astype(dtype, copy=False) for view in views)
+    norm = ndarray.add_n(*[ndarray.dot(each, each).as_in_context(views[0].context) for each in widened]).sqrt()
+    result = norm.asscalar() if check_isfinite else norm
+    if check_isfinite and not math.isfinite(result):
+        warnings.warn("the global norm is nan or inf, so the clipped values are meaningless.", stacklevel=2)
+    elif check_isfinite and result + 1e-8 <= max_norm:
+        return result
+    scale = (max_norm / (norm + 1e-8)).clip(-math.inf, 1)
+    for view in views:
+        factor = scale.as_in_context(view.context)
+        if view.handle.dtype is factor.handle.dtype:
+            view *= factor
+        else:  # A small factor would vanish in float16.
+            (view.astype(dtype) * factor).copyto(view)
+    return result
+
+
+def check_sha1(filename: Path, sha1_hash: str) -> bool:
+    """Return whether a file has the given SHA-1, in hexadecimal."""
+    import hashlib
+
+    with open(filename, "rb") as file:
+        return hashlib.file_digest(file, "sha1").hexdigest() == sha1_hash
+
+
+def download(
+    url: str,
+    path: Path | None = None,
+    overwrite: bool = False,
+    sha1_hash: str | None = None,
+    retries: int = 5,
+    verify_ssl: bool = True,
+) -> str:
+    """Return the path of a file that has been downloaded already. Fetching one is not supported yet."""
+    name = url.rpartition("/")[2]
+    target = name if path is None else os.path.expanduser(path)
+    if os.path.isdir(target):
+        target = os.path.join(target, name)
+    if overwrite or not os.path.isfile(target) or (sha1_hash and not check_sha1(target, sha1_hash)):
+        raise UnsupportedError(f"downloading is not supported yet; fetch {url} yourself and save it as {target}.")
+    return target
+
+
+def replace_file(src: Path, dst: Path) -> None:
+    """Rename a file, replacing `dst` at once if it exists."""
+    os.replace(src, dst)
+
+
+def shape_is_known(shape: Sequence[int] | None) -> bool:
+    """Return whether a shape leaves nothing to infer. What counts as unknown depends on `is_np_shape()`."""
+    if shape is None:
+        return False
+    unknown = -1 if is_np_shape() else 0
+    if unknown in shape:
+        return False
+    if any(size < unknown for size in shape):
+        raise AssertionError(f"the shape {shape} has a negative size; write {unknown} for one that is unknown.")
+    return len(shape) > 0 or is_np_shape()
+
+
+class HookHandle:
+    """Removes a hook from its block: call `detach`, or use it in a `with` statement."""
+
+    def __init__(self) -> None:
+        self._hooks: weakref.ref[_Hooks] | None = None
+        self._id = 0
+
+    def attach(self, hooks_dict: _Hooks, hook: Callable[..., Any]) -> None:
+        """Add a hook to a block's table of hooks."""
+        if self._hooks is not None:
+            raise AssertionError("this handle already belongs to a hook.")
+        self._hooks, self._id = weakref.ref(hooks_dict), id(hook)
+        hooks_dict[self._id] = hook
+
+    def detach(self) -> None:
+        """Remove the hook, if it is still there."""
+        if table := self._table():
+            table.pop(self._id, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.detach()
+
+    def __getstate__(self) -> tuple[_Hooks | None, int]:
+        return self._table(), self._id
+
+    def __setstate__(self, saved: tuple[_Hooks | None, int]) -> None:
+        table, self._id = saved
+        self._hooks = None if table is None else weakref.ref(table)
+
+    def _table(self) -> _Hooks | None:
+        return None if self._hooks is None else self._hooks()
+
+
+def _indent(s_: str, numSpaces: int) -> str:
+    """Indent every line but the first."""
+    return s_.replace("\n", "\n" + " " * numSpaces)
+
+
+def _brief_print_list(lst: Iterable[Any], limit: int = 7) -> str:
+    """Quote the items, leaving out the middle ones if there are more than `limit`."""
+    quoted = [f"'{item}'" for item in lst]
+    if len(quoted) > limit:
+        quoted[limit // 2 : -limit // 2] = ["..."]
+    return ", ".join(quoted)
+
+
+def _get_repo_url() -> str:
+    url = os.environ.get("MXNET_GLUON_REPO") or "https://apache-mxnet.s3-accelerate.dualstack.amazonaws.com"
+    return url.removesuffix("/") + "/"
+
+
+def _get_repo_file_url(namespace: str, filename: str) -> str:
+    return f"{_get_repo_url()}{namespace}/{filename}"
