@@ -61,7 +61,7 @@ def _pair(block: "Block", outer: _Record, numbers: Iterator[int]) -> Iterator[tu
 
 def _graph_of(record: _Record, variables: dict[str, symbol.Symbol]) -> dict[str, Any]:
     outputs = symbol.load_json(record["symbol"])
-    renamed = {name: variables[name] for name in outputs.list_inputs() if name in variables}
+    renamed: dict[str, Any] = {name: variables[name] for name in outputs.list_inputs() if name in variables}
     graph = [symbol.load_json(text) for text in record["inputs"]], outputs(**renamed)
     formats = {"_in_format": record["in_format"], "_out_format": record["out_format"]}
     return {"_cached_graph": graph, "_cached_op": None, "_active": True, **formats}

@@ -377,7 +377,7 @@ def _as_contexts(ctx: Contexts) -> list[Context]:
     contexts = list(ctx) if np.iterable(ctx) else [ctx]
     if not contexts or not all(isinstance(each, Context) for each in contexts):
         raise TypeError(f"expected a context such as mx.cpu(), or a list of them, but got {ctx!r:.100}.")
-    return contexts  # type: ignore[return-value]
+    return contexts
 
 
 def _memory_of(ctx: Context) -> tuple[bool, int]:
