@@ -113,7 +113,6 @@ def test_reshape_shares_the_weights():
         (lambda one: product().simple_bind(mx.cpu()), mx.MXNetError, "cannot infer the shapes of a, b"),
         (lambda one: product().simple_bind(mx.cpu(), a=(2,)).forward(a=one), ValueError, r"bound with shape \(2,\)"),
         (lambda one: product().simple_bind(mx.cpu(), a=(1,)).forward(c=one), TypeError, "c is not an argument"),
-        (lambda one: product().simple_bind(mx.cpu(), a=(1,)).backward(), mx.MXNetError, "forward before backward"),
     ],
 )
 def test_mistakes_get_an_error_that_names_the_cause(mistake, error, says):

@@ -322,6 +322,12 @@ def _invoke(op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     arrays, named, attrs = split_arguments(op, args, kwargs, NDArray)
     if not op.inputs and attrs.get("ctx") is None:
         attrs["ctx"] = _device_of(out.context if isinstance(out, NDArray) else None)
+    if op.resolve is not None:  # Only the attributes say what its inputs are called.
+        named |= {key: attrs.pop(key) for key, value in list(attrs.items()) if isinstance(value, NDArray)}
+        names = op.bind(**attrs).inputs[len(arrays) :]
+        if strays := named.keys() - set(names):
+            raise TypeError(f"there is no free input named {', '.join(strays)}; the free ones are {', '.join(names)}.")
+        named = {key: named[key] for key in names if key in named}
     inputs = [array.handle for array in (*arrays, *named.values())]
     if out is None:
         results = dispatch.invoke(op.bind(**attrs), inputs)

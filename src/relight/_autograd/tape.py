@@ -11,6 +11,7 @@ from relight._core.modes import switched
 from relight._core.records import Record
 from relight._core.rules import Gradients, conform, filled
 from relight._core.specs import Slot, Spec
+from relight._ops.binary import add
 from relight._ops.plumbing import copy, reshaped
 from relight._ops.reshaping import identity_like
 
@@ -55,11 +56,11 @@ def deliver(gradient: Array | None, buffer: Array, req: GradReq) -> None:
     if gradient is None:
         if req == "write":
             buffer.tensor.zero_()
+            buffer.mark_written()
     elif req == "add":
-        buffer.tensor.add_(gradient.tensor.to(buffer.tensor))
+        dispatch.invoke(add.bind(), [buffer, conform(gradient, buffer.spec)], [buffer])
     else:
         buffer.write(gradient.tensor)
-    buffer.mark_written()
 
 
 def backward(heads: Sequence[Array], head_grads: Sequence[Array | None], retain_graph: bool, training: bool) -> None:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from relight._core import dtypes
 from relight._core.errors import MXNetError
 from relight._core.records import Record, Source
 from relight._core.rules import Gradients, conform
 from relight._core.value import Value
-from relight._ops.plumbing import cast
+from relight._ops._layers import wide_value
+from relight._ops.binary import add
 
 
 def ancestry(sources: Iterable[Source]) -> list[Record]:
@@ -57,9 +57,5 @@ def _add(totals: dict[Record, Gradients], source: Source, grad: Value) -> None:
     if grads is None:
         grads = totals[record] = [None] * len(record.outputs)
     total = grads[index]
-    grads[index] = grad if total is None else _widened(total) + _widened(grad)
-
-
-def _widened(value: Value) -> Value:
-    """A value with many readers sums many gradients, and half precision would soon stop counting."""
-    return cast(value, dtype=dtypes.float32) if value.dtype.is_half else value
+    # A value with many readers sums many gradients, and half precision would soon stop counting.
+    grads[index] = grad if total is None else add(wide_value(total), wide_value(grad))

@@ -10,7 +10,7 @@ from relight._compiler.specialize import specialize
 from relight._compiler.variants import Learner
 from relight._core.array import Array
 from relight._core.devices import Device
-from relight._core.errors import ArgumentError, MXNetError
+from relight._core.errors import ArgumentError
 from relight._core.modes import state, switched
 from relight._core.rules import filled
 from relight._core.specs import Slot
@@ -32,7 +32,6 @@ class BoundGraph:
         self._grads = [grads.get(variable) for variable in graph.variables]
         typed, _ = specialize(graph, [array.spec for array in self._inputs], device, state.mode)
         self.outputs = [Array.zeros(head.spec) for head in typed.heads]
-        self._has_run = False
         self._last: tuple[Learner, dict[Entry, Tensor]] | None = None
 
     def forward(self, training: bool) -> None:
@@ -46,12 +45,9 @@ class BoundGraph:
                 results = self._compiled.predictor(self._inputs, self._device)(self._inputs)
         for output, result in zip(self.outputs, results, strict=True):
             output.write(result.tensor)
-        self._has_run = True
 
     def backward(self, head_grads: Sequence[Array], training: bool) -> None:
         """Deliver the gradients of the last forward pass. Outputs beyond `head_grads` get ones."""
-        if not self._has_run:
-            raise MXNetError("call forward before backward.")
         if len(head_grads) > len(self.outputs):
             raise ArgumentError(f"there are {len(self.outputs)} outputs, but {len(head_grads)} head gradients.")
         if not any(self._grads):

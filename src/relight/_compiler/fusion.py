@@ -79,7 +79,9 @@ def fuse_layers(graph: Graph) -> Graph:
 
     def fuse(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
         plan, layer = node.plan, None
-        if plan is None or any(spec.dtype is not float32 or not spec.size for spec in plan.inputs):
+        if plan is None or any(
+            spec.dtype is not float32 or spec.stype != "default" or not spec.size for spec in plan.inputs
+        ):
             return None
         # For each input, the layer that it ends, if that may still grow.
         before = [layers.get(entry) if len(graph.readers[entry]) == 1 else None for entry in node.inputs]

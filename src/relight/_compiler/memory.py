@@ -19,7 +19,7 @@ class MemoryPlan:
         # outputs count as one block of memory. Blocks are the sets of a union-find structure.
         self._links: dict[Entry, Entry] = {}
         for node in graph.nodes:
-            if node.call and not node.call.op.fresh:
+            if node.plan and not node.plan.fresh:
                 for entry in (*node.inputs, *node.outputs[1:]):
                     self._links[self._block(entry)] = self._block(Entry(node))
         self._borrowed = {self._block(Entry(variable)) for variable in graph.variables}
@@ -40,8 +40,8 @@ class MemoryPlan:
             block = self._block(entry)
             if (
                 entry.spec == node.specs[0]
-                and entry.node.call
-                and entry.node.call.op.fresh  # A view may repeat its elements.
+                and entry.node.plan
+                and entry.node.plan.fresh  # A view may repeat its elements.
                 and block not in self._borrowed
                 and self._block_deaths[block] == self._times[node]
                 and all(other == entry or self._block(other) != block for other in node.inputs)

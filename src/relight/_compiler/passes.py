@@ -14,6 +14,8 @@ def drop_identities(graph: Graph, for_gradient: bool) -> Graph:
     def skip(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
         if not (node.plan and node.plan.is_identity) or (for_gradient and node.plan.call.op.no_gradient):
             return None
+        if inputs[0].spec != node.specs[0]:
+            return None  # It changes the storage type.
         if inputs[0].node in graph.state_variables or any(entry in graph.readers for entry in node.outputs[1:]):
             return None  # A copy of state must keep its value when the state is updated.
         return [inputs[0]]

@@ -58,7 +58,7 @@ class Program:
                 values[writes] = run(*map(read, reads)) if into is None else run(*map(read, reads), into=values[into])
             except KERNEL_ERRORS as error:
                 assert node.plan is not None
-                raise node.plan.explain(error, node.name) from None
+                raise node.plan.explain(error, node.name) from error.__cause__
             for register in frees:
                 values[register] = None
         return [values[register] for register in self._heads]

@@ -13,6 +13,7 @@ from relight._core.devices import CPU, Device
 from relight._core.errors import DTypeError, MXNetError
 from relight._core.records import Source
 from relight._core.shapes import Shape
+from relight._core.sparse import Sparse, to_storage, zeros_for
 from relight._core.specs import Spec
 from relight._core.value import Value
 
@@ -38,26 +39,30 @@ class Storage:
 
 
 class Array(Value):
-    """A C-contiguous tensor on a device, and where on the tape it came from."""
+    """A C-contiguous tensor on a device, and where on the tape it came from.
+
+    If the spec's storage type is sparse, `tensor` is a `Sparse`.
+    """
 
     __slots__ = ("_storage", "source", "spec", "tensor")
 
-    def __init__(
-        self, tensor: Tensor, spec: Spec, source: Source | None = None, storage: Storage | None = None
-    ) -> None:
+    def __init__(self, tensor: Any, spec: Spec, source: Source | None = None, storage: Storage | None = None) -> None:
         self.tensor, self.spec, self.source, self._storage = tensor, spec, source, storage
 
     @classmethod
-    def wrap(cls, tensor: Tensor, device: Device = CPU) -> "Array":
+    def wrap(cls, tensor: Tensor | Sparse, device: Device = CPU) -> "Array":
         """Take ownership of a tensor that is on `device` and that nobody else will write to."""
         if tensor.dtype not in dtypes.BY_TORCH:
             raise DTypeError(f"{tensor.dtype} is not a supported dtype.")
-        return cls(tensor.contiguous(), Spec(tuple(tensor.shape), dtypes.BY_TORCH[tensor.dtype], device))
+        stype = "default" if isinstance(tensor, Tensor) else tensor.stype
+        return cls(tensor.contiguous(), Spec(tuple(tensor.shape), dtypes.BY_TORCH[tensor.dtype], device, stype))
 
     @classmethod
     def empty(cls, spec: Spec) -> "Array":
         """Allocate an array without setting its values."""
         try:
+            if spec.stype != "default":
+                return cls(zeros_for(spec), spec)
             return cls(torch.empty(spec.shape, dtype=spec.dtype.torch, device=spec.device.to_torch()), spec)
         except (RuntimeError, TypeError) as error:
             raise MXNetError(f"cannot allocate a {spec.as_facts()} array: {error}") from None
@@ -93,11 +98,11 @@ class Array(Value):
 
     def to_dlpack(self) -> Any:
         """Return a DLPack capsule of this array's memory."""
-        return torch.to_dlpack(self._exposed().tensor)
+        return torch.to_dlpack(self._dense("DLPack")._exposed().tensor)
 
     def to_numpy(self) -> np.ndarray[Any, Any]:
         """Return a copy of the values."""
-        tensor = self.tensor.cpu() if self.spec.device.is_gpu else self.tensor.clone()
+        tensor = to_storage(self.tensor, "default").to("cpu", copy=self.spec.stype == "default")
         if self.spec.dtype is dtypes.bfloat16:
             return tensor.view(torch.uint16).numpy().view(dtypes.bfloat16.numpy)
         return tensor.numpy()
@@ -112,7 +117,7 @@ class Array(Value):
     def view(self, shape: Shape, offset: int = 0) -> "Array":
         """Return a run of this array's elements in another shape, sharing memory but not history."""
         spec = self.spec._replace(shape=shape)
-        tensor = self.tensor
+        tensor = self._dense("a view").tensor
         if spec.size != self.spec.size:
             tensor = tensor.view(-1)[offset : offset + spec.size]
         return Array(tensor.view(shape), spec, None, self.storage)
@@ -121,9 +126,11 @@ class Array(Value):
         """Return a view of the whole array that has no history."""
         return Array(self.tensor, self.spec, None, self.storage)
 
-    def write(self, values: Tensor) -> None:
+    def write(self, values: Tensor | Sparse) -> None:
         """Overwrite the values, which are broadcast, cast and moved as needed. The tape sees nothing."""
         if values is not self.tensor:
+            if isinstance(values, Sparse) and self.spec.stype == "default":
+                values = values.to_dense()
             self.tensor.copy_(values.clone() if shares_memory(values, [self.tensor]) else values)
         self.mark_written()
 
@@ -135,13 +142,20 @@ class Array(Value):
     def apply(self, call: "Call", inputs: Sequence["Array"]) -> list["Array"]:
         return dispatch.invoke(call, inputs)
 
+    def _dense(self, use: str) -> "Array":
+        if self.spec.stype != "default":
+            raise DTypeError(
+                f"{use} needs a dense array, not a {self.spec.stype} one. Convert with tostype('default')."
+            )
+        return self
+
     def _exposed(self) -> "Array":
         self.storage.exposed = True
         self.mark_written()
         return self
 
 
-def shares_memory(tensor: Tensor, others: Sequence[Tensor]) -> bool:
+def shares_memory(tensor: Tensor | Sparse, others: Sequence[Tensor | Sparse]) -> bool:
     """Whether the tensor lies in the same allocation as any of the others."""
     address = tensor.untyped_storage().data_ptr()
     return any(other.untyped_storage().data_ptr() == address for other in others)

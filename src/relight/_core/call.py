@@ -3,7 +3,7 @@
 import contextlib
 import math
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,8 @@ from relight._core.attributes import REQUIRED, Attribute
 from relight._core.errors import ArgumentError, MXNetError
 from relight._core.hooks import ask
 from relight._core.modes import Mode
-from relight._core.specs import Facts, NotKnownYet, Slot
+from relight._core.sparse import check_rank
+from relight._core.specs import Facts, NotKnownYet, Slot, StorageType
 
 if TYPE_CHECKING:
     from relight._core.operator import Op
@@ -59,6 +60,14 @@ class Call:
         names.update(inputs=list(inputs), outs=list(outputs), out=outputs[0])
         return {**names, **self.attrs, "call": self, "training": mode.training, "np_shape": mode.np_shape}
 
+    def sparse_kernel(self, stypes: Sequence[StorageType]) -> tuple[Callable[..., Any] | None, list[StorageType]]:
+        """Return the sparse kernel for inputs of these storage types, if there is one, and the outputs' types."""
+        dense: list[StorageType] = ["default"] * len(self.outputs)
+        for kernel, storage in self.op.sparse_kernels:
+            if found := ask(storage, self.scope(stypes, dense, Mode())):
+                return kernel, [found] * len(dense) if isinstance(found, str) else list(found)  # type: ignore[list-item]
+        return None, dense
+
     def infer(
         self, inputs: Sequence[Facts], outputs: Sequence[Facts], mode: Mode, aspects: Iterable[str] = ASPECTS
     ) -> tuple[tuple[Facts, ...], tuple[Facts, ...]]:
@@ -82,6 +91,14 @@ class Call:
 
     def __repr__(self) -> str:
         return f"{self.op.name}({', '.join(f'{name}={value!r}' for name, value in self.attrs.items())})"
+
+
+def infer_storage(call: Call, inputs: list[Slot], outs: list[Slot]) -> None:
+    """The storage rule of every operator."""
+    for out, stype in zip(outs, call.sparse_kernel([slot.stype for slot in inputs])[1], strict=True):
+        out.has_stype(stype)
+        if out.ranked:
+            check_rank(stype, out.shape)
 
 
 def numbered_outputs(count: int) -> list[str]:

@@ -10,7 +10,7 @@ from relight._core.errors import ArgumentError, MXNetError
 from relight._core.modes import state
 from relight._core.plan import KERNEL_ERRORS, Plan, plan_for
 from relight._core.records import ConstantRecord, OpRecord, Record, Source
-from relight._core.specs import Slot
+from relight._core.specs import Facts, Slot
 
 
 def invoke(call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> list[Array]:
@@ -23,12 +23,12 @@ def invoke(call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = No
             written = [array.tensor for array in out]
             tensors = [t.clone() if shares_memory(t, written) else t for t in tensors]
     try:
-        if out is not None and plan.takes_into and _may_write_directly(inputs, out):
+        if out is not None and plan.takes_into and _may_write_directly(plan, inputs, out):
             results = plan.run(*tensors, into=[array.tensor for array in out] if plan.many else out[0].tensor)
         else:
             results = plan.run(*tensors)
     except KERNEL_ERRORS as error:
-        raise plan.explain(error) from None
+        raise plan.explain(error) from error.__cause__
     for position in plan.writes:
         inputs[position].mark_written()
 
@@ -37,7 +37,7 @@ def invoke(call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = No
     for index in range(call.visible):
         if out is None:
             tensor = results[index].contiguous()
-            if not call.op.fresh and shares_memory(tensor, tensors + results[:index]):
+            if not plan.fresh and shares_memory(tensor, tensors + results[:index]):
                 tensor = tensor.clone()
             outputs.append(Array(tensor, plan.outputs[index]))
         else:
@@ -109,15 +109,15 @@ def _check_destinations(plan: Plan, out: Sequence[Array]) -> None:
             raise ArgumentError(f"out has {len(out)} arrays, but there are {plan.call.visible} outputs.")
         for array, spec in zip(out, plan.outputs, strict=False):
             if array.spec != spec:
-                Slot("out", array.spec.as_facts()).has_facts(spec.as_facts())
+                Slot("out", array.spec.as_facts()).has_facts(Facts(spec.shape, spec.dtype))
             check_writable(array)
     except MXNetError as error:
         raise plan.explain(error) from None
 
 
-def _may_write_directly(inputs: Sequence[Array], out: Sequence[Array]) -> bool:
-    """Whether each destination is on the inputs' device, and overlaps an input exactly or not at all."""
-    if inputs and out[0].spec.device != inputs[0].spec.device:
+def _may_write_directly(plan: Plan, inputs: Sequence[Array], out: Sequence[Array]) -> bool:
+    """Whether each destination has its output's very spec, and overlaps an input exactly or not at all."""
+    if any(array.spec != spec for array, spec in zip(out, plan.outputs, strict=False)):
         return False
     written = {array.storage: array.tensor for array in out}
     return len(written) == len(out) and all(written.get(a.storage, a.tensor) is a.tensor for a in inputs)

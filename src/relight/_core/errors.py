@@ -27,3 +27,7 @@ class FormatError(MXNetError):
 
 class UnsupportedError(MXNetError, NotImplementedError):
     """Something that MXNet or SINGA offered and Relight does not."""
+
+
+class DenseFallback(UserWarning):
+    """An operator has no kernel for some sparse inputs, and makes dense copies of them."""

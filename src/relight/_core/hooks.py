@@ -17,3 +17,12 @@ def ask(hook: Any, available: Mapping[str, Any]) -> Any:
 @lru_cache(maxsize=4096)
 def _wants(hook: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(inspect.signature(hook).parameters)
+
+
+@lru_cache(maxsize=4096)
+def keywords_among(names: frozenset[str], kernel: Callable[..., Any]) -> frozenset[str]:
+    """Return the names that a kernel takes as keywords."""
+    parameters = inspect.signature(kernel).parameters
+    return (
+        names if any(each.kind is each.VAR_KEYWORD for each in parameters.values()) else names.intersection(parameters)
+    )

@@ -18,9 +18,9 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from relight._core import registry
 from relight._core.attributes import REQUIRED, Attribute
-from relight._core.call import Call, bind
+from relight._core.call import Call, bind, infer_storage
 from relight._core.rules import Rule
-from relight._core.specs import all_same_dtype, all_same_shape, dense_outputs
+from relight._core.specs import all_same_dtype, all_same_shape
 from relight._core.value import Value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -50,6 +50,13 @@ class FasterKernel(NamedTuple):
     when: Callable[..., bool]
 
 
+class SparseKernel(NamedTuple):
+    """A kernel for some combinations of storage types."""
+
+    kernel: Callable[..., Any]
+    storage: Callable[..., Any]
+
+
 @dataclass(eq=False, repr=False)
 class Op:
     """An operator. Calling it applies it to arrays or to graph entries alike."""
@@ -61,11 +68,13 @@ class Op:
     #: Made only by gradient rules and compiler passes: users and files cannot name it.
     internal: bool = False
     doc: str = ""
+    #: For an operator that users define: returns the call, on an unregistered `Op`, that some attributes stand for.
+    resolve: Callable[[Mapping[str, Any]], Call] | None = None
+    registered: bool = True
 
-    #: The three inference rules.
+    #: The inference rules. Storage types follow from the sparse kernels.
     shape: Callable[..., None] = all_same_shape
     dtype: Callable[..., None] = all_same_dtype
-    storage: Callable[..., None] = dense_outputs
 
     #: Hooks whose answers are worked out once for each plan. The kernel and the rules ask for them by name.
     derived: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
@@ -113,14 +122,16 @@ class Op:
             if p.name not in self.supplied
         }
         self.fresh = self.fresh or "into" in self.supplied
-        self.inference = {"shape": self.shape, "dtype": self.dtype, "stype": self.storage}
+        self.inference = {"shape": self.shape, "dtype": self.dtype, "stype": infer_storage}
         self.rules: list[Rule] = []
         self.faster_kernels: list[FasterKernel] = []
-        registry.register(self)
+        self.sparse_kernels: list[SparseKernel] = []
+        if self.registered:
+            registry.register(self)
 
     def bind(self, **attrs: Any) -> Call:
         """Check and parse the attributes."""
-        return bind(self, attrs)
+        return bind(self, attrs) if self.resolve is None else self.resolve(attrs)
 
     def __call__(self, *inputs: Value | None, **attrs: Any) -> Any:
         """Apply the operator. Return its output, or a list if it can have several visible ones."""
@@ -144,10 +155,23 @@ class Op:
         return register
 
     def faster(self, when: Callable[..., bool]) -> Callable[[Function], Function]:
-        """Register a kernel with the plain one's signature, for the calls that `when` accepts."""
+        """Register a kernel for the calls that `when` accepts. It names only the keywords that it needs."""
 
         def register(kernel: Function) -> Function:
             self.faster_kernels.append(FasterKernel(kernel, when))
+            return kernel
+
+        return register
+
+    def sparse(self, storage: Callable[..., Any]) -> Callable[[Function], Function]:
+        """Register a kernel that takes or returns `Sparse` arrays. It names only the keywords that it needs.
+
+        `storage` is a hook that sees each input as its storage type. It returns the output's, or a list
+        for several, or `None` to decline. If all decline, the plain kernel runs on dense copies.
+        """
+
+        def register(kernel: Function) -> Function:
+            self.sparse_kernels.append(SparseKernel(kernel, storage))
             return kernel
 
         return register

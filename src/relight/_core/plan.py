@@ -4,8 +4,10 @@ All checking and choosing happens here, once. The dispatcher and compiled graphs
 same plan, so they cannot disagree.
 """
 
+import os
+import warnings
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import torch
@@ -15,10 +17,11 @@ from relight._core import random
 from relight._core.call import Call
 from relight._core.devices import CPU, Device
 from relight._core.dtypes import float32, float64
-from relight._core.errors import BoundsError, MXNetError, ShapeError
-from relight._core.hooks import ask
+from relight._core.errors import BoundsError, DenseFallback, MXNetError, ShapeError
+from relight._core.hooks import ask, keywords_among
 from relight._core.modes import Mode
 from relight._core.shapes import is_known
+from relight._core.sparse import Sparse, to_storage
 from relight._core.specs import Facts, Spec
 
 #: What a kernel raises when it is given something that it cannot do.
@@ -40,16 +43,17 @@ class Plan:
         self.is_random = "generator" in op.supplied and self.ask(op.random_when)
         self.pullbacks: dict[tuple[bool, ...], Any] = {}
 
-        kernel = next((k for k, when in op.faster_kernels if mode.tuned and self.ask(when)), op.kernel)
-        settings = {**call.attrs, **self._supplied()}
-        self.run: Callable[..., Any] = partial(kernel, **settings) if settings else kernel
-        if call.inputs != op.inputs[: len(call.inputs)]:
-            self.run = _by_name(self.run, call.inputs)
-        exact = {spec.dtype for spec in inputs + outputs} in ({float32}, {float64})
-        if not exact:
-            self.run = _converting(self.run, self._widened(), outputs, self.many)
+        stypes = [spec.stype for spec in inputs]
+        sparse_kernel = call.sparse_kernel(stypes)[0]
+        #: Whether outputs surely share no memory with inputs.
+        self.fresh = op.fresh and sparse_kernel is None
+        self.run: Callable[..., Any]
         #: Whether `run` takes `into=`.
-        self.takes_into = exact and "into" in op.supplied
+        self.takes_into = False
+        if sparse_kernel is None and set(stypes) - {"default"}:
+            self._fall_back_to_dense()
+        else:
+            self._use(sparse_kernel)
 
     @property
     def is_pure(self) -> bool:
@@ -71,14 +75,41 @@ class Plan:
             error = BoundsError(str(error))
         return self.call.explain(error, [spec.as_facts() for spec in self.inputs], node)
 
-    def _supplied(self) -> dict[str, Any]:
-        wanted = self.call.op.supplied
-        settings = {name: self.scope[name] for name in wanted.difference(["result", "generator", "into"])}
-        if "result" in wanted:
-            settings["result"] = self.outputs[0]
-        if "generator" in wanted:
-            settings["generator"] = random.generator_for(self.outputs[0].device)
-        return settings
+    def _use(self, sparse_kernel: Callable[..., Any] | None) -> None:
+        call, op = self.call, self.call.op
+        faster = (kernel for kernel, when in op.faster_kernels if self.mode.tuned and self.ask(when))
+        kernel = next(faster, sparse_kernel or op.kernel)
+        wanted = keywords_among(op.supplied.union(call.attrs), kernel)
+        settings = {name: self._setting(name) for name in wanted - {"into"}}
+        self.run = partial(kernel, **settings) if settings else kernel
+        if call.inputs != op.inputs[: len(call.inputs)]:
+            self.run = _by_name(self.run, call.inputs)
+        exact = {spec.dtype for spec in self.inputs + self.outputs} in ({float32}, {float64})
+        if not exact:
+            # A sparse kernel widens what it touches by itself: a dense operand may be far larger than that.
+            widened = frozenset() if sparse_kernel else self._widened()
+            self.run = _converting(self.run, widened, self.outputs, self.many)
+        self.takes_into = "into" in wanted and (exact or sparse_kernel is not None)
+
+    def _setting(self, name: str) -> Any:
+        if name == "generator":
+            return random.generator_for(self.outputs[0].device)
+        return self.outputs[0] if name == "result" else self.scope[name]
+
+    def _fall_back_to_dense(self) -> None:
+        specs = tuple(spec._replace(stype="default") for spec in self.inputs)
+        dense, writes = Plan(self.call, specs, self.outputs, self.mode), self.writes
+        _warn_of_fallback(self.call.op.name, ", ".join(spec.stype for spec in self.inputs))
+
+        def run(*arrays: Tensor | Sparse) -> Any:
+            tensors = [to_storage(array, "default") for array in arrays]
+            results = dense.run(*tensors)
+            for position in writes:
+                if tensors[position] is not arrays[position]:
+                    arrays[position].copy_(tensors[position])
+            return results
+
+        self.run = run
 
     def _widened(self) -> frozenset[int]:
         widen = self.call.op.widen
@@ -118,6 +149,13 @@ def _plan(
 _small_plan, _large_plan = lru_cache(8192)(_plan), lru_cache(64)(_plan)
 
 
+@cache
+def _warn_of_fallback(name: str, stypes: str) -> None:
+    if os.environ.get("MXNET_STORAGE_FALLBACK_LOG_VERBOSE") != "0":
+        message = f"{name} has no kernel for inputs stored as ({stypes}), so it runs on dense copies."
+        warnings.warn(f"{message} MXNET_STORAGE_FALLBACK_LOG_VERBOSE=0 silences this.", DenseFallback, stacklevel=2)
+
+
 def _complete(facts: Facts, device: Device) -> Spec:
     if facts.shape is None or not is_known(facts.shape):
         known = "" if facts.shape is None else f", only {facts.shape}"
@@ -139,8 +177,8 @@ def _converting(
     """
     dtypes = [spec.dtype.torch for spec in outputs]
 
-    def converting(*tensors: Tensor) -> Any:
-        results = run(*[t.float() if position in widened else t for position, t in enumerate(tensors)])
+    def converting(*tensors: Tensor, **into: Any) -> Any:
+        results = run(*[t.float() if position in widened else t for position, t in enumerate(tensors)], **into)
         if many:
             return [convert(result, dtype) for result, dtype in zip(results, dtypes, strict=True)]
         return convert(results, dtypes[0])
@@ -148,10 +186,12 @@ def _converting(
     return converting
 
 
-def convert(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+def convert(tensor: Any, dtype: torch.dtype) -> Any:
     """Cast as C does on x86: floats are truncated, and then wrap around in 8-bit types."""
     if tensor.dtype is dtype:
         return tensor
+    if isinstance(tensor, Sparse):
+        return tensor.with_values(convert(tensor.values, dtype))
     if dtype in (torch.int8, torch.uint8) and tensor.is_floating_point():
         tensor = tensor.long()
     return tensor.to(dtype)

@@ -122,7 +122,7 @@ class Pullback:
 
 
 def conform(gradient: AnyValue, spec: Spec) -> AnyValue:
-    """Give a gradient the shape, dtype and device of the array that it belongs to."""
+    """Give a gradient the shape, dtype and device of the array that it belongs to. Any storage will do."""
     if gradient.spec != spec:
         if gradient.shape != spec.shape:
             gradient = registry.get("_sum_to")(gradient, shape=spec.shape)
@@ -135,7 +135,10 @@ def conform(gradient: AnyValue, spec: Spec) -> AnyValue:
 
 def filled(kind: AnyValue, spec: Spec, number: float) -> AnyValue:
     """Return a constant that fits `spec`: an array if `kind` is one, and a graph entry otherwise."""
-    call = registry.get("_constant").bind(shape=spec.shape, dtype=spec.dtype, ctx=spec.device, value=number)
+    stype = spec.stype if number == 0 else "default"
+    call = registry.get("_constant").bind(
+        shape=spec.shape, dtype=spec.dtype, ctx=spec.device, stype=stype, value=number
+    )
     return kind.apply(call, [])[0]
 
 

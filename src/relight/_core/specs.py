@@ -175,9 +175,3 @@ def all_same_shape(inputs: list[Slot], outs: list[Slot]) -> None:
 def all_same_dtype(inputs: list[Slot], outs: list[Slot]) -> None:
     """The dtype rule of most operators."""
     same_dtype(*inputs, *outs)
-
-
-def dense_outputs(outs: list[Slot]) -> None:
-    """The storage rule of an operator that has no sparse kernel."""
-    for out in outs:
-        out.has_stype("default")

@@ -26,7 +26,7 @@ def make_node(
     """Return a call on the inputs that are given by position and by name. Each missing one becomes a variable."""
     text = {annotation_key(key): value for key, value in text.items()}
     call = op.bind(**{key: value for key, value in text.items() if not is_annotation(key)})
-    named = dict(named or ())
+    op, named = call.op, dict(named or ())
     entries = list(inputs)
     if op.variadic:
         entries += [named.pop(key) for key in list(named)]

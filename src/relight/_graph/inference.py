@@ -23,13 +23,13 @@ def infer(
 
     Each operator's rules run in both directions, and again whenever a neighbour learns something, so
     a weight gets its shape from the data and a start state from the layer that reads it.
-    What is given overrides a variable's own annotations.
+    What is given overrides a variable's own annotations, and a variable is dense unless one of them says not.
     """
     facts = {entry: Facts() for node in graph.nodes for entry in node.outputs}
     for variable in graph.variables:
         declared, known = declared_facts(variable, mode), given.get(variable, Facts())
         shape = declared.shape if known.shape is None else known.shape
-        facts[Entry(variable)] = Facts(shape, known.dtype or declared.dtype, known.stype or declared.stype)
+        facts[Entry(variable)] = Facts(shape, known.dtype or declared.dtype, known.stype or declared.stype or "default")
 
     waiting = deque(node for node in graph.nodes if not node.is_variable)
     queued = set(waiting)

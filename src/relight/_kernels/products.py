@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -44,7 +43,7 @@ def _linear(data: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 @fully_connected.faster(
     when=lambda inputs, weight, out: _is_large(inputs, out.size // weight.shape[0], weight.shape[1], weight.shape[0])
 )
-def _(data: Tensor, weight: Tensor, bias: Tensor | None = None, *, flatten: bool, **_: Any) -> Tensor:
+def _(data: Tensor, weight: Tensor, bias: Tensor | None = None, *, flatten: bool) -> Tensor:
     rows = _linear(data.reshape(-1, weight.shape[1]), weight, bias)
     return rows if flatten else rows.reshape(*data.shape[:-1], len(weight))
 
@@ -63,6 +62,6 @@ def _dot_is_large(inputs: list[Spec], lhs: Spec, rhs: Spec, transpose_a: bool, t
 
 
 @dot.faster(when=_dot_is_large)
-def _(lhs: Tensor, rhs: Tensor, *, transpose_a: bool, transpose_b: bool, result: Spec, **_: Any) -> Tensor:
+def _(lhs: Tensor, rhs: Tensor, *, transpose_a: bool, transpose_b: bool, result: Spec) -> Tensor:
     matrices = lhs.reshape(as_matrix(lhs.shape, transpose_a)), rhs.reshape(as_matrix(rhs.shape, not transpose_b))
     return _product(*matrices, transpose_a=transpose_a, transpose_b=transpose_b).reshape(result.shape)

@@ -6,7 +6,6 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from relight._core import dtypes
 from relight._core.attributes import Scalar
 from relight._core.call import numbered_outputs
 from relight._core.devices import Device
@@ -15,7 +14,7 @@ from relight._core.errors import ShapeError
 from relight._core.operator import op
 from relight._core.plan import convert
 from relight._core.shapes import UNKNOWN, Shape, broadcast_shapes
-from relight._core.specs import Slot, Spec, same_shape
+from relight._core.specs import Slot, Spec, StorageType, same_shape
 from relight._core.value import AnyValue, Value
 
 
@@ -101,8 +100,8 @@ def _(grads: list[Value]) -> list[Value]:
 
 
 @op("_constant", internal=True, shape=given_shape, dtype=given_dtype, fresh=True)
-def constant(*, shape: Shape, dtype: DType = dtypes.float32, ctx: Device, value: Scalar) -> Tensor:
-    """Return an array of exactly this shape, filled with `value`."""
+def constant(*, shape: Shape, dtype: DType, ctx: Device, stype: StorageType, value: Scalar) -> Tensor:
+    """Return an array of exactly this shape, filled with `value`. Only zeros can be sparse."""
     return torch.full(shape, value, dtype=dtype.torch, device=ctx.to_torch())
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from relight._core.errors import ShapeError, UnsupportedError
+from relight._core.errors import ShapeError
 from relight._core.operator import op
 from relight._core.shapes import UNKNOWN, Shape
 from relight._core.specs import Slot, Spec
@@ -40,13 +40,7 @@ def matmul(lhs: Tensor, rhs: Tensor, *, transpose_a: bool = False, transpose_b: 
     return torch.matmul(lhs.mT if transpose_a else lhs, rhs.mT if transpose_b else rhs)
 
 
-def _dense_only(out: Slot, forward_stype: _Storage | None) -> None:
-    if forward_stype not in (None, "default"):
-        raise UnsupportedError(f"{forward_stype} storage is not supported yet.")
-    out.has_stype("default")
-
-
-@op("batch_dot", "_npx_batch_dot", shape=_matmul_shape, storage=_dense_only, widen="on_cpu", fresh=True)
+@op("batch_dot", "_npx_batch_dot", shape=_matmul_shape, widen="on_cpu", fresh=True)
 def batch_dot(
     lhs: Tensor,
     rhs: Tensor,
@@ -89,7 +83,7 @@ def _dot_shape(lhs: Slot, rhs: Slot, out: Slot, transpose_a: bool, transpose_b: 
     out.has_shape(rows + columns or (1,))
 
 
-@op("dot", shape=_dot_shape, storage=_dense_only, widen="on_cpu", fresh=True)
+@op("dot", shape=_dot_shape, widen="on_cpu", fresh=True)
 def dot(
     lhs: Tensor,
     rhs: Tensor,

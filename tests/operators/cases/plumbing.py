@@ -12,6 +12,7 @@ CASES = [
     Case("Cast", "to its own dtype", ANY, dtype=case_dtype),
     Case("Cast", "to int32 truncates", constant(ANY), dtype="int32"),
     Case("Cast", "to uint8 wraps", constant([-1.5, 300, 7]), dtype="uint8", dtypes=FLOATS),
+    Case("cast_storage", "dense stays dense", ANY, stype="default"),
     Case("amp_cast", "floats only", ANY, dtype="float64"),
     Case("amp_multicast", "widest", ANY, index([1.5], "float64"), num_outputs=2, dtypes=FLOATS, reference=lambda *a: a),
     Case("_np_reshape", "one size is inferred", ANY, newshape=(4, -1), reference=lambda a: a.reshape(4, -1)),

@@ -34,7 +34,6 @@ CASES = [
 
 REFUSED = [
     Refusal("dot", "misfit", uniform(2, 3), uniform(4, 5), says="lhs has 3 elements .* rhs has 4"),
-    Refusal("dot", "sparse result", uniform(2, 2), uniform(2, 2), forward_stype="csr", says="not supported"),
     Refusal("batch_dot", "batches differ", uniform(2, 3, 4), uniform(3, 4, 5), says="rhs has shape"),
     Refusal("FullyConnected", "features", uniform(2, 3), uniform(4, 5), num_hidden=4, no_bias=True, says="weight has"),
 ]

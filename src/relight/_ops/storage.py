@@ -1,0 +1,60 @@
+"""Moving between storage types, and the sparse forms of the operators that only copy or cast."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from relight._core import sparse
+from relight._core.devices import Device
+from relight._core.operator import op
+from relight._core.plan import convert
+from relight._core.sparse import Sparse
+from relight._core.specs import Spec, StorageType
+from relight._ops import creation, plumbing
+from relight._ops.reshaping import copy_to, identity_like
+
+
+def takes(*stypes: StorageType, gives: StorageType) -> Callable[..., StorageType | None]:
+    """Return the storage hook of a sparse kernel for inputs of exactly these types."""
+    return lambda inputs: gives if tuple(inputs) == stypes else None
+
+
+def like_first_input(inputs: list[StorageType]) -> StorageType | None:
+    """The storage hook of a kernel that keeps its first input's format, whichever that is."""
+    return None if inputs[0] == "default" else inputs[0]
+
+
+@op("cast_storage", identity_when=True)
+def cast_storage(data: Tensor, *, stype: StorageType) -> Tensor:
+    """Return the same elements in another storage type."""
+    return data
+
+
+cast_storage.gradient("data")(plumbing.passes_through)
+
+
+@cast_storage.sparse(lambda stype: stype)
+def _(data: Tensor | Sparse, *, stype: StorageType) -> Any:
+    return sparse.to_storage(data, stype)
+
+
+@plumbing.copy.sparse(like_first_input)
+@plumbing.stop_gradient.sparse(like_first_input)
+@plumbing.cast.sparse(like_first_input)
+@plumbing.amp_cast.sparse(like_first_input)
+@copy_to.sparse(like_first_input)
+@identity_like.sparse(lambda lhs: lhs)
+def _(*inputs: Tensor | Sparse, result: Spec) -> Any:
+    return convert(inputs[0], result.dtype.torch)
+
+
+@plumbing.to_device.sparse(like_first_input)
+def _(data: Sparse, *, ctx: Device) -> Sparse:
+    return data.to(ctx.to_torch())
+
+
+@creation.zeros_like.sparse(like_first_input)
+@plumbing.constant.sparse(lambda stype: None if stype == "default" else stype)
+def _(*inputs: Sparse, result: Spec) -> Sparse:
+    return sparse.zeros_for(result)
