@@ -21,8 +21,7 @@ def _wants(hook: Callable[..., Any]) -> tuple[str, ...]:
 
 @lru_cache(maxsize=4096)
 def keywords_among(names: frozenset[str], kernel: Callable[..., Any]) -> frozenset[str]:
-    """Return the names that a kernel takes as keywords."""
+    """Return the names that a kernel takes as keywords. Any kernel may also name `result` and `into`."""
     parameters = inspect.signature(kernel).parameters
-    return (
-        names if any(each.kind is each.VAR_KEYWORD for each in parameters.values()) else names.intersection(parameters)
-    )
+    named = names.union(["result", "into"]).intersection(parameters)
+    return names | named if any(each.kind is each.VAR_KEYWORD for each in parameters.values()) else named

@@ -44,7 +44,7 @@ def _(data: Tensor | Sparse, *, stype: StorageType) -> Any:
 @plumbing.cast.sparse(like_first_input)
 @plumbing.amp_cast.sparse(like_first_input)
 @copy_to.sparse(like_first_input)
-@identity_like.sparse(lambda lhs: lhs)
+@identity_like.sparse(lambda lhs, rhs: None if lhs == rhs == "default" else lhs)
 def _(*inputs: Tensor | Sparse, result: Spec) -> Any:
     return convert(inputs[0], result.dtype.torch)
 
