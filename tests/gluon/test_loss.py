@@ -36,7 +36,7 @@ def cosine(x, margin):
 
 def sdml(x, smoothing):
     labels = np.where(np.eye(4), 1 - smoothing, smoothing / 3)
-    return (labels * (np.log(labels) - log_softmax(-((x[:, None] - Y) ** 2).sum(2), 1))).mean(1)
+    return (labels * (np.log(labels) - log_softmax(-((x[:, None] - Y) ** 2).sum(2), 1))).sum(1)
 
 
 # A class, its settings, its inputs, and its value for each element as a function of the first input.
@@ -53,11 +53,16 @@ AVERAGED = [
     ("SoftmaxCELoss", {}, (X, CLASSES), lambda x: -log_softmax(x, 1)[range(4), CLASSES, None]),
     ("SoftmaxCELoss", {"from_logits": True}, (X, CLASSES), lambda x: -x[range(4), CLASSES, None]),
     ("SoftmaxCELoss", {"sparse_label": False}, (X, CHANCES), lambda x: -(log_softmax(x, 1) * CHANCES).sum(1)[:, None]),
-    ("KLDivLoss", {}, (X, CHANCES), lambda x: CHANCES * (np.log(CHANCES) - x)),
-    ("KLDivLoss", {"from_logits": False, "axis": 0}, (X, BITS), lambda x: -BITS * log_softmax(x, 0)),
 ]
 # The same, with the whole result.
 OTHERS = [
+    (
+        "KLDivLoss",
+        {"weight": 3},
+        (X, CHANCES, WEIGHTS),
+        lambda x: (3 * WEIGHTS * CHANCES * (np.log(CHANCES) - x)).sum(1),
+    ),
+    ("KLDivLoss", {"from_logits": False, "axis": 0}, (X, BITS), lambda x: -(BITS * log_softmax(x, 0)).sum(1)),
     (
         "SigmoidBCELoss",
         {},

@@ -199,7 +199,7 @@ SigmoidBCELoss, SoftmaxCELoss = SigmoidBinaryCrossEntropyLoss, SoftmaxCrossEntro
 
 
 class KLDivLoss(Loss):
-    """`label * (log(label) - pred)`, averaged and not summed over the classes.
+    """`label * (log(label) - pred)`, summed, and not averaged, over all axes but `batch_axis`.
 
     `pred` holds log-probabilities. If `from_logits` is off it holds scores, and `log_softmax` is applied along `axis`.
     """
@@ -213,7 +213,8 @@ class KLDivLoss(Loss):
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         """Return the loss of each sample."""
         log_p = pred if self._from_logits else F.log_softmax(pred, axis=self._axis)
-        return self._mean_of_each_sample(F, label * (F.log(label + _TINY) - log_p), sample_weight)
+        terms = _apply_weighting(F, label * (F.log(label + _TINY) - log_p), self._weight, sample_weight)
+        return F.sum(terms, axis=self._batch_axis, exclude=True)
 
 
 class CTCLoss(Loss):
