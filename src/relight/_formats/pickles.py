@@ -1,0 +1,275 @@
+"""Pickles, read without trusting them.
+
+`pickle.Unpickler` is not safe enough even with `find_class` overridden: a dozen bytes can make it allocate
+gigabytes for its memo, set attributes on a class, or overflow the stack while hashing a key. So `pickletools`
+parses the opcodes, and they are carried out here.
+"""
+
+import io
+import math
+import pickle
+import pickletools
+import re
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from relight._core.errors import FormatError, MXNetError
+from relight._formats.files import guess_contents
+
+#: Given a module's and a class's name: a function that makes a blank instance, or None if that is not allowed.
+Finder = Callable[[str, str], Callable[[], object] | None]
+
+_PROTOCOL = 4  # The newest that every Python 3 with MXNet reads.
+_MAX_DEPTH = 50
+# Under protocol 2 an array's values are counted as bytes, as a bytearray, as a state and as part of the result.
+_MAX_GROWTH = 8
+
+_LITERALS = frozenset(
+    """INT BININT BININT1 BININT2 LONG LONG1 LONG4 FLOAT BINFLOAT NONE STRING BINSTRING SHORT_BINSTRING UNICODE
+    BINUNICODE SHORT_BINUNICODE BINUNICODE8 BINBYTES SHORT_BINBYTES BINBYTES8 BYTEARRAY8""".split()
+)
+_SIMPLE: dict[str, Callable[[], object]] = {
+    **{"EMPTY_TUPLE": tuple, "EMPTY_LIST": list, "EMPTY_DICT": dict, "EMPTY_SET": set},
+    **{"NEWTRUE": lambda: True, "NEWFALSE": lambda: False},
+}
+# How many items an opcode takes from the stack. The others take all since the last mark.
+_ITEM_COUNTS = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3, "APPEND": 1, "SETITEM": 2}
+_NUMBER_CODE = re.compile(r"[biuf][1248]")
+_NUMPY_TYPES = "bool_ int8 int16 int32 int64 uint8 float16 float32 float64".split()
+
+
+def write_pickle(value: object) -> bytes:
+    """Pickle a value so that the Pythons and NumPys on which MXNet runs can read it."""
+    file = io.BytesIO()
+    _Writer(file, _PROTOCOL).dump(value)
+    return file.getvalue()
+
+
+def read_pickle(data: bytes, find: Finder) -> Any:
+    """Read plain data, NumPy's numbers and arrays, and instances of the classes that `find` allows.
+
+    No constructor runs: a blank instance is given its attributes, through `__setstate__` if it has one.
+    """
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise TypeError(f"a pickle is bytes, not {type(data).__name__}.")
+    machine, file = _Machine(find, _MAX_GROWTH * len(data)), io.BytesIO(data)
+    try:
+        for opcode, argument, _ in pickletools.genops(file):
+            machine.run(opcode.name, argument)
+        return machine.result()
+    except MXNetError:
+        raise
+    except Exception as error:  # Whatever a `__setstate__` makes of a state that it did not expect, too.
+        if not data:
+            raise FormatError("the file is empty.") from None
+        if guess := guess_contents(bytes(data[:64])):
+            raise FormatError(f"this is not a pickle.{guess}") from None
+        fault = "cut short" if file.tell() == len(data) and data[-1:] != pickle.STOP else "damaged"
+        raise FormatError(f"the pickle is {fault} at byte {file.tell()}: {str(error)[:200].rstrip('.')}.") from None
+
+
+class _Writer(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # NumPy 2 pickles its scalars through a module that NumPy 1 lacks.
+        if isinstance(value, np.generic) and type(number := value.item()) in (bool, int, float):
+            return type(number), (number,)
+        return NotImplemented
+
+
+class _Global:
+    """A class or function that the pickle named. It can do nothing with one but ask `_Machine` to call it."""
+
+    def __init__(self, name: str, blank: Callable[[], object] | None = None) -> None:
+        self.name, self.blank = name, blank
+
+
+class _DType:
+    """Stands in for a dtype of plain numbers, since NumPy believes any state that a real one is given."""
+
+    def __init__(self, code: str) -> None:
+        self.dtype = np.dtype(code)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.dtype = self.dtype.newbyteorder(state[1])
+
+
+class _Machine:
+    """The pickle virtual machine, with a budget.
+
+    The memo lets two bytes stand for a value of any size, so values are paid for wherever they are used.
+    """
+
+    def __init__(self, find: Finder, budget: int) -> None:
+        self._find, self._budget = find, budget
+        self._stack: list[Any] = []
+        self._below_marks: list[list[Any]] = []
+        self._memo: dict[int, Any] = {}
+        # Both by id. They hold the instances, so that no id is used twice.
+        self._blank: dict[int, Any] = {}
+        self._built: dict[int, tuple[Any, int]] = {}
+
+    def run(self, opcode: str, argument: Any) -> None:
+        stack = self._stack
+        match opcode:
+            case _ if opcode in _LITERALS:
+                stack.append(argument)
+            case _ if opcode in _SIMPLE:
+                stack.append(_SIMPLE[opcode]())
+            case "PROTO" | "FRAME" | "STOP":
+                pass
+            case "PUT" | "BINPUT" | "LONG_BINPUT" | "MEMOIZE":
+                self._memo[len(self._memo) if argument is None else argument] = stack[-1]
+            case "GET" | "BINGET" | "LONG_BINGET":
+                stack.append(self._memo[argument])
+            case "MARK":
+                self._below_marks.append(stack)
+                self._stack = []
+            case "TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3" | "LIST" | "DICT":
+                items = self._take(opcode)
+                kind = {"LIST": list, "DICT": dict}.get(opcode)
+                self._stack.append(self._extend(kind(), items) if kind else tuple(items))
+            case "APPEND" | "APPENDS" | "SETITEM" | "SETITEMS" | "ADDITEMS":
+                items = self._take(opcode)
+                self._extend(self._stack[-1], items)
+            case "GLOBAL":
+                stack.append(self._look_up(*argument.split(" ")))
+            case "STACK_GLOBAL":
+                stack[-2:] = [self._look_up(stack[-2], stack[-1])]
+            case "REDUCE" | "NEWOBJ":
+                stack[-2:] = [self._call(stack[-2], stack[-1])]
+            case "BUILD":
+                self._build(stack[-2], stack.pop())
+            case _:
+                raise ValueError(f"the opcode {opcode} is not allowed")
+
+    def result(self) -> Any:
+        if len(self._stack) != 1 or self._below_marks:
+            raise ValueError("it does not hold exactly one value")
+        for instance in self._blank.values():
+            if hasattr(instance, "__setstate__"):
+                raise ValueError(f"a {type(instance).__name__} has no contents")
+        self._pay(self._stack[0])
+        return self._stack[0]
+
+    def _take(self, opcode: str) -> list[Any]:
+        if opcode in _ITEM_COUNTS:
+            return [self._stack.pop() for _ in range(_ITEM_COUNTS[opcode])][::-1]
+        items, self._stack = self._stack, self._below_marks.pop()
+        return items
+
+    def _extend(self, container: Any, items: list[Any]) -> Any:
+        if isinstance(container, list):
+            container.extend(items)
+        elif isinstance(container, set):
+            self._pay(items)  # Hashing walks all of a key.
+            container.update(items)
+        elif isinstance(container, dict):
+            self._pay(items[::2])
+            container.update(zip(items[::2], items[1::2], strict=True))
+        else:
+            raise ValueError(f"items cannot be added to a {type(container).__name__}")
+        return container
+
+    def _look_up(self, module: str, name: str) -> Any:
+        if not isinstance(module, str) or not isinstance(name, str) or len(module) + len(name) > 500:
+            raise ValueError("a class has an impossible name")
+        if module == "numpy" and name in _NUMPY_TYPES:
+            return getattr(np, name)
+        path = f"{_RENAMED.get(module, module)}.{name}"
+        if path in _STANDARD:
+            return _Global(path)
+        if blank := self._find(module, name):
+            return _Global(path, blank)
+        raise FormatError(
+            f"the pickle refers to {path}, which is not allowed because loading it could run any code. "
+            "If that is an Optimizer or LRScheduler of your own, import or define it first."
+        )
+
+    def _call(self, function: Any, arguments: Any) -> Any:
+        if not isinstance(function, _Global) or not isinstance(arguments, tuple):
+            raise ValueError(f"a {type(function).__name__} cannot be called")
+        match function.name, arguments:
+            case "copyreg._reconstructor", (_Global(blank=blank), _Global(name="builtins.object"), None) if blank:
+                return self._await_state(blank())
+            case _, () | (None,) if function.blank:
+                return self._await_state(function.blank())
+            case "numpy.dtype", (str(code), *_) if _NUMBER_CODE.fullmatch(code):
+                return self._await_state(_DType(code))
+            case "numpy.core.multiarray._reconstruct", (_Global(name="numpy.ndarray"), *_):
+                return self._await_state(np.empty(0))
+            case "numpy.core.multiarray.scalar", (_DType(dtype=dtype), bytes() | str() as raw):
+                return np.frombuffer(_as_bytes(raw), dtype).item()
+            case "builtins.bool" | "builtins.int" | "builtins.float", (int() | float() as number,):
+                return number
+            case "collections.OrderedDict", ():
+                return OrderedDict()
+            case "builtins.bytes" | "builtins.bytearray", ():
+                raw = b""
+            case "builtins.bytearray", (bytes() as raw,):
+                pass
+            case "builtins.bytearray" | "_codecs.encode", (str() as raw, "latin1" | "latin-1"):
+                pass
+            case _:
+                raise ValueError(f"{function.name} is called with arguments that are not allowed")
+        self._spend(len(raw))
+        return bytearray(_as_bytes(raw)) if function.name == "builtins.bytearray" else _as_bytes(raw)
+
+    def _await_state(self, instance: Any) -> Any:
+        self._blank[id(instance)] = instance
+        return instance
+
+    def _build(self, instance: Any, state: Any) -> None:
+        if self._blank.pop(id(instance), None) is None:
+            raise ValueError(f"this {type(instance).__name__} cannot be given a state")
+        cost = self._pay(state)
+        if isinstance(instance, np.ndarray):
+            state = self._array_state(state)
+            cost += len(state[-1])
+        if hasattr(instance, "__setstate__"):
+            instance.__setstate__(state)
+        else:
+            vars(instance).update(state)
+        self._built[id(instance)] = instance, cost
+
+    def _array_state(self, state: Any) -> tuple[Any, ...]:
+        match state:
+            case 1, tuple(shape), _DType(dtype=dtype), int(fortran), bytes() | str() as raw:
+                self._spend(len(raw))
+                sizes_are_sane = len(shape) <= 32 and all(type(size) is int and 0 <= size < 2**63 for size in shape)
+                if sizes_are_sane and math.prod(shape) * dtype.itemsize == len(raw):
+                    return 1, shape, dtype, bool(fortran), _as_bytes(raw)
+        raise ValueError("a NumPy array's shape, dtype and values do not fit together")
+
+    def _pay(self, value: Any, depth: int = 0) -> int:
+        """Spend what a copy of the value would take if none of its parts were shared, and return that."""
+        if depth > _MAX_DEPTH:
+            raise ValueError(f"its values are nested more than {_MAX_DEPTH} deep, or contain themselves")
+        cost = len(value) if isinstance(value, bytes | bytearray) else self._built.get(id(value), (value, 1))[1]
+        self._spend(cost + 1)
+        if isinstance(value, dict | list | tuple | set):
+            parts = value.values() if isinstance(value, dict) else value
+            cost += sum(self._pay(part, depth + 1) for part in parts)
+        return cost
+
+    def _spend(self, cost: int) -> None:
+        self._budget -= cost
+        if self._budget < 0:
+            raise ValueError("it repeats its values until they are far larger than the file")
+
+
+def _as_bytes(raw: bytes | str) -> bytes:
+    """Python 2 had no other type than text for bytes."""
+    return raw.encode("latin-1") if isinstance(raw, str) else raw
+
+
+# Python 2's names for some modules, and NumPy 2's.
+_RENAMED = {"__builtin__": "builtins", "copy_reg": "copyreg", "numpy._core.multiarray": "numpy.core.multiarray"}
+# What `_Machine._call` imitates.
+_STANDARD = frozenset(
+    """builtins.bool builtins.int builtins.float builtins.bytes builtins.bytearray builtins.object _codecs.encode
+    collections.OrderedDict copyreg._reconstructor numpy.dtype numpy.ndarray numpy.core.multiarray.scalar
+    numpy.core.multiarray._reconstruct""".split()
+)
