@@ -1,0 +1,181 @@
+"""Metrics that are a mean, over examples or over batches."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mxnet.metric._base import BuiltIn, Names, Values, alias, classes_for, listed, register, values_of
+
+
+@register
+@alias("acc")
+class Accuracy(BuiltIn):
+    """The share of right predictions. They are classes if shaped like the labels, or else scores along `axis`."""
+
+    def __init__(
+        self, axis: int = 1, name: str = "accuracy", output_names: Names = None, label_names: Names = None
+    ) -> None:
+        super().__init__(name, output_names, label_names, axis=axis)
+        self.axis = axis
+
+    def _sum_and_count(self, label: Values, pred: Values) -> tuple[Any, Any]:
+        chosen = pred.astype(np.int64) if pred.shape == label.shape else pred.argmax(self.axis)
+        return np.count_nonzero(chosen.ravel() == classes_for(label, chosen.size)), chosen.size
+
+
+@register
+@alias("top_k_accuracy", "top_k_acc")
+class TopKAccuracy(BuiltIn):
+    """The share of rows of scores in which the label's is among the `top_k` highest."""
+
+    def __init__(
+        self, top_k: int = 1, name: str = "top_k_accuracy", output_names: Names = None, label_names: Names = None
+    ) -> None:
+        if top_k <= 1:
+            raise ValueError(f"top_k must be above 1, but is {top_k}. For 1, use Accuracy.")
+        super().__init__(f"{name}_{top_k}", output_names, label_names, top_k=top_k)
+        self.top_k = top_k
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "name": self.name.removesuffix(f"_{self.top_k}")}
+
+    def _sum_and_count(self, label: Values, pred: Values) -> tuple[Any, Any]:
+        if pred.ndim != 2:
+            raise ValueError(f"expected a row of scores for each example, but the predictions have shape {pred.shape}.")
+        first = max(pred.shape[1] - self.top_k, 0)
+        best = np.argpartition(pred, first)[:, first:]
+        return np.count_nonzero(best == classes_for(label, len(pred))[:, None]), len(pred)
+
+
+@register
+class Perplexity(BuiltIn):
+    """The exponential of the mean of -log(the label's probability), over the labels that are not `ignore_label`."""
+
+    def __init__(
+        self,
+        ignore_label: int | None,
+        axis: int = -1,
+        name: str = "perplexity",
+        output_names: Names = None,
+        label_names: Names = None,
+    ) -> None:
+        super().__init__(name, output_names, label_names, ignore_label=ignore_label, axis=axis)
+        self.ignore_label, self.axis = ignore_label, axis
+
+    def _sum_and_count(self, label: Values, pred: Values) -> tuple[Any, Any]:
+        rows = np.moveaxis(pred, self.axis, -1).reshape(-1, pred.shape[self.axis])
+        classes = classes_for(label, len(rows))
+        (counted,) = np.nonzero(classes != self.ignore_label)
+        chances = rows[counted, classes[counted].clip(0, rows.shape[1] - 1)]  # Clipped, as `pick` does.
+        return -np.log(np.maximum(_widened(chances), 1e-10)).sum(), len(counted)
+
+    def _named_value(self, total: Any, count: Any) -> tuple[str, Any]:
+        name, mean = super()._named_value(total, count)
+        return name, math.exp(mean)
+
+
+class _LogLoss(BuiltIn):
+    def __init__(self, eps: float, name: str, output_names: Names, label_names: Names) -> None:
+        super().__init__(name, output_names, label_names, eps=eps)
+        self.eps = eps
+
+    def _sum_and_count(self, label: Values, pred: Values) -> tuple[Any, Any]:
+        chances = pred[np.arange(len(pred)), classes_for(label, len(pred))]
+        return -np.log(_widened(chances) + self.eps).sum(), len(pred)
+
+
+@register
+@alias("ce")
+class CrossEntropy(_LogLoss):
+    """The mean of -log(the label's probability + `eps`)."""
+
+    def __init__(
+        self, eps: float = 1e-12, name: str = "cross-entropy", output_names: Names = None, label_names: Names = None
+    ) -> None:
+        super().__init__(eps, name, output_names, label_names)
+
+
+@register
+@alias("nll_loss")
+class NegativeLogLikelihood(_LogLoss):
+    """`CrossEntropy` under another name."""
+
+    def __init__(
+        self, eps: float = 1e-12, name: str = "nll-loss", output_names: Names = None, label_names: Names = None
+    ) -> None:
+        super().__init__(eps, name, output_names, label_names)
+
+
+@register
+class MAE(BuiltIn):
+    """The mean absolute error of each batch, averaged over batches."""
+
+    def __init__(self, name: str = "mae", output_names: Names = None, label_names: Names = None) -> None:
+        super().__init__(name, output_names, label_names)
+
+    def _sum_and_count(self, label: Values, pred: Values) -> tuple[Any, Any]:
+        return abs(_errors(label, pred)).mean(), 1
+
+
+@register
+class MSE(BuiltIn):
+    """The mean squared error of each batch, averaged over batches."""
+
+    def __init__(self, name: str = "mse", output_names: Names = None, label_names: Names = None) -> None:
+        super().__init__(name, output_names, label_names)
+
+    def _sum_and_count(self, label: Values, pred: Values) -> tuple[Any, Any]:
+        return np.square(_errors(label, pred)).mean(), 1
+
+
+@register
+class RMSE(BuiltIn):
+    """The root of the mean squared error of each batch, averaged over batches."""
+
+    def __init__(self, name: str = "rmse", output_names: Names = None, label_names: Names = None) -> None:
+        super().__init__(name, output_names, label_names)
+
+    def _sum_and_count(self, label: Values, pred: Values) -> tuple[Any, Any]:
+        return math.sqrt(np.square(_errors(label, pred)).mean()), 1
+
+
+@register
+class Loss(BuiltIn):
+    """The mean of the predictions, which are losses. It needs no labels."""
+
+    def __init__(self, name: str = "loss", output_names: Names = None, label_names: Names = None) -> None:
+        super().__init__(name, output_names, label_names)
+
+    def update(self, _: Any, preds: Any) -> None:
+        for losses in map(values_of, listed(preds)):
+            self._add_to_sums(losses.sum(dtype=np.float64), losses.size)
+
+
+@register
+class Torch(Loss):
+    """`Loss`, named for the criterions of MXNet's Torch plugin."""
+
+    def __init__(self, name: str = "torch", output_names: Names = None, label_names: Names = None) -> None:
+        super().__init__(name, output_names, label_names)
+
+
+@register
+class Caffe(Loss):
+    """`Loss`, named for the criterions of MXNet's Caffe plugin."""
+
+    def __init__(self, name: str = "caffe", output_names: Names = None, label_names: Names = None) -> None:
+        super().__init__(name, output_names, label_names)
+
+
+def _widened(values: Values) -> Values:
+    return values.astype(np.promote_types(values.dtype, np.float32), copy=False)
+
+
+def _errors(label: Values, pred: Values) -> Values:
+    # Arrays that differ only in axes of size 1 must not broadcast into a table of all pairs.
+    if label.squeeze().shape == pred.squeeze().shape:
+        label = label.reshape(pred.shape)
+    else:
+        label, pred = (each[:, None] if each.ndim == 1 else each for each in (label, pred))
+    return np.subtract(pred, label, dtype=np.float64)

@@ -1,0 +1,189 @@
+"""Metrics that are not means: each is a function of a tally, which may cover one batch or all of them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mxnet.metric._base import BuiltIn, Names, Values, alias, classes_for, pairs, register
+
+
+class _Confusion:
+    """How often each class (rows) was predicted for each label (columns)."""
+
+    def __init__(self) -> None:
+        self.counts = np.zeros((2, 2))
+
+    def add(self, label: Values, chosen: Values) -> None:
+        if min(label.min(initial=0), chosen.min(initial=0)) < 0:
+            raise ValueError("classes are numbered from 0, but some are negative.")
+        if (missing := max(label.max(initial=0), chosen.max(initial=0)) + 1 - len(self.counts)) > 0:
+            self.counts = np.pad(self.counts, (0, missing))
+        np.add.at(self.counts, (chosen, label), 1)
+
+    true_negatives = property(lambda self: int(self.counts[0, 0]))
+    false_negatives = property(lambda self: int(self.counts[0, 1]))
+    false_positives = property(lambda self: int(self.counts[1, 0]))
+    true_positives = property(lambda self: int(self.counts[1, 1]))
+    total_examples = property(lambda self: int(self.counts.sum()))
+
+    @property
+    def precision(self) -> float:
+        return self.true_positives / max(self.true_positives + self.false_positives, 1)
+
+    @property
+    def recall(self) -> float:
+        return self.true_positives / max(self.true_positives + self.false_negatives, 1)
+
+    @property
+    def fscore(self) -> float:
+        hits = 2 * self.true_positives
+        return hits / max(hits + self.false_positives + self.false_negatives, 1)
+
+    def correlation(self, undefined: float) -> float:
+        """Matthews's coefficient, as Gorodkin (2004) extended it to any number of classes."""
+        total, predicted, actual = self.counts.sum(), self.counts.sum(1), self.counts.sum(0)
+        spread = math.sqrt((predicted @ (total - predicted)) * (actual @ (total - actual)))
+        return float(total * self.counts.trace() - predicted @ actual) / spread if spread else undefined
+
+
+class _Moments:
+    """The means of two variables, and the sums of the products of their deviations."""
+
+    def __init__(self) -> None:
+        self.total_examples, self._means, self._products = 0, np.zeros(2), np.zeros((2, 2))
+
+    def add(self, label: Values, pred: Values) -> None:
+        if not label.size:
+            return
+        # Chan, Golub and LeVeque's merge, which unlike sums of squares survives a large mean.
+        batch = np.array([label, pred], np.float64)
+        means, share = batch.mean(1), label.size / (self.total_examples + label.size)
+        deviations, shift = batch - means[:, None], means - self._means
+        self._products += deviations @ deviations.T + np.outer(shift, shift) * self.total_examples * share
+        self._means += shift * share
+        self.total_examples += label.size
+
+    def correlation(self) -> float:
+        spread = math.sqrt(self._products[0, 0] * self._products[1, 1])
+        return float(np.clip(self._products[0, 1] / spread, -1, 1)) if spread else math.nan
+
+
+class _Pooled(BuiltIn):
+    """With `average="macro"`, the mean of each update's score. Otherwise ("micro"), one score of all examples."""
+
+    _Tally: type[Any] = _Confusion
+    average = "micro"
+
+    def update(self, labels: Any, preds: Any) -> None:
+        columns = [self._columns(label, pred) for label, pred in pairs(labels, preds)]
+        tallies = [self._Tally()] if self.average == "macro" else [self._local, self._global]
+        for tally in tallies:
+            for label, pred in columns:
+                tally.add(label, pred)
+        if self.average == "macro":
+            self._add_to_sums(self._score(tallies[0]), 1)
+        else:
+            self.num_inst, self.global_num_inst = (tally.total_examples for tally in tallies)
+            self.sum_metric, self.global_sum_metric = (self._score(tally) * tally.total_examples for tally in tallies)
+
+    def reset(self) -> None:
+        super().reset()
+        self._local, self._global = self._Tally(), self._Tally()
+
+    def reset_local(self) -> None:
+        super().reset_local()
+        self._local = self._Tally()
+
+    def _columns(self, label: Values, pred: Values) -> tuple[Values, Values]:
+        """Return what is tallied of a pair of arrays: by default, whether the label and the prediction are class 1."""
+        if pred.ndim < 2:
+            raise ValueError(f"expected a score for each class, but the predictions have shape {pred.shape}.")
+        chosen = pred.argmax(1).ravel()
+        classes = classes_for(label, chosen.size)
+        if (count := len(np.unique(classes))) > 2:
+            raise ValueError(f"{type(self).__name__} is for two classes, but the labels have {count}.")
+        return (classes == 1).astype(np.int64), (chosen == 1).astype(np.int64)
+
+    def _score(self, tally: Any) -> float:
+        raise NotImplementedError
+
+
+@register
+class F1(_Pooled):
+    """The harmonic mean of precision and recall for class 1 of two: of each update ("macro") or of all ("micro")."""
+
+    def __init__(
+        self, name: str = "f1", output_names: Names = None, label_names: Names = None, average: str = "macro"
+    ) -> None:
+        self.average = average
+        super().__init__(name, output_names, label_names, average=average)
+
+    @property
+    def metrics(self) -> _Confusion:
+        """With "micro", the counts so far: `precision`, `recall`, `true_positives` and so on."""
+        return self._local
+
+    def _score(self, tally: Any) -> float:
+        return tally.fscore
+
+
+@register
+class MCC(_Pooled):
+    """Matthews's correlation coefficient for two classes: of each update ("macro") or of all ("micro")."""
+
+    def __init__(
+        self, name: str = "mcc", output_names: Names = None, label_names: Names = None, average: str = "macro"
+    ) -> None:
+        self.average = average
+        super().__init__(name, output_names, label_names, average=average)
+
+    def _score(self, tally: Any) -> float:
+        return tally.correlation(undefined=0.0)
+
+
+@register
+class PCC(_Pooled):
+    """`MCC` of all examples, for any number of classes. Predictions are classes, or scores along axis 1."""
+
+    def __init__(
+        self, name: str = "pcc", output_names: Names = None, label_names: Names = None, has_global_stats: bool = True
+    ) -> None:
+        super().__init__(name, output_names, label_names, has_global_stats=has_global_stats)
+
+    lcm = property(lambda self: self._local.counts, doc="The confusion matrix: predictions by labels.")
+    gcm = property(lambda self: self._global.counts, doc="The confusion matrix of the global result.")
+    k = property(lambda self: len(self.gcm), doc="The number of classes so far.")
+
+    def _columns(self, label: Values, pred: Values) -> tuple[Values, Values]:
+        chosen = pred.astype(np.int64) if pred.shape == label.shape else pred.argmax(1)
+        return classes_for(label, chosen.size), chosen.ravel()
+
+    def _score(self, tally: Any) -> float:
+        return tally.correlation(undefined=math.nan)
+
+
+@register
+@alias("pearsonr")
+class PearsonCorrelation(_Pooled):
+    """Pearson's correlation of labels and predictions: of each pair of arrays ("macro") or of all ("micro")."""
+
+    _Tally = _Moments
+
+    def __init__(
+        self, name: str = "pearsonr", output_names: Names = None, label_names: Names = None, average: str = "macro"
+    ) -> None:
+        self.average = average
+        super().__init__(name, output_names, label_names, average=average)
+
+    def update(self, labels: Any, preds: Any) -> None:
+        for label, pred in pairs(labels, preds):
+            super().update(label, pred)
+
+    def _columns(self, label: Values, pred: Values) -> tuple[Values, Values]:
+        if label.shape != pred.shape:
+            raise ValueError(f"the labels have shape {label.shape}, but the predictions {pred.shape}.")
+        return label.ravel(), pred.ravel()
+
+    def _score(self, tally: Any) -> float:
+        return tally.correlation()

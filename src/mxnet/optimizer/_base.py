@@ -1,0 +1,219 @@
+"""What all optimizers share: settings for each weight, counts of updates, master copies and the registry."""
+
+import logging
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mxnet import ndarray as nd
+from mxnet.lr_scheduler import LRScheduler
+from mxnet.ndarray import NDArray
+from mxnet.registry import _Class, _Factory
+from mxnet.util import is_np_array
+from relight._core.errors import UnsupportedError
+
+#: A weight's position among the parameters, or its name.
+Index = int | str
+
+_NOT_YET = "AdaDelta AdaGrad Adamax DCASGD FTML Ftrl GroupAdaGrad LAMB LARS LBSGD NAG Nadam RMSProp SGLD Signum"
+#: What to say about each of MXNet's optimizers that Relight lacks, by lower-case name.
+MISSING = {name.lower(): f"the {name} optimizer is not supported yet; SGD and Adam are." for name in _NOT_YET.split()}
+
+
+class Optimizer:
+    """The base of all optimizers. A subclass defines `update`, and `create_state` if it keeps any.
+
+    Gradients are multiplied by `rescale_grad` and then limited to ±`clip_gradient`. `wd` is the weight decay.
+    `param_dict`, `param_idx2name` and `sym` say where each weight's multipliers of the rate and the decay are found.
+    With `multi_precision`, float16 weights are updated through float32 copies.
+
+    State files hold these objects, so their attributes' names are part of that format.
+    """
+
+    opt_registry: ClassVar[dict[str, type]]
+
+    def __init__(
+        self,
+        rescale_grad: float = 1.0,
+        param_idx2name: Mapping[Index, str] | None = None,
+        wd: float = 0.0,
+        clip_gradient: float | None = None,
+        learning_rate: float | None = None,
+        lr_scheduler: LRScheduler | None = None,
+        sym: Any = None,
+        begin_num_update: int = 0,
+        multi_precision: bool = False,
+        param_dict: Mapping[Index, Any] | None = None,
+    ) -> None:
+        if not isinstance(param_idx2name, Mapping | None):
+            raise TypeError(f"param_idx2name must be a dict, not a {type(param_idx2name).__name__}.")
+        if lr_scheduler is not None and learning_rate is not None and lr_scheduler.base_lr != learning_rate:
+            logging.getLogger(__name__).warning(
+                "learning_rate=%s replaces the scheduler's base_lr=%s.", learning_rate, lr_scheduler.base_lr
+            )
+            lr_scheduler.base_lr = learning_rate
+        self.lr: Any = 0.01 if learning_rate is None and lr_scheduler is None else learning_rate
+        self.lr_scheduler, self.wd = lr_scheduler, wd
+        self.rescale_grad, self.clip_gradient = rescale_grad, clip_gradient
+        self.multi_precision, self.allow_np_array = multi_precision, is_np_array()
+        #: If above 0, `update_multi_precision` takes sequences of up to so many weights of one dtype.
+        self.aggregate_num = 0
+
+        self.num_update = self.begin_num_update = begin_num_update
+        # Each device has its own replica of a weight, and so counts that weight's updates for itself.
+        self._index_update_count: dict[Index, int] = {}
+        self._all_index_update_counts = {0: self._index_update_count}
+
+        self.param_dict = param_dict or {}
+        self.idx2name = dict(param_idx2name or {})
+        self.sym_info: tuple[Any, ...] = () if sym is None else (sym.attr_dict(), sym.list_arguments())
+        self.lr_mult: dict[Index, float] = {}
+        self.wd_mult: dict[Index, float] = {}
+        self.set_lr_mult({})
+        self.set_wd_mult({})
+
+    @staticmethod
+    def register(klass: _Class) -> _Class:
+        """Let a subclass be created by its name, in any case."""
+        return _factory.register(klass)
+
+    @staticmethod
+    def create_optimizer(name: str, **kwargs: Any) -> "Optimizer":
+        """Make the optimizer that is registered under a name."""
+        if isinstance(name, str) and name.lower() in MISSING.keys() - Optimizer.opt_registry.keys():
+            raise UnsupportedError(MISSING[name.lower()])
+        return _factory.create(name, **kwargs)
+
+    # What subclasses define.
+
+    def create_state(self, index: Index, weight: NDArray) -> Any:
+        """Return what `update` keeps for a weight between steps: None, an array or a tuple of them."""
+
+    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
+        """Change `weight` and `state` in place."""
+        raise NotImplementedError(f"{type(self).__name__} must define update.")
+
+    # Master copies.
+
+    def create_state_multi_precision(self, index: Index, weight: NDArray) -> Any:
+        """Return the state, paired with a float32 copy of the weight if that needs one."""
+        if self._has_master(weight):
+            master = weight.astype(np.float32)
+            return self._master_first((master, self.create_state(index, master)))
+        if weight.dtype == np.float16:
+            warnings.warn(
+                "small updates to float16 weights are lost to rounding; give the optimizer multi_precision=True.",
+                stacklevel=2,
+            )
+        return self.create_state(index, weight)
+
+    def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
+        """Like `update`, for a state from `create_state_multi_precision`."""
+        if self._has_master(weight):
+            master, own = self._master_first(state)
+            self.update(index, master, grad.astype(np.float32), own)
+            master.copyto(weight)
+        else:
+            self.update(index, weight, grad, state)
+
+    def _has_master(self, weight: NDArray) -> bool:
+        return self.multi_precision and weight.dtype == np.float16
+
+    def _master_first(self, pair: tuple[Any, Any]) -> tuple[Any, Any]:
+        """Convert, either way, between (master copy, state) and the order in which this class stores them."""
+        return pair
+
+    # Learning rates and weight decay.
+
+    @property
+    def learning_rate(self) -> float:
+        """The current learning rate, before any weight's multiplier."""
+        return self._current_lr()
+
+    def set_learning_rate(self, lr: float) -> None:
+        """Change the learning rate of an optimizer that has no scheduler."""
+        if self.lr_scheduler is not None:
+            raise UserWarning("this optimizer's lr_scheduler decides its learning rate, so that cannot be set.")
+        self.lr = lr
+
+    def set_lr_mult(self, args_lr_mult: Mapping[Index, float]) -> None:
+        """Replace the multipliers of the learning rate, by name or index. They win over the symbol's `lr_mult`."""
+        self.lr_mult = {**self._annotations("__lr_mult__"), **args_lr_mult}
+
+    def set_wd_mult(self, args_wd_mult: Mapping[Index, float]) -> None:
+        """Replace the multipliers of the decay. By default only the names `*_weight` and `*_gamma` decay."""
+        exempt: list[Index] = [name for name in self.idx2name.values() if not name.endswith(("_weight", "_gamma"))]
+        self.wd_mult = {**dict.fromkeys(exempt, 0.0), **self._annotations("__wd_mult__"), **args_wd_mult}
+
+    def _get_lrs(self, indices: Sequence[Index]) -> list[float]:
+        return self._multiplied(self._current_lr(), "lr_mult", indices)
+
+    def _get_wds(self, indices: Sequence[Index]) -> list[float]:
+        return self._multiplied(self.wd, "wd_mult", indices)
+
+    def _get_lr(self, index: Index) -> float:
+        return self._get_lrs([index])[0]
+
+    def _get_wd(self, index: Index) -> float:
+        return self._get_wds([index])[0]
+
+    def _current_lr(self) -> float:
+        return self.lr if self.lr_scheduler is None else self.lr_scheduler(self.num_update)
+
+    def _multiplied(self, value: float, kind: str, indices: Sequence[Index]) -> list[float]:
+        params, table, names = self.param_dict, getattr(self, kind), self.idx2name
+        return [
+            value * (getattr(params[i], kind) if i in params else table.get(i if i in table else names.get(i), 1.0))
+            for i in indices
+        ]
+
+    def _annotations(self, key: str) -> dict[Index, float]:
+        attrs, arguments = self.sym_info or ({}, ())
+        return {name: float(attrs[name][key]) for name in arguments if key in attrs.get(name, ())}
+
+    # Counting updates.
+
+    def _set_current_context(self, device_id: int) -> None:
+        self._index_update_count = self._all_index_update_counts.setdefault(device_id, {})
+
+    def _update_count(self, index: Index | list[Index] | tuple[Index, ...]) -> None:
+        counts = self._index_update_count
+        for each in index if isinstance(index, list | tuple) else [index]:
+            counts[each] = count = counts.get(each, self.begin_num_update) + 1
+            if count > self.num_update:
+                self.num_update = count
+
+    # The parts of which the built-in optimizers are made.
+
+    def _begin_update(self, index: Index) -> dict[str, Any]:
+        """Count an update of one weight, and return the attributes that every update operator takes."""
+        self._update_count(index)
+        return {"lr": self._get_lr(index), "wd": self._get_wd(index), **self._gradient_settings()}
+
+    def _gradient_settings(self) -> dict[str, Any]:
+        return {"rescale_grad": self.rescale_grad, "clip_gradient": self.clip_gradient or -1.0}
+
+    def _zeros_like(self, weight: NDArray) -> NDArray:
+        return nd.zeros(weight.shape, weight.context, weight.dtype)
+
+    def _group_size(self) -> int:
+        """How many weights the updater may hand over at once."""
+        return self.aggregate_num
+
+    # Pickling.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "param_dict"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Old files lack the attributes that MXNet gained since. A wrapper, which counts nothing, never had them.
+        if "num_update" in state:
+            built_in = next(cls for cls in type(self).__mro__ if cls.__module__.startswith(f"{__package__}."))
+            vars(self).update(vars(built_in()), _all_index_update_counts={0: state.get("_index_update_count", {})})
+        vars(self).update(state, param_dict={})
+
+
+_factory = _Factory(Optimizer, "optimizer")
+Optimizer.opt_registry = _factory.classes

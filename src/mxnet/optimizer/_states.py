@@ -1,0 +1,58 @@
+"""The contents of `.states` files: a pickle of `{index: state}`, alone or paired with the optimizer."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from mxnet.context import Context
+from mxnet.lr_scheduler import LRScheduler
+from mxnet.ndarray import NDArray
+from mxnet.optimizer._base import MISSING, Index, Optimizer
+from relight._core.errors import FormatError, UnsupportedError
+from relight._formats.pickles import read_pickle, write_pickle
+
+# Early optimizers were saved with their symbol or all of their parameters, which are of no use here.
+_BYSTANDERS = ("mxnet.gluon.", "mxnet.initializer", "mxnet.symbol")
+
+
+class _Bystander:
+    """Takes the place of an object that nothing will look at."""
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+def encode(states: dict[Index, Any], optimizer: Optimizer | None) -> bytes:
+    """Return a file's contents."""
+    return write_pickle(states if optimizer is None else (states, optimizer))
+
+
+def decode(data: bytes) -> tuple[dict[Index, Any], Optimizer | None]:
+    """Return the states in a file's contents, and the optimizer if there is one."""
+    match read_pickle(data, _find_class):
+        case dict(states):
+            return states, None
+        case dict(states), Optimizer() as optimizer:
+            if not isinstance(getattr(optimizer, "aggregate_num", None), int):
+                raise FormatError(f"the {type(optimizer).__name__} optimizer's settings are damaged.")
+            return states, optimizer
+        case other:
+            raise FormatError(f"this pickle holds a {type(other).__name__}, not an optimizer's states.")
+
+
+def _find_class(module: str, name: str) -> Callable[[], object] | None:
+    # Importing a module would run its code, and so might a plain `getattr`.
+    found: Any = sys.modules.get(module)
+    for part in name.split("."):
+        found = inspect.getattr_static(found, part, None)
+    if found is NDArray:
+        return functools.partial(NDArray, None)  # type: ignore[arg-type]
+    if isinstance(found, type) and issubclass(found, Optimizer | LRScheduler | Context):
+        return functools.partial(object.__new__, found)
+    if module.startswith("mxnet.optimizer") and name.lower() in MISSING:
+        raise UnsupportedError(MISSING[name.lower()])
+    if module == "mxnet.ndarray.sparse":
+        raise UnsupportedError("some states are sparse, and sparse arrays are not supported yet.")
+    return _Bystander if module.startswith(_BYSTANDERS) else None

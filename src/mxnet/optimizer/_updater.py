@@ -1,0 +1,88 @@
+"""The object that holds an optimizer's state for each weight."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mxnet.context import Context
+from mxnet.ndarray import NDArray
+from mxnet.optimizer import _states
+from mxnet.optimizer._base import Index, Optimizer
+
+
+class Updater:
+    """Applies an optimizer to the weights on one device, making each weight's state when it is first needed."""
+
+    #: Under which number the optimizer counts these updates, if not the device's.
+    _replica: int | None = None
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        self.states: dict[Index, Any] = {}
+        #: Whether each state is known to be on its weight's device. One that was just loaded is not.
+        self.states_synced: dict[Index, bool] = {}
+        self._adopt(optimizer)
+
+    def __call__(self, index: Any, grad: Any, weight: Any) -> None:
+        """Update a weight in place, or a sequence of them."""
+        if not isinstance(index, list | tuple):
+            index, grad, weight = [index], [grad], [weight]
+        if not index:
+            return
+        optimizer = self.optimizer
+        optimizer._set_current_context(weight[0].context.device_id if self._replica is None else self._replica)
+        keys = [key.decode() if isinstance(key, bytes) else key for key in index]
+        rows = [(key, w, g, self._state_of(key, w)) for key, w, g in zip(keys, weight, grad, strict=True)]
+        if not self.aggregate_updates:
+            for row in rows:
+                optimizer.update_multi_precision(*row)
+            return
+        size = max(optimizer._group_size(), 1)
+        for group in _by_dtype_and_device(rows):
+            for start in range(0, len(group), size):
+                optimizer.update_multi_precision(*zip(*group[start : start + size], strict=True))
+
+    def sync_state_context(self, state: Any, context: Context) -> Any:
+        """Return a state with all of its arrays on a device."""
+        if isinstance(state, list | tuple):
+            parts = [self.sync_state_context(part, context) for part in state]
+            return parts if isinstance(state, list) else tuple(parts)
+        return state.as_in_context(context) if isinstance(state, NDArray) else state
+
+    def get_states(self, dump_optimizer: bool = False) -> bytes:
+        """Return the states as a pickle that MXNet can read, with the optimizer if asked."""
+        return _states.encode(self.states, self.optimizer if dump_optimizer else None)
+
+    def set_states(self, states: bytes) -> None:
+        """Replace the states with those from `get_states`, and the optimizer too if it is among them.
+
+        This runs no code from the pickle. A custom optimizer or scheduler must have been imported already.
+        """
+        self.states, optimizer = _states.decode(states)
+        self.states_synced = dict.fromkeys(self.states, False)
+        if optimizer is not None:
+            self._adopt(optimizer)
+
+    def _adopt(self, optimizer: Optimizer) -> None:
+        self.optimizer, self.aggregate_updates = optimizer, optimizer.aggregate_num > 0
+
+    def _state_of(self, key: Index, weight: NDArray) -> Any:
+        if key not in self.states:
+            self.states[key] = self.optimizer.create_state_multi_precision(key, weight)
+        elif self.states_synced.get(key):
+            return self.states[key]
+        else:
+            self.states[key] = self.sync_state_context(self.states[key], weight.context)
+        self.states_synced[key] = True
+        return self.states[key]
+
+
+def get_updater(optimizer: Optimizer) -> Updater:
+    """Return a function `update(index, grad, weight)` that applies the optimizer."""
+    return Updater(optimizer)
+
+
+def _by_dtype_and_device(rows: Sequence[tuple[Any, ...]]) -> list[list[tuple[Any, ...]]]:
+    groups: dict[object, list[tuple[Any, ...]]] = {}
+    for row in rows:
+        spec = row[1].handle.spec
+        groups.setdefault((spec.dtype, spec.device), []).append(row)
+    return list(groups.values())
