@@ -1,0 +1,208 @@
+"""The mechanics behind every lookup by index.
+
+A lookup sees an array as a table: its first `axes` axes are flattened into rows, and the others
+into columns. It turns its indices into one int64 array of row numbers, and from there on all
+lookups share three operators: take rows, sum into rows, and overwrite rows.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from relight._core import dtypes
+from relight._core.array import shares_memory
+from relight._core.errors import BoundsError
+from relight._core.operator import op
+from relight._core.rules import filled
+from relight._core.shapes import Shape, broadcast_shapes
+from relight._core.specs import Slot, Spec, same_dtype, same_shape
+from relight._core.value import Value
+from relight._ops.plumbing import given_shape
+
+#: What becomes of an index outside its axis. "python" counts a negative one from the end, and refuses the rest.
+Overflow = Literal["clip", "wrap", "raise", "python"]
+
+
+def check_range(values: Tensor, low: int, high: int, what: str, limit: str) -> int:
+    """Raise unless all values lie in `low..high`, and return the smallest."""
+    if not values.numel():
+        return 0
+    smallest, largest = map(int, values.aminmax())
+    if smallest < low or largest > high:
+        raise BoundsError(f"{what} {smallest if smallest < low else largest} is out of bounds for {limit}.")
+    return smallest
+
+
+def positions(indices: Tensor, size: int, mode: Overflow) -> Tensor:
+    """Return indices of any dtype as int64 positions on an axis. Floats are truncated."""
+    found = indices.long()
+    if size and mode == "clip":
+        return found.clamp(0, size - 1)
+    if size and mode == "wrap":
+        return found.remainder(size)
+    smallest = check_range(found, -size if mode == "python" else 0, size - 1, "index", f"an axis of size {size}")
+    return found.remainder(size) if smallest < 0 else found
+
+
+def row_numbers(indices: Sequence[Tensor], sizes: Shape, mode: Overflow = "python") -> Tensor:
+    """Return the rows that one array of indices for each of the axes `sizes` addresses. The arrays broadcast."""
+    rows = positions(indices[0], sizes[0], mode)
+    for index, size in zip(indices[1:], sizes[1:], strict=True):
+        rows = rows * size + positions(index, size, mode)
+    return rows
+
+
+def _table(data: Tensor, axes: int) -> Tensor:
+    """Rows of one element get no axis for columns, because ATen is much faster without it."""
+    count, width = math.prod(data.shape[:axes]), math.prod(data.shape[axes:])
+    return data.reshape(count) if width == 1 else data.reshape(count, width)
+
+
+def numbers_dtype(out: Slot) -> None:
+    """The dtype rule of an operator that gives row numbers."""
+    out.has_dtype(dtypes.int64)
+
+
+def first_input_dtype(inputs: list[Slot], out: Slot) -> None:
+    """The dtype rule of an operator whose other inputs, such as indices, may have any dtype."""
+    same_dtype(inputs[0], out)
+
+
+@op(
+    "_rows_at",
+    internal=True,
+    shape=lambda indices, out: out.has_shape(reduce(broadcast_shapes, [index.shape for index in indices])),
+    dtype=numbers_dtype,
+    no_gradient=True,
+)
+def rows_at(*indices: Tensor, sizes: Shape) -> Tensor:
+    """Return the rows that NumPy's advanced indices address."""
+    return row_numbers(indices, sizes)
+
+
+def _along_shape(index: Slot, out: Slot, sizes: Shape, axis: int, shared: bool) -> None:
+    out.has_shape((*sizes[:axis], *(index.shape if shared else ()), *sizes[axis + 1 :]))
+
+
+@op("_rows_along", internal=True, shape=_along_shape, dtype=numbers_dtype, no_gradient=True)
+def rows_along(index: Tensor, *, sizes: Shape, axis: int, mode: Overflow, shared: bool = False, result: Spec) -> Tensor:
+    """Return the rows at `index` on one of the axes `sizes`.
+
+    Each place on the other axes has an index of its own, unless all indices are `shared` by all places.
+    """
+    outer, size, inner = math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])
+    rows = positions(index, size, mode).reshape((1, index.numel(), 1) if shared else (outer, 1, inner))
+    if outer != 1:
+        rows = rows.add(torch.arange(outer, device=index.device).view(outer, 1, 1), alpha=size)
+    if inner != 1:
+        rows = rows * inner + torch.arange(inner, device=index.device)
+    return rows.reshape(result.shape)
+
+
+@op("_take_rows", internal=True, shape=given_shape, dtype=first_input_dtype, no_gradient=["rows"], fresh=True)
+def take_rows(data: Tensor, rows: Tensor, *, axes: int, shape: Shape) -> Tensor:
+    """Return some rows of `data`, in `shape`."""
+    return _table(data, axes).index_select(0, rows.reshape(-1)).reshape(shape)
+
+
+@op(
+    "_sum_rows",
+    internal=True,
+    shape=given_shape,
+    dtype=first_input_dtype,
+    no_gradient=["rows"],
+    widen="always",
+    fresh=True,
+)
+def sum_rows(head: Tensor, rows: Tensor, *, axes: int, shape: Shape) -> Tensor:
+    """Add the rows of `head` to zeros of `shape`. Repeats add up in an order that does not depend on threads."""
+    table = _table(head.new_zeros(shape), axes)
+    rows, terms = rows.reshape(-1), head.reshape(rows.numel(), *table.shape[1:])
+    # Each of these is free of atomic additions only on its own kind of device.
+    if head.is_cpu:
+        return table.index_add_(0, rows, terms).view(shape)
+    return table.index_put_((rows,), terms, accumulate=True).view(shape)
+
+
+@take_rows.gradient("data")
+def _(grad: Value, data: Spec, rows: Value, axes: int) -> Value:
+    # A row that was read twice earns both gradients, so this must add, not assign.
+    return sum_rows(grad, rows, axes=axes, shape=data.shape)
+
+
+@sum_rows.gradient("head")
+def _(grad: Value, head: Spec, rows: Value, axes: int) -> Value:
+    return take_rows(grad, rows, axes=axes, shape=head.shape)
+
+
+def _is_last(rows: Tensor) -> Tensor:
+    """Mark the last appearance of each of some flat row numbers, at a cost that does not grow with the table."""
+    ordered, order = rows.sort(stable=True)
+    last = torch.ones_like(rows, dtype=torch.bool)
+    last[order[:-1]] = ordered[:-1] != ordered[1:]
+    return last
+
+
+def destination(data: Tensor, into: Tensor | None) -> Tensor:
+    """Return `data` in memory that the kernel may change: its own if that was offered, and otherwise a copy."""
+    return data if into is data and data.is_contiguous() else data.clone(memory_format=torch.contiguous_format)
+
+
+def overwrite_rows(target: Tensor, values: Tensor, rows: Tensor, axes: int) -> Tensor:
+    """Write `values` to some rows of a contiguous tensor, and return that. The last of repeats stays."""
+    table, rows = _table(target, axes), rows.reshape(-1)
+    values = values.reshape(len(rows), *table.shape[1:])
+    if len(rows) > 1 and not (last := _is_last(rows)).all():
+        rows, values = rows[last], values[last]
+    table.index_copy_(0, *(each.clone() if shares_memory(each, [target]) else each for each in (rows, values)))
+    return target
+
+
+@op(
+    "_put_rows",
+    internal=True,
+    shape=lambda data, out: same_shape(data, out),
+    dtype=lambda data, values, out: same_dtype(data, values, out),
+    no_gradient=["rows"],
+)
+def put_rows(
+    data: Tensor, values: Tensor, rows: Tensor, *, axes: int, result: Spec, into: Tensor | None = None
+) -> Tensor:
+    """Return `data` with some rows replaced."""
+    return overwrite_rows(destination(data, into), values, rows, axes)
+
+
+@op(
+    "_keep_last_rows",
+    internal=True,
+    shape=lambda head, out: same_shape(head, out),
+    dtype=first_input_dtype,
+    no_gradient=["rows"],
+)
+def _keep_last(head: Tensor, rows: Tensor) -> Tensor:
+    """Zero each row of `head` that a later one would overwrite."""
+    if not head.numel():
+        return head
+    table = head.reshape(rows.numel(), -1)
+    return table.masked_fill(~_is_last(rows.reshape(-1))[:, None], 0).reshape(head.shape)
+
+
+_keep_last.gradient("head")(lambda grad, rows: _keep_last(grad, rows))
+
+
+def gradient_of_written(grad: Value, values: Spec, rows: Value, axes: int) -> Value:
+    """Return the gradient of values that were written to some rows: only those that stayed have any."""
+    return _keep_last(take_rows(grad, rows, axes=axes, shape=values.shape), rows)
+
+
+def gradient_of_overwritten(grad: Value, values: Spec, rows: Value, axes: int) -> Value:
+    """Return the gradient of an array in which some rows were replaced."""
+    return put_rows(grad, filled(grad, values, 0), rows, axes=axes)
+
+
+put_rows.gradient("data")(gradient_of_overwritten)
+put_rows.gradient("values")(gradient_of_written)
