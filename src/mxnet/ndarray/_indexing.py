@@ -4,7 +4,6 @@ Elements that lie side by side are read and written through a view, which needs 
 the tape must see it. So a loop over ever new indices stays quick, and out of the cache of plans.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,13 @@ from relight._core.array import Array
 from relight._core.errors import ShapeError
 from relight._core.modes import state, switched
 from relight._core.shapes import Shape
+from relight._core.specs import Spec
 from relight._ops.plumbing import cast, np_broadcast_to, np_reshape, to_device
 from relight._ops.rows import put_rows, rows_at, take_rows
 from relight._ops.slicing import scalar_tensor, slice_, slice_assign, slice_assign_scalar
 
-_NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+_INTEGERS = (int, np.integer)
+_NUMBERS = (*_INTEGERS, float, np.floating, np.bool_)
 
 
 def read(array: Array, key: Any) -> Array:
@@ -65,14 +66,18 @@ def _visible(shape: Shape) -> Shape:
 
 def _leading_view(array: Array, key: Any) -> Array | None:
     """Return `array[i]` or `array[i:j]`, and `None` for any other key."""
-    shape = array.spec.shape
-    if shape and isinstance(key, (int, np.integer)):
-        rest = shape[1:]
-        return array.view(_visible(rest), position(int(key), shape[0]) * math.prod(rest))
-    if shape and type(key) is slice and key.step is None:
-        run, rest = range(shape[0])[key], shape[1:]
-        return array.view((len(run), *rest), run.start * math.prod(rest))
-    return None
+    shape, dtype, device, _ = array.spec
+    if not shape:
+        return None
+    if isinstance(key, _INTEGERS):
+        at, shape = position(int(key), shape[0]), shape[1:]
+        tensor, shape = (array.tensor[at], shape) if shape or state.mode.np_shape else (array.tensor[at, None], (1,))
+    elif type(key) is slice and key.step is None:
+        run = range(shape[0])[key]
+        tensor, shape = array.tensor[run.start : run.stop], (len(run), *shape[1:])
+    else:
+        return None
+    return Array(tensor, Spec(shape, dtype, device), None, array.storage)  # Array.view takes twice as long.
 
 
 def _rows(array: Array, chosen: Lookup) -> Array:

@@ -9,12 +9,14 @@ from torch import Tensor
 from relight._core import dtypes
 from relight._core.attributes import Scalar
 from relight._core.dtypes import DType
-from relight._core.errors import ArgumentError, ShapeError, UnsupportedError
+from relight._core.errors import ArgumentError, ShapeError
 from relight._core.operator import op
 from relight._core.rules import filled
 from relight._core.shapes import UNKNOWN, Shape, normalize_axis, with_size
+from relight._core.sparse import RowSparse, to_storage
 from relight._core.specs import Slot, Spec, same_dtype, same_shape
 from relight._core.value import Value
+from relight._ops._layers import wide_tensor
 from relight._ops.plumbing import given_dtype, given_shape
 from relight._ops.rows import (
     check_range,
@@ -83,10 +85,22 @@ def embedding(
     return torch.embedding(weight, positions(data, input_dim, "clip"))
 
 
+@op("_backward_Embedding", internal=True, shape=given_shape, dtype=first_input_dtype, no_gradient=["data"])
+def sparse_embedding_gradient(head: Tensor, data: Tensor, *, shape: Shape) -> RowSparse:
+    """Return an embedding's gradient as the rows that were looked up."""
+    head, data = to_storage(head, "default"), to_storage(data, "default")
+    rows, places = positions(data, shape[0], "clip").unique(return_inverse=True)
+    return RowSparse(shape, sum_rows.kernel(wide_tensor(head), places, axes=1, shape=(len(rows), shape[1])), rows)
+
+
+sparse_embedding_gradient.sparse(lambda: "row_sparse")(sparse_embedding_gradient.kernel)
+sparse_embedding_gradient.gradient("head")(lambda grad, data: take(grad, data))
+
+
 @embedding.gradient("weight")
 def _(grad: Value, data: Value, weight: Spec, sparse_grad: bool) -> Value:
     if sparse_grad:
-        raise UnsupportedError("Embedding: sparse_grad=True needs row_sparse storage, which is not supported yet.")
+        return sparse_embedding_gradient(grad, data, shape=weight.shape)
     return _take_gradient(grad, weight, data, axis=0, mode="clip")
 
 

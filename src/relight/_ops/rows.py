@@ -121,11 +121,13 @@ def take_rows(data: Tensor, rows: Tensor, *, axes: int, shape: Shape) -> Tensor:
 def sum_rows(head: Tensor, rows: Tensor, *, axes: int, shape: Shape) -> Tensor:
     """Add the rows of `head` to zeros of `shape`. Repeats add up in an order that does not depend on threads."""
     table = _table(head.new_zeros(shape), axes)
-    rows, terms = rows.reshape(-1), head.reshape(rows.numel(), *table.shape[1:])
+    return add_rows(table, rows.reshape(-1), head.reshape(rows.numel(), *table.shape[1:])).view(shape)
+
+
+def add_rows(table: Tensor, rows: Tensor, terms: Tensor) -> Tensor:
+    """Add terms to some rows of a table, in place."""
     # Each of these is free of atomic additions only on its own kind of device.
-    if head.is_cpu:
-        return table.index_add_(0, rows, terms).view(shape)
-    return table.index_put_((rows,), terms, accumulate=True).view(shape)
+    return table.index_add_(0, rows, terms) if table.is_cpu else table.index_put_((rows,), terms, accumulate=True)
 
 
 @take_rows.gradient("data")
