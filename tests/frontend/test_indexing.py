@@ -235,10 +235,9 @@ def test_sums_do_not_depend_on_the_number_of_threads(width):
     np.testing.assert_array_equal(*found)
 
 
-def test_a_sparse_embedding_gradient_is_refused_only_when_asked_for():
+def test_a_sparse_embedding_gradient_has_the_dense_values():
     def embed(weight):
         return nd.Embedding(nd.array([1]), weight, input_dim=2, output_dim=1, sparse_grad=True)
 
     check(embed(nd.array([[3], [4]])), [[4]])
-    with pytest.raises(NotImplementedError, match="sparse_grad"):
-        grad_of(embed, [[3], [4]])
+    check(grad_of(embed, [[3], [4]]), [[0], [1]])
