@@ -8,7 +8,7 @@ import itertools
 from functools import partial
 
 import numpy as np
-from inputs import RESNET_BATCH, labels, normal
+from inputs import RESNET_BATCH, labels, normal, sparse_rows
 
 from mxnet import autograd, gluon, nd
 from mxnet.gluon import nn
@@ -22,7 +22,7 @@ def finish(result):
 
 
 def values(result):
-    return result.asnumpy()
+    return result.tostype("default").asnumpy()
 
 
 def seeded(net, x):
@@ -92,6 +92,32 @@ def infer(name):
     return lambda: net(next(images))
 
 
+def gather_backward(count, rows, width, dtype):
+    index = nd.array(labels(count, rows)[None], dtype="int32")
+    g = nd.array(normal(count, width), dtype=dtype)
+    return lambda: nd._internal._backward_gather_nd(g, index, shape=(rows, width))
+
+
+def l2_normalization(mode, dtype):
+    x, g = (nd.array(normal(32, 256, 28, 28, seed=seed), dtype=dtype) for seed in range(2))
+    x.attach_grad()
+
+    def step():
+        with autograd.record():
+            y = nd.L2Normalization(x, mode=mode)
+        y.backward(g)
+        return x.grad
+
+    return step
+
+
+def csr_dot(transpose):
+    matrix = sparse_rows()
+    csr = nd.sparse.csr_matrix((matrix.data, matrix.indices, matrix.indptr), shape=matrix.shape)
+    dense = nd.array(normal(matrix.shape[not transpose], 32))
+    return lambda: nd.sparse.dot(csr, dense, transpose_a=transpose)
+
+
 def eager_chain():
     x, w = nd.array(normal(4, 4)), nd.array(normal(4, 4, seed=1))
     x.attach_grad()
@@ -115,5 +141,13 @@ CASES = {
     "infer/resnet18": lambda: infer("resnet18_v1"),
     "infer/resnet50": lambda: infer("resnet50_v1"),
     "infer/mobilenetv2": lambda: infer("mobilenetv2_1.0"),
+    "kernel/gather-backward-scalars": lambda: gather_backward(2_000_000, 100_000, 1, "float32"),
+    "kernel/gather-backward-rows": lambda: gather_backward(200_000, 50_000, 64, "float32"),
+    "kernel/gather-backward-rows-half": lambda: gather_backward(200_000, 50_000, 64, "float16"),
+    "kernel/l2-instance": lambda: l2_normalization("instance", "float32"),
+    "kernel/l2-channel": lambda: l2_normalization("channel", "float32"),
+    "kernel/l2-channel-half": lambda: l2_normalization("channel", "float16"),
+    "kernel/csr-dot": lambda: csr_dot(False),
+    "kernel/csr-transposed-dot": lambda: csr_dot(True),
     "eager/chain": eager_chain,
 }

@@ -4,8 +4,9 @@ import io
 import os
 
 import torch
-from inputs import RESNET_BATCH, labels, normal
+from inputs import RESNET_BATCH, labels, normal, sparse_rows
 from torch import nn
+from torch.nn import functional
 
 MODE = os.environ["RACE_CONTESTANT"]
 
@@ -94,7 +95,7 @@ def train(layers, *shape):
 
     def step():
         optimizer.zero_grad()
-        nn.functional.cross_entropy(net(x), y).backward()
+        functional.cross_entropy(net(x), y).backward()
         optimizer.step()
 
     return step
@@ -115,6 +116,25 @@ def infer(net):
         return lambda: session.run(None, {"x": x.numpy()})
     net, x = tuned(net, x)
     return torch.no_grad()(lambda: net(x))
+
+
+def gather_backward(count, rows, width, dtype):
+    index, g = torch.from_numpy(labels(count, rows)), tensor(count, width, dtype=dtype).squeeze(1)
+    return lambda: g.new_zeros(rows, *g.shape[1:]).index_add_(0, index, g)
+
+
+def l2_normalization(axes, dtype):
+    x, g = (tensor(32, 256, 28, 28, seed=seed, dtype=dtype) for seed in range(2))
+    x.requires_grad_()
+    normalize = torch.compile(functional.normalize) if MODE == "torch.compile" else functional.normalize
+    return lambda: torch.autograd.grad(normalize(x, dim=axes), x, g)
+
+
+def csr_dot(transpose):
+    matrix = sparse_rows()
+    csr = torch.sparse_csr_tensor(*map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data)), matrix.shape)
+    dense = tensor(matrix.shape[not transpose], 32)
+    return lambda: (csr.t() if transpose else csr) @ dense
 
 
 def eager_chain():
@@ -139,8 +159,16 @@ COMPILABLE = {
     "train/lenet": lambda: train(lenet(), 64, 1, 28, 28),
     "train/resnet18": lambda: train(resnet([2, 2, 2, 2], False), *RESNET_BATCH),
     "train/transformer": lambda: train(transformer(), 16, 64, 256),
+    "kernel/l2-instance": lambda: l2_normalization((1, 2, 3), torch.float32),
+    "kernel/l2-channel": lambda: l2_normalization(1, torch.float32),
+    "kernel/l2-channel-half": lambda: l2_normalization(1, torch.float16),
 }
 EAGER_ONLY = {
+    "kernel/gather-backward-scalars": lambda: gather_backward(2_000_000, 100_000, 1, torch.float32),
+    "kernel/gather-backward-rows": lambda: gather_backward(200_000, 50_000, 64, torch.float32),
+    "kernel/gather-backward-rows-half": lambda: gather_backward(200_000, 50_000, 64, torch.float16),
+    "kernel/csr-dot": lambda: csr_dot(False),
+    "kernel/csr-transposed-dot": lambda: csr_dot(True),
     "eager/chain": eager_chain,
 }
 CASES = {"onnxruntime": INFER, "torch.compile": INFER | COMPILABLE, "torch": INFER | COMPILABLE | EAGER_ONLY}[MODE]

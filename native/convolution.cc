@@ -163,10 +163,10 @@ TileKernel tile_kernel(Index rows, Index vectors) {
 }
 
 // Weights are [group][panel][kernel_h][kernel_w][channel][kPanel], and biases [group][panel][kPanel].
-bool convolve_dense(const Layer& l, const float* data, const float* weights, const float* bias, const Output& output,
+Status convolve_dense(const Layer& l, const float* data, const float* weights, const float* bias, const Output& output,
                     int threads) {
   const Image image(l, data, l.pad_h, l.pad_w, threads);
-  if (!image.values) return false;
+  if (!image.values) return Status::kNoMemory;
   const Index group_channels = l.channels / l.groups, group_filters = l.filters / l.groups;
   Window window{l.kernel_h, l.dilate_h * image.width * l.channels, l.kernel_w, l.dilate_w * l.channels, group_channels};
   if (window.run_step == window.run) {  // Neighbouring runs touch, so they are one.
@@ -210,7 +210,7 @@ bool convolve_dense(const Layer& l, const float* data, const float* weights, con
                                next + tile * depth * ahead_step, ahead_step);
     }
   });
-  return true;
+  return Status::kDone;
 }
 
 // The taps of a window that fall inside the image, along one axis.
@@ -242,10 +242,10 @@ struct DepthwisePixel {
 };
 
 // Weights are [kernel_h][kernel_w][channel]. Memory is the limit here, so padding is skipped and not copied.
-bool convolve_depthwise(const Layer& l, const float* data, const float* weights, const float* bias,
+Status convolve_depthwise(const Layer& l, const float* data, const float* weights, const float* bias,
                         const Output& output, int threads) {
   const Image image(l, data, 0, 0, threads);
-  if (!image.values) return false;
+  if (!image.values) return Status::kNoMemory;
   const Index channels = l.channels, lines = l.batch * l.out_height;
   const Index work = lines * l.out_width * channels * l.kernel_h * l.kernel_w;
   const Index tasks = work < kSerialWork ? 1 : std::min(lines, threads * kTasksPerThread);
@@ -276,7 +276,7 @@ bool convolve_depthwise(const Layer& l, const float* data, const float* weights,
       }
     }
   });
-  return true;
+  return Status::kDone;
 }
 
 }  // namespace
@@ -284,8 +284,7 @@ bool convolve_depthwise(const Layer& l, const float* data, const float* weights,
 RELIGHT_EXPORT Index relight_panel_width() { return kPanel; }
 
 // `residual` is null or channels-last like `out`, which it may be. No size may be zero.
-// Returns false if memory ran out.
-RELIGHT_EXPORT bool relight_convolve(const Layer* layer, bool depthwise, const float* data, const float* weights,
+RELIGHT_EXPORT Status relight_convolve(const Layer* layer, bool depthwise, const float* data, const float* weights,
                                      const float* bias, const float* residual, float* out, int threads) {
   const Output output{out, residual, layer->low, layer->high, layer->slope};
   return (depthwise ? convolve_depthwise : convolve_dense)(*layer, data, weights, bias, output, threads);

@@ -1,13 +1,17 @@
 #include "runtime.h"
 
+#include "elements.h"
+
 relight::Launcher relight::launcher = nullptr;
 
 RELIGHT_EXPORT void relight_set_launcher(relight::Launcher launcher) { relight::launcher = launcher; }
 
+RELIGHT_EXPORT bool relight_has_half() { return RELIGHT_HAS_HALF; }
+
 // 0 for the baseline, 1 for AVX2 and 2 for AVX-512. Ask the baseline library, which runs anywhere.
 RELIGHT_EXPORT int relight_processor_level() {
 #if defined(__x86_64__)
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;  // F16C came before both.
   return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq")
              ? 2
              : 1;

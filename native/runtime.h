@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdlib>
 
 #include "vector.h"
 
@@ -13,6 +14,22 @@ namespace relight {
 // fight PyTorch's for the cores, so these libraries link to none.
 using Launcher = void (*)(void (*work)(void*), void* data, unsigned threads, unsigned flags);
 extern Launcher launcher;
+
+// Mirrored in relight/_kernels/native.py.
+enum class Status : int { kDone, kNoMemory, kBadIndex };
+
+// Uninitialised memory for the length of a scope. It is null if there was none.
+template <typename T>
+class Scratch {
+ public:
+  explicit Scratch(Index count) : items_(static_cast<T*>(std::malloc(count * sizeof(T)))) {}
+  Scratch(const Scratch&) = delete;
+  ~Scratch() { std::free(items_); }
+  operator T*() const { return items_; }
+
+ private:
+  T* const items_;
+};
 
 // Calls task(0) to task(count - 1), each on whichever thread is free.
 template <typename Task>

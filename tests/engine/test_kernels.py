@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from mxnet import autograd, nd, sym
+from relight._core import plan
 from relight._core.modes import switched
 from relight._kernels import native, products
 from tests.helpers import check, leaf, random_array
@@ -36,6 +38,9 @@ def built_library(request, tmp_path_factory):
 @pytest.fixture
 def library(built_library, monkeypatch):
     monkeypatch.setattr(native, "library", lambda: built_library)
+    plan._small_plan.cache_clear()  # Plans remember what a library could do.
+    yield
+    plan._small_plan.cache_clear()
 
 
 def plainly(function, *args):
@@ -101,6 +106,73 @@ def test_sgd(library, momentum, clip, in_place):
 
     for tuned, plain in zip(step(), plainly(step), strict=True):
         check(tuned, plain, tol=2e-5)
+
+
+def with_threads(count, function):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        return function()
+    finally:
+        torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("index_dtype", ["int32", "int64", "float32"])
+@pytest.mark.parametrize(
+    ("count", "shape"), [(1, (1, 1)), (300_000, (50, 1)), (7, (900, 3)), (3000, (41, 17)), (2000, (300, 251))]
+)
+def test_scatter_add_is_the_same_with_any_number_of_threads(library, count, shape, dtype, index_dtype):
+    terms = random_array(count, shape[1], dtype=dtype)
+    rows = nd.array(np.random.randint(-shape[0], shape[0], (1, count)), dtype=index_dtype)
+
+    def scatter():
+        return nd._internal._backward_gather_nd(terms, rows, shape=shape).asnumpy()
+
+    first, *others = (with_threads(threads, scatter) for threads in (1, 2, 5))
+    assert all(first.tobytes() == other.tobytes() for other in others)
+    check(first, plainly(scatter), dtype, tol=5e-3)
+
+
+@pytest.mark.parametrize("width", [1, 20])
+@pytest.mark.parametrize("bad", [3, -4, 2**40])
+def test_scatter_add_checks_its_indices(library, width, bad):
+    with pytest.raises(IndexError, match=f"index {bad} is out of bounds"):
+        nd._internal._backward_gather_nd(nd.ones((2, width)), nd.array([[0, bad]], dtype="int64"), shape=(3, width))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("mode", ["instance", "channel", "spatial"])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 5, 7), (2, 33, 8, 8), (3, 9, 2100)])
+def test_l2_normalization(library, shape, mode, dtype):
+    values, head = np.random.randn(*shape) * 300, np.random.randn(*shape) * 300
+
+    def run():
+        x = leaf(values, dtype)
+        with autograd.record():
+            y = nd.L2Normalization(x, mode=mode)
+        y.backward(nd.array(head, dtype=dtype))
+        return y, x.grad
+
+    for tuned, plain in zip(run(), plainly(run), strict=True):
+        check(tuned, plain, dtype, tol=3e-3 if dtype == "float16" else 1e-4)
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "density", "width"), [((1, 1), 1, 1), ((40, 900), 0.001, 5), ((300, 200), 0.1, 37), ((50, 60), 0.5, 200)]
+)
+def test_csr_products(library, shape, density, width, transpose):
+    dense = np.random.randn(*shape) * (np.random.rand(*shape) < density)
+    matrix, table = nd.cast_storage(nd.array(dense), "csr"), random_array(shape[not transpose], width)
+
+    def product():
+        return nd.dot(matrix, table, transpose_a=transpose)
+
+    expected = (dense.T if transpose else dense) @ table.asnumpy()
+    for result in with_threads(3, product), plainly(product):
+        assert result.stype == ("row_sparse" if transpose else "default")
+        check(result, expected, tol=1e-4)
 
 
 def all_products():

@@ -85,9 +85,11 @@ class Plan:
         if call.inputs != op.inputs[: len(call.inputs)]:
             self.run = _by_name(self.run, call.inputs)
         exact = {spec.dtype for spec in self.inputs + self.outputs} in ({float32}, {float64})
+        # A kernel that asks for `result` as well as `into` sees to its output's dtype itself, whatever that is.
+        exact = exact or (op.widen == "never" and {"into", "result"}.issubset(wanted))
         if not exact:
-            # A sparse kernel widens what it touches by itself: a dense operand may be far larger than that.
-            widened = frozenset() if sparse_kernel else self._widened()
+            # Sparse and faster kernels widen as they read, which spares them a copy of each operand.
+            widened = self._widened() if kernel is op.kernel else frozenset()
             self.run = _converting(self.run, widened, self.outputs, self.many)
         self.takes_into = "into" in wanted and (exact or sparse_kernel is not None)
 

@@ -1,11 +1,29 @@
 """When the faster kernels apply."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from relight._core.dtypes import float32
+from relight._core.dtypes import DType, float16, float32
 from relight._core.specs import Spec
+from relight._kernels import native
+
+MAX_COUNT = 2**31  # The kernels that sort keep their positions in 32 bits.
 
 
 def float32_on_cpu(specs: Iterable[Spec]) -> bool:
     """Whether all are dense float32 arrays in main memory, and none is empty."""
-    return all(s.dtype is float32 and s.stype == "default" and not s.device.is_gpu and 0 not in s.shape for s in specs)
+    return _on_cpu(specs, float32)
+
+
+def has_native_elements(specs: Sequence[Spec]) -> bool:
+    """Whether there is a native library, and all are as above, or are all float16 if it can convert that."""
+    library = native.library()
+    return library is not None and (_on_cpu(specs, float32) or (_on_cpu(specs, float16) and library.relight_has_half()))
+
+
+def is_countable(*specs: Spec) -> bool:
+    """Whether all are in main memory, with fewer than `MAX_COUNT` elements."""
+    return all(spec.size < MAX_COUNT and not spec.device.is_gpu for spec in specs)
+
+
+def _on_cpu(specs: Iterable[Spec], dtype: DType) -> bool:
+    return all(s.dtype is dtype and s.stype == "default" and not s.device.is_gpu and 0 not in s.shape for s in specs)

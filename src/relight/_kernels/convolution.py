@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from relight._core.errors import MXNetError
 from relight._core.operator import Activation
 from relight._core.shapes import Shape
 from relight._core.specs import Spec
@@ -73,7 +72,7 @@ def convolve(
         residual = residual.contiguous(memory_format=torch.channels_last)
     reusable = residual is not None and into is residual and into is not data
     out = into if into is not None and reusable else data.new_empty_strided(shape, strides)
-    if not native.loaded().relight_convolve(
+    status = native.loaded().relight_convolve(
         layer,
         depthwise,
         data.data_ptr(),
@@ -82,8 +81,8 @@ def convolve(
         None if residual is None else residual.data_ptr(),
         out.data_ptr(),
         torch.get_num_threads(),
-    ):
-        raise MXNetError("there is not enough memory for a padded copy of the input.")
+    )
+    native.check(status)
     return out
 
 

@@ -9,15 +9,26 @@ from pathlib import Path
 
 import torch
 
+from relight._core.errors import MXNetError
+
 #: From the least to the most that a processor must support.
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 
-_INDEX, _POINTER, _FLOAT, _INT = ctypes.c_int64, ctypes.c_void_p, ctypes.c_float, ctypes.c_int
+DONE, NO_MEMORY, BAD_INDEX = range(3)  # Mirrors `Status` in native/runtime.h.
+
+_INDEX, _POINTER, _FLOAT, _INT, _BOOL = ctypes.c_int64, ctypes.c_void_p, ctypes.c_float, ctypes.c_int, ctypes.c_bool
 _SIGNATURES = {
     "relight_set_launcher": (None, [_POINTER]),
     "relight_processor_level": (_INT, []),
     "relight_panel_width": (_INDEX, []),
-    "relight_convolve": (ctypes.c_bool, [_POINTER, ctypes.c_bool, *[_POINTER] * 5, _INT]),
+    "relight_has_half": (_BOOL, []),
+    "relight_convolve": (_INT, [_POINTER, _BOOL, *[_POINTER] * 5, _INT]),
+    "relight_scatter_add": (_INT, [_INDEX, _POINTER, _BOOL, _BOOL, _POINTER, _INDEX, _POINTER, _INDEX, _INT]),
+    "relight_csr_dot": (None, [_INDEX, *[_POINTER] * 4, _INDEX, _POINTER, _INT]),
+    "relight_rank_keys": (_INDEX, [_INDEX, _POINTER, _INDEX, _POINTER, _POINTER]),
+    "relight_csr_transposed_dot": (_INT, [_INDEX, *[_POINTER] * 5, _INDEX, _POINTER, _INDEX, _INT]),
+    "relight_l2_normalize": (None, [*[_INDEX] * 3, _BOOL, *[_POINTER] * 3, _FLOAT, _INT]),
+    "relight_l2_backward": (None, [*[_INDEX] * 3, _BOOL, *[_POINTER] * 4, _INT]),
     "relight_sgd": (None, [_INDEX, _INDEX, *[_POINTER] * 5, _FLOAT, _FLOAT, _FLOAT, _INT]),
 }
 
@@ -42,6 +53,12 @@ def loaded() -> ctypes.CDLL:
     found = library()
     assert found is not None
     return found
+
+
+def check(status: int) -> None:
+    """Raise if a kernel did not finish."""
+    if status != DONE:
+        raise MXNetError("there is not enough memory." if status == NO_MEMORY else "an index is out of bounds.")
 
 
 def runnable() -> list[tuple[str, Path]]:

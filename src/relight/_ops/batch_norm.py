@@ -1,5 +1,6 @@
 """Batch normalisation."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,11 +8,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from relight._core.operator import op
+from relight._core.call import Call
+from relight._core.operator import Op, op
 from relight._core.shapes import normalize_axis
 from relight._core.specs import Slot, same_dtype, same_shape
 from relight._core.value import Value
 from relight._ops._layers import check_float, gradients_dtype, gradients_shape, standardization_gradients, wide_dtype
+from relight._ops.activations import relu_backward
 from relight._ops.creation import ones_like
 from relight._ops.derived import derive_gradient
 from relight._ops.unary import rsqrt
@@ -257,3 +260,26 @@ def _(
     training: bool,
 ) -> tuple[Value, Value | None, Value]:
     return _gradients(grad, data, gamma, mean, rsqrt(var + eps), 1, eps, fix_gamma, use_global_stats, training)
+
+
+@functools.wraps(batch_norm.kernel)
+def _then_relu(*inputs: Tensor, **attrs: Any) -> list[Tensor]:
+    output, *statistics = batch_norm.kernel(*inputs, **attrs)
+    return [output.relu_(), *statistics]
+
+
+batch_norm_relu = Op(
+    "_contrib_BatchNormWithReLU",
+    _then_relu,
+    doc="`BatchNorm`, and then `relu`.",
+    shape=_batch_norm_shape,
+    **_PROPERTIES,
+)
+
+
+@batch_norm_relu.gradient("data", "gamma", "beta")
+def _(
+    grad: Value, data: Value, gamma: Value, outs: list[Value], call: Call, training: bool
+) -> tuple[Value, Value | None, Value]:
+    settings = {name: call.attrs[name] for name in ("axis", "eps", "fix_gamma", "use_global_stats")}
+    return _gradients(relu_backward(grad, outs[0]), data, gamma, outs[1], outs[2], **settings, training=training)

@@ -105,12 +105,16 @@ def _dot_matrices(lhs: Shape, rhs: Shape, transpose_a: bool, transpose_b: bool) 
 
 @dot.gradient("lhs")
 def _(grad: Value, lhs: Spec, rhs: Value, transpose_a: bool, transpose_b: bool) -> Value:
+    if rhs.spec.stype == "csr" and not transpose_a:
+        return dot(grad, rhs, transpose_b=not transpose_b, forward_stype="default")
     _, right, product = _dot_matrices(lhs.shape, rhs.shape, transpose_a, transpose_b)
     return reshaped(_lhs_rule(reshaped(grad, product), reshaped(rhs, right), transpose_a, transpose_b), lhs.shape)
 
 
 @dot.gradient("rhs")
 def _(grad: Value, lhs: Value, rhs: Spec, transpose_a: bool, transpose_b: bool) -> Value:
+    if lhs.spec.stype == "csr" and not transpose_b:  # Only the rows that met an entry have a gradient.
+        return dot(lhs, grad, transpose_a=not transpose_a)
     left, _, product = _dot_matrices(lhs.shape, rhs.shape, transpose_a, transpose_b)
     return reshaped(_rhs_rule(reshaped(grad, product), reshaped(lhs, left), transpose_a, transpose_b), rhs.shape)
 

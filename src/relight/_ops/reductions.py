@@ -14,6 +14,7 @@ from relight._core.operator import Op, op
 from relight._core.shapes import Shape, normalize_axes, normalize_axis
 from relight._core.specs import Slot, Spec, same_dtype, same_shape
 from relight._core.value import Value
+from relight._ops._slopes import times
 from relight._ops.derived import derive_gradient
 from relight._ops.plumbing import broadcast, cast, reshaped
 from relight._ops.unary import keep_where_equal, logical_not, sign
@@ -178,8 +179,12 @@ def norm(
 def _(grad: Value, data: Value, out: Value, ord: int, axis: Shape | None) -> Value:
     shape = _kept_shape(data.shape, reduced_axes(data.ndim, axis))
     data = data if data.dtype is out.dtype else cast(data, dtype=out.dtype)
-    direction = sign(data) if ord == 1 else data / reshaped(out + logical_not(out), shape)
-    return reshaped(grad, shape) * direction
+    if ord == 1:
+        return times(sign(data), reshaped(grad, shape))
+    length = reshaped(out + logical_not(out), shape)
+    # The reciprocal of a tiny length can overflow, so it is taken only where dividing would give a dense result.
+    direction = data / length if data.spec.stype != "row_sparse" else times(data, 1 / length)
+    return times(direction, reshaped(grad, shape))
 
 
 def _moments_shape(data: Slot, outs: list[Slot], axes: Shape | None, keepdims: bool) -> None:
@@ -259,7 +264,7 @@ cumsum_from_end.gradient("head")(lambda grad, axis: cumsum(grad, axis=axis))
 
 
 def _allclose_shape(a: Slot, b: Slot, out: Slot) -> None:
-    out.has_shape((1,))
+    out.has_shape(())
     same_shape(a, b)
 
 
@@ -271,4 +276,4 @@ def _allclose_dtype(a: Slot, b: Slot, out: Slot) -> None:
 @op("_contrib_allclose", shape=_allclose_shape, dtype=_allclose_dtype, no_gradient=True, widen="always", fresh=True)
 def allclose(a: Tensor, b: Tensor, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True) -> Tensor:
     """Return 1 if `|a - b| <= atol + rtol * |b|` everywhere, and otherwise 0."""
-    return torch.isclose(a, b, rtol, atol, equal_nan).all().reshape(1)
+    return torch.isclose(a, b, rtol, atol, equal_nan).all()

@@ -33,6 +33,15 @@ CASES = [
     normalize("statistics", IMAGE, output_mean_var=True, smooth=False),
     normalize("statistics outside training", IMAGE, output_mean_var=True, training=False),
     normalize("an empty batch", exactly(np.zeros((0, 3))), np_shape=True, reference=lambda data, *_: data),
+    normalize(
+        "outside training",
+        IMAGE,
+        op="_contrib_BatchNormWithReLU",
+        axis=-1,
+        channels=4,
+        training=False,
+        reference=lambda x, gamma, beta, mean, var: np.maximum((x - mean) / np.sqrt(var + 1e-3) * gamma + beta, 0),
+    ),
     with_fixed_gamma("fixed gamma"),
     with_fixed_gamma("fixed gamma outside training", training=False),
 ]

@@ -1,0 +1,77 @@
+"""A CSR matrix, or its transpose, times a dense one: each a native kernel, and its twin."""
+
+import torch
+from torch import Tensor
+
+from relight._core.modes import state
+from relight._core.sparse import Csr, RowSparse
+from relight._kernels import native
+from relight._kernels.conditions import MAX_COUNT
+from relight._ops._layers import wide_tensor
+from relight._ops.rows import add_rows
+
+_CHUNK = 1 << 22  # The twins multiply this many elements at a time, so that their memory stays bounded.
+_TABLE_SLACK = 16  # A table with a place for every column is used while it is within this factor of the entries.
+
+
+def csr_times_dense(matrix: Csr, table: Tensor) -> Tensor:
+    """Return `matrix @ table`."""
+    if not _is_native(matrix, table):
+        return _sum_terms(matrix.values, table, matrix.indices, matrix.rows(), matrix.shape[0])
+    table, out = table.contiguous(), table.new_empty(matrix.shape[0], table.shape[1])
+    parts = _dense_parts(matrix)
+    native.loaded().relight_csr_dot(
+        len(out), *map(Tensor.data_ptr, (*parts, table)), table.shape[1], out.data_ptr(), torch.get_num_threads()
+    )
+    return out
+
+
+def transposed_csr_times_dense(matrix: Csr, table: Tensor) -> RowSparse:
+    """Return `matrix.T @ table`, with a row for each column that has entries."""
+    shape = matrix.shape[1], table.shape[1]
+    if not _is_native(matrix, table):
+        columns, places = matrix.indices.unique(return_inverse=True)
+        return RowSparse(shape, _sum_terms(matrix.values, table, matrix.rows(), places, len(columns)), columns)
+    library, table = native.loaded(), table.contiguous()
+    indptr, keys, values = _dense_parts(matrix)
+    if shape[0] <= _TABLE_SLACK * len(keys):
+        ranks, columns = keys.new_empty(shape[0], dtype=torch.int32), keys.new_empty(min(shape[0], len(keys)) + 1)
+        columns = columns[
+            : library.relight_rank_keys(len(keys), keys.data_ptr(), len(ranks), ranks.data_ptr(), columns.data_ptr())
+        ]
+    else:
+        columns, keys = keys.unique(return_inverse=True)
+        ranks = torch.arange(len(columns), dtype=torch.int32, device=keys.device)
+    out = table.new_empty(len(columns), shape[1])
+    status = library.relight_csr_transposed_dot(
+        matrix.shape[0],
+        *map(Tensor.data_ptr, (indptr, keys, values, ranks, table)),
+        shape[1],
+        out.data_ptr(),
+        len(out),
+        torch.get_num_threads(),
+    )
+    native.check(status)
+    return RowSparse(shape, out, columns)
+
+
+def _is_native(matrix: Csr, table: Tensor) -> bool:
+    fits = 0 < len(matrix.values) < MAX_COUNT and max(matrix.shape) < MAX_COUNT and table.numel() > 0
+    on_cpu = table.is_cpu and matrix.values.is_cpu
+    return (
+        fits and on_cpu and matrix.dtype is table.dtype is torch.float32 and state.mode.tuned and bool(native.library())
+    )
+
+
+def _dense_parts(matrix: Csr) -> tuple[Tensor, Tensor, Tensor]:
+    return matrix.indptr.contiguous(), matrix.indices.contiguous(), matrix.values.contiguous()
+
+
+def _sum_terms(scales: Tensor, table: Tensor, sources: Tensor, targets: Tensor, rows: int) -> Tensor:
+    """Return the sums `out[targets[k]] += scales[k] * table[sources[k]]`."""
+    scales = wide_tensor(scales)
+    out = scales.new_zeros(rows, table.shape[1])
+    step = max(_CHUNK // max(table.shape[1], 1), 1)
+    for scale, source, target in zip(scales.split(step), sources.split(step), targets.split(step), strict=True):
+        add_rows(out, target, table.index_select(0, source) * scale[:, None])
+    return out
