@@ -101,6 +101,16 @@ def test_recorded_arrays_cannot_be_written_until_their_graph_is_freed():
         mask += 1
 
 
+def test_what_is_computed_from_constants_stays_writable():
+    def scaled(x):
+        factor = nd.ones(2) * 2
+        factor += 1
+        factor[0] = 5
+        return x * factor
+
+    check(grad_of(scaled, [1, 1]), [5, 3])
+
+
 def test_a_fresh_array_can_be_updated_in_place_once():
     def scaled(x):
         total = nd.array([3, 4])

@@ -149,8 +149,8 @@ def _gradients(
     for head, grad in zip(heads, head_grads, strict=True):
         if head.source is None or head.source[0].released:
             raise MXNetError(
-                "cannot differentiate an array that has no recorded history. Compute it under autograd.record(); "
-                "to differentiate it twice, pass retain_graph=True the first time."
+                "cannot differentiate an array that has no recorded history. Compute it under autograd.record(), "
+                "from arrays on which attach_grad was called; to do so twice, pass retain_graph=True the first time."
             )
         seeds.append((head.source, fitted(grad, head.spec, "a head gradient") if grad else filled(head, head.spec, 1)))
     if not any(source[0].needed for source, _ in seeds):

@@ -33,7 +33,7 @@ class CompiledGraph:
 
     def __call__(self, inputs: Sequence[Array], device: Device) -> list[Array]:
         """Run the graph. If the tape is on, the whole graph goes on it as one step."""
-        if not state.recording:
+        if not dispatch.is_recorded(inputs):
             return self.predictor(inputs, device)(inputs)
         parents = dispatch.sources_of(inputs)
         wanted = tuple([parent.needed for parent, _ in parents])

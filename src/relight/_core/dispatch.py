@@ -44,7 +44,7 @@ def invoke(call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = No
             out[index].write(results[index])
             outputs.append(out[index])
         results[index] = outputs[index].tensor
-    if state.recording and inputs:
+    if is_recorded(inputs):
         record(plan, inputs, outputs, tensors + results)
     return outputs
 
@@ -53,9 +53,18 @@ def invoke_view(call: Call, array: Array, offset: int = 0) -> Array:
     """Return the call's output as a view, for a call that picks one run of elements from `offset` on."""
     plan = plan_for(call, (array.spec,), state.mode)
     view = array.view(plan.outputs[0].shape, offset)
-    if state.recording:
+    if is_recorded([array]):
         record(plan, [array], [view], [array.tensor, view.tensor])
     return view
+
+
+def is_recorded(inputs: Sequence[Array]) -> bool:
+    """Whether a call on these arrays goes on the tape. One on constants does not, so its results stay writable."""
+    if state.recording:
+        for array in inputs:
+            if array.source is not None and not array.source[0].released:
+                return True
+    return False
 
 
 def record(plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], tensors: Sequence[Tensor]) -> None:
