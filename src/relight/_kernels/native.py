@@ -1,8 +1,8 @@
 """Finding and loading the native library that suits this processor."""
 
 import ctypes
+import importlib.util
 import os
-import sys
 import warnings
 from functools import cache
 from pathlib import Path
@@ -63,9 +63,9 @@ def check(status: int) -> None:
 
 def runnable() -> list[tuple[str, Path]]:
     """Return the built libraries that this processor can run, by instruction set, the best last."""
-    folders = [Path(folder) for folder in sys.modules[__package__].__path__]  # An editable install has two.
-    paths = [(name, folder / f"libkernels-{name}.so") for name in INSTRUCTION_SETS for folder in folders]
-    built = {name: path for name, path in paths if path.exists()}
+    # They are no modules, but the import system knows where they are, in an editable install too.
+    specs = {name: importlib.util.find_spec(f"{__package__}.libkernels_{name}") for name in INSTRUCTION_SETS}
+    built = {name: Path(spec.origin) for name, spec in specs.items() if spec and spec.origin}
     level = load(built["baseline"]).relight_processor_level() if "baseline" in built else -1
     return [(name, built[name]) for name in INSTRUCTION_SETS[: level + 1] if name in built]
 
