@@ -19,6 +19,16 @@ METHODS = """
     sqrt square sum swapaxes take tan tanh tile topk transpose trunc zeros_like
 """.split()
 
+#: The operators that are also in `nd.sparse` and `sym.sparse`, beside those whose names start with `_sparse_`.
+_SPARSE = """
+    ElementWiseSum Embedding FullyConnected LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput abs
+    adam_update add_n arccos arccosh arcsin arcsinh arctan arctanh broadcast_add broadcast_div broadcast_minus
+    broadcast_mul broadcast_plus broadcast_sub cast_storage cbrt ceil clip concat cos cosh degrees dot elemwise_add
+    elemwise_div elemwise_mul elemwise_sub exp expm1 fix floor ftrl_update gamma gammaln log log10 log1p log2 make_loss
+    mean negative norm radians relu rint round rsqrt sgd_mom_update sgd_update sigmoid sign sin sinh slice sqrt square
+    stop_gradient sum tan tanh trunc where zeros_like
+""".split()
+
 
 class Operators:
     """A function for each public operator name, which hands its arguments to `apply`."""
@@ -32,6 +42,10 @@ class Operators:
         names = [name for name in registry.public() if name.startswith(prefix) and (prefix or name[0] != "_")]
         kept = "" if prefix == "_" else prefix
         return {name.removeprefix(kept): self.function(name, module, name.removeprefix(kept)) for name in names}
+
+    def sparse_namespace(self, module: str) -> dict[str, Function]:
+        """Return the functions of `nd.sparse` or `sym.sparse`."""
+        return {name: self.function(name, module, name) for name in _SPARSE} | self.namespace(module, "_sparse_")
 
     def function(self, op_name: str, module: str, name: str) -> Function:
         """Return the function for one operator."""

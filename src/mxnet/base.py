@@ -32,6 +32,13 @@ class NotImplementedForSymbol(MXNetError):  # noqa: N818
         )
 
 
+class NotSupportedForSparseNDArray(MXNetError):  # noqa: N818
+    """Raised when a sparse array is asked for something that only a dense one can do."""
+
+    def __init__(self, function: Callable[..., Any], alias: str | None = None, *args: Any) -> None:
+        super().__init__(f"{alias or function.__name__} needs a dense array. Convert with tostype('default').")
+
+
 def py_str(value: bytes) -> str:
     """Decode UTF-8."""
     return value.decode()

@@ -8,16 +8,14 @@ import numpy as np
 from mxnet import _dtypes
 from mxnet._arithmetic import SPELLINGS, arithmetic_function
 from mxnet.context import Context, _device_of
-from mxnet.ndarray.ndarray import NDArray, _apply, _require_dense
+from mxnet.ndarray import sparse
+from mxnet.ndarray.ndarray import NDArray, _apply, _parse_shape
 from relight._core import devices
 from relight._core.array import Array
-from relight._core.attributes import Attribute
 from relight._core.errors import ShapeError
-from relight._core.shapes import Shape, normalize_axes
-from relight._core.specs import Spec
+from relight._core.shapes import normalize_axes
 
 _ShapeLike = int | Sequence[int]
-_SHAPE = Attribute.from_annotation("shape", Shape, ())
 
 __all__ = [
     *SPELLINGS,
@@ -47,12 +45,12 @@ to_dlpack_for_read, to_dlpack_for_write = NDArray.to_dlpack_for_read, NDArray.to
 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
-    """Copy anything array-like. The dtype is float32 unless it is given, or the source is an NDArray."""
+    """Copy anything array-like. The dtype is float32 unless it is given, or the source is an NDArray or sparse."""
     if isinstance(source_array, NDArray):
         converted = source_array.astype(source_array.dtype if dtype is None else dtype)
         return converted.as_in_context(Context(*_device_of(ctx)))
-    if type(source_array).__module__.startswith("scipy.sparse"):
-        _require_dense("csr")
+    if sparse._is_scipy(source_array):
+        return sparse.array(source_array, ctx, dtype)
     if source_array is None:  # NumPy would make it NaN.
         raise TypeError("cannot make an array from None.")
     return NDArray(Array.from_numpy(source_array, _dtypes.to_engine(dtype), _device_of(ctx)))
@@ -60,16 +58,14 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
 
 def empty(shape: _ShapeLike, ctx: Context | None = None, dtype: Any = None, stype: str | None = None) -> NDArray:
     """Return an array whose values have not been set."""
-    _require_dense(stype)
-    return NDArray(Array.empty(Spec(_SHAPE.parse(shape), _dtypes.to_engine(dtype), _device_of(ctx))))
+    return sparse.empty(stype or "default", shape, ctx, dtype)
 
 
 def zeros(
     shape: _ShapeLike, ctx: Context | None = None, dtype: Any = None, stype: str | None = None, **kwargs: Any
 ) -> NDArray:
     """Return an array of zeros."""
-    _require_dense(stype)
-    return _apply("_zeros", shape=shape, ctx=ctx, dtype=dtype, **kwargs)
+    return sparse.zeros(stype or "default", shape, ctx, dtype, **kwargs)
 
 
 def ones(shape: _ShapeLike, ctx: Context | None = None, dtype: Any = None, **kwargs: Any) -> NDArray:
@@ -120,7 +116,7 @@ def concatenate(arrays: Sequence[NDArray], axis: int = 0, always_copy: bool = Tr
 
 def moveaxis(tensor: NDArray, source: _ShapeLike, destination: _ShapeLike) -> NDArray:
     """Move some axes to new positions, and keep the others in order."""
-    moved, places = (normalize_axes(_SHAPE.parse(axes), tensor.ndim) for axes in (source, destination))
+    moved, places = (normalize_axes(_parse_shape(axes), tensor.ndim) for axes in (source, destination))
     if len(moved) != len(places):
         raise ShapeError(f"source has {len(moved)} axes, but destination has {len(places)}.")
     arrivals, others = dict(zip(places, moved, strict=True)), (a for a in range(tensor.ndim) if a not in moved)

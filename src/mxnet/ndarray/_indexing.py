@@ -18,6 +18,7 @@ from relight._core.specs import Spec
 from relight._ops.plumbing import cast, np_broadcast_to, np_reshape, to_device
 from relight._ops.rows import put_rows, rows_at, take_rows
 from relight._ops.slicing import scalar_tensor, slice_, slice_assign, slice_assign_scalar
+from relight._ops.storage import cast_storage
 
 _INTEGERS = (int, np.integer)
 _NUMBERS = (*_INTEGERS, float, np.floating, np.bool_)
@@ -25,7 +26,7 @@ _NUMBERS = (*_INTEGERS, float, np.floating, np.bool_)
 
 def read(array: Array, key: Any) -> Array:
     """Return `array[key]`: a view if the elements lie side by side, and otherwise a copy."""
-    if _is_whole(key):
+    if is_whole(key):
         return array
     if not state.recording and (view := _leading_view(array, key)) is not None:
         return view
@@ -54,7 +55,8 @@ def write(array: Array, key: Any, value: Any) -> None:
             _write_unrecorded(array, key, value)
 
 
-def _is_whole(key: Any) -> bool:
+def is_whole(key: Any) -> bool:
+    """Whether the key is `[:]` or `[()]`."""
     if type(key) is slice:
         return key.start is None and key.stop is None and key.step is None
     return type(key) is tuple and not key
@@ -92,7 +94,7 @@ def _reshaped(array: Array, shape: Shape) -> Array:
 
 
 def _write_unrecorded(array: Array, key: Any, value: Any) -> None:
-    view = array if _is_whole(key) else _leading_view(array, key)
+    view = array if is_whole(key) else _leading_view(array, key)
     chosen = None
     if view is None:
         chosen = select(array, key)
@@ -153,6 +155,7 @@ def _broadcasts(given: Shape, shape: Shape) -> bool:
 def _as_array(value: Any, like: Array) -> Array:
     dtype, device = like.dtype, like.spec.device
     if (array := _engine_array(value)) is not None:
+        array = array if array.spec.stype == "default" else cast_storage(array, stype="default")
         array = array if array.dtype is dtype else cast(array, dtype=dtype)
         return array if array.spec.device == device else to_device(array, ctx=device)
     if _arrays_in(value):

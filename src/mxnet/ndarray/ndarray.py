@@ -13,11 +13,12 @@ from mxnet.ndarray import _indexing
 from relight._autograd import tape
 from relight._core import devices, dispatch, dtypes, registry
 from relight._core.array import Array
-from relight._core.errors import ShapeError, UnsupportedError
+from relight._core.attributes import Attribute
+from relight._core.errors import ShapeError
 from relight._core.modes import state
 from relight._core.operator import Op
-from relight._core.shapes import normalize_axis
-from relight._core.specs import STORAGE_CODES
+from relight._core.shapes import Shape, normalize_axis
+from relight._core.specs import STORAGE_CODES, StorageType
 from relight._formats.arrays import array_from_bytes, array_to_bytes
 from relight._graph.build import SHORTHANDS
 
@@ -29,6 +30,10 @@ _STORAGE_TYPE_STR_TO_ID = dict([("undefined", -1), *STORAGE_CODES.items()])
 _STORAGE_TYPE_ID_TO_STR = {code: name for name, code in _STORAGE_TYPE_STR_TO_ID.items()}
 _DTYPE_NP_TO_MX = {None: -1, **{_dtypes.to_user(dtype): dtype.code for dtype in dtypes.ALL}}
 _DTYPE_MX_TO_NP = {code: dtype for dtype, code in _DTYPE_NP_TO_MX.items()}
+
+_parse_shape: Callable[[Any], Shape] = Attribute.from_annotation("shape", Shape, ()).parse
+#: The subclass for each sparse storage type. The module that defines them fills this in.
+_SPARSE_CLASSES: dict[StorageType, type["NDArray"]] = {}
 
 
 def _in_place(name: str) -> Callable[["NDArray", Any], "NDArray"]:
@@ -42,6 +47,9 @@ class NDArray(Arithmetic):
 
     def __init__(self, handle: Array, writable: bool = True) -> None:
         self.handle, self.writable = handle, writable
+        # So no caller can wrap a result in the wrong class. Choosing it in __new__ would slow every dense call.
+        if handle is not None and handle.spec.stype != "default" and type(self) is NDArray:
+            self.__class__ = _SPARSE_CLASSES[handle.spec.stype]
 
     if TYPE_CHECKING:
 
@@ -130,8 +138,7 @@ class NDArray(Arithmetic):
 
     def tostype(self, stype: str) -> "NDArray":
         """Return a copy in the given storage type."""
-        _require_dense(stype)
-        return self.copy()
+        return _apply("cast_storage", self, stype=_storage_type(stype))
 
     def as_nd_ndarray(self) -> "NDArray":
         """Return the array itself."""
@@ -198,9 +205,12 @@ class NDArray(Arithmetic):
     # Gradients.
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
-        """Give the array a gradient buffer, which backward passes will `"write"` or `"add"` to."""
-        _require_dense(stype)
-        tape.mark_variable(self.handle, Array.zeros(self.handle.spec), grad_req)
+        """Give the array a gradient buffer, which backward passes will `"write"` or `"add"` to.
+
+        The buffer has the array's own storage type, unless `stype` is given.
+        """
+        spec = self.handle.spec._replace(stype=_storage_type(stype or self.stype))
+        tape.mark_variable(self.handle, Array.zeros(spec), grad_req)
 
     @property
     def grad(self) -> "NDArray | None":
@@ -256,7 +266,11 @@ class NDArray(Arithmetic):
         return f"\n{self._printable()}\n<{type(self).__name__} {'x'.join(map(str, self.shape))} @{self.context}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return NDArray, (None,), {"handle": array_to_bytes(self.handle, state.mode.np_shape)}
+        return (
+            _SPARSE_CLASSES.get(self.handle.spec.stype, NDArray),
+            (None,),
+            {"handle": array_to_bytes(self.handle, state.mode.np_shape)},
+        )
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         self.handle = array_from_bytes(saved["handle"])
@@ -308,11 +322,11 @@ def _unwrapped(value: Any) -> Any:
     return tuple(map(_unwrapped, value)) if type(value) is tuple else value
 
 
-def _require_dense(stype: str | None) -> None:
-    if stype in ("csr", "row_sparse"):
-        raise UnsupportedError(f"{stype} storage is not supported yet.")
-    if stype not in (None, "default"):
+def _storage_type(stype: Any) -> StorageType:
+    """Check a storage type that a user gave."""
+    if not isinstance(stype, str) or stype not in STORAGE_CODES:
         raise ValueError(f"{stype!r} is not a storage type; use 'default', 'csr' or 'row_sparse'.")
+    return stype  # type: ignore[return-value]
 
 
 def _invoke(op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

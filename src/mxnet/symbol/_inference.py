@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mxnet import _dtypes
-from mxnet.ndarray.ndarray import _require_dense
+from mxnet.ndarray.ndarray import _storage_type
 from relight._core import dtypes
 from relight._core.errors import ArgumentError, ShapeError
 from relight._core.modes import state
@@ -43,10 +43,9 @@ def input_specs(
     """Return a complete spec for every variable. A dtype that nothing settles is float32."""
     given = {}
     for node in graph.variables:
-        dtype = types.get(node.name)
-        _require_dense(stypes.get(node.name))
+        dtype, stype = types.get(node.name), stypes.get(node.name)
         shape = _read_shape(node, shapes.get(node.name))
-        given[node] = Facts(shape, None if dtype is None else dtypes.as_dtype(dtype))
+        given[node] = Facts(shape, None if dtype is None else dtypes.as_dtype(dtype), stype and _storage_type(stype))
     facts = infer(graph, given, state.mode)
     if unknown := _unknown(graph, facts, lambda found: is_known(found.shape)):
         raise ShapeError(f"cannot infer the shapes of {unknown}; give more shapes.")
@@ -56,9 +55,10 @@ def input_specs(
         typed = infer(graph, given, state.mode, ["dtype"])
         facts = {entry: found._replace(dtype=typed[entry].dtype) for entry, found in facts.items()}
     found = {node: facts[Entry(node)] for node in graph.variables}
-    for each in found.values():
-        _require_dense(each.stype)
-    return {node: Spec(each.shape or (), each.dtype or dtypes.float32) for node, each in found.items()}
+    return {
+        node: Spec(each.shape or (), each.dtype or dtypes.float32, stype=each.stype or "default")
+        for node, each in found.items()
+    }
 
 
 def _by_node(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[Node, Any]:

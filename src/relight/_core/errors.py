@@ -9,6 +9,10 @@ class ShapeError(MXNetError, ValueError):
     """Shapes that do not fit the operator, or each other."""
 
 
+class DisorderError(ShapeError):
+    """Indices of a sparse array that are in range, but repeated or not ascending."""
+
+
 class DTypeError(MXNetError):
     """A dtype or storage type that does not fit the operator, or the other inputs."""
 

@@ -6,13 +6,13 @@ arrays may share them; `values` are never shared.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
-from relight._core.errors import ShapeError
+from relight._core.errors import DisorderError, ShapeError
 from relight._core.shapes import Shape
 from relight._core.specs import Spec, StorageType
 
@@ -24,6 +24,8 @@ class Sparse:
     stype: ClassVar[StorageType]
     shape: Shape
     values: Tensor
+    #: What was wrong with the parts that a user made this from; see `relight._core.sparse_parts`.
+    flaw: str = field(default="", kw_only=True)
 
     @classmethod
     def from_dense(cls, dense: Tensor) -> Self:
@@ -59,7 +61,8 @@ class Sparse:
 
     def to(self, device: torch.device) -> Self:
         """Return the array on a device."""
-        return replace(self, **{name: part.to(device) for name, part in vars(self).items() if name != "shape"})
+        moved: dict[str, Any] = {name: part.to(device) for name, part in vars(self).items() if isinstance(part, Tensor)}
+        return replace(self, **moved)
 
     def untyped_storage(self) -> torch.UntypedStorage:
         """Return the memory of the values."""
@@ -101,9 +104,9 @@ class RowSparse(Sparse):
                 f"values of shape {tuple(self.values.shape)} and indices of shape {tuple(self.indices.shape)} "
                 f"do not make a row_sparse array of shape {self.shape}."
             )
-        _check_range(self.indices, self.shape[0], "row")
+        check_range(self.indices, self.shape[0], "row")
         if (self.indices.diff() <= 0).any():
-            raise ShapeError("the rows of a row_sparse array must be in ascending order, each once.")
+            raise DisorderError("the rows of a row_sparse array must be in ascending order, each once.")
 
 
 @dataclass(eq=False)
@@ -145,12 +148,13 @@ class Csr(Sparse):
             or (self.indptr.diff() < 0).any()
         ):
             raise ShapeError(f"indptr must rise from 0 to the number of stored values, {len(self.values)}.")
-        _check_range(self.indices, self.shape[1], "column")
+        check_range(self.indices, self.shape[1], "column")
         if ((self.indices.diff() <= 0) & (self.rows().diff() == 0)).any():
-            raise ShapeError("within each row of a csr matrix, the columns must be in ascending order, each once.")
+            raise DisorderError("within each row of a csr matrix, the columns must be in ascending order, each once.")
 
 
-def _check_range(indices: Tensor, size: int, what: str) -> None:
+def check_range(indices: Tensor, size: int, what: str) -> None:
+    """Raise unless all indices lie on an axis of this size. `what` is "row" or "column"."""
     outside = (indices < 0) | (indices >= size)
     if outside.any():
         raise ShapeError(f"{what} {int(indices[outside][0])} is out of range for an array with {size} {what}s.")
