@@ -15,7 +15,9 @@ from mxnet import (
     optimizer,
     random,
     registry,
+    runtime,
     symbol,
+    test_utils,
     util,
 )
 from mxnet import initializer as init
@@ -23,8 +25,9 @@ from mxnet import ndarray as nd
 from mxnet import random as rnd
 from mxnet import symbol as sym
 from mxnet.attribute import AttrScope
-from mxnet.base import MXNetError
+from mxnet.base import MXNetError, _missing_attribute
 from mxnet.context import Context, cpu, cpu_pinned, current_context, gpu
 from mxnet.util import is_np_array, is_np_shape, np_shape, set_np_shape, use_np_shape
 
 __version__ = "1.9.1"  # Libraries compare it. Relight's own version is `relight.__version__`.
+__getattr__ = _missing_attribute(__name__)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -22,3 +22,14 @@ class ScopeStack(threading.local, Generic[T]):
     def pop(self) -> None:
         """Leave the innermost scope."""
         self.value = self._outer.pop()
+
+
+def class_property(stack: str) -> Any:
+    """Return a property for a metaclass, which reads and sets the top of the class's stack of that name."""
+    return property(lambda cls: getattr(cls, stack).value, lambda cls, top: setattr(getattr(cls, stack), "value", top))
+
+
+class HasCurrent(type):
+    """The type of a class whose `current` is its innermost scope."""
+
+    current = class_property("_current")

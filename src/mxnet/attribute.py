@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
-from mxnet._scopes import ScopeStack
+from mxnet._scopes import HasCurrent, ScopeStack
 
 __all__ = ["AttrScope"]
 
 
-class AttrScope:
+class AttrScope(metaclass=HasCurrent):
     """A scope of annotations, such as `ctx_group` or `lr_mult`. Inner scopes override outer ones."""
 
     _current: ClassVar[ScopeStack["AttrScope"]]

@@ -2,14 +2,18 @@
 
 from typing import ClassVar, Self
 
-from mxnet._scopes import ScopeStack
+from mxnet._scopes import ScopeStack, class_property
 from relight._core import devices
 from relight._core.devices import Device
 
 __all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "gpu_memory_info", "num_gpus"]
 
 
-class Context:
+class _HasDefault(type):
+    default_ctx = class_property("_default_ctx")
+
+
+class Context(metaclass=_HasDefault):
     """A device. Inside `with context:`, new arrays are made on it."""
 
     devstr2type: ClassVar[dict[str, int]] = dict(devices.KIND_CODES)

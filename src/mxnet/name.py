@@ -3,12 +3,12 @@
 from collections import Counter
 from typing import ClassVar, Self
 
-from mxnet._scopes import ScopeStack
+from mxnet._scopes import HasCurrent, ScopeStack
 
 __all__ = ["NameManager", "Prefix"]
 
 
-class NameManager:
+class NameManager(metaclass=HasCurrent):
     """Numbers unnamed symbols by their operator. Inside `with NameManager():` the count starts again."""
 
     _current: ClassVar[ScopeStack["NameManager"]]

@@ -7,9 +7,21 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
-from relight._core import modes
+from relight._core import devices, modes
+from relight._core.errors import UnsupportedError
 
-__all__ = ["getenv", "is_np_array", "is_np_shape", "makedirs", "np_shape", "set_np_shape", "setenv", "use_np_shape"]
+__all__ = [
+    "get_gpu_count",
+    "getenv",
+    "is_np_array",
+    "is_np_shape",
+    "makedirs",
+    "np_shape",
+    "set_np_shape",
+    "setenv",
+    "use_np",
+    "use_np_shape",
+]
 
 _Decorated = TypeVar("_Decorated", bound=Callable[..., Any])
 _ON_FOR_ALL_THREADS = 2
@@ -77,6 +89,28 @@ def use_np_shape(func: _Decorated) -> _Decorated:
             return func(*args, **kwargs)
 
     return in_np_shape  # type: ignore[return-value]
+
+
+def use_np(func: _Decorated) -> _Decorated:
+    """Mark a function or a class as working on `mx.np` arrays. Relight lacks those, so calling it raises.
+
+    The rest of the module that defines it can still be used.
+    """
+    target = func.__init__ if inspect.isclass(func) else func
+
+    @functools.wraps(target)
+    def refuse(*args: Any, **kwargs: Any) -> Any:
+        raise UnsupportedError(f"{func.__name__} is marked with use_np, but mx.np is not supported yet.")
+
+    if inspect.isclass(func):
+        func.__init__ = refuse
+        return func
+    return refuse  # type: ignore[return-value]
+
+
+def get_gpu_count() -> int:
+    """Return the number of CUDA devices."""
+    return devices.gpu_count()
 
 
 def makedirs(d: str) -> None:

@@ -1,4 +1,4 @@
-"""Settings for the whole process, made once when the engine is imported."""
+"""The process as a whole: what it can use, and the settings that are made when the engine is imported."""
 
 import ctypes
 import os
@@ -18,6 +18,27 @@ def prepare() -> None:
         _keep_freed_memory()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_after_fork)
+
+
+def capabilities() -> set[str]:
+    """Return what the kernels can use here, under the names of MXNet's build flags."""
+    build, has_gpu = torch.__config__.show(), torch.cuda.is_available()
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    has_avx2 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    found = {
+        "CUDA": has_gpu,
+        "CUDNN": has_gpu and torch.backends.cudnn.is_available(),
+        "CPU_SSE CPU_SSE2": is_x86,
+        "CPU_SSE3 CPU_SSE4_1 CPU_SSE4_2 CPU_AVX CPU_AVX2 F16C": has_avx2,
+        "OPENMP": torch.backends.openmp.is_available(),
+        "BLAS_MKL": "BLAS_INFO=mkl" in build,
+        "BLAS_OPEN": "BLAS_INFO=open" in build,
+        "BLAS_APPLE": "BLAS_INFO=accelerate" in build,
+        "LAPACK": torch._C.has_lapack,
+        "MKLDNN": torch.backends.mkldnn.is_available(),
+        "INT64_TENSOR_SIZE": True,
+    }
+    return {name for names, present in found.items() if present for name in names.split()}
 
 
 def _keep_freed_memory() -> None:
