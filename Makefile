@@ -17,7 +17,6 @@ lint: $(READY)  ## Check the style, the types and the layering.
 	$(BIN)/lint-imports
 
 race: $(READY)  ## Time Relight beside its peers. MXNET=an/interpreter adds real MXNet; see benchmarks/race.py.
-	$(BIN)/python -m pip install -q -c constraints.txt onnx onnxruntime
 	$(BIN)/python benchmarks/race.py $(if $(MXNET),--mxnet $(MXNET)) $(CASES)
 
 clean:
