@@ -3,8 +3,12 @@
 #include "elements.h"
 
 relight::Launcher relight::launcher = nullptr;
+int (*relight::thread_number)() = nullptr;
 
-RELIGHT_EXPORT void relight_set_launcher(relight::Launcher launcher) { relight::launcher = launcher; }
+RELIGHT_EXPORT void relight_set_threads(relight::Launcher launcher, int (*thread_number)()) {
+  relight::launcher = launcher;
+  relight::thread_number = thread_number;
+}
 
 RELIGHT_EXPORT bool relight_has_half() { return RELIGHT_HAS_HALF; }
 

@@ -1,6 +1,7 @@
 // Running tasks on PyTorch's threads.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 
@@ -14,15 +15,16 @@ namespace relight {
 // fight PyTorch's for the cores, so these libraries link to none.
 using Launcher = void (*)(void (*work)(void*), void* data, unsigned threads, unsigned flags);
 extern Launcher launcher;
+extern int (*thread_number)();  // omp_get_thread_num of the same runtime.
 
 // Mirrored in relight/_kernels/native.py.
 enum class Status : int { kDone, kNoMemory, kBadIndex };
 
-// Uninitialised memory for the length of a scope. It is null if there was none.
+// Uninitialised memory, aligned to a cache line, for the length of a scope. It is null if there was none.
 template <typename T>
 class Scratch {
  public:
-  explicit Scratch(Index count) : items_(static_cast<T*>(std::malloc(count * sizeof(T)))) {}
+  explicit Scratch(Index count) : items_(static_cast<T*>(std::aligned_alloc(64, (count * sizeof(T) / 64 + 1) * 64))) {}
   Scratch(const Scratch&) = delete;
   ~Scratch() { std::free(items_); }
   operator T*() const { return items_; }
@@ -31,26 +33,41 @@ class Scratch {
   T* const items_;
 };
 
-// Calls task(0) to task(count - 1), each on whichever thread is free.
+// Where part `at` starts when `total` items are cut into `parts` whose sizes differ by one at most.
+constexpr Index cut(Index total, Index parts, Index at) { return total * at / parts; }
+
+// Calls task(0) to task(count - 1). Each thread starts on its own share, which is the same part of an array from
+// one kernel to the next and so still in its cache, and then helps the others.
 template <typename Task>
 void parallel_for(Index count, int threads, const Task& task) {
+  constexpr Index kMaxShares = 64;
+  struct alignas(64) Share {
+    std::atomic<Index> next;
+    Index end;
+  };
   struct Queue {
     const Task& task;
     Index count;
-    std::atomic<Index> next;
-  } queue{task, count, {0}};
-  auto drain = [](void* data) {
-    auto& shared = *static_cast<Queue*>(data);
-    for (Index at; (at = shared.next.fetch_add(1, std::memory_order_relaxed)) < shared.count;) shared.task(at);
+    Share* shares;
   };
-  if (launcher && threads > 1 && count > 1) {
+  Share shares[kMaxShares];
+  Queue queue{task, launcher ? std::clamp<Index>(std::min<Index>(count, threads), 1, kMaxShares) : 1, shares};
+  for (Index at = 0; at < queue.count; ++at) {
+    shares[at].next.store(cut(count, queue.count, at), std::memory_order_relaxed);
+    shares[at].end = cut(count, queue.count, at + 1);
+  }
+  auto drain = [](void* data) {
+    const Queue& queue = *static_cast<Queue*>(data);
+    for (Index turn = 0, own = queue.count > 1 ? thread_number() : 0; turn < queue.count; ++turn) {
+      Share& share = queue.shares[(own + turn) % queue.count];
+      for (Index at; (at = share.next.fetch_add(1, std::memory_order_relaxed)) < share.end;) queue.task(at);
+    }
+  };
+  if (queue.count > 1) {
     launcher(drain, &queue, threads, 0);
   } else {
     drain(&queue);
   }
 }
-
-// Where part `at` starts when `total` items are cut into `parts` whose sizes differ by one at most.
-constexpr Index cut(Index total, Index parts, Index at) { return total * at / parts; }
 
 }  // namespace relight

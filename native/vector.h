@@ -4,6 +4,10 @@
 #include <cstdint>
 #include <cstring>
 
+#if defined(__AVX512F__)
+#include <immintrin.h>
+#endif
+
 namespace relight {
 
 // The tests override this, to check the AVX-512 tiling on processors that lack AVX-512.
@@ -27,12 +31,18 @@ RELIGHT_INLINE Vector splat(float value) { return value - Vector{}; }
 
 // `count` lanes move; when it is the default, these are one unaligned instruction each.
 RELIGHT_INLINE Vector load(const float* from, Index count = kLanes) {
+#if defined(__AVX512F__)
+  if (count != kLanes) return _mm512_maskz_loadu_ps((1 << count) - 1, from);
+#endif
   Vector value{};
   std::memcpy(&value, from, count * sizeof(float));
   return value;
 }
 
 RELIGHT_INLINE void store(float* to, Vector value, Index count = kLanes) {
+#if defined(__AVX512F__)
+  if (count != kLanes) return _mm512_mask_storeu_ps(to, (1 << count) - 1, value);
+#endif
   std::memcpy(to, &value, count * sizeof(float));
 }
 

@@ -7,6 +7,7 @@ from relight._core.operator import Activation
 from relight._core.plan import Plan
 from relight._core.shapes import Shape
 from relight._graph.graph import Entry, Graph, Node
+from relight._kernels import winograd
 from relight._ops.batch_norm import batch_norm
 from relight._ops.binary import add, broadcast_add
 from relight._ops.convolution import Geometry, convolution, convolution_v1, deconvolution
@@ -55,12 +56,11 @@ class _Layer(NamedTuple):
 
     def build(self) -> Entry:
         norm = {"eps": self.eps, "fix_gamma": self.fix_gamma}
-        prepared = prepare_layer(*self.weights, geometry=self.geometry, has_bias=self.has_bias, **norm)
+        method = {"geometry": self.geometry, "winograd": winograd.pays(self.geometry, self.data.shape[1], self.shape)}
+        prepared = prepare_layer(*self.weights, has_bias=self.has_bias, **method, **norm)
         residual = None if self.residual is None else reshaped(self.residual, self.shape)
         settings = {"activation": self.activation or Activation(), "has_residual": residual is not None}
-        result: Entry = fused_layer(
-            self.data, *prepared, residual, geometry=self.geometry, shape=self.shape, **settings
-        )
+        result: Entry = fused_layer(self.data, *prepared, residual, shape=self.shape, **method, **settings)
         result.node.name = self.name
         return result
 

@@ -14,7 +14,11 @@ from relight._core import dispatch
 from relight._core.array import Array
 from relight._core.modes import state
 from relight._core.plan import KERNEL_ERRORS
+from relight._core.specs import Spec
 from relight._graph.graph import Entry, Graph, Node
+
+#: The head gradients that a backward pass is compiled for. One may be absent, or stored unlike its output.
+_Heads = tuple[Spec | None, ...]
 
 
 class Variant:
@@ -58,9 +62,7 @@ class Predictor(Variant):
         self._program = Program(graph, [*variables, *extra])
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        return self._run(inputs, [tensor for recipe in self._recipes for tensor in self._weights.get(recipe, inputs)])[
-            0
-        ]
+        return self._run(inputs, self._weights.get(self._recipes, inputs))[0]
 
 
 class Learner(Variant):
@@ -71,11 +73,10 @@ class Learner(Variant):
         graph = merge_duplicates(drop_identities(graph, for_gradient=True))
         self._graph = use_channels_last(graph) if state.mode.tuned else graph
         self._variables, self._wanted = variables, wanted
-        self._head_grads = [Node.placeholder("head gradient", spec) for spec in self.outputs]
         # Random draws are kept even if no rule reads them, so that `replay` can repeat the forward pass.
         drawn = [entry for node in self._graph.nodes if node.plan and node.plan.is_random for entry in node.outputs]
-        everything = (True,) * len(self.outputs)
-        whole = _Backward(self._graph, self._gradients(everything), self._head_grads)
+        everything: _Heads = tuple(self.outputs)
+        whole = _Backward(self._graph, *self._gradients(everything))
         self._kept = list(dict.fromkeys([*whole.reads, *drawn]))
         self._backwards = {everything: whole}
         self._program = Program(Graph([*self._graph.heads, *self._kept]), variables)
@@ -88,19 +89,19 @@ class Learner(Variant):
     def backward(self, kept: dict[Entry, Tensor], head_grads: Sequence[Array | None]) -> list[Array | None]:
         """Return the gradient of each input. `None` is zero."""
         # Outputs without a gradient are left out, not given zeros: zero times infinity would be NaN.
-        present = tuple(grad is not None for grad in head_grads)
-        backward = self._backwards.get(present)
+        heads = tuple([grad.spec if grad else None for grad in head_grads])
+        backward = self._backwards.get(heads)
         if backward is None:
-            backward = _Backward(self._graph, self._gradients(present), self._head_grads)
-            self._backwards = {**dict(list(self._backwards.items())[-_MAX_BACKWARDS:]), present: backward}
+            backward = _Backward(self._graph, *self._gradients(heads))
+            self._backwards = {**dict(list(self._backwards.items())[-_MAX_BACKWARDS:]), heads: backward}
         return backward(kept, head_grads)
 
     def replay(
         self, inputs: Sequence[Array], kept: dict[Entry, Tensor], head_grads: Sequence[Array | None]
     ) -> list[Array | None]:
         """Do what `backward` does, call by call on the tape, so that the gradients can be differentiated."""
-        gradients = self._gradients([grad is not None for grad in head_grads])
-        pairs = zip([*self._variables, *self._head_grads], [*inputs, *head_grads], strict=True)
+        gradients, placeholders = self._gradients(tuple(grad.spec if grad else None for grad in head_grads))
+        pairs = zip([*self._variables, *placeholders], [*inputs, *head_grads], strict=True)
         arrays = {Entry(variable): array for variable, array in pairs if array is not None}
         for node in Graph(entry for entry in gradients if entry is not None).nodes:
             if plan := node.plan:
@@ -119,11 +120,14 @@ class Learner(Variant):
                 arrays.update(zip(node.outputs, outputs, strict=True))
         return [arrays[entry] if entry else None for entry in gradients]
 
-    def _gradients(self, present: Sequence[bool]) -> list[Entry | None]:
-        seeds = [Entry(node) if given else None for node, given in zip(self._head_grads, present, strict=True)]
+    def _gradients(self, heads: _Heads) -> tuple[list[Entry | None], list[Node]]:
+        """Return each input's gradient, and the variables that stand for the head gradients."""
+        specs = zip(heads, self.outputs, strict=True)
+        placeholders = [Node.placeholder("head gradient", head or output) for head, output in specs]
+        seeds = [Entry(node) if head else None for node, head in zip(placeholders, heads, strict=True)]
         wanted = [variable for variable, wants in zip(self._variables, self._wanted, strict=True) if wants]
         found = dict(zip(wanted, differentiate(self._graph, seeds, wanted), strict=True))
-        return [found.get(variable) for variable in self._variables]
+        return [found.get(variable) for variable in self._variables], placeholders
 
 
 _MAX_BACKWARDS = 8

@@ -1,10 +1,11 @@
 """Folded and packed weights, kept for as long as the arrays that they came from are unchanged."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 from torch import Tensor
 
-from relight._core.array import Array
+from relight._core.array import Array, Storage
 from relight._graph.graph import Node
 
 
@@ -19,14 +20,39 @@ class Recipe:
         self.key = repr((node.call, node.plan.inputs, self.positions))
 
 
+class _Latest(NamedTuple):
+    """What the last call was given, and what it got."""
+
+    recipes: Sequence[Recipe]
+    arrays: list[Array]
+    storages: list[Storage]
+    versions: list[int]
+    tensors: list[Tensor]
+
+
 class PreparedWeights:
     """The latest result of each recipe."""
 
     def __init__(self) -> None:
         self._made: dict[Hashable, tuple[object, Sequence[Tensor]]] = {}
+        self._latest: _Latest | None = None
 
-    def get(self, recipe: Recipe, inputs: Sequence[Array]) -> Sequence[Tensor]:
-        """Return the recipe's result for the values that the inputs hold now."""
+    def get(self, recipes: Sequence[Recipe], inputs: Sequence[Array]) -> list[Tensor]:
+        """Return the results of the recipes, one after another, for the values that the inputs hold now."""
+        arrays, latest = [inputs[at] for recipe in recipes for at in recipe.positions], self._latest
+        # Kernels have emptied the caches since the last call, so the usual case reads as few objects as it can.
+        same = latest is not None and latest.recipes is recipes and latest.arrays == arrays
+        if latest and same and latest.versions == [storage.version for storage in latest.storages]:
+            return latest.tensors
+        self._latest = None
+        storages = [array.storage for array in arrays]
+        versions = [storage.version for storage in storages]
+        tensors = [tensor for recipe in recipes for tensor in self._follow(recipe, inputs)]
+        if not any(storage.exposed for storage in storages):
+            self._latest = _Latest(recipes, arrays, storages, versions, tensors)
+        return tensors
+
+    def _follow(self, recipe: Recipe, inputs: Sequence[Array]) -> Sequence[Tensor]:
         arrays = [inputs[position] for position in recipe.positions]
         # The address tells apart views of one storage.
         stamp = [(array.storage.version, array.tensor.data_ptr()) for array in arrays]

@@ -28,6 +28,8 @@ class Call:
         self.op, self.attrs, self._count = op, attrs, count
         #: The inputs that these attributes call for. The last may be variadic.
         self.inputs = tuple(name for name in op.inputs if name not in op.uses or ask(op.uses[name], attrs))
+        #: What users call those inputs. They differ only where users chose names, which hooks must not depend on.
+        self.labels = self.inputs
         names = ask(op.outputs or ("output",), attrs)
         self.outputs: tuple[str, ...] = tuple(names)
         self.visible: int = len(names) if op.visible is None else ask(op.visible, attrs)
@@ -36,8 +38,8 @@ class Call:
         """Return a name for each of `count` inputs, or raise if that is the wrong number."""
         if not self.op.variadic:
             if count != len(self.inputs):
-                raise ArgumentError(f"takes {len(self.inputs)} inputs ({', '.join(self.inputs)}), but got {count}.")
-            return self.inputs
+                raise ArgumentError(f"takes {len(self.inputs)} inputs ({', '.join(self.labels)}), but got {count}.")
+            return self.labels
         fixed = self.inputs[:-1]
         if count <= len(fixed):
             raise ArgumentError(f"takes at least {len(fixed) + 1} inputs, but got {count}.")
@@ -49,6 +51,10 @@ class Call:
         """Return the positions of the inputs that are the operator's state."""
         state = self.op.state
         return tuple(ask(state, self.attrs) if callable(state) else map(self.inputs.index, state))
+
+    def owned_by(self, owner: object) -> "Call":
+        """Return the call for one node of an executor: itself, unless it remembers things from pass to pass."""
+        return self
 
     def scope(self, inputs: Sequence[Any], outputs: Sequence[Any], mode: Mode) -> dict[str, Any]:
         """Return everything that a hook may ask for, by name."""

@@ -48,6 +48,7 @@ class FasterKernel(NamedTuple):
 
     kernel: Callable[..., Any]
     when: Callable[..., bool]
+    staged: bool
 
 
 class SparseKernel(NamedTuple):
@@ -98,8 +99,12 @@ class Op:
 
     #: The inputs on which the outputs do not depend smoothly; `True` means all of them.
     no_gradient: Sequence[str] | Literal[True] = ()
+    #: Each output element depends only on the inputs' elements at its place, so rules can run on stored values alone.
+    elementwise: bool = False
     #: Compute float16 and bfloat16 in float32: everywhere, or only on CPUs if GPU kernels do so themselves.
     widen: Literal["never", "always", "on_cpu"] = "never"
+    #: A promise that outputs need no cast to their inferred dtypes, so that `into` can be offered in every dtype.
+    exact_dtypes: bool = False
     #: A promise that outputs never share memory with inputs. Taking `into` makes it too.
     fresh: bool = False
     #: A hook that says whether the first output is simply the first input.
@@ -129,7 +134,7 @@ class Op:
         if self.registered:
             registry.register(self)
 
-    def bind(self, **attrs: Any) -> Call:
+    def bind(self, /, **attrs: Any) -> Call:
         """Check and parse the attributes."""
         return bind(self, attrs) if self.resolve is None else self.resolve(attrs)
 
@@ -154,11 +159,14 @@ class Op:
 
         return register
 
-    def faster(self, when: Callable[..., bool]) -> Callable[[Function], Function]:
-        """Register a kernel for the calls that `when` accepts. It names only the keywords that it needs."""
+    def faster(self, when: Callable[..., bool], staged: bool = False) -> Callable[[Function], Function]:
+        """Register a kernel for the calls that `when` accepts. It names only the keywords that it needs.
+
+        With `staged`, what is registered is a hook that returns the kernel, having done once what each call needs.
+        """
 
         def register(kernel: Function) -> Function:
-            self.faster_kernels.append(FasterKernel(kernel, when))
+            self.faster_kernels.append(FasterKernel(kernel, when, staged))
             return kernel
 
         return register

@@ -77,16 +77,15 @@ class Plan:
 
     def _use(self, sparse_kernel: Callable[..., Any] | None) -> None:
         call, op = self.call, self.call.op
-        faster = (kernel for kernel, when in op.faster_kernels if self.mode.tuned and self.ask(when))
+        suitable = (each for each in op.faster_kernels if self.mode.tuned and self.ask(each.when))
+        faster = (self.ask(each.kernel) if each.staged else each.kernel for each in suitable)
         kernel = next(faster, sparse_kernel or op.kernel)
         wanted = keywords_among(op.supplied.union(call.attrs), kernel)
         settings = {name: self._setting(name) for name in wanted - {"into"}}
         self.run = partial(kernel, **settings) if settings else kernel
         if call.inputs != op.inputs[: len(call.inputs)]:
             self.run = _by_name(self.run, call.inputs)
-        exact = {spec.dtype for spec in self.inputs + self.outputs} in ({float32}, {float64})
-        # A kernel that asks for `result` as well as `into` sees to its output's dtype itself, whatever that is.
-        exact = exact or (op.widen == "never" and {"into", "result"}.issubset(wanted))
+        exact = op.exact_dtypes or {spec.dtype for spec in self.inputs + self.outputs} in ({float32}, {float64})
         if not exact:
             # Sparse and faster kernels widen as they read, which spares them a copy of each operand.
             widened = self._widened() if kernel is op.kernel else frozenset()
@@ -101,9 +100,10 @@ class Plan:
     def _fall_back_to_dense(self) -> None:
         specs = tuple(spec._replace(stype="default") for spec in self.inputs)
         dense, writes = Plan(self.call, specs, self.outputs, self.mode), self.writes
-        _warn_of_fallback(self.call.op.name, ", ".join(spec.stype for spec in self.inputs))
+        name, stypes = self.call.op.name, ", ".join(spec.stype for spec in self.inputs)
 
         def run(*arrays: Tensor | Sparse) -> Any:
+            _warn_of_fallback(name, stypes)  # Not before, since graphs plan gradients that may never be taken.
             tensors = [to_storage(array, "default") for array in arrays]
             results = dense.run(*tensors)
             for position in writes:

@@ -4,8 +4,7 @@ oneDNN's fused convolution is not used, for three reasons: its ReLU turns NaN in
 weights depend on the size of the input, and each call costs more than a small layer's arithmetic.
 """
 
-import ctypes
-from functools import lru_cache
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,15 +15,11 @@ from relight._core.operator import Activation
 from relight._core.shapes import Shape
 from relight._core.specs import Spec
 from relight._kernels import native
+from relight._kernels.layers import Descriptions
+from relight._kernels.winograd import transform
 from relight._kernels.conditions import float32_on_cpu
 from relight._ops.convolution import Geometry
 from relight._ops.fused import fused_layer, prepare_layer
-
-
-class _Layer(ctypes.Structure):
-    """Mirrors `Layer` in native/convolution.cc."""
-
-    _fields_ = (("sizes", ctypes.c_int64 * 20), ("activation", ctypes.c_float * 3))
 
 
 def _applies(weight: Spec, geometry: Geometry) -> bool:
@@ -37,9 +32,9 @@ def _is_depthwise(channels: int, filters: int, geometry: Geometry) -> bool:
 
 
 @prepare_layer.faster(when=_applies)
-def pack_layer(*tensors: Tensor, geometry: Geometry, **arguments: Any) -> list[Tensor]:
+def pack_layer(*tensors: Tensor, geometry: Geometry, winograd: bool, **arguments: Any) -> list[Tensor]:
     """Fold, and then lay the weights out in the order in which the native kernel reads them."""
-    weight, bias = prepare_layer.kernel(*tensors, geometry=geometry, **arguments)
+    weight, bias = prepare_layer.kernel(*tensors, geometry=geometry, winograd=winograd, **arguments)
     groups, width = geometry.groups, native.loaded().relight_panel_width()
     if _is_depthwise(weight.shape[1] * groups, len(weight), geometry):
         return [weight.flatten(1).T.contiguous(), bias.contiguous()]
@@ -50,48 +45,26 @@ def pack_layer(*tensors: Tensor, geometry: Geometry, **arguments: Any) -> list[T
             values = functional.pad(values, (0, 0, 0, 0, 0, missing))
         return values.reshape(-1, width, *values.shape[2:]).permute(0, 3, 2, 1).contiguous()
 
-    return [in_panels(weight), in_panels(bias)]
+    return [in_panels(transform(weight) if winograd else weight), in_panels(bias)]
 
 
-@fused_layer.faster(when=lambda filters, geometry: _applies(filters, geometry))
-def convolve(
-    data: Tensor,
-    filters: Tensor,
-    offsets: Tensor,
-    residual: Tensor | None = None,
-    *,
-    geometry: Geometry,
-    activation: Activation,
-    has_residual: bool,
-    shape: Shape,
-    into: Tensor | None = None,
-) -> Tensor:
-    """Run the whole layer in one pass, over the residual's memory if that is free."""
-    layer, depthwise, strides = _describe(data.shape, data.stride(), shape, geometry, activation)
-    if residual is not None:
-        residual = residual.contiguous(memory_format=torch.channels_last)
-    reusable = residual is not None and into is residual and into is not data
-    out = into if into is not None and reusable else data.new_empty_strided(shape, strides)
-    status = native.loaded().relight_convolve(
-        layer,
-        depthwise,
-        data.data_ptr(),
-        filters.data_ptr(),
-        offsets.data_ptr(),
-        None if residual is None else residual.data_ptr(),
-        out.data_ptr(),
-        torch.get_num_threads(),
-    )
-    native.check(status)
-    return out
+@fused_layer.faster(when=lambda filters, geometry: _applies(filters, geometry), staged=True)
+def _(data: Spec, geometry: Geometry, activation: Activation, shape: Shape, winograd: bool) -> Callable[..., Tensor]:
+    library, layers = native.loaded(), Descriptions(data.shape, shape, geometry, activation)
+    kernel = library.relight_convolve_winograd if winograd else library.relight_convolve
+    kernel = library.relight_convolve_depthwise if _is_depthwise(data.shape[1], shape[1], geometry) else kernel
 
+    def convolve(
+        data: Tensor, filters: Tensor, offsets: Tensor, residual: Tensor | None = None, *, into: Tensor | None = None
+    ) -> Tensor:
+        """Run the whole layer in one pass, over the residual's memory if that is free."""
+        if residual is not None:
+            residual = residual.contiguous(memory_format=torch.channels_last)
+        if into is None or into is not residual or into is data:
+            into = data.new_empty_strided(shape, layers.strides)
+        added = None if residual is None else residual.data_ptr()
+        pointers = data.data_ptr(), filters.data_ptr(), offsets.data_ptr(), added, into.data_ptr()
+        native.check(kernel(layers[data.stride()], *pointers, torch.get_num_threads()))
+        return into
 
-@lru_cache(maxsize=4096)
-def _describe(
-    data: Shape, data_strides: Shape, out: Shape, geometry: Geometry, activation: Activation
-) -> tuple[Any, bool, Shape]:
-    _, filters, height, width = out
-    window = *geometry.kernel, *geometry.stride, *geometry.pad, *geometry.dilate
-    layer = _Layer((*data, *data_strides, filters, height, width, geometry.groups, *window), tuple(activation))
-    channels_last = height * width * filters, 1, width * filters, filters
-    return ctypes.pointer(layer), _is_depthwise(data[1], filters, geometry), channels_last
+    return convolve

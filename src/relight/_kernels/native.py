@@ -18,11 +18,15 @@ DONE, NO_MEMORY, BAD_INDEX = range(3)  # Mirrors `Status` in native/runtime.h.
 
 _INDEX, _POINTER, _FLOAT, _INT, _BOOL = ctypes.c_int64, ctypes.c_void_p, ctypes.c_float, ctypes.c_int, ctypes.c_bool
 _SIGNATURES = {
-    "relight_set_launcher": (None, [_POINTER]),
+    "relight_set_threads": (None, [_POINTER] * 2),
     "relight_processor_level": (_INT, []),
     "relight_panel_width": (_INDEX, []),
     "relight_has_half": (_BOOL, []),
-    "relight_convolve": (_INT, [_POINTER, _BOOL, *[_POINTER] * 5, _INT]),
+    "relight_convolve": (_INT, [*[_POINTER] * 6, _INT]),
+    "relight_convolve_depthwise": (_INT, [*[_POINTER] * 6, _INT]),
+    "relight_convolve_winograd": (_INT, [*[_POINTER] * 6, _INT]),
+    "relight_max_pool": (_INT, [*[_POINTER] * 3, _INT]),
+    "relight_mean_pool": (_INT, [*[_POINTER] * 3, _INT]),
     "relight_scatter_add": (_INT, [_INDEX, _POINTER, _BOOL, _BOOL, _POINTER, _INDEX, _POINTER, _INDEX, _INT]),
     "relight_csr_dot": (None, [_INDEX, *[_POINTER] * 4, _INDEX, _POINTER, _INT]),
     "relight_rank_keys": (_INDEX, [_INDEX, _POINTER, _INDEX, _POINTER, _POINTER]),
@@ -76,13 +80,13 @@ def load(path: Path) -> ctypes.CDLL:
     for name, (result, arguments) in _SIGNATURES.items():
         function = getattr(opened, name)
         function.restype, function.argtypes = result, arguments
-    opened.relight_set_launcher(_launcher())
+    opened.relight_set_threads(_from_openmp("GOMP_parallel"), _from_openmp("omp_get_thread_num"))
     return opened
 
 
-def _launcher() -> int | None:
+def _from_openmp(name: str) -> int | None:
     # A look-up through PyTorch's library also searches those it depends on, whatever its OpenMP runtime is called.
     for path in (Path(torch.__file__).parent / "lib").glob("libtorch_cpu.*"):
-        if function := getattr(ctypes.CDLL(str(path)), "GOMP_parallel", None):
+        if function := getattr(ctypes.CDLL(str(path)), name, None):
             return ctypes.cast(function, _POINTER).value
     return None

@@ -49,10 +49,12 @@ def prepare_layer(
     has_bias: bool,
     eps: float | None,
     fix_gamma: bool,
+    winograd: bool,
 ) -> list[Tensor]:
     """Fold the batch norm that follows a layer, if `eps` is given, into its weight and bias.
 
     Only `_fused_layer` reads the results, so a faster pair of kernels may arrange them in any way.
+    `winograd` is a hint to such a pair.
     """
     weight = weight.reshape(len(weight), -1, *geometry.kernel)
     bias = weight.new_zeros(len(weight)) if bias is None else bias
@@ -74,6 +76,7 @@ def fused_layer(
     activation: Activation,
     has_residual: bool,
     shape: Shape,
+    winograd: bool,
     into: Tensor | None = None,
 ) -> Tensor:
     """Convolve with prepared weights, add a residual, and apply an activation."""

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -12,7 +11,7 @@ from relight._core import dtypes
 from relight._core.call import Call
 from relight._core.errors import ArgumentError, ShapeError
 from relight._core.operator import op
-from relight._core.shapes import UNKNOWN, Shape
+from relight._core.shapes import Shape
 from relight._core.specs import Slot, Spec, same_dtype
 from relight._core.value import Value
 from relight._ops import _windows
@@ -24,7 +23,7 @@ from relight._ops.unary import logical_not
 Layout = Literal["NCDHW", "NCHW", "NCW", "NDHWC", "NHWC", "NWC"]
 
 
-class _Pool(NamedTuple):
+class Pool(NamedTuple):
     """A pooling layer, worked out for one shape of data."""
 
     windows: Windows
@@ -95,7 +94,7 @@ def _pool(
     count_include_pad: bool | None = None,
     layout: str | None = None,
     is_v1: bool = False,
-) -> _Pool:
+) -> Pool:
     if not 3 <= len(shape) <= 5:
         raise ShapeError(f"data needs a batch axis, a channel axis and 1 to 3 others, but has {len(shape)} in all.")
     if layout is not None and len(layout) != len(shape):
@@ -108,24 +107,19 @@ def _pool(
     sizes, kernel, stride, pad, counts = geometry
     averaged: Divisor = "kernel" if is_v1 else "inside" if count_include_pad is False else "padded"
     windows = Windows(sizes, kernel, stride, pad, counts, averaged if pool_type == "avg" else "one", is_v1)
-    return _Pool(windows, last, shape, out_shape)
+    return Pool(windows, last, shape, out_shape)
 
 
-#: For kernels, whose shapes are known and whose attributes have been checked.
-_cached_pool = lru_cache(maxsize=1024)(_pool)
-
-
-def _pool_of(call: Call, shape: Shape) -> _Pool:
+def _pool_of(call: Call, data: Slot | Spec) -> Pool:
     settings = {name: value for name, value in call.attrs.items() if name not in ("cudnn_off", "p_value")}
-    make = _pool if UNKNOWN in shape else _cached_pool
-    return make(shape, **settings, is_v1=call.op is pooling_v1)
+    return _pool(data.shape, **settings, is_v1=call.op is pooling_v1)
 
 
 def _pooling_shape(data: Slot, outs: list[Slot], call: Call) -> None:
     if call.attrs["pool_type"] == "lp" and call.attrs["p_value"] not in (1, 2, 3):
         raise ArgumentError(f"pool_type 'lp' needs a p_value of 1, 2 or 3, not {call.attrs['p_value']}.")
     for out in outs:
-        out.has_shape(_pool_of(call, data.shape).out_shape)
+        out.has_shape(_pool_of(call, data).out_shape)
 
 
 def _pooling_dtype(data: Slot, outs: list[Slot]) -> None:
@@ -135,7 +129,7 @@ def _pooling_dtype(data: Slot, outs: list[Slot]) -> None:
     check_float(data)
 
 
-def _max_pool(data: Tensor, pool: _Pool, result: Spec, training: bool) -> list[Tensor]:
+def _max_pool(data: Tensor, pool: Pool, result: Spec, training: bool) -> list[Tensor]:
     lowest = torch.finfo(result.dtype.torch).min
     if training and result.size:
         return pool.run(_windows.maxima_with_indices, data, lowest=lowest)
@@ -143,14 +137,22 @@ def _max_pool(data: Tensor, pool: _Pool, result: Spec, training: bool) -> list[T
     return [output, data.new_zeros((), dtype=torch.int64).expand(result.shape)]
 
 
-def _lp_pool(data: Tensor, pool: _Pool, power: int) -> Tensor:
+def _lp_pool(data: Tensor, pool: Pool, power: int) -> Tensor:
     sums = _average.kernel(wide_tensor(data) ** power, pool=pool)
     return sums.sqrt_() if power == 2 else sums.abs().pow_(1 / power).copysign_(sums)
+
+
+def pool_tensor(data: Tensor, pool: Pool, kind: str, power: int | None, training: bool, result: Spec) -> list[Tensor]:
+    """Return the outputs of either pooling operator."""
+    if kind == "max":
+        return _max_pool(data, pool, result, training)
+    return [_lp_pool(data, pool, power) if kind == "lp" and power else _average.kernel(data, pool=pool)]
 
 
 _PROPERTIES: dict[str, Any] = {
     "shape": _pooling_shape,
     "dtype": _pooling_dtype,
+    "derived": {"pool": _pool_of},
     # The workspace says where each maximum is. It is filled in only in training.
     "outputs": lambda pool_type: ("output", "workspace") if pool_type == "max" else ("output",),
     "visible": 1,
@@ -173,6 +175,7 @@ def pooling(
     p_value: int | None = None,
     count_include_pad: bool | None = None,
     layout: Layout | None = None,
+    pool: Pool,
     training: bool,
     result: Spec,
 ) -> list[Tensor]:
@@ -182,12 +185,7 @@ def pooling(
     by `full`; `same` gives it `size / stride`, rounded up. `global_pool` makes one window of all the data.
     A mean counts the padding unless `count_include_pad` is False, and never what lies past the padding.
     """
-    pool = _cached_pool(
-        data.shape, kernel, pool_type, global_pool, pooling_convention, stride, pad, count_include_pad, layout
-    )
-    if pool_type == "max":
-        return _max_pool(data, pool, result, training)
-    return [_lp_pool(data, pool, p_value) if pool_type == "lp" and p_value else _average.kernel(data, pool=pool)]
+    return pool_tensor(data, pool, pool_type, p_value, training, result)
 
 
 @op("Pooling_v1", **_PROPERTIES)
@@ -200,12 +198,12 @@ def pooling_v1(
     pooling_convention: Literal["full", "valid"] = "valid",
     stride: Shape = (),
     pad: Shape = (),
+    pool: Pool,
     training: bool,
     result: Spec,
 ) -> list[Tensor]:
     """The `Pooling` of old checkpoints. Its padding is zeros even in a maximum, and a mean divides by the kernel."""
-    pool = _cached_pool(data.shape, kernel, pool_type, global_pool, pooling_convention, stride, pad, is_v1=True)
-    return _max_pool(data, pool, result, training) if pool_type == "max" else [_average.kernel(data, pool=pool)]
+    return pool_tensor(data, pool, pool_type, None, training, result)
 
 
 # Given the places of the maxima, pooling is linear. Each pair below is a map and its transpose.
@@ -218,34 +216,34 @@ _LINEAR: dict[str, Any] = {
 }
 
 
-def _pooled_shape(out: Slot, pool: _Pool) -> None:
+def _pooled_shape(out: Slot, pool: Pool) -> None:
     out.has_shape(pool.out_shape)
 
 
-def _unpooled_shape(out: Slot, pool: _Pool) -> None:
+def _unpooled_shape(out: Slot, pool: Pool) -> None:
     out.has_shape(pool.data_shape)
 
 
 @op("_average_pool", shape=_pooled_shape, **_LINEAR)
-def _average(data: Tensor, *, pool: _Pool) -> Tensor:
+def _average(data: Tensor, *, pool: Pool) -> Tensor:
     """Return each window's sum, divided by its divisor."""
     return pool.run(_windows.averages, data) if data.numel() else data.new_empty(pool.out_shape)
 
 
 @op("_backward_average_pool", shape=_unpooled_shape, **_LINEAR)
-def _average_backward(head: Tensor, *, pool: _Pool) -> Tensor:
+def _average_backward(head: Tensor, *, pool: Pool) -> Tensor:
     """Share each window's value among its elements."""
     return pool.run(_windows.spread_over_windows, head) if head.numel() else head.new_empty(pool.data_shape)
 
 
 @op("_take_maxima", shape=_pooled_shape, no_gradient=["indices"], **_LINEAR)
-def _take_maxima(data: Tensor, indices: Tensor, *, pool: _Pool) -> Tensor:
+def _take_maxima(data: Tensor, indices: Tensor, *, pool: Pool) -> Tensor:
     """Read `data` at the place of each window's maximum."""
     return pool.run(_windows.gather_from_maxima, data, indices)
 
 
 @op("_backward_max_pool", shape=_unpooled_shape, no_gradient=["indices"], **_LINEAR)
-def _max_backward(head: Tensor, indices: Tensor, *, pool: _Pool) -> Tensor:
+def _max_backward(head: Tensor, indices: Tensor, *, pool: Pool) -> Tensor:
     """Add each window's value to the place of its maximum."""
     return pool.run(_windows.scatter_to_maxima, head, indices) if head.numel() else head.new_empty(pool.data_shape)
 
@@ -265,21 +263,20 @@ _max_backward.gradient("head")(lambda grad, indices, pool: _take_maxima(grad, in
     widen="on_cpu",
     fresh=True,
 )
-def _find_maxima(data: Tensor, *, pool: _Pool) -> Tensor:
+def _find_maxima(data: Tensor, *, pool: Pool) -> Tensor:
     """Return the workspace that max pooling leaves out when it is not training."""
     return _max_pool(data, pool, Spec(pool.out_shape, dtypes.BY_TORCH[data.dtype]), training=True)[1]
 
 
 @pooling.gradient("data", when=lambda pool_type, training: pool_type == "max" and training)
 @pooling_v1.gradient("data", when=lambda pool_type, training: pool_type == "max" and training)
-def _(grad: Value, data: Spec, workspace: Value, call: Call) -> Value:
-    return _max_backward(grad, workspace, pool=_pool_of(call, data.shape))
+def _(grad: Value, workspace: Value, pool: Pool) -> Value:
+    return _max_backward(grad, workspace, pool=pool)
 
 
 @pooling.gradient("data", when=lambda pool_type, training: pool_type == "max" and not training)
 @pooling_v1.gradient("data", when=lambda pool_type, training: pool_type == "max" and not training)
-def _(grad: Value, data: Value, call: Call) -> Value:
-    pool = _pool_of(call, data.shape)
+def _(grad: Value, data: Value, pool: Pool) -> Value:
     return _max_backward(grad, _find_maxima(data, pool=pool), pool=pool)
 
 
@@ -287,17 +284,16 @@ def _(grad: Value, data: Value, call: Call) -> Value:
     "data", when=lambda pool_type, p_value: pool_type in ("avg", "sum") or (pool_type, p_value) == ("lp", 1)
 )
 @pooling_v1.gradient("data", when=lambda pool_type: pool_type != "max")
-def _(grad: Value, data: Spec, call: Call, pool_type: str) -> Value:
-    pool = _pool_of(call, data.shape)
+def _(grad: Value, data: Spec, pool: Pool, pool_type: str) -> Value:
     if pool.windows.is_global:  # In a compiled graph this stays a view, which suits every layout.
         return broadcast(grad / math.prod(pool.windows.kernel) if pool_type == "avg" else grad, data.shape)
     return _average_backward(grad, pool=pool)
 
 
 @pooling.gradient("data", when=lambda pool_type, p_value: pool_type == "lp" and p_value != 1)
-def _(grad: Value, data: Value, out: Value, call: Call, p_value: int) -> Value:
+def _(grad: Value, data: Value, out: Value, pool: Pool, p_value: int) -> Value:
     # The slope is (data / out) ** (p - 1). Where out is zero it has none, and zero is used.
     grad, data, out = map(wide_value, (grad, data, out))
     is_zero = logical_not(out)
     shares = grad * (1 - is_zero) / (out + is_zero) ** (p_value - 1)
-    return _average_backward(shares, pool=_pool_of(call, data.shape)) * data ** (p_value - 1)
+    return _average_backward(shares, pool=pool) * data ** (p_value - 1)

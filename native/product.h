@@ -1,0 +1,41 @@
+// The matrix product inside every convolution but a depthwise one.
+#pragma once
+
+#include "layer.h"
+
+namespace relight {
+
+// A tile of sums stays in registers: 12 of 16, or 24 of AVX-512's 32.
+constexpr int kTileRows = 6, kTileVectors = kLanes == 16 ? 4 : 2;
+constexpr Index kPanel = kTileVectors * kLanes;  // Filters that are packed side by side.
+
+// A matrix that is read where it lies: element k of row r is corners[r][offsets[k]].
+struct Rows {
+  const float* const* corners;
+  Index count;
+  const Index* offsets;
+  Index depth;
+};
+
+// `count` filters, packed as [depth][kPanel], and kPanel numbers that their sums start from.
+struct Panel {
+  const float *weights, *bias;
+  Index count;
+};
+
+// Room for kPanel sums for each row, `step` apart.
+struct Sums {
+  float* values;
+  Index step;
+};
+
+// A place in a layer's output, at which rows are `step` apart.
+struct Place {
+  Output output;
+  Index at, step;
+};
+
+// Multiplies rows by a panel. The result goes to `place` if that is given, and otherwise stays in `sums`.
+void multiply(const Rows& rows, const Panel& panel, const Sums& sums, const Place* place);
+
+}  // namespace relight
