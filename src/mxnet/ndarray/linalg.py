@@ -1,0 +1,10 @@
+"""Linear algebra on stacks of matrices."""
+
+from mxnet.base import _missing_attribute
+from mxnet.ndarray.ndarray import _operators
+
+_functions = _operators.namespace(__name__, "_linalg_")
+globals().update(_functions)
+__all__ = list(_functions)
+
+__getattr__ = _missing_attribute(__name__)
