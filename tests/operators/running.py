@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import mxnet as mx
-from mxnet import autograd, nd, sym
+from mxnet import autograd, gluon, nd, sym
 
 
 @dataclass
@@ -33,7 +33,7 @@ def arrays_for(case, dtype, values=None):
 
 
 def call(F, case, dtype, inputs):
-    spaces = {"_contrib_": F.contrib, "_image_": F.image}
+    spaces = {"_contrib_": F.contrib, "_image_": F.image, "_linalg_": F.linalg}
     prefix = next((prefix for prefix in spaces if case.op.startswith(prefix)), "")
     function = getattr(spaces.get(prefix, F._internal if case.op[0] == "_" else F.op), case.op.removeprefix(prefix))
     return function(*inputs, **case.attributes(dtype))
@@ -52,8 +52,16 @@ def eager_function(case, dtype):
 
 
 def hybrid_function(case, dtype):
-    compiled = nd.CachedOp(symbol_of(case, dtype))
-    return lambda *arrays: as_list(compiled(*arrays))
+    if not case.inputs:  # A block takes at least one input.
+        return lambda: as_list(nd.CachedOp(symbol_of(case, dtype))())
+
+    class Block(gluon.HybridBlock):
+        def hybrid_forward(self, F, *inputs):
+            return call(F, case, dtype, inputs)
+
+    block = Block()
+    block.hybridize()
+    return lambda *arrays: as_list(block(*arrays))
 
 
 def heads_for(case, outputs, dtype):

@@ -27,7 +27,7 @@ def holey(*shape):
         (("csr", "row_sparse"), False, False, "default"),
         (("csr", "row_sparse"), True, False, "row_sparse"),
         (("default", "csr"), False, False, "csr"),
-        (("default", "csr"), False, True, "default"),
+        (("default", "csr"), False, True, "csr"),
         (("default", "default"), True, True, "default"),
     ],
 )

@@ -167,7 +167,8 @@ def test_bad_calls_get_an_error_that_names_the_cause(case, run):
 
 def test_every_operator_has_a_row():
     covered = {registry.get(case.op) for case in CASES}
-    assert not [op.name for op in registry.operators() if not op.internal and op not in covered]
+    # An operator that only resolves to what users define has no behaviour of its own for a row to state.
+    assert not [op.name for op in registry.operators() if not (op.internal or op.resolve or op in covered)]
 
 
 def test_rows_have_distinct_labels():

@@ -8,6 +8,8 @@ Whatever inputs and outputs it names are kept from the forward pass, except that
 annotated `Spec` or `list[Spec]` gets only the description. The engine supplies zeros for unused
 outputs, and sums and casts each result to its input's shape and dtype. A rule that asks for no
 gradient belongs to a loss layer, and runs even if none arrives.
+
+The rule of an `elementwise` operator sees only dense values; see `relight._ops.elementwise_gradients`.
 """
 
 import inspect
@@ -45,7 +47,7 @@ class _Place(int):
     """A position among the inputs, followed by the outputs."""
 
 
-class _BoundRule:
+class BoundRule:
     """A rule with its attributes and specs filled in, so that only values are left to pass."""
 
     def __init__(self, rule: Rule, plan: "Plan", places: Mapping[str, Any]) -> None:
@@ -61,6 +63,13 @@ class _BoundRule:
             else:
                 self.constants[parameter] = plan.scope[name]
         self.grad_specs = plan.outputs[: plan.call.visible if "grads" in rule.wants else "grad" in rule.wants]
+        self._is_elementwise = plan.call.op.elementwise and bool(self.values)
+        specs = plan.inputs + plan.outputs
+        self._reads_sparse = any(specs[p].stype != "default" for each in self.values.values() for p in _flatten(each))
+
+    def evaluate(self, grad: Value, *values: Value) -> Value | None:
+        """Apply an elementwise operator's rule to a head gradient, and to stand-ins for the values that it reads."""
+        return self.rule.function(grad=grad, **dict(zip(self.values, values, strict=True)), **self.constants)
 
     def __call__(self, grads: Gradients, kept: Mapping[int, Value], results: Gradients) -> None:
         arguments = dict(self.constants)
@@ -75,7 +84,10 @@ class _BoundRule:
                 arguments["grads"] = [filled(given[0], spec, 0) if grad is None else grad for grad, spec in pairs]
         for name, place in self.values.items():
             arguments[name] = [kept[each] for each in place] if isinstance(place, list) else kept[place]
-        found = self.rule.function(**arguments)
+        if self._is_elementwise and (self._reads_sparse or given[0].spec.stype != "default"):
+            found = registry.get("_backward_elementwise")(given[0], *map(arguments.get, self.values), rule=self)
+        else:
+            found = self.rule.function(**arguments)
         for target, gradient in zip(self.targets, found if len(self.targets) > 1 else [found], strict=True):
             if isinstance(target, list):
                 for each, part in zip(target, gradient, strict=True):
@@ -96,7 +108,7 @@ class Pullback:
         constant = call.inputs if call.op.no_gradient is True else call.op.no_gradient
 
         self._plan, self._wanted = plan, wanted
-        self._rules = [_BoundRule(rule, plan, places) for rule in rules]
+        self._rules = [BoundRule(rule, plan, places) for rule in rules]
         self._lacking = needed.difference(constant, *(rule.inputs for rule in rules))
         #: The positions, among inputs followed by outputs, of the values that the rules read.
         self.keeps = sorted({p for rule in self._rules for places in rule.values.values() for p in _flatten(places)})

@@ -77,7 +77,7 @@ def _define_relu(name: str) -> Op:
         """Return `max(data, 0)`. NaN stays NaN."""
         return _relu(data, into)
 
-    defined = Op(name, kernel, activation=lambda: Activation(low=0))
+    defined = Op(name, kernel, elementwise=True, activation=lambda: Activation(low=0))
     defined.gradient("data")(lambda grad, out: relu_backward(grad, out))
     return defined
 
@@ -107,6 +107,7 @@ unary("softsign", _softsign, "x / (1 + |x|)", _softsign_rule, widen="always")
 @op(
     "Activation",
     "_npx_activation",
+    elementwise=True,
     activation=lambda act_type: Activation(low=0) if act_type == "relu" else None,
 )
 def activation(

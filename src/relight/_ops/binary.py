@@ -84,8 +84,8 @@ class _Function:
         return defined
 
     def _define(self, name: str, aliases: tuple[str, ...], kernel: Rule, doc: str, **properties: Any) -> Op:
-        no_gradient = self.lhs_rule is None or ()
-        return Op(name, kernel, aliases=aliases, doc=f"Return `{doc}`.", no_gradient=no_gradient, **properties)
+        doc, no_gradient = f"Return `{doc}`.", self.lhs_rule is None or ()
+        return Op(name, kernel, aliases=aliases, doc=doc, no_gradient=no_gradient, elementwise=True, **properties)
 
 
 def _divide(lhs: Tensor, rhs: Tensor) -> Tensor:

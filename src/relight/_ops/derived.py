@@ -28,10 +28,12 @@ def derive_gradient(target: Op, *inputs: str, formula: Callable[..., Any] | None
         target.gradient(name)(_rule(formula or target.kernel, name))
 
 
-def _rule(function: Callable[..., Any], name: str) -> Callable[..., Value]:
-    def rule(grads: list[Value], call: Call, inputs: list[Value]) -> Value:
-        derivative = _Derivative(_Formula(function, call), len(inputs), (call.inputs.index(name),))
-        return _derived(*inputs, *grads, function=derivative)[0]
+def _rule(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    def rule(grads: list[Value], call: Call, inputs: list[Value]) -> Value | list[Value]:
+        first, variadic = call.inputs.index(name), call.op.variadic and name == call.inputs[-1]
+        positions = tuple(range(first, len(inputs) if variadic else first + 1))
+        found = _derived(*inputs, *grads, function=_Derivative(_Formula(function, call), len(inputs), positions))
+        return found if variadic else found[0]
 
     return rule
 
@@ -42,7 +44,10 @@ class _Formula:
     call: Call
 
     def __call__(self, *tensors: Tensor) -> Sequence[Tensor]:
-        results = self.function(**dict(zip(self.call.inputs, tensors, strict=True)), **self.call.attrs)
+        if self.call.op.variadic:
+            results = self.function(*tensors, **self.call.attrs)
+        else:
+            results = self.function(**dict(zip(self.call.inputs, tensors, strict=True)), **self.call.attrs)
         return [results] if isinstance(results, Tensor) else results
 
 

@@ -104,6 +104,25 @@ def _(grad: Value, data: Value, weight: Spec, sparse_grad: bool) -> Value:
     return _take_gradient(grad, weight, data, axis=0, mode="clip")
 
 
+@op("_contrib_SparseEmbedding", shape=_embedding_shape, dtype=_embedding_dtype, no_gradient=["data"], fresh=True)
+def sparse_embedding(
+    data: Tensor,
+    weight: Tensor,
+    *,
+    input_dim: int,
+    output_dim: int,
+    dtype: DType = dtypes.float32,
+    deterministic: bool = False,
+) -> Tensor:
+    """The older spelling of `Embedding` with `sparse_grad`. Its gradient is always deterministic."""
+    return embedding.kernel(data, weight, input_dim=input_dim, output_dim=output_dim)
+
+
+@sparse_embedding.gradient("weight")
+def _(grad: Value, data: Value, weight: Spec) -> Value:
+    return sparse_embedding_gradient(grad, data, shape=weight.shape)
+
+
 def _pick_shape(data: Slot, index: Slot, out: Slot, axis: int | None, keepdims: bool) -> None:
     if axis is None:
         raise ArgumentError("axis must be given, and cannot be None.")
@@ -304,10 +323,9 @@ def _scatter_set_shape(lhs: Slot, rhs: Slot, indices: Slot, out: Slot, shape: Sh
     shape=_scatter_set_shape,
     dtype=lambda lhs, rhs, out: same_dtype(lhs, rhs, out),
     no_gradient=["indices"],
+    exact_dtypes=True,
 )
-def scatter_set_nd(
-    lhs: Tensor, rhs: Tensor, indices: Tensor, *, shape: Shape, result: Spec, into: Tensor | None = None
-) -> Tensor:
+def scatter_set_nd(lhs: Tensor, rhs: Tensor, indices: Tensor, *, shape: Shape, into: Tensor | None = None) -> Tensor:
     """Return `lhs` with the slices at `indices` replaced by those of `rhs`. The last of repeats stays."""
     return overwrite_rows(destination(lhs, into), rhs, _addressed(indices, shape), len(indices))
 

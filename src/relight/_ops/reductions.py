@@ -14,8 +14,8 @@ from relight._core.operator import Op, op
 from relight._core.shapes import Shape, normalize_axes, normalize_axis
 from relight._core.specs import Slot, Spec, same_dtype, same_shape
 from relight._core.value import Value
-from relight._ops._slopes import times
 from relight._ops.derived import derive_gradient
+from relight._ops.elementwise_gradients import scaled
 from relight._ops.plumbing import broadcast, cast, reshaped
 from relight._ops.unary import keep_where_equal, logical_not, sign
 
@@ -180,11 +180,11 @@ def _(grad: Value, data: Value, out: Value, ord: int, axis: Shape | None) -> Val
     shape = _kept_shape(data.shape, reduced_axes(data.ndim, axis))
     data = data if data.dtype is out.dtype else cast(data, dtype=out.dtype)
     if ord == 1:
-        return times(sign(data), reshaped(grad, shape))
+        return scaled(sign(data), reshaped(grad, shape))
     length = reshaped(out + logical_not(out), shape)
     # The reciprocal of a tiny length can overflow, so it is taken only where dividing would give a dense result.
-    direction = data / length if data.spec.stype != "row_sparse" else times(data, 1 / length)
-    return times(direction, reshaped(grad, shape))
+    direction = data / length if data.spec.stype != "row_sparse" else scaled(data, 1 / length)
+    return scaled(direction, reshaped(grad, shape))
 
 
 def _moments_shape(data: Slot, outs: list[Slot], axes: Shape | None, keepdims: bool) -> None:

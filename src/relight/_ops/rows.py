@@ -170,10 +170,9 @@ def overwrite_rows(target: Tensor, values: Tensor, rows: Tensor, axes: int) -> T
     shape=lambda data, out: same_shape(data, out),
     dtype=lambda data, values, out: same_dtype(data, values, out),
     no_gradient=["rows"],
+    exact_dtypes=True,
 )
-def put_rows(
-    data: Tensor, values: Tensor, rows: Tensor, *, axes: int, result: Spec, into: Tensor | None = None
-) -> Tensor:
+def put_rows(data: Tensor, values: Tensor, rows: Tensor, *, axes: int, into: Tensor | None = None) -> Tensor:
     """Return `data` with some rows replaced."""
     return overwrite_rows(destination(data, into), values, rows, axes)
 

@@ -26,7 +26,8 @@ def unary(
     def kernel(data: Tensor, *, into: Tensor | None = None) -> Tensor:
         return function(data, out=into)
 
-    defined = Op(name, kernel, doc=f"Return {doc}, for each element.", no_gradient=rule is None or (), **properties)
+    doc = f"Return {doc}, for each element."
+    defined = Op(name, kernel, doc=doc, no_gradient=rule is None or (), elementwise=True, **properties)
     if rule is not None:
         defined.gradient("data")(rule)
     return defined
@@ -145,7 +146,12 @@ unary("rint", _round_half_down, "the nearest integer, with halves going down")
 logical_not = unary("logical_not", lambda x: (x == 0).to(x.dtype), "1 for zero and 0 otherwise")
 
 
-@op("clip", "_npi_clip", activation=lambda a_min, a_max: Activation(a_min, a_max) if a_min <= a_max else None)
+@op(
+    "clip",
+    "_npi_clip",
+    elementwise=True,
+    activation=lambda a_min, a_max: Activation(a_min, a_max) if a_min <= a_max else None,
+)
 def clip(data: Tensor, *, a_min: float, a_max: float, into: Tensor | None = None) -> Tensor:
     """Limit the elements to the range from `a_min` to `a_max`."""
     if not data.is_floating_point():  # With float bounds, integers would go through float32 and lose digits.

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from relight._core import dtypes
 from relight._core.call import numbered_outputs
-from relight._core.errors import ArgumentError
+from relight._core.errors import ArgumentError, UnsupportedError
 from relight._core.operator import Op, op
-from relight._core.specs import Slot, same_dtype, same_shape
+from relight._core.specs import Slot, all_same_shape, same_dtype, same_shape
 
 _STEP = {"no_gradient": True, "widen": "always"}
 
@@ -208,3 +208,53 @@ def adam_update(
     mean.copy_(first.lerp_(grad, 1 - beta1))
     var.copy_(second.mul_(beta2).addcmul_(grad, grad, value=1 - beta2))
     return torch.addcdiv(weight, first, second.sqrt().add_(epsilon), value=-lr, out=into)
+
+
+@op("ftrl_update", state=["z", "n"], **_STEP)
+def ftrl_update(
+    weight: Tensor,
+    grad: Tensor,
+    z: Tensor,
+    n: Tensor,
+    *,
+    lr: float,
+    lamda1: float = 0.01,
+    beta: float = 1.0,
+    wd: float = 0.0,
+    rescale_grad: float = 1.0,
+    clip_gradient: float = -1.0,
+) -> Tensor:
+    """Update the sums of FTRL-Proximal, and return the weight that they imply. It is zero where `|z| <= lamda1`."""
+    grad = _clipped(grad * rescale_grad, clip_gradient)
+    linear, squares = z.to(grad.dtype), n.to(grad.dtype)
+    before = squares.sqrt()
+    after = squares.addcmul_(grad, grad).sqrt()
+    z.copy_(linear.add_(grad - (after - before) * weight / lr))
+    n.copy_(squares)
+    return torch.where(linear.abs() <= lamda1, 0, (linear.sign() * lamda1 - linear) / ((beta + after) / lr + wd))
+
+
+def _adagrad_shape(inputs: list[Slot], outs: list[Slot], wd: float) -> None:
+    if wd:
+        raise UnsupportedError(f"sparse AdaGrad has no weight decay, but wd is {wd}.")
+    all_same_shape(inputs, outs)
+
+
+@op("_sparse_adagrad_update", shape=_adagrad_shape, state=["history"], **_STEP)
+def adagrad_update(
+    weight: Tensor,
+    grad: Tensor,
+    history: Tensor,
+    *,
+    lr: float,
+    epsilon: float = 1e-7,
+    wd: float = 0.0,
+    rescale_grad: float = 1.0,
+    clip_gradient: float = -1.0,
+    into: Tensor | None = None,
+) -> Tensor:
+    """Add the gradient's square to `history`, and return `weight - lr * grad / sqrt(history + epsilon)`."""
+    grad = _clipped(grad * rescale_grad, clip_gradient)
+    squares = history.to(grad.dtype).addcmul_(grad, grad)
+    history.copy_(squares)
+    return torch.addcdiv(weight, grad, (squares + epsilon).sqrt_(), value=-lr, out=into)

@@ -1,4 +1,4 @@
-"""`dot` and `Embedding` for sparse operands. Their cost follows the stored entries."""
+"""Matrix products and embeddings."""
 
 from typing import Any
 
@@ -9,10 +9,12 @@ from relight._core import sparse
 from relight._core.sparse import Csr, RowSparse, Sparse
 from relight._core.specs import Spec, StorageType
 from relight._kernels.csr_products import csr_times_dense, transposed_csr_times_dense
+from relight._kernels.sparse.entries import find, look_up
 from relight._ops._layers import wide_tensor
-from relight._ops.indexing import embedding
-from relight._ops.products import as_matrix, dot
+from relight._ops.indexing import embedding, sparse_embedding
+from relight._ops.products import as_matrix, batch_dot, dot, fully_connected, matmul
 from relight._ops.rows import positions
+from relight._ops.storage import takes
 
 
 def _dot_storage(
@@ -21,7 +23,7 @@ def _dot_storage(
     if lhs == "csr" and rhs != "csr" and not transpose_b:
         return forward_stype or ("row_sparse" if transpose_a else "default")
     if lhs == "default" and rhs == "csr" and not transpose_a:
-        return forward_stype or ("default" if transpose_b else "csr")
+        return forward_stype or "csr"
     return None if forward_stype in (None, "default") else forward_stype
 
 
@@ -51,19 +53,10 @@ def _csr_first(matrix: Csr, rhs: Tensor | RowSparse, transpose: bool, result: Sp
 def _restricted(matrix: Csr, stored: RowSparse, by_row: bool) -> Csr:
     """Keep the rows or columns of a matrix that meet stored rows, and number them as those are stored."""
     rows, columns, count = matrix.rows(), matrix.indices, len(stored.indices)
-    places, found = _find(stored, rows if by_row else columns)
+    places, found = find(stored.indices, rows if by_row else columns)
     if by_row:
         return Csr.from_entries((count, matrix.shape[1]), places[found], columns[found], matrix.values[found])
     return Csr.from_entries((matrix.shape[0], count), rows[found], places[found], matrix.values[found])
-
-
-def _find(stored: RowSparse, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    """Return where each wanted row is stored, and whether it is."""
-    places = torch.searchsorted(stored.indices, wanted.contiguous())
-    if not len(stored.indices):
-        return places, torch.zeros_like(places, dtype=torch.bool)
-    places = places.clamp_max_(len(stored.indices) - 1)
-    return places, stored.indices[places] == wanted
 
 
 def _csr_second(lhs: Tensor, matrix: Csr, transpose: bool, result: Spec) -> Tensor | Csr:
@@ -79,9 +72,20 @@ def _csr_second(lhs: Tensor, matrix: Csr, transpose: bool, result: Spec) -> Tens
     return Csr(result.shape, product.values.T.reshape(-1), product.indices.repeat(rows), indptr)
 
 
-@embedding.sparse(lambda data, weight: "default" if (data, weight) == ("default", "row_sparse") else None)
+@batch_dot.sparse(lambda forward_stype: None if forward_stype == "default" else forward_stype)
+def _(*inputs: Tensor | Sparse, transpose_a: bool, transpose_b: bool, result: Spec) -> Any:
+    operands = (wide_tensor(sparse.to_storage(each, "default")) for each in inputs)
+    return sparse.to_storage(matmul.kernel(*operands, transpose_a=transpose_a, transpose_b=transpose_b), result.stype)
+
+
+@fully_connected.sparse(lambda data, weight: "default" if (data, weight) == ("default", "row_sparse") else None)
+def _(data: Tensor, weight: RowSparse, bias: Tensor | RowSparse | None = None, *, result: Spec) -> Tensor:
+    rows = wide_tensor(data).reshape(*result.shape[:-1], weight.shape[1])
+    out = rows.new_zeros(result.shape).index_copy_(-1, weight.indices, rows @ wide_tensor(weight.values).T)
+    return out if bias is None else out.add_(sparse.to_storage(bias, "default"))
+
+
+@embedding.sparse(takes("default", "row_sparse", gives="default"))
+@sparse_embedding.sparse(takes("default", "row_sparse", gives="default"))
 def _(data: Tensor, weight: RowSparse, *, input_dim: int, result: Spec) -> Tensor:
-    places, found = _find(weight, positions(data, input_dim, "clip"))
-    if not len(weight.indices):
-        return weight.values.new_zeros(result.shape)
-    return torch.embedding(weight.values, places).masked_fill_(~found[..., None], 0)
+    return look_up(weight, positions(data, input_dim, "clip").reshape(-1)).reshape(result.shape)

@@ -1,0 +1,58 @@
+"""How the gradient rule of an elementwise operator meets sparse arrays.
+
+A rule is several operators, and most of those make a sparse array dense: `cos(data)` does, though
+`grad * cos(data)` is as sparse as `grad`. So the engine makes the whole rule one operator, whose
+sparse kernel runs it on stored values alone. The rules themselves know nothing of storage.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from relight._core import dtypes
+from relight._core.call import Call
+from relight._core.operator import op
+from relight._core.plan import convert
+from relight._core.rules import BoundRule
+from relight._core.specs import Slot, Spec, same_shape
+from relight._core.value import Value
+from relight._ops.derived import derive_gradient
+from relight._ops.rows import first_input_dtype
+
+
+class _Elements(Value):
+    """A bare tensor, to which operators apply their plain kernels. Plans would not last: its size keeps changing."""
+
+    __slots__ = ("spec", "tensor")
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor, self.spec = tensor, Spec(tuple(tensor.shape), dtypes.BY_TORCH[tensor.dtype])
+
+    def apply(self, call: Call, inputs: Sequence["_Elements"]) -> list["_Elements"]:
+        result = call.op.kernel(*[value.tensor for value in inputs], **call.attrs)
+        return [_Elements(convert(result, self.tensor.dtype))]
+
+
+def _head_shape(operands: list[Slot], out: Slot) -> None:
+    same_shape(operands[0], out)
+
+
+@op("_backward_elementwise", internal=True, shape=_head_shape, dtype=first_input_dtype, widen="always")
+def elementwise_backward(*operands: Tensor, rule: BoundRule) -> Tensor:
+    """Apply a rule to the head gradient, which is followed by the values that the rule reads."""
+    found = rule.evaluate(*map(_Elements, operands))
+    return found.tensor if isinstance(found, _Elements) else torch.zeros_like(operands[0])
+
+
+derive_gradient(elementwise_backward, "operands")
+
+
+@op("_scaled", internal=True, shape=lambda data, out: same_shape(data, out), elementwise=True, fresh=True)
+def scaled(data: Tensor, factor: Tensor) -> Tensor:
+    """Multiply `data` by a factor that broadcasts to its shape. Unlike `*`, this keeps any storage type of `data`."""
+    return data * factor
+
+
+scaled.gradient("data")(lambda grad, factor: grad * factor)
+scaled.gradient("factor")(lambda grad, data: grad * data)
