@@ -9,12 +9,12 @@ import numpy as np
 from mxnet.context import Context, _device_of
 from mxnet.ndarray.ndarray import NDArray, _handle
 from relight._autograd.tape import as_grad_req
-from relight._compiler.executor import BoundGraph
+from relight._compiler.executor import BoundGraph, gradient_storage
 from relight._core.array import Array
 from relight._core.devices import Device
 from relight._core.errors import MXNetError, UnsupportedError
 from relight._core.modes import switched
-from relight._core.specs import Spec
+from relight._core.specs import Spec, StorageType
 from relight._graph.graph import Node
 
 if TYPE_CHECKING:
@@ -177,8 +177,8 @@ def _simple_bind(
             shared |= {name: arguments[name], f"grad of {name}": gradients[name]}
         shared |= shared_exec.aux_dict
 
-    def array_for(node: Node, key: str) -> NDArray:
-        spec = specs[node]._replace(device=_device_for(node, ctx, group2ctx))
+    def array_for(node: Node, key: str, stype: StorageType) -> NDArray:
+        spec = specs[node]._replace(device=_device_for(node, ctx, group2ctx), stype=stype)
         if (array := shared.get(key)) is not None:
             if array.handle.spec.as_facts() != spec.as_facts():
                 raise MXNetError(
@@ -192,8 +192,9 @@ def _simple_bind(
             shared_buffer[key] = array
         return array
 
-    arrays = {node: array_for(node, node.name) for node in graph.variables}
-    grads = {node: array_for(node, f"grad of {node.name}") for node, req in reqs.items() if req != "null"}
+    arrays = {node: array_for(node, node.name, specs[node].stype) for node in graph.variables}
+    stypes = gradient_storage(graph, specs, [node for node, req in reqs.items() if req != "null"], _device_of(ctx))
+    grads = {node: array_for(node, f"grad of {node.name}", stype) for node, stype in stypes.items()}
     return Executor(symbol, ctx, arrays, grads, reqs, group2ctx)
 
 
@@ -204,7 +205,10 @@ def _device_for(node: Node, ctx: Context, group2ctx: _Groups) -> Device:
 def _reused(array: NDArray | None, spec: Spec) -> NDArray:
     """Return the front of an array if it can hold `spec`, and otherwise new zeros."""
     if array is not None and array.size >= spec.size and array.handle.spec._replace(shape=spec.shape) == spec:
-        return array if array.shape == spec.shape else NDArray(array.handle.view(spec.shape))
+        if array.shape == spec.shape:
+            return array
+        if spec.stype == "default":
+            return NDArray(array.handle.view(spec.shape))
     return NDArray(Array.zeros(spec))
 
 

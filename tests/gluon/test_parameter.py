@@ -7,7 +7,6 @@ import pytest
 import mxnet as mx
 from mxnet import autograd, nd
 from mxnet.gluon import Constant, DeferredInitializationError, Parameter, ParameterDict
-from relight._core.errors import UnsupportedError
 from tests.helpers import check
 
 TWO = [mx.cpu(0), mx.cpu(1)]
@@ -120,7 +119,6 @@ def test_sharing_merges_shapes_and_refuses_conflicts():
 @pytest.mark.parametrize(
     ("action", "error"),
     [
-        (lambda: Parameter("w", stype="row_sparse"), UnsupportedError),
         (lambda: Parameter("w", grad_stype="odd"), AssertionError),
         (lambda: Parameter("w", grad_req="odd"), AssertionError),
         (lambda: Parameter("w", shape=(0, 2)).initialize(), ValueError),

@@ -21,6 +21,7 @@ class Trainer:
 
     On several contexts, each replica of a parameter is updated with the sum of all replicas' gradients.
     That needs no store, so it does not matter which local `kvstore` is named, or what `update_on_kvstore` says.
+    With `kvstore=None` nothing is summed, and each replica follows its own gradient.
     """
 
     _optimizer: Optimizer
@@ -42,6 +43,7 @@ class Trainer:
         self._init_optimizer(optimizer, optimizer_params)
         self._scale = self._optimizer.rescale_grad
         self._kvstore_params = {"kvstore": kvstore, "update_on_kvstore": update_on_kvstore}
+        self._synchronizes = kvstore is not None and len(self._contexts) > 1
         self._reset_kvstore()
         for param in self._params:
             param._set_trainer(self)
@@ -68,7 +70,7 @@ class Trainer:
         """
         self._optimizer.rescale_grad = self._scale / batch_size
         self._prepare()
-        if len(self._contexts) > 1 and not ignore_stale_grad:
+        if self._synchronizes and not ignore_stale_grad:
             self._due(ignore_stale_grad)  # Raise before summing, or a second try would sum the sums.
         self._allreduce_grads()
         self._update(ignore_stale_grad)
@@ -142,7 +144,7 @@ class Trainer:
     def _init_params(self) -> None:
         """Start the replicas of each parameter from the first one's values, as soon as it has any."""
         for param in self._params_to_init:
-            if param._data is not None:
+            if param._data is not None and self._synchronizes:
                 _spread(param._data[0], param._data[1:])
         self._params_to_init = [param for param in self._params_to_init if param._data is None]
 
@@ -153,7 +155,7 @@ class Trainer:
             self._init_params()
 
     def _allreduce_grads(self) -> None:
-        if len(self._contexts) == 1:
+        if not self._synchronizes:
             return
         for param in dict.fromkeys(self._params):
             if param._data and (grads := param._grad):
@@ -177,7 +179,7 @@ class Trainer:
         for index, param in enumerate(self._params):
             if param.grad_req == "null" or (ignore_stale_grad and param._deferred_init):
                 continue
-            weights = param._data or param.list_data()  # The second raises, and says why there are none.
+            weights = param._data or param._check_and_get(None, list)  # The second raises, and says why there are none.
             if len(weights) != len(self._updaters):
                 raise RuntimeError(
                     f"{param.name!r} has moved from {self._contexts} to {param.list_ctx()}; make a new Trainer."

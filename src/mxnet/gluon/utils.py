@@ -55,7 +55,8 @@ def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite:
     """
     if len(arrays) == 0:
         raise AssertionError("there are no arrays to clip.")
-    views = [array.reshape(-1) for array in arrays if array.size] or [ndarray.zeros(1, arrays[0].context)]
+    stored = [array if array.stype == "default" else array.data for array in arrays]
+    views = [array.reshape(-1) for array in stored if array.size] or [ndarray.zeros(1, arrays[0].context)]
     dtype = "float64" if any(view.handle.dtype is dtypes.float64 for view in views) else "float32"
     widened = (view.astype(dtype, copy=False) for view in views)
     norm = ndarray.add_n(*[ndarray.dot(each, each).as_in_context(views[0].context) for each in widened]).sqrt()
@@ -71,6 +72,9 @@ def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite:
             view *= factor
         else:  # A small factor would vanish in float16.
             (view.astype(dtype) * factor).copyto(view)
+    for array in arrays:
+        if array.stype != "default":  # What was scaled above is only a copy of its values.
+            (array.astype(dtype, copy=False) * scale.asscalar()).copyto(array)
     return result
 
 

@@ -9,7 +9,7 @@ from mxnet.base import NotSupportedForSparseNDArray, numeric_types
 from mxnet.ndarray import _indexing
 from mxnet.ndarray._keys import position
 from mxnet.ndarray.ndarray import _SPARSE_CLASSES, NDArray, _apply
-from relight._core import sparse_parts
+from relight._core import dtypes, sparse_parts
 from relight._core.array import Array
 
 #: Between equal shapes these take the place of the broadcasting operators, because they keep storage sparse.
@@ -53,16 +53,16 @@ class BaseSparseNDArray(NDArray):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         target = self._for_writing()
-        if not _indexing.is_whole(key):
+        if not (_indexing.is_whole(key) or key is Ellipsis):
             raise ValueError(f"a {self.stype} array can be assigned only as a whole, with [:], not at {key!r:.100}.")
         if isinstance(value, NDArray) and value.shape == self.shape:
             value.copyto(self)
-        elif isinstance(value, numeric_types) and value == 0:
-            NDArray(Array.zeros(target.spec)).copyto(self)
-        else:
-            dense = NDArray(Array.empty(target.spec._replace(stype="default")))
-            dense[:] = value
-            dense.copyto(self)
+            return
+        dense = NDArray(Array.empty(target.spec._replace(stype="default")))
+        dense[:] = value
+        # Initializers fill weights with a number, and an optimizer wants every row in place, even of zeros.
+        fills_rows = self.stype == "row_sparse" and isinstance(value, numeric_types)
+        (with_every_row(dense) if fills_rows else dense).copyto(self)
 
     def __repr__(self) -> str:
         return f"\n<{type(self).__name__} {'x'.join(map(str, self.shape))} @{self.context}>"
@@ -148,6 +148,12 @@ class RowSparseNDArray(BaseSparseNDArray):
         # MXNet's method forgot `self`, so programs that ran on it pass the array again.
         given = len(args) + len(kwargs.keys() & {"data", "indices"})
         return _apply("_sparse_retain", *([self] if given < 2 else []), *args, **kwargs)
+
+
+def with_every_row(dense: NDArray) -> NDArray:
+    """Return a row_sparse array that stores the rows of zeros too. It shares the dense array's memory."""
+    rows = Array.from_numpy(np.arange(len(dense)), dtypes.int64, dense.handle.spec.device)
+    return NDArray(sparse_parts.assemble(dense.shape, dense.handle, rows))
 
 
 _SPARSE_CLASSES.update(csr=CSRNDArray, row_sparse=RowSparseNDArray)

@@ -274,6 +274,7 @@ class NDArray(Arithmetic):
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         self.handle = array_from_bytes(saved["handle"])
+        self.__class__ = _SPARSE_CLASSES.get(self.handle.spec.stype, NDArray)  # Whichever class the pickle named.
 
     def __abs__(self) -> "NDArray":
         return _apply("abs", self)

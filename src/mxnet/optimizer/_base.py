@@ -17,9 +17,12 @@ from relight._core.errors import UnsupportedError
 #: A weight's position among the parameters, or its name.
 Index = int | str
 
-_NOT_YET = "AdaDelta AdaGrad Adamax DCASGD FTML Ftrl GroupAdaGrad LAMB LARS LBSGD NAG Nadam RMSProp SGLD Signum"
+_NOT_YET = "AdaDelta Adamax DCASGD FTML GroupAdaGrad LAMB LARS LBSGD NAG Nadam RMSProp SGLD Signum"
 #: What to say about each of MXNet's optimizers that Relight lacks, by lower-case name.
-MISSING = {name.lower(): f"the {name} optimizer is not supported yet; SGD and Adam are." for name in _NOT_YET.split()}
+MISSING = {
+    name.lower(): f"the {name} optimizer is not supported yet; SGD, Adam, AdaGrad and Ftrl are."
+    for name in _NOT_YET.split()
+}
 
 
 class Optimizer:
@@ -195,8 +198,8 @@ class Optimizer:
     def _gradient_settings(self) -> dict[str, Any]:
         return {"rescale_grad": self.rescale_grad, "clip_gradient": self.clip_gradient or -1.0}
 
-    def _zeros_like(self, weight: NDArray) -> NDArray:
-        return nd.zeros(weight.shape, weight.context, weight.dtype)
+    def _zeros_like(self, weight: NDArray, lazy: bool = True) -> NDArray:
+        return nd.zeros(weight.shape, weight.context, weight.dtype, weight.stype if lazy else "default")
 
     def _group_size(self) -> int:
         """How many weights the updater may hand over at once."""

@@ -9,6 +9,7 @@ from typing import Any
 from mxnet.context import Context
 from mxnet.lr_scheduler import LRScheduler
 from mxnet.ndarray import NDArray
+from mxnet.ndarray.sparse import CSRNDArray, RowSparseNDArray
 from mxnet.optimizer._base import MISSING, Index, Optimizer
 from relight._core.errors import FormatError, UnsupportedError
 from relight._formats.pickles import read_pickle, write_pickle
@@ -47,12 +48,10 @@ def _find_class(module: str, name: str) -> Callable[[], object] | None:
     found: Any = sys.modules.get(module)
     for part in name.split("."):
         found = inspect.getattr_static(found, part, None)
-    if found is NDArray:
-        return functools.partial(NDArray, None)  # type: ignore[arg-type]
+    if any(found is cls for cls in (NDArray, CSRNDArray, RowSparseNDArray)):
+        return functools.partial(found, None)
     if isinstance(found, type) and issubclass(found, Optimizer | LRScheduler | Context):
         return functools.partial(object.__new__, found)
     if module.startswith("mxnet.optimizer") and name.lower() in MISSING:
         raise UnsupportedError(MISSING[name.lower()])
-    if module == "mxnet.ndarray.sparse":
-        raise UnsupportedError("some states are sparse, and sparse arrays are not supported yet.")
     return _Bystander if module.startswith(_BYSTANDERS) else None

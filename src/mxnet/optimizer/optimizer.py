@@ -10,7 +10,19 @@ from mxnet.ndarray import NDArray
 from mxnet.optimizer._base import MISSING, Index, Optimizer
 from mxnet.optimizer._updater import Updater, get_updater
 
-__all__ = ["SGD", "Adam", "Optimizer", "Test", "Updater", "ccSGD", "create", "get_updater", "register"]
+__all__ = [
+    "SGD",
+    "AdaGrad",
+    "Adam",
+    "Ftrl",
+    "Optimizer",
+    "Test",
+    "Updater",
+    "ccSGD",
+    "create",
+    "get_updater",
+    "register",
+]
 
 register, create = Optimizer.register, Optimizer.create_optimizer
 
@@ -19,7 +31,7 @@ register, create = Optimizer.register, Optimizer.create_optimizer
 class SGD(Optimizer):
     """Stochastic gradient descent: `state = momentum * state - lr * (grad + wd * weight); weight += state`.
 
-    `lazy_update` concerns only sparse gradients.
+    With `lazy_update`, a row_sparse gradient changes only its own rows of the weight and the state.
     """
 
     def __init__(self, momentum: float = 0.0, lazy_update: bool = True, **kwargs: Any) -> None:
@@ -29,7 +41,7 @@ class SGD(Optimizer):
 
     def create_state(self, index: Index, weight: NDArray) -> Any:
         """Return the velocity, if there is momentum."""
-        return self._zeros_like(weight) if self.momentum else None
+        return self._zeros_like(weight, self.lazy_update) if self.momentum else None
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         """Update a weight, or a sequence of weights of one dtype on one device."""
@@ -53,16 +65,19 @@ class SGD(Optimizer):
                 raise ValueError("momentum cannot be turned on for weights whose state was made without it.")
             columns.insert(2, velocities)
             settings["momentum"] = self.momentum
-        operator = getattr(nd, f"multi{'_mp' if multi_precision else ''}_sgd{'_mom' if self.momentum else ''}_update")
+        name = f"{'mp_' if multi_precision else ''}sgd{'_mom' if self.momentum else ''}_update"
         self._update_count(indices)
-        operator(
-            *itertools.chain.from_iterable(zip(*columns, strict=True)),
-            lrs=tuple(self._get_lrs(indices)),
-            wds=tuple(self._get_wds(indices)),
-            num_weights=len(weights),
-            out=weights,
-            **settings,
-        )
+        dense = []
+        for row in zip(zip(*columns, strict=True), self._get_lrs(indices), self._get_wds(indices), strict=True):
+            arrays, lr, wd = row
+            if arrays[0].handle.spec.stype == arrays[1].handle.spec.stype == "default":
+                dense.append(row)
+            else:
+                getattr(nd, name)(*arrays, lr=lr, wd=wd, lazy_update=self.lazy_update, out=arrays[0], **settings)
+        if dense:
+            groups, lrs, wds = zip(*dense, strict=True)
+            settings.update(lrs=lrs, wds=wds, num_weights=len(groups), out=[group[0] for group in groups])
+            getattr(nd, f"multi_{name}")(*itertools.chain.from_iterable(groups), **settings)
 
     def _master_first(self, pair: tuple[Any, Any]) -> tuple[Any, Any]:
         return pair[1], pair[0]
@@ -86,7 +101,7 @@ class ccSGD(SGD):  # noqa: N801
 class Adam(Optimizer):
     """Adam (Kingma and Ba, 2014). The weight decay is added to the gradient.
 
-    `lazy_update` concerns only sparse gradients.
+    With `lazy_update`, a row_sparse gradient changes only its own rows of the weight and the state.
     """
 
     def __init__(
@@ -103,7 +118,7 @@ class Adam(Optimizer):
 
     def create_state(self, index: Index, weight: NDArray) -> Any:
         """Return the running means of the gradient and of its square."""
-        return self._zeros_like(weight), self._zeros_like(weight)
+        return self._zeros_like(weight, self.lazy_update), self._zeros_like(weight, self.lazy_update)
 
     def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
         """Update a weight and its running means."""
@@ -112,6 +127,51 @@ class Adam(Optimizer):
         settings["lr"] *= math.sqrt(1 - self.beta2**steps) / (1 - self.beta1**steps)
         settings.update(beta1=self.beta1, beta2=self.beta2, epsilon=self.epsilon, lazy_update=self.lazy_update)
         nd.adam_update(weight, grad, *state, out=weight, **settings)
+
+
+@register
+class AdaGrad(Optimizer):
+    """AdaGrad (Duchi et al., 2011): `history += grad ** 2; weight -= lr * (grad / sqrt(history + eps) + wd * weight)`.
+
+    A row_sparse gradient changes only its own rows, and allows no weight decay.
+    """
+
+    def __init__(self, eps: float = 1e-7, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.float_stable_eps = eps
+
+    def create_state(self, index: Index, weight: NDArray) -> Any:
+        """Return the sum of the squared gradients."""
+        return self._zeros_like(weight)
+
+    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
+        """Update a weight and its history."""
+        settings = self._begin_update(index)
+        if settings["wd"] and grad.stype != "row_sparse":
+            weight *= 1 - settings["lr"] * settings.pop("wd")
+        nd.sparse.adagrad_update(weight, grad, state, epsilon=self.float_stable_eps, out=weight, **settings)
+
+
+@register
+class Ftrl(Optimizer):
+    """FTRL-Proximal (McMahan et al., 2013). `lamda1` weighs the L1 penalty, and `wd` the L2 penalty.
+
+    If the weight and the gradient are both row_sparse, only the gradient's rows change.
+    """
+
+    def __init__(self, lamda1: float = 0.01, learning_rate: float = 0.1, beta: float = 1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.lr = learning_rate  # Set here, so that a scheduler keeps its own base_lr, as it did in MXNet.
+        self.lamda1, self.beta = lamda1, beta
+
+    def create_state(self, index: Index, weight: NDArray) -> Any:
+        """Return the paper's sums `z` and `n`."""
+        return self._zeros_like(weight), self._zeros_like(weight)
+
+    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
+        """Update a weight and its sums."""
+        settings = self._begin_update(index)
+        nd.ftrl_update(weight, grad, *state, lamda1=self.lamda1, beta=self.beta, out=weight, **settings)
 
 
 @register

@@ -1,20 +1,37 @@
 """A graph tied to arrays for its inputs, outputs and gradients."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 
 from torch import Tensor
 
+from relight._autograd.symbolic import differentiate
 from relight._autograd.tape import GradReq, deliver, fitted
 from relight._compiler.compiled import CompiledGraph
 from relight._compiler.specialize import specialize
 from relight._compiler.variants import Learner
 from relight._core.array import Array
 from relight._core.devices import Device
-from relight._core.errors import ArgumentError
+from relight._core.errors import ArgumentError, UnsupportedError
 from relight._core.modes import state, switched
 from relight._core.rules import filled
-from relight._core.specs import Slot
+from relight._core.specs import Slot, Spec, StorageType
 from relight._graph.graph import Entry, Graph, Node
+
+
+def gradient_storage(
+    graph: Graph, specs: Mapping[Node, Spec], wanted: Sequence[Node], device: Device
+) -> dict[Node, StorageType]:
+    """Return the storage type of each wanted variable's gradient, if head gradients are stored as the outputs are."""
+    found: Sequence[Entry | None] = [None] * len(wanted)
+    if wanted:
+        with switched(recording=False, training=True):
+            typed, twins = specialize(graph, [specs[variable] for variable in graph.variables], device, state.mode)
+            twin_of = dict(zip(graph.variables, twins, strict=True))
+            seeds = [Entry(Node.placeholder("head gradient", head.spec)) for head in typed.heads]
+            with contextlib.suppress(UnsupportedError):  # A missing gradient matters only to a backward pass.
+                found = differentiate(typed, seeds, [twin_of[variable] for variable in wanted])
+    return {node: entry.spec.stype if entry else "default" for node, entry in zip(wanted, found, strict=True)}
 
 
 class BoundGraph:

@@ -7,20 +7,25 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, BinaryIO
 
+import numpy as np
 import torch
 
-from relight._core import dtypes
+from relight._core import dtypes, sparse_parts
 from relight._core.array import Array
 from relight._core.devices import CPU, KIND_CODES, Device, gpu_count
-from relight._core.errors import FormatError, UnsupportedError
+from relight._core.errors import FormatError, ShapeError
 from relight._core.shapes import Shape
-from relight._core.specs import STORAGE_CODES, Spec
+from relight._core.sparse import Csr
+from relight._core.specs import STORAGE_CODES, Spec, StorageType
 from relight._formats.files import guess_contents
 
 _FILE_MAGIC = 0x112
 # Version 0 has no magic number, and starts with the rank.
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _MAX_RANK = 64
+_STORAGE_TYPES = {code: stype for stype, code in STORAGE_CODES.items()}
+#: The index arrays that follow the values of a sparse array.
+_INDEX_ARRAYS = {"default": (), "row_sparse": ("indices",), "csr": ("indptr", "indices")}
 
 
 def read_arrays(file: BinaryIO) -> list[Array] | dict[str, Array]:
@@ -68,9 +73,20 @@ def _write_array(file: BinaryIO, array: Array, np_shape: bool) -> None:
     shape, dtype, device, stype = array.spec
     # In version 2 an array without axes has no values, so a scalar would be lost.
     version = _V3 if np_shape or not shape else _V2
-    file.write(struct.pack(f"<Iii{len(shape)}q", version, STORAGE_CODES[stype], len(shape), *shape))
-    file.write(struct.pack("<iii", KIND_CODES[device.kind], device.id, dtype.code))
-    file.write(_bytes_of(array.tensor.cpu()))
+    values = array.tensor if stype == "default" else array.tensor.values
+    indices = [getattr(array.tensor, name) for name in _INDEX_ARRAYS[stype]]
+    file.write(struct.pack("<Ii", version, STORAGE_CODES[stype]))
+    if indices:
+        file.write(_packed_shape(values.shape))
+    file.write(_packed_shape(shape) + struct.pack("<iii", KIND_CODES[device.kind], device.id, dtype.code))
+    for index in indices:
+        file.write(struct.pack("<i", dtypes.int64.code) + _packed_shape(index.shape))
+    for part in values, *indices:
+        file.write(_bytes_of(part.cpu().contiguous()))
+
+
+def _packed_shape(shape: Sequence[int]) -> bytes:
+    return struct.pack(f"<i{len(shape)}q", len(shape), *shape)
 
 
 def _bytes_of(tensor: torch.Tensor) -> Any:
@@ -103,14 +119,10 @@ class _Reader:
 
     def array(self, what: str) -> Array:
         (version,) = self._numbers("I", what)
-        if version in (_V2, _V3):
-            (storage,) = self._numbers("i", what)
-            if storage not in STORAGE_CODES.values():
-                raise FormatError(f"{what} has the unknown storage type {storage}.")
-            if storage != STORAGE_CODES["default"]:
-                raise UnsupportedError(f"{what} is sparse, and sparse arrays are not supported yet.")
+        stype = self._storage_type(what) if version in (_V2, _V3) else "default"
+        stored_shape = None if stype == "default" else self._ranked_shape(what)
         if version in (_V1, _V2, _V3):
-            shape = self._shape(self._numbers("i", what)[0], "q", what)
+            shape = self._ranked_shape(what)
         elif version <= _MAX_RANK:
             shape = self._shape(version, "I", what)
         else:
@@ -120,9 +132,38 @@ class _Reader:
         kind, index, code = self._numbers("iii", what)
         if code not in dtypes.BY_CODE:
             raise FormatError(f"{what} has the unknown dtype {code}.")
-        array = self._values(Spec(shape, dtypes.BY_CODE[code]), what)
+        spec = Spec(shape, dtypes.BY_CODE[code], stype=stype)
+        array = self._values(spec, what) if stored_shape is None else self._sparse(spec, stored_shape, what)
         device = Device("gpu", index) if kind == KIND_CODES["gpu"] and 0 <= index < gpu_count() else CPU
         return Array.wrap(array.tensor.to(device.to_torch()), device)
+
+    def _storage_type(self, what: str) -> StorageType:
+        (code,) = self._numbers("i", what)
+        if code not in _STORAGE_TYPES:
+            raise FormatError(f"{what} has the unknown storage type {code}.")
+        return _STORAGE_TYPES[code]
+
+    def _sparse(self, spec: Spec, stored_shape: Shape, what: str) -> Array:
+        specs = {"values": Spec(stored_shape, spec.dtype)}
+        for name in _INDEX_ARRAYS[spec.stype]:
+            if (code := self._numbers("i", what)[0]) != dtypes.int64.code:
+                raise FormatError(f"the {name} of {what} must be int64, not dtype {code}.")
+            specs[name] = Spec(self._ranked_shape(what), dtypes.int64)
+        parts = {name: self._values(each, f"the {name} of {what}") for name, each in specs.items()}
+        try:
+            if spec.stype == "csr" and spec.ndim == 2 and all(each.shape == (0,) for each in specs.values()):
+                # MXNet leaves out the indptr of a matrix that it never wrote to. No bytes in the file vouch
+                # for its length, but NumPy's zeros take no memory until they are used.
+                indptr = torch.from_numpy(np.zeros(spec.shape[0] + 1, np.int64))
+                return Array(Csr(spec.shape, parts["values"].tensor, parts["indices"].tensor, indptr), spec)
+            array = sparse_parts.assemble(spec.shape, **parts)
+            sparse_parts.check_format(array, order=False)  # MXNet saves entries in the order that it was given.
+        except (ShapeError, MemoryError) as error:
+            raise FormatError(f"{what} is damaged: {error}") from None
+        return array
+
+    def _ranked_shape(self, what: str) -> Shape:
+        return self._shape(self._numbers("i", what)[0], "q", what)
 
     def _shape(self, rank: int, size_format: str, what: str) -> Shape:
         if not 0 <= rank <= _MAX_RANK:

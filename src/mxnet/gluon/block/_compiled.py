@@ -40,7 +40,9 @@ class CompiledBlock:
         monitor_all: bool,
     ) -> None:
         self.parameters = [param for _, param in parameters_of(inputs, outputs, params)]
-        self._all_plain = all(type(param).data is Parameter.data for param in self.parameters)
+        self._all_plain = all(
+            type(param).data is Parameter.data and param._stype == "default" for param in self.parameters
+        )
         names = outputs.list_inputs()
         numbers = {each.name: number for number, each in enumerate(inputs)}
         self._input_slots = [(slot, numbers[name]) for slot, name in enumerate(names) if name in numbers]

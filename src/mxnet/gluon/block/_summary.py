@@ -45,7 +45,7 @@ def summarize(network: "Block", inputs: Sequence[Any]) -> str:
 
 
 def _count(params: Sequence[Parameter]) -> int:
-    return sum(param.list_data()[0].size for param in params)
+    return sum(param._check_and_get(param._data, list)[0].size for param in params)
 
 
 def _shapes(value: Any, nested: bool = False) -> str:

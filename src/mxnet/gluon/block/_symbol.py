@@ -15,11 +15,9 @@ from mxnet.gluon.parameter._parameter import Contexts
 from mxnet.symbol import Symbol
 from mxnet.symbol.symbol import _only_entry
 from relight._core import dtypes
-from relight._core.errors import MXNetError, UnsupportedError
+from relight._core.errors import MXNetError
 from relight._core.specs import STORAGE_CODES
 from relight._formats.files import Path
-
-_SPARSE_CODES = {str(code) for name, code in STORAGE_CODES.items() if name != "default"}
 
 
 def batch_norm_dtype(dtype: Any) -> Any:
@@ -51,8 +49,8 @@ class SymbolBlock(HybridBlock):
         for node in (*graph.handle.arguments, *graph.handle.auxiliaries):
             if node.name in given:
                 continue
-            if node.text.get("__storage_type__") in _SPARSE_CODES:
-                raise UnsupportedError(f"the parameter {node.name!r} is sparse, which is not supported yet.")
+            if node.text.get("__storage_type__") == str(STORAGE_CODES["row_sparse"]):
+                raise AssertionError(f"{node.name!r} is row_sparse, but a SymbolBlock reads its parameters whole.")
             frozen = {"grad_req": "null"} if node in graph.handle.state_variables else {}
             dtype = found.get(node.name)
             if dtype is None and (params is None or node.name not in params):

@@ -12,9 +12,11 @@ from mxnet.context import Context, cpu, current_context
 from mxnet.gluon._lock import first_call
 from mxnet.gluon.utils import shape_is_known
 from mxnet.ndarray import NDArray
+from mxnet.ndarray._sparse_arrays import with_every_row
 from mxnet.symbol import Symbol
 from mxnet.util import is_np_shape
-from relight._core.errors import MXNetError, UnsupportedError
+from relight._core.errors import MXNetError
+from relight._core.specs import STORAGE_CODES
 
 Contexts = Context | Sequence[Context] | None
 UNKNOWN_SIZES = (0, -1)  # A layer writes 0 in either shape mode.
@@ -28,6 +30,7 @@ class Parameter:
     """A weight of a block. After `initialize`, it has a value and a gradient on each of its contexts.
 
     Sizes that are 0 in `shape` are unknown. With `allow_deferred_init`, the first forward pass infers them.
+    `stype` and `grad_stype` are the storage types. A row_sparse value is read with `row_sparse_data`.
     """
 
     def __init__(
@@ -45,9 +48,7 @@ class Parameter:
         grad_stype: str = "default",
     ) -> None:
         for argument, storage in ("stype", stype), ("grad_stype", grad_stype):
-            if storage in ("row_sparse", "csr"):
-                raise UnsupportedError(f"Parameter {name!r} has {argument}={storage!r}, which is not supported yet.")
-            if storage != "default":
+            if storage not in STORAGE_CODES:
                 raise AssertionError(f"{argument} must be 'default', 'row_sparse' or 'csr', not {storage!r}.")
         self.name, self.lr_mult, self.wd_mult, self.init = name, lr_mult, wd_mult, init
         self._shape: Any = (shape,) if isinstance(shape, int | np.integer) else shape
@@ -114,17 +115,19 @@ class Parameter:
         self._trainer_ref = None if trainer is None else weakref.ref(trainer)
 
     def _set_trainer(self, trainer: Any) -> None:
+        if self._stype != "default" and trainer is not None and self._trainer not in (None, trainer):
+            raise RuntimeError(f"Parameter {self.name!r} is {self._stype}, and so can have only one Trainer.")
         self._trainer = trainer
 
     # Reading.
 
     def data(self, ctx: Context | None = None) -> NDArray:
         """Return the value on a context: by default the only one, or else the current one."""
-        return self._check_and_get(self._data, ctx)
+        return self._check_and_get(self._dense_data(), ctx)
 
     def list_data(self) -> list[NDArray]:
         """Return the value on each context."""
-        return self._check_and_get(self._data, list)
+        return self._check_and_get(self._dense_data(), list)
 
     def grad(self, ctx: Context | None = None) -> NDArray:
         """Return the gradient on a context: by default the only one, or else the current one."""
@@ -141,18 +144,20 @@ class Parameter:
         return self._check_and_get(self._data and self._ctx_list, list)
 
     def row_sparse_data(self, row_id: NDArray) -> NDArray:
-        """Refuse: only a `row_sparse` parameter is read by rows."""
-        raise RuntimeError(f"Parameter {self.name!r} is dense, not row_sparse; read it with data().")
+        """Return a copy of some rows of a row_sparse value, on the context of `row_id`. Gradients flow through it."""
+        self._check_row_access(row_id)
+        return _rows_of(self._check_and_get(self._data, row_id.context), row_id)
 
     def list_row_sparse_data(self, row_id: NDArray) -> list[NDArray]:
-        """Refuse: only a `row_sparse` parameter is read by rows."""
-        raise RuntimeError(f"Parameter {self.name!r} is dense, not row_sparse; read it with list_data().")
+        """Return what `row_sparse_data` does, on each context."""
+        self._check_row_access(row_id)
+        return [_rows_of(array, row_id) for array in self._check_and_get(self._data, list)]
 
     def var(self) -> Symbol:
         """Return the variable that stands for the parameter in graphs."""
         if self._var is None:
             settings = {key: getattr(self, key) for key in ("shape", "dtype", "lr_mult", "wd_mult", "init")}
-            self._var = symbol.var(self.name, stype="default", **settings)
+            self._var = symbol.var(self.name, stype=self._stype, **settings)
         return self._var
 
     # Changing.
@@ -188,6 +193,8 @@ class Parameter:
         with autograd.pause():
             if self._data is None:
                 self._deferred_init = (*self._deferred_init[:3], value.copy())
+            else:
+                value = self._as_stored(value)
             for array in self._data or ():
                 value.copyto(array)
 
@@ -255,6 +262,25 @@ class Parameter:
             raise RuntimeError(f"Parameter {self.name!r} was not initialized on {ctx}, only on {self._ctx_list}.")
         return arr_list[position]
 
+    def _dense_data(self) -> list[NDArray] | None:
+        if self._stype != "default":
+            raise RuntimeError(f"Parameter {self.name!r} is {self._stype}; read it with row_sparse_data().")
+        return self._data
+
+    def _check_row_access(self, row_id: NDArray) -> None:
+        if self._stype != "row_sparse":
+            raise RuntimeError(f"Parameter {self.name!r} is not row_sparse; read it with data().")
+        if not isinstance(row_id, NDArray):
+            raise TypeError(f"row_id must be an NDArray, not {type(row_id).__name__}.")
+        if self._trainer_ref is None:  # In MXNet the rows came from the trainer's store.
+            raise RuntimeError(f"the rows of Parameter {self.name!r} can be read only once a Trainer is made for it.")
+
+    def _as_stored(self, value: NDArray) -> NDArray:
+        """Return a value in the parameter's storage type. It may share memory with `value`."""
+        if self._stype == "row_sparse":  # With every row in place, no update has to make room for one.
+            return with_every_row(value if value.stype == "default" else value.tostype("default"))
+        return value if value.stype == self._stype else value.tostype(self._stype)
+
     def _gradients(self) -> list[NDArray] | None:
         if self._data is not None and self._grad is None:
             raise RuntimeError(f"Parameter {self.name!r} has no gradient, because its grad_req is 'null'.")
@@ -287,6 +313,7 @@ class Parameter:
 
     def _init_impl(self, data: NDArray, ctx_list: Sequence[Context]) -> None:
         with autograd.pause():
+            data = self._as_stored(data)
             copies = [data.copyto(ctx) for ctx in ctx_list]
         self._ctx_list = list(ctx_list)
         self._ctx_map = {_memory_of(ctx): position for position, ctx in enumerate(ctx_list)}
@@ -298,8 +325,7 @@ class Parameter:
         if self.grad_req == "null":
             grads = None
         else:
-            with autograd.pause():
-                grads = grads or [array.zeros_like() for array in data]
+            grads = grads or [ndarray.zeros(each.shape, each.context, each.dtype, self._grad_stype) for each in data]
             autograd.mark_variables(data, grads, self.grad_req)
         self._grad = grads
         self._data = data  # Last, because other threads take it as the sign that all is ready.
@@ -307,7 +333,7 @@ class Parameter:
     def _reduce(self) -> NDArray:
         """Return a copy on the CPU: the mean over the contexts, whose running statistics may differ."""
         with autograd.pause():
-            first, *others = (array.copyto(cpu()) for array in self.list_data())
+            first, *others = (array.copyto(cpu()) for array in self._check_and_get(self._data, list))
             if not others or np.dtype(first.dtype).kind in "iub":
                 return first
             wide = np.float64 if first.dtype is np.float64 else np.float32
@@ -369,6 +395,13 @@ class Constant(Parameter):
 
     def _own_value(self) -> NDArray:
         return self.value
+
+
+def _rows_of(table: NDArray, row_id: NDArray) -> NDArray:
+    with autograd.pause():
+        rows = ndarray.sparse.retain(table, row_id.as_in_context(table.context))
+    rows.handle.source = table.handle.source  # On the tape the copy is the parameter itself.
+    return rows
 
 
 def _as_contexts(ctx: Contexts) -> list[Context]:

@@ -1,0 +1,6 @@
+"""Contributed parts of Gluon."""
+
+from mxnet.base import _missing_attribute
+from mxnet.gluon.contrib import nn
+
+__getattr__ = _missing_attribute(__name__)
