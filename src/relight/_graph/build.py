@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from relight._core.errors import ArgumentError
 from relight._core.operator import Op
-from relight._graph.graph import Entry, Node
+from relight._graph.graph import Entry, Graph, Node
 
 #: Annotations that users may spell without the double underscores.
 SHORTHANDS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage")
@@ -31,11 +31,11 @@ def make_node(
     if op.variadic:
         entries += [named.pop(key) for key in list(named)]
     else:
-        for missing in call.inputs[len(entries) :]:
+        for missing in call.labels[len(entries) :]:
             entries.append(named.pop(missing) if missing in named else Entry(Node(f"{name}_{missing}", text=text)))
     try:
         if named:
-            raise ArgumentError(f"there is no free input named {', '.join(named)}; it takes {', '.join(call.inputs)}.")
+            raise ArgumentError(f"there is no free input named {', '.join(named)}; it takes {', '.join(call.labels)}.")
         names = call.input_names(len(entries))
     except ArgumentError as error:
         raise call.explain(error, [], name) from None
@@ -43,3 +43,13 @@ def make_node(
         if input_name in op.initializers and entry.node.is_variable:
             entry.node.text.setdefault("__init__", op.initializers[input_name])
     return Node(name, call, entries, text)
+
+
+def owned_by(graph: Graph, owner: object) -> Graph:
+    """Return the graph as an executor runs it: each Python operator has one object for as long as `owner` lives."""
+
+    def own(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
+        call = node.call and node.call.owned_by(owner)
+        return None if call is node.call else Node(node.name, call, inputs, node.text).outputs
+
+    return graph.rewrite(own)
