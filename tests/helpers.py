@@ -3,6 +3,7 @@
 import numpy as np
 
 from mxnet import autograd, nd
+from relight._core.modes import switched
 
 
 def check(actual, expected, dtype=None, tol=1e-5):
@@ -34,3 +35,9 @@ def grad_of(function, values, head=None, dtype="float32", grad_req="write", pass
 def random_array(*shape, dtype="float32"):
     """Return normally distributed values, from NumPy's seeded stream."""
     return nd.array(np.random.randn(*shape), dtype=dtype)
+
+
+def plainly(function, *args):
+    """Call a function with plain kernels only, and no fusion."""
+    with switched(tuned=False):
+        return function(*args)

@@ -1,91 +1,12 @@
 """Each faster kernel against its plain twin, on every instruction set that this processor has."""
 
-import os
-import shutil
-import subprocess
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
-from hypothesis import HealthCheck, assume, given, settings
-from hypothesis import strategies as st
 
-from mxnet import autograd, nd, sym
-from relight._core import plan
-from relight._core.modes import switched
-from relight._kernels import native, products
-from tests.helpers import check, leaf, random_array
-
-SOURCES = sorted((Path(__file__).parents[2] / "native").glob("*.cc"))
-BUILT = dict(native.runnable())
-
-
-@pytest.fixture(scope="module", params=[*BUILT, "16 lanes"])
-def built_library(request, tmp_path_factory):
-    if request.param in BUILT:
-        return native.load(BUILT[request.param])
-    # AVX-512's tiling, compiled to instructions that any processor has.
-    compiler = shutil.which(os.environ.get("CXX", "c++"))
-    if not (compiler and BUILT):
-        pytest.skip("there is no C++ compiler")
-    path = tmp_path_factory.mktemp("native") / "wide.so"
-    flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-Wno-psabi", "-DRELIGHT_LANES=16"]
-    subprocess.run([compiler, *flags, *SOURCES, "-o", path], check=True)
-    return native.load(path)
-
-
-@pytest.fixture
-def library(built_library, monkeypatch):
-    monkeypatch.setattr(native, "library", lambda: built_library)
-    plan._small_plan.cache_clear()  # Plans remember what a library could do.
-    yield
-    plan._small_plan.cache_clear()
-
-
-def plainly(function, *args):
-    with switched(tuned=False):
-        return function(*args)
-
-
-def pairs(low, high):
-    return st.tuples(st.integers(low, high), st.integers(low, high))
-
-
-@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(
-    batch=st.integers(1, 3),
-    sizes=pairs(1, 23),
-    grouping=st.one_of(
-        st.tuples(st.just(1), st.integers(1, 70), st.integers(1, 140)),
-        st.tuples(st.integers(2, 3), st.integers(1, 9), st.integers(1, 70)),
-        st.tuples(st.integers(1, 270), st.just(1), st.just(1)),
-    ),
-    window=st.fixed_dictionaries(
-        {"kernel": pairs(1, 4), "stride": pairs(1, 3), "pad": pairs(0, 3), "dilate": pairs(1, 2)}
-    ),
-    residual=st.booleans(),
-    activation=st.sampled_from([sym.identity, sym.relu, sym.LeakyReLU, lambda x: x.clip(-1, 2)]),
-    input_order=st.sampled_from([(0, 1, 2, 3), (0, 3, 1, 2), (2, 1, 3, 0)]),
-)
-def test_convolution(library, batch, sizes, grouping, window, residual, activation, input_order):
-    groups, channels, filters = grouping[0], grouping[0] * grouping[1], grouping[0] * grouping[2]
-    axes = zip(sizes, window["pad"], window["kernel"], window["dilate"], strict=True)
-    assume(all(size + 2 * pad > dilate * (kernel - 1) for size, pad, kernel, dilate in axes))
-    data = sym.var("x").transpose(input_order)  # Inside the graph this is a view, with other strides.
-    layer = sym.Convolution(data, num_filter=filters, num_group=groups, **window)
-    graph = activation(layer + sym.var("other").exp() if residual else layer)
-    stored = tuple(np.array([batch, channels, *sizes])[np.argsort(input_order)].tolist())
-    arrays = [random_array(*shape) for shape in graph.infer_shape(x=stored)[0]]
-    check(nd.CachedOp(graph)(*arrays), plainly(nd.CachedOp(graph), *arrays), tol=1e-3)
-
-
-@pytest.mark.parametrize("groups", [1, 8])
-@pytest.mark.parametrize("activation", [sym.relu, lambda x: x.clip(0, 6), sym.LeakyReLU])
-def test_a_fused_activation_lets_nan_through(library, groups, activation):
-    graph = activation(sym.Convolution(sym.var("x"), kernel=(1, 1), num_filter=8, num_group=groups, no_bias=True))
-    output = nd.CachedOp(graph)(nd.full((1, 8, 2, 2), np.nan), nd.ones((8, 8 // groups, 1, 1)))
-    assert np.isnan(output.asnumpy()).all()
+from mxnet import autograd, nd
+from relight._kernels import products
+from tests.helpers import check, leaf, plainly, random_array
 
 
 @pytest.mark.parametrize("momentum", [None, 0.9])

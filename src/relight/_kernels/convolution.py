@@ -15,9 +15,9 @@ from relight._core.operator import Activation
 from relight._core.shapes import Shape
 from relight._core.specs import Spec
 from relight._kernels import native
+from relight._kernels.conditions import float32_on_cpu
 from relight._kernels.layers import Descriptions
 from relight._kernels.winograd import transform
-from relight._kernels.conditions import float32_on_cpu
 from relight._ops.convolution import Geometry
 from relight._ops.fused import fused_layer, prepare_layer
 

@@ -20,7 +20,16 @@ class Descriptions(dict[Shape, Any]):
     def __init__(self, data: Shape, out: Shape, geometry: Geometry, activation: Activation) -> None:
         _, filters, height, width = out
         self._data, self._activation = data, tuple(activation)
-        self._rest = filters, height, width, geometry.groups, *geometry.kernel, *geometry.stride, *geometry.pad, *geometry.dilate
+        self._rest = (
+            filters,
+            height,
+            width,
+            geometry.groups,
+            *geometry.kernel,
+            *geometry.stride,
+            *geometry.pad,
+            *geometry.dilate,
+        )
         #: The strides of the output, which is channels-last.
         self.strides = height * width * filters, 1, width * filters, filters
 
