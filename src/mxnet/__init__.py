@@ -9,6 +9,7 @@ from mxnet import (
     executor,
     gluon,
     initializer,
+    io,
     lr_scheduler,
     metric,
     name,
