@@ -28,6 +28,13 @@ class DType:
         """Whether this is float16 or bfloat16."""
         return self.is_float and self.numpy.itemsize == 2
 
+    @property
+    def largest_count(self) -> float:
+        """The number up to which this type holds every whole number."""
+        if self.torch is torch.bool:
+            return 1
+        return 2 / torch.finfo(self.torch).eps if self.is_float else torch.iinfo(self.torch).max
+
     def __repr__(self) -> str:
         return self.name
 

@@ -53,8 +53,7 @@ def _select(rows: Tensor, k: int, is_ascend: bool) -> Tensor:
 def _as_indices(positions: Tensor, dtype: DType, data: Tensor) -> Tensor:
     """Convert positions within `data`, but never to a number that names another element."""
     indices = positions.to(dtype.torch)
-    always_exact = 2 / torch.finfo(dtype.torch).eps if dtype.is_float else 2 ** (8 * dtype.numpy.itemsize - 1)
-    if (data.numel() > always_exact or dtype is dtypes.bool_) and not torch.equal(indices.long(), positions):
+    if data.numel() > dtype.largest_count and not torch.equal(indices.long(), positions):
         raise DTypeError(f"{dtype} cannot hold positions as large as {int(positions.max())}. Pass dtype='int64'.")
     return indices
 

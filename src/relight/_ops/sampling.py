@@ -15,12 +15,13 @@ from torch import Generator, Tensor
 
 from relight._core.call import Call, numbered_outputs
 from relight._core.devices import Device
-from relight._core.dtypes import DType, bool_, float32, float64, int32, int64
+from relight._core.dtypes import DType, float32, float64, int32, int64
 from relight._core.errors import ArgumentError, DTypeError, ShapeError
 from relight._core.operator import Op, op
 from relight._core.shapes import Shape
 from relight._core.specs import Slot, Spec, same_dtype, same_shape
 from relight._core.value import Value
+from relight._ops._layers import check_float
 from relight._ops.creation import requested_shape
 from relight._ops.derived import derive_gradient
 
@@ -68,20 +69,16 @@ class _Domain(NamedTuple):
     holds: Callable[..., Any]
 
 
-def _require_float(slot: Slot) -> None:
-    if not slot.dtype.is_float:
-        raise DTypeError(f"{slot.name} must have a floating-point dtype, not {slot.dtype}.")
-
-
 def _drawn_dtype(inputs: list[Slot], out: Slot, dtype: DType | None) -> None:
     out.has_dtype(dtype or out.facts.dtype or float32)
-    _require_float(out)
+    if not out.dtype.is_float:
+        raise DTypeError(f"{out.name} must have a floating-point dtype, not {out.dtype}.")
     same_dtype(*inputs)
 
 
 def _like_dtype(data: Slot, out: Slot) -> None:
     same_dtype(data, out)
-    _require_float(data)
+    check_float(data)
 
 
 def _draws_for_each_shape(inputs: list[Slot], out: Slot, shape: Shape) -> None:
@@ -273,17 +270,10 @@ def shuffle(data: Tensor, *, generator: Generator) -> Tensor:
     return data.index_select(0, torch.randperm(len(data), generator=generator, device=data.device))
 
 
-def _largest_count(dtype: DType) -> float:
-    """Return the number up to which a dtype holds every whole number."""
-    if dtype is bool_:
-        return 1
-    return 2 / torch.finfo(dtype.torch).eps if dtype.is_float else torch.iinfo(dtype.torch).max
-
-
 def _multinomial_shape(data: Slot, outs: list[Slot], shape: Shape, dtype: DType) -> None:
     if data.ndim == 0 or data.shape[-1] == 0:
         raise ShapeError("data needs a last axis with at least one probability.")
-    if data.shape[-1] - 1 > _largest_count(dtype):
+    if data.shape[-1] - 1 > dtype.largest_count:
         raise DTypeError(f"{dtype} cannot tell {data.shape[-1]} outcomes apart; use dtype='int32'.")
     for out in outs:
         out.has_shape(data.shape[:-1] + shape or (1,))
@@ -292,7 +282,7 @@ def _multinomial_shape(data: Slot, outs: list[Slot], shape: Shape, dtype: DType)
 def _multinomial_dtype(data: Slot, outs: list[Slot], dtype: DType) -> None:
     outs[0].has_dtype(dtype)
     same_dtype(data, *outs[1:])
-    _require_float(data)
+    check_float(data)
 
 
 @op(

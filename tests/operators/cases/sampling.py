@@ -50,7 +50,7 @@ REFUSED = [
     Refusal("_random_uniform", "backwards", low=2, high=1, shape=1, says="low must not exceed high"),
     Refusal("_random_uniform", "integers", shape=1, dtype="int32", says="floating-point dtype, not int32"),
     Refusal("_random_normal", "no spread", scale=0, shape=1, says="scale must be positive"),
-    Refusal("_random_normal_like", "integers", FIRST, dtype_of_inputs="int32", says="floating-point dtype"),
+    Refusal("_random_normal_like", "integers", FIRST, dtype_of_inputs="int32", says="floating-point, not int32"),
     Refusal("_random_gamma", "not a number", beta=float("nan"), shape=1, says="beta is nan"),
     Refusal("_random_exponential_like", "no rate", FIRST, lam=0, says="lam must be positive"),
     Refusal("_random_poisson", "negative", lam=-1, shape=1, says="lam must be 0 or more"),
