@@ -62,8 +62,7 @@ class Operators:
     def add_methods(self, cls: type, names: Sequence[str]) -> None:
         """Make operators methods of a class: the object is their first input."""
         for name in names:
-            if name in registry.public():
-                setattr(cls, name, self.function(name, cls.__module__, name))
+            setattr(cls, name, self.function(name, cls.__module__, name))
 
 
 def split_arguments(

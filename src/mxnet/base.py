@@ -39,9 +39,9 @@ class NotSupportedForSparseNDArray(MXNetError):  # noqa: N818
         super().__init__(f"{alias or function.__name__} needs a dense array. Convert with tostype('default').")
 
 
-def py_str(value: bytes) -> str:
+def py_str(x: bytes) -> str:
     """Decode UTF-8."""
-    return value.decode()
+    return x.decode()
 
 
 def data_dir() -> str:

@@ -250,7 +250,7 @@ class Block:
         with reading(f"{os.fspath(prefix)}-model.json") as file:
             try:
                 tree = json.load(file)
-            except ValueError as error:
+            except (ValueError, RecursionError) as error:
                 raise FormatError(f"this is not valid JSON ({error}).") from None
             graphs = _structure.read_graphs(self, tree)
         self.load_parameters(f"{os.fspath(prefix)}-model.params")
