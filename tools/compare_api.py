@@ -1,0 +1,202 @@
+#!/usr/bin/env python3
+"""Compare Relight's public names, signatures and defaults with those of MXNet 1.9.1.
+
+    python tools/compare_api.py PYTHON
+
+Run it with the interpreter that has Relight. PYTHON is one that has MXNet. It prints each difference, and fails
+unless docs/differences.md names that object, or a module or class that holds it, in backquotes. `*` is a wildcard.
+"""
+
+import argparse
+import ast
+import fnmatch
+import importlib
+import inspect
+import json
+import pkgutil
+import re
+import subprocess
+import sys
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+DIFFERENCES = Path(__file__).parents[1] / "docs" / "differences.md"
+#: A name, a kind from `inspect.Parameter`, and the default's text, or None if there is none to compare.
+Parameter = tuple[str, str, str | None]
+Description = dict[str, list[Parameter] | None]
+
+
+def describe_mxnet() -> Description:
+    """Return the parameters of everything public in the installed `mxnet`, by dotted name."""
+    found: Description = {}
+    for module in public_modules(importlib.import_module("mxnet")):
+        found[module.__name__] = None
+        for name, value in offered(module):
+            found[f"{module.__name__}.{name}"] = parameters(value)
+            if inspect.isclass(value) and value.__module__ == module.__name__:
+                for base in reversed([base for base in value.__mro__ if base.__module__.startswith("mxnet")]):
+                    for member in filter(is_public, vars(base)):  # An inherited signature is compared once, above.
+                        own = member_parameters(value, member) if base is value else None
+                        found[f"{module.__name__}.{name}.{member}"] = own
+    return found
+
+
+def public_modules(package: Any) -> Iterator[Any]:
+    """Yield a package and all its public modules that can be imported."""
+    yield package
+    for _, name, _ in pkgutil.iter_modules(getattr(package, "__path__", [])):
+        if is_public(name):
+            try:
+                module = importlib.import_module(f"{package.__name__}.{name}")
+            except Exception:  # It needs a package that is absent.
+                continue
+            yield from public_modules(module)
+
+
+def offered(module: Any) -> Iterator[tuple[str, Any]]:
+    """Yield what a module defines or exports. What it merely imports for its own use is left out."""
+    is_package, exported = hasattr(module, "__path__"), getattr(module, "__all__", ())
+    for name, value in list(vars(module).items()):
+        home = getattr(value, "__module__", None) if callable(value) else None
+        if inspect.ismodule(value):
+            home = value.__name__ if is_package else None
+        is_own = home == module.__name__ or (is_package and str(home).startswith(f"{module.__name__}."))
+        if is_public(name) and (is_own or name in exported):
+            yield name, value
+
+
+def is_public(name: str) -> bool:
+    """Whether users are meant to use a name."""
+    return not name.startswith("_")
+
+
+def parameters(value: Any) -> list[Parameter] | None:
+    """Return the parameters of a function, or of a class's constructor."""
+    try:
+        signature = inspect.signature(value)
+    except (TypeError, ValueError):
+        return None
+    # MXNet's operator functions give their defaults only in their docstrings.
+    documented = dict(re.findall(r"^(\w+) : .*optional, default=(.*)$", value.__doc__ or "", re.MULTILINE))
+    return [
+        (name, each.kind.name, documented.get(name) if repr(each.default) == "_Null" else spelled(each.default))
+        for name, each in signature.parameters.items()
+    ]
+
+
+def member_parameters(holder: Any, name: str) -> list[Parameter] | None:
+    """Return the parameters of something in a module or a class, without a method's first."""
+    found = parameters(getattr(holder, name))
+    is_method = inspect.isclass(holder) and inspect.isfunction(inspect.getattr_static(holder, name))
+    return found[1:] if found and is_method else found
+
+
+def spelled(default: Any) -> str | None:
+    """Return a default as text that does not depend on the interpreter."""
+    if default is inspect.Parameter.empty:
+        return "required"
+    if inspect.isclass(default) or inspect.isroutine(default) or inspect.ismodule(default):
+        return default.__name__.rpartition(".")[2]
+    # An object or a home folder that MXNet fixes at import is one that Relight makes at the call.
+    if type(default).__module__.startswith("mxnet") or str(default).startswith(str(Path.home())):
+        return None
+    return type(default).__name__ if " at 0x" in repr(default) else repr(default)
+
+
+def meaning(text: str) -> Any:
+    """Reduce a default's text so that `'1'`, `1.0` and `True` agree, and so do `[]`, `()` and `None`."""
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+    if isinstance(value, str):
+        return meaning(value) if value else None
+    if isinstance(value, list | tuple):
+        return [meaning(repr(item)) for item in value] or None
+    return float(f"{value:.6g}") if isinstance(value, int | float) else value  # Many were stored as float32.
+
+
+def find(path: str) -> Any:
+    """Return Relight's object of a dotted name."""
+    value = importlib.import_module("mxnet")
+    for name in path.split(".")[1:]:
+        if inspect.ismodule(value) and not hasattr(value, name):
+            importlib.import_module(f"{value.__name__}.{name}")
+        value = getattr(value, name)
+    return value
+
+
+def mismatches(theirs: list[Parameter], ours: list[Parameter]) -> Iterator[str]:
+    """Yield the ways in which a call that is right for `theirs` could go wrong with `ours`."""
+    by_name = {name: (position, kind, default) for position, (name, kind, default) in enumerate(ours)}
+    kinds = {kind for _, kind, _ in ours}
+    for position, (name, kind, default) in enumerate(theirs):
+        if kind.startswith("VAR_"):
+            continue
+        if name not in by_name:
+            if not {"VAR_POSITIONAL", "VAR_KEYWORD"} <= kinds:
+                yield f"lacks {name}"
+            continue
+        our_position, our_kind, our_default = by_name[name]
+        if (
+            kind == "POSITIONAL_OR_KEYWORD"
+            and name not in ("out", "name", "attr")
+            and (our_position, our_kind) != (position, kind)
+        ):
+            yield f"does not take {name} at position {position}"
+        if default not in (None, "required") and meaning(default) != meaning(str(our_default)):
+            yield f"has {name}={our_default}, not {default}"
+
+
+def compare(theirs: Description) -> Iterator[tuple[str, str]]:
+    """Yield each name that differs, and how. What lies inside something that is missing is left out."""
+    missing: set[str] = set()
+    for path, expected in theirs.items():
+        if missing.intersection(holders(path)):
+            continue
+        try:
+            find(path)
+        except Exception:  # A module that is out of scope may refuse to be imported.
+            missing.add(path)
+            yield path, "is missing"
+            continue
+        holder, _, name = path.rpartition(".")
+        ours = None if expected is None else member_parameters(find(holder), name)
+        if expected is not None and ours is not None and (faults := list(mismatches(expected, ours))):
+            yield path, "; ".join(faults)
+
+
+def holders(path: str) -> list[str]:
+    """Return a dotted name, and the names of all that holds it."""
+    return [path.rsplit(".", count)[0] for count in range(path.count("."))]
+
+
+def main() -> bool:
+    """Print the differences, and return whether any is undocumented."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("python", nargs="?", help="an interpreter that has MXNet 1.9.1")
+    parser.add_argument("--describe", action="store_true", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    warnings.simplefilter("ignore")
+    if args.describe:
+        print("\n", json.dumps(describe_mxnet()))
+        return False
+    if not args.python:
+        parser.error("name an interpreter that has MXNet 1.9.1")
+
+    output = subprocess.run([args.python, "-B", __file__, "--describe"], stdout=subprocess.PIPE, check=True).stdout
+    theirs = json.loads(output.splitlines()[-1])
+    documented = [f"mxnet.{name}" for name in re.findall(r"`mx\.([\w.*]+)`", DIFFERENCES.read_text())]
+    differences, undocumented = list(compare(theirs)), 0
+    for path, fault in differences:
+        is_documented = any(fnmatch.filter(holders(path), pattern) for pattern in documented)
+        undocumented += not is_documented
+        print("documented  " if is_documented else "UNDOCUMENTED", path, fault)
+    print(f"{len(theirs)} names compared; {len(differences)} differ, {undocumented} of them undocumented.")
+    return undocumented > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
