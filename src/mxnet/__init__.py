@@ -10,6 +10,7 @@ from mxnet import (
     gluon,
     initializer,
     io,
+    kvstore,
     lr_scheduler,
     metric,
     name,
@@ -24,6 +25,7 @@ from mxnet import (
     util,
 )
 from mxnet import initializer as init
+from mxnet import kvstore as kv
 from mxnet import ndarray as nd
 from mxnet import random as rnd
 from mxnet import symbol as sym

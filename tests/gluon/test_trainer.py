@@ -52,7 +52,7 @@ def test_sgd_makes_one_call_for_each_dtype_and_device(monkeypatch):
     monkeypatch.setattr(nd, "multi_sgd_update", lambda *a, **k: calls.append(k["num_weights"]) or operator(*a, **k))
     params = [ones(f"w{i}", TWO, dtype="float32" if i else "float64") for i in range(70)]
     backward(*(weight for param in params for weight in param.list_data()))
-    Trainer(params, "sgd", {"learning_rate": 0.25}).step(1)
+    Trainer(params, "sgd", {"learning_rate": 0.25}, update_on_kvstore=False).step(1)
     assert calls == [1, 69, 1, 69]
     check(values(*params), [0.5] * 140)
 
@@ -60,7 +60,7 @@ def test_sgd_makes_one_call_for_each_dtype_and_device(monkeypatch):
 @pytest.mark.parametrize("contexts", [TWO, [mx.cpu(0), mx.cpu_pinned(0)]])
 def test_replicas_share_the_sum_of_their_new_gradients(contexts):
     param = ones(ctx=contexts)
-    trainer = Trainer([param], "sgd", {"learning_rate": 0.25})
+    trainer = Trainer([param], "sgd", {"learning_rate": 0.25}, update_on_kvstore=False)
     backward(*param.list_data())
     trainer.allreduce_grads()
     check([grad.asscalar() for grad in param.list_grad()], [2, 2])
@@ -90,6 +90,88 @@ def test_training_resumes_on_any_devices(contexts, tmp_path):
     check(values(new), values(old) * len(contexts))
 
 
+@pytest.mark.parametrize("grad_stype", ["default", "row_sparse"])
+@pytest.mark.parametrize("update_on_kvstore", [None, True, False])
+@pytest.mark.parametrize("kvstore", ["local", "device", "nccl"])
+def test_every_store_trains_as_one_device_does(kvstore, update_on_kvstore, grad_stype):
+    """Edits, casts and idle replicas must reach a store that updates the weights, and leave the momentum alone."""
+    alone, shared = ones(), ones(ctx=TWO, grad_stype=grad_stype)
+    settings = {"learning_rate": 0.125, "momentum": 0.5}
+    trainers = Trainer([alone], "sgd", settings), Trainer([shared], "sgd", settings, kvstore, None, update_on_kvstore)
+    for param, trainer in zip([alone, shared], trainers, strict=True):
+        for change in "none", "set_data", "in place", "cast", "idle":
+            if change == "set_data":
+                param.set_data(nd.array([3]))
+            elif change == "cast":
+                param.cast("float32")
+            for weight in param.list_data() if change == "in place" else ():
+                weight *= 2
+            active = param.list_data()[-1:] if change == "idle" else param.list_data()
+            backward(*active)
+            trainer.step(len(active), ignore_stale_grad=change == "idle")
+    check(values(shared), values(alone) * 2)
+    assert trainers[1]._kvstore.type == kvstore
+
+
+def test_without_a_store_each_replica_follows_its_own_gradient():
+    param = ones(ctx=TWO)
+    param.list_data()[1][:] = 3
+    backward(*param.list_data())
+    Trainer([param], "sgd", {"learning_rate": 0.5}, kvstore=None).step(1)
+    check(values(param), [0.5, 1.5])
+
+
+def test_gradients_are_compressed():
+    param = ones(ctx=TWO)
+    backward(*param.list_data())
+    Trainer([param], "sgd", {"learning_rate": 1}, compression_params={"type": "2bit", "threshold": 0.125}).step(1)
+    check(values(param), [0.75, 0.75])
+
+
+def test_a_given_store_holds_the_weights_of_one_trainer():
+    store, param, pulled = mx.kv.create(), ones(), nd.zeros(1)
+    backward(param.data())
+    Trainer([param], "sgd", {"learning_rate": 0.25}, kvstore=store).step(1)
+    store.pull(0, pulled)
+    check(pulled, [0.75])
+    with pytest.raises(mx.MXNetError, match="initialized twice"):
+        Trainer([ones()], "sgd", kvstore=store).step(1)
+
+
+class Relay(mx.kv.KVStoreBase):
+    """A custom store that keeps its own copy of the weights, and updates them."""
+
+    type = "relay"
+
+    def __init__(self):
+        self.weights = {}
+
+    def is_capable(self, capability):
+        return True
+
+    def set_optimizer(self, optimizer):
+        self.update = mx.optimizer.get_updater(optimizer)
+
+    def broadcast(self, key, value, out, priority=0):
+        self.weights[key] = value.copy()
+
+    def pushpull(self, key, value, out=None, priority=0):
+        self.update(key, sum(each.as_in_context(mx.cpu()) for each in value), self.weights[key])
+        for each in out:
+            each[:] = self.weights[key]
+
+
+@pytest.mark.parametrize("make_store", [Relay, lambda: "TestStore"])
+def test_custom_stores(make_store):
+    param = ones(ctx=TWO)
+    trainer = Trainer([param], "sgd", {"learning_rate": 0.25}, kvstore=make_store())
+    for start in 1, 8:
+        param.set_data(nd.array([start]))
+        backward(*param.list_data())
+        trainer.step(1)
+        check(values(param), [start / 2] * 2)
+
+
 def test_a_dict_is_sorted_by_name():
     assert Trainer({name: ones(name) for name in "bca"}, "sgd")._param2idx == {"a": 0, "b": 1, "c": 2}
 
@@ -111,8 +193,15 @@ def test_a_failed_save_or_load_loses_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("make", "error"),
     [
-        (lambda: Trainer([ones()], "sgd", kvstore="dist_sync"), UnsupportedError),
-        (lambda: Trainer([ones()], "sgd", compression_params={"type": "2bit"}), UnsupportedError),
+        (lambda: Trainer([ones()], "sgd", kvstore="dist_sync").step(1), UnsupportedError),
+        (lambda: Trainer([ones()], "sgd", kvstore=3).step(1), TypeError),
+        (lambda: Trainer([ones(ctx=TWO)], "sgd", None, "local", {"type": "2bit"}).step(1), UnsupportedError),
+        (lambda: Trainer([ones(ctx=TWO)], "sgd").allreduce_grads(), AssertionError),
+        (lambda: Trainer([ones(ctx=TWO)], "sgd").update(1), AssertionError),
+        (lambda: Trainer([ones(ctx=TWO)], "sgd", kvstore="teststore", update_on_kvstore=True).step(1), ValueError),
+        (lambda: Trainer([ones(ctx=TWO, grad_stype="row_sparse")], "sgd", kvstore="teststore").step(1), ValueError),
+        (lambda: Trainer([ones(stype="row_sparse")], "sgd", update_on_kvstore=False).step(1), ValueError),
+        (lambda: Trainer([ones(stype="row_sparse")], "sgd", kvstore=None).step(1), TypeError),
         (lambda: Trainer([ones("a"), ones("b", TWO)], "sgd"), ValueError),
         (lambda: Trainer([ones()], mx.optimizer.SGD(), {"wd": 1}), ValueError),
         (lambda: Trainer([nd.ones(1)], "sgd"), ValueError),

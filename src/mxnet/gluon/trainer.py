@@ -3,47 +3,52 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from mxnet import autograd
 from mxnet import ndarray as nd
 from mxnet.context import Context
 from mxnet.gluon.parameter import Parameter, ParameterDict
+from mxnet.kvstore import KVStore, KVStoreBase, _choice
+from mxnet.kvstore._arrays import spread
 from mxnet.ndarray import NDArray
 from mxnet.optimizer import Optimizer, Updater, create, get_updater
-from relight._core.errors import UnsupportedError
 from relight._formats.files import Path, reading, replacing
 
 __all__ = ["Trainer"]
-
-_DISTRIBUTED = ("dist", "horovod", "byteps")
 
 
 class Trainer:
     """Updates parameters from their gradients, with an optimizer or with the name and settings of one.
 
-    On several contexts, each replica of a parameter is updated with the sum of all replicas' gradients.
-    That needs no store, so it does not matter which local `kvstore` is named, or what `update_on_kvstore` says.
-    With `kvstore=None` nothing is summed, and each replica follows its own gradient.
+    On several contexts, `kvstore` sums the replicas' gradients; with `None`, each replica follows its own.
+    With `update_on_kvstore`, which is the default for dense gradients, one update is made and copied to the replicas.
+    Without it, the sum replaces each gradient and every replica is updated, which `allreduce_grads` and `update` need.
     """
 
     _optimizer: Optimizer
     _updaters: list[Updater]  # One for each context.
+    _kvstore: Any = None
+    _update_on_kvstore: bool | None
+    _distributed: bool | None
+    _params_to_init: list[Parameter]
 
     def __init__(
         self,
         params: ParameterDict | Mapping[str, Parameter] | Sequence[Parameter],
         optimizer: str | Optimizer,
         optimizer_params: Mapping[str, Any] | None = None,
-        kvstore: str | None = "device",
+        kvstore: str | KVStoreBase | None = "device",
         compression_params: Mapping[str, Any] | None = None,
         update_on_kvstore: bool | None = None,
     ) -> None:
-        _require_local(kvstore, compression_params)
         self._params = _in_order(params)
         self._param2idx = {param.name: index for index, param in enumerate(self._params)}
         self._contexts = self._check_contexts()
         self._init_optimizer(optimizer, optimizer_params)
         self._scale = self._optimizer.rescale_grad
-        self._kvstore_params = {"kvstore": kvstore, "update_on_kvstore": update_on_kvstore}
-        self._synchronizes = kvstore is not None and len(self._contexts) > 1
+        self._contains_sparse_weight = any(param._stype != "default" for param in self._params)
+        self._contains_sparse_grad = any(param._grad_stype != "default" for param in self._params)
+        self._kvstore_params: dict[str, Any] = {"kvstore": kvstore, "update_on_kvstore": update_on_kvstore}
+        self._compression_params = compression_params
         self._reset_kvstore()
         for param in self._params:
             param._set_trainer(self)
@@ -70,34 +75,43 @@ class Trainer:
         """
         self._optimizer.rescale_grad = self._scale / batch_size
         self._prepare()
-        if self._synchronizes and not ignore_stale_grad:
+        if self._update_on_kvstore is False and not ignore_stale_grad:
             self._due(ignore_stale_grad)  # Raise before summing, or a second try would sum the sums.
         self._allreduce_grads()
         self._update(ignore_stale_grad)
 
     def allreduce_grads(self) -> None:
         """Do the first half of `step`: replace each gradient with its sum over the contexts."""
-        self._prepare()
+        self._prepare_half_step("allreduce_grads")
         self._allreduce_grads()
 
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """Do the second half of `step`, after `allreduce_grads` and any change to the gradients, such as clipping."""
+        self._prepare_half_step("update")
         self._optimizer.rescale_grad = self._scale / batch_size
-        self._prepare()
         self._update(ignore_stale_grad)
 
     def save_states(self, fname: Path) -> None:
         """Save the optimizer and its states. If this fails, an older file is left as it was."""
+        self._prepare()
+        if self._update_on_kvstore:
+            self._kvstore.save_optimizer_states(fname, dump_optimizer=True)
+            return
         with replacing(fname) as file:
             file.write(self._updaters[0].get_states(dump_optimizer=True))
 
     def load_states(self, fname: Path) -> None:
         """Replace the optimizer and its states with saved ones. The parameters keep their `lr_mult` and `wd_mult`."""
-        with reading(fname) as file:
-            saved = file.read()
-            for updater in self._updaters:
-                updater.set_states(saved)
-        optimizer = self._optimizer = self._updaters[0].optimizer
+        self._prepare()
+        if self._update_on_kvstore:
+            self._kvstore.load_optimizer_states(fname)
+        else:
+            with reading(fname) as file:
+                saved = file.read()
+                for updater in self._updaters:
+                    updater.set_states(saved)
+        holder = getattr(self._kvstore, "_updater", None) if self._update_on_kvstore else None
+        optimizer = self._optimizer = (holder or self._updaters[0]).optimizer
         optimizer.param_dict = dict(enumerate(self._params))
         # The run may have been saved on other devices. Adam, for one, must go on counting where it stopped.
         counts = optimizer._index_update_count
@@ -135,18 +149,55 @@ class Trainer:
     # Libraries call the next three, and read what they set.
 
     def _reset_kvstore(self) -> None:
+        if isinstance(self._kvstore, KVStore):
+            self._kvstore._forget(range(len(self._params)))
         self._kvstore = self._update_on_kvstore = self._distributed = None
         self._kv_initialized, self._params_to_init = False, list(self._params)
 
     def _init_kvstore(self) -> None:
-        self._kv_initialized = True
+        store, updates = self._choose_store()
+        if store is not None:
+            if self._compression_params:
+                store.set_gradient_compression(self._compression_params)
+            if updates and isinstance(store, KVStore):
+                store._set_updater(self._updaters[0])  # So the states outlive the store.
+            elif updates:
+                store.set_optimizer(self._optimizer)
+            self._kvstore, self._update_on_kvstore = store, updates
+        self._kv_initialized, self._distributed = True, store is not None and "dist" in store.type
 
     def _init_params(self) -> None:
         """Start the replicas of each parameter from the first one's values, as soon as it has any."""
-        for param in self._params_to_init:
-            if param._data is not None and self._synchronizes:
-                _spread(param._data[0], param._data[1:])
-        self._params_to_init = [param for param in self._params_to_init if param._data is None]
+        pending, store = set(self._params_to_init), self._kvstore
+        for param, index in self._indices().items():
+            if store is None or param not in pending or not (weights := param._data):
+                continue
+            if isinstance(store, KVStore):
+                store._check_new([index])
+                store._borrow(index, weights[0])
+                with autograd.pause():
+                    spread(weights[0], _whole_replicas(param))
+            else:
+                store.broadcast(index, weights[0], weights)
+        self._params_to_init = [param for param in self._params_to_init if param._data is None and store is not None]
+
+    def _choose_store(self) -> tuple[Any, bool]:
+        """Return the store, if one is needed, and whether the optimizer runs in it."""
+        kvstore, wish = self._kvstore_params["kvstore"], self._kvstore_params["update_on_kvstore"]
+        if self._contains_sparse_weight:
+            if wish is False:
+                raise ValueError("sparse weights are updated in the store, so update_on_kvstore cannot be False.")
+            return _choice.for_sparse_weights(kvstore), True
+        shapes = (param.shape for param in self._params if param._data)
+        store, updates = _choice.for_dense_weights(kvstore, len(self._contexts), shapes)
+        if store is None:
+            return None, False
+        if self._contains_sparse_grad and not isinstance(store, KVStore):
+            raise ValueError(f"sparse gradients need a built-in store, not a {type(store).__name__}.")
+        if wish and not store.is_capable(KVStoreBase.OPTIMIZER):
+            raise ValueError(f"a {type(store).__name__} cannot run an optimizer, so update_on_kvstore cannot be True.")
+        # Updating each replica's few rows costs less than copying whole weights.
+        return store, (updates and not self._contains_sparse_grad) if wish is None else bool(wish)
 
     def _prepare(self) -> None:
         if not self._kv_initialized:
@@ -154,17 +205,50 @@ class Trainer:
         if self._params_to_init:
             self._init_params()
 
+    def _prepare_half_step(self, method: str) -> None:
+        self._prepare()
+        if self._update_on_kvstore:
+            raise AssertionError(f"{method} needs a Trainer with update_on_kvstore=False; this one has only step.")
+
+    def _weight_replaced(self) -> None:
+        """Make a store that updates the weights start again from their present values."""
+        if self._update_on_kvstore:
+            self._reset_kvstore()
+
+    def _indices(self) -> dict[Parameter, int]:
+        """Return each parameter's first position, in order."""
+        indices: dict[Parameter, int] = {}
+        for index, param in enumerate(self._params):
+            indices.setdefault(param, index)
+        return indices
+
     def _allreduce_grads(self) -> None:
-        if not self._synchronizes:
+        if self._kvstore is None or self._update_on_kvstore:
             return
-        for param in dict.fromkeys(self._params):
-            if param._data and (grads := param._grad):
-                # A replica that sat this batch out still holds the last step's sum.
-                terms = [grad for grad, weight in zip(grads, param._data, strict=True) if weight._fresh_grad] or grads
-                _spread(nd.add_n(*(term.as_in_context(self._contexts[0]) for term in terms)), grads)
+        for param, index in self._indices().items():
+            if not (param._data and param._grad):
+                continue
+            grads = _new_gradients(param)
+            if param._grad_stype == "default":
+                self._kvstore.pushpull(index, grads, priority=-index)
+            else:
+                self._kvstore.push(index, grads, priority=-index)
+                self._kvstore.pull(index, grads, priority=-index, ignore_sparse=False)
+
+    def _update_in_store(self, due: Mapping[Parameter, int]) -> None:
+        for param, index in due.items():
+            weights = param._check_and_get(param._data, list)
+            if isinstance(self._kvstore, KVStore):
+                self._kvstore._borrow(index, weights[0])  # Each time, since a cast gives a parameter new arrays.
+            self._kvstore.pushpull(index, _new_gradients(param), out=_whole_replicas(param), priority=-index)
+            for weight in weights:
+                weight._fresh_grad = False
 
     def _update(self, ignore_stale_grad: bool = False) -> None:
         due = self._due(ignore_stale_grad)
+        if self._update_on_kvstore:
+            self._update_in_store(due)
+            return
         indices = tuple(due.values())
         all_grads = zip(*[param._grad or () for param in due], strict=True)
         all_weights = zip(*[param._data or () for param in due], strict=True)
@@ -210,13 +294,16 @@ def _in_order(params: Any) -> list[Parameter]:
     return list(params)
 
 
-def _require_local(kvstore: object, compression_params: object) -> None:
-    if compression_params:
-        raise UnsupportedError("gradient compression is not supported.")
-    if kvstore is not None and (not isinstance(kvstore, str) or any(word in kvstore.lower() for word in _DISTRIBUTED)):
-        raise UnsupportedError(f"kvstore={kvstore!r} is not supported yet; use 'local' or 'device', on one machine.")
+def _whole_replicas(param: Parameter) -> list[NDArray]:
+    """Return the arrays that must follow the store. A sparse weight has none: its rows are fetched when needed."""
+    return param.list_data() if param._stype == "default" else []
 
 
-def _spread(source: NDArray, targets: Sequence[NDArray]) -> None:
-    for target in targets:
-        source.copyto(target)
+def _new_gradients(param: Parameter) -> list[NDArray]:
+    """Return the gradients, having cleared those of replicas that sat this batch out and still hold an old one."""
+    grads, weights = param.list_grad(), param._check_and_get(param._data, list)
+    stale = [grad for grad, weight in zip(grads, weights, strict=True) if not weight._fresh_grad]
+    if len(stale) < len(grads):
+        for grad in stale:
+            nd.zeros_like(grad, out=grad)
+    return grads

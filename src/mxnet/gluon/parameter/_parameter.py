@@ -3,7 +3,7 @@
 import warnings
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from relight._core.errors import MXNetError
 from relight._core.specs import STORAGE_CODES
 
 Contexts = Context | Sequence[Context] | None
+_Item = TypeVar("_Item")
 UNKNOWN_SIZES = (0, -1)  # A layer writes 0 in either shape mode.
 
 
@@ -146,12 +147,12 @@ class Parameter:
     def row_sparse_data(self, row_id: NDArray) -> NDArray:
         """Return a copy of some rows of a row_sparse value, on the context of `row_id`. Gradients flow through it."""
         self._check_row_access(row_id)
-        return _rows_of(self._check_and_get(self._data, row_id.context), row_id)
+        return self._rows_for([self._check_and_get(self._data, row_id.context)], row_id)[0]
 
     def list_row_sparse_data(self, row_id: NDArray) -> list[NDArray]:
         """Return what `row_sparse_data` does, on each context."""
         self._check_row_access(row_id)
-        return [_rows_of(array, row_id) for array in self._check_and_get(self._data, list)]
+        return self._rows_for(self._check_and_get(self._data, list), row_id)
 
     def var(self) -> Symbol:
         """Return the variable that stands for the parameter in graphs."""
@@ -195,8 +196,10 @@ class Parameter:
                 self._deferred_init = (*self._deferred_init[:3], value.copy())
             else:
                 value = self._as_stored(value)
-            for array in self._data or ():
+            for array in self._filled(self._data or []):
                 value.copyto(array)
+        if self._data is not None and (trainer := self._trainer) is not None:
+            trainer._weight_replaced()
 
     def reset_ctx(self, ctx: Contexts) -> None:
         """Move the parameter to other contexts."""
@@ -275,6 +278,19 @@ class Parameter:
         if self._trainer_ref is None:  # In MXNet the rows came from the trainer's store.
             raise RuntimeError(f"the rows of Parameter {self.name!r} can be read only once a Trainer is made for it.")
 
+    def _filled(self, replicas: Sequence[_Item]) -> Sequence[_Item]:
+        """Return the replicas that hold values. Only the first of a sparse weight does; the rest collect gradients."""
+        return replicas if self._stype == "default" else replicas[:1]
+
+    def _rows_for(self, replicas: Sequence[NDArray], row_id: NDArray) -> list[NDArray]:
+        table = self._check_and_get(self._data, list)[0]
+        with autograd.pause():
+            rows = ndarray.sparse.retain(table, row_id.as_in_context(table.context))
+            copies = [rows.as_in_context(replica.context) for replica in replicas]
+        for copy, replica in zip(copies, replicas, strict=True):
+            copy.handle.source = replica.handle.source  # On the tape the copy is the replica itself.
+        return copies
+
     def _as_stored(self, value: NDArray) -> NDArray:
         """Return a value in the parameter's storage type. It may share memory with `value`."""
         if self._stype == "row_sparse":  # With every row in place, no update has to make room for one.
@@ -314,7 +330,8 @@ class Parameter:
     def _init_impl(self, data: NDArray, ctx_list: Sequence[Context]) -> None:
         with autograd.pause():
             data = self._as_stored(data)
-            copies = [data.copyto(ctx) for ctx in ctx_list]
+            copies = [data.copyto(ctx) for ctx in self._filled(ctx_list)]
+        copies += [ndarray.zeros(data.shape, ctx, data.dtype, self._stype) for ctx in ctx_list[len(copies) :]]
         self._ctx_list = list(ctx_list)
         self._ctx_map = {_memory_of(ctx): position for position, ctx in enumerate(ctx_list)}
         self._hold(copies)
@@ -333,7 +350,7 @@ class Parameter:
     def _reduce(self) -> NDArray:
         """Return a copy on the CPU: the mean over the contexts, whose running statistics may differ."""
         with autograd.pause():
-            first, *others = (array.copyto(cpu()) for array in self._check_and_get(self._data, list))
+            first, *others = (array.copyto(cpu()) for array in self._filled(self._check_and_get(self._data, list)))
             if not others or np.dtype(first.dtype).kind in "iub":
                 return first
             wide = np.float64 if first.dtype is np.float64 else np.float32
@@ -395,13 +412,6 @@ class Constant(Parameter):
 
     def _own_value(self) -> NDArray:
         return self.value
-
-
-def _rows_of(table: NDArray, row_id: NDArray) -> NDArray:
-    with autograd.pause():
-        rows = ndarray.sparse.retain(table, row_id.as_in_context(table.context))
-    rows.handle.source = table.handle.source  # On the tape the copy is the parameter itself.
-    return rows
 
 
 def _as_contexts(ctx: Contexts) -> list[Context]:
