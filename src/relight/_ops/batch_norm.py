@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from relight._core.call import Call
+from relight._core.errors import UnsupportedError
 from relight._core.operator import Op, op
 from relight._core.shapes import normalize_axis
 from relight._core.specs import Slot, same_dtype, same_shape
@@ -172,6 +173,32 @@ def batch_norm_v1(
     return [found.output, found.mean, found.variance]
 
 
+@op("_contrib_SyncBatchNorm", shape=batch_norm_v1.shape, **_PROPERTIES)
+def sync_batch_norm(
+    data: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    moving_mean: Tensor,
+    moving_var: Tensor,
+    *,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    output_mean_var: bool = False,
+    ndev: int = 1,
+    key: str,
+    training: bool,
+) -> list[Tensor]:
+    """`BatchNorm_v1` for the `ndev` devices whose calls share `key`. Only one device can train."""
+    scale, from_batch = None if fix_gamma else gamma, _uses_batch(training, use_global_stats)
+    if from_batch and ndev != 1:
+        # A call ends before the next device's begins, so waiting for the others' statistics would never end.
+        raise UnsupportedError(f"statistics cannot be shared by {ndev} devices. Train with num_devices=1.")
+    found = _normalize(data, scale, beta, moving_mean, moving_var, 1, eps, momentum, from_batch)
+    return [found.output, found.mean, found.variance]
+
+
 @op(
     "_backward_BatchNorm",
     internal=True,
@@ -248,6 +275,7 @@ def _gradients(
 
 
 @batch_norm_v1.gradient("data", "gamma", "beta")
+@sync_batch_norm.gradient("data", "gamma", "beta")
 def _(
     grad: Value,
     data: Value,

@@ -53,6 +53,8 @@ class _Function:
     compute: Callable[..., Tensor]
     lhs_rule: Rule | None = None
     rhs_rule: Rule | None = None
+    #: Whether the rules apply to integers too. If not, their gradient is zero.
+    for_integers: bool = True
 
     def same_shape(self, name: str, *aliases: str, **properties: Any) -> Op:
         compute = with_out(self.compute)
@@ -62,8 +64,8 @@ class _Function:
 
         defined = self._define(name, aliases, kernel, self.doc.format("lhs", "rhs"), **properties)
         if self.lhs_rule and self.rhs_rule:
-            defined.gradient("lhs")(self.lhs_rule)
-            defined.gradient("rhs")(self.rhs_rule)
+            self._add_rule(defined, "lhs", self.lhs_rule, {})
+            self._add_rule(defined, "rhs", self.rhs_rule, {})
         return defined
 
     def broadcasting(self, name: str, *aliases: str) -> Op:
@@ -80,8 +82,13 @@ class _Function:
         names = ("data", "scalar")[::order]
         defined = self._define(name, aliases, kernel, self.doc.format(*names), dtype=_scalar_dtype)
         if rule := self.rhs_rule if scalar_first else self.lhs_rule:
-            defined.gradient("data", rename=dict(zip(("lhs", "rhs"), names, strict=True)))(rule)
+            self._add_rule(defined, "data", rule, dict(zip(("lhs", "rhs"), names, strict=True)))
         return defined
+
+    def _add_rule(self, defined: Op, name: str, rule: Rule, rename: dict[str, str]) -> None:
+        defined.gradient(name, when=self.for_integers or (lambda out: out.dtype.is_float), rename=rename)(rule)
+        if not self.for_integers:
+            defined.gradient(name, when=lambda out: not out.dtype.is_float)(lambda grad: None)
 
     def _define(self, name: str, aliases: tuple[str, ...], kernel: Rule, doc: str, **properties: Any) -> Op:
         doc, no_gradient = f"Return `{doc}`.", self.lhs_rule is None or ()
@@ -150,7 +157,7 @@ _quotient.broadcasting("broadcast_div")
 _quotient.with_scalar("_div_scalar", "_DivScalar")
 _quotient.with_scalar("_rdiv_scalar", "_RDivScalar", scalar_first=True)
 
-_remainder = _Function("{} % {}", _modulo, lambda grad: grad, _modulo_divisor_rule)
+_remainder = _Function("{} % {}", _modulo, lambda grad: grad, _modulo_divisor_rule, for_integers=False)
 _remainder.same_shape("_mod", "_Mod")
 _remainder.broadcasting("broadcast_mod")
 _remainder.with_scalar("_mod_scalar", "_ModScalar")

@@ -78,6 +78,8 @@ def ones_like(data: Tensor) -> Tensor:
 
 def _steps(spec: Spec, start: Scalar, step: Scalar, repeat: int) -> Tensor:
     counts = torch.arange(spec.size, device=spec.device.to_torch()) // repeat
+    if not spec.dtype.is_float:  # As in NumPy, the start and the step are truncated, and not each value.
+        start, step = int(start), int(step)
     exact = isinstance(start, int) and isinstance(step, int)
     return convert(start + step * (counts if exact else counts.double()), spec.dtype.torch).reshape(spec.shape)
 

@@ -61,8 +61,9 @@ def _gamma(x: Tensor) -> Tensor:
 
 @op("_polygamma", internal=True, widen="always", fresh=True)
 def _polygamma(data: Tensor, *, order: int) -> Tensor:
-    """Return a derivative of the digamma function."""
-    return torch.polygamma(order, data)
+    """Return a derivative of the digamma function. As in MXNet, that is +inf at each of its poles."""
+    found = torch.polygamma(order, data)
+    return found if order else found.masked_fill_((data <= 0) & (data == data.floor()), math.inf)
 
 
 @_polygamma.gradient("data")

@@ -61,3 +61,10 @@ def _v1(data, gamma, beta, mean, var):
 
 # MXNet can run this operator only in a graph.
 CASES += [normalize("statistics", IMAGE, op="BatchNorm_v1", output_mean_var=True, training=False, reference=_v1)]
+CASES += [
+    normalize("one device", IMAGE, op="_contrib_SyncBatchNorm", key="one"),
+    normalize("predicting on two", IMAGE, op="_contrib_SyncBatchNorm", key="two", ndev=2, training=False),
+]
+REFUSED += [
+    Refusal("_contrib_SyncBatchNorm", "training on two", IMAGE, *parameters(3), key="k", ndev=2, says="2 devices")
+]

@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.operators.table import FLOATS, Case, Refusal, exactly, positive, uniform
+from tests.operators.table import FLOATS, INTEGERS, Case, Refusal, exactly, positive, uniform
 
 ANY = uniform(2, 3, 2)
 ABOVE_ZERO = positive(2, 3, 2)
@@ -33,10 +33,17 @@ CASES = [
     Case("add_n", "four", ANY, ANY, ANY, ANY),
 ]
 
-SAME_SHAPE = "elemwise_add elemwise_sub elemwise_mul elemwise_div _mod _maximum _minimum"
-ARITHMETIC = "add sub mul div mod maximum minimum"
+SAME_SHAPE = "elemwise_add elemwise_sub elemwise_mul elemwise_div _maximum _minimum"
+ARITHMETIC = "add sub mul div maximum minimum"
 PREDICATES = "equal not_equal greater greater_equal lesser lesser_equal logical_and logical_or logical_xor".split()
 LEFT, RIGHT = exactly([[0, 1, 2], [3, 0, 2]]), exactly([[0, 2, 1], [3, 1, 0]])
+
+
+def remainders(op, label, *inputs, integers=INTEGERS, **attrs):
+    """Recorded gradients come from floats, but that of an integer remainder is zero."""
+    yield Case(op, label, *inputs, dtypes=FLOATS, **attrs)
+    yield Case(op, f"{label}, integers", *inputs, dtypes=integers, mxnet_gradient=False, **attrs)
+
 
 CASES += [
     *(Case(name, "same shape", ANY, ANY) for name in SAME_SHAPE.split()),
@@ -46,13 +53,17 @@ CASES += [
     Case("_grad_add", "same shape", ANY, ANY, reference=np.add),
     *(
         Case(f"_{name}_scalar", "any", ANY, scalar=3)
-        for name in "plus minus rminus mul div rdiv mod rmod maximum minimum power".split()
+        for name in "plus minus rminus mul div rdiv maximum minimum power".split()
     ),
     Case("_npi_multiply_scalar", "any", ANY, scalar=3, reference=lambda x: x * 3),
     Case("_npi_power_scalar", "any", ANY, scalar=2, reference=np.square),
     Case("_mul_scalar", "a fraction is truncated beside integers", ANY, scalar=2.5, mxnet_gradient=False),
     Case("_mul_scalar", "unless it is declared one", ANY, scalar=2.5, is_int=False, mxnet_gradient=False),
-    Case("_mod_scalar", "negative divisor", ANY, scalar=-3, dtypes=(*FLOATS, "int32")),
+    *remainders("_mod", "same shape", ANY, ANY),
+    *remainders("broadcast_mod", "both ways", uniform(2, 1, 3), uniform(4, 1)),
+    *remainders("_mod_scalar", "any", ANY, scalar=3),
+    *remainders("_rmod_scalar", "any", ANY, scalar=3),
+    *remainders("_mod_scalar", "negative divisor", ANY, scalar=-3, integers=("int32",)),
     Case("_mod", "zero divisor", exactly([7, 3]), exactly([0, 2]), smooth=False, mxnet_gradient=False),
     Case("_power", "same shape", ABOVE_ZERO, ANY, dtypes=FLOATS),
     Case("_power", "integers", positive(2, 3), exactly([[0, 1, 2], [3, 2, 1]]), mxnet_gradient=False),

@@ -26,6 +26,7 @@ CASES = [
     Case("_arange", "stop only", start=4, dtype=case_dtype),
     Case("_arange", "down, repeated", start=5, stop=0, step=-2, repeat=2, dtype=case_dtype),
     Case("_arange", "fractions", start=0.5, stop=2, step=0.375, dtype=case_dtype, dtypes=FLOATS),
+    Case("_arange", "fractions as integers", start=1.5, stop=12, step=1.75, dtype=case_dtype, dtypes=("int32",)),
     Case("_contrib_arange_like", "elements", constant(ANY), start=1, step=2),
     Case("_contrib_arange_like", "axis", constant(ANY), axis=-1),
     Case("_linspace", "closed", start=1, stop=3, num=5, dtype=case_dtype, dtypes=FLOATS),

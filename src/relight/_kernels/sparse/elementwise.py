@@ -13,7 +13,7 @@ from relight._core.rules import BoundRule
 from relight._core.sparse import Csr, Sparse, to_storage
 from relight._core.specs import Spec, StorageType
 from relight._kernels.sparse.entries import aligned, merge, places_of, values_at
-from relight._ops import binary, losses, sparse_only, unary
+from relight._ops import binary, losses, sparse_only, surrogates, unary
 from relight._ops._layers import wide_tensor
 from relight._ops.elementwise_gradients import elementwise_backward, scaled
 from relight._ops.rows import destination
@@ -58,6 +58,9 @@ def _beside_dense(sparse: StorageType, other: StorageType) -> StorageType | None
 for _op in (
     *_named("abs negative sign square sqrt cbrt relu expm1 log1p degrees radians ceil floor fix rint round trunc"),
     *_named("sin tan sinh tanh arcsin arctan arcsinh arctanh _mul_scalar _div_scalar"),
+    surrogates.round_ste,
+    surrogates.sign_ste,
+    surrogates.gradient_multiplier,
     sparse_only.scatter_plus_scalar,
     sparse_only.scatter_minus_scalar,
     scaled,
@@ -96,7 +99,8 @@ def _like_sparse_head(operands: list[StorageType], rule: BoundRule) -> StorageTy
 
 
 def _like_csr_factor(operands: list[StorageType], rule: BoundRule) -> StorageType | None:
-    return "csr" if operands == ["default", "csr"] and _vanishes(rule, 1.0, 0.0) else None
+    is_matrix = rule.grad_specs[0].ndim == 2  # Broadcasting may have added axes.
+    return "csr" if operands == ["default", "csr"] and is_matrix and _vanishes(rule, 1.0, 0.0) else None
 
 
 _on_entries_of(0, elementwise_backward, _like_sparse_head)
