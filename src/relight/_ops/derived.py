@@ -5,7 +5,7 @@ as the second derivative of a normalisation. It costs a second forward pass and 
 Never derive through a fused kernel: some return zeros without an error.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +38,35 @@ def _rule(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     return rule
 
 
+class Trace:
+    """A function's results, and what PyTorch has kept to find the gradients of the arguments at some positions."""
+
+    def __init__(self, function: Callable[..., Sequence[Tensor]], tensors: Sequence[Tensor], of: Iterable[int]) -> None:
+        arguments = list(tensors)
+        self._wanted = []
+        with torch.enable_grad():
+            for position in of:
+                tensor = tensors[position] if tensors[position].is_floating_point() else tensors[position].double()
+                # A new node for each argument makes these partial derivatives even if a tensor is passed twice.
+                # Unlike detach, `data` has a version counter of its own, so live values are read without an error.
+                arguments[position] = tensor.clone() if tensor.requires_grad else tensor.data.requires_grad_()
+                self._wanted.append(arguments[position])
+            self.results = function(*arguments)
+
+    def gradients(self, heads: Sequence[Tensor], nested: bool = False) -> Sequence[Tensor]:
+        """Pull the results' gradients back. With `nested`, what is returned can be differentiated in turn."""
+        with torch.enable_grad():
+            # Passing the gradients as grad_outputs would import sympy, which takes a second.
+            total = torch.stack(
+                [(result * head).sum() for result, head in zip(self.results, heads, strict=False)]
+            ).sum()
+            if not total.requires_grad:
+                return [torch.zeros_like(tensor) for tensor in self._wanted]
+            return torch.autograd.grad(
+                total, self._wanted, retain_graph=True, create_graph=nested, materialize_grads=True
+            )
+
+
 @dataclass(frozen=True)
 class _Formula:
     function: Callable[..., Any]
@@ -61,21 +90,7 @@ class _Derivative:
 
     def __call__(self, *tensors: Tensor) -> Sequence[Tensor]:
         nested = any(tensor.requires_grad for tensor in tensors)
-        arguments = list(tensors[: self.count])
-        with torch.enable_grad():
-            for position in self.of:
-                # A new node for each argument makes these partial derivatives even if a tensor is passed twice.
-                tensor = (
-                    arguments[position] if arguments[position].is_floating_point() else arguments[position].double()
-                )
-                arguments[position] = tensor.clone() if tensor.requires_grad else tensor.detach().requires_grad_()
-            # Passing the gradients as grad_outputs would import sympy, which takes a second.
-            pairs = zip(self.function(*arguments), tensors[self.count :], strict=False)
-            total = torch.stack([(result * grad).sum() for result, grad in pairs]).sum()
-            wanted = [arguments[position] for position in self.of]
-            if not total.requires_grad:
-                return [torch.zeros_like(tensor) for tensor in wanted]
-            return torch.autograd.grad(total, wanted, create_graph=nested, materialize_grads=True)
+        return Trace(self.function, tensors[: self.count], self.of).gradients(tensors[self.count :], nested)
 
 
 def _derived_shape(data: list[Slot], outs: list[Slot], function: _Derivative) -> None:

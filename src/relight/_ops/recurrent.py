@@ -1,0 +1,181 @@
+"""The fused recurrent network.
+
+PyTorch derives its gradient. A training pass keeps its `Trace`, with oneDNN's or cuDNN's own workspace inside, so
+the backward pass repeats nothing. That has no shape, so a hidden output of one element stands for it.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from relight._core import dtypes
+from relight._core.call import Call, numbered_outputs
+from relight._core.errors import ShapeError
+from relight._core.hooks import ask
+from relight._core.operator import op
+from relight._core.shapes import UNKNOWN
+from relight._core.specs import Slot, same_dtype
+from relight._core.value import Value
+from relight._ops._layers import check_float
+from relight._ops._recurrence import CellKind, Network, Sweep, step_by_step
+from relight._ops.derived import Trace, derive_gradient
+from relight._ops.rows import check_range
+
+#: The trace that each ticket stands for. It goes when the ticket does.
+_traces = WeakIdKeyDictionary()
+
+
+def _drops(p: float, num_layers: int, training: bool) -> bool:
+    return training and p > 0 and num_layers > 1
+
+
+def _visible(mode: str, state_outputs: bool) -> int:
+    return 1 + state_outputs + (state_outputs and mode == "lstm")
+
+
+def _output_names(mode: str, state_outputs: bool) -> list[str]:
+    return [*["output", "state_output", "statecell_output"][: _visible(mode, state_outputs)], "masks", "ticket"]
+
+
+def _size(*places: tuple[Slot, int]) -> int:
+    """Return the first known size among some slots' axes."""
+    return next((slot.shape[axis] for slot, axis in places if slot.shape[axis] is not UNKNOWN), UNKNOWN)
+
+
+def _rnn_shape(call: Call, inputs: list[Slot], outs: list[Slot], sequence_length: Slot | None, training: bool) -> None:
+    network: Network = ask(Network, call.attrs)
+    (data, parameters, *rest), (out, *last, masks, ticket) = inputs, outs
+    first = rest[: len(network.state_sizes)]
+    if data.ranked and data.ndim != 3:
+        raise ShapeError(f"data needs axes for time, the batch and the features, but has shape {data.shape}.")
+    for slot in (data, out, *first, *last):
+        slot.has_ndim(3)
+    parameters.has_ndim(1)
+    steps, batch = _size((data, 0), (out, 0)), _size(*[(slot, 1) for slot in (data, out, *first, *last)])
+    if sequence_length is not None:
+        sequence_length.has_shape((batch,))
+        (batch,) = sequence_length.shape
+    if data.shape[2] is UNKNOWN and parameters.shape[0] is not UNKNOWN:
+        data.has_shape((steps, batch, network.input_size(parameters.shape[0])))
+    data.has_shape((steps, batch, UNKNOWN))
+    parameters.has_shape((network.parameter_count(data.shape[2]),))
+    for slots in (first, last):
+        for slot, size in zip(slots, network.state_sizes, strict=False):
+            slot.has_shape((network.num_layers * network.directions, batch, size))
+    out.has_shape((steps, batch, network.output_size))
+    masks.has_shape(((network.num_layers - 1) * _drops(network.p, network.num_layers, training), *out.shape))
+    ticket.has_shape((1,))
+
+
+def _rnn_dtype(inputs: list[Slot], outs: list[Slot], data: Slot, sequence_length: Slot | None, ticket: Slot) -> None:
+    ticket.has_dtype(dtypes.float32)
+    same_dtype(*[slot for slot in inputs + outs if slot not in (sequence_length, ticket)])
+    check_float(data)
+    if sequence_length is not None:
+        sequence_length.has_dtype(sequence_length.facts.dtype or data.dtype)
+
+
+def _trace(network: Network, sweep: Sweep, masks: Tensor, inputs: Sequence[Tensor]) -> Trace:
+    return Trace(partial(network.run, sweep, masks), inputs, of=range(2 + len(network.state_sizes)))
+
+
+def forward(
+    network: Network, sweep: Sweep, given: Sequence[Tensor | None], training: bool, generator: torch.Generator
+) -> list[Tensor]:
+    """Return all the outputs of `RNN`, for any way of sweeping."""
+    inputs = [tensor for tensor in given if tensor is not None]
+    data = inputs[0]
+    if network.use_sequence_length:
+        check_range(inputs[-1].long(), 0, len(data), "sequence_length", f"sequences of up to {len(data)} steps")
+    count = (network.num_layers - 1) * _drops(network.p, network.num_layers, training)
+    draws = torch.rand((count, *data.shape[:2], network.output_size), generator=generator, device=data.device)
+    masks = draws.lt_(1 - network.p).to(data.dtype).div_((1 - network.p) or 1)
+    ticket = torch.zeros(1, dtype=torch.float32, device=data.device)
+    if not training:
+        with torch.no_grad():  # Otherwise oneDNN fills a workspace.
+            return [*network.run(sweep, masks, *inputs), masks, ticket]
+    trace = _traces[ticket] = _trace(network, sweep, masks, inputs)
+    return [*[result.data for result in trace.results], masks, ticket]
+
+
+# It is not `fresh`, since the trace reads the output, which must therefore never be overwritten.
+@op(
+    "RNN",
+    "_npx_rnn",
+    shape=_rnn_shape,
+    dtype=_rnn_dtype,
+    derived={"network": Network},
+    uses={
+        "state_cell": lambda mode: mode == "lstm",
+        "sequence_length": lambda use_sequence_length: use_sequence_length,
+    },
+    outputs=_output_names,
+    visible=_visible,
+    random_when=_drops,
+    no_gradient=["sequence_length"],
+    widen="always",
+)
+def rnn(
+    data: Tensor,
+    parameters: Tensor,
+    state: Tensor,
+    state_cell: Tensor | None = None,
+    sequence_length: Tensor | None = None,
+    *,
+    state_size: int,
+    num_layers: int,
+    bidirectional: bool = False,
+    mode: CellKind,
+    p: float = 0,
+    state_outputs: bool = False,
+    projection_size: int | None = None,
+    lstm_state_clip_min: float | None = None,
+    lstm_state_clip_max: float | None = None,
+    lstm_state_clip_nan: bool = False,
+    use_sequence_length: bool = False,
+    network: Network,
+    training: bool,
+    generator: torch.Generator,
+) -> list[Tensor]:
+    """Run stacked recurrent layers over `data`, whose axes are time, the batch and the features.
+
+    `parameters` holds the i2h, h2h and any projection matrix of each layer and direction, and then their i2h and
+    h2h biases. States have a row for each layer and direction. In training, `p` is the rate of dropout between
+    layers. Beyond its `sequence_length`, a sequence's output is zero and its states stay as they were.
+    An LSTM may project its output and clip its cell state; `lstm_state_clip_nan` turns NaN into the lower bound.
+    """
+    return forward(network, step_by_step, [data, parameters, state, state_cell, sequence_length], training, generator)
+
+
+def _backward_shape(data: list[Slot], outs: list[Slot]) -> None:
+    for out, source in zip(outs, data[2:], strict=False):
+        out.has_shape(source.shape)
+
+
+@op(
+    "_backward_RNN",
+    internal=True,
+    shape=_backward_shape,
+    dtype=lambda data, outs: same_dtype(data[2], *outs),
+    outputs=lambda network: numbered_outputs(2 + len(network.state_sizes)),
+    widen="always",
+)
+def _rnn_backward(*data: Tensor, network: Network) -> Sequence[Tensor]:
+    """Map the ticket, the masks, the inputs and the outputs' gradients to those of the data, parameters and states."""
+    ticket, masks, *rest = data
+    count = 2 + len(network.state_sizes) + network.use_sequence_length
+    nested = any(tensor.requires_grad for tensor in data)
+    # The fused kernels have no second derivative, and a pass in prediction mode has left no trace.
+    trace = None if nested else _traces.get(ticket)
+    return (trace or _trace(network, step_by_step, masks, rest[:count])).gradients(rest[count:], nested)
+
+
+derive_gradient(_rnn_backward, "data")
+
+
+@rnn.gradient("data", "parameters", "state", "state_cell")
+def _(grads: list[Value], ticket: Value, masks: Value, inputs: list[Value], network: Network) -> list[Value | None]:
+    return [*_rnn_backward(ticket, masks, *inputs, *grads, network=network), None][:4]
