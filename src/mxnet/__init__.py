@@ -6,19 +6,24 @@ from mxnet import (
     base,
     context,
     contrib,
+    engine,
     executor,
     gluon,
     initializer,
     io,
     kvstore,
+    library,
+    log,
     lr_scheduler,
     metric,
     name,
     ndarray,
     operator,
     optimizer,
+    profiler,
     random,
     registry,
+    rtc,
     runtime,
     symbol,
     test_utils,
@@ -32,7 +37,7 @@ from mxnet import symbol as sym
 from mxnet.attribute import AttrScope
 from mxnet.base import MXNetError, _missing_attribute
 from mxnet.context import Context, cpu, cpu_pinned, current_context, gpu
-from mxnet.util import is_np_array, is_np_shape, np_shape, set_np_shape, use_np_shape
+from mxnet.util import is_np_array, is_np_shape, np_array, np_shape, set_np_shape, use_np_shape
 
 __version__ = "1.9.1"  # Libraries compare it. Relight's own version is `relight.__version__`.
 __getattr__ = _missing_attribute(__name__)

@@ -95,6 +95,15 @@ def split_points(indices_or_sections: int | Sequence[int]) -> dict[str, Any]:
     return {"indices": (), "sections": indices_or_sections}
 
 
+def histogram_bins(bins: Any, span: Sequence[float] | None, kind: type) -> dict[str, Any]:
+    """Return the arguments of `_histogram`. As in NumPy, edges override a range."""
+    if isinstance(bins, kind):
+        return {"bins": bins}
+    if not hasattr(bins, "__index__") or span is None:
+        raise ValueError(f"bins must be a {kind.__name__} of edges, or a number of bins that comes with a range.")
+    return {"bin_cnt": bins, "range": span}
+
+
 def _signature(op: Op, extras: Sequence[str]) -> inspect.Signature:
     parameter = inspect.Parameter
     kind = parameter.KEYWORD_ONLY if op.variadic else parameter.POSITIONAL_OR_KEYWORD

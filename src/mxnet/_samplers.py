@@ -1,5 +1,6 @@
 """The samplers that `mx.nd.random` and `mx.sym.random` share."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -185,3 +186,19 @@ class Samplers:
 
     def _call(self, op_name: str, *inputs: Any, **attrs: Any) -> Any:
         return self._apply(op_name, *inputs, **{key: value for key, value in attrs.items() if value is not None})
+
+
+def zipfian_candidates(
+    uniform: Callable[..., Any], true_classes: Any, num_sampled: int, range_max: int, **placing: Any
+) -> tuple[Any, Any, Any]:
+    """Carry out `rand_zipfian` on arrays or on symbols, given their `uniform` sampler."""
+    if range_max < 1:
+        raise ArgumentError(f"range_max must be positive, not {range_max}.")
+    span = math.log1p(range_max)
+
+    def expected_count(classes: Any) -> Any:
+        return (1 / (classes.astype("float64") + 1)).log1p() * (num_sampled / span)
+
+    logs = uniform(0, span, shape=(num_sampled,), dtype="float64", **placing)
+    drawn = logs.expm1().astype("int64").clip(0, range_max - 1)
+    return drawn, expected_count(true_classes), expected_count(drawn)

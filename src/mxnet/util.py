@@ -16,6 +16,7 @@ __all__ = [
     "is_np_array",
     "is_np_shape",
     "makedirs",
+    "np_array",
     "np_shape",
     "set_np_shape",
     "setenv",
@@ -65,6 +66,23 @@ class _NumpyShapeScope(AbstractContextManager["_NumpyShapeScope"]):
 def np_shape(active: bool = True) -> AbstractContextManager[Any]:
     """Return a scope in which NumPy shape mode is on, or off."""
     return _NumpyShapeScope(active)
+
+
+class _NumpyArrayScope(AbstractContextManager[None]):
+    def __init__(self, is_np_array: bool) -> None:
+        self._is_np_array = is_np_array
+
+    def __enter__(self) -> None:
+        if self._is_np_array:
+            raise UnsupportedError("np_array(True) needs mx.np, which is not supported yet.")
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+
+def np_array(active: bool = True) -> AbstractContextManager[Any]:
+    """Return a scope in which Gluon works with NDArrays, or with `mx.np` arrays, which raises for now."""
+    return _NumpyArrayScope(active)
 
 
 def use_np_shape(func: _Decorated) -> _Decorated:

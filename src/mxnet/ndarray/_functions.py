@@ -7,6 +7,7 @@ import numpy as np
 
 from mxnet import _dtypes
 from mxnet._arithmetic import SPELLINGS, arithmetic_function
+from mxnet._namespaces import histogram_bins
 from mxnet.context import Context, _device_of
 from mxnet.ndarray import sparse
 from mxnet.ndarray.ndarray import NDArray, _apply, _parse_shape
@@ -27,6 +28,7 @@ __all__ = [
     "from_dlpack",
     "from_numpy",
     "full",
+    "histogram",
     "linspace",
     "moveaxis",
     "onehot_encode",
@@ -126,6 +128,19 @@ def moveaxis(tensor: NDArray, source: _ShapeLike, destination: _ShapeLike) -> ND
 def split_v2(ary: NDArray, indices_or_sections: _ShapeLike, axis: int = 0, squeeze_axis: bool = False) -> Any:
     """Split along an axis into equal sections, or at the given indices."""
     return ary.split_v2(indices_or_sections, axis, squeeze_axis)
+
+
+def histogram(a: NDArray, bins: int | NDArray = 10, range: Sequence[float] | None = None) -> Any:
+    """Return how many elements fall in each bin, and the bins' edges.
+
+    `bins` is the edges, or a number of equal bins over `range`. By default that is the range of the data,
+    and then both results are float32; otherwise the counts are int64.
+    """
+    if isinstance(bins, NDArray) or range is not None:
+        return _apply("_histogram", a, **histogram_bins(bins, range, NDArray))
+    a = a if np.dtype(a.dtype).kind == "f" else a.astype("float64")
+    found = histogram(a, bins, (a.min().asscalar(), a.max().asscalar()) if a.size else (0, 1))
+    return tuple(each.astype("float32") for each in found)
 
 
 def onehot_encode(indices: NDArray, out: NDArray) -> NDArray:

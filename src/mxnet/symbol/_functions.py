@@ -5,6 +5,7 @@ from typing import Any
 
 from mxnet import _dtypes
 from mxnet._arithmetic import arithmetic_function
+from mxnet._namespaces import histogram_bins
 from mxnet.attribute import AttrScope
 from mxnet.symbol.symbol import Symbol, _apply
 from relight._core import dtypes
@@ -22,6 +23,7 @@ __all__ = [
     "arange",
     "eye",
     "full",
+    "histogram",
     "hypot",
     "linspace",
     "load",
@@ -145,3 +147,8 @@ def linspace(
 def split_v2(ary: Symbol, indices_or_sections: _ShapeLike, axis: int = 0, squeeze_axis: bool = False) -> Symbol:
     """Split along an axis into equal sections, or at the given indices."""
     return ary.split_v2(indices_or_sections, axis, squeeze_axis)
+
+
+def histogram(a: Symbol, bins: int | Symbol = 10, range: Sequence[float] | None = None, **kwargs: Any) -> Symbol:
+    """Return how many elements fall in each bin, and the edges. `bins` is those, or a number of bins over `range`."""
+    return _apply("_histogram", a, **histogram_bins(bins, range, Symbol), **kwargs)

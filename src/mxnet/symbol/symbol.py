@@ -1,5 +1,6 @@
 """The Symbol class, and how operators are applied to it."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -321,7 +322,8 @@ def _compose(op: Op, function_name: str, args: tuple[Any, ...], kwargs: dict[str
     name = NameManager._current.value.get(kwargs.pop("name", None), function_name.lower())
     annotations = AttrScope._current.value.get(kwargs.pop("attr", None))
     if kwargs.pop("out", None) is not None:
-        raise TypeError("out= works on an NDArray, but not on a Symbol.")
+        # MXNet never looked at it, so code that serves both arrays and symbols passes it.
+        warnings.warn("out= has no effect on a Symbol; use the result.", stacklevel=3)
     symbols, named, attrs = split_arguments(op, args, kwargs, Symbol)
     if op.variadic:
         named.update({key: attrs.pop(key) for key, value in list(attrs.items()) if isinstance(value, Symbol)})

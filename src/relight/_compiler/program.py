@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from relight._compiler.memory import MemoryPlan
+from relight._core import profiling
 from relight._core.plan import KERNEL_ERRORS
 from relight._graph.graph import Entry, Graph, Node
 
@@ -53,7 +54,8 @@ class Program:
         """Run the program. Results may be in any memory layout."""
         values: list[Any] = [*tensors, *self._blank]
         read = values.__getitem__
-        for run, reads, writes, into, frees, node in self._steps:
+        steps = self._steps if profiling.on_step is None else self._timed_steps(profiling.on_step)
+        for run, reads, writes, into, frees, node in steps:
             try:
                 values[writes] = run(*map(read, reads)) if into is None else run(*map(read, reads), into=values[into])
             except KERNEL_ERRORS as error:
@@ -62,3 +64,6 @@ class Program:
             for register in frees:
                 values[register] = None
         return [values[register] for register in self._heads]
+
+    def _timed_steps(self, listener: profiling.Listener) -> list[_Step]:
+        return [step._replace(run=profiling.timed(step.node.plan, listener)) for step in self._steps if step.node.plan]

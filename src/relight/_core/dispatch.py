@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from torch import Tensor
 
+from relight._core import profiling
 from relight._core.array import Array, shares_memory
 from relight._core.call import Call
 from relight._core.errors import ArgumentError, MXNetError
@@ -22,11 +23,12 @@ def invoke(call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = No
         if state.recording:  # The rules must see an input as it was before `out` overwrote it.
             written = [array.tensor for array in out]
             tensors = [t.clone() if shares_memory(t, written) else t for t in tensors]
+    run = plan.run if profiling.on_call is None else profiling.timed(plan, profiling.on_call)
     try:
         if out is not None and plan.takes_into and _may_write_directly(plan, inputs, out):
-            results = plan.run(*tensors, into=[array.tensor for array in out] if plan.many else out[0].tensor)
+            results = run(*tensors, into=[array.tensor for array in out] if plan.many else out[0].tensor)
         else:
-            results = plan.run(*tensors)
+            results = run(*tensors)
     except KERNEL_ERRORS as error:
         raise plan.explain(error) from error.__cause__
     for position in plan.writes:

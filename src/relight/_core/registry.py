@@ -4,6 +4,7 @@ import difflib
 from typing import TYPE_CHECKING
 
 from relight._core.errors import UnsupportedError
+from relight._core.unsupported import refuse, why_no_operator
 
 if TYPE_CHECKING:
     from relight._core.operator import Op
@@ -27,6 +28,8 @@ def find(name: str) -> "Op":
     """Return the operator that a user or a file names."""
     op = _BY_NAME.get(name)
     if op is None or op.internal:
+        if reason := why_no_operator(name):
+            refuse(f"the operator {name:.100}", reason)
         similar = difflib.get_close_matches(name[:100], public(), n=1, cutoff=0.85)
         advice = f" Did you mean {similar[0]!r}?" if similar else ""
         raise UnsupportedError(f"Relight has no operator named {name!r:.100}.{advice}")

@@ -1,0 +1,20 @@
+"""Stand-ins for what Relight leaves out. Programs import these names on paths that never use them."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from relight._core.unsupported import refuse
+
+
+def stand_ins(module: str, names: str, reason: str) -> dict[str, Callable[..., NoReturn]]:
+    """Return, for each of the names, a function that raises an error which gives the reason."""
+
+    def stand_in(name: str) -> Callable[..., NoReturn]:
+        def function(*args: Any, **kwargs: Any) -> NoReturn:
+            refuse(f"{module}.{name}", reason)
+
+        function.__name__ = function.__qualname__ = name
+        function.__module__, function.__doc__ = module, reason
+        return function
+
+    return {name: stand_in(name) for name in names.split()}
