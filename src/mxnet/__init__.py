@@ -22,6 +22,7 @@ from mxnet import (
     optimizer,
     profiler,
     random,
+    recordio,
     registry,
     rtc,
     runtime,

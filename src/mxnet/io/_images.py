@@ -1,0 +1,278 @@
+"""Iterators that decode and augment the images in record files, on several threads."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import count, islice
+from random import Random
+from typing import Any, Literal
+
+import numpy as np
+
+from mxnet import ndarray as nd
+from mxnet.io._augment import Augmentation, Classification
+from mxnet.io._augment_boxes import Detection
+from mxnet.io._record_order import RecordFiles, RecordOrder
+from mxnet.io._settings import Arguments, Part, require
+from mxnet.io._stream import Batching, Contents, MXDataIter, Source, adopted, as_labels
+from relight._core import dtypes
+from relight._core.devices import CPU, Device
+from relight._core.dtypes import DType
+from relight._core.errors import FormatError, MXNetError, ShapeError
+from relight._formats import images, records, tables
+from relight._ops._opencv import Pixels, opencv, with_channels
+
+_PIXELS_IN_A_TASK = 1 << 18
+#: Where OpenCV's channels go: (from, to) pairs that turn BGR(A) into RGB(A).
+_TO_RGB = {1: [0, 0], 3: [2, 0, 1, 1, 0, 2], 4: [2, 0, 1, 1, 0, 2, 3, 3]}
+
+
+@dataclass(frozen=True)
+class _Decoding:
+    path_imglist: str = ""
+    label_width: int = 1
+    preprocess_threads: int = 4
+    seed_aug: int | None = None
+    device_id: int = 0
+    aug_seq: Literal["aug_default", "det_aug_default"] = "aug_default"
+    verbose: bool = True  # Nothing is logged either way.
+
+
+@dataclass(frozen=True)
+class _Normalizing:
+    """A pixel becomes `(pixel - mean) * scale / std`."""
+
+    mean_img: str = ""
+    mean_r: float = 0
+    mean_g: float = 0
+    mean_b: float = 0
+    mean_a: float = 0
+    std_r: float = 1
+    std_g: float = 1
+    std_b: float = 1
+    std_a: float = 1
+    scale: float = 1
+
+
+@dataclass(frozen=True)
+class _Finishing:
+    """What is left to chance after the augmentation of a classifier's image."""
+
+    mirror: bool = False
+    rand_mirror: bool = False
+    max_random_contrast: float = 0
+    max_random_illumination: float = 0
+
+
+@dataclass(frozen=True)
+class _LabelPadding:
+    label_pad_width: int = 0
+    label_pad_value: float = -1
+
+
+class _ImageRecords(Source):
+    """Makes each batch in tasks of a few images. A task has its own random numbers, so threads change nothing."""
+
+    def __init__(self, arguments: Arguments, augment: Augmentation, decoding: _Decoding, dtype: DType) -> None:
+        files = arguments.take(RecordFiles)
+        self.name, self._order = repr(files.path_imgrec), RecordOrder(files, arguments.take(Part))
+        self._augment, self._decoding, self._seed, self._dtype = augment, decoding, files.seed, dtype
+        self._shape, self._finishing, self._device = augment.data_shape, _Finishing(), CPU
+        self._label_width, self._listed = decoding.label_width, self._read_list()
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self._threads = ThreadPoolExecutor(min(max(decoding.preprocess_threads, 1), cores), "decode")
+        self._mean: Any = np.float32(0)
+        self._gain: Any = np.float32(1)
+        self._stored_as = dtype.numpy if dtype in (dtypes.uint8, dtypes.int8) else np.dtype(np.float32)
+
+    def normalize(self, settings: _Normalizing) -> None:
+        """From now on, subtract the mean and scale. A mean image that does not exist yet is computed and saved."""
+        channels = "rgba"[: self._shape[0]]
+        mean, std = (
+            np.array([getattr(settings, f"{kind}_{c}") for c in channels], np.float32) for kind in ("mean", "std")
+        )
+        self._mean = self._mean_image(settings.mean_img) if settings.mean_img else mean[:, None, None]
+        self._gain = np.float32(settings.scale) / np.where(std == 0, np.float32(1), std)[:, None, None]
+
+    def samples(self, epoch: int) -> Iterator[Any]:
+        return self._order.in_epoch(epoch)
+
+    def start(self, samples: list[Any], epoch: int, batch: int) -> Callable[[], Contents]:
+        finish, dtype, device = self._fill(samples, epoch, batch), self._dtype, self._device
+
+        def contents() -> Contents:
+            data, labels, ids = finish()
+            return Contents(adopted(data, dtype, device), adopted(as_labels(labels), None, device), ids)
+
+        return contents
+
+    def _fill(self, samples: list[Any], epoch: int, batch: int) -> Callable[[], tuple[Any, Any, Any]]:
+        size, seed_aug = len(samples), self._decoding.seed_aug
+        data = np.empty((size, *self._shape), self._stored_as)
+        labels, ids = np.empty((size, self._label_width), np.float32), np.empty(size, np.uint64)
+        stream = f"{self._seed} {epoch}" if seed_aug is None else seed_aug
+        step = max(_PIXELS_IN_A_TASK // math.prod(self._shape[1:]), 2)
+        tasks = [
+            self._threads.submit(
+                self._work, f"{stream} {batch} {at}", *(each[at : at + step] for each in (samples, data, labels, ids))
+            )
+            for at in range(0, size, step)
+        ]
+
+        def finish() -> tuple[Any, Any, Any]:
+            for task in tasks:
+                task.result()
+            return data, labels, ids
+
+        return finish
+
+    def _work(self, seed: str, samples: list[Any], data: Any, labels: Any, ids: Any) -> None:
+        cv2, rng, finishing = opencv(), Random(seed), self._finishing
+        planes = data if data.dtype == np.uint8 else np.empty(data.shape, np.uint8)
+        channels, height, width = self._shape
+        for at, (file, offset) in enumerate(samples):
+            record = file.record(offset)
+            try:
+                header, payload = records.unpack(record)
+                image, label = self._augment(images.decode(payload, channels), self._label(header), rng)
+                labels[at], ids[at] = self._row(label, image), header.id
+            except MXNetError as error:
+                raise type(error)(f"{file.path!r}, the record at byte {offset}: {error}") from None
+            if image.shape[:2] != (height, width):
+                image = np.pad(image, [(0, height - image.shape[0]), (0, width - image.shape[1]), (0, 0)])
+            if finishing.mirror or (finishing.rand_mirror and rng.random() < 0.5):
+                image = with_channels(cv2.flip(image, 1))
+            cv2.mixChannels([image], list(planes[at]), _TO_RGB[channels])
+        if data.dtype == np.int8:
+            data[...] = np.clip(planes - np.floor(self._mean + 0.5), -128, 127)
+        elif data.dtype != np.uint8:
+            self._to_floats(planes, data, rng)
+
+    def _to_floats(self, planes: Pixels, data: Any, rng: Random) -> None:
+        def draws(limit: float) -> Any:
+            return np.array([rng.uniform(-limit, limit) for _ in data], np.float32).reshape(-1, 1, 1, 1)
+
+        contrast, illumination = self._finishing.max_random_contrast, self._finishing.max_random_illumination
+        data[...] = planes
+        if self._mean.any():
+            data -= self._mean
+        if contrast or (self._gain != 1).any():
+            data *= self._gain * (1 + draws(contrast)) if contrast else self._gain
+        if illumination:
+            data += self._gain * draws(illumination)
+
+    def _read_list(self) -> dict[int, list[float]] | None:
+        path, width = self._decoding.path_imglist, self._decoding.label_width
+        if not path:
+            return None
+        return {entry.key: entry.labels for entry in tables.image_list(path, width if width > 0 else None)}
+
+    def _label(self, header: records.Header) -> Any:
+        if self._listed is not None:
+            if header.id not in self._listed:
+                raise FormatError(f"{self._decoding.path_imglist!r} has no line for its id, {header.id}.")
+            return self._listed[header.id]
+        if 0 < self._decoding.label_width != max(header.flag, 1):
+            raise ShapeError(f"it has {max(header.flag, 1)} labels, but label_width is {self._decoding.label_width}.")
+        return header.label
+
+    def _row(self, label: Any, image: Pixels) -> Any:
+        """Return a sample's row of the batch's labels."""
+        return label
+
+    def _mean_image(self, path: str) -> Any:
+        if not os.path.exists(path):
+            nd.save(path, {"mean_img": adopted(self._average())})
+        saved = nd.load(path)
+        arrays = list(saved.values() if isinstance(saved, dict) else saved)
+        if [array.shape for array in arrays] != [self._shape]:
+            raise ShapeError(
+                f"{path!r} must hold one mean image of shape {self._shape}, but has {[a.shape for a in arrays]}. "
+                "Delete it to have it computed again."
+            )
+        return arrays[0].asnumpy().astype(np.float32)
+
+    def _average(self) -> Any:
+        stored_as, self._stored_as = self._stored_as, np.dtype(np.uint8)
+        total, seen, samples = np.zeros(self._shape), 0, self.samples(0)
+        for batch in count():
+            if not (some := list(islice(samples, 64))):
+                break
+            total, seen = total + self._fill(some, 0, batch)()[0].sum(axis=0), seen + len(some)
+        self._stored_as = stored_as
+        if not seen:
+            raise FormatError(f"{self.name} has no images to take the mean of.")
+        return (total / seen).astype(np.float32)
+
+
+class _Classified(_ImageRecords):
+    def __init__(self, arguments: Arguments, dtype: DType) -> None:
+        decoding = arguments.take(_Decoding)
+        require(decoding.label_width > 0, f"label_width must be at least 1, but is {decoding.label_width}.")
+        require(decoding.aug_seq == "aug_default", "aug_seq='det_aug_default' is for ImageDetRecordIter.")
+        super().__init__(arguments, arguments.take(Classification), decoding, dtype)
+        self._finishing = arguments.take(_Finishing)
+        self._device = CPU if decoding.device_id < 0 else Device("cpu_pinned", decoding.device_id)
+
+
+class _Detected(_ImageRecords):
+    def __init__(self, arguments: Arguments, dtype: DType) -> None:
+        decoding = arguments.take(_Decoding, label_width=-1, aug_seq="det_aug_default")
+        require(decoding.aug_seq == "det_aug_default", "aug_seq='aug_default' would move images but not their boxes.")
+        super().__init__(arguments, arguments.take(Detection), decoding, dtype)
+        padding = arguments.take(_LabelPadding)
+        labels = (self._label(records.unpack(file.record(offset))[0]) for file, offset in self.samples(0))
+        widest = max(map(np.size, labels if self._listed is None else self._listed.values()), default=0)
+        width = padding.label_pad_width
+        require(not 0 < width < widest, f"label_pad_width is {width}, but the longest label has {widest} numbers.")
+        self._label_width, self._filler = 4 + max(widest, width), padding.label_pad_value
+
+    def _row(self, label: Any, image: Pixels) -> Any:
+        height, width, channels = image.shape
+        filling = np.full(self._label_width - 4 - len(label), self._filler)
+        return np.concatenate([[channels, height, width, len(label)], label, filling])
+
+
+def _iterator(name: str, kind: Callable[..., _ImageRecords], kwargs: dict[str, Any], dtype: DType) -> MXDataIter:
+    arguments = Arguments(name, kwargs)
+    batching = arguments.take(Batching)
+    dtype = batching.dtype or dtype
+    source, normalizing = kind(arguments, dtype), arguments.take(_Normalizing)
+    arguments.finish(depth=2)
+    if dtype is not dtypes.uint8:
+        source.normalize(normalizing)
+    return MXDataIter(source, batching)
+
+
+def ImageRecordIter(**kwargs: Any) -> MXDataIter:  # noqa: N802
+    """Stream RGB batches of `batch_size` images of `data_shape` from the record file `path_imgrec`.
+
+    Without further arguments, each image is cropped in the centre. `docs/data.md` lists those that
+    shuffle, augment and normalize. With `dtype="uint8"` nothing is normalized, and with `"int8"` only
+    the mean is subtracted.
+    """
+    return _iterator("ImageRecordIter", _Classified, kwargs, dtypes.float32)
+
+
+def ImageRecordUInt8Iter(**kwargs: Any) -> MXDataIter:  # noqa: N802
+    """Return `ImageRecordIter(dtype="uint8")`."""
+    return _iterator("ImageRecordUInt8Iter", _Classified, kwargs, dtypes.uint8)
+
+
+def ImageRecordInt8Iter(**kwargs: Any) -> MXDataIter:  # noqa: N802
+    """Return `ImageRecordIter(dtype="int8")`."""
+    return _iterator("ImageRecordInt8Iter", _Classified, kwargs, dtypes.int8)
+
+
+def ImageDetRecordIter(**kwargs: Any) -> MXDataIter:  # noqa: N802
+    """Stream images and the boxes of their objects from the record file `path_imgrec`.
+
+    A row of labels is the image's channels, height and width, the length of its label, the label, and
+    then `label_pad_value` up to `label_pad_width`, which by default fits the longest.
+    """
+    return _iterator("ImageDetRecordIter", _Detected, kwargs, dtypes.float32)
+
+
+ImageRecordIter_v1, ImageRecordUInt8Iter_v1 = ImageRecordIter, ImageRecordUInt8Iter

@@ -1,0 +1,167 @@
+"""What the iterators over files share: cutting samples into batches, and preparing those ahead of time."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, cycle, islice
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from mxnet.io._base import DataBatch, DataDesc, WholeBatchIter
+from mxnet.io._settings import require
+from mxnet.ndarray import NDArray
+from relight._core.array import Array
+from relight._core.devices import CPU, Device
+from relight._core.dtypes import DType
+from relight._core.errors import FormatError, MXNetError
+
+
+@dataclass(frozen=True)
+class Batching:
+    """The arguments that all these iterators take. `ctx` was a tuning hint."""
+
+    batch_size: int
+    round_batch: bool = True
+    prefetch_buffer: int = 4
+    dtype: DType | None = None
+    data_name: str = "data"
+    label_name: str = "softmax_label"
+    ctx: Literal["cpu", "gpu"] = "gpu"
+
+    def __post_init__(self) -> None:
+        require(self.batch_size > 0, f"batch_size must be at least 1, but is {self.batch_size}.")
+
+
+class Contents(NamedTuple):
+    """The arrays of a batch."""
+
+    data: NDArray
+    label: NDArray
+    ids: Any
+
+
+class Source:
+    """Where an iterator's samples come from."""
+
+    #: What to call it in messages.
+    name: str
+
+    def samples(self, epoch: int) -> Iterator[Any]:
+        """Yield each sample once, in any form that `start` takes."""
+        raise NotImplementedError
+
+    def start(self, samples: list[Any], epoch: int, batch: int) -> Callable[[], Contents]:
+        """Begin to make a batch, and return a function that waits for it."""
+        return partial(self.assemble, samples)
+
+    def assemble(self, samples: list[Any]) -> Contents:
+        """Make a batch at once."""
+        raise NotImplementedError
+
+
+def adopted(values: Any, dtype: DType | None = None, device: Device = CPU) -> NDArray:
+    """Make an NDArray of a NumPy array that nobody else holds."""
+    array = NDArray(Array.wrap(Array.share_numpy(np.ascontiguousarray(values)).tensor, device))
+    return array if dtype is None else array.astype(dtype, copy=False)
+
+
+def as_labels(values: Any) -> Any:
+    """A single label for each sample makes a vector, not a column."""
+    return values.reshape(-1) if values.size == len(values) else values
+
+
+class _Started(NamedTuple):
+    finish: Callable[[], Contents]
+    pad: int
+    #: If the batch was filled from the next pass over the file, what is left of that pass.
+    rest: Iterator[Any] | None
+
+
+def _epoch(source: Source, batching: Batching, epoch: int, rest: Iterator[Any] | None) -> Iterator[_Started]:
+    size, number = batching.batch_size, 0
+    first = [] if rest is None else list(islice(rest, 1))
+    samples = chain(first, rest) if first and rest else source.samples(epoch)
+    previous: list[Any] = []
+    while len(batch := list(islice(samples, size))) == size:
+        yield _Started(source.start(batch, epoch, number), 0, None)
+        previous, number = batch, number + 1
+    if batch:
+        pad = size - len(batch)
+        rest = source.samples(epoch + 1) if batching.round_batch else None
+        filling = previous[-pad:] if rest is None else list(islice(rest, pad))
+        yield _Started(source.start(batch + list(islice(cycle(filling or batch), pad)), epoch, number), pad, rest)
+
+
+class MXDataIter(WholeBatchIter):
+    """An iterator over files, as `CSVIter`, `ImageRecordIter` and the like return. It reads ahead in a thread.
+
+    With `round_batch`, a short last batch is filled from the beginning of the file, and the next epoch
+    starts after those samples. Otherwise it is filled with repeats. Either way, `pad` counts them.
+    """
+
+    __module__ = "mxnet.io.io"
+
+    def __init__(self, handle: Source, batching: Batching) -> None:
+        super().__init__(batching.batch_size)
+        self.handle, self._batching = handle, batching
+        self._reader, self._owner = ThreadPoolExecutor(1, "read"), os.getpid()
+        self._pending: deque[Future[_Started | None]] = deque()
+        self._rest: Iterator[Any] | None = None
+        self._epochs, self._repeats = 0, False
+        self.first_batch: DataBatch | None = None
+        self.reset()
+        self.first_batch = self.current_batch = self._fetch()
+        if self.first_batch is None:
+            raise FormatError(f"{handle.name} has no samples to make a batch of.")
+        (data,), (label,) = self.first_batch.data, self.first_batch.label
+        self.provide_data = [DataDesc(batching.data_name, data.shape, data.dtype)]
+        self.provide_label = [DataDesc(batching.label_name, label.shape, label.dtype)]
+
+    def reset(self) -> None:
+        """Start another epoch."""
+        self._check_owner()
+        if self.first_batch is not None:  # Nothing has been taken yet.
+            return
+        while self._pending:
+            self._pending.pop().cancel()
+        self._batches = _epoch(self.handle, self._batching, self._epochs, self._rest)
+        self._epochs, self._rest = self._epochs + 1, None
+        for _ in range(max(self._batching.prefetch_buffer, 1)):
+            self._read_ahead()
+
+    def debug_skip_load(self) -> None:
+        """From now on, give the current batch again and again, to time a program without its input."""
+        self._repeats = True
+
+    def getdata(self) -> NDArray:
+        """Return the current batch's data, which is one array."""
+        return super().getdata()[0]
+
+    def getlabel(self) -> NDArray:
+        """Return the current batch's labels, which are one array."""
+        return super().getlabel()[0]
+
+    def _read_ahead(self) -> None:
+        self._pending.append(self._reader.submit(next, self._batches, None))
+
+    def _fetch(self) -> DataBatch | None:
+        if self.first_batch is not None or self._repeats:
+            self.first_batch = None
+            return self.current_batch
+        self._check_owner()
+        started = self._pending[0].result()  # A fault in the file stays at the front, so it never looks like the end.
+        if started is None:
+            return None
+        self._pending.popleft()
+        self._read_ahead()
+        self._rest = started.rest
+        data, label, ids = started.finish()
+        return DataBatch([data], [label], started.pad, np.asarray(ids, np.uint64))
+
+    def _check_owner(self) -> None:
+        if os.getpid() != self._owner:
+            raise MXNetError("an iterator's threads do not survive a fork. Make it in the process that uses it.")
