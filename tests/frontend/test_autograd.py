@@ -264,7 +264,7 @@ def test_a_constant_gradient_has_a_gradient_of_zero():
 
 
 def test_the_tape_as_a_symbol():
-    x, other = leaf([[1, 2]]), nd.array([[3, 4]])
+    x, other = leaf([[1, 2]]), leaf([[3, 4]], grad_req="null")
     with autograd.record():
         y = nd.concat(x * x, other.exp(), dim=0).sum(axis=1)
     graph = mx.sym.load_json(autograd.get_symbol(y).tojson())

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from relight._autograd.tape import Variable
 from relight._autograd.walk import ancestry, backpropagate
 from relight._core.array import Array
 from relight._core.attributes import to_text
@@ -30,15 +31,17 @@ def differentiate(graph: Graph, head_grads: Sequence[Entry | None], wanted: Sequ
 
 
 def recorded_graph(array: Array) -> Graph:
-    """Return the calls that the tape holds for an array. What they started from become variables."""
+    """Return the calls that the tape holds for an array.
+
+    What they started from become variables, named `var...` if they have a gradient buffer and `null...` if not.
+    """
     if array.source is None:
         raise MXNetError("this array has no recorded history. Compute it under autograd.record().")
     nodes: dict[Record, list[Entry]] = {}
     for number, step in enumerate(reversed(ancestry([array.source]))):
         if not step.parents:
-            nodes[step] = [
-                Entry(Node(f"var{number}_{index}" if index else f"var{number}")) for index in range(len(step.outputs))
-            ]
+            name = f"{'var' if isinstance(step, Variable) else 'null'}{number}"
+            nodes[step] = [Entry(Node(f"{name}_{index}" if index else name)) for index in range(len(step.outputs))]
         elif isinstance(step, OpRecord | ConstantRecord) and not step.plan.call.op.internal:
             call, inputs = step.plan.call, [nodes[parent][index] for parent, index in step.parents]
             text = {

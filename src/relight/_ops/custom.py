@@ -130,6 +130,7 @@ def _call_for(op_type: str, definer: Definer, settings: tuple[tuple[str, str], .
     forward = Op(
         "Custom",
         _forward,
+        resolve=_resolve,
         registered=False,
         shape=_shape,
         dtype=_dtype,
