@@ -1,5 +1,6 @@
 """Annotations that every symbol made inside a `with` block receives."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -12,6 +13,8 @@ class AttrScope(metaclass=HasCurrent):
     """A scope of annotations, such as `ctx_group` or `lr_mult`. Inner scopes override outer ones."""
 
     _current: ClassVar[ScopeStack["AttrScope"]]
+    #: How many subgraphs of control flow have been given each name.
+    _subgraph_names: ClassVar[Counter[str]] = Counter()
 
     def __init__(self, **kwargs: str) -> None:
         for key, value in kwargs.items():

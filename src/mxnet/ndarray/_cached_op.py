@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from mxnet.context import _device_of
 from mxnet.ndarray.ndarray import NDArray, _apply, _handle
-from relight._compiler.compiled import CompiledGraph
+from relight._compiler.staged import compile_graph
 from relight._core.errors import ArgumentError, MXNetError
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class CachedOp:
         if unknown := dict(flags).keys() - _HINTS:
             raise ArgumentError(f"unknown flags {sorted(unknown)}; the known ones are {sorted(_HINTS)}.")
         self._symbol = sym
-        self._compiled = CompiledGraph(sym.handle)
+        self._compiled = compile_graph(sym.handle)
 
     def __call__(self, *args: NDArray, out: Any = None, default_ctx: Any = None) -> Any:
         inputs = [_handle(array) for array in args]

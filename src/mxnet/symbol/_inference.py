@@ -47,7 +47,8 @@ def input_specs(
         shape = _read_shape(node, shapes.get(node.name))
         given[node] = Facts(shape, None if dtype is None else dtypes.as_dtype(dtype), stype and _storage_type(stype))
     facts = infer(graph, given, state.mode)
-    if unknown := _unknown(graph, facts, lambda found: is_known(found.shape)):
+    needed = Graph(map(Entry, graph.variables)) if graph.is_dynamic else graph
+    if unknown := _unknown(needed, facts, lambda found: is_known(found.shape)):
         raise ShapeError(f"cannot infer the shapes of {unknown}; give more shapes.")
     # One at a time, since the data's dtype may settle the weights' in a way that only it can start.
     while untyped := next((node for node in graph.variables if facts[Entry(node)].dtype is None), None):
@@ -81,7 +82,8 @@ def _read_shape(node: Node, shape: Any) -> Shape | None:
 
 
 def _unknown(graph: Graph, facts: Mapping[Entry, Facts], is_settled: Callable[[Facts], bool]) -> str:
-    names = [entry.name for entry in (*map(Entry, graph.variables), *graph.heads) if not is_settled(facts[entry])]
+    ends = dict.fromkeys([*map(Entry, graph.variables), *graph.heads])
+    names = [entry.name for entry in ends if not is_settled(facts[entry])]
     return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
 
 

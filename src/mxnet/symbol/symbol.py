@@ -22,6 +22,7 @@ from relight._core.operator import Op
 from relight._formats.files import Path, replacing
 from relight._formats.symbols import graph_from_json, graph_to_json
 from relight._graph.build import SHORTHANDS, annotation_key, make_node
+from relight._graph.control import subgraphs_of
 from relight._graph.graph import Entry, Graph, Node
 
 __all__ = ["Symbol"]
@@ -151,7 +152,7 @@ class Symbol(Arithmetic):
             raise ValueError("attributes must be strings, and can be set on only one node at a time.")
         text = node.text | {annotation_key(key): value for key, value in kwargs.items()}
         if node.call:
-            node.call = make_node(node.call.op, node.name, text, node.inputs).call
+            node.call = make_node(node.call.op, node.name, text, node.inputs, subgraphs=subgraphs_of(node)).call
         node.text = text
 
     # Inference. Each method takes what is known by position among the arguments, or by name.

@@ -2,7 +2,8 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -17,6 +18,7 @@ from relight._core.errors import ArgumentError
 from relight._core.modes import state
 from relight._core.records import Record
 from relight._core.rules import Gradients
+from relight._core.specs import Spec
 from relight._graph.graph import Entry, Graph
 
 _MAX_VARIANTS = 64  # Bucketing and detection see many shapes; the least recently used are forgotten.
@@ -47,6 +49,18 @@ class CompiledGraph:
         for index, array in enumerate(outputs):
             array.source = step, index
         return outputs
+
+    def outputs(self, specs: Sequence[Spec], device: Device) -> list[Spec]:
+        """Return the specs of the outputs, without compiling."""
+        return [head.spec for head in specialize(self.graph, specs, device, state.mode)[0].heads]
+
+    def forward(
+        self, inputs: Sequence[Array], device: Device, wanted: tuple[bool, ...]
+    ) -> tuple[list[Array], Callable[[Sequence[Array]], list[Array | None]]]:
+        """Run without the tape. Return the outputs, and what maps their gradients to the wanted inputs'."""
+        learner = self.learner(inputs, device, wanted)
+        outputs, kept = learner.forward(inputs)
+        return outputs, partial(learner.backward, kept)
 
     def predictor(self, inputs: Sequence[Array], device: Device) -> Predictor:
         """Return the program for these inputs, in the current mode, when no gradient is wanted."""

@@ -134,6 +134,10 @@ class Array(Value):
             self.tensor.copy_(values.clone() if shares_memory(values, [self.tensor]) else values)
         self.mark_written()
 
+    def become(self, other: "Array") -> None:
+        """Take another array's values and its spec, leaving this one's memory to its views."""
+        self.tensor, self.spec, self._storage = other.tensor.clone(), other.spec, None
+
     def mark_written(self) -> None:
         """Tell caches that the values have changed. Every write must end here."""
         if self._storage is not None:

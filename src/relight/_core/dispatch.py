@@ -35,6 +35,10 @@ def invoke(call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = No
         inputs[position].mark_written()
 
     results = list(results) if plan.many else [results]
+    if plan.is_dynamic:
+        plan = plan.settled(results)
+        if out is not None:
+            _check_destinations(plan, out)
     outputs = []
     for index in range(call.visible):
         if out is None:

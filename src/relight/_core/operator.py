@@ -76,6 +76,9 @@ class Op:
     #: The inference rules. Storage types follow from the sparse kernels.
     shape: Callable[..., None] = all_same_shape
     dtype: Callable[..., None] = all_same_dtype
+    #: The outputs' shapes depend on the inputs' values, so the shape rule states only what it can. A graph runs
+    #: in stages around such a call, and only the rules of another such operator may make one.
+    dynamic: bool = False
 
     #: Hooks whose answers are worked out once for each plan. The kernel and the rules ask for them by name.
     derived: Mapping[str, Callable[..., Any]] = field(default_factory=dict)

@@ -38,6 +38,8 @@ class Plan:
         self.scope.update({name: self.ask(hook) for name, hook in op.derived.items()})
         #: Whether `run` returns a sequence of tensors, and not one tensor.
         self.many = op.outputs is not None
+        #: Whether the outputs' shapes are sure only in the plan that `settled` returns.
+        self.is_dynamic = op.dynamic
         #: The positions of the inputs that `run` changes.
         self.writes = call.state_positions() if self.ask(op.updates_when) else ()
         self.is_random = "generator" in op.supplied and self.ask(op.random_when)
@@ -68,6 +70,10 @@ class Plan:
     def ask(self, hook: Any) -> Any:
         """Answer a hook about this plan. It sees inputs and outputs as specs."""
         return ask(hook, self.scope)
+
+    def settled(self, results: Sequence[Tensor]) -> "Plan":
+        """Return the plan whose outputs have the shapes that a dynamic kernel's results turned out to have."""
+        return plan_for(self.call, self.inputs, self.mode, None, tuple(Facts(tuple(each.shape)) for each in results))
 
     def explain(self, error: Exception, node: str = "") -> MXNetError:
         """Turn what a kernel raised into the error that users see."""
@@ -143,6 +149,8 @@ def _plan(
     try:
         _, found = call.infer(facts, expected or [Facts()] * len(call.outputs), mode)
         device.to_torch()
+        if call.op.dynamic:
+            return Plan(call, inputs, tuple(Spec(f.shape or (), f.dtype or float32, device) for f in found), mode)
         return Plan(call, inputs, tuple(_complete(each, device) for each in found), mode)
     except MXNetError as error:
         raise call.explain(error, facts) from None

@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from relight._core import registry
 from relight._core.attributes import to_text
@@ -12,6 +12,7 @@ from relight._core.modes import Mode
 from relight._core.operator import Op
 from relight._core.shapes import without_unknowns
 from relight._formats.files import guess_contents
+from relight._graph import control
 from relight._graph.build import SHORTHANDS, annotation_key, make_node
 from relight._graph.graph import Entry, Graph, Node
 from relight._graph.inference import declared_facts
@@ -22,6 +23,14 @@ _UNSTAMPED_VERSION = 800
 
 def graph_to_json(graph: Graph, np_shape: bool) -> str:
     """Return the graph's JSON text."""
+    stamps = {"is_np_shape": ["int", 1]} if np_shape else {}
+    document = _describe(graph) | {"attrs": {**stamps, "mxnet_version": ["int", _VERSION]}}
+    nodes = ",\n".join(f"    {_dumps(node)}" for node in document.pop("nodes"))
+    lines = ",\n".join(f'  "{key}": {_dumps(value)}' for key, value in document.items())
+    return f'{{\n  "nodes": [\n{nodes}\n  ],\n{lines}\n}}'
+
+
+def _describe(graph: Graph) -> dict[str, Any]:
     numbers = {node: number for number, node in enumerate(graph.nodes)}
     updates = dict.fromkeys(graph.state_variables, 0)
 
@@ -32,18 +41,15 @@ def graph_to_json(graph: Graph, np_shape: bool) -> str:
             if (variable := node.inputs[position].node) in updates:
                 edges[position][2] = updates[variable] = updates[variable] + 1
         attrs = {"attrs": dict(sorted(node.text.items()))} if node.text else {}
-        return {"op": node.call.op.name if node.call else "null", "name": node.name, **attrs, "inputs": edges}
+        inner = {"subgraphs": list(map(_describe, graphs))} if (graphs := control.subgraphs_of(node)) else {}
+        return {"op": node.call.op.name if node.call else "null", "name": node.name, **attrs, "inputs": edges, **inner}
 
-    stamps = {"is_np_shape": ["int", 1]} if np_shape else {}
-    rest = {
+    return {
+        "nodes": [describe(node) for node in graph.nodes],
         "arg_nodes": [numbers[variable] for variable in graph.variables],
         "node_row_ptr": list(itertools.accumulate((len(node.outputs) for node in graph.nodes), initial=0)),
         "heads": [[numbers[head.node], head.index, 0] for head in graph.heads],
-        "attrs": {**stamps, "mxnet_version": ["int", _VERSION]},
     }
-    nodes = ",\n".join(f"    {_dumps(describe(node))}" for node in graph.nodes)
-    lines = ",\n".join(f'  "{key}": {_dumps(value)}' for key, value in rest.items())
-    return f'{{\n  "nodes": [\n{nodes}\n  ],\n{lines}\n}}'
 
 
 def _dumps(value: Any) -> str:
@@ -53,11 +59,27 @@ def _dumps(value: Any) -> str:
 def graph_from_json(source: str | bytes, np_shape: bool) -> Graph:
     """Read a graph for use in or outside NumPy shape mode, upgrading what older versions of MXNet wrote."""
     document = _parse(source)
-    descriptions, version = _field(document, "nodes", list), _version_of(document)
+    _field(document, "nodes", list)
+    is_classic = _field(document, "attrs", dict, {}).get("is_np_shape", ["int", 0]) == ["int", 0]
+    return _read_graph(document, _Setting(_version_of(document), np_shape and is_classic, depth=0))
+
+
+class _Setting(NamedTuple):
+    """How to read one of a file's graphs."""
+
+    version: int
+    #: Whether its writer's 0 was an unknown size, and would now be an empty axis.
+    respell_shapes: bool
+    #: How many control-flow nodes it is inside of.
+    depth: int
+
+
+def _read_graph(document: Any, setting: _Setting) -> Graph:
+    control.check_depth(setting.depth)
     nodes: list[Node] = []
-    for number, description in enumerate(descriptions):
+    for number, description in enumerate(_field(document, "nodes", list)):
         try:
-            nodes.append(_read_node(description, nodes, version))
+            nodes.append(_read_node(description, nodes, setting))
         except MXNetError as error:
             name = description.get("name") if isinstance(description, dict) else None
             raise type(error)(f"node {number}{f' ({name!r:.100})' if name else ''}: {error}") from None
@@ -65,10 +87,10 @@ def graph_from_json(source: str | bytes, np_shape: bool) -> Graph:
     if not heads:
         raise FormatError("the graph has no outputs.")
     graph = Graph(heads)
-    if np_shape and document.get("attrs", {}).get("is_np_shape", ["int", 0]) == ["int", 0]:
-        for variable in graph.variables:  # Its writer's 0 was an unknown size, and would now be an empty axis.
-            if "__shape__" in variable.text:
-                variable.text["__shape__"] = to_text(without_unknowns(declared_facts(variable, Mode()).shape, np_shape))
+    for variable in graph.variables if setting.respell_shapes else ():
+        if "__shape__" in variable.text:
+            shape = declared_facts(variable, Mode()).shape
+            variable.text["__shape__"] = to_text(without_unknowns(shape, np_shape=True))
     return graph
 
 
@@ -113,7 +135,7 @@ def _read_edge(edge: Any, earlier: Sequence[Node]) -> Entry:
     raise FormatError(f"{edge!r:.100} is not an edge.")
 
 
-def _read_node(description: Any, earlier: Sequence[Node], version: int) -> Node:
+def _read_node(description: Any, earlier: Sequence[Node], setting: _Setting) -> Node:
     name, op_name = _field(description, "name", str), _field(description, "op", str)
     inputs = [_read_edge(edge, earlier) for edge in _field(description, "inputs", list, [])]
     text = {}
@@ -125,17 +147,19 @@ def _read_node(description: Any, earlier: Sequence[Node], version: int) -> Node:
             raise FormatError("a variable cannot have inputs.")
         return Node(name, text=text)
 
-    op = _find_operator(op_name)
+    op, version = _find_operator(op_name), setting.version
     for_inputs = {split: text.pop(key) for key in list(text) if (split := _split_shorthand(key))}
     if version < 905 and op.name in ("argmax", "argmin") and text.get("axis") == "-1":
         del text["axis"]  # It meant the flattened array.
-    node = make_node(op, name, text, inputs)
+    inside = setting._replace(depth=setting.depth + 1)
+    subgraphs = [_read_graph(each, inside) for each in _field(description, "subgraphs", list, [])]
+    node = make_node(op, name, text, inputs, subgraphs=subgraphs)
     assert node.call is not None
     # Before 0.9, files left out auxiliary states, which `make_node` has now added.
     added = set(range(len(inputs), len(node.inputs)))
     if added and (version >= 900 or not added <= set(node.call.state_positions())):
         raise FormatError(f"{op.name} takes {len(node.inputs)} inputs, but has {len(inputs)}.")
-    by_name = dict(zip(node.call.inputs, node.inputs, strict=False))
+    by_name = dict(zip(node.call.labels, node.inputs, strict=False))
     for (input_name, shorthand), value in for_inputs.items():
         target = by_name[input_name].node if input_name in by_name else None
         if target is not None and target.is_variable:
@@ -149,6 +173,8 @@ def _split_shorthand(key: str) -> tuple[str, str] | None:
 
 
 def _find_operator(name: str) -> Op:
+    if name in control.OPERATORS:
+        return control.OPERATORS[name][0]
     try:
         return registry.find(name)
     except MXNetError:

@@ -1,9 +1,10 @@
-"""Making nodes from attributes in text form, as symbols and their files do."""
+"""Making nodes from attributes in text form, as symbols and their files do, and making graphs from graphs."""
 
 from collections.abc import Mapping, Sequence
 
 from relight._core.errors import ArgumentError
 from relight._core.operator import Op
+from relight._graph.control import with_subgraphs
 from relight._graph.graph import Entry, Graph, Node
 
 #: Annotations that users may spell without the double underscores.
@@ -21,7 +22,12 @@ def is_annotation(key: str) -> bool:
 
 
 def make_node(
-    op: Op, name: str, text: Mapping[str, str], inputs: Sequence[Entry], named: Mapping[str, Entry] | None = None
+    op: Op,
+    name: str,
+    text: Mapping[str, str],
+    inputs: Sequence[Entry],
+    named: Mapping[str, Entry] | None = None,
+    subgraphs: Sequence[Graph] = (),
 ) -> Node:
     """Return a call on the inputs that are given by position and by name. Each missing one becomes a variable."""
     text = {annotation_key(key): value for key, value in text.items()}
@@ -34,6 +40,7 @@ def make_node(
         for missing in call.labels[len(entries) :]:
             entries.append(named.pop(missing) if missing in named else Entry(Node(f"{name}_{missing}", text=text)))
     try:
+        call = with_subgraphs(call, subgraphs)
         if named:
             raise ArgumentError(f"there is no free input named {', '.join(named)}; it takes {', '.join(call.labels)}.")
         names = call.input_names(len(entries))
@@ -43,6 +50,26 @@ def make_node(
         if input_name in op.initializers and entry.node.is_variable:
             entry.node.text.setdefault("__init__", op.initializers[input_name])
     return Node(name, call, entries, text)
+
+
+def extract(nodes: Sequence[Node], heads: Sequence[Entry]) -> tuple[Graph, list[Entry]]:
+    """Copy some calls, which are in order, into a graph of their own. All else that they read becomes a variable.
+
+    Also return the entry that each of its variables stands for.
+    """
+    twins: dict[Entry, Entry] = {}
+    origins: dict[Node, Entry] = {}
+
+    def twin(entry: Entry) -> Entry:
+        if entry not in twins:
+            twins[entry] = Entry(Node(entry.name))
+            origins[twins[entry].node] = entry
+        return twins[entry]
+
+    for node in nodes:
+        twins.update(zip(node.outputs, node.with_inputs(map(twin, node.inputs)).outputs, strict=True))
+    graph = Graph(map(twin, heads))
+    return graph, [origins[variable] for variable in graph.variables]
 
 
 def owned_by(graph: Graph, owner: object) -> Graph:

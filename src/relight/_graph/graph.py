@@ -1,5 +1,6 @@
 """Nodes, and graphs as the nodes that some outputs depend on. Nothing here recurses."""
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
@@ -9,6 +10,9 @@ from relight._core.plan import Plan, plan_for
 from relight._core.specs import Spec
 from relight._core.value import Value
 
+#: Numbers nodes in the order in which they are made.
+serials = itertools.count()
+
 
 class Node:
     """A variable, or a call on the outputs of earlier nodes.
@@ -17,7 +21,7 @@ class Node:
     for each output and, unless they are variables, a plan.
     """
 
-    __slots__ = ("call", "inputs", "name", "plan", "specs", "text")
+    __slots__ = ("call", "inputs", "name", "plan", "serial", "specs", "text")
 
     def __init__(
         self, name: str, call: Call | None = None, inputs: Iterable["Entry"] = (), text: Mapping[str, str] | None = None
@@ -27,6 +31,7 @@ class Node:
         self.text = dict(text or ())
         self.plan: Plan | None = None
         self.specs: tuple[Spec, ...] = ()
+        self.serial = next(serials)
 
     @classmethod
     def planned(cls, name: str, plan: Plan, inputs: Iterable["Entry"]) -> "Node":
@@ -145,6 +150,11 @@ class Graph:
     def auxiliaries(self) -> list[Node]:
         """The variables that are state, in order."""
         return [node for node in self.variables if node in self.state_variables]
+
+    @cached_property
+    def is_dynamic(self) -> bool:
+        """Whether values decide some of its shapes, or which of its parts run."""
+        return any(node.call.op.dynamic for node in self.nodes if node.call)
 
     @cached_property
     def readers(self) -> dict[Entry, list[Node | None]]:

@@ -17,9 +17,9 @@ _STORAGE_TYPES = {code: name for name, code in STORAGE_CODES.items()}
 
 
 def infer(
-    graph: Graph, given: Mapping[Node, Facts], mode: Mode, aspects: Sequence[str] = ASPECTS
+    graph: Graph, given: Mapping[Node, Facts], mode: Mode, aspects: Sequence[str] = ASPECTS, heads: Sequence[Facts] = ()
 ) -> dict[Entry, Facts]:
-    """Return all that follows for each entry from what is given for some variables.
+    """Return all that follows for each entry from what is given for some variables, and for the heads.
 
     Each operator's rules run in both directions, and again whenever a neighbour learns something, so
     a weight gets its shape from the data and a start state from the layer that reads it.
@@ -30,6 +30,10 @@ def infer(
         declared, known = declared_facts(variable, mode), given.get(variable, Facts())
         shape = declared.shape if known.shape is None else known.shape
         facts[Entry(variable)] = Facts(shape, known.dtype or declared.dtype, known.stype or declared.stype or "default")
+    for head, known in zip(graph.heads, heads, strict=False):
+        slot = Slot(head.name, facts[head])
+        slot.has_facts(known)
+        facts[head] = slot.facts
 
     waiting = deque(node for node in graph.nodes if not node.is_variable)
     queued = set(waiting)

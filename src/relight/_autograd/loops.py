@@ -1,0 +1,49 @@
+"""What a loop does with arrays between its steps. Each gradient costs one pass over the data, whatever the length."""
+
+import math
+from collections.abc import Sequence
+
+from relight._autograd.tape import record_function
+from relight._core import dispatch
+from relight._core.array import Array
+from relight._core.errors import ShapeError
+from relight._core.rules import filled
+from relight._graph.control import row_shape
+from relight._ops.joining import concat, stack
+from relight._ops.plumbing import reshaped
+
+
+def rows_of(array: Array) -> list[Array]:
+    """Return a view of each slice along the first axis."""
+    whole, shape = array.shape, row_shape(array.shape)
+    rows = [array.view(shape, step * math.prod(shape)) for step in range(whole[0])]
+    if dispatch.is_recorded([array]):
+        record_function([array], rows, lambda grads: [reshaped(stack(*grads), whole)])
+    return rows
+
+
+def stacked(steps: Sequence[Sequence[Array]], length: int) -> list[Array]:
+    """Stack the first output of every step, then the second, and so on. Zeros fill each stack up to `length`."""
+    first = [array.spec.as_facts()._replace(stype=None) for array in steps[0]]
+    for number, outputs in enumerate(steps):
+        if len(outputs) != len(first):
+            raise ShapeError(f"step {number} of the loop has {len(outputs)} outputs, but step 0 has {len(first)}.")
+        for at, (array, facts) in enumerate(zip(outputs, first, strict=True)):
+            if array.spec[:2] != facts[:2]:
+                raise ShapeError(f"output {at} is {facts} in step 0, but {array.spec.as_facts()} in step {number}.")
+    return [_padded(stack(*column), length) for column in zip(*steps, strict=True)]
+
+
+def is_true(condition: Array) -> bool:
+    """Return whether the one element of a condition is not zero."""
+    if condition.spec.size != 1:
+        raise ShapeError(f"a condition must have one element, but this one has shape {condition.shape}.")
+    return bool(condition.tensor if condition.spec.stype == "default" else condition.tensor.to_dense())
+
+
+def _padded(array: Array, length: int) -> Array:
+    if array.shape[0] == length:
+        return array
+    return concat(
+        array, filled(array, array.spec._replace(shape=(length - array.shape[0], *array.shape[1:])), 0), dim=0
+    )

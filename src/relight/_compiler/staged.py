@@ -1,0 +1,168 @@
+"""Graphs in which values decide shapes, or what runs.
+
+No program can be made for such a graph as a whole. It is split at each dynamic node, and the stretches between
+them are compiled as graphs of their own, for whatever shapes reach them. The stages run on arrays, so the tape
+differentiates whatever path was taken, to any order.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+from relight._autograd.walk import ancestry, backpropagate
+from relight._compiler.compiled import CompiledGraph
+from relight._compiler.control import Runner, control_runner, stand_in
+from relight._compiler.variants import Predictor
+from relight._compiler.weights import PreparedWeights
+from relight._core import dispatch
+from relight._core.array import Array
+from relight._core.devices import Device
+from relight._core.errors import ArgumentError, MXNetError
+from relight._core.modes import Mode, state, switched
+from relight._core.plan import plan_for
+from relight._core.records import Record, Source
+from relight._core.rules import Gradients
+from relight._core.shapes import is_known
+from relight._core.specs import Facts, Spec
+from relight._graph.build import extract
+from relight._graph.control import ControlCall
+from relight._graph.graph import Entry, Graph, Node
+from relight._graph.inference import infer
+
+
+def compile_graph(graph: Graph) -> "Compiled":
+    """Return a graph as a function of arrays, which are in the order of its variables."""
+    return StagedGraph(graph) if graph.is_dynamic else CompiledGraph(graph)
+
+
+class _Stage(NamedTuple):
+    run: Runner
+    reads: Sequence[Entry]
+    writes: Sequence[Entry]
+
+
+class StagedGraph:
+    """Runs a dynamic graph a stage at a time, in the order of its nodes."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        unsettled = [node for node in graph.nodes if _is_unsettled(node)]
+        self._given = [*map(Entry, graph.variables), *(entry for node in unsettled for entry in node.outputs)]
+        self._constants = lru_cache(64)(partial(_settle, graph, unsettled)) if unsettled else None
+        given = {entry.node for entry in self._given}
+        self._stages = _split(graph, [node for node in graph.nodes if node not in given])
+        last_reader = {entry: number for number, stage in enumerate(self._stages) for entry in stage.reads}
+        self._frees = [
+            {entry for entry in stage.reads if last_reader[entry] == number}.difference(graph.heads)
+            for number, stage in enumerate(self._stages)
+        ]
+
+    def __call__(self, inputs: Sequence[Array], device: Device) -> list[Array]:
+        """Run the graph. If the tape is on, each stage goes on it."""
+        if len(inputs) != len(self.graph.variables):
+            raise ArgumentError(f"the graph has {len(self.graph.variables)} inputs, but got {len(inputs)}.")
+        constants = []
+        if self._constants is not None:
+            constants = self._constants(tuple([array.spec for array in inputs]), device, state.mode)([])
+        values = dict(zip(self._given, [*inputs, *constants], strict=True))
+        for (run, reads, writes), frees in zip(self._stages, self._frees, strict=True):
+            values.update(zip(writes, run([values[entry] for entry in reads], device), strict=True))
+            for entry in frees:
+                del values[entry]
+        return _handed_out([values[head] for head in self.graph.heads], inputs)
+
+    def outputs(self, specs: Sequence[Spec], device: Device) -> list[Spec]:
+        """Return what is known of the outputs before a run. A size that only values can tell is 0."""
+        facts = _facts(self.graph, specs, state.mode)
+        return [stand_in(facts[head], device) for head in self.graph.heads]
+
+    def forward(
+        self, inputs: Sequence[Array], device: Device, wanted: Sequence[bool]
+    ) -> tuple[list[Array], Callable[[Sequence[Array]], list[Any]]]:
+        """Run on a tape of its own. Return the outputs, and what maps their gradients to the inputs'."""
+        starts = [Record((), (array.spec,), wants) for array, wants in zip(inputs, wanted, strict=True)]
+        marked = [Array(a.tensor, a.spec, (start, 0), a.storage) for a, start in zip(inputs, starts, strict=True)]
+        with switched(recording=True):
+            outputs = self(marked, device)
+        return outputs, partial(_backward, dispatch.sources_of(outputs), starts)
+
+
+Compiled = CompiledGraph | StagedGraph
+
+
+def _split(graph: Graph, calls: Sequence[Node]) -> list[_Stage]:
+    stages = []
+    for is_dynamic, group in itertools.groupby(calls, lambda node: node.call is not None and node.call.op.dynamic):
+        nodes = list(group)
+        if is_dynamic:
+            stages += [_Stage(_dynamic_runner(node), node.inputs, node.visible_outputs) for node in nodes]
+        else:
+            inside = set(nodes)
+            results = (entry for node in nodes for entry in node.outputs)
+            writes = [entry for entry in results if not inside.issuperset(graph.readers.get(entry, ()))]
+            stretch, reads = extract(nodes, writes)
+            stages.append(_Stage(CompiledGraph(stretch), reads, writes))
+    return stages
+
+
+def _dynamic_runner(node: Node) -> Runner:
+    call = node.call
+    assert call is not None
+    if isinstance(call, ControlCall):
+        return control_runner(call, compile_graph)
+    return lambda inputs, device: dispatch.invoke(call, inputs)
+
+
+def _is_unsettled(node: Node) -> bool:
+    """Whether this is a constant such as `zeros((0, 5))`, which only its readers, in any stage, can complete."""
+    if node.call is None or node.inputs:
+        return False
+    try:
+        _, found = node.call.infer([], [Facts()] * len(node.outputs), Mode())
+    except MXNetError:
+        return True
+    return not all(is_known(facts.shape) and facts.dtype for facts in found)
+
+
+def _facts(graph: Graph, specs: Sequence[Spec], mode: Mode) -> dict[Entry, Facts]:
+    return infer(graph, {node: spec.as_facts() for node, spec in zip(graph.variables, specs, strict=True)}, mode)
+
+
+def _settle(graph: Graph, constants: Sequence[Node], specs: Sequence[Spec], device: Device, mode: Mode) -> Predictor:
+    facts = _facts(graph, specs, mode)
+    heads = []
+    for node in constants:
+        assert node.call is not None
+        plan = plan_for(node.call, (), mode, device, tuple(facts[entry] for entry in node.outputs))
+        heads += Node.planned(node.name, plan, ()).outputs
+    return Predictor(Graph(heads), [], PreparedWeights())
+
+
+def _handed_out(results: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
+    """Return the results as arrays that share memory with nothing, and whose history reaches every input."""
+    step = _Exit(dispatch.sources_of([*results, *inputs]), results) if dispatch.is_recorded(inputs) else None
+    outputs, taken = [], set(inputs)
+    for index, array in enumerate(results):
+        outputs.append(
+            Array(array.tensor.clone() if array in taken else array.tensor, array.spec, step and (step, index))
+        )
+        taken.add(array)
+    return outputs
+
+
+class _Exit(Record):
+    """Passes gradients on. The inputs are parents too, so that one which this run did not use still gets its zero."""
+
+    __slots__ = ()
+
+    def __init__(self, parents: Sequence[Source], results: Sequence[Array]) -> None:
+        super().__init__(parents, [array.spec for array in results], any(parent.needed for parent, _ in parents))
+
+    def pull(self, grads: Gradients) -> Gradients:
+        return [*grads, *[None] * (len(self.parents) - len(grads))]
+
+
+def _backward(heads: Sequence[Source], starts: Sequence[Record], head_grads: Sequence[Array]) -> list[Any]:
+    found = dict(backpropagate(ancestry(heads), zip(heads, head_grads, strict=True)))
+    return [found.get(start) for start in starts]
