@@ -4,11 +4,14 @@ from mxnet import (
     attribute,
     autograd,
     base,
+    callback,
     context,
     contrib,
     engine,
     executor,
+    executor_manager,
     gluon,
+    image,
     initializer,
     io,
     kvstore,
@@ -16,6 +19,9 @@ from mxnet import (
     log,
     lr_scheduler,
     metric,
+    model,
+    module,
+    monitor,
     name,
     ndarray,
     operator,
@@ -29,12 +35,17 @@ from mxnet import (
     symbol,
     test_utils,
     util,
+    visualization,
 )
+from mxnet import image as img
 from mxnet import initializer as init
 from mxnet import kvstore as kv
+from mxnet import module as mod
+from mxnet import monitor as mon
 from mxnet import ndarray as nd
 from mxnet import random as rnd
 from mxnet import symbol as sym
+from mxnet import visualization as viz
 from mxnet.attribute import AttrScope
 from mxnet.base import MXNetError, _missing_attribute
 from mxnet.context import Context, cpu, cpu_pinned, current_context, gpu

@@ -65,7 +65,7 @@ class Source:
 
 def adopted(values: Any, dtype: DType | None = None, device: Device = CPU) -> NDArray:
     """Make an NDArray of a NumPy array that nobody else holds."""
-    array = NDArray(Array.wrap(Array.share_numpy(np.ascontiguousarray(values)).tensor, device))
+    array = NDArray(Array.adopt_numpy(np.ascontiguousarray(values), device))
     return array if dtype is None else array.astype(dtype, copy=False)
 
 

@@ -1,11 +1,12 @@
 """The operators whose names start with an underscore."""
 
 from mxnet.base import _missing_attribute
+from mxnet.ndarray._images import _cvimdecode, _cvimread
 from mxnet.ndarray.ndarray import NDArray, _apply, _operators
 
 _functions = _operators.namespace(__name__, "_")
 globals().update(_functions)
-__all__ = list(_functions)
+__all__ = [*_functions, "_cvimdecode", "_cvimread"]
 
 __getattr__ = _missing_attribute(__name__)
 

@@ -84,6 +84,11 @@ class Array(Value):
         return cls.wrap(tensor.to(device.to_torch()), device)
 
     @classmethod
+    def adopt_numpy(cls, values: np.ndarray[Any, Any], device: Device = CPU) -> "Array":
+        """Take ownership of a NumPy array that nobody else will write to. `device` is a name for main memory."""
+        return cls.wrap(_share(values), device)
+
+    @classmethod
     def share_numpy(cls, values: np.ndarray[Any, Any]) -> "Array":
         """Use a C-contiguous NumPy array's memory without copying it."""
         return cls.wrap(_share(values))._exposed()

@@ -18,14 +18,24 @@ from relight._core.specs import Slot
 from relight._core.value import Value
 
 
-def derive_gradient(target: Op, *inputs: str, formula: Callable[..., Any] | None = None) -> None:
+def derive_gradient(target: Op, *inputs: str, formula: Callable[..., Any] | None = None, jointly: bool = False) -> None:
     """Give these inputs of `target` a gradient of every order, derived from its plain kernel.
 
     `formula` stands in for a kernel that PyTorch cannot differentiate. It takes the inputs and the
     attributes, and neither it nor the kernel gets anything that the engine supplies.
+
+    `jointly` derives for several inputs in one pass, which pays if all are usually wanted. None may be variadic.
     """
+    if jointly:
+        target.gradient(*inputs)(_joint_rule(formula or target.kernel, inputs))
+        return
     for name in inputs:
         target.gradient(name)(_rule(formula or target.kernel, name))
+
+
+def first_gradient(function: Callable[..., Sequence[Tensor]], arguments: Sequence[Value], grad: Value) -> Value:
+    """Within a rule, derive the gradient of a function's first argument. The others may be hidden outputs."""
+    return _derived(*arguments, grad, function=_Derivative(function, len(arguments), (0,)))[0]
 
 
 def _rule(function: Callable[..., Any], name: str) -> Callable[..., Any]:
@@ -65,6 +75,16 @@ class Trace:
             return torch.autograd.grad(
                 total, self._wanted, retain_graph=True, create_graph=nested, materialize_grads=True
             )
+
+
+def _joint_rule(function: Callable[..., Any], names: Sequence[str]) -> Callable[..., Any]:
+    def rule(grads: list[Value], call: Call, inputs: list[Value]) -> list[Value | None]:
+        present = [name for name in names if name in call.inputs]
+        derivative = _Derivative(_Formula(function, call), len(inputs), tuple(map(call.inputs.index, present)))
+        found = dict(zip(present, _derived(*inputs, *grads, function=derivative), strict=True))
+        return [found.get(name) for name in names]
+
+    return rule
 
 
 @dataclass(frozen=True)

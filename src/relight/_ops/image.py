@@ -1,4 +1,4 @@
-"""Operators on images."""
+"""Operators that turn images into the input of a network."""
 
 import torch
 from torch import Tensor
@@ -11,13 +11,14 @@ from relight._core.value import Value
 from relight._ops.layout import transpose
 
 
-def _check_rank(data: Slot, layout: str) -> None:
+def check_image_rank(data: Slot, layout: str) -> None:
+    """Refuse what is neither an image nor a batch of them."""
     if data.ndim not in (3, 4):
         raise ShapeError(f"data must be an image of shape ({layout}) or a batch of them, but has {data.ndim} axes.")
 
 
 def _to_tensor_shape(data: Slot, out: Slot) -> None:
-    _check_rank(data, "height, width, channels")
+    check_image_rank(data, "height, width, channels")
     *batch, height, width, channels = data.shape
     out.has_shape((*batch, channels, height, width))
 
@@ -41,7 +42,7 @@ def _(grad: Value) -> Value:
 
 def _normalize_shape(data: Slot, out: Slot, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
     same_shape(data, out)
-    _check_rank(data, "channels, height, width")
+    check_image_rank(data, "channels, height, width")
     channels = data.shape[-3]
     for name, values in ("mean", mean), ("std", std):
         if not values or (len(values) != 1 and len(values) != channels):
