@@ -1,8 +1,10 @@
 """Types and errors that the rest of the API, and other libraries, import."""
 
+import ctypes
 import os
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,9 +19,24 @@ integer_types = (int, np.integer)
 numeric_types = (float, int, np.generic)
 mx_real_t = np.float32
 
-# The types of the `handle` attributes, which are opaque.
-NDArrayHandle = Array
-SymbolHandle = Graph
+SymbolHandle = Graph  # The type of a symbol's `handle`, which is opaque.
+
+
+class NDArrayHandle(ctypes.c_void_p):
+    """What a monitor callback casts its array to, before it calls `NDArray` on it. It is a key, not an address."""
+
+    _arrays: ClassVar["weakref.WeakValueDictionary[int, Any]"] = weakref.WeakValueDictionary()
+
+    @staticmethod
+    def _standing_for(array: Any) -> int:
+        NDArrayHandle._arrays[id(array)] = array
+        return id(array)
+
+    def _resolve(self) -> Array:
+        array = self._arrays.get(self.value or 0)
+        if array is None:
+            raise MXNetError("this handle stands for no array. Wrap a callback's handle in NDArray before returning.")
+        return array.handle
 
 
 class NotImplementedForSymbol(MXNetError):  # noqa: N818

@@ -1,21 +1,23 @@
 """Executors: symbols bound to arrays."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mxnet._watching import Reporter
 from mxnet.context import Context, _device_of
 from mxnet.ndarray.ndarray import NDArray, _handle
 from relight._autograd.tape import as_grad_req
 from relight._compiler.executor import BoundGraph, gradient_storage
+from relight._compiler.staged import Compiled, compile_graph
 from relight._core.array import Array
 from relight._core.devices import Device
 from relight._core.errors import MXNetError, UnsupportedError
 from relight._core.modes import switched
 from relight._core.specs import Spec, StorageType
-from relight._graph.graph import Node
+from relight._graph.graph import Graph, Node
 
 if TYPE_CHECKING:
     from mxnet.symbol import Symbol
@@ -40,18 +42,27 @@ class Executor:
         grads: Mapping[Node, NDArray],
         reqs: Mapping[Node, str],
         group2ctx: _Groups,
+        compiled: Compiled | None = None,
     ) -> None:
         graph, device = symbol.handle, _device_of(ctx)
         for node, array in (*arrays.items(), *grads.items()):
             if _handle(array).spec.device.to_torch() != device.to_torch():
-                kind = UnsupportedError if group2ctx else MXNetError
-                raise kind(f"{node.name} is on {array.context}, but the whole graph runs on {ctx}.")
+                fault = f"{node.name} is on {array.context}, but the whole graph runs on {ctx}."
+                if group2ctx:
+                    raise UnsupportedError(f"{fault} group2ctx can spread a graph over CPU contexts only.")
+                raise MXNetError(fault)
         self._symbol, self._ctx, self._reqs, self._group2ctx = symbol, ctx, reqs, group2ctx
         self.arg_arrays = [arrays[node] for node in graph.arguments]
         self.aux_arrays = [arrays[node] for node in graph.auxiliaries]
         self.grad_arrays = [grads.get(node) for node in graph.arguments]
         buffers = {node: (grad.handle, as_grad_req(reqs[node])) for node, grad in grads.items()}
-        self._bound = BoundGraph(graph, {node: array.handle for node, array in arrays.items()}, buffers, device)
+        handles = {node: array.handle for node, array in arrays.items()}
+        self._bound = BoundGraph(compiled or compile_graph(graph), handles, buffers, device)
+        if group2ctx:
+            for output, home in zip(self._bound.outputs, _output_devices(graph, handles, ctx, group2ctx), strict=True):
+                output.spec = output.spec._replace(device=home if home.to_torch() == device.to_torch() else device)
+        #: Says who is to watch a pass that begins now, if anyone is.
+        self._watcher: Callable[[], Reporter | None] = lambda: None
         self.outputs = [NDArray(array) for array in self._bound.outputs]
 
     @property
@@ -83,7 +94,7 @@ class Executor:
             if not isinstance(value, NDArray | np.ndarray):
                 raise ValueError(f"{name} must be an NDArray or a NumPy array, not {type(value).__name__}.")
             _copy_in(name, value, arguments[name])
-        self._bound.forward(bool(is_train))
+        self._bound.forward(bool(is_train), self._watcher())
         return self.outputs
 
     def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
@@ -92,6 +103,14 @@ class Executor:
             out_grads = [out_grads[name] for name in self._symbol.list_outputs()]
         given = [] if out_grads is None else [out_grads] if isinstance(out_grads, NDArray) else out_grads
         self._bound.backward([_handle(grad) for grad in given], bool(is_train))
+
+    def set_monitor_callback(self, callback: Callable[[bytes, Any], Any], monitor_all: bool = False) -> None:
+        """Call `callback(name, array)` with each operator's outputs and gradients, and with `monitor_all` its inputs.
+
+        The name is bytes. From now on the graph runs operator by operator, which is slower.
+        """
+        reporter = Reporter(callback, monitor_all)
+        self._watcher = lambda: reporter
 
     def copy_params_from(
         self,
@@ -135,7 +154,8 @@ class Executor:
             {node: resized(node, a, shapes[node]) for node, a in zip(shapes, group, strict=False) if a is not None}
             for group in ([*self.arg_arrays, *self.aux_arrays], self.grad_arrays)
         )
-        executor = Executor(self._symbol, self._ctx, arrays, grads, self._reqs, self._group2ctx)
+        executor = Executor(self._symbol, self._ctx, arrays, grads, self._reqs, self._group2ctx, self._bound.compiled)
+        executor._watcher = self._watcher
         executor.outputs = [
             _reused(old, new.handle.spec) for old, new in zip(self.outputs, executor.outputs, strict=True)
         ]
@@ -200,6 +220,15 @@ def _simple_bind(
 
 def _device_for(node: Node, ctx: Context, group2ctx: _Groups) -> Device:
     return _device_of((group2ctx or {}).get(node.text.get("__ctx_group__", ""), ctx))
+
+
+def _output_devices(graph: Graph, arrays: Mapping[Node, Array], ctx: Context, group2ctx: _Groups) -> list[Device]:
+    """Return where each output belongs: with its group, or failing that, with its operator's first input."""
+    homes = {node: array.spec.device for node, array in arrays.items()}
+    for node in graph.nodes:
+        if node.call:
+            homes[node] = _device_for(node, Context(*homes[node.inputs[0].node]) if node.inputs else ctx, group2ctx)
+    return [homes[head.node] for head in graph.heads]
 
 
 def _reused(array: NDArray | None, spec: Spec) -> NDArray:

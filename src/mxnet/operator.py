@@ -1,5 +1,6 @@
 """Operators written in Python, which `mx.nd.Custom` and `mx.sym.Custom` apply."""
 
+import ctypes
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from mxnet._custom import PropDefinition
-from mxnet.base import _missing_attribute
+from mxnet.base import NDArrayHandle, _missing_attribute
 from mxnet.context import Context
 from mxnet.ndarray import NDArray, array
 from relight._core import registry
@@ -22,6 +23,8 @@ __all__ = [
     "get_operator_arguments",
     "register",
 ]
+# Programs that write callbacks count on `from mxnet.operator import *` for these.
+__all__ += ["NDArray", "NDArrayHandle", "ctypes"]
 
 _Arrays = list[NDArray]
 _PropClass = TypeVar("_PropClass", bound=type["CustomOpProp"])

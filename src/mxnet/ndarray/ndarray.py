@@ -8,6 +8,7 @@ import numpy as np
 from mxnet import _dtypes
 from mxnet._arithmetic import SPELLINGS, Arithmetic, Spelling
 from mxnet._namespaces import METHODS, Operators, split_arguments, split_points
+from mxnet.base import NDArrayHandle
 from mxnet.context import Context, _device_of
 from mxnet.ndarray import _indexing
 from relight._autograd import tape
@@ -46,6 +47,8 @@ class NDArray(Arithmetic):
     __slots__ = ("__weakref__", "handle", "writable")
 
     def __init__(self, handle: Array, writable: bool = True) -> None:
+        if type(handle) is NDArrayHandle:
+            handle = handle._resolve()
         self.handle, self.writable = handle, writable
         # So no caller can wrap a result in the wrong class. Choosing it in __new__ would slow every dense call.
         if handle is not None and handle.spec.stype != "default" and type(self) is NDArray:
@@ -339,7 +342,7 @@ def _invoke(op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         attrs["ctx"] = _device_of(out.context if isinstance(out, NDArray) else None)
     if op.resolve is not None:  # Only the attributes say what its inputs are called.
         named |= {key: attrs.pop(key) for key, value in list(attrs.items()) if isinstance(value, NDArray)}
-        names = op.bind(**attrs).inputs[len(arrays) :]
+        names = op.bind(**attrs).labels[len(arrays) :]
         if strays := named.keys() - set(names):
             raise TypeError(f"there is no free input named {', '.join(strays)}; the free ones are {', '.join(names)}.")
         named = {key: named[key] for key in names if key in named}
