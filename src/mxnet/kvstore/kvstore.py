@@ -58,8 +58,15 @@ class KVStore(_InOneProcess):
         if any(array.stype == "csr" for arrays in groups.values() for array in arrays):
             raise DTypeError("only dense and row_sparse arrays can be pushed, not csr ones.")
         with autograd.pause():
-            for each, terms in groups.items():
-                self._receive(each, terms if self._compression is None else self._compression(each, terms))
+            sums = {each: self._sum(each, terms) for each, terms in groups.items()}
+            if type(self._updater) is Updater:  # All at once, so that it can fuse the updates.
+                self._updater(list(sums), list(sums.values()), [self._values[each] for each in sums])
+                return
+            for each, summed in sums.items():
+                if self._updater is not None:
+                    self._updater(each.encode() if isinstance(each, str) else each, summed, self._values[each])
+                else:
+                    self._values[each] = summed.copy() if summed is groups[each][0] else summed
 
     def pull(self, key: Any, out: Any = None, priority: int = 0, ignore_sparse: bool = True) -> None:
         """Copy what is stored into `out`. With `ignore_sparse`, sparse arrays are left for `row_sparse_pull`."""
@@ -139,7 +146,7 @@ class KVStore(_InOneProcess):
     def _barrier(self) -> None:
         """Wait for the other workers, of which there are none."""
 
-    # For a Trainer, whose first replica of a weight serves as the stored value.
+    # For a Trainer or a Module, whose first replica of a weight serves as the stored value.
 
     def _borrow(self, key: Key, array: NDArray) -> None:
         self._values[key] = array
@@ -168,15 +175,11 @@ class KVStore(_InOneProcess):
                     raise ShapeError(f"the key {key!r} has shape {self._values[key].shape}, not {array.shape}.")
         return groups
 
-    def _receive(self, key: Key, terms: list[NDArray]) -> None:
+    def _sum(self, key: Key, terms: list[NDArray]) -> NDArray:
         stored, sender = self._values[key], terms[0].context
         if self._on_device and sender.device_type == "gpu" and stored.context.device_type != "gpu":
             stored = self._values[key] = stored.as_in_context(sender)
-        summed = total(terms, stored.context)
-        if self._updater is not None:
-            self._updater(key.encode() if isinstance(key, str) else key, summed, stored)
-        else:
-            self._values[key] = summed.copy() if summed is terms[0] else summed
+        return total(terms if self._compression is None else self._compression(key, terms), stored.context)
 
     def _optimizer_updater(self) -> Updater:
         if not hasattr(self._updater, "get_states"):
