@@ -1,10 +1,12 @@
 """What the families of networks share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from mxnet.context import Context, cpu
+from mxnet.gluon import nn
 from mxnet.gluon.block import HybridBlock
+from mxnet.gluon.contrib.nn import HybridConcurrent
 from mxnet.gluon.model_zoo.model_store import _Path, get_model_file
 
 Contexts = Context | list[Context] | None
@@ -24,11 +26,11 @@ class Classifier(HybridBlock):
         return self.output(self.features(x))
 
 
-def member(name: str, function_name: str, family: Callable[..., Any], *size: Any) -> Callable[..., Any]:
+def member(name: str, function_name: str, family: Callable[..., Any], *size: Any, **fixed: Any) -> Callable[..., Any]:
     """Enter one size of a family in the zoo, and return the function that builds it."""
 
     def build(**kwargs: Any) -> Any:
-        return family(*size, **kwargs)
+        return family(*size, **kwargs | fixed)
 
     build.__name__ = build.__qualname__ = function_name
     build.__module__, build.__doc__ = (
@@ -42,3 +44,24 @@ def member(name: str, function_name: str, family: Callable[..., Any], *size: Any
 def load_pretrained(net: HybridBlock, name: str, ctx: Contexts, root: _Path | None) -> None:
     """Give a network the published weights of the model `name`."""
     net.load_parameters(get_model_file(name, root), ctx=cpu() if ctx is None else ctx)
+
+
+def size_of(sizes: Mapping[Any, Any], choice: Any, setting: str) -> Any:
+    """Return the description of one size of a family."""
+    if choice not in sizes:
+        raise ValueError(f"{setting} must be one of {', '.join(map(repr, sizes))}, not {choice!r}.")
+    return sizes[choice]
+
+
+def chain(*blocks: HybridBlock) -> Any:
+    """Return blocks in sequence, in a container that adds nothing to their names."""
+    container = nn.HybridSequential(prefix="")
+    container.add(*blocks)
+    return container
+
+
+def branches(*blocks: HybridBlock) -> Any:
+    """Return blocks side by side, with their channels joined, in a container that adds nothing to their names."""
+    container = HybridConcurrent(axis=1, prefix="")
+    container.add(*blocks)
+    return container
