@@ -27,3 +27,15 @@ def window(name: str, sizes: Sizes, layout: str, *layouts: str) -> Any:
     if layout not in layouts:
         raise AssertionError(f"layout must be {' or '.join(map(repr, layouts))}, not {layout!r}.")
     return exactly(name, sizes, len(layout) - 2)
+
+
+def describe(layer: object, attrs: dict[str, Any], weight_shape: Any, activation: object) -> str:
+    """Return a convolutional layer's `repr`, which leaves out the settings that are at their defaults."""
+    rank = len(attrs["kernel"])
+    mapping = f"{weight_shape[1] or None} -> {weight_shape[0]}"
+    parts = [mapping, f"kernel_size={attrs['kernel']}", f"stride={attrs['stride']}"]
+    optional = ("padding", "pad", (0,) * rank), ("dilation", "dilate", (1,) * rank), ("groups", "num_group", 1)
+    parts += [f"{label}={attrs[key]}" for label, key, default in optional if attrs[key] != default]
+    parts += ["bias=False"] if attrs["no_bias"] else []
+    parts += [repr(activation)] if activation else []
+    return f"{type(layer).__name__}({', '.join(parts)})"

@@ -21,7 +21,7 @@ from mxnet.gluon.nn._pooling import (
     MaxPool3D,
     _Pooling,
 )
-from mxnet.gluon.nn._windows import Sizes, exactly, per_axis, window
+from mxnet.gluon.nn._windows import Sizes, describe, exactly, per_axis, window
 from mxnet.gluon.nn.activations import _activation_of
 from mxnet.gluon.parameter import ParameterDict
 from mxnet.util import np_shape
@@ -100,14 +100,7 @@ class _Conv(HybridBlock):
         self.act = _activation_of(self, activation)
 
     def __repr__(self) -> str:
-        held, shape = self._kwargs, self.weight.shape
-        rank = len(held["kernel"])
-        parts = [f"{shape[1] or None} -> {shape[0]}", f"kernel_size={held['kernel']}", f"stride={held['stride']}"]
-        optional = ("padding", "pad", (0,) * rank), ("dilation", "dilate", (1,) * rank), ("groups", "num_group", 1)
-        parts += [f"{label}={held[key]}" for label, key, default in optional if held[key] != default]
-        parts += ["bias=False"] if self.bias is None else []
-        parts += [repr(self.act)] if self.act else []
-        return f"{type(self).__name__}({', '.join(parts)})"
+        return describe(self, self._kwargs, self.weight.shape, self.act)
 
     def hybrid_forward(self, F: Any, x: Any, weight: Any, bias: Any = None) -> Any:
         """Apply the layer."""
