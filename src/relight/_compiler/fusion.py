@@ -105,6 +105,8 @@ def fuse_layers(graph: Graph) -> Graph:
 def _start(name: str, plan: Plan, inputs: tuple[Entry, ...]) -> _Layer | None:
     data, weights, out = inputs[0], inputs[1:], plan.outputs[0]
     if plan.call.op is fully_connected:
+        if any(bias.spec.ndim > 1 for bias in weights[1:]):
+            return None
         filters, features = weights[0].shape
         rows = out.size // filters
         data = reshaped(data, (rows, features, 1, 1))

@@ -62,7 +62,7 @@ def repeated_linear(weight: Tensor, bias: Tensor | None, rows: int, times: int) 
     when=lambda inputs, weight, out: _is_large(inputs, out.size // weight.shape[0], weight.shape[1], weight.shape[0])
 )
 def _(data: Tensor, weight: Tensor, bias: Tensor | None = None, *, flatten: bool) -> Tensor:
-    rows = _linear(data.reshape(-1, weight.shape[1]), weight, bias)
+    rows = _linear(data.reshape(-1, weight.shape[1]), weight, None if bias is None else bias.flatten())
     return rows if flatten else rows.reshape(*data.shape[:-1], len(weight))
 
 

@@ -12,6 +12,7 @@ from relight._core.operator import op
 from relight._core.shapes import UNKNOWN, Shape
 from relight._core.specs import Slot, Spec
 from relight._core.value import Value
+from relight._ops.layout import transpose
 from relight._ops.plumbing import reshaped
 
 _Storage = Literal["csr", "default", "row_sparse"]
@@ -129,7 +130,8 @@ def _fully_connected_shape(
     kept = 1 if flatten else data.ndim - 1
     weight.has_shape((num_hidden, math.prod(data.shape[kept:])))
     if bias is not None:
-        bias.has_shape((num_hidden,))
+        # A column is what a row_sparse bias has to be in MXNet.
+        bias.has_shape((num_hidden, 1) if bias.ranked and bias.ndim == 2 else (num_hidden,))
     out.has_shape((*data.shape[:kept], num_hidden))
     features = weight.shape[1:] if data.ndim == kept + 1 else (UNKNOWN,) * (data.ndim - kept)
     data.has_shape(out.shape[:kept] + features)
@@ -153,6 +155,7 @@ def fully_connected(
     flatten: bool = True,
 ) -> Tensor:
     """Return `data @ weight.T + bias`. With `flatten`, all axes of `data` but the first are features."""
+    bias = None if bias is None else bias.flatten()
     return functional.linear(data.reshape(len(data), weight.shape[1]) if flatten else data, weight, bias)
 
 
@@ -171,4 +174,6 @@ def _(grad: Value, data: Value, weight: Spec) -> Value:
     return matmul(rows, reshaped(data, (rows.shape[0], weight.shape[1])), transpose_a=True)
 
 
-fully_connected.gradient("bias")(lambda grad: grad)
+@fully_connected.gradient("bias")
+def _(grad: Value, bias: Spec) -> Value:
+    return grad if bias.ndim == 1 else transpose(_rows(grad))

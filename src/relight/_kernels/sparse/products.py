@@ -82,7 +82,7 @@ def _(*inputs: Tensor | Sparse, transpose_a: bool, transpose_b: bool, result: Sp
 def _(data: Tensor, weight: RowSparse, bias: Tensor | RowSparse | None = None, *, result: Spec) -> Tensor:
     rows = wide_tensor(data).reshape(*result.shape[:-1], weight.shape[1])
     out = rows.new_zeros(result.shape).index_copy_(-1, weight.indices, rows @ wide_tensor(weight.values).T)
-    return out if bias is None else out.add_(sparse.to_storage(bias, "default"))
+    return out if bias is None else out.add_(sparse.to_storage(bias, "default").flatten())
 
 
 @embedding.sparse(takes("default", "row_sparse", gives="default"))
