@@ -10,6 +10,12 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
+def no_repository(monkeypatch):
+    """A test that would download a model or a data set fails instead, because this is no URL."""
+    monkeypatch.setenv("MXNET_GLUON_REPO", "nowhere")
+
+
+@pytest.fixture(autouse=True)
 def fresh_state():
     """Each test starts from the same seeds and the same counts of names."""
     np.random.seed(0)

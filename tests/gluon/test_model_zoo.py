@@ -43,13 +43,11 @@ def test_pretrained_weights_are_loaded_from_root(tmp_path, monkeypatch):
     path = tmp_path / "models" / "mobilenet0.25-9f83e440.params"
     path.parent.mkdir()
     net.save_parameters(str(path))
-    with pytest.warns(UserWarning, match="SHA-1 differs"):
-        loaded = vision.get_model("mobilenet0.25", pretrained=True, root=path.parent, ctx=mx.cpu(1))
-    check(loaded(image.as_in_context(mx.cpu(1))), expected)
-
     digest = hashlib.sha1(path.read_bytes()).hexdigest()
     path.rename(path.with_name(f"mobilenet0.25-{digest[:8]}.params"))
     monkeypatch.setitem(model_store._model_sha1, "mobilenet0.25", digest)
+    loaded = vision.get_model("mobilenet0.25", pretrained=True, root=path.parent, ctx=mx.cpu(1))
+    check(loaded(image.as_in_context(mx.cpu(1))), expected)
     monkeypatch.setenv("MXNET_HOME", str(tmp_path))
     check(vision.get_mobilenet(0.25, pretrained=True)(image), expected)
 
@@ -64,8 +62,6 @@ def test_purge_deletes_only_weights(tmp_path):
 @pytest.mark.parametrize(
     ("call", "error", "says"),
     [
-        (lambda root: vision.resnet18_v1(pretrained=True, root=root), NotImplementedError, "resnet18_v1-a0666292"),
-        (lambda root: vision.get_mobilenet(1, pretrained=True, root=root), NotImplementedError, "cannot download"),
         (lambda root: vision.get_mobilenet_v2(0.3, pretrained=True, root=root), ValueError, "no pretrained weights"),
         (lambda _: vision.get_vgg(12), ValueError, "num_layers must be one of 11, 13, 16, 19, not 12"),
         (lambda _: vision.SqueezeNet(1.1), ValueError, "version must be one of '1.0', '1.1'"),

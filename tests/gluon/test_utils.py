@@ -1,4 +1,3 @@
-import hashlib
 
 import numpy as np
 import pytest
@@ -6,7 +5,6 @@ import pytest
 import mxnet as mx
 from mxnet import nd
 from mxnet.gluon import utils
-from relight._core.errors import UnsupportedError
 from tests.helpers import check
 
 
@@ -34,13 +32,6 @@ def test_clipping_scales_in_place(dtype, max_norm, scale, check_isfinite):
 def test_an_infinite_norm_warns():
     with pytest.warns(UserWarning, match="nan or inf"):
         utils.clip_global_norm([nd.array([np.inf])], 1)
-
-
-def test_only_a_file_that_is_already_whole_counts_as_downloaded(tmp_path):
-    (tmp_path / "a.bin").write_bytes(b"abc")
-    assert utils.download("repo/a.bin", tmp_path, sha1_hash=hashlib.sha1(b"abc").hexdigest()).endswith("a.bin")
-    with pytest.raises(UnsupportedError):
-        utils.download("repo/a.bin", tmp_path, sha1_hash="0" * 40)
 
 
 def test_what_is_known_depends_on_the_shape_mode():

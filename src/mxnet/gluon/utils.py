@@ -10,10 +10,10 @@ from typing import Any, Self
 
 from mxnet import ndarray
 from mxnet.context import Context
+from mxnet.gluon._downloads import check_sha1, download
 from mxnet.ndarray import NDArray
 from mxnet.util import is_np_shape
 from relight._core import dtypes
-from relight._core.errors import UnsupportedError
 from relight._formats.files import Path
 
 __all__ = ["check_sha1", "clip_global_norm", "download", "replace_file", "split_and_load", "split_data"]
@@ -76,32 +76,6 @@ def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite:
         if array.stype != "default":  # What was scaled above is only a copy of its values.
             (array.astype(dtype, copy=False) * scale.asscalar()).copyto(array)
     return result
-
-
-def check_sha1(filename: Path, sha1_hash: str) -> bool:
-    """Return whether a file has the given SHA-1, in hexadecimal."""
-    import hashlib
-
-    with open(filename, "rb") as file:
-        return hashlib.file_digest(file, "sha1").hexdigest() == sha1_hash
-
-
-def download(
-    url: str,
-    path: Path | None = None,
-    overwrite: bool = False,
-    sha1_hash: str | None = None,
-    retries: int = 5,
-    verify_ssl: bool = True,
-) -> str:
-    """Return the path of a file that has been downloaded already. Fetching one is not supported yet."""
-    name = url.rpartition("/")[2]
-    target = name if path is None else os.path.expanduser(path)
-    if os.path.isdir(target):
-        target = os.path.join(target, name)
-    if overwrite or not os.path.isfile(target) or (sha1_hash and not check_sha1(target, sha1_hash)):
-        raise UnsupportedError(f"downloading is not supported yet; fetch {url} yourself and save it as {target}.")
-    return target
 
 
 def replace_file(src: Path, dst: Path) -> None:

@@ -1,13 +1,21 @@
 """Data sets: samples that can be read by index."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from mxnet.base import data_dir
+from mxnet.gluon._downloads import unpack_download
 from mxnet.gluon.data.sampler import FilterSampler, Sampler
+from mxnet.gluon.utils import _get_repo_file_url
 from mxnet.ndarray import NDArray
+from mxnet.recordio import MXIndexedRecordIO
+from relight._formats.files import Path
 
-__all__ = ["ArrayDataset", "Dataset", "SimpleDataset"]
+__all__ = ["ArrayDataset", "Dataset", "RecordFileDataset", "SimpleDataset"]
+
+_Transform = Callable[[Any, Any], Any] | None
 
 
 class Dataset:
@@ -111,3 +119,55 @@ class ArrayDataset(Dataset):
 
     def __len__(self) -> int:
         return self._length
+
+
+class RecordFileDataset(Dataset):
+    """The records of a `.rec` file, as bytes. Its index is the `.idx` file beside it."""
+
+    def __init__(self, filename: Path) -> None:
+        stem, extension = os.path.splitext(filename)
+        shouted = extension.isupper() and not os.path.exists(f"{stem}.idx")
+        self.filename, self.idx_file = filename, f"{stem}.IDX" if shouted else f"{stem}.idx"
+        self._record = MXIndexedRecordIO(self.idx_file, filename, "r")
+
+    def __getitem__(self, idx: Any) -> Any:
+        return self._record.read_idx(self._record.keys[idx])
+
+    def __len__(self) -> int:
+        return len(self._record.keys)
+
+
+def _transformed(transform: _Transform, data: Any, label: Any) -> Any:
+    return (data, label) if transform is None else transform(data, label)
+
+
+class _DownloadedDataset(Dataset):
+    """A data set in memory. A subclass's `_get_data` fills `_data` and `_label` from files in `_root`."""
+
+    #: Its folder, in the repository and in the cache.
+    _namespace: str
+
+    def __init__(self, root: Path | None, transform: _Transform) -> None:
+        self._root = os.path.expanduser(os.path.join(data_dir(), "datasets", self._namespace) if root is None else root)
+        self._transform = transform
+        self._data: Any = None
+        self._label: Any = None
+        os.makedirs(self._root, exist_ok=True)
+        self._get_data()
+
+    def __getitem__(self, idx: Any) -> Any:
+        return _transformed(self._transform, self._data[idx], self._label[idx])
+
+    def __len__(self) -> int:
+        return len(self._label)
+
+    def _get_data(self) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define _get_data.")
+
+    def _url(self, name: str) -> str:
+        return _get_repo_file_url(f"gluon/dataset/{self._namespace}", name)
+
+    def _unpacked(self, archive: tuple[str, str], files: list[tuple[str, str]]) -> list[str]:
+        """Return the paths of some files of an archive. All are given as a name and a SHA-1."""
+        unpack_download(self._url(archive[0]), archive[1], self._root, dict(files))
+        return [os.path.join(self._root, name) for name, _ in files]

@@ -1,10 +1,10 @@
 """Where the weights of pretrained models are kept."""
 
 import os
-import warnings
 
 from mxnet.base import data_dir
-from relight._core.errors import UnsupportedError
+from mxnet.gluon._downloads import unpack_download
+from mxnet.gluon.utils import _get_repo_file_url
 
 __all__ = ["get_model_file", "purge"]
 
@@ -57,19 +57,14 @@ def short_hash(name: str) -> str:
 
 
 def get_model_file(name: str, root: _Path | None = None) -> str:
-    """Return the path of a model's weights in `root`, which is `models` under `mx.base.data_dir()` by default."""
-    import hashlib
+    """Return the path of a model's weights in `root`, and download them if they are missing or damaged.
 
-    path = os.path.join(_folder(root), f"{name}-{short_hash(name)}.params")
-    if not os.path.isfile(path):
-        raise UnsupportedError(
-            f"the weights of {name} are not at {path}, and Relight cannot download them yet. "
-            "Copy the file there from a machine on which MXNet fetched it, or pass its folder as root."
-        )
-    with open(path, "rb") as file:
-        if hashlib.file_digest(file, "sha1").hexdigest() != _model_sha1[name]:
-            warnings.warn(f"{path} is damaged, or is not the published {name}: its SHA-1 differs.", stacklevel=2)
-    return path
+    `root` is `models` under `mx.base.data_dir()` by default. `MXNET_GLUON_REPO` may name a mirror.
+    """
+    stem, folder = f"{name}-{short_hash(name)}", _folder(root)
+    url = _get_repo_file_url("gluon/models", f"{stem}.zip")
+    unpack_download(url, None, folder, {f"{stem}.params": _model_sha1[name]})
+    return os.path.join(folder, f"{stem}.params")
 
 
 def purge(root: _Path | None = None) -> None:

@@ -1,15 +1,41 @@
 """Blocks that prepare an image for a network. Apply them with `Dataset.transform_first`."""
 
+import random
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any
 
+import numpy as np
+
+from mxnet import image
 from mxnet.base import _missing_attribute
 from mxnet.gluon import nn
 from mxnet.gluon.block import Block, HybridBlock
 
-__all__ = ["Cast", "Compose", "Normalize", "ToTensor"]
+__all__ = [
+    "Cast",
+    "CenterCrop",
+    "Compose",
+    "CropResize",
+    "Normalize",
+    "RandomApply",
+    "RandomBrightness",
+    "RandomColorJitter",
+    "RandomContrast",
+    "RandomFlipLeftRight",
+    "RandomFlipTopBottom",
+    "RandomHue",
+    "RandomLighting",
+    "RandomResizedCrop",
+    "RandomRotation",
+    "RandomSaturation",
+    "Resize",
+    "Rotate",
+    "ToTensor",
+]
 __getattr__ = _missing_attribute(__name__)
+
+_Size = int | Sequence[int]
 
 
 class Compose(nn.Sequential):
@@ -61,3 +87,178 @@ class Normalize(HybridBlock):
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Normalize an image, or a batch of them."""
         return F.image.normalize(x, mean=self._mean, std=self._std)
+
+
+class _Operator(HybridBlock):
+    """Applies one function of `F.image`, with fixed arguments."""
+
+    def __init__(self, function: str, *args: Any) -> None:
+        super().__init__()
+        self._function, self._args = function, args
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        """Transform an image."""
+        return getattr(F.image, self._function)(x, *self._args)
+
+
+class Resize(_Operator):
+    """Resizes an image, or a batch, to (width, height) or a square. With `keep_ratio`, one size is the shorter side."""
+
+    def __init__(self, size: _Size, keep_ratio: bool = False, interpolation: int = 1) -> None:
+        super().__init__("resize", size, keep_ratio, interpolation)
+
+
+class CropResize(_Operator):
+    """Cuts a rectangle out of an image, or a batch, and resizes it if `size` is given."""
+
+    def __init__(
+        self, x: int, y: int, width: int, height: int, size: _Size | None = None, interpolation: int | None = None
+    ) -> None:
+        super().__init__("crop", x, y, width, height)
+        self._size, self._interpolation = size, interpolation
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        """Crop, and then resize."""
+        part = super().hybrid_forward(F, x)
+        return F.image.resize(part, size=self._size, interp=self._interpolation) if self._size else part
+
+
+class RandomFlipLeftRight(_Operator):
+    """Swaps left and right, half of the time."""
+
+    def __init__(self) -> None:
+        super().__init__("random_flip_left_right")
+
+
+class RandomFlipTopBottom(_Operator):
+    """Swaps top and bottom, half of the time."""
+
+    def __init__(self) -> None:
+        super().__init__("random_flip_top_bottom")
+
+
+def _around_one(limit: float) -> tuple[float, float]:
+    return max(1 - limit, 0), 1 + limit
+
+
+class RandomBrightness(_Operator):
+    """Multiplies by 1, give or take `brightness`."""
+
+    def __init__(self, brightness: float) -> None:
+        super().__init__("random_brightness", *_around_one(brightness))
+
+
+class RandomContrast(_Operator):
+    """Scales each pixel's distance from the mean grey by 1, give or take `contrast`."""
+
+    def __init__(self, contrast: float) -> None:
+        super().__init__("random_contrast", *_around_one(contrast))
+
+
+class RandomSaturation(_Operator):
+    """Scales each pixel's distance from its own grey by 1, give or take `saturation`."""
+
+    def __init__(self, saturation: float) -> None:
+        super().__init__("random_saturation", *_around_one(saturation))
+
+
+class RandomHue(_Operator):
+    """Turns the hue either way, by up to `hue` of the full circle."""
+
+    def __init__(self, hue: float) -> None:
+        super().__init__("random_hue", *_around_one(hue))
+
+
+class RandomColorJitter(_Operator):
+    """Jitters brightness, contrast, saturation and hue, in random order."""
+
+    def __init__(self, brightness: float = 0, contrast: float = 0, saturation: float = 0, hue: float = 0) -> None:
+        super().__init__("random_color_jitter", brightness, contrast, saturation, hue)
+
+
+class RandomLighting(_Operator):
+    """Adds noise of deviation `alpha` along the principal components of ImageNet's colours."""
+
+    def __init__(self, alpha: float) -> None:
+        super().__init__("random_lighting", alpha)
+
+
+def _width_and_height(size: Any) -> tuple[int, ...]:
+    return tuple(size) if np.iterable(size) else (size, size)
+
+
+class CenterCrop(Block):
+    """Crops the centre to (width, height) or a square, enlarging an image that is too small."""
+
+    def __init__(self, size: _Size, interpolation: int = 1) -> None:
+        super().__init__()
+        self._args = _width_and_height(size), interpolation
+
+    def forward(self, x: Any) -> Any:
+        """Crop an image."""
+        return image.center_crop(x, *self._args)[0]
+
+
+class RandomResizedCrop(Block):
+    """Crops a share of the area within `scale`, in an aspect ratio within `ratio`, and resizes that to `size`."""
+
+    def __init__(
+        self,
+        size: _Size,
+        scale: Sequence[float] = (0.08, 1.0),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+        interpolation: int = 1,
+    ) -> None:
+        super().__init__()
+        self._args = _width_and_height(size), scale, ratio, interpolation
+
+    def forward(self, x: Any) -> Any:
+        """Crop an image."""
+        return image.random_size_crop(x, *self._args)[0]
+
+
+class Rotate(Block):
+    """Rotates what `ToTensor` gives; see `mx.image.imrotate`."""
+
+    def __init__(self, rotation_degrees: Any, zoom_in: bool = False, zoom_out: bool = False) -> None:
+        super().__init__()
+        self._args = rotation_degrees, zoom_in, zoom_out
+
+    def forward(self, x: Any) -> Any:
+        """Rotate an image, or a batch of them."""
+        return image.imrotate(x, *self._args)
+
+
+class RandomRotation(Block):
+    """With probability `rotate_with_proba`, applies `Rotate` with an angle between two limits."""
+
+    def __init__(
+        self,
+        angle_limits: Sequence[float],
+        zoom_in: bool = False,
+        zoom_out: bool = False,
+        rotate_with_proba: float = 1.0,
+    ) -> None:
+        super().__init__()
+        if len(angle_limits) != 2 or angle_limits[0] >= angle_limits[1]:
+            raise ValueError(f"angle_limits must be a lower and a higher angle, not {angle_limits}.")
+        if not 0 <= rotate_with_proba <= 1:
+            raise ValueError(f"rotate_with_proba must be between 0 and 1, not {rotate_with_proba}.")
+        self._args, self._chance = (angle_limits, zoom_in, zoom_out), rotate_with_proba
+
+    def forward(self, x: Any) -> Any:
+        """Rotate an image, or each of a batch."""
+        return image.random_rotate(x, *self._args) if np.random.random() < self._chance else x
+
+
+class RandomApply(nn.Sequential):
+    """With probability `p`, applies a transform, or a list of them."""
+
+    def __init__(self, transforms: Any, p: float = 0.5) -> None:
+        super().__init__()
+        self.transforms = Compose(transforms) if isinstance(transforms, list | tuple) else transforms
+        self.p = p
+
+    def forward(self, x: Any) -> Any:
+        """Transform an image, or return it as it is."""
+        return self.transforms(x) if random.random() < self.p else x
