@@ -7,7 +7,7 @@ import pytest
 import mxnet as mx
 from mxnet import nd
 from mxnet.optimizer import SGD, Adam, Optimizer, create, get_updater
-from relight._core.errors import FormatError, UnsupportedError
+from relight._core.errors import FormatError
 from tests.helpers import check
 
 GRADS = np.array([[4, -1], [0.5, -6], [1, 1]])
@@ -100,13 +100,7 @@ def test_subclasses_get_what_they_expect():
     assert seen == [0, 1, 2, 3, 4, (0, 1, 2, 3), (4,)]
 
 
-def test_missing_optimizers_say_so():
-    with pytest.raises(UnsupportedError, match="RMSProp"):
-        create("rmsprop")
-    with pytest.raises(AttributeError, match="not supported yet"):
-        mx.optimizer.NAG()
-    with pytest.raises(UnsupportedError, match="LAMB"):
-        get_updater(SGD()).set_states(b"cmxnet.optimizer.optimizer\nLAMB\n.")
+def test_an_unknown_name_is_refused():
     with pytest.raises(ValueError, match="no optimizer is registered"):
         create("newton")
 

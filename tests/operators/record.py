@@ -26,11 +26,12 @@ CANDIDATES = {
 
 
 def runnable(case, dtype):
-    if "num_weights" not in case.attrs:
+    count = case.attrs.get("num_weights") or case.attrs.get("num_tensors")
+    if not count:
         return running.eager_function(case, dtype)
     # MXNet cannot allocate the outputs of its multi-tensor updates.
-    step, stride = getattr(mx.nd, case.op), len(case.inputs) // case.attrs["num_weights"]
-    return lambda *arrays: step(*arrays, out=[weight.copy() for weight in arrays[::stride]], **case.attrs)
+    step, stride = getattr(mx.nd._internal if case.op[0] == "_" else mx.nd, case.op), len(case.inputs) // count
+    return lambda *arrays: step(*arrays, out=[weight.copy() for weight in arrays[::stride][:count]], **case.attrs)
 
 
 def first_that_runs(case, dtype, candidates, gradients):

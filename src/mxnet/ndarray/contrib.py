@@ -2,16 +2,27 @@
 
 import math
 
+from mxnet._contrib_updates import (
+    adamw_update,
+    mp_adamw_update,
+    multi_adamw_update,
+    multi_lamb_update,
+    multi_mp_adamw_update,
+    multi_mp_lamb_update,
+)
 from mxnet._samplers import zipfian_candidates
 from mxnet.base import _missing_attribute
 from mxnet.context import Context, current_context
 from mxnet.ndarray import random
+from mxnet.ndarray._control_flow import cond, foreach, while_loop
 from mxnet.ndarray.ndarray import NDArray, _operators
 
 _functions = _operators.namespace(__name__, "_contrib_")
 globals().update(_functions)
-__all__ = list(_functions)
+__all__ = [*_functions, "cond", "foreach", "while_loop"]
 __all__ += ["isfinite", "isinf", "isnan", "rand_zipfian"]
+__all__ += ["adamw_update", "mp_adamw_update", "multi_adamw_update", "multi_mp_adamw_update"]
+__all__ += ["multi_lamb_update", "multi_mp_lamb_update"]
 
 __getattr__ = _missing_attribute(__name__)
 

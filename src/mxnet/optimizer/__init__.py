@@ -1,5 +1,7 @@
 """Rules that update weights from their gradients."""
 
-from mxnet.optimizer import optimizer
+from mxnet.optimizer import contrib, optimizer
 from mxnet.optimizer.optimizer import *
-from mxnet.optimizer.optimizer import __all__, __getattr__
+
+__all__ = ["contrib"]
+__all__ += optimizer.__all__

@@ -12,17 +12,9 @@ from mxnet.lr_scheduler import LRScheduler
 from mxnet.ndarray import NDArray
 from mxnet.registry import _Class, _Factory
 from mxnet.util import is_np_array
-from relight._core.errors import UnsupportedError
 
 #: A weight's position among the parameters, or its name.
 Index = int | str
-
-_NOT_YET = "AdaDelta Adamax DCASGD FTML GroupAdaGrad LAMB LARS LBSGD NAG Nadam RMSProp SGLD Signum"
-#: What to say about each of MXNet's optimizers that Relight lacks, by lower-case name.
-MISSING = {
-    name.lower(): f"the {name} optimizer is not supported yet; SGD, Adam, AdaGrad and Ftrl are."
-    for name in _NOT_YET.split()
-}
 
 
 class Optimizer:
@@ -85,8 +77,6 @@ class Optimizer:
     @staticmethod
     def create_optimizer(name: str, **kwargs: Any) -> "Optimizer":
         """Make the optimizer that is registered under a name."""
-        if isinstance(name, str) and name.lower() in MISSING.keys() - Optimizer.opt_registry.keys():
-            raise UnsupportedError(MISSING[name.lower()])
         return _factory.create(name, **kwargs)
 
     # What subclasses define.
@@ -140,6 +130,10 @@ class Optimizer:
         if self.lr_scheduler is not None:
             raise UserWarning("this optimizer's lr_scheduler decides its learning rate, so that cannot be set.")
         self.lr = lr
+
+    def set_lr_scale(self, args_lrscale: Mapping[Index, float]) -> None:
+        """Refuse, as MXNet does."""
+        raise DeprecationWarning("set_lr_scale is gone; use set_lr_mult.")
 
     def set_lr_mult(self, args_lr_mult: Mapping[Index, float]) -> None:
         """Replace the multipliers of the learning rate, by name or index. They win over the symbol's `lr_mult`."""
@@ -213,10 +207,16 @@ class Optimizer:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Old files lack the attributes that MXNet gained since. A wrapper, which counts nothing, never had them.
         if "num_update" in state:
-            built_in = next(cls for cls in type(self).__mro__ if cls.__module__.startswith(f"{__package__}."))
-            vars(self).update(vars(built_in()), _all_index_update_counts={0: state.get("_index_update_count", {})})
+            base = next(cls for cls in type(self).__mro__ if cls.__module__.startswith(f"{__package__}."))
+            vars(self).update(vars(base()), _all_index_update_counts={0: state.get("_index_update_count", {})})
         vars(self).update(state, param_dict={})
 
 
 _factory = _Factory(Optimizer, "optimizer")
 Optimizer.opt_registry = _factory.classes
+
+
+def built_in(cls: _Class) -> _Class:
+    """Register a class, and give it the module by which MXNet's state files name it."""
+    cls.__module__ = "mxnet.optimizer.optimizer"
+    return _factory.register(cls)

@@ -10,8 +10,8 @@ from mxnet.context import Context
 from mxnet.lr_scheduler import LRScheduler
 from mxnet.ndarray import NDArray
 from mxnet.ndarray.sparse import CSRNDArray, RowSparseNDArray
-from mxnet.optimizer._base import MISSING, Index, Optimizer
-from relight._core.errors import FormatError, UnsupportedError
+from mxnet.optimizer._base import Index, Optimizer
+from relight._core.errors import FormatError
 from relight._formats.pickles import read_pickle, write_pickle
 
 # Early optimizers were saved with their symbol or all of their parameters, which are of no use here.
@@ -52,6 +52,4 @@ def _find_class(module: str, name: str) -> Callable[[], object] | None:
         return functools.partial(found, None)
     if isinstance(found, type) and issubclass(found, Optimizer | LRScheduler | Context):
         return functools.partial(object.__new__, found)
-    if module.startswith("mxnet.optimizer") and name.lower() in MISSING:
-        raise UnsupportedError(MISSING[name.lower()])
     return _Bystander if module.startswith(_BYSTANDERS) else None

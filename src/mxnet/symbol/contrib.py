@@ -1,14 +1,17 @@
 """The contributed operators."""
 
+from mxnet._contrib_updates import adamw_update, mp_adamw_update
 from mxnet._samplers import zipfian_candidates
 from mxnet.base import _missing_attribute
 from mxnet.symbol import random
+from mxnet.symbol._control_flow import cond, foreach, while_loop
 from mxnet.symbol.symbol import Symbol, _operators
 
 _functions = _operators.namespace(__name__, "_contrib_")
 globals().update(_functions)
-__all__ = list(_functions)
+__all__ = [*_functions, "cond", "foreach", "while_loop"]
 __all__ += ["rand_zipfian"]
+__all__ += ["adamw_update", "mp_adamw_update"]
 
 __getattr__ = _missing_attribute(__name__)
 

@@ -45,6 +45,8 @@ class Call:
             raise ArgumentError(f"takes at least {len(fixed) + 1} inputs, but got {count}.")
         if self._count not in (None, count):
             raise ArgumentError(f"{self.op.counted_by} is {self._count}, but there are {count} inputs.")
+        if (needed := max(self.state_positions(), default=0) + 1) > count:
+            raise ArgumentError(f"with these attributes it takes at least {needed} inputs, but got {count}.")
         return (*fixed, *(f"{self.inputs[-1]}[{index}]" for index in range(count - len(fixed))))
 
     def state_positions(self) -> tuple[int, ...]:

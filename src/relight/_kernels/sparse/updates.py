@@ -13,7 +13,7 @@ from relight._core.operator import Op
 from relight._core.sparse import RowSparse, Sparse, to_storage
 from relight._core.specs import StorageType
 from relight._kernels.sparse.entries import find, merge
-from relight._ops import updates
+from relight._ops import adaptive_updates, updates
 from relight._ops._layers import wide_tensor
 
 Table = Tensor | RowSparse
@@ -59,7 +59,8 @@ def _define(op: Op, is_lazy: Callable[[list[StorageType], dict[str, Any]], bool]
 
 
 # Which steps are lazy decides their results, so these conditions are MXNet's.
-for _op in updates.sgd_update, updates.sgd_mom_update, updates.adam_update:
+for _op in updates.sgd_update, updates.sgd_mom_update, adaptive_updates.adam_update:
     _define(_op, lambda tables, attrs: attrs["lazy_update"] and len(set(tables)) == 1)
-_define(updates.ftrl_update, lambda tables, attrs: set(tables) == {"row_sparse"})
-_define(updates.adagrad_update, lambda tables, attrs: True)
+_define(adaptive_updates.ftrl_update, lambda tables, attrs: set(tables) == {"row_sparse"})
+for _op in adaptive_updates.adagrad_update, adaptive_updates.group_adagrad_update:
+    _define(_op, lambda tables, attrs: True)
