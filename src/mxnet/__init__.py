@@ -30,6 +30,7 @@ from mxnet import (
     random,
     recordio,
     registry,
+    rnn,
     rtc,
     runtime,
     symbol,
