@@ -33,6 +33,7 @@ _SIGNATURES = {
     "relight_csr_transposed_dot": (_INT, [_INDEX, *[_POINTER] * 5, _INDEX, _POINTER, _INDEX, _INT]),
     "relight_l2_normalize": (None, [*[_INDEX] * 3, _BOOL, *[_POINTER] * 3, _FLOAT, _INT]),
     "relight_l2_backward": (None, [*[_INDEX] * 3, _BOOL, *[_POINTER] * 4, _INT]),
+    "relight_suppress": (_INT, [_INDEX, _INDEX, *[_POINTER] * 3, _FLOAT, _INDEX, _INT]),
     "relight_sgd": (None, [_INDEX, _INDEX, *[_POINTER] * 5, _FLOAT, _FLOAT, _FLOAT, _INT]),
 }
 

@@ -34,8 +34,8 @@ class Geometry(NamedTuple):
 
     @classmethod
     def of(cls, call: Call) -> "Geometry":
-        """Read and check the attributes that Convolution and Deconvolution share."""
-        attrs = call.attrs
+        """Read and check the attributes that place a window. An operator without filters has one group."""
+        attrs: dict[str, Any] = {"layout": None, "num_group": 1, "num_filter": 1} | call.attrs
         kernel, layout, groups = attrs["kernel"], attrs["layout"], attrs["num_group"]
         if not 1 <= len(kernel) <= 3 or (layout and len(layout) != len(kernel) + 2):
             raise ArgumentError(f"kernel {kernel} needs 1 to 3 sizes, one for each spatial axis of the layout.")
@@ -179,7 +179,8 @@ def _layer_shape(data: Slot, bias: Slot | None, call: Call) -> tuple[Geometry, i
     return geometry, batch, channels, sizes
 
 
-def _convolution_shape(data: Slot, weight: Slot, bias: Slot | None, out: Slot, call: Call, num_filter: int) -> None:
+def convolution_shape(data: Slot, weight: Slot, bias: Slot | None, out: Slot, call: Call, num_filter: int) -> None:
+    """The shape rule of a convolution."""
     geometry, batch, channels, sizes = _layer_shape(data, bias, call)
     weight.has_shape(geometry.join(num_filter, channels // geometry.groups, geometry.kernel))
     out.has_shape(geometry.join(batch, num_filter, geometry.output_sizes(sizes)))
@@ -192,7 +193,7 @@ def _convolution_shape(data: Slot, weight: Slot, bias: Slot | None, out: Slot, c
 _LAYER: dict[str, Any] = {"uses": {"bias": lambda no_bias: not no_bias}, "widen": "on_cpu", "fresh": True}
 
 
-@op("Convolution", "_npx_convolution", shape=_convolution_shape, derived={"geometry": Geometry.of}, **_LAYER)
+@op("Convolution", "_npx_convolution", shape=convolution_shape, derived={"geometry": Geometry.of}, **_LAYER)
 def convolution(
     data: Tensor,
     weight: Tensor,
@@ -216,7 +217,7 @@ def convolution(
 
 
 convolution_v1 = Op(
-    "Convolution_v1", convolution.kernel, shape=_convolution_shape, derived=convolution.derived, **_LAYER
+    "Convolution_v1", convolution.kernel, shape=convolution_shape, derived=convolution.derived, **_LAYER
 )
 
 
