@@ -1,0 +1,277 @@
+"""A model's `forward` as a compiled graph.
+
+The first call with some shapes runs eagerly and is traced. Later ones run the graph as a single operator, for as long
+as the attributes of the model's layers stay as they were.
+"""
+
+import warnings
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from relight._compiler.compiled import CompiledGraph
+from relight._core.array import Array
+from relight._core.errors import MXNetError
+from relight._graph.graph import Entry, Graph, Node
+from relight._ops.plumbing import stop_gradient
+from singa._tracing import IDLE, Observer, Trace, observed_by
+from singa.autograd._operator import Gradients, Operator, fitted, is_training, unshared
+from singa.layer import Layer
+from singa.singa_wrap import Tensor as Raw
+from singa.singa_wrap._tensor import arrays_of, engine_mode
+from singa.tensor import Tensor
+
+_CONSTANTS = (bool, int, float, str, bytes, type(None), np.number, np.bool_)
+_MAX_TRACES = 64
+#: How many traces in a row may go stale unused before the model is taken to change at every call.
+_MAX_WASTED = 3
+
+
+class _NoLayoutError(Exception):
+    """Something is neither a tensor, a constant nor a plain container of those."""
+
+
+def _layout(given: Any, tensors: list[Tensor]) -> Hashable:
+    """Describe nested containers, and append their tensors to a list."""
+    kind = type(given)
+    if isinstance(given, Tensor):
+        tensors.append(given)
+        return Tensor, None
+    if kind in (list, tuple, dict):
+        return kind, tuple([_layout(each, tensors) for each in (given.items() if kind is dict else given)])
+    if not isinstance(given, _CONSTANTS):
+        raise _NoLayoutError(f"takes or returns a {kind.__name__}")
+    return kind, given
+
+
+def _rebuilt(layout: Any, tensors: Iterator[Tensor]) -> Any:
+    kind, contents = layout
+    if kind in (list, tuple, dict):
+        return kind([_rebuilt(each, tensors) for each in contents])
+    return next(tensors) if kind is Tensor else contents
+
+
+def _traits(tensor: Tensor) -> Hashable:
+    return tensor.data._array.spec, tensor.requires_grad, tensor._takes_gradient()
+
+
+class _Attributes:
+    """The attributes that a model's layers had at one moment."""
+
+    def __init__(self, model: Layer) -> None:
+        self._rows = [(vars(layer), name, value) for layer in model._tree() for name, value in vars(layer).items()]
+        self.count = len(self._rows)
+
+    def keep_only(self, read: Callable[[Raw], bool]) -> list[Tensor]:
+        """Forget the tensors whose data was not read, and return the others."""
+        self._rows = [row for row in self._rows if not isinstance(row[2], Tensor) or read(row[2].data)]
+        return [value for _, _, value in self._rows if isinstance(value, Tensor)]
+
+    def changed(self) -> str | None:
+        """Return the name of one that differs now."""
+        for attributes, name, before in self._rows:
+            now = attributes.get(name, self)
+            if now is not before and not (isinstance(now, _CONSTANTS) and type(now) is type(before) and now == before):
+                return name
+        return None
+
+
+class _Recording:
+    """A traced call, and what must hold for its graph to stand in for another."""
+
+    def __init__(
+        self, trace: Trace, arguments: list[Tensor], outputs: list[Tensor], layout: Hashable, attributes: _Attributes
+    ) -> None:
+        self.layout, self.output_count, self.updated = layout, len(outputs), list(trace.updated)
+        graph, self.skipped = _in_order_of_drawing(trace, [trace.entry(each.data, each) for each in outputs])
+        self.graph = CompiledGraph(graph)
+        self.device = next((head.spec.device for head in graph.heads), None)
+        raws = {node: raw for raw, node in trace.variables.items()}
+        positions = {each.data: position for position, each in enumerate(arguments)}
+        #: For each variable: the position of an argument, or a tensor, or a raw tensor that gets no gradient.
+        self.variables = [
+            positions.get(raw, trace.owners.get(raw, raw)) for raw in map(raws.__getitem__, graph.variables)
+        ]
+        self.reaches = _reaches(graph)[self.skipped :]
+        self._attributes = attributes
+        held = [each for each in self.variables if isinstance(each, Tensor)]
+        held += attributes.keep_only(trace.variables.__contains__)
+        self._held = [(each, each.data, _traits(each)) for each in dict.fromkeys(held)]
+        self.latest: Callable[[], CompiledForward | None] = lambda: None
+
+    def staleness(self) -> str | None:
+        """Return what has changed since the call, if anything has."""
+        for tensor, data, traits in self._held:
+            if tensor.data is not data or _traits(tensor) != traits:
+                return f"the tensor {tensor.name!r}"
+        name = self._attributes.changed()
+        return name and f"the attribute {name!r}"
+
+
+def _in_order_of_drawing(trace: Trace, outputs: list[Entry]) -> tuple[Graph, int]:
+    """Return a graph that draws random numbers in the order that the call did, and how many heads it has for that."""
+
+    def draws(graph: Graph) -> list[Node]:
+        return [node for node in graph.nodes if node.plan and node.plan.is_random]
+
+    heads = [*outputs, *trace.updated.values()]
+    plain, ordered = Graph(heads), Graph([*trace.draws, *heads])
+    return (plain, 0) if draws(plain) == draws(ordered) else (ordered, len(trace.draws))
+
+
+def _reaches(graph: Graph) -> list[int]:
+    """Return, for each head, a bit for each variable to which its gradient flows."""
+    bits = {variable: 1 << position for position, variable in enumerate(graph.variables)}
+    for node in graph.nodes:
+        if node.call:
+            bits[node] = 0
+            for entry in node.inputs if node.call.op is not stop_gradient else ():
+                bits[node] |= bits[entry.node]
+    return [bits[head.node] for head in graph.heads]
+
+
+class CompiledForward(Operator):
+    """A model's whole `forward`, as one operator. Its inputs are the arguments and the parameters."""
+
+    def __init__(self, recording: _Recording, arguments: list[Tensor], rerun: Callable[[], Any]) -> None:
+        super().__init__()
+        self._recording, self._rerun, self._training = recording, rerun, is_training()
+        variables = [arguments[each] if isinstance(each, int) else each for each in recording.variables]
+        self._places = [place for place, each in enumerate(variables) if isinstance(each, Tensor)]
+        self.inputs = [each for each in variables if isinstance(each, Tensor)]
+        self._arrays = arrays_of([each.data if isinstance(each, Tensor) else each for each in variables])
+        self._kept: dict[Entry, Any] | None = None
+        self._pulled = False
+
+    def unfolded(self) -> list[Tensor]:
+        """Run the same call eagerly, and return its outputs in the order of ours, so that each step can be seen."""
+        outputs: list[Tensor] = []
+        with observed_by(Observer()):
+            _layout(self._rerun(), outputs)
+        return outputs
+
+    def _forward_from(self, xs: Sequence[Tensor]) -> list[Raw]:
+        recording = self._recording
+        # The last step's activations would otherwise live, through its loss, until this step has made its own.
+        if (previous := recording.latest()) is not None and previous._pulled:
+            previous._kept = None
+        recording.latest = weakref.ref(self)
+        with engine_mode(self._training):
+            if self._training and self._reaches_parameter:
+                results, self._kept = self._learner().forward(self._arrays)
+            else:
+                results = recording.graph(self._arrays, recording.device)  # type: ignore[arg-type]
+        raws = [Raw._of(array) for array in results[recording.skipped :]]
+        for target, values in zip(recording.updated, raws[recording.output_count :], strict=True):
+            target._assign(values)
+        return raws[: recording.output_count]
+
+    def _learner(self) -> Any:
+        places = {place for place, wanted in zip(self._places, self._wanted, strict=True) if wanted}
+        wanted = tuple([place in places for place in range(len(self._arrays))])
+        return self._recording.graph.learner(self._arrays, self._recording.device, wanted)  # type: ignore[arg-type]
+
+    def backward(self, *dys: Any) -> tuple[Raw | None, ...]:
+        """Return the raw gradient of each input that leads to a parameter, and `None` for the others."""
+        dys += (None,) * (len(self._output_specs) - len(dys))
+        heads = [
+            None if dy is None else fitted(dy, spec, "dy") for dy, spec in zip(dys, self._output_specs, strict=True)
+        ]
+        return tuple(gradient and Raw._of(gradient) for gradient in self._pull(heads))
+
+    def _pull(self, heads: Sequence[Array | float | None]) -> Gradients:
+        recording, specs = self._recording, self._output_specs
+        given = [
+            fitted(each, spec, "dy") if isinstance(each, float) else each
+            for each, spec in zip(heads, specs, strict=True)
+        ]
+        with engine_mode(self._training):
+            learner = self._learner()
+            if self._kept is None:
+                if self._pulled or learner.is_random or recording.updated:
+                    raise MXNetError("what this gradient needs is gone, since the model's graph has run again.")
+                self._kept = learner.forward(self._arrays)[1]  # Outside training, nothing was kept.
+            found = learner.backward(self._kept, [None] * recording.skipped + given + [None] * len(recording.updated))
+        self._pulled, reached = True, 0
+        for head, bits in zip(given, recording.reaches, strict=False):
+            reached |= bits if head else 0
+        gradients = [
+            (found[place] or Array.zeros(self._arrays[place].spec)) if wanted and reached >> place & 1 else None
+            for place, wanted in zip(self._places, self._wanted, strict=True)
+        ]
+        return unshared(gradients, given)
+
+
+class Graphs:
+    """The traced calls of one model."""
+
+    def __init__(self) -> None:
+        self._recordings: dict[Hashable, _Recording] = {}
+        self._wasted = 0
+        #: Whether the model has proved untraceable.
+        self.refused = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Graphs, ()
+
+    def call(self, model: Layer, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Return `forward(model, *args, **kwargs)`, from its graph if there is one."""
+
+        def run() -> Any:
+            return forward(model, *args, **kwargs)
+
+        arguments: list[Tensor] = []
+        try:
+            layout = _layout((args, kwargs), arguments)
+        except _NoLayoutError as error:
+            self._refuse(model, str(error))
+            return run()
+        raws = [each.data for each in arguments]
+        key = forward, layout, tuple(map(_traits, arguments)), tuple(map(raws.index, raws)), is_training()
+        key += (getattr(model, "training", None),)  # type: ignore[assignment]
+        recording = self._recordings.pop(key, None)
+        if recording is not None:
+            if (change := recording.staleness()) is None:
+                self._recordings[key], self._wasted = recording, 0
+                step = CompiledForward(recording, arguments, run)
+                return _rebuilt(recording.layout, iter(step(*step.inputs)))
+            self._waste(model, change)
+        return run() if self.refused else self._trace(model, run, arguments, key)
+
+    def _trace(self, model: Layer, run: Callable[[], Any], arguments: list[Tensor], key: Hashable) -> Any:
+        trace, attributes = Trace(arguments), _Attributes(model)
+        with observed_by(trace):
+            result = run()
+        if (name := attributes.changed()) or _Attributes(model).count != attributes.count:
+            self._waste(model, f"the attribute {name!r}" if name else "the set of attributes")
+            return result
+        outputs: list[Tensor] = []
+        try:
+            layout = _layout(result, outputs)
+            with observed_by(IDLE), engine_mode(is_training()):
+                recording = (
+                    None if trace.objection(outputs) else _Recording(trace, arguments, outputs, layout, attributes)
+                )
+        except _NoLayoutError as error:
+            trace.object(str(error))
+        if not outputs:
+            trace.object("returns no tensor")
+        if reason := trace.objection(outputs):
+            self._refuse(model, reason)
+        elif recording is not None:
+            self._recordings[key] = recording
+            if len(self._recordings) > _MAX_TRACES:
+                del self._recordings[next(iter(self._recordings))]
+        return result
+
+    def _waste(self, model: Layer, change: str) -> None:
+        self._wasted += 1
+        if self._wasted > _MAX_WASTED:
+            self._refuse(model, f"may depend on {change}, which changes at every call")
+
+    def _refuse(self, model: Layer, reason: str) -> None:
+        self.refused, self._recordings = True, {}
+        message = f"{type(model).__name__} runs without a graph, since its forward {reason}. The results are the same."
+        warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -1,0 +1,149 @@
+"""Recurrent layers that take a list of steps."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from relight._core.errors import UnsupportedError
+from singa import autograd
+from singa._checks import require
+from singa.layer._base import Weighted, parameter
+from singa.tensor import Tensor
+
+_GATES = "ifog"
+
+
+class RNN_Base(Weighted):  # noqa: N801 - The name is SINGA's.
+    """A layer that applies `step_forward` to one step after another."""
+
+    def step_forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Compute one step."""
+        raise NotImplementedError(f"{type(self).__name__} has no step_forward.")
+
+
+class _Cell(RNN_Base):
+    def _configure(self, input_size: int, hidden_size: int, nonlinearity: str, bias: bool, **fixed: Any) -> None:
+        if nonlinearity not in ("tanh", "relu"):
+            raise ValueError(f"nonlinearity must be 'tanh' or 'relu', not {nonlinearity!r}.")
+        if (fixed["num_layers"], fixed["dropout"], fixed["bidirectional"]) != (1, 0, False):
+            raise UnsupportedError("this is one layer in one direction, without dropout. CudnnRNN offers more.")
+        self.hidden_size, self.nonlinearity, self.bias = hidden_size, nonlinearity, bias
+        vars(self).update(fixed)
+        self._create(input_size)
+
+    def _create(self, input_size: int) -> None:
+        raise NotImplementedError
+
+    def initialize(self, xs: Sequence[Tensor], *state: Any, **named_state: Any) -> None:
+        """Make the parameters anew if the steps are of another size than was declared."""
+        require(len(xs), "a recurrent layer needs at least one step.")
+        if xs[0].shape[-1] != self.input_size:
+            self._create(xs[0].shape[-1])
+
+    def _activate(self, x: Tensor) -> Tensor:
+        return autograd.tanh(x) if self.nonlinearity == "tanh" else autograd.relu(x)
+
+
+def _affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    product = autograd.matmul(x, weight)
+    return product if bias is None else autograd.add_bias(product, bias)
+
+
+class RNN(_Cell):
+    """Computes `h = nonlinearity(x Wx + h Wh + b)` for each step. `batch_first` has no bearing on a list."""
+
+    _parameters = "Wx", "Wh", "b"
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0,
+        bidirectional: bool = False,
+    ) -> None:
+        super().__init__()
+        fixed = {"num_layers": num_layers, "dropout": dropout, "bidirectional": bidirectional}
+        self._configure(input_size, hidden_size, nonlinearity, bias, batch_first=batch_first, **fixed)
+
+    def _create(self, input_size: int) -> None:
+        self.input_size = input_size
+        self.Wx = parameter((input_size, self.hidden_size)).gaussian(0, 1)
+        self.Wh = parameter((self.hidden_size, self.hidden_size)).gaussian(0, 1)
+        self.b = parameter((self.hidden_size,)) if self.bias else None
+
+    @property
+    def params(self) -> list[Tensor]:
+        """The parameters, in the order Wx, Wh, b."""
+        return self._own(statistics=False)
+
+    def forward(self, xs: Sequence[Tensor], h0: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Return the state after each step, and the last one."""
+        self.device_check(*xs, h0)
+        self._follow_dtype(xs[0])
+        states = [h0]
+        for x in xs:
+            states.append(self.step_forward(x, states[-1], self.Wx, self.Wh, self.b))
+        return states[1:], states[-1]
+
+    def step_forward(self, x: Tensor, h: Tensor, Wx: Tensor, Wh: Tensor, b: Tensor | None) -> Tensor:
+        """Return the next state."""
+        return self._activate(autograd.add(_affine(x, Wx, b), autograd.matmul(h, Wh)))
+
+
+def _of_each_gate(kind: str) -> Any:
+    return property(lambda self: [getattr(self, f"{kind}_{gate}") for gate in _GATES], doc=f"{kind} for i, f, o, g.")
+
+
+class LSTM(_Cell):
+    """A long short-term memory, with parameters `Wx_i`, `Wh_i`, `Bx_i` and `Bh_i` for each of the gates i, f, o, g."""
+
+    _parameters = tuple(f"{kind}_{gate}" for kind in ("Wx", "Wh", "Bx", "Bh") for gate in _GATES)
+    Wx, Wh, Bx, Bh = map(_of_each_gate, ["Wx", "Wh", "Bx", "Bh"])
+    params = RNN.params
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        nonlinearity: str = "tanh",
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0,
+        bidirectional: bool = False,
+    ) -> None:
+        super().__init__()
+        fixed = {"num_layers": num_layers, "dropout": dropout, "bidirectional": bidirectional}
+        self._configure(input_size, hidden_size, nonlinearity, bias, batch_first=batch_first, **fixed)
+
+    def _create(self, input_size: int) -> None:
+        self.input_size, size = input_size, self.hidden_size
+        for name in self._parameters:
+            if name.startswith("W"):
+                setattr(self, name, parameter((input_size if name[1] == "x" else size, size)).gaussian(0, 0.01))
+            else:
+                setattr(self, name, parameter((size,)) if self.bias else None)
+
+    def forward(self, xs: Sequence[Tensor], h0_c0: Sequence[Tensor]) -> tuple[list[Tensor], Tensor, Tensor]:
+        """Return the output of each step, and the last output and cell."""
+        h, c = h0_c0
+        self.device_check(*xs, h, c)
+        self._follow_dtype(xs[0])
+        outputs = []
+        for x in xs:
+            h, c = self.step_forward(x, h, c)
+            outputs.append(h)
+        return outputs, h, c
+
+    def step_forward(self, x: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the next output and cell."""
+        *gates, candidate = (
+            autograd.add(_affine(x, wx, bx), _affine(h, wh, bh))
+            for wx, wh, bx, bh in zip(self.Wx, self.Wh, self.Bx, self.Bh, strict=True)
+        )
+        admit, retain, emit = map(autograd.sigmoid, gates)
+        c = autograd.add(autograd.mul(retain, c), autograd.mul(admit, self._activate(candidate)))
+        return autograd.mul(emit, self._activate(c)), c

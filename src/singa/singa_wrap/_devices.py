@@ -1,0 +1,76 @@
+"""Devices."""
+
+import functools
+from typing import Any
+
+from relight._core import devices, random
+
+
+class Device:
+    """The host, whose id is -1, or a CUDA device. There is one object for each."""
+
+    def __init__(self, number: int) -> None:
+        self._number, self._graph_enabled = number, False
+        self._place = devices.CPU if number < 0 else devices.Device("gpu", number)
+
+    def id(self) -> int:
+        """Return -1 for the host, and otherwise the GPU's number."""
+        return self._number
+
+    def host(self) -> "Device":
+        """Return the host."""
+        return device_numbered(-1)
+
+    def SetRandSeed(self, seed: int) -> None:
+        """Restart this device's random numbers."""
+        random.seed(int(seed), self._place)
+
+    def Sync(self) -> None:
+        """Wait for queued work."""
+        devices.synchronize()
+
+    def EnableGraph(self, enable: bool) -> None:
+        """Set the flag that `graph_enabled` reports. Calls run at once either way: graphs belong to models."""
+        self._graph_enabled = bool(enable)
+
+    def graph_enabled(self) -> bool:
+        """Return what `EnableGraph` was last given."""
+        return self._graph_enabled
+
+    def RunGraph(self, serial: bool = False) -> None:
+        """Wait for the calls made so far. They were never held back, and are not repeated."""
+        self.Sync()
+
+    def ResetGraph(self) -> None:
+        """Do nothing, since a device holds no calls back."""
+
+    def Reset(self) -> None:
+        """Wait for queued work, and clear the graph flag."""
+        self.Sync()
+        self._graph_enabled = False
+
+    def SetVerbosity(self, verbosity: int) -> None:
+        """Accept a hint for SINGA's profiler, which Relight lacks."""
+
+    def SetSkipIteration(self, skip_iteration: int) -> None:
+        """Accept a hint for SINGA's profiler, which Relight lacks."""
+
+    def PrintTimeProfiling(self) -> None:
+        """Print nothing, as SINGA does at verbosity 0."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device_numbered, (self._number,)
+
+    def __repr__(self) -> str:
+        return f"<singa device {self._place}>"
+
+
+@functools.cache
+def device_numbered(number: int) -> Device:
+    """Return the one object for a device."""
+    return Device(number)
+
+
+def device_at(place: devices.Device) -> Device:
+    """Return the object for one of the engine's devices."""
+    return device_numbered(place.id if place.is_gpu else -1)
