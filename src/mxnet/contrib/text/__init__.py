@@ -1,0 +1,3 @@
+"""Vocabularies and pretrained word vectors."""
+
+from mxnet.contrib.text import embedding, utils, vocab

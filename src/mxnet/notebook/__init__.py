@@ -1,0 +1,1 @@
+"""Aids for training in a notebook. Import `mxnet.notebook.callback` to use them."""
