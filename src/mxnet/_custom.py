@@ -69,7 +69,7 @@ class PropDefinition:
         # This form hears only of the arrays that were declared as dependencies.
         needs = self.needs
         pairs = (given.grads, needs.grads), (given.arguments, needs.arguments), (given.outputs, needs.outputs)
-        lists = [*[list(compress(*pair)) for pair in pairs], ["undefined"] * count, state]
+        lists: list[list[Any]] = [*[list(compress(*pair)) for pair in pairs], ["undefined"] * count, state]
         roles = "output gradients", "inputs", "outputs", "input gradients", "auxiliary states"
         counts = dict(zip(roles, map(len, lists), strict=True))
         grads, arguments, outputs, results, state = self._lists(hook, lists, counts, _read_stype)

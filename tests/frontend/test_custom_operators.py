@@ -166,6 +166,8 @@ def test_backward_runs_on_the_object_that_ran_forward(run):
     define(Square, declare_backward_dependency=lambda _, out_grad, in_data, out_data: out_grad)
     _, (grad,) = run(lambda F, x: apply(F, apply(F, x + 0) + 1) + 0, [nd.array([1, 2])])
     check(grad, [8, 40])
+    _, (grad,) = run(lambda F, x: F.contrib.foreach(lambda row, _: (apply(F, row), []), x, [])[0], [nd.array([1, 2])])
+    check(grad, [2, 4])
 
 
 def test_an_executor_keeps_one_object_for_each_node_while_it_lives():

@@ -55,7 +55,7 @@ def cond(pred: Any, then_func: Callable[[], Any], else_func: Callable[[], Any], 
 
 
 class _Step:
-    """The outputs of one step, taken out of their lists before the next step can change those."""
+    """The outputs of one step: as they were returned, and in one list."""
 
     def __init__(self, outputs: Any) -> None:
         self.nested = outputs

@@ -45,7 +45,9 @@ def input_specs(
     for node in graph.variables:
         dtype, stype = types.get(node.name), stypes.get(node.name)
         shape = _read_shape(node, shapes.get(node.name))
-        given[node] = Facts(shape, None if dtype is None else dtypes.as_dtype(dtype), stype and _storage_type(stype))
+        given[node] = Facts(
+            shape, None if dtype is None else dtypes.as_dtype(dtype), _storage_type(stype) if stype else None
+        )
     facts = infer(graph, given, state.mode)
     needed = Graph(map(Entry, graph.variables)) if graph.is_dynamic else graph
     if unknown := _unknown(needed, facts, lambda found: is_known(found.shape)):

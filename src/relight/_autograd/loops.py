@@ -7,18 +7,17 @@ from relight._autograd.tape import record_function
 from relight._core import dispatch
 from relight._core.array import Array
 from relight._core.errors import ShapeError
-from relight._core.rules import filled
+from relight._core.modes import switched
 from relight._graph.control import row_shape
 from relight._ops.joining import concat, stack
-from relight._ops.plumbing import reshaped
 
 
-def rows_of(array: Array) -> list[Array]:
-    """Return a view of each slice along the first axis."""
-    whole, shape = array.shape, row_shape(array.shape)
-    rows = [array.view(shape, step * math.prod(shape)) for step in range(whole[0])]
+def rows_of(array: Array, count: int | None = None) -> list[Array]:
+    """Return a view of each slice along the first axis, or of only the first `count`."""
+    shape, length = row_shape(array.shape), array.shape[0]
+    rows = [array.view(shape, step * math.prod(shape)) for step in range(length if count is None else count)]
     if dispatch.is_recorded([array]):
-        record_function([array], rows, lambda grads: [reshaped(stack(*grads), whole)])
+        record_function([array], rows, lambda grads: [_stack(grads, length)])
     return rows
 
 
@@ -31,7 +30,7 @@ def stacked(steps: Sequence[Sequence[Array]], length: int) -> list[Array]:
         for at, (array, facts) in enumerate(zip(outputs, first, strict=True)):
             if array.spec[:2] != facts[:2]:
                 raise ShapeError(f"output {at} is {facts} in step 0, but {array.spec.as_facts()} in step {number}.")
-    return [_padded(stack(*column), length) for column in zip(*steps, strict=True)]
+    return [_stack(column, length) for column in zip(*steps, strict=True)]
 
 
 def is_true(condition: Array) -> bool:
@@ -41,9 +40,12 @@ def is_true(condition: Array) -> bool:
     return bool(condition.tensor if condition.spec.stype == "default" else condition.tensor.to_dense())
 
 
-def _padded(array: Array, length: int) -> Array:
-    if array.shape[0] == length:
-        return array
-    return concat(
-        array, filled(array, array.spec._replace(shape=(length - array.shape[0], *array.shape[1:])), 0), dim=0
-    )
+def _stack(rows: Sequence[Array], length: int) -> Array:
+    count = len(rows)
+    with switched(recording=False):
+        whole: Array = stack(*rows)
+        if count < length:
+            whole = concat(whole, Array.zeros(whole.spec._replace(shape=(length - count, *whole.shape[1:]))), dim=0)
+    if dispatch.is_recorded(rows):  # The operator's own gradient is a split, which has a limit on its outputs.
+        record_function(rows, [whole], lambda grads: rows_of(grads[0], count))
+    return whole

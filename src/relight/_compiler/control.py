@@ -23,11 +23,11 @@ def control_runner(call: ControlCall, compile_body: Callable[[Graph], Runner]) -
     """Return what runs the call. Its outputs are dense, and may be some of its very inputs."""
     bodies = [partial(_run_body, compile_body(body.graph), body.reads) for body in call.bodies]
     if isinstance(call, Foreach):
-        return partial(_foreach, call, *bodies)
+        return partial(_foreach, call, bodies[0])
     if isinstance(call, WhileLoop):
-        return partial(_while_loop, call, *bodies)
+        return partial(_while_loop, call, bodies[0], bodies[1])
     assert isinstance(call, Cond)
-    return partial(_cond, *bodies)
+    return partial(_cond, bodies[0], bodies[1], bodies[2])
 
 
 def stand_in(facts: Facts, device: Device) -> Spec:

@@ -144,9 +144,8 @@ def _handed_out(results: Sequence[Array], inputs: Sequence[Array]) -> list[Array
     step = _Exit(dispatch.sources_of([*results, *inputs]), results) if dispatch.is_recorded(inputs) else None
     outputs, taken = [], set(inputs)
     for index, array in enumerate(results):
-        outputs.append(
-            Array(array.tensor.clone() if array in taken else array.tensor, array.spec, step and (step, index))
-        )
+        tensor = array.tensor.clone() if array in taken else array.tensor
+        outputs.append(Array(tensor, array.spec, (step, index) if step else None))
         taken.add(array)
     return outputs
 

@@ -68,12 +68,19 @@ class ControlCall(Call):
         if len(subgraphs) != len(self.roles):
             raise ArgumentError(f"needs {len(self.roles)} subgraphs, but has {len(subgraphs)}.")
         self.count: int = call.attrs["num_args"] - len(subgraphs)
-        super().__init__(call.op, call.attrs, self.count)
+        super().__init__(call.op, call.attrs, None)
         inner = (node.call for graph in subgraphs for node in graph.nodes if isinstance(node.call, ControlCall))
         self.depth: int = 1 + max((each.depth for each in inner), default=0)
         check_depth(self.depth)
         wiring = zip(self.roles, subgraphs, self._wiring(), strict=True)
         self.bodies = [Body(role, graph, *wires, self.count) for role, graph, wires in wiring]
+
+    def input_names(self, count: int) -> tuple[str, ...]:
+        if count != self.count:
+            raise ArgumentError(
+                f"num_args is {self.attrs['num_args']}, but there are {len(self.roles)} subgraphs and {count} inputs."
+            )
+        return super().input_names(count)
 
     def _wiring(self) -> Sequence[tuple[_Positions, int]]:
         """Return, for each subgraph, the inputs that it reads and the number of its heads."""
