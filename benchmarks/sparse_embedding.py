@@ -11,7 +11,10 @@ OPTIMIZERS = {"sgd": {"momentum": 0.9}, "adam": {}, "adagrad": {}, "ftrl": {}}
 
 
 def training_step(rows, optimizer):
-    table = gluon.nn.Embedding(rows, WIDTH, sparse_grad=True)
+    if optimizer == "ftrl":  # As in MXNet, its steps are lazy only if the weight is row_sparse too.
+        table = gluon.contrib.nn.SparseEmbedding(rows, WIDTH)
+    else:
+        table = gluon.nn.Embedding(rows, WIDTH, sparse_grad=True)
     table.initialize()
     trainer = gluon.Trainer(table.collect_params(), optimizer, OPTIMIZERS[optimizer])
     tokens = nd.array(labels(BATCH, rows), dtype="int64")

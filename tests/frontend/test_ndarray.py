@@ -193,7 +193,7 @@ def test_an_attribute_without_effect_is_reported():
         (lambda x: nd.dot(x), mx.MXNetError, "takes 2 inputs"),
         (lambda x: nd.exp(x, out=x.astype("int32")), mx.MXNetError, "out is int32"),
         (lambda x: x.astype("complex64"), mx.MXNetError, "not a supported dtype"),
-        (lambda x: x.tostype("csr"), NotImplementedError, "not supported"),
+        (lambda x: x.tostype("csr"), ValueError, "cannot have csr storage"),
         (lambda x: nd.zeros((2**40, 2**20)), mx.MXNetError, "allocate"),
         (lambda x: nd.array(None), TypeError, "None"),
         (lambda x: nd.NDArray(x.handle, writable=False).__iadd__(1), ValueError, "read-only"),

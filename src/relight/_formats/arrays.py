@@ -120,7 +120,9 @@ class _Reader:
     def array(self, what: str) -> Array:
         (version,) = self._numbers("I", what)
         stype = self._storage_type(what) if version in (_V2, _V3) else "default"
-        stored_shape = None if stype == "default" else self._ranked_shape(what)
+        if stype != "default":
+            # The values' shape. MXNet may write it before it has computed the array, so the indices decide.
+            self._ranked_shape(what)
         if version in (_V1, _V2, _V3):
             shape = self._ranked_shape(what)
         elif version <= _MAX_RANK:
@@ -133,7 +135,7 @@ class _Reader:
         if code not in dtypes.BY_CODE:
             raise FormatError(f"{what} has the unknown dtype {code}.")
         spec = Spec(shape, dtypes.BY_CODE[code], stype=stype)
-        array = self._values(spec, what) if stored_shape is None else self._sparse(spec, stored_shape, what)
+        array = self._values(spec, what) if stype == "default" else self._sparse(spec, what)
         device = Device("gpu", index) if kind == KIND_CODES["gpu"] and 0 <= index < gpu_count() else CPU
         return Array.wrap(array.tensor.to(device.to_torch()), device)
 
@@ -143,12 +145,14 @@ class _Reader:
             raise FormatError(f"{what} has the unknown storage type {code}.")
         return _STORAGE_TYPES[code]
 
-    def _sparse(self, spec: Spec, stored_shape: Shape, what: str) -> Array:
-        specs = {"values": Spec(stored_shape, spec.dtype)}
+    def _sparse(self, spec: Spec, what: str) -> Array:
+        specs = {}
         for name in _INDEX_ARRAYS[spec.stype]:
             if (code := self._numbers("i", what)[0]) != dtypes.int64.code:
                 raise FormatError(f"the {name} of {what} must be int64, not dtype {code}.")
             specs[name] = Spec(self._ranked_shape(what), dtypes.int64)
+        row = spec.shape[1:] if spec.stype == "row_sparse" else ()
+        specs = {"values": Spec((specs["indices"].size, *row), spec.dtype), **specs}
         parts = {name: self._values(each, f"the {name} of {what}") for name, each in specs.items()}
         try:
             if spec.stype == "csr" and spec.ndim == 2 and all(each.shape == (0,) for each in specs.values()):
