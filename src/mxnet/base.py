@@ -4,12 +4,13 @@ import ctypes
 import os
 import weakref
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
 from relight._core.array import Array
 from relight._core.errors import MXNetError
+from relight._core.unsupported import C_API, refuse, why_no_operator
 from relight._graph.graph import Graph
 
 __all__ = ["MXNetError", "NotImplementedForSymbol", "data_dir", "integer_types", "numeric_types", "string_types"]
@@ -56,6 +57,29 @@ class NotSupportedForSparseNDArray(MXNetError):  # noqa: N818
         super().__init__(f"{alias or function.__name__} needs a dense array. Convert with tostype('default').")
 
 
+class _NoLibrary:
+    """Stands where libmxnet did, so that a program which imports it fails only if it calls it, and is told why."""
+
+    def __getattr__(self, name: str) -> Callable[..., NoReturn]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return lambda *args: refuse(name, C_API)
+
+
+_LIB = _NoLibrary()
+
+
+def check_call(ret: int) -> None:
+    """Raise unless a C function returned 0."""
+    if ret != 0:
+        raise MXNetError(f"a C function failed with the code {ret}.")
+
+
+def c_str(string: str) -> ctypes.c_char_p:
+    """Encode as UTF-8, for ctypes."""
+    return ctypes.c_char_p(string.encode())
+
+
 def py_str(x: bytes) -> str:
     """Decode UTF-8."""
     return x.decode()
@@ -74,9 +98,9 @@ def _as_list(value: Any) -> Any:
 def _missing_attribute(module: str) -> Callable[[str], Any]:
     """Return a module's `__getattr__`, which says that an unknown name may be one that Relight lacks."""
 
-    def refuse(name: str) -> Any:
-        raise AttributeError(
-            f"module {module!r} has no attribute {name!r}. If MXNet 1.9.1 has it, Relight does not support it yet."
-        )
+    def explain(name: str) -> Any:
+        reason = why_no_operator(name) if module.startswith(("mxnet.ndarray", "mxnet.symbol")) else None
+        reason = reason or "If MXNet 1.9.1 has it, Relight does not support it yet."
+        raise AttributeError(f"module {module!r} has no attribute {name!r}. {reason}")
 
-    return refuse
+    return explain

@@ -10,7 +10,8 @@ from mxnet._watching import Reporter
 from mxnet.context import Context, _device_of
 from mxnet.ndarray.ndarray import NDArray, _handle
 from relight._autograd.tape import as_grad_req
-from relight._compiler.executor import BoundGraph, gradient_storage
+from relight._compiler.executor import BoundGraph
+from relight._compiler.inspection import gradient_storage
 from relight._compiler.staged import Compiled, compile_graph
 from relight._core.array import Array
 from relight._core.devices import Device
@@ -163,8 +164,13 @@ class Executor:
         return executor
 
     def debug_str(self) -> str:
-        """Return the graph as text, a node to a line."""
-        return self._symbol.debug_str()
+        """Return the graph as text, a node to a line, and then about how much memory a pass takes."""
+        peak = self._bound.peak_bytes()
+        return self._symbol.debug_str() + ("" if peak is None else f"\nTotal {peak >> 20} MB allocated")
+
+    def get_optimized_symbol(self) -> "Symbol":
+        """Return the symbol with repeated expressions merged, as they are when it runs. Fusion is not shown."""
+        return type(self._symbol)(self._bound.without_duplicates())
 
 
 def _bind(

@@ -1,6 +1,8 @@
 """Operators written in Python, which `mx.nd.Custom` and `mx.sym.Custom` apply."""
 
 import ctypes
+import itertools
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -11,6 +13,8 @@ from mxnet._custom import PropDefinition
 from mxnet.base import NDArrayHandle, _missing_attribute
 from mxnet.context import Context
 from mxnet.ndarray import NDArray, array
+from mxnet.symbol import Symbol
+from mxnet.symbol.symbol import _apply
 from relight._core import registry
 from relight._core.attributes import REQUIRED
 from relight._ops import custom
@@ -18,7 +22,10 @@ from relight._ops import custom
 __all__ = [
     "CustomOp",
     "CustomOpProp",
+    "NDArrayOp",
+    "NumpyOp",
     "OperatorArguments",
+    "PythonOp",
     "get_all_registered_operators",
     "get_operator_arguments",
     "register",
@@ -125,6 +132,93 @@ def register(reg_name: str) -> Callable[[_PropClass], _PropClass]:
         return prop_class
 
     return decorate
+
+
+class PythonOp:
+    """The forerunner of `CustomOp`: one object describes the operator and computes it. Call it on symbols."""
+
+    def __init__(self, need_top_grad: bool = True) -> None:
+        warnings.warn("PythonOp and its subclasses were replaced by CustomOp.", DeprecationWarning, stacklevel=2)
+        self.need_top_grad_ = need_top_grad
+
+    def __call__(self, *args: Symbol, **kwargs: Any) -> Symbol:
+        """Return `get_symbol` of the same arguments."""
+        return self.get_symbol(*args, **kwargs)
+
+    def get_symbol(self, *args: Symbol, **kwargs: Any) -> Symbol:
+        """Apply the operator. The graph refers to this object, so no other process can load it."""
+        name = f"{type(self).__name__}_{next(_adapters)}"
+        register(name)(type(type(self).__name__, (_PythonOpProp,), {"owner": self}))
+        return _apply("Custom", *args, op_type=name, **kwargs)
+
+    def forward(self, in_data: list[Any], out_data: list[Any]) -> None:
+        """Fill `out_data`. By default the operator copies its input."""
+        out_data[0][:] = in_data[0]
+
+    def backward(self, out_grad: list[Any], in_data: list[Any], out_data: list[Any], in_grad: list[Any]) -> None:
+        """Fill `in_grad`, by default with ones."""
+        in_grad[0][:] = 1
+
+    def infer_shape(self, in_shape: list[Any]) -> tuple[Any, ...]:
+        """Return the shapes of the arguments and of the outputs."""
+        return in_shape, in_shape[:1]
+
+    list_arguments, list_outputs = CustomOpProp.list_arguments, CustomOpProp.list_outputs
+
+    def need_top_grad(self) -> bool:
+        """Return whether `backward` reads the gradients of the outputs."""
+        return self.need_top_grad_
+
+    def _run(self, method: Callable[..., None], written: str, **groups: _Arrays) -> None:
+        method(**groups)
+
+
+class NDArrayOp(PythonOp):
+    """A `PythonOp` that computes on NDArrays."""
+
+    declare_backward_dependency = CustomOpProp.declare_backward_dependency
+
+
+class NumpyOp(PythonOp):
+    """A `PythonOp` that computes on NumPy arrays."""
+
+    def _run(self, method: Callable[..., None], written: str, **groups: _Arrays) -> None:
+        copies = {
+            name: [each.asnumpy() if isinstance(each, NDArray) else each for each in group]
+            for name, group in groups.items()
+        }
+        method(**copies)
+        for target, values in zip(groups[written], copies[written], strict=True):
+            target[...] = values
+
+
+_adapters = itertools.count()
+
+
+class _PythonOpProp(CustomOpProp, CustomOp):
+    """Presents a `PythonOp` as both halves of a custom operator."""
+
+    owner: Any
+
+    def __init__(self) -> None:
+        super().__init__(self.owner.need_top_grad())
+        for hook in "list_arguments", "list_outputs", "declare_backward_dependency":
+            setattr(self, hook, getattr(self.owner, hook, getattr(self, hook)))
+
+    def infer_shape(self, in_shape: list[Any]) -> tuple[Any, ...]:
+        return (*self.owner.infer_shape(in_shape), [])
+
+    def create_operator(self, ctx: Context, in_shapes: list[list[int]], in_dtypes: list[int]) -> CustomOp:
+        return self
+
+    def forward(self, is_train: bool, req: list[str], in_data: _Arrays, out_data: _Arrays, aux: _Arrays) -> None:
+        self.owner._run(self.owner.forward, "out_data", in_data=in_data, out_data=out_data)
+
+    def backward(
+        self, req: list[str], out_grad: _Arrays, in_data: _Arrays, out_data: _Arrays, in_grad: _Arrays, aux: _Arrays
+    ) -> None:
+        groups = {"out_grad": out_grad, "in_data": in_data, "out_data": out_data, "in_grad": in_grad}
+        self.owner._run(self.owner.backward, "in_grad", **groups)
 
 
 class OperatorArguments(NamedTuple):

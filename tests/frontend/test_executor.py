@@ -118,3 +118,27 @@ def test_reshape_shares_the_weights():
 def test_mistakes_get_an_error_that_names_the_cause(mistake, error, says):
     with pytest.raises(error, match=says):
         mistake(nd.ones(1))
+
+
+def test_an_output_that_has_no_gradient_takes_any_head_gradient():
+    executor = sym.shape_array(sym.var("x")).simple_bind(mx.cpu(), x=(2, 3))
+    executor.grad_dict["x"][:] = 1
+    executor.forward(is_train=True)
+    executor.backward(nd.ones((2, 3)))
+    check(executor.grad_dict["x"], np.zeros((2, 3)))
+
+
+@pytest.mark.parametrize(("grad_req", "megabytes"), [("null", 1), ("write", 3)])
+def test_the_description_tells_the_peak_of_memory(grad_req, megabytes):
+    # Prediction works in place. Training keeps the outputs of both exps, and works on one gradient.
+    executor = sym.var("x").exp().exp().simple_bind(mx.cpu(), grad_req, x=(512, 512))
+    assert executor.debug_str().endswith(f"Total {megabytes} MB allocated")
+
+
+@pytest.mark.parametrize(("setting", "count"), [("1", 1), ("0", 2)])
+def test_the_optimized_symbol_computes_a_repeat_once(monkeypatch, setting, count):
+    monkeypatch.setenv("MXNET_ELIMINATE_COMMON_EXPR", setting)
+    x, values = sym.var("x"), nd.array([1, 5])
+    optimized = sym.Group([x.clip(2, 3), x.clip(2, 3)]).bind(mx.cpu(), [values]).get_optimized_symbol()
+    assert optimized.tojson().count('"op": "clip"') == count
+    check(nd.stack(*sym.load_json(optimized.tojson()).eval(x=values)), [[2, 3], [2, 3]])

@@ -1,11 +1,11 @@
 """A graph tied to arrays for its inputs, outputs and gradients."""
 
-import contextlib
+import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 
-from relight._autograd.symbolic import differentiate
 from relight._autograd.tape import GradReq, deliver, fitted
+from relight._compiler import inspection
 from relight._compiler.specialize import specialize
 from relight._compiler.staged import Compiled, StagedGraph, compile_graph
 from relight._compiler.watched import WatchedPass, Watcher
@@ -14,24 +14,9 @@ from relight._core.devices import Device
 from relight._core.errors import UnsupportedError
 from relight._core.modes import state, switched
 from relight._core.rules import filled
-from relight._core.specs import Slot, Spec, StorageType
+from relight._core.specs import Slot, Spec
 from relight._graph.build import owned_by
 from relight._graph.graph import Entry, Graph, Node
-
-
-def gradient_storage(
-    graph: Graph, specs: Mapping[Node, Spec], wanted: Sequence[Node], device: Device
-) -> dict[Node, StorageType]:
-    """Return the storage type of each wanted variable's gradient, if head gradients are stored as the outputs are."""
-    found: Sequence[Entry | None] = [None] * len(wanted)
-    if wanted and not graph.is_dynamic:
-        with switched(recording=False, training=True):
-            typed, twins = specialize(graph, [specs[variable] for variable in graph.variables], device, state.mode)
-            twin_of = dict(zip(graph.variables, twins, strict=True))
-            seeds = [Entry(Node.placeholder("head gradient", head.spec)) for head in typed.heads]
-            with contextlib.suppress(UnsupportedError):  # A missing gradient matters only to a backward pass.
-                found = differentiate(typed, seeds, [twin_of[variable] for variable in wanted])
-    return {node: entry.spec.stype if entry else "default" for node, entry in zip(wanted, found, strict=True)}
 
 
 class BoundGraph:
@@ -48,7 +33,8 @@ class BoundGraph:
         self.compiled = compiled if graph.heads == compiled.graph.heads else compile_graph(graph)
         self._device = device
         self._inputs = [arrays[variable] for variable in graph.variables]
-        self._np_shape = state.mode.np_shape
+        merging = os.environ.get("MXNET_ELIMINATE_COMMON_EXPR") != "0"
+        self._switches = {"np_shape": state.mode.np_shape, "merging": merging}
         grads = {variable: pair for variable, pair in grads.items() if pair[1] != "null"}
         for variable, (buffer, _) in grads.items():
             Slot(f"the gradient of {variable.name}", buffer.spec.as_facts()).has_shape(arrays[variable].shape)
@@ -61,7 +47,7 @@ class BoundGraph:
     def forward(self, training: bool, watcher: Watcher | None = None) -> None:
         """Compute `outputs`. A watcher is shown every value of this pass, and of its backward pass."""
         self._last = None
-        with switched(recording=False, training=training, np_shape=self._np_shape):
+        with switched(recording=False, training=training, **self._switches):
             if watcher is not None:
                 results = self._forward_watched(watcher)
             elif any(self._grads) and (training or not self._is_repeatable()):
@@ -77,14 +63,15 @@ class BoundGraph:
             warnings.warn(f"there are {len(self.outputs)} outputs, but {len(head_grads)} head gradients.", stacklevel=3)
         if not any(self._grads):
             return
-        with switched(recording=False, training=False, np_shape=self._np_shape):
+        with switched(recording=False, training=False, **self._switches):
             if self._last is None:
                 results = self._forward_and_keep()  # Prediction keeps nothing, since a gradient seldom follows it.
                 if self.compiled.graph.is_dynamic:
                     self._publish(results)  # The head gradients must fit these.
         assert self._last is not None
-        with switched(recording=False, training=training, np_shape=self._np_shape):
-            seeds = [fitted(g, out.spec, "a head gradient") for g, out in zip(head_grads, self.outputs, strict=False)]
+        with switched(recording=False, training=training, **self._switches):
+            given = zip(head_grads, self.outputs, self.compiled.graph.heads, strict=False)
+            seeds = [out if _is_flat(head) else fitted(grad, out.spec, "a head gradient") for grad, out, head in given]
             seeds += [filled(out, out.spec, 1) for out in self.outputs[len(seeds) :]]
             gradients = self._last(seeds)
         written = set()
@@ -97,6 +84,22 @@ class BoundGraph:
     def release(self) -> None:
         """Let go of what the last forward pass kept for its backward pass."""
         self._last = None
+
+    def peak_bytes(self) -> int | None:
+        """Return about how much memory a pass takes beside its inputs, or `None` if that depends on values."""
+        graph = self.compiled.graph
+        wanted = [variable for variable, grad in zip(graph.variables, self._grads, strict=True) if grad]
+        with switched(**self._switches):
+            return None if graph.is_dynamic else inspection.peak_bytes(graph, self._specs(), wanted, self._device)
+
+    def without_duplicates(self) -> Graph:
+        """Return the graph with each repeated expression merged. A dynamic one is returned as it is."""
+        graph = self.compiled.graph
+        with switched(**self._switches):
+            return graph if graph.is_dynamic else inspection.without_duplicates(graph, self._specs(), self._device)
+
+    def _specs(self) -> dict[Node, Spec]:
+        return {node: array.spec for node, array in zip(self.compiled.graph.variables, self._inputs, strict=True)}
 
     def _is_repeatable(self) -> bool:
         """Whether `backward` can repeat a pass that kept nothing. Random draws cannot be, and stages may hide some."""
@@ -121,3 +124,9 @@ class BoundGraph:
     def _forward_and_keep(self) -> list[Array]:
         results, self._last = self.compiled.forward(self._inputs, self._device, tuple(map(bool, self._grads)))
         return results
+
+
+def _is_flat(head: Entry) -> bool:
+    """Whether nothing will read this output's gradient. MXNet then takes any array for it."""
+    call = head.node.call
+    return call is not None and call.op.no_gradient is True

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 
+from relight._core.modes import state
 from relight._graph.graph import Entry, Graph, Node
 
 
@@ -29,6 +30,8 @@ def merge_duplicates(graph: Graph) -> Graph:
     Only pure calls merge: two random draws must differ, an update of state must run as often as it
     was written, and two readings of state may fall on either side of an update.
     """
+    if not state.mode.merging:
+        return graph
     first: dict[Hashable, Node] = {}
 
     def merge(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:

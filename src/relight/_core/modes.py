@@ -13,6 +13,7 @@ class Mode(NamedTuple):
     training: bool = False
     np_shape: bool = False
     tuned: bool = os.environ.get("RELIGHT_TUNED", "1") != "0"  # Off: plain kernels only, and no fusion.
+    merging: bool = True  # Off: a graph computes a repeated expression each time.
 
 
 class _State(threading.local):

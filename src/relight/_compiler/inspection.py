@@ -1,0 +1,77 @@
+"""What can be told about a graph and its gradients without running them. The graph must not be dynamic."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+
+from relight._autograd.symbolic import differentiate
+from relight._compiler.memory import MemoryPlan
+from relight._compiler.passes import drop_identities, merge_duplicates
+from relight._compiler.specialize import specialize
+from relight._core.devices import Device
+from relight._core.errors import UnsupportedError
+from relight._core.modes import state, switched
+from relight._core.specs import Spec, StorageType
+from relight._graph.graph import Entry, Graph, Node
+from relight._ops.elementwise_gradients import elementwise_backward
+from relight._ops.plumbing import copy
+
+
+def _differentiated(
+    graph: Graph, specs: Mapping[Node, Spec], wanted: Sequence[Node], device: Device
+) -> tuple[Graph, Sequence[Entry | None]]:
+    """Return the typed graph for training, and the gradients if head gradients are stored as the outputs are."""
+    with switched(recording=False, training=True):
+        typed, twins = specialize(graph, [specs[variable] for variable in graph.variables], device, state.mode)
+        twin_of = dict(zip(graph.variables, twins, strict=True))
+        seeds = [Entry(Node.placeholder("head gradient", head.spec)) for head in typed.heads]
+        with contextlib.suppress(UnsupportedError):  # A missing gradient matters only to a backward pass.
+            return typed, differentiate(typed, seeds, [twin_of[variable] for variable in wanted])
+    return typed, [None] * len(wanted)
+
+
+def gradient_storage(
+    graph: Graph, specs: Mapping[Node, Spec], wanted: Sequence[Node], device: Device
+) -> dict[Node, StorageType]:
+    """Return the storage type of each wanted variable's gradient buffer. A dynamic graph gets dense ones."""
+    if not wanted or graph.is_dynamic:
+        return dict.fromkeys(wanted, "default")
+
+    def storage(variable: Spec, gradient: Entry | None) -> StorageType:
+        if gradient is None:
+            return variable.stype
+        # A sparse mask must not make the optimizer of a dense weight lazy, since in MXNet it does not.
+        masked = gradient.node.call is not None and gradient.node.call.op is elementwise_backward
+        return "default" if masked and variable.stype == "default" else gradient.spec.stype
+
+    _, gradients = _differentiated(graph, specs, wanted, device)
+    return {node: storage(specs[node], gradient) for node, gradient in zip(wanted, gradients, strict=True)}
+
+
+def peak_bytes(graph: Graph, specs: Mapping[Node, Spec], wanted: Sequence[Node], device: Device) -> int:
+    """Return the most that the dense values of a forward and a backward pass take at once, before any fusion."""
+    typed, gradients = _differentiated(graph, specs, wanted, device)
+    whole = merge_duplicates(drop_identities(Graph([*typed.heads, *filter(None, gradients)]), for_gradient=False))
+    memory, live, peak = MemoryPlan(whole), 0, 0
+
+    def size(entry: Entry) -> int:
+        counts = not entry.node.is_variable and entry.spec.stype == "default"
+        return entry.spec.size * entry.dtype.numpy.itemsize if counts else 0
+
+    for node in whole.nodes:
+        live += sum(map(size, node.outputs))
+        reused = memory.reusable_input(node)
+        peak = max(peak, live - (size(reused) if reused else 0))
+        live -= sum(map(size, memory.dying_at(node)))
+    return peak
+
+
+def without_duplicates(graph: Graph, specs: Mapping[Node, Spec], device: Device) -> Graph:
+    """Return a symbol's graph with the expressions merged that training computes only once."""
+    typed, _ = _differentiated(graph, specs, [], device)
+    for twin, node in zip(typed.nodes, graph.nodes, strict=True):
+        twin.text = node.text
+    merged = merge_duplicates(typed).rewrite(lambda node, inputs: Node(node.name, node.call, inputs, node.text).outputs)
+    heads: list[Entry] = []
+    for head in merged.heads:  # Outputs never share memory.
+        heads.append(Entry(Node(f"{head.name}_copy{len(heads)}", copy.bind(), [head])) if head in heads else head)
+    return Graph(heads)
