@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from mxnet import _recurrence
 from mxnet import ndarray as nd
 from mxnet.ndarray import NDArray
 from mxnet.registry import _Factory
@@ -263,6 +264,39 @@ class LSTMBias(Initializer):
         gate = len(arr) // 4
         arr[...] = 0
         arr[gate : 2 * gate] = self.forget_bias
+
+
+@register
+class FusedRNN(Initializer):
+    """The vector of a fused recurrent network, filled gate by gate with `init`, or else the model's initializer.
+
+    Both biases of an LSTM's forget gate are `forget_bias`.
+    """
+
+    def __init__(
+        self,
+        init: Any,
+        num_hidden: int,
+        num_layers: int,
+        mode: str,
+        bidirectional: bool = False,
+        forget_bias: float = 1.0,
+    ) -> None:
+        self._init = create(init) if isinstance(init, str) else init
+        self._network, self._forget_bias = _recurrence.packing(mode, num_hidden, num_layers, bidirectional), forget_bias
+        sizes = {"num_hidden": num_hidden, "num_layers": num_layers, "mode": mode, "bidirectional": bidirectional}
+        super().__init__(init=None if init is None else self._init.dumps(), **sizes, forget_bias=forget_bias)
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        outer = getattr(name, "global_init", None)
+        fill = self._init or outer
+        if fill is None or fill is self:
+            raise ValueError(f"FusedRNN has nothing to fill the gates of {name} with. Give it an init.")
+        for part, view in _recurrence.gate_views(self._network, arr).items():
+            if part.endswith("_f_bias"):
+                view[...] = self._forget_bias
+            else:
+                fill(InitDesc(part, global_init=outer), view)
 
 
 class Load:

@@ -156,7 +156,7 @@ def test_repr():
         (lambda: losses.L1Loss(weight=nd.ones(2))(nd.ones(2), nd.ones(2)), TypeError, "sample_weight"),
         (lambda: losses.L2Loss()(nd.ones((2, 3)), nd.ones(2)), mx.MXNetError, "reshape_like"),
         (lambda: losses.SDMLLoss()(nd.ones((2, 3)), nd.ones((3, 3))), mx.MXNetError, "needs shape"),
-        (losses.CTCLoss, NotImplementedError, "not supported"),
+        (lambda: losses.CTCLoss("NCT"), AssertionError, "layout must be"),
     ],
 )
 def test_bad_arguments_are_named(call, error, says):

@@ -10,7 +10,6 @@ from typing import Any
 from mxnet import ndarray
 from mxnet.base import numeric_types
 from mxnet.gluon.block import HybridBlock
-from relight._core.errors import UnsupportedError
 
 __all__ = [
     "CTCLoss",
@@ -218,10 +217,40 @@ class KLDivLoss(Loss):
 
 
 class CTCLoss(Loss):
-    """Connectionist temporal classification, which is not supported yet."""
+    """Connectionist temporal classification: the loss of labelling a sequence without saying where each label falls.
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise UnsupportedError("CTCLoss is not supported yet.")
+    `pred` holds scores before softmax, and its last class is the blank. Labels are padded with -1.
+    """
+
+    def __init__(
+        self, layout: str = "NTC", label_layout: str = "NT", weight: float | None = None, **kwargs: Any
+    ) -> None:
+        if layout not in ("NTC", "TNC"):
+            raise AssertionError(f"layout must be 'NTC' or 'TNC', not {layout!r}.")
+        if label_layout not in ("NT", "TN"):
+            raise AssertionError(f"label_layout must be 'NT' or 'TN', not {label_layout!r}.")
+        super().__init__(weight, label_layout.index("N"), **kwargs)
+        self._layout, self._label_layout = layout, label_layout
+
+    def hybrid_forward(
+        self,
+        F: Any,
+        pred: Any,
+        label: Any,
+        pred_lengths: Any = None,
+        label_lengths: Any = None,
+        sample_weight: Any = None,
+    ) -> Any:
+        """Return the loss of each sequence."""
+        loss = F.CTCLoss(
+            F.swapaxes(pred, dim1=0, dim2=1) if self._layout == "NTC" else pred,
+            F.swapaxes(label, dim1=0, dim2=1) if self._label_layout == "TN" else label,
+            *[lengths for lengths in (pred_lengths, label_lengths) if lengths is not None],
+            use_data_lengths=pred_lengths is not None,
+            use_label_lengths=label_lengths is not None,
+            blank_label="last",
+        )
+        return _apply_weighting(F, loss, self._weight, sample_weight)
 
 
 class TripletLoss(Loss):

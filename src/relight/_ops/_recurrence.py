@@ -41,13 +41,13 @@ class Network:
     state_size: int
     num_layers: int
     bidirectional: bool
-    p: float
-    state_outputs: bool
-    projection_size: int | None
-    lstm_state_clip_min: float | None
-    lstm_state_clip_max: float | None
-    lstm_state_clip_nan: bool
-    use_sequence_length: bool
+    p: float = 0
+    state_outputs: bool = False
+    projection_size: int | None = None
+    lstm_state_clip_min: float | None = None
+    lstm_state_clip_max: float | None = None
+    lstm_state_clip_nan: bool = False
+    use_sequence_length: bool = False
 
     def __post_init__(self) -> None:
         for name in ("state_size", "num_layers", "projection_size"):
