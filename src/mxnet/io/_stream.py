@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, cycle, islice
@@ -18,6 +19,9 @@ from relight._core.array import Array
 from relight._core.devices import CPU, Device
 from relight._core.dtypes import DType
 from relight._core.errors import FormatError, MXNetError
+
+#: How many batches MXNet read ahead. If that took it round the end of the file, a reset did not take it back.
+_MXNET_LEAD = 16
 
 
 @dataclass(frozen=True)
@@ -74,33 +78,46 @@ def as_labels(values: Any) -> Any:
     return values.reshape(-1) if values.size == len(values) else values
 
 
-class _Started(NamedTuple):
-    finish: Callable[[], Contents]
-    pad: int
+class _Group(NamedTuple):
+    """The samples of a batch."""
+
+    samples: list[Any]
+    epoch: int
+    number: int
+    pad: int = 0
     #: If the batch was filled from the next pass over the file, what is left of that pass.
-    rest: Iterator[Any] | None
+    rest: Iterator[Any] | None = None
 
 
-def _epoch(source: Source, batching: Batching, epoch: int, rest: Iterator[Any] | None) -> Iterator[_Started]:
+_Started = tuple[_Group, Callable[[], Contents]]
+
+
+def _groups(source: Source, batching: Batching, epoch: int, rest: Iterator[Any] | None) -> Iterator[_Group]:
     size, number = batching.batch_size, 0
     first = [] if rest is None else list(islice(rest, 1))
     samples = chain(first, rest) if first and rest else source.samples(epoch)
     previous: list[Any] = []
     while len(batch := list(islice(samples, size))) == size:
-        yield _Started(source.start(batch, epoch, number), 0, None)
+        yield _Group(batch, epoch, number)
         previous, number = batch, number + 1
     if batch:
         pad = size - len(batch)
         rest = source.samples(epoch + 1) if batching.round_batch else None
         filling = previous[-pad:] if rest is None else list(islice(rest, pad))
-        yield _Started(source.start(batch + list(islice(cycle(filling or batch), pad)), epoch, number), pad, rest)
+        yield _Group(batch + list(islice(cycle(filling or batch), pad)), epoch, number, pad, rest)
+
+
+def _start_next(source: Source, groups: Iterator[_Group]) -> _Started | None:
+    group = next(groups, None)
+    return None if group is None else (group, source.start(group.samples, group.epoch, group.number))
 
 
 class MXDataIter(WholeBatchIter):
     """An iterator over files, as `CSVIter`, `ImageRecordIter` and the like return. It reads ahead in a thread.
 
     With `round_batch`, a short last batch is filled from the beginning of the file, and the next epoch
-    starts after those samples. Otherwise it is filled with repeats. Either way, `pad` counts them.
+    starts after those samples, even if this one is left up to 16 batches early. Otherwise it is filled
+    with repeats, and every epoch starts at the beginning. Either way, `pad` counts the filling.
     """
 
     __module__ = "mxnet.io.io"
@@ -113,7 +130,7 @@ class MXDataIter(WholeBatchIter):
         self._rest: Iterator[Any] | None = None
         self._epochs, self._repeats = 0, False
         self.first_batch: DataBatch | None = None
-        self.reset()
+        self._begin()
         self.first_batch = self.current_batch = self._fetch()
         if self.first_batch is None:
             raise FormatError(f"{handle.name} has no samples to make a batch of.")
@@ -124,14 +141,14 @@ class MXDataIter(WholeBatchIter):
     def reset(self) -> None:
         """Start another epoch."""
         self._check_owner()
-        if self.first_batch is not None:  # Nothing has been taken yet.
-            return
-        while self._pending:
-            self._pending.pop().cancel()
-        self._batches = _epoch(self.handle, self._batching, self._epochs, self._rest)
-        self._epochs, self._rest = self._epochs + 1, None
-        for _ in range(max(self._batching.prefetch_buffer, 1)):
-            self._read_ahead()
+        started = [future for future in reversed(self._pending) if not future.cancel()]
+        self._pending.clear()
+        self.first_batch = None
+        with suppress(MXNetError):  # The next epoch will come to the fault, and report it.
+            ahead = [outcome[0] for future in reversed(started) if (outcome := future.result())]
+            for group in islice(chain(ahead, self._groups), _MXNET_LEAD * self._batching.round_batch):
+                self._rest = group.rest
+        self._begin()
 
     def debug_skip_load(self) -> None:
         """From now on, give the current batch again and again, to time a program without its input."""
@@ -145,8 +162,14 @@ class MXDataIter(WholeBatchIter):
         """Return the current batch's labels, which are one array."""
         return super().getlabel()[0]
 
+    def _begin(self) -> None:
+        self._groups = _groups(self.handle, self._batching, self._epochs, self._rest)
+        self._epochs, self._rest = self._epochs + 1, None
+        for _ in range(max(self._batching.prefetch_buffer, 1)):
+            self._read_ahead()
+
     def _read_ahead(self) -> None:
-        self._pending.append(self._reader.submit(next, self._batches, None))
+        self._pending.append(self._reader.submit(_start_next, self.handle, self._groups))
 
     def _fetch(self) -> DataBatch | None:
         if self.first_batch is not None or self._repeats:
@@ -158,9 +181,10 @@ class MXDataIter(WholeBatchIter):
             return None
         self._pending.popleft()
         self._read_ahead()
-        self._rest = started.rest
-        data, label, ids = started.finish()
-        return DataBatch([data], [label], started.pad, np.asarray(ids, np.uint64))
+        group, finish = started
+        self._rest = group.rest
+        data, label, ids = finish()
+        return DataBatch([data], [label], group.pad, np.asarray(ids, np.uint64))
 
     def _check_owner(self) -> None:
         if os.getpid() != self._owner:

@@ -107,10 +107,11 @@ class Array(Value):
 
     def to_numpy(self) -> np.ndarray[Any, Any]:
         """Return a copy of the values."""
-        tensor = to_storage(self.tensor, "default").to("cpu", copy=self.spec.stype == "default")
-        if self.spec.dtype is dtypes.bfloat16:
-            return tensor.view(torch.uint16).numpy().view(dtypes.bfloat16.numpy)
-        return tensor.numpy()
+        return _unshare(to_storage(self.tensor, "default").to("cpu", copy=self.spec.stype == "default"))
+
+    def numpy_view(self) -> np.ndarray[Any, Any]:
+        """Return the values of a dense array in main memory without a copy, to be read at once."""
+        return _unshare(self.tensor)
 
     @property
     def storage(self) -> Storage:
@@ -168,6 +169,12 @@ def shares_memory(tensor: Tensor | Sparse, others: Sequence[Tensor | Sparse]) ->
     """Whether the tensor lies in the same allocation as any of the others."""
     address = tensor.untyped_storage().data_ptr()
     return any(other.untyped_storage().data_ptr() == address for other in others)
+
+
+def _unshare(tensor: Tensor) -> np.ndarray[Any, Any]:
+    if tensor.dtype is torch.bfloat16:
+        return tensor.view(torch.uint16).numpy().view(dtypes.bfloat16.numpy)
+    return tensor.numpy()
 
 
 def _share(values: np.ndarray[Any, Any]) -> Tensor:

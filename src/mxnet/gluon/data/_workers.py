@@ -26,9 +26,8 @@ import mxnet.random
 from mxnet import ndarray as nd
 from mxnet.base import MXNetError
 from mxnet.context import cpu
+from mxnet.gluon.data._transport import Message, Pipe, Spool
 from mxnet.util import is_np_shape, set_np_shape
-
-_Message = bytes | bytearray
 
 
 class Threads:
@@ -73,35 +72,11 @@ def _stop(workers: list["_Worker"]) -> None:
     for worker in workers:
         worker.process.join()
         worker.pipe.close()
+        worker.spool.close()
 
 
 class WorkerLostError(MXNetError):
     """A worker process ended while it was needed."""
-
-
-class _Pipe:
-    """One end of a two-way channel. It reads a message straight into place, which `multiprocessing.Pipe` does not."""
-
-    def __init__(self, end: socket.socket) -> None:
-        self._end, self.close = end, end.close
-        end.settimeout(None)
-
-    def send(self, message: _Message) -> None:
-        self._end.sendall(len(message).to_bytes(8))
-        self._end.sendall(message)
-
-    def receive(self, timeout: float | None = None) -> _Message:
-        self._end.settimeout(timeout)
-        return self._read(int.from_bytes(self._read(8)))
-
-    def _read(self, size: int) -> bytearray:
-        data = bytearray(size)
-        rest = memoryview(data)
-        while rest:
-            if not (count := self._end.recv_into(rest)):
-                raise ConnectionError("the other end is closed.")
-            rest = rest[count:]
-        return data
 
 
 class _Answer:
@@ -109,7 +84,7 @@ class _Answer:
 
     def __init__(self, worker: "_Worker") -> None:
         self._worker = worker
-        self.message: _Message | None = None
+        self.parcel: tuple[bytes, list[Any]] | None = None
 
     def get(self, timeout: float | None = None) -> Any:
         """Return the task's result, or raise its exception.
@@ -117,9 +92,9 @@ class _Answer:
         A timeout or an interrupt can leave half of a message in the pipe, so the pool must then be terminated.
         """
         with self._worker.lock:
-            while self.message is None:
+            while self.parcel is None:
                 self._worker.receive(timeout)
-        succeeded, outcome = pickle.loads(self.message)
+        succeeded, outcome = pickle.loads(self.parcel[0], buffers=self.parcel[1])
         if not succeeded:
             raise outcome
         return outcome
@@ -129,12 +104,12 @@ class _Worker:
     """The parent's side of one process, which answers in the order in which it was asked."""
 
     def __init__(self, seed: int, prepare: Callable[[], None]) -> None:
-        self.pipe, far_end = map(_Pipe, socket.socketpair())
-        self.lock = threading.Lock()
+        self.pipe, far_end = map(Pipe, socket.socketpair())
+        self.spool, self.lock = Spool(), threading.Lock()
         # The references are weak, so that the batches of an epoch that was left early are dropped as they arrive.
-        self._waiting: deque[weakref.ref[_Answer]] = deque()
-        context: Any = multiprocessing.get_context("fork" if hasattr(os, "fork") else "spawn")
-        self.process = context.Process(target=_serve, args=(far_end, self.pipe, seed, prepare), daemon=True)
+        self._waiting: deque[tuple[weakref.ref[_Answer], int]] = deque()
+        context: Any = multiprocessing.get_context("fork")
+        self.process = context.Process(target=_serve, args=(far_end, self.pipe, self.spool, seed, prepare), daemon=True)
         with contextlib.closing(far_end):
             self.process.start()
 
@@ -142,8 +117,9 @@ class _Worker:
         answer, task = _Answer(self), pickle.dumps((function, args))
         # If the worker is gone, that is reported when the answer is wanted, after the batches before it.
         with self.lock, contextlib.suppress(OSError):
-            self._waiting.append(weakref.ref(answer))
-            self.pipe.send(task)
+            slot = min(set(range(len(self._waiting) + 1)).difference(slot for _, slot in self._waiting))
+            self._waiting.append((weakref.ref(answer), slot))
+            self.pipe.send(slot.to_bytes(8) + task)
         return answer
 
     def receive(self, timeout: float | None) -> None:
@@ -153,8 +129,9 @@ class _Worker:
             raise multiprocessing.TimeoutError from None
         except OSError:
             raise WorkerLostError(f"DataLoader worker {self.process.pid} {self._fate()}") from None
-        if answer := self._waiting.popleft()():
-            answer.message = message
+        reference, slot = self._waiting.popleft()
+        if answer := reference():
+            answer.parcel = self.spool.collect(message, slot)
 
     def _fate(self) -> str:
         self.process.join(1)
@@ -164,7 +141,7 @@ class _Worker:
         return f"was ended by signal {-code} ({signal.strsignal(-code)}). It may have crashed, or run out of memory."
 
 
-def _serve(pipe: _Pipe, parents_end: _Pipe, seed: int, prepare: Callable[[], None]) -> NoReturn:
+def _serve(pipe: Pipe, parents_end: Pipe, spool: Spool, seed: int, prepare: Callable[[], None]) -> NoReturn:
     """Be a worker. Threads tend the pipe, so that work goes on while the parent is not reading."""
     parents_end.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is for the parent to handle.
@@ -173,16 +150,16 @@ def _serve(pipe: _Pipe, parents_end: _Pipe, seed: int, prepare: Callable[[], Non
     np.random.seed([*divmod(seed, 2**32), 0])
     random.seed(seed)
     prepare()
-    tasks: SimpleQueue[_Message] = SimpleQueue()
-    answers: SimpleQueue[_Message] = SimpleQueue()
+    tasks: SimpleQueue[Message] = SimpleQueue()
+    answers: SimpleQueue[Message] = SimpleQueue()
     for ends in (pipe.receive, tasks.put), (answers.get, pipe.send):
         threading.Thread(target=_relay, args=ends, daemon=True).start()
     with cpu():  # The inherited default may be a GPU, which a forked process cannot use.
         while True:
-            answers.put(_perform(tasks.get()))
+            answers.put(_perform(tasks.get(), spool))
 
 
-def _relay(take: Callable[[], _Message], give: Callable[[_Message], None]) -> NoReturn:
+def _relay(take: Callable[[], Message], give: Callable[[Message], None]) -> NoReturn:
     try:
         while True:
             give(take())
@@ -190,15 +167,16 @@ def _relay(take: Callable[[], _Message], give: Callable[[_Message], None]) -> No
         os._exit(1)  # The pipe is broken. However the parent ended, this worker does not outlive it.
 
 
-def _perform(task: _Message) -> bytes:
+def _perform(task: Message, spool: Spool) -> bytes:
+    slot = int.from_bytes(task[:8])
     try:
-        function, args = pickle.loads(task)
-        return pickle.dumps((True, function(*args)), pickle.HIGHEST_PROTOCOL)
+        function, args = pickle.loads(task[8:])
+        return spool.pack((True, function(*args)), slot)
     except Exception as error:
         story = f"In DataLoader worker {os.getpid()}:\n{traceback.format_exc()}"
         try:
             copy = pickle.loads(pickle.dumps(error))
             copy.add_note(story)
-            return pickle.dumps((False, copy))
+            return spool.pack((False, copy), slot)
         except Exception:  # Not every exception survives pickling.
-            return pickle.dumps((False, MXNetError(story)))
+            return spool.pack((False, MXNetError(story)), slot)

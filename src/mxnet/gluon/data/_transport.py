@@ -1,0 +1,101 @@
+"""How a worker's results reach its parent: a small pickle through a pipe, and the large arrays through a spool."""
+
+import io
+import os
+import pickle
+import socket
+import tempfile
+from typing import Any
+
+import numpy as np
+
+from mxnet.ndarray import NDArray
+from relight._core.array import Array
+from relight._core.devices import Device
+
+Message = bytes | bytearray
+
+_LEAST_SPOOLED = 1 << 14
+_SLOT_BYTES = 1 << 36  # The file is sparse, so only what is written takes memory.
+
+
+class Pipe:
+    """One end of a two-way channel. It reads a message straight into place, which `multiprocessing.Pipe` does not."""
+
+    def __init__(self, end: socket.socket) -> None:
+        self._end, self.close = end, end.close
+        end.settimeout(None)
+
+    def send(self, message: Message) -> None:
+        """Send a message, waiting for room if need be."""
+        self._end.sendall(len(message).to_bytes(8))
+        self._end.sendall(message)
+
+    def receive(self, timeout: float | None = None) -> Message:
+        """Wait for the next message."""
+        self._end.settimeout(timeout)
+        return self._read(int.from_bytes(self._read(8)))
+
+    def _read(self, size: int) -> bytearray:
+        data = bytearray(size)
+        rest = memoryview(data)
+        while rest:
+            if not (count := self._end.recv_into(rest)):
+                raise ConnectionError("the other end is closed.")
+            rest = rest[count:]
+        return data
+
+
+def _array(values: Any, device: Device) -> NDArray:
+    return NDArray(Array.adopt_numpy(values, device))
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """Pickle a dense array as a NumPy view, whose memory the pickler can then leave out."""
+        if type(value) is NDArray and not (device := value.handle.spec.device).is_gpu:
+            return _array, (value.handle.numpy_view(), device)
+        return NotImplemented
+
+
+class Spool:
+    """A nameless file in memory, with a slot for each task under way.
+
+    A worker fills a slot without waiting for its parent, and later tasks reuse the pages. Unlike shared
+    memory, it needs no room in /dev/shm, leaves nothing behind, and is not tied to how long a batch is kept.
+    """
+
+    def __init__(self) -> None:
+        self._file = (
+            io.FileIO(os.memfd_create("batches"), "r+") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()  # noqa: SIM115
+        )
+        self.close = self._file.close
+
+    def pack(self, value: Any, slot: int) -> bytes:
+        """Write a value's large arrays to a slot, and return a message with the rest."""
+        stream, sizes = io.BytesIO(), list[int]()
+        end = slot * _SLOT_BYTES
+
+        def is_kept_in_pickle(buffer: pickle.PickleBuffer) -> bool:
+            nonlocal end
+            rest = buffer.raw()
+            if len(rest) < _LEAST_SPOOLED:
+                return True
+            sizes.append(len(rest))
+            while rest:
+                count = os.pwrite(self._file.fileno(), rest, end)
+                rest, end = rest[count:], end + count
+            return False
+
+        _Pickler(stream, 5, buffer_callback=is_kept_in_pickle).dump(value)
+        return pickle.dumps((stream.getvalue(), sizes))
+
+    def collect(self, message: Message, slot: int) -> tuple[bytes, list[Any]]:
+        """Empty a slot. Return a pickle and the buffers that it left out."""
+        pickled, sizes = pickle.loads(message)
+        buffers, start = [np.empty(size, np.uint8) for size in sizes], slot * _SLOT_BYTES
+        for rest in map(memoryview, buffers):
+            while rest:
+                count = os.preadv(self._file.fileno(), [rest], start)
+                rest, start = rest[count:], start + count
+        return pickled, buffers
