@@ -105,7 +105,7 @@ def clip(x: Value, low: float | None, high: float | None) -> Value:
 
 def leaky(x: Value, kind: str, slope: float) -> Value:
     """Apply the `leaky` or the `elu` rectifier."""
-    return activations.leaky_relu(floating(x), act_type=kind, slope=float(slope))
+    return activations.leaky_relu(floating(x), act_type=kind, slope=float(slope))[0]
 
 
 def prelu(x: Value, slope: Value) -> Value:

@@ -7,15 +7,15 @@ from relight._core.dtypes import float32
 from relight._core.errors import ShapeError
 from relight._core.shapes import Shape, broadcast_shapes
 from relight._core.value import Value
-from relight._ops import activations, convolution, pooling, products, rows, softmax, unary
+from relight._ops import activations, convolution, pooling, products, recurrent, rows, softmax, unary
 from relight._ops import batch_norm as norms
-from relight._ops.plumbing import broadcast, reshaped
+from relight._ops.plumbing import broadcast, reshaped, to_device
 from relight._ops.singa import running_statistics
 from singa._formulas import shapes
 from singa._formulas.elementwise import alike, as_type, floating, full_like, where
 
 if TYPE_CHECKING:
-    from singa.singa_wrap import ConvHandle, PoolingHandle
+    from singa.singa_wrap import ConvHandle, CudnnRNNHandle, PoolingHandle
 
 EPSILON = 1e-5
 NO_ODD_PADDING = (0, 0, 0, 0)
@@ -81,11 +81,11 @@ def pool(handle: "PoolingHandle", x: Value, odd: Shape = NO_ODD_PADDING) -> Valu
     """Pool images. No padding takes part in a maximum or in an average."""
     x, window = floating(x), handle._window()
     if handle.is_max_pooling:
-        return pooling.pooling(_oddly_padded(x, odd, -math.inf), **window)
+        return pooling.pooling(_oddly_padded(x, odd, -math.inf), **window)[0]
     if not any(odd):
-        return pooling.pooling(_oddly_padded(x, odd), **window, pool_type="avg", count_include_pad=False)
+        return pooling.pooling(_oddly_padded(x, odd), **window, pool_type="avg", count_include_pad=False)[0]
     ones = full_like(shapes.sliced(x, [(0, slice(1)), (1, slice(1))]), 1)
-    sums, counts = (pooling.pooling(_oddly_padded(each, odd), **window, pool_type="sum") for each in (x, ones))
+    sums, counts = (pooling.pooling(_oddly_padded(each, odd), **window, pool_type="sum")[0] for each in (x, ones))
     return sums / counts
 
 
@@ -106,6 +106,18 @@ def batch_norm(x: Value, *parameters: Value, training: bool) -> Value | list[Val
 def blended_statistics(*statistics: Value, rate: float, shape: Shape) -> list[Value]:
     """Return the new running mean and variance, from the old ones and from what `batch_norm` found in `shape`."""
     return running_statistics(*per_channel(*statistics), rate=rate, count=math.prod(shape) // shape[1], eps=EPSILON)
+
+
+def rnn(
+    handle: "CudnnRNNHandle", x: Value, hx: Value, cx: Value, w: Value, lengths: Value | None = None
+) -> list[Value]:
+    """Return the output of each step, and the last states. Only an LSTM changes `cx`."""
+    settings = handle._network()
+    x, hx, cx, w = alike(x, hx, cx, w)
+    lengths = lengths and to_device(lengths, ctx=x.spec.device)
+    cell = cx if settings["mode"] == "lstm" else None
+    found = recurrent.rnn(x, w, hx, cell, lengths, **settings, state_outputs=True, use_sequence_length=bool(lengths))
+    return [*found, cx][:3]
 
 
 def _holds_classes(x: Value, target: Value) -> bool:

@@ -137,12 +137,17 @@ def expand(x: Value, shape: Shape) -> Value:
 
 def pad(x: Value, margins: Sequence[tuple[int, int]], mode: str = "constant", number: float = 0) -> Value:
     """Pad each axis by a pair of widths."""
-    for axis, widths in enumerate(margins):
-        if any(widths):
+    for axis, (first, last) in enumerate(margins):
+        before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+        # A mirror shows each element once, so a wider reflection is made in rounds.
+        kind = "edge" if mode == "reflect" and size < 2 else mode
+        most = size - 1 if kind == "reflect" else max(first, last)
+        while first or last:
+            widths = min(first, most), min(last, most)
+            first, last = first - widths[0], last - widths[1]
             # The engine pads images, so the axis is shown to it as the height of one.
-            before, after = x.shape[:axis], x.shape[axis + 1 :]
             image = reshaped(x, (1, math.prod(before), x.shape[axis], math.prod(after)))
-            image = layout.pad(image, mode=mode, pad_width=(0, 0, 0, 0, *widths, 0, 0), constant_value=number)
+            image = layout.pad(image, mode=kind, pad_width=(0, 0, 0, 0, *widths, 0, 0), constant_value=number)
             x = reshaped(image, (*before, image.shape[2], *after))
     return x
 

@@ -116,6 +116,7 @@ from singa.autograd._elementwise import (
     where,
 )
 from singa.autograd._networks import (
+    _RNN,
     AddBias,
     BinaryCrossEntropy,
     CosSim,

@@ -5,13 +5,15 @@ from typing import Any
 
 from relight._core.value import Value
 from relight._ops import dropout as dropouts
+from relight._ops.plumbing import to_device
+from relight._ops.sequences import sequence_last
 from singa._checks import require
 from singa._formulas import elementwise, networks, shapes
 from singa._formulas.networks import NO_ODD_PADDING
 from singa._tracing import current
 from singa.autograd._elementwise import plain
 from singa.autograd._operator import Builtin, is_training, raw_of
-from singa.singa_wrap import BatchNormHandle, ConvHandle, PoolingHandle
+from singa.singa_wrap import BatchNormHandle, ConvHandle, CudnnRNNHandle, PoolingHandle
 from singa.singa_wrap import Tensor as Raw
 from singa.tensor import Tensor
 
@@ -147,7 +149,8 @@ class GlobalAveragePool(Builtin):
 
     def __init__(self, data_format: str = "channels_first") -> None:
         super().__init__()
-        require(data_format in ("channels_first", "channels_last"), f"{data_format!r} is no data format.")
+        known = "channels_first", "channels_last", "channel_last"
+        require(data_format in known, f"{data_format!r} is no data format.")
         self.data_format = data_format
 
     def _compute(self, x: Value) -> Value:
@@ -180,6 +183,32 @@ def batchnorm_2d(
 ) -> Tensor:
     """Normalise each channel: in training by the batch, which updates the running statistics, and else by those."""
     return _BatchNorm2d(handle, running_mean, running_var)(x, scale, bias)[0]
+
+
+class _RNN(Builtin):
+    """A fused recurrent network of `(x, hx, cx, w)`. It gives each step's output, or each sequence's last."""
+
+    _random = True
+
+    def __init__(
+        self,
+        handle: CudnnRNNHandle,
+        return_sequences: bool = False,
+        use_mask: bool = False,
+        seq_lengths: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        require(not use_mask or isinstance(seq_lengths, Tensor), "use_mask needs seq_lengths, as a Tensor.")
+        self.handle, self.return_sequences = handle, return_sequences
+        self.use_mask, self.seq_lengths = use_mask, seq_lengths
+
+    def _constants(self, *xs: Raw) -> list[Raw]:
+        return [raw_of(self.seq_lengths, xs[0])] if self.use_mask else []
+
+    def _compute(self, x: Value, hx: Value, cx: Value, w: Value, lengths: Value | None = None) -> Value:
+        lengths = lengths and to_device(lengths, ctx=x.spec.device)
+        y = networks.rnn(self.handle, x, hx, cx, w, lengths)[0]
+        return y if self.return_sequences else sequence_last(y, lengths, use_sequence_length=self.use_mask)
 
 
 class _Loss(Builtin):

@@ -13,7 +13,6 @@ from relight._ops.plumbing import reshaped
 from singa._checks import require
 from singa._formulas import elementwise, shapes
 from singa._formulas.shapes import integers
-from singa.autograd._elementwise import plain
 from singa.autograd._operator import Builtin, raw_of
 from singa.singa_wrap import Tensor as Raw
 from singa.singa_wrap._tensor import constant, dtype_of
@@ -347,9 +346,20 @@ def onehot(axis: int, indices: Tensor, depth: int, values: Sequence[float]) -> T
     return OneHot(axis, depth, values)(indices)[0]
 
 
-Shape, shape = plain(
-    "Shape", lambda x: elementwise.as_type(creation.shape_array(x), dtype_of(int32)), "Return the shape, as integers."
-)
+class Shape(Builtin):
+    """The operator of `shape`."""
+
+    def _compute(self, x: Value) -> Value:
+        return elementwise.as_type(creation.shape_array(x), dtype_of(int32))
+
+    def backward(self, *dys: Any) -> list[int]:
+        """Return the shape of `dy`, as SINGA does. `autograd.backward` does not call this: a shape has no gradient."""
+        return list(dys[0].shape())
+
+
+def shape(x: Tensor) -> Tensor:
+    """Return the shape, as a tensor of integers."""
+    return Shape()(x)[0]
 
 
 class _ShapedByValues(Builtin):

@@ -26,5 +26,5 @@ from singa.layer._plain import (
     SoftMax,
     SoftMaxCrossEntropy,
 )
-from singa.layer._recurrent import LSTM, RNN, RNN_Base
+from singa.layer._recurrent import LSTM, RNN, CudnnRNN, RNN_Base
 from singa.tensor import Tensor

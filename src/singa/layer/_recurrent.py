@@ -1,10 +1,11 @@
-"""Recurrent layers that take a list of steps."""
+"""Recurrent layers."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from relight._core.errors import UnsupportedError
-from singa import autograd
+from singa import autograd, singa_wrap
 from singa._checks import require
 from singa.layer._base import Weighted, parameter
 from singa.tensor import Tensor
@@ -147,3 +148,51 @@ class LSTM(_Cell):
         admit, retain, emit = map(autograd.sigmoid, gates)
         c = autograd.add(autograd.mul(retain, c), autograd.mul(admit, self._activate(candidate)))
         return autograd.mul(emit, self._activate(c)), c
+
+
+class CudnnRNN(Weighted):
+    """Stacked recurrent layers in one fused operator, on any device. `W` holds all the parameters, in cuDNN's order.
+
+    `rnn_mode` is "lstm", "gru", "relu", "tanh" or "vanilla", which uses `activation`. With `use_mask`, a call takes
+    each sequence's length. Without `return_sequences`, the result is each sequence's last output.
+    """
+
+    def __init__(
+        self,
+        hidden_size: int,
+        activation: str = "tanh",
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = True,
+        dropout: float = 0,
+        bidirectional: bool = False,
+        rnn_mode: str = "lstm",
+        use_mask: bool = False,
+        return_sequences: bool = True,
+    ) -> None:
+        super().__init__()
+        kinds, kind = ["relu", "tanh", "lstm", "gru"], activation if rnn_mode == "vanilla" else rnn_mode
+        require(kind in kinds and activation in ("tanh", kind), f"there is no {rnn_mode!r} layer with {activation!r}.")
+        require(num_layers > 0 and 0 <= dropout < 1, "num_layers must be positive, and dropout from 0 to below 1.")
+        self.hidden_size, self.num_layers, self.bias, self.dropout = hidden_size, num_layers, bias, dropout
+        self.rnn_mode, self.cudnn_rnn_mode, self.bidirectional = rnn_mode, kinds.index(kind), int(bidirectional)
+        self.batch_first, self.use_mask, self.return_sequences = batch_first, use_mask, return_sequences
+
+    def initialize(self, x: Tensor, *others: Any, **named: Any) -> None:
+        """Make the parameters."""
+        settings = self.hidden_size, self.cudnn_rnn_mode, self.num_layers, self.bias, self.dropout, self.bidirectional
+        self.handle = singa_wrap.CudnnRNNHandle((x.transpose((1, 0, 2)) if self.batch_first else x).data, *settings)
+        self.input_size, bound = x.shape[2], 1 / math.sqrt(self.hidden_size)
+        self.W = parameter([self.handle.weights_size], x).uniform(-bound, bound)
+
+    def forward(
+        self, x: Tensor, hx: Tensor | None = None, cx: Tensor | None = None, seq_lengths: Tensor | None = None
+    ) -> Tensor:
+        """Run over a batch of sequences. The states start at zero unless they are given."""
+        require(self.use_mask or seq_lengths is None, "seq_lengths needs a layer that was made with use_mask=True.")
+        self._follow_dtype(x)
+        x = autograd.transpose(x, (1, 0, 2)) if self.batch_first else x
+        shape = self.num_layers * (1 + self.bidirectional), x.shape[1], self.hidden_size
+        hx, cx = (state or Tensor(shape, x.device, x.dtype, requires_grad=False) for state in (hx, cx))
+        (y,) = autograd._RNN(self.handle, self.return_sequences, self.use_mask, seq_lengths)(x, hx, cx, self.W)
+        return autograd.transpose(y, (1, 0, 2)) if self.return_sequences and self.batch_first else y

@@ -123,6 +123,17 @@ from singa.singa_wrap._layers import (
     GpuPoolingForward,
     PoolingHandle,
 )
+from singa.singa_wrap._recurrent import (
+    CudnnRNNHandle,
+    GpuRNNBackwardW,
+    GpuRNNBackwardWEx,
+    GpuRNNBackwardx,
+    GpuRNNBackwardxEx,
+    GpuRNNForwardInference,
+    GpuRNNForwardInferenceEx,
+    GpuRNNForwardTraining,
+    GpuRNNForwardTrainingEx,
+)
 from singa.singa_wrap._tensor import Tensor, kFloat16, kFloat32, kInt
 
 SINGA_VERSION = 5100

@@ -104,7 +104,7 @@ class CudnnBatchNormHandle(BatchNormHandle):
     """A `BatchNormHandle`."""
 
 
-def gradients_of(formula: Formula, heads: Sequence[Tensor], inputs: Sequence[Tensor], *others: Tensor) -> list[Tensor]:
+def _gradients_of(formula: Formula, heads: Sequence[Tensor], inputs: Sequence[Tensor], *others: Tensor) -> list[Tensor]:
     """Return the gradient of each of `inputs`, in `formula(*inputs, *others)`."""
     current.observer.object("calls a raw backward function")
     with engine_mode(training=True):
@@ -124,12 +124,12 @@ def CpuConvForward(x: Tensor, W: Tensor, b: Tensor, ch: ConvHandle) -> Tensor:
 
 def CpuConvBackwardx(dy: Tensor, W: Tensor, x: Tensor, ch: ConvHandle) -> Tensor:
     """Return the gradient of a convolution's input."""
-    return gradients_of(lambda data, weight: networks.conv(ch, data, weight), [dy], [x], W)[0]
+    return _gradients_of(lambda data, weight: networks.conv(ch, data, weight), [dy], [x], W)[0]
 
 
 def CpuConvBackwardW(dy: Tensor, x: Tensor, W: Tensor, ch: ConvHandle) -> Tensor:
     """Return the gradient of a convolution's weight."""
-    return gradients_of(lambda weight, data: networks.conv(ch, data, weight), [dy], [W], x)[0]
+    return _gradients_of(lambda weight, data: networks.conv(ch, data, weight), [dy], [W], x)[0]
 
 
 def CpuConvBackwardb(dy: Tensor, b: Tensor, ch: ConvHandle) -> Tensor:
@@ -144,7 +144,7 @@ def CpuPoolingForward(ph: PoolingHandle, x: Tensor) -> Tensor:
 
 def CpuPoolingBackward(ph: PoolingHandle, dy: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """Return the gradient of a pooling layer's input."""
-    return gradients_of(lambda data: networks.pool(ph, data), [dy], [x])[0]
+    return _gradients_of(lambda data: networks.pool(ph, data), [dy], [x])[0]
 
 
 def CpuBatchNormForwardInference(
