@@ -396,3 +396,10 @@ def test_faults_that_only_symbols_can_have():
     with pytest.raises(ValueError, match="a condition must be a symbol"):
         sym.contrib.cond(True, lambda: x, lambda: x)
     assert mx.AttrScope.current.get(None) == {}
+
+
+def test_an_executor_warns_of_surplus_head_gradients():
+    executor = counting(sym, sym.var("x"))[1][0].simple_bind(mx.cpu(), x=(1,))
+    with pytest.warns(UserWarning, match="1 outputs, but 2 head gradients"):
+        executor.backward([nd.array([5]), nd.array([7])])
+    check(executor.grad_dict["x"], [5])
