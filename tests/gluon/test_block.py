@@ -145,3 +145,18 @@ def test_a_dropped_block_is_freed_at_once():
         assert [reference() for reference in references] == [None] * 4
     finally:
         gc.enable()
+
+
+def test_load_finds_children_whose_keys_were_made_from_their_names(tmp_path):
+    def build():
+        net, layer = nn.HybridSequential(), nn.Dense(2, in_units=3)
+        net.register_child(layer, layer.name)
+        return net
+
+    saved, loaded, x = build(), build(), nd.ones((1, 3))
+    saved.initialize()
+    saved.save(tmp_path / "net")
+    keys = list(loaded._children)
+    loaded.load(tmp_path / "net")
+    check(loaded(x), saved(x))
+    assert list(loaded._children) == keys

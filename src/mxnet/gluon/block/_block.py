@@ -253,7 +253,8 @@ class Block:
             except (ValueError, RecursionError) as error:
                 raise FormatError(f"this is not valid JSON ({error}).") from None
             graphs = _structure.read_graphs(self, tree)
-        self.load_parameters(f"{os.fspath(prefix)}-model.params")
+        with _structure.saved_paths(self, tree):
+            self.load_parameters(f"{os.fspath(prefix)}-model.params")
         for block, attributes in graphs:
             vars(block).update(attributes)
 

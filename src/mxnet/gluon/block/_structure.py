@@ -5,6 +5,7 @@ Each block's record sits in its parent's, under its class name and its number in
 
 import itertools
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from mxnet import symbol
@@ -46,6 +47,23 @@ def read_graphs(network: "Block", tree: Any) -> list[tuple["Block", dict[str, An
         return [(block, _graph_of(record, variables)) for block, record in pairs if record.get("hybridized")]
     except (KeyError, TypeError, AttributeError) as error:
         raise FormatError(f"it does not describe a network built like this one ({error!r}).") from None
+
+
+@contextmanager
+def saved_paths(network: "Block", tree: Any) -> Iterator[None]:
+    """Give children their saved keys for a while, since a key that was made from a block's name differs each time."""
+    pairs = [
+        (block, block._children, record.get("children")) for block, record in _pair(network, tree, itertools.count())
+    ]
+    try:
+        for block, children, saved in pairs:
+            keys = dict.fromkeys(map(str, saved.values())) if isinstance(saved, dict) else {}
+            if len(keys) == len(children):  # The record has one entry for all the children that share a name.
+                block._children = dict(zip(keys, children.values(), strict=True))
+        yield
+    finally:
+        for block, children, _ in pairs:
+            block._children = children
 
 
 def _key(block: "Block", numbers: Iterator[int]) -> str:
