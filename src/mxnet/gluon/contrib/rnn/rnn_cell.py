@@ -9,7 +9,7 @@ from mxnet.base import _as_list
 from mxnet.gluon.parameter import ParameterDict
 from mxnet.gluon.rnn import ModifierCell, _base, _composite
 
-__all__ = ["LSTMPCell", "VariationalDropoutCell"]
+__all__ = ["LSTMPCell", "VariationalDropoutCell", "dynamic_unroll"]
 
 
 class VariationalDropoutCell(ModifierCell):
