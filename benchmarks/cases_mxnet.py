@@ -133,6 +133,29 @@ def eager_chain():
     return step
 
 
+def boxes(count):
+    """Corners in an image of 800 by 600."""
+    rng = np.random.RandomState(0)
+    start = rng.uniform(0, (750, 550), (count, 2))
+    return np.hstack([start, np.minimum(start + rng.uniform(10, 300, (count, 2)), (800, 600))])
+
+
+def suppression(count, **settings):
+    rng = np.random.RandomState(1)
+    rows = nd.array(np.hstack([rng.randint(0, 20, (count, 1)), rng.rand(count, 1), boxes(count)]))
+    return lambda: nd.contrib.box_nms(rows, **settings)[:100]
+
+
+def roi_align(channels, stride, bins):
+    features = nd.array(normal(1, channels, 600 // stride, 800 // stride))
+    rois = nd.array(np.hstack([np.zeros((300, 1)), boxes(300)]))
+    return partial(nd.contrib.ROIAlign, features, rois, (bins, bins), 1 / stride, sample_ratio=2)
+
+
+def resize(shape, size):
+    return partial(nd.contrib.BilinearResize2D, nd.array(normal(*shape)), height=size, width=size)
+
+
 CASES = {
     "train/mlp": lambda: train(stack(nn.Dense(512, "relu"), nn.Dense(256, "relu"), nn.Dense(10)), 128, 784),
     "train/lenet": lambda: train(lenet(), 64, 1, 28, 28),
@@ -150,4 +173,14 @@ CASES = {
     "kernel/csr-dot": lambda: csr_dot(False),
     "kernel/csr-transposed-dot": lambda: csr_dot(True),
     "eager/chain": eager_chain,
+    # PyTorch lacks most of these, so they run only when they are named, beside MXNet.
+    "vision/nms-ssd": lambda: suppression(24564 * 20, overlap_thresh=0.45, topk=400, valid_thresh=0.01, id_index=0),
+    "vision/nms-proposals": lambda: suppression(28500, overlap_thresh=0.7, topk=6000),
+    "vision/roi-align": lambda: roi_align(1024, stride=16, bins=14),
+    "vision/roi-align-pyramid": lambda: roi_align(256, stride=4, bins=7),
+    "vision/resize-logits": lambda: resize((1, 21, 60, 60), 480),
+    "vision/resize-pyramid": lambda: resize((1, 512, 6, 6), 60),
+    "vision/upsample": lambda: partial(
+        nd.UpSampling, nd.array(normal(1, 256, 75, 100)), scale=2, sample_type="nearest"
+    ),
 }

@@ -6,6 +6,7 @@ from relight._kernels import (  # noqa: F401 - Importing them registers their ke
     pooling,
     products,
     recurrent,
+    resizing,
     row_sums,
     sgd,
     sparse,

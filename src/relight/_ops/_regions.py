@@ -146,9 +146,13 @@ class Rotated(Aligned):
         down, across = down[:, :, None, :, None], across[:, None, :, None, :]
         _, x, y, _, _, degrees = rois[:, :, None, None, None, None].unbind(1)
         cos, sin = degrees.deg2rad().cos(), degrees.deg2rad().sin()
-        y = self._near(down * cos - across * sin + y * self.scale, sizes[0])
-        x = self._near(across * cos + down * sin + x * self.scale, sizes[1])
-        return crossed(self.images(rois[:, 0])[..., None, None], y, x, sizes).merged(2).scaled(1 / math.prod(counts))
+        rows = self._near(down * cos - across * sin + y * self.scale, sizes[0])
+        columns = self._near(across * cos + down * sin + x * self.scale, sizes[1])
+        return (
+            crossed(self.images(rois[:, 0])[..., None, None], rows, columns, sizes)
+            .merged(2)
+            .scaled(1 / math.prod(counts))
+        )
 
 
 class Covering(Binning):

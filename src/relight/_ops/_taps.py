@@ -1,4 +1,4 @@
-"""Reading images between their pixels: the one sampler behind warps, deformable layers and region pooling.
+"""Reading images between their pixels: the sampler behind deformable layers and region pooling.
 
 Images become a table with a row for each pixel and a column for each channel. A sample is then a
 weighted sum of a few rows, its taps, which ATen's bag lookup computes without ever storing the

@@ -83,7 +83,7 @@ def col2im(
     windows = _windows(padded, geometry)
     columns = data.reshape(windows.shape)
     for place in product(*map(range, kernel)):  # Windows overlap, but one place in all of them does not.
-        key = (slice(None), slice(None), *place)
+        key: tuple[slice | int, ...] = (slice(None), slice(None), *place)
         windows[key].add_(columns[key])
     return functional.pad(padded, _margins(geometry, -1))
 

@@ -1,20 +1,26 @@
 """Operators that read images at learned positions: spatial transformers and deformable convolutions."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from relight._core.call import Call
 from relight._core.errors import ArgumentError, ShapeError
 from relight._core.operator import op
 from relight._core.shapes import UNKNOWN, Shape
-from relight._core.specs import Slot, same_shape
+from relight._core.specs import Slot, Spec, same_shape
+from relight._core.value import Value
 from relight._ops._layers import all_same_float
 from relight._ops._taps import PIECE, crossed, linear_taps, sample, table_of
 from relight._ops.convolution import Geometry, convolution_shape
 from relight._ops.derived import derive_gradient
+from relight._ops.joining import concat
+from relight._ops.plumbing import given_shape
+from relight._ops.slicing import slice_axis
 
 _WARP: dict[str, Any] = {"dtype": all_same_float, "widen": "always"}
 _Layout = Literal["NCHW", "NHWC"]
@@ -24,9 +30,13 @@ def _count(size: int, like: Tensor) -> Tensor:
     return torch.arange(size, dtype=like.dtype, device=like.device)
 
 
+def _step(size: int) -> float:
+    return 2 / max(size - 1, 1)
+
+
 def _normalized(pixels: Tensor, size: int) -> Tensor:
     """Map the first pixel of an axis to -1, and the last to 1."""
-    return pixels * (2 / max(size - 1, 1)) - 1
+    return pixels * _step(size) - 1
 
 
 def _affine_grid(matrices: Tensor, sizes: Shape) -> Tensor:
@@ -63,6 +73,29 @@ def grid_generator(data: Tensor, *, transform_type: Literal["affine", "warp"], t
     return torch.stack([_normalized(x, width), _normalized(y, height)], 1)
 
 
+@op("_backward_affine_grid", internal=True, shape=given_shape, **_WARP)
+def _affine_gradient(head: Tensor, *, shape: Shape) -> Tensor:
+    y, x = (_normalized(_count(size, head), size) for size in head.shape[2:])
+    by_row = head.sum(3)
+    return torch.stack([head.sum(2) @ x, by_row @ y, by_row.sum(2)], -1).view(shape)
+
+
+@grid_generator.gradient("data", when=lambda transform_type: transform_type == "affine")
+def _(grad: Value, data: Spec) -> Value:
+    return _affine_gradient(grad, shape=data.shape)
+
+
+@grid_generator.gradient("data", when=lambda transform_type: transform_type == "warp")
+def _(grad: Value) -> Value:
+    x, y = (slice_axis(grad, axis=1, begin=at, end=at + 1) * _step(grad.shape[3 - at]) for at in range(2))
+    return concat(x, y, dim=1)
+
+
+@_affine_gradient.gradient("head")
+def _(grad: Value, head: Spec) -> Value:
+    return grid_generator(grad, transform_type="affine", target_shape=head.shape[2:])
+
+
 def _sampler_shape(data: Slot, grid: Slot, out: Slot) -> None:
     data.has_ndim(4)
     grid.has_shape((data.shape[0], 2, UNKNOWN, UNKNOWN))
@@ -72,11 +105,35 @@ def _sampler_shape(data: Slot, grid: Slot, out: Slot) -> None:
 @op("BilinearSampler", shape=_sampler_shape, **_WARP)
 def bilinear_sampler(data: Tensor, grid: Tensor, *, cudnn_off: bool | None = None) -> Tensor:
     """Read images at the (x, y) that `grid` holds. They span -1 to 1, and are zero outside."""
+    return functional.grid_sample(data, grid.movedim(1, -1), align_corners=True)
+
+
+def _gradients_shape(data: Slot, grid: Slot, outs: list[Slot]) -> None:
+    same_shape(data, outs[0])
+    same_shape(grid, outs[1])
+
+
+@op("_backward_bilinear_sampler", internal=True, shape=_gradients_shape, outputs=["of_data", "of_grid"], **_WARP)
+def _sampler_gradients(head: Tensor, data: Tensor, grid: Tensor) -> list[Tensor]:
+    bilinear = zeros = 0  # ATen's codes for the interpolation and the padding.
+    backward = torch.ops.aten.grid_sampler_2d_backward.default
+    of_data, of_grid = backward(head, data, grid.movedim(1, -1), bilinear, zeros, True, (True, True))
+    return [of_data, of_grid.movedim(-1, 1)]
+
+
+def _sampler_gradients_formula(head: Tensor, data: Tensor, grid: Tensor) -> Sequence[Tensor]:
+    """The same through taps, since not every version of PyTorch can differentiate that kernel."""
+    data, grid = (each.clone() if each.requires_grad else each.detach().requires_grad_() for each in (data, grid))
     batch, _, height, width = data.shape
     down = linear_taps((grid[:, 1] + 1) * (height - 1) / 2, height)
     across = linear_taps((grid[:, 0] + 1) * (width - 1) / 2, width)
-    images = torch.arange(batch, device=data.device).view(batch, 1, 1)
-    return sample(table_of(data), crossed(images, down, across, (height, width))).movedim(-1, 1)
+    taps = crossed(torch.arange(batch, device=data.device).view(batch, 1, 1), down, across, (height, width))
+    total = (sample(table_of(data), taps) * head.movedim(1, -1)).sum()
+    return torch.autograd.grad(total, (data, grid), create_graph=True)
+
+
+bilinear_sampler.gradient("data", "grid")(lambda grad, data, grid: _sampler_gradients(grad, data, grid))
+derive_gradient(_sampler_gradients, "head", "data", "grid", formula=_sampler_gradients_formula)
 
 
 def _transformer_shape(data: Slot, loc: Slot, out: Slot, target_shape: Shape) -> None:
@@ -99,9 +156,11 @@ def spatial_transformer(
     return bilinear_sampler.kernel(data, _affine_grid(loc, target_shape))
 
 
-derive_gradient(grid_generator, "data")
-derive_gradient(bilinear_sampler, "data", "grid")
-derive_gradient(spatial_transformer, "data", "loc")
+@spatial_transformer.gradient("data", "loc")
+def _(grad: Value, data: Value, loc: Value, target_shape: Shape) -> tuple[Value, Value]:
+    grid = grid_generator(loc, transform_type="affine", target_shape=target_shape)
+    of_data, of_grid = _sampler_gradients(grad, data, grid)
+    return of_data, _affine_gradient(of_grid, shape=loc.shape)
 
 
 def _deformable_shape(

@@ -32,7 +32,7 @@ class _Deformable(HybridBlock):
     ) -> None:
         self._channels, self._in_channels, self._op_name = channels, in_channels, op_name
         kernel = window("kernel_size", kernel_size, layout, "NCHW", "NHWC")
-        shared = {"kernel": kernel, **{key: per_axis(sizes, 2) for key, sizes in spacing.items()}}
+        shared: dict[str, Any] = {"kernel": kernel, **{key: per_axis(sizes, 2) for key, sizes in spacing.items()}}
         shared |= {"num_group": groups, "layout": layout, **({"adj": adj} if adj else {})}
         self._kwargs_offset = shared | {"num_filter": per_place * num_deformable_group * math.prod(kernel)}
         self._kwargs_deformable_conv = shared | {"num_filter": channels, "num_deformable_group": num_deformable_group}
