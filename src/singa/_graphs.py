@@ -33,7 +33,7 @@ class _NoLayoutError(Exception):
     """Something is neither a tensor, a constant nor a plain container of those."""
 
 
-def _layout(given: Any, tensors: list[Tensor]) -> Hashable:
+def _layout(given: Any, tensors: list[Tensor]) -> Any:
     """Describe nested containers, and append their tensors to a list."""
     kind = type(given)
     if isinstance(given, Tensor):
@@ -61,7 +61,13 @@ class _Attributes:
     """The attributes that a model's layers had at one moment."""
 
     def __init__(self, model: Layer) -> None:
-        self._rows = [(vars(layer), name, value) for layer in model._tree() for name, value in vars(layer).items()]
+        # The model holds this object, so neither the model nor its graphs are held in return.
+        self._rows = [
+            (weakref.ref(layer), name, value)
+            for layer in model._tree()
+            for name, value in vars(layer).items()
+            if not isinstance(value, Graphs)
+        ]
         self.count = len(self._rows)
 
     def keep_only(self, read: Callable[[Raw], bool]) -> list[Tensor]:
@@ -71,8 +77,8 @@ class _Attributes:
 
     def changed(self) -> str | None:
         """Return the name of one that differs now."""
-        for attributes, name, before in self._rows:
-            now = attributes.get(name, self)
+        for reference, name, before in self._rows:
+            now = self if (layer := reference()) is None else vars(layer).get(name, self)
             if now is not before and not (isinstance(now, _CONSTANTS) and type(now) is type(before) and now == before):
                 return name
         return None
@@ -179,7 +185,7 @@ class CompiledForward(Operator):
         heads = [
             None if dy is None else fitted(dy, spec, "dy") for dy, spec in zip(dys, self._output_specs, strict=True)
         ]
-        return tuple(gradient and Raw._of(gradient) for gradient in self._pull(heads))
+        return tuple(Raw._of(gradient) if gradient else None for gradient in self._pull(heads))
 
     def _pull(self, heads: Sequence[Array | float | None]) -> Gradients:
         recording, specs = self._recording, self._output_specs

@@ -44,7 +44,8 @@ def describe(arrays: Mapping[str, NDArray[Any]], version: int) -> str:
 
 def read_snapshot(file: BinaryIO) -> dict[str, NDArray[Any]]:
     """Read a `.bin` file."""
-    end, arrays = file.seek(0, io.SEEK_END), {}
+    arrays: dict[str, NDArray[Any]] = {}
+    end = file.seek(0, io.SEEK_END)
     file.seek(0)
 
     def sized(what: str) -> bytes:

@@ -71,7 +71,7 @@ class Adam(Optimizer):
     ) -> None:
         super().__init__(lr)
         self.beta_1, self.beta_2, self.epsilon, self.weight_decay = beta_1, beta_2, epsilon, weight_decay
-        if max(self.beta_1.init_value, self.beta_2.init_value) >= 1:
+        if max(self._settings()["beta_1"], self._settings()["beta_2"]) >= 1:
             raise ValueError("beta_1 and beta_2 must be less than 1.")
 
     def apply(self, param_name: Any, param_value: Tensor, param_grad: Tensor) -> None:

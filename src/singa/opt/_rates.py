@@ -1,7 +1,8 @@
 """Rates that follow a schedule."""
 
-from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from singa import tensor
 from singa._checks import require
@@ -58,10 +59,10 @@ class Rate:
         return self if optimizer is None else vars(optimizer)[self.name]
 
     def __set__(self, optimizer: Any, rate: "float | DecayScheduler") -> None:
-        if isinstance(rate, Real):
+        if isinstance(rate, int | float | np.number):
             if not rate >= 0:
                 raise ValueError(f"{self.name} must not be negative, but is {rate}.")
-            rate = Constant(rate)
+            rate = Constant(float(rate))
         if not isinstance(rate, DecayScheduler):
             raise TypeError(f"{self.name} must be a number or a DecayScheduler, not a {type(rate).__name__}.")
         vars(optimizer)[self.name], optimizer._rates[self.name] = rate, self.value_name

@@ -40,7 +40,7 @@ class SGD(Optimizer):
     ) -> None:
         super().__init__(lr, dtype)
         self.momentum, self.dampening, self.weight_decay, self.nesterov = momentum, dampening, weight_decay, nesterov
-        if nesterov and (self.momentum.init_value <= 0 or self.dampening.init_value):
+        if nesterov and (self._settings()["momentum"] <= 0 or self._settings()["dampening"]):
             raise ValueError("Nesterov's method needs momentum, and no dampening.")
 
     # The engine's one-pass update keeps `-lr * b` where SINGA keeps `b`. So each velocity is stored with the factor

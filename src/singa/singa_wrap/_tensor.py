@@ -105,6 +105,8 @@ class Tensor:
 
     __slots__ = ("__weakref__", "_array", "_filled", "_transposed")
     _array: Array
+    _filled: bool
+    _transposed: bool
 
     def __init__(self, shape: Any = (), device: Device | int | None = None, dtype: int = kFloat32) -> None:
         if isinstance(shape, Tensor):
@@ -112,7 +114,8 @@ class Tensor:
             current.observer.computed(lambda x: [x], [shape], [self])
             return
         if not isinstance(device, Device):
-            device, dtype = device_numbered(-1), dtype if device is None else device
+            dtype = dtype if device is None else device
+            device = device_numbered(-1)
         self._array = Array.zeros(Spec(shapes.integers(shape), dtype_of(dtype), device._place))
         self._filled = self._transposed = False
         current.observer.allocated(self)

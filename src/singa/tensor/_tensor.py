@@ -25,7 +25,7 @@ float32, float16, int32 = wrap.kFloat32, wrap.kFloat16, wrap.kInt
 _numbers = itertools.count()
 
 
-def operand(given: "Tensor | float") -> wrap.Tensor | float:
+def operand(given: Any) -> wrap.Tensor | float:
     """Return a tensor's raw data, or a number as it is."""
     return given.data if isinstance(given, Tensor) else given
 
@@ -104,7 +104,7 @@ class Tensor:
     def creator(self) -> "Operator":
         """The operator that made this tensor, or a `Dummy`. Assigning `None` forgets the history."""
         # A dummy holds its tensor, so the tensor holds it weakly, and memory is freed without the garbage collector.
-        found = self._creator or (self._dummy and self._dummy())
+        found = self._creator or (self._dummy() if self._dummy else None)
         if found is None:
             from singa.autograd import Dummy
 
