@@ -67,7 +67,7 @@ class BaseSparseNDArray(NDArray):
     def __repr__(self) -> str:
         return f"\n<{type(self).__name__} {'x'.join(map(str, self.shape))} @{self.context}>"
 
-    def _combine(self, spelling: Spelling, other: Any, reflected: bool, out: NDArray | None = None) -> NDArray:
+    def _combine(self, spelling: Spelling, other: Any, reflected: bool, out: NDArray | None = None) -> Any:
         if isinstance(other, NDArray) and other.shape == self.shape:
             spelling = _OF_EQUAL_SHAPES.get(spelling, spelling)
         return super()._combine(spelling, other, reflected, out)
@@ -115,7 +115,7 @@ class CSRNDArray(BaseSparseNDArray):
 
     def asscipy(self) -> Any:
         """Return a copy as a `scipy.sparse.csr_matrix`."""
-        import scipy.sparse  # SciPy is optional.
+        import scipy.sparse  # type: ignore[import-untyped, unused-ignore]  # SciPy is optional.
 
         parts = self.data.asnumpy(), self.indices.asnumpy(), self.indptr.asnumpy()
         return scipy.sparse.csr_matrix(parts, shape=self.shape, dtype=self.dtype)
@@ -156,4 +156,4 @@ def with_every_row(dense: NDArray) -> NDArray:
     return NDArray(sparse_parts.assemble(dense.shape, dense.handle, rows))
 
 
-_SPARSE_CLASSES.update(csr=CSRNDArray, row_sparse=RowSparseNDArray)
+_SPARSE_CLASSES.update({"csr": CSRNDArray, "row_sparse": RowSparseNDArray})

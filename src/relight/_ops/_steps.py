@@ -153,7 +153,8 @@ def _define(name: str, kernel: Callable[..., Tensor], has_master: bool, **proper
         for slot in inputs[as_weight:]:
             slot.has_dtype(dtypes.float32)
 
-    return Op(name, kernel, state=names[2:size], no_gradient=True, **{"shape": shape, "dtype": dtype} | properties)
+    properties.setdefault("shape", shape)
+    return Op(name, kernel, dtype=dtype, state=names[2:size], no_gradient=True, **properties)
 
 
 def _own_inputs(names: Sequence[str]) -> int:

@@ -158,7 +158,8 @@ class Parameter:
         """Return the variable that stands for the parameter in graphs."""
         if self._var is None:
             settings = {key: getattr(self, key) for key in ("shape", "dtype", "lr_mult", "wd_mult", "init")}
-            self._var = symbol.var(self.name, stype=self._stype, **settings)
+            settings["stype"] = self._stype
+            self._var = symbol.var(self.name, **settings)
         return self._var
 
     # Changing.
