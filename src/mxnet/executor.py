@@ -62,6 +62,7 @@ class Executor:
         if group2ctx:
             for output, home in zip(self._bound.outputs, _output_devices(graph, handles, ctx, group2ctx), strict=True):
                 output.spec = output.spec._replace(device=home if home.to_torch() == device.to_torch() else device)
+        self._fixed_scales = [arrays[node] for node in _fixed_scales(graph) if arrays[node].writable]
         #: Says who is to watch a pass that begins now, if anyone is.
         self._watcher: Callable[[], Reporter | None] = lambda: None
         self.outputs = [NDArray(array) for array in self._bound.outputs]
@@ -95,6 +96,10 @@ class Executor:
             if not isinstance(value, NDArray | np.ndarray):
                 raise ValueError(f"{name} must be an NDArray or a NumPy array, not {type(value).__name__}.")
             _copy_in(name, value, arguments[name])
+        if is_train and self._fixed_scales:
+            with switched(recording=False):
+                for scale in self._fixed_scales:
+                    scale[...] = 1
         self._bound.forward(bool(is_train), self._watcher())
         return self.outputs
 
@@ -226,6 +231,17 @@ def _simple_bind(
 
 def _device_for(node: Node, ctx: Context, group2ctx: _Groups) -> Device:
     return _device_of((group2ctx or {}).get(node.text.get("__ctx_group__", ""), ctx))
+
+
+def _fixed_scales(graph: Graph) -> list[Node]:
+    """Return the variables that are only ever read as ones, because of `fix_gamma`.
+
+    Training resets them, as MXNet does. Otherwise weight decay would leave wrong scales in checkpoints.
+    """
+    uses = Counter(node.inputs[1] for node in graph.nodes if node.call and node.call.attrs.get("fix_gamma"))
+    return [
+        scale.node for scale, count in uses.items() if scale.node.is_variable and count == len(graph.readers[scale])
+    ]
 
 
 def _output_devices(graph: Graph, arrays: Mapping[Node, Array], ctx: Context, group2ctx: _Groups) -> list[Device]:
