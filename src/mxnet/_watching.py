@@ -67,7 +67,8 @@ def lent(array: Array) -> NDArray:
     So `NDArray(ctypes.cast(array, NDArrayHandle))` goes on working, for as long as the array is alive.
     """
     view = NDArray(array.detach(), writable=False)
-    view.__class__ = _castable(type(view))
+    kind: Any = type(view)
+    view.__class__ = _castable(kind)
     return view
 
 

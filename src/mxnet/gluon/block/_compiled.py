@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from mxnet._watching import input_names, lent
 from mxnet.context import Context
 from mxnet.gluon.parameter import Parameter, ParameterDict
 from mxnet.gluon.utils import _brief_print_list
@@ -71,7 +72,7 @@ class CompiledBlock:
         results = results if isinstance(results, list) else [results]
         if self._callback:
             for (name, op_name), array in zip(self._labels, results[self._output_count :], strict=True):
-                self._callback(name, op_name, array.detach())
+                self._callback(name, op_name, lent(array.handle))
         return results[: self._output_count]
 
 
@@ -79,8 +80,7 @@ def _watched(graph: Graph, with_inputs: bool) -> list[tuple[str, str, Entry]]:
     found = []
     for node in graph.nodes:
         if node.call:
-            names = node.call.input_names(len(node.inputs))
-            read = [(f"{node.name}_{name}", entry) for name, entry in zip(names, node.inputs, strict=True)]
+            read = [*zip(input_names(node), node.inputs, strict=True)]
             made = [(entry.name, entry) for entry in node.visible_outputs]
             found += [(name, node.call.op.name, entry) for name, entry in (read + made if with_inputs else made)]
     return found
