@@ -120,7 +120,7 @@ class FeedForward:
         """Train, from the parameters that the model has. `eval_data` is an iterator or a pair of arrays."""
         data = self._iterator(X, y, training=True)
         if isinstance(eval_data, tuple | list):
-            eval_data = self._iterator(*eval_data, training=True)
+            eval_data = self._iterator(eval_data[0], eval_data[1], training=True)
         module = self._trainer(data, logger or logging, work_load_list)
 
         def keep(*_: Any) -> None:

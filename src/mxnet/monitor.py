@@ -42,11 +42,13 @@ class Monitor:
         """Watch an executor."""
         reference = weakref.ref(self)  # Otherwise the executor's arrays would be part of a cycle.
 
+        def note(name: bytes, array: NDArray) -> None:
+            if monitor := reference():
+                monitor.stat_helper(name, array)
+
         def watcher() -> Reporter | None:
             monitor = reference()
-            if monitor is None or not monitor.activated:
-                return None
-            return Reporter(lambda *seen: (alive := reference()) and alive.stat_helper(*seen), monitor.monitor_all)
+            return Reporter(note, monitor.monitor_all) if monitor and monitor.activated else None
 
         exe._watcher = watcher
         if exe not in self.exes:

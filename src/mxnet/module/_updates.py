@@ -96,7 +96,7 @@ def _update_params(
     due = [index for index, grads in enumerate(grad_arrays) if grads[0] is not None]
     for index in due if kvstore else ():
         name, grads = param_names[index], grad_arrays[index]
-        if grads[0].stype == "default":
+        if grads[0].stype == "default" or not hasattr(kvstore, "push"):
             kvstore.pushpull(name, grads)
         else:
             kvstore.push(name, grads)

@@ -38,6 +38,10 @@ class Module(BaseModule):
     shares, `group2ctxs` places the symbol's `ctx_group`s, and `compression_params` goes to the kvstore.
     """
 
+    _exec_group: Any
+    _data_shapes: Any
+    _label_shapes: list[DataDesc] | None
+    _known_labels: list[DataDesc] | None  # The last that were bound, even if a batch since had none.
     _arg_params, _aux_params, _params_dirty = map(_of_parameters, ("arguments", "states", "dirty"))
 
     def __init__(
@@ -329,10 +333,7 @@ class Module(BaseModule):
 
     def _reset_bind(self) -> None:
         self.binded = False
-        self._exec_group: Any = None
-        self._data_shapes: Any = None
-        self._label_shapes: list[DataDesc] | None = None
-        self._known_labels: list[DataDesc] | None = None  # The last that were bound, if a batch since had none.
+        self._exec_group = self._data_shapes = self._label_shapes = self._known_labels = None
 
     def _sync_params_from_devices(self) -> None:
         self._params.read(self._exec_group)

@@ -119,6 +119,10 @@ class EarlyStoppingHandler(TrainBegin, EpochEnd, TrainEnd, Judging):
     `mode` says whether "min" or "max" is best; by default the metric's name does. `baseline` is the first best.
     """
 
+    wait: int
+    current_epoch: int
+    stop_training: bool
+
     def __init__(
         self, monitor: Any, min_delta: float = 0, patience: int = 0, mode: str = "auto", baseline: float | None = None
     ) -> None:
@@ -148,9 +152,8 @@ class EarlyStoppingHandler(TrainBegin, EpochEnd, TrainEnd, Judging):
             )
 
     def _restart(self) -> None:
-        self.wait: int = 0
-        self.current_epoch: int = 0
-        self.stopped_epoch, self.stop_training = 0, False
+        self.wait = self.current_epoch = self.stopped_epoch = 0
+        self.stop_training = False
         self._forget_best()
         if self.baseline is not None:
             self.best = self.baseline
@@ -161,6 +164,11 @@ class LoggingHandler(TrainBegin, TrainEnd, EpochBegin, EpochEnd, BatchBegin, Bat
 
     Scripts parse these lines, so they are MXNet's to the letter.
     """
+
+    current_epoch: int
+    batch_index: int
+    processed_samples: int
+    log_interval_time: float
 
     def __init__(self, log_interval: int | str = "epoch", metrics: Any = None, priority: float = math.inf) -> None:
         if log_interval != "epoch" and not (isinstance(log_interval, int) and log_interval > 0):
@@ -211,10 +219,8 @@ class LoggingHandler(TrainBegin, TrainEnd, EpochBegin, EpochEnd, BatchBegin, Bat
         self.batch_index += 1
 
     def _restart(self) -> None:
-        self.current_epoch: int = 0
-        self.batch_index: int = 0
-        self.processed_samples: int = 0
-        self.log_interval_time: float = 0
+        self.current_epoch = self.batch_index = self.processed_samples = 0
+        self.log_interval_time = 0
         self.train_start = self.epoch_start = self.batch_start = time.time()
 
     def _log(self, estimator: Any, opening: str) -> None:
