@@ -46,10 +46,11 @@ class NDArray(Arithmetic):
 
     __slots__ = ("__weakref__", "handle", "writable")
 
-    def __init__(self, handle: Array, writable: bool = True) -> None:
+    def __init__(self, handle: Any, writable: bool = True) -> None:
         if type(handle) is NDArrayHandle:
             handle = handle._resolve()
-        self.handle, self.writable = handle, writable
+        self.handle: Array = handle
+        self.writable = writable
         # So no caller can wrap a result in the wrong class. Choosing it in __new__ would slow every dense call.
         if handle is not None and handle.spec.stype != "default" and type(self) is NDArray:
             self.__class__ = _SPARSE_CLASSES[handle.spec.stype]
