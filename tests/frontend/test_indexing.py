@@ -241,3 +241,8 @@ def test_a_sparse_embedding_gradient_has_the_dense_values():
 
     check(embed(nd.array([[3], [4]])), [[4]])
     check(grad_of(embed, [[3], [4]]), [[0], [1]])
+
+
+@pytest.mark.parametrize("key", [s_[1:2, 1:], s_[1:, :], s_[:, 1:], s_[::2, :], s_[:1, ::-1]])
+def test_a_view_can_be_told_from_its_slices(key):
+    assert nd.NDArray._basic_indexing_slice_is_contiguous(key, (3, 4)) == np.zeros((3, 4))[key].flags.c_contiguous

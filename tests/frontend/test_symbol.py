@@ -116,3 +116,11 @@ def test_ten_thousand_nodes_need_no_recursion():
     check(executor.forward(is_train=True)[0], [10_000, 10_000])
     executor.backward(nd.array([2, 3]))
     check(executor.grad_dict["x"], [2, 3])
+
+
+def test_the_last_operator_can_be_applied_to_other_inputs():
+    halves = sym.split(sym.var("x").exp(), num_outputs=2, axis=0)._gen_atomic_symbol()
+    first, second = halves(-sym.var("y")).eval(y=mx.nd.array([1, 2]))
+    assert (first.asscalar(), second.asscalar()) == (-1, -2)
+    with pytest.raises(mx.MXNetError, match="not the result of one operator"):
+        sym.var("x")._gen_atomic_symbol()

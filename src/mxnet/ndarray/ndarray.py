@@ -10,7 +10,7 @@ from mxnet._arithmetic import SPELLINGS, Arithmetic, Spelling
 from mxnet._namespaces import METHODS, Operators, split_arguments, split_points
 from mxnet.base import NDArrayHandle
 from mxnet.context import Context, _device_of
-from mxnet.ndarray import _indexing
+from mxnet.ndarray import _indexing, _keys
 from relight._autograd import tape
 from relight._core import devices, dispatch, dtypes, registry
 from relight._core.array import Array
@@ -247,6 +247,11 @@ class NDArray(Arithmetic):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         _indexing.write(self._for_writing(), _unwrapped(key), _unwrapped(value))
+
+    @staticmethod
+    def _basic_indexing_slice_is_contiguous(slc_key: Sequence[slice], shape: tuple[int, ...]) -> bool:
+        """Whether a slice for each axis gives a view, and not a copy."""
+        return _keys.offset_of([range(size)[key] for key, size in zip(slc_key, shape, strict=True)], shape) is not None
 
     def __len__(self) -> int:
         if not self.shape:

@@ -125,6 +125,14 @@ class Symbol(Arithmetic):
             node.name = name
         return composed
 
+    def _gen_atomic_symbol(self) -> "Symbol":
+        """Return the last operator alone, on new variables, which tools that rewrite graphs call on other inputs."""
+        node = self._node()
+        if node is None or node.call is None:
+            raise ArgumentError(f"{self!r} is not the result of one operator.")
+        inputs = [Entry(Node(f"{node.name}_{label}")) for label in node.call.input_names(len(node.inputs))]
+        return Symbol(Graph(node.with_inputs(inputs).visible_outputs))
+
     # Attributes.
 
     def attr(self, key: str) -> str | None:
