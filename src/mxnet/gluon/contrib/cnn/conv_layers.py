@@ -16,6 +16,7 @@ class _Deformable(HybridBlock):
 
     deformable_conv_weight: Parameter
     act: HybridBlock | None
+    _kwargs_offset: dict[str, Any]
 
     def _configure(
         self,
