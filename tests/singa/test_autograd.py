@@ -124,7 +124,11 @@ def test_dropout():
     assert np.unique(get(first)) == pytest.approx([0, 4 / 3]) and get(first).mean() == pytest.approx(1, abs=0.05)
     assert (get(first) != get(second)).any()
     check(first.creator.backward(x.data), get(first))
-    check(autograd.dropout(x, 7), get(autograd.dropout(x, 7)))
+    masks = []
+    for device_seed in range(2):
+        x.device.SetRandSeed(device_seed)
+        masks.append([get(autograd.dropout(x, seed=7)) for _ in range(2)])
+    assert np.array_equal(*masks) and not np.array_equal(*masks[0])
     autograd.training = False
     check(autograd.dropout(x), np.ones(4000))
 

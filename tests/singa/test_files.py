@@ -18,10 +18,10 @@ def network(width=3):
     return net
 
 
-def archive(arrays, description=None):
+def archive(arrays, description=None, save=np.savez):
     """Write states as SINGA does."""
     inner, outer = io.BytesIO(), io.BytesIO()
-    np.savez(inner, **arrays)
+    save(inner, **arrays)
     description = description or {k: {"state_type": 0, "shape": v.shape, "dtype": 0} for k, v in arrays.items()}
     with zipfile.ZipFile(outer, "w", zipfile.ZIP_DEFLATED) as file:
         file.writestr("tensor_dict.npz", inner.getvalue())
@@ -66,6 +66,7 @@ def test_states_that_do_not_fit(tmp_path):
         (archive({"a": np.ones(2)}, {"a": {"state_type": 5, "shape": [2]}}), "no valid state_type"),
         (archive({"a": np.ones(2)}, {"a": {"state_type": 0, "shape": [2**60]}}), "described as"),
         (archive({"a": np.zeros(10**5)}, {"a": {"state_type": 0, "shape": [2]}}), "far larger"),
+        (archive({"a": np.zeros(10**6)}, save=np.savez_compressed), "far larger"),
         (archive({"a": np.ones(2)}, [1]), "by name"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",

@@ -48,6 +48,25 @@ def test_names_follow_the_tree():
     assert len(root.get_states()) == 4
 
 
+def test_a_layer_may_list_its_own_parameters():
+    class Scale(layer.Layer):
+        def initialize(self, x):
+            self.factors = [tensor.Tensor(x.shape, stores_grad=True, name="scale.factor")]
+
+        def forward(self, x):
+            return autograd.mul(x, *self.factors)
+
+        def get_params(self):
+            return {each.name: each for each in self.factors}
+
+    root = layer.Layer()
+    root.scale = Scale()
+    assert not root.get_states()
+    root.scale(put([1.0]))
+    root.set_states({"scale.factor": np.array([3.0])})
+    check(root.scale(put([2.0])), [6])
+
+
 def test_both_ways_of_setting_parameters():
     block, w = Block(), draw(2, 3)
     block.set_params(fc={"W": w, "b": put(w[:1])})

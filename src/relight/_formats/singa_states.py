@@ -2,6 +2,7 @@
 
 import io
 import json
+import lzma
 import math
 import tokenize
 import zipfile
@@ -22,7 +23,7 @@ MODEL, AUXILIARY = 0, 1
 DTYPE_CODES = {np.dtype("float32"): 0, np.dtype("float16"): 1, np.dtype("int32"): 2}
 
 _ARRAYS, _DESCRIPTION = "tensor_dict.npz", "states_attr.json"
-_MAX_DESCRIPTION = 1 << 26
+_MAX_INFLATION = 1100  # Deflating once shrinks nothing further than this.
 _MAX_OVERHEAD = 1 << 12  # The bytes of headers that one array may have in the inner archive, besides its name.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OSError, TypeError, OverflowError)
 
@@ -43,19 +44,21 @@ def write_states(file: BinaryIO, states: Mapping[str, NDArray[Any]], auxiliary: 
 
 
 def read_states(file: BinaryIO) -> tuple[Arrays, Arrays]:
-    """Return the model's states and the further arrays. Memory is taken only for data that the file really holds."""
+    """Return the model's states and the further arrays. Memory is bounded by the file's size, not by its claims."""
     start = file.read(64)
     if not start.startswith(b"PK"):
         raise FormatError(f"this is not a zip of a SINGA model's states.{guess_contents(start)}")
+    budget = _MAX_INFLATION * file.seek(0, io.SEEK_END)
     try:
         with zipfile.ZipFile(file) as archive:
-            description = _read_description(archive)
-            limit = sum(
-                8 * math.prod(each["shape"]) + 8 * len(name) + _MAX_OVERHEAD for name, each in description.items()
-            )
-            inner = io.BytesIO(_read_member(archive, _ARRAYS, limit + _MAX_OVERHEAD))
+            description = _read_description(archive, budget)
+            needs = (8 * (math.prod(each["shape"]) + len(name)) + _MAX_OVERHEAD for name, each in description.items())
+            limit = min(budget, sum(needs) + _MAX_OVERHEAD)
+            inner = io.BytesIO(_read_member(archive, _ARRAYS, limit))
         groups: tuple[Arrays, Arrays] = {}, {}
         with zipfile.ZipFile(inner) as arrays:
+            if sum(member.file_size for member in arrays.infolist()) > limit:
+                raise FormatError(f"the arrays in {_ARRAYS} are far larger than they have reason to be.")
             if strays := set(arrays.namelist()) ^ {f"{name}.npy" for name in description}:
                 raise FormatError(f"{_ARRAYS} and {_DESCRIPTION} disagree on {min(strays).removesuffix('.npy')!r}.")
             for name, entry in description.items():
@@ -63,7 +66,7 @@ def read_states(file: BinaryIO) -> tuple[Arrays, Arrays]:
                     groups[entry["state_type"]][name] = _read_array(member, name, tuple(entry["shape"]))
     except FormatError:
         raise
-    except (*_DAMAGE, SyntaxError, tokenize.TokenError) as error:
+    except (*_DAMAGE, lzma.LZMAError, SyntaxError, tokenize.TokenError) as error:
         raise FormatError(f"the archive is damaged: {error}") from None
     return groups
 
@@ -85,8 +88,8 @@ def _read_at_most(member: IO[bytes], limit: int) -> bytes:
     return found.getvalue()
 
 
-def _read_description(archive: zipfile.ZipFile) -> dict[str, Any]:
-    description = json.loads(_read_member(archive, _DESCRIPTION, _MAX_DESCRIPTION))
+def _read_description(archive: zipfile.ZipFile, limit: int) -> dict[str, Any]:
+    description = json.loads(_read_member(archive, _DESCRIPTION, limit))
     if not isinstance(description, dict):
         raise FormatError(f"{_DESCRIPTION} does not describe states by name.")
     for name, entry in description.items():

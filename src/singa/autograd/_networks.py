@@ -10,7 +10,6 @@ from relight._ops.sequences import sequence_last
 from singa._checks import require
 from singa._formulas import elementwise, networks, shapes
 from singa._formulas.networks import NO_ODD_PADDING
-from singa._tracing import current
 from singa.autograd._elementwise import plain
 from singa.autograd._operator import Builtin, is_training, raw_of
 from singa.singa_wrap import BatchNormHandle, ConvHandle, CudnnRNNHandle, PoolingHandle
@@ -95,10 +94,9 @@ class Dropout(Builtin):
         self.seed, self.ratio = (0, seed) if isinstance(seed, float) else (int(seed), ratio)
 
     def forward(self, *xs: Raw) -> Any:
-        """Drop elements, from the device's own stream unless a seed was given."""
+        """Drop elements, by the device's random numbers."""
         if self.seed and is_training():
-            current.observer.object("seeds a dropout")
-            xs[0].device().SetRandSeed(self.seed)
+            xs[0].device()._seed_once(self.seed)
         return super().forward(*xs)
 
     def _compute(self, x: Value) -> Value:
@@ -109,7 +107,7 @@ class Dropout(Builtin):
 def dropout(x: Tensor, seed: float = 0, ratio: float = 0.5) -> Tensor:
     """In training, zero elements with probability `ratio` and divide the others by `1 - ratio`.
 
-    A `seed` other than 0 seeds the device first. A float in its place is the ratio, as in SINGA 3.0.
+    A `seed` other than 0 seeds the device the first time that it is used. A float in its place is the ratio.
     """
     return Dropout(seed, ratio)(x)[0]
 

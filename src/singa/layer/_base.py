@@ -98,14 +98,14 @@ class Layer:
     def get_params(self) -> dict[str, Tensor]:
         """Return the parameters of this layer and of those below it, by name."""
         found = {tensor.name: tensor for tensor in self._own(statistics=False)}
-        for layer in self._layers.values():
+        for layer in self._ready_layers():
             found.update(layer.get_params())
         return found
 
     def get_states(self) -> dict[str, Tensor]:
         """Return the parameters, and what else is saved with them, such as running statistics."""
         found = self.get_params() | {tensor.name: tensor for tensor in self._own(statistics=True)}
-        for layer in self._layers.values():
+        for layer in self._ready_layers():
             found.update(layer.get_states())
         return found
 
@@ -183,8 +183,21 @@ class Layer:
         attributes = vars(self).items()
         return [each for name, each in attributes if isinstance(each, Tensor) and (each.stores_grad or name in listed)]
 
+    def _ready_layers(self) -> list["Layer"]:
+        """Return the sublayers, without those whose own listing may name tensors that they have yet to make."""
+
+        def overrides(layer: Layer, *methods: str) -> bool:
+            return any(getattr(type(layer), name) is not getattr(Layer, name) for name in methods)
+
+        return [
+            layer
+            for layer in self._layers.values()
+            if layer._initialized
+            or not (overrides(layer, "initialize") and overrides(layer, "get_params", "get_states"))
+        ]
+
     def _layers_named_in(self, given: Mapping[str, Any]) -> list["Layer"]:
-        return [layer for layer in self._layers.values() if not given.keys().isdisjoint(layer.get_states())]
+        return [layer for layer in self._ready_layers() if not given.keys().isdisjoint(layer.get_states())]
 
     def _by_full_name(self, by_attribute: Mapping[str, Any]) -> dict[str, Any]:
         found, known = {}, self.get_params() if by_attribute else {}
@@ -203,7 +216,7 @@ class Layer:
         tensors = {name: tensor for name, tensor in listing(self).items() if name in given}
         for name, tensor in tensors.items():
             check_fit(tensor, given[name])
-        for name in tensors.keys() - {name for layer in self._layers.values() for name in listing(layer)}:
+        for name in tensors.keys() - {name for layer in self._ready_layers() for name in listing(layer)}:
             tensors[name].copy_from(given[name])
 
     def _follow(self, x: Tensor) -> None:

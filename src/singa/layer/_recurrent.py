@@ -175,7 +175,7 @@ class CudnnRNN(Weighted):
         require(kind in kinds and activation in ("tanh", kind), f"there is no {rnn_mode!r} layer with {activation!r}.")
         require(num_layers > 0 and 0 <= dropout < 1, "num_layers must be positive, and dropout from 0 to below 1.")
         self.hidden_size, self.num_layers, self.bias, self.dropout = hidden_size, num_layers, bias, dropout
-        self.rnn_mode, self.cudnn_rnn_mode, self.bidirectional = rnn_mode, kinds.index(kind), int(bidirectional)
+        self.rnn_mode, self.cudnn_rnn_mode, self.bidirectional = rnn_mode, kinds.index(kind), int(bool(bidirectional))
         self.batch_first, self.use_mask, self.return_sequences = batch_first, use_mask, return_sequences
 
     def initialize(self, x: Tensor, *others: Any, **named: Any) -> None:

@@ -12,6 +12,7 @@ class Device:
     def __init__(self, number: int) -> None:
         self._number, self._graph_enabled = number, False
         self._place = devices.CPU if number < 0 else devices.Device("gpu", number)
+        self._seeds_used: set[int] = set()
 
     def id(self) -> int:
         """Return -1 for the host, and otherwise the GPU's number."""
@@ -24,6 +25,13 @@ class Device:
     def SetRandSeed(self, seed: int) -> None:
         """Restart this device's random numbers."""
         random.seed(int(seed), self._place)
+        self._seeds_used.clear()
+
+    def _seed_once(self, seed: int) -> None:
+        """Restart the random numbers from an operator's seed, unless that would repeat its draws."""
+        if seed not in self._seeds_used:
+            random.seed(seed, self._place)
+            self._seeds_used.add(seed)
 
     def Sync(self) -> None:
         """Wait for queued work."""
