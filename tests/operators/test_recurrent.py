@@ -137,3 +137,7 @@ def test_ctc_has_a_true_gradient_for_a_blank_label_and_none_for_too_few_steps():
     found.backward()
     assert found[1].asscalar() == scores.grad[:, 1].norm().asscalar() == 0
     check((scores.grad * step).sum() * 2e6, (losses(scores + step) - losses(scores - step)).sum() * 1e6)
+
+
+def test_ctc_names_its_output_as_mxnet_does():
+    assert sym.CTCLoss(sym.var("data"), name="ctc").list_outputs() == ["ctc_output0"]

@@ -81,7 +81,7 @@ class BucketSentenceIter(DataIter):
         self.buckets: list[int] = []
         self.data: list[Any] = []
         for place in np.unique(places[places < len(limits)]):
-            members = np.flatnonzero(places == place)
+            members = np.flatnonzero(places == place).tolist()
             rows = np.full((len(members), limits[place]), invalid_label, dtype)
             for row, member in zip(rows, members, strict=True):
                 row[: lengths[member]] = sentences[member]

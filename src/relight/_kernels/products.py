@@ -46,14 +46,19 @@ def _linear(data: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def matrix_linear(data: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `data @ weight.T + bias`, for float32 matrices in main memory, on the library that suits their size."""
-    return (_linear if _is_large([], len(data), *weight.shape) else torch.nn.functional.linear)(data, weight, bias)
+    return _linear_for(len(data), weight)(data, weight, bias)
+
+
+def _linear_for(rows: int, weight: Tensor) -> Callable[[Tensor, Tensor, Tensor | None], Tensor]:
+    return _linear if _is_large([], rows, *weight.shape) else torch.nn.functional.linear
 
 
 def repeated_linear(weight: Tensor, bias: Tensor | None, rows: int, times: int) -> Callable[[Tensor], Tensor]:
     """Return `matrix_linear` for one weight and many matrices of `rows` rows, having packed the weight if that pays."""
     onednn = _onednn_linear()
     if onednn is None or times < _MIN_REPEATS or rows * weight.numel() < _MIN_PACKED_MULTIPLICATIONS:
-        return lambda data: matrix_linear(data, weight, bias)
+        linear = _linear_for(rows, weight)
+        return lambda data: linear(data, weight, bias)
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), rows)
     return lambda data: onednn(data.contiguous(), packed, bias, "none", [], "")
 

@@ -91,6 +91,7 @@ def _ctc_dtype(data: Slot, inputs: list[Slot], out: Slot) -> None:
     "_contrib_ctc_loss",
     shape=_ctc_shape,
     dtype=_ctc_dtype,
+    outputs=["output0"],
     uses=_USES,
     no_gradient=["label", *_USES],
     widen="always",
@@ -105,7 +106,7 @@ def ctc_loss(
     use_data_lengths: bool = False,
     use_label_lengths: bool = False,
     blank_label: Blank = "first",
-) -> Tensor:
+) -> list[Tensor]:
     """Return each sequence's negative log-likelihood of its labels, summed over all alignments.
 
     `data` holds scores before softmax; its axes are time, the batch and the alphabet, which includes the blank.
@@ -113,7 +114,7 @@ def ctc_loss(
     A sequence that is too short for its labels has no loss and no gradient.
     """
     batch = _Labelling(data, label, data_lengths, label_lengths, blank_label)
-    return (batch.by_aten if batch.suits_aten else batch.by_formula)(data)[0]
+    return (batch.by_aten if batch.suits_aten else batch.by_formula)(data)
 
 
 @op(

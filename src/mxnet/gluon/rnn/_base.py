@@ -114,7 +114,7 @@ class RecurrentCell(Block):
         return activation(inputs) if isinstance(activation, Block) else activation(inputs, **kwargs)
 
 
-class HybridRecurrentCell(RecurrentCell, HybridBlock):  # type: ignore[misc]
+class HybridRecurrentCell(RecurrentCell, HybridBlock):
     """A recurrent cell that can be compiled. Subclass it, and write `state_info` and `hybrid_forward`."""
 
 
@@ -132,7 +132,7 @@ class WeightedCell(HybridRecurrentCell):
     _hidden_size: int
     i2h_weight: Parameter
 
-    def hybrid_forward(  # type: ignore[override]
+    def hybrid_forward(
         self, F: Any, inputs: Any, states: Any, i2h_weight: Any, h2h_weight: Any, i2h_bias: Any, h2h_bias: Any
     ) -> Result:
         """Return the step's output and the next states."""

@@ -81,15 +81,15 @@ class SequentialRNNCell(_Stack):
     """A stack of cells, each of which reads the output of the one before."""
 
 
-class HybridSequentialRNNCell(_Stack, HybridRecurrentCell):  # type: ignore[misc]
+class HybridSequentialRNNCell(_Stack, HybridRecurrentCell):
     """A stack of hybrid cells, each of which reads the output of the one before."""
 
-    def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Result:  # type: ignore[override]
+    def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Result:
         """Take one step through all the cells."""
         return self(inputs, states)
 
 
-class BidirectionalCell(_Group, HybridRecurrentCell):  # type: ignore[misc]
+class BidirectionalCell(_Group, HybridRecurrentCell):
     """Runs `l_cell` forwards and `r_cell` backwards, and joins their outputs. It can only be unrolled."""
 
     _bidirectional = True
@@ -185,7 +185,7 @@ class ZoneoutCell(ModifierCell):
         super().reset()
         self._prev_output: Any = None
 
-    def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Result:  # type: ignore[override]
+    def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Result:
         """Take one step."""
         output, following = self.base_cell(inputs, states)
         self._prev_output = _recurrence.zone_out(self.zoneout_outputs, output, self._prev_output)
@@ -199,7 +199,7 @@ class ZoneoutCell(ModifierCell):
 class ResidualCell(ModifierCell):
     """Adds a cell's input to its output."""
 
-    def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Result:  # type: ignore[override]
+    def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Result:
         """Take one step."""
         output, states = self.base_cell(inputs, states)
         return F.elemwise_add(output, inputs, name=f"t{self._counter}_fwd"), states

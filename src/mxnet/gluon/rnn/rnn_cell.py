@@ -153,7 +153,7 @@ class DropoutCell(HybridRecurrentCell):
         """Return an empty list."""
         return []
 
-    def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Result:  # type: ignore[override]
+    def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Result:
         """Take one step."""
         if self._rate > 0:
             return F.Dropout(inputs, p=self._rate, axes=self._axes, name=f"t{self._counter}_fwd"), states

@@ -231,8 +231,8 @@ class LSTM(_RNNLayer):
     ) -> None:
         shape = hidden_size, num_layers, layout, dropout, bidirectional, input_size
         initializers = i2h_weight_initializer, h2h_weight_initializer, i2h_bias_initializer, h2h_bias_initializer
-        own = projection_size, h2r_weight_initializer, state_clip_min, state_clip_max, state_clip_nan
-        super().__init__(*shape, *initializers, "lstm", *own, dtype, **kwargs)
+        own = "lstm", projection_size, h2r_weight_initializer, state_clip_min, state_clip_max, state_clip_nan
+        super().__init__(*(*shape, *initializers, *own), dtype, **kwargs)
 
 
 class GRU(_RNNLayer):

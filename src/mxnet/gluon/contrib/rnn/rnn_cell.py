@@ -38,7 +38,7 @@ class VariationalDropoutCell(ModifierCell):
         super().reset()
         self.drop_inputs_mask = self.drop_states_mask = self.drop_outputs_mask = None
 
-    def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Result:  # type: ignore[override]
+    def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Result:
         """Take one step."""
 
         def dropped(role: str, x: Any) -> Any:
