@@ -110,7 +110,10 @@ def compete(name, stem, seconds):
 
 def measure(contestant, python, name, stem, seconds):
     command = [python, "-B", __file__, name, f"--stem={stem}", f"--seconds={seconds}"]
-    run = subprocess.run(command, env=environment(contestant), capture_output=True, text=True)
+    env = environment(contestant)
+    if name.startswith("loader"):  # Otherwise each of MXNet's workers competes for every core, and is far slower.
+        env["OMP_NUM_THREADS"] = "1"
+    run = subprocess.run(command, env=env, capture_output=True, text=True)
     if not run.stdout:
         sys.exit(f"{contestant} {name}: {run.stderr[-2000:]}")
     return json.loads(run.stdout)

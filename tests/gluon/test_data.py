@@ -264,7 +264,6 @@ def test_a_library_can_bring_its_own_pool_and_worker_function():
         (lambda: DataLoader(TEN, 2, batch_sampler=[[0]]), ValueError, "takes the place of"),
         (lambda: DataLoader(TEN, 2, timeout=0), ValueError, "timeout"),
         (lambda: list(DataLoader([(1, 2), (3,)], 2)), ValueError, "different lengths"),
-        (lambda: transforms.Resize, AttributeError, "does not support it yet"),
     ],
 )
 def test_bad_arguments_are_named(call, error, says):
@@ -281,3 +280,19 @@ def test_transforms_compose(shape):
     check(prepare(nd.array(pixels, dtype="uint8")), np.moveaxis((mean - pixels / 255) / std, -1, -3), "float64")
     assert [type(step) for step in prepare] == [nn.HybridSequential, nn.Lambda, transforms.Cast]
     assert len(steps) == 4
+
+
+def test_the_interval_sampler_knows_its_length():
+    samplers = [mx.gluon.contrib.data.IntervalSampler(5, 3, rollover) for rollover in (True, False)]
+    assert [(list(each), len(each)) for each in samplers] == [([0, 3, 1, 4, 2], 5), ([0, 3], 2)]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "bfloat16"])
+def test_large_batches_from_workers_keep_their_dtype_and_context_and_can_all_be_kept(dtype):
+    def batchify(samples):
+        return {"x": nd.full((128, 256), samples[0], mx.cpu(1)).astype(dtype), "y": np.full(9999, samples[0])}
+
+    for number, batch in enumerate(list(DataLoader(range(9), 1, batchify_fn=batchify, num_workers=2))):
+        assert (batch["x"].context, batch["x"].dtype) == (mx.cpu(1), nd.zeros(1, dtype=dtype).dtype)
+        batch["y"] += 1
+        assert {*batch["x"].astype("float32").asnumpy().flat, *batch["y"] - 1} == {number}

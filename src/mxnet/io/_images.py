@@ -16,17 +16,17 @@ from mxnet.io._augment import Augmentation, Classification
 from mxnet.io._augment_boxes import Detection
 from mxnet.io._record_order import RecordFiles, RecordOrder
 from mxnet.io._settings import Arguments, Part, require
-from mxnet.io._stream import Batching, Contents, MXDataIter, Source, adopted, as_labels
+from mxnet.io._stream import Batching, Buffers, Contents, MXDataIter, Source, adopted, as_labels
 from relight._core import dtypes
 from relight._core.devices import CPU, Device
 from relight._core.dtypes import DType
 from relight._core.errors import FormatError, MXNetError, ShapeError
 from relight._formats import images, records, tables
-from relight._ops._opencv import Pixels, opencv, with_channels
+from relight._ops._opencv import Pixels, opencv
 
 _PIXELS_IN_A_TASK = 1 << 18
-#: Where OpenCV's channels go: (from, to) pairs that turn BGR(A) into RGB(A).
-_TO_RGB = {1: [0, 0], 3: [2, 0, 1, 1, 0, 2], 4: [2, 0, 1, 1, 0, 2, 3, 3]}
+#: Smaller images decode in less time than threads take to pass the interpreter between them.
+_TINY_RECORD = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,8 @@ class _ImageRecords(Source):
         self._augment, self._decoding, self._seed, self._dtype = augment, decoding, files.seed, dtype
         self._shape, self._finishing, self._device = augment.data_shape, _Finishing(), CPU
         self._label_width, self._listed = decoding.label_width, self._read_list()
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._threads = ThreadPoolExecutor(min(max(decoding.preprocess_threads, 1), cores), "decode")
+        self._threads = ThreadPoolExecutor(self._thread_count(), "decode")
+        self._buffers = Buffers()
         self._mean: Any = np.float32(0)
         self._gain: Any = np.float32(1)
         self._stored_as = dtype.numpy if dtype in (dtypes.uint8, dtypes.int8) else np.dtype(np.float32)
@@ -110,7 +110,7 @@ class _ImageRecords(Source):
 
     def _fill(self, samples: list[Any], epoch: int, batch: int) -> Callable[[], tuple[Any, Any, Any]]:
         size, seed_aug = len(samples), self._decoding.seed_aug
-        data = np.empty((size, *self._shape), self._stored_as)
+        data = self._buffers.empty((size, *self._shape), self._stored_as)
         labels, ids = np.empty((size, self._label_width), np.float32), np.empty(size, np.uint64)
         stream = f"{self._seed} {epoch}" if seed_aug is None else seed_aug
         step = max(_PIXELS_IN_A_TASK // math.prod(self._shape[1:]), 2)
@@ -130,38 +130,45 @@ class _ImageRecords(Source):
 
     def _work(self, seed: str, samples: list[Any], data: Any, labels: Any, ids: Any) -> None:
         cv2, rng, finishing = opencv(), Random(seed), self._finishing
-        planes = data if data.dtype == np.uint8 else np.empty(data.shape, np.uint8)
         channels, height, width = self._shape
+        gathered = np.zeros((len(samples), height, width, channels), np.uint8)
         for at, (file, offset) in enumerate(samples):
-            record = file.record(offset)
+            record, name = file.record(offset), f"{file.path!r}, the record at byte {offset}"
             try:
                 header, payload = records.unpack(record)
-                image, label = self._augment(images.decode(payload, channels), self._label(header), rng)
+                image, label = self._augment(images.decode(payload, channels, name), self._label(header), rng)
                 labels[at], ids[at] = self._row(label, image), header.id
             except MXNetError as error:
-                raise type(error)(f"{file.path!r}, the record at byte {offset}: {error}") from None
-            if image.shape[:2] != (height, width):
-                image = np.pad(image, [(0, height - image.shape[0]), (0, width - image.shape[1]), (0, 0)])
+                raise type(error)(f"{name}: {error}") from None
             if finishing.mirror or (finishing.rand_mirror and rng.random() < 0.5):
-                image = with_channels(cv2.flip(image, 1))
-            cv2.mixChannels([image], list(planes[at]), _TO_RGB[channels])
-        if data.dtype == np.int8:
-            data[...] = np.clip(planes - np.floor(self._mean + 0.5), -128, 127)
-        elif data.dtype != np.uint8:
-            self._to_floats(planes, data, rng)
+                cv2.flip(image, 1, gathered[at])
+            else:
+                gathered[at, : image.shape[0], : image.shape[1]] = image
+        planes = np.empty((channels, len(samples) * height, width), np.uint8)
+        cv2.split(gathered.reshape(-1, width, channels), [*planes[:3][::-1], *planes[3:]])  # From BGR to RGB.
+        pixels = planes.reshape(channels, -1, height, width).swapaxes(0, 1)
+        data[...] = np.clip(pixels - np.floor(self._mean + 0.5), -128, 127) if data.dtype == np.int8 else pixels
+        if data.dtype == np.float32:
+            self._scale(data, rng)
 
-    def _to_floats(self, planes: Pixels, data: Any, rng: Random) -> None:
+    def _scale(self, data: Any, rng: Random) -> None:
         def draws(limit: float) -> Any:
             return np.array([rng.uniform(-limit, limit) for _ in data], np.float32).reshape(-1, 1, 1, 1)
 
         contrast, illumination = self._finishing.max_random_contrast, self._finishing.max_random_illumination
-        data[...] = planes
         if self._mean.any():
             data -= self._mean
         if contrast or (self._gain != 1).any():
             data *= self._gain * (1 + draws(contrast)) if contrast else self._gain
         if illumination:
             data += self._gain * draws(illumination)
+
+    def _thread_count(self) -> int:
+        sizes = [len(file.record(offset)) for file, offset in islice(self.samples(0), 1)]
+        if sum(sizes) < _TINY_RECORD:
+            return 1
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(max(self._decoding.preprocess_threads, 1), cores)
 
     def _read_list(self) -> dict[int, list[float]] | None:
         path, width = self._decoding.path_imglist, self._decoding.label_width

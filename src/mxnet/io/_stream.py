@@ -1,6 +1,8 @@
 """What the iterators over files share: cutting samples into batches, and preparing those ahead of time."""
 
+import math
 import os
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -71,6 +73,26 @@ def adopted(values: Any, dtype: DType | None = None, device: Device = CPU) -> ND
     """Make an NDArray of a NumPy array that nobody else holds."""
     array = NDArray(Array.adopt_numpy(np.ascontiguousarray(values), device))
     return array if dtype is None else array.astype(dtype, copy=False)
+
+
+class Buffers:
+    """Lends memory for batches, and takes it back when the last view of it is dropped.
+
+    Fresh memory costs a page fault for every 4 KiB, and the C library keeps little of what threads free.
+    """
+
+    def __init__(self) -> None:
+        self._spare: deque[memoryview] = deque(maxlen=8)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        """Return an array whose values have not been set. One thread at a time may call this."""
+        size = math.prod(shape) * dtype.itemsize
+        memory = self._spare.pop() if self._spare else None
+        if memory is None or len(memory) != size:
+            memory = np.empty(size, np.uint8).data
+        lent = np.frombuffer(memory, dtype)  # Every view keeps this array alive, as its base.
+        weakref.finalize(lent, self._spare.append, memory)
+        return lent.reshape(shape)
 
 
 def as_labels(values: Any) -> Any:

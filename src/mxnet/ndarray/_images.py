@@ -22,12 +22,16 @@ def _cvimdecode(buf: Any, flag: int = 1, to_rgb: bool = True, out: NDArray | Non
         buf = buf.asnumpy()
     elif not isinstance(buf, bytes | bytearray | memoryview | np.ndarray):
         raise ValueError(f"an encoded image must be bytes or an array, not {type(buf).__name__}. imread takes a path.")
+    return _decoded(buf, flag, to_rgb, out, "an image")
+
+
+def _decoded(buf: Any, flag: int, to_rgb: bool, out: NDArray | None, name: str) -> NDArray:
     if flag < 0:
         raise ArgumentError(f"flag must be 0 for grey or 1 for colour, not {flag}.")
     start = np.frombuffer(buf, np.uint8)[:11].tobytes()
     # MXNet obeyed the EXIF orientation only of a JPEG with no JFIF header, which is how cameras write them.
-    upright = start.startswith(b"\xff\xd8") and start[6:] != b"JFIF\0"
-    pixels = images.decode(buf, 3 if flag else 1, upright)
+    upright = start.startswith(images.JPEG_START) and start[6:] != b"JFIF\0"
+    pixels = images.decode(buf, 3 if flag else 1, name, upright)
     if flag and to_rgb:
         opencv().cvtColor(pixels, opencv().COLOR_BGR2RGB, dst=pixels)
     image = NDArray(Array.adopt_numpy(pixels))
@@ -42,4 +46,4 @@ def _cvimread(
     Without `to_rgb`, the channels are in OpenCV's order, BGR.
     """
     with files.reading(filename) as file:
-        return _cvimdecode(file.read(), flag, to_rgb, out)
+        return _decoded(file.read(), flag, to_rgb, out, repr(str(filename)))

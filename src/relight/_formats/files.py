@@ -52,6 +52,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         finally:
             with contextlib.suppress(OSError):
                 os.unlink(draft)
+    except MXNetError:  # It has its own message, even if it is an OSError too.
+        raise
     except OSError as error:
         raise FileError(f"cannot save {os.fspath(path)!r}: {error.strerror or error}.") from None
 

@@ -1,5 +1,6 @@
 """Image files, in any format that OpenCV knows."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,20 @@ from relight._ops._opencv import Pixels, opencv, with_channels
 
 AS_STORED, GREY, COLOUR = -1, 0, 1
 _IGNORE_ORIENTATION = 128
+JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 
 
-def decode_with_flags(data: Any, flags: int) -> Pixels:
-    """Decode the bytes of a file as `cv2.imdecode` does, but raise if they are no image."""
+def decode_with_flags(data: Any, flags: int, name: str = "an image") -> Pixels:
+    """Decode the bytes of a file as `cv2.imdecode` does, but raise if they are no image. `name` is for warnings."""
     cv2, encoded = opencv(), np.frombuffer(data, np.uint8)
     if not encoded.size:
         raise FormatError("the image is empty.")
     try:
         image = cv2.imdecode(encoded, flags)
+        if image is None and encoded[:2].tobytes() == JPEG_START:  # Many data sets have a few that lack their end.
+            image = cv2.imdecode(np.frombuffer(encoded.tobytes() + _JPEG_END, np.uint8), flags)
+            if image is not None:
+                warnings.warn(f"{name} is a JPEG that is cut short. What is missing is grey.", stacklevel=2)
     except cv2.error as error:
         raise FormatError(f"the image cannot be decoded: {error.err}.") from None
     if image is None:
@@ -26,12 +32,12 @@ def decode_with_flags(data: Any, flags: int) -> Pixels:
     return image
 
 
-def decode(data: Any, channels: int, upright: bool = False) -> Pixels:
+def decode(data: Any, channels: int, name: str, upright: bool = False) -> Pixels:
     """Return uint8 (height, width, channels): grey, BGR or BGRA. With `upright`, obey the EXIF orientation."""
     if channels != 4:
         flags = (GREY if channels == 1 else COLOUR) | (0 if upright else _IGNORE_ORIENTATION)
-        return with_channels(decode_with_flags(data, flags))
-    image = with_channels(decode_with_flags(data, AS_STORED))
+        return with_channels(decode_with_flags(data, flags, name))
+    image = with_channels(decode_with_flags(data, AS_STORED, name))
     if image.shape[2] != 4:
         raise FormatError(f"4 channels were asked for, but the image has {image.shape[2]}.")
     return (image >> 8).astype(np.uint8) if image.dtype == np.uint16 else image

@@ -51,6 +51,6 @@ def lines_of(path: Path, comments: bool = True) -> Iterator[Line]:
             for number, raw in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
                 if len(raw) == _LONGEST_LINE:
                     raise FormatError(f"line {number} has more than {_LONGEST_LINE} characters. Is this a text file?")
-                # Joining files leaves their byte order marks in the middle.
-                if (line := raw.lstrip("\ufeff").strip()) and not (comments and line[0] == "#"):
+                line = raw.lstrip("\ufeff").strip(" \t\n")  # Joining files leaves byte order marks in the middle.
+                if (first := line.lstrip()[:1]) and not (comments and first == "#"):
                     yield Line(line, number, name)

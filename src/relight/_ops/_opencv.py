@@ -40,7 +40,13 @@ def with_channels(image: Pixels) -> Pixels:
 
 def resized(image: Pixels, height: int, width: int, method: int) -> Pixels:
     """Return an image in another size."""
-    return with_channels(opencv().resize(image, (width, height), interpolation=method))
+    cv2 = opencv()
+    had_ipp = cv2.ipp.useIPP()
+    cv2.ipp.setUseIPP(False)  # For this thread. Intel's routines round differently, and MXNet did not use them.
+    try:
+        return with_channels(cv2.resize(image, (width, height), interpolation=method))
+    finally:
+        cv2.ipp.setUseIPP(had_ipp)
 
 
 def with_short_side(height: Any, width: Any, size: int) -> tuple[int, int]:

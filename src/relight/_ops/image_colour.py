@@ -28,7 +28,8 @@ def _adjusted(data: Tensor, adjust: _Adjustment, amount: float) -> Tensor:
     if data.is_floating_point():
         return adjust(data, amount)
     values = adjust(data.float(), amount)
-    return (values.clamp_(0, 255) if data.dtype is torch.uint8 else values).to(data.dtype)
+    # The way to uint8 through int16 is three times as fast.
+    return (values.clamp_(0, 255).short() if data.dtype is torch.uint8 else values).to(data.dtype)
 
 
 def _brightness(image: Tensor, factor: float) -> Tensor:
@@ -44,8 +45,8 @@ def _contrast(image: Tensor, factor: float) -> Tensor:
 def _saturation(image: Tensor, factor: float) -> Tensor:
     if image.shape[2] == 1:
         return image.clone()
-    mixing = [[(1 - factor) * luma + factor * (i == j) for j in range(3)] for i, luma in enumerate(LUMA)]
-    return image @ image.new_tensor(mixing)
+    grey = image @ (image.new_tensor(LUMA) * (1 - factor))
+    return torch.add(grey.unsqueeze(2), image, alpha=factor)
 
 
 def _hue(image: Tensor, turns: float) -> Tensor:
