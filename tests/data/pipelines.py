@@ -128,7 +128,7 @@ PROGRAMS = {
     "grey records": (record_iter(data_shape=(1, 7, 7)), 1),
     "grey records as colour": (record_iter(data_shape=(3, 7, 7), channels=1), 0),
     "records with alpha": (record_iter(data_shape=(4, 7, 7), channels=4, mean_a=3), 0),
-    "records less their mean": (record_iter(data_shape=(3, 7, 7), mean_img=True), 1e-4),
+    "records less their mean": (record_iter(data_shape=(3, 7, 7), mean_img=True, mirror=True), 1e-4),
     "uint8 records": (record_iter("ImageRecordUInt8Iter", data_shape=(3, 7, 7)), 0),
     "int8 records": (record_iter(dtype="int8", data_shape=(3, 7, 7), mean_r=99.5, mean_g=128), 0),
     "boxes": (record_iter(**BOXES, rand_mirror_prob=1, mean_g=9, std_r=2, label_pad_width=20), 1),

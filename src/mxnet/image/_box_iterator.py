@@ -10,7 +10,7 @@ from mxnet import _boxes
 from mxnet._boxes import Objects
 from mxnet.image._augmenters import channel_values
 from mxnet.image._box_augmenters import CreateDetAugmenter
-from mxnet.image._iterator import ImageIter, _Sample
+from mxnet.image._iterator import ImageIter, _Sample, augmenters
 from mxnet.io import DataDesc
 from mxnet.ndarray import NDArray
 from relight._core.errors import FormatError
@@ -44,10 +44,10 @@ class ImageDetIter(ImageIter):
         **kwargs: Any,
     ) -> None:
         sources = path_imgrec, path_imglist, path_root, path_imgidx
-        augmenters = CreateDetAugmenter(data_shape, **kwargs) if aug_list is None else aug_list
+        steps = augmenters(aug_list, CreateDetAugmenter, data_shape, kwargs)
         order, names = (shuffle, part_index, num_parts), (data_name, label_name)
         super().__init__(
-            batch_size, data_shape, 1, *sources, *order, augmenters, imglist, *names, "float32", last_batch_handle
+            batch_size, data_shape, 1, *sources, *order, steps, imglist, *names, "float32", last_batch_handle
         )
         self.reset()
         shapes = {self._parse_label(label).shape for label, _ in self._rest_of_epoch()}

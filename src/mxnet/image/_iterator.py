@@ -3,7 +3,8 @@
 import logging
 import os
 import random
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,7 @@ class ImageIter(DataIter):
         self.shuffle, self.last_batch_handle = shuffle, last_batch_handle
         self.provide_data = [DataDesc(data_name, (batch_size, *data_shape))]
         self.provide_label = [DataDesc(label_name, (batch_size, label_width) if label_width > 1 else (batch_size,))]
-        self.auglist = CreateAugmenter(data_shape, **kwargs) if aug_list is None else aug_list
+        self.auglist = augmenters(aug_list, CreateAugmenter, data_shape, kwargs)
 
         self.imglist: Any = _listed(path_imglist, imglist, dtype)
         self.imgrec: Any = None
@@ -81,7 +82,7 @@ class ImageIter(DataIter):
         elif path_imgrec:
             self.imgrec = recordio.MXRecordIO(path_imgrec, "r")
         #: The keys of the images in order, or None if records are read as they come.
-        self.seq: Any = self.imgidx if path_imgrec else list(self.imglist)
+        self.seq: Any = self.imgidx if path_imgrec else list(self.imglist or ())
         if num_parts > 1:
             share = len(self.seq) // num_parts
             self.seq = self.seq[part_index * share :][:share]
@@ -223,6 +224,13 @@ class ImageIter(DataIter):
             logging.getLogger("mxnet.image").debug("skipping %s: %s", self._last_read, error)
             return False
         return True
+
+
+def augmenters(given: Any, create: Callable[..., Any], data_shape: Sequence[int], settings: dict[str, Any]) -> Any:
+    """Return the augmenters that were given, or else create them."""
+    if given is not None and settings:
+        warnings.warn(f"aug_list takes the place of {', '.join(settings)}.", stacklevel=3)
+    return create(data_shape, **settings) if given is None else given
 
 
 def _listed(path: Path | None, items: list[Any] | None, dtype: Any) -> dict[Any, tuple[NDArray, str]] | None:

@@ -23,6 +23,8 @@ class NDArrayIter(DataIter):
     """
 
     __module__ = "mxnet.io.io"
+    cursor: int
+    _unstarted: bool
 
     def __init__(
         self,

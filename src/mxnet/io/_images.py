@@ -114,11 +114,10 @@ class _ImageRecords(Source):
         labels, ids = np.empty((size, self._label_width), np.float32), np.empty(size, np.uint64)
         stream = f"{self._seed} {epoch}" if seed_aug is None else seed_aug
         step = max(_PIXELS_IN_A_TASK // math.prod(self._shape[1:]), 2)
+        shares = [slice(at, at + step) for at in range(0, size, step)]
         tasks = [
-            self._threads.submit(
-                self._work, f"{stream} {batch} {at}", *(each[at : at + step] for each in (samples, data, labels, ids))
-            )
-            for at in range(0, size, step)
+            self._threads.submit(self._work, f"{stream} {batch} {s.start}", samples[s], data[s], labels[s], ids[s])
+            for s in shares
         ]
 
         def finish() -> tuple[Any, Any, Any]:
@@ -132,6 +131,7 @@ class _ImageRecords(Source):
         cv2, rng, finishing = opencv(), Random(seed), self._finishing
         channels, height, width = self._shape
         gathered = np.zeros((len(samples), height, width, channels), np.uint8)
+        mirrored = [finishing.mirror or (finishing.rand_mirror and rng.random() < 0.5) for _ in samples]
         for at, (file, offset) in enumerate(samples):
             record, name = file.record(offset), f"{file.path!r}, the record at byte {offset}"
             try:
@@ -140,24 +140,27 @@ class _ImageRecords(Source):
                 labels[at], ids[at] = self._row(label, image), header.id
             except MXNetError as error:
                 raise type(error)(f"{name}: {error}") from None
-            if finishing.mirror or (finishing.rand_mirror and rng.random() < 0.5):
+            if mirrored[at]:
                 cv2.flip(image, 1, gathered[at])
             else:
                 gathered[at, : image.shape[0], : image.shape[1]] = image
         planes = np.empty((channels, len(samples) * height, width), np.uint8)
         cv2.split(gathered.reshape(-1, width, channels), [*planes[:3][::-1], *planes[3:]])  # From BGR to RGB.
         pixels = planes.reshape(channels, -1, height, width).swapaxes(0, 1)
-        data[...] = np.clip(pixels - np.floor(self._mean + 0.5), -128, 127) if data.dtype == np.int8 else pixels
+        mean = self._mean
+        if any(mirrored) and np.shape(mean) == self._shape:  # A mean image is mirrored with its image.
+            mean = np.where(np.reshape(mirrored, (-1, 1, 1, 1)), mean[:, :, ::-1], mean)
+        data[...] = np.clip(pixels - np.floor(mean + 0.5), -128, 127) if data.dtype == np.int8 else pixels
         if data.dtype == np.float32:
-            self._scale(data, rng)
+            self._scale(data, mean, rng)
 
-    def _scale(self, data: Any, rng: Random) -> None:
+    def _scale(self, data: Any, mean: Any, rng: Random) -> None:
         def draws(limit: float) -> Any:
             return np.array([rng.uniform(-limit, limit) for _ in data], np.float32).reshape(-1, 1, 1, 1)
 
         contrast, illumination = self._finishing.max_random_contrast, self._finishing.max_random_illumination
-        if self._mean.any():
-            data -= self._mean
+        if mean.any():
+            data -= mean
         if contrast or (self._gain != 1).any():
             data *= self._gain * (1 + draws(contrast)) if contrast else self._gain
         if illumination:
@@ -246,10 +249,10 @@ def _iterator(name: str, kind: Callable[..., _ImageRecords], kwargs: dict[str, A
     arguments = Arguments(name, kwargs)
     batching = arguments.take(Batching)
     dtype = batching.dtype or dtype
-    source, normalizing = kind(arguments, dtype), arguments.take(_Normalizing)
-    arguments.finish(depth=2)
+    source = kind(arguments, dtype)
     if dtype is not dtypes.uint8:
-        source.normalize(normalizing)
+        source.normalize(arguments.take(_Normalizing))
+    arguments.finish(depth=2)
     return MXDataIter(source, batching)
 
 

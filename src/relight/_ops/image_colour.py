@@ -1,6 +1,7 @@
 """Operators that change the colours of an image, which is (height, width, channels) and RGB or grey."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -103,7 +104,7 @@ def _jitter_rule(grad: Value, data: Value, recipe: Value) -> Value:
 
 def _jittering(name: str, kernel: Callable[..., list[Tensor]], doc: str = "") -> None:
     names = f"_image_random_{name}", f"_npx__image_random_{name}"
-    hidden = {"outputs": ("output", "recipe"), "visible": 1}
+    hidden: dict[str, Any] = {"outputs": ("output", "recipe"), "visible": 1}
     defined = op(*names, shape=_jitter_shape, dtype=_jitter_dtype, widen="always", doc=doc, **hidden)(kernel)
     defined.gradient("data")(_jitter_rule)
 

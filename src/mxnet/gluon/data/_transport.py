@@ -94,7 +94,7 @@ class Spool:
         """Empty a slot. Return a pickle and the buffers that it left out."""
         pickled, sizes = pickle.loads(message)
         buffers, start = [np.empty(size, np.uint8) for size in sizes], slot * _SLOT_BYTES
-        for rest in map(memoryview, buffers):
+        for rest in (buffer.data for buffer in buffers):
             while rest:
                 count = os.preadv(self._file.fileno(), [rest], start)
                 rest, start = rest[count:], start + count
