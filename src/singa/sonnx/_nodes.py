@@ -1,0 +1,102 @@
+"""The nodes of an imported graph, and running one."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from relight._core.errors import FormatError, MXNetError, UnsupportedError
+from relight._formats.onnx import from_proto, is_standard
+from singa import tensor
+from singa._tracing import IDLE, observed_by
+from singa.singa_wrap import Device
+from singa.sonnx import _import_layers, _import_math, _import_recurrent, _import_shapes  # noqa: F401 - They fill RULES.
+from singa.sonnx._rules import RULES, Context, Datum
+from singa.tensor import Tensor
+
+#: In opsets before 6, this told a runtime which inputs it might overwrite.
+_MEMORY_HINT = "consumed_inputs"
+_CONSTANT_DTYPES = {"value": None, "value_float": "f4", "value_floats": "f4", "value_int": "i8", "value_ints": "i8"}
+
+
+class OnnxNode:
+    """A node's `name`, `op_type`, `attrs`, and the names of its `inputs` and `outputs`."""
+
+    def __init__(self, node: onnx.NodeProto) -> None:
+        self.name = str(node.name).replace(".", "_")
+        self.op_type = node.op_type if is_standard(node.domain) else f"{node.domain}.{node.op_type}"
+        self.attrs = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+        self.inputs, self.outputs = list(node.input), list(node.output)
+        self._proto = node
+
+    def getattr(self, key: str, default: Any = None) -> Any:
+        """Return an attribute, or the default."""
+        return self.attrs.get(key, default)
+
+
+@contextmanager
+def _blaming(node: OnnxNode) -> Iterator[None]:
+    """Name the node in any error. A file's settings can be anything, so what they provoke is the file's fault."""
+    try:
+        yield
+    except (RuntimeError, AssertionError, ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+        kind = type(error) if isinstance(error, MXNetError) else MXNetError
+        raise kind(f"{node.op_type} (node {node.name!r}): {error}") from error
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_decoded, value))
+    if isinstance(value, onnx.TensorProto):
+        return from_proto(value)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def refuse_unknown(nodes: Sequence[OnnxNode]) -> None:
+    """Name all the operators that have no rule, at once."""
+    if unknown := {str(node.op_type) for node in nodes} - {*RULES, "Constant"}:
+        raise UnsupportedError(f"these ONNX operators are not supported: {', '.join(sorted(unknown))}.")
+
+
+def constant_of(node: OnnxNode) -> NDArray[Any]:
+    """Return the value of a `Constant`."""
+    with _blaming(node):
+        if len(node.attrs) != 1:
+            raise FormatError(f"one value is needed, not {len(node.attrs)}.")
+        ((name, value),) = node.attrs.items()
+        if name not in _CONSTANT_DTYPES:
+            raise UnsupportedError(f"the attribute {name!r} is not supported.")
+        return np.asarray(_decoded(value), _CONSTANT_DTYPES[name])
+
+
+def _given_count(names: Sequence[str]) -> int:
+    """Count up to the last name that is not empty. An empty one stands for an optional input or output."""
+    return max((at + 1 for at, name in enumerate(names) if name), default=0)
+
+
+class Step:
+    """A node that has been checked against its rule."""
+
+    def __init__(self, node: OnnxNode, opset: int) -> None:
+        self.node, self.name, self._opset, self._rule = node, node.name, opset, RULES[node.op_type]
+        self.inputs = node.inputs[: _given_count(node.inputs)]
+        self._output_count = len(node.outputs) if self._rule.outputs is None else _given_count(node.outputs)
+        with _blaming(node):
+            self._attributes = {name: _decoded(value) for name, value in node.attrs.items() if name != _MEMORY_HINT}
+            self._rule.check(len(self.inputs), self._attributes, self._output_count)
+        self.operands = self._rule.operands(self.inputs)
+
+    def run(self, inputs: Sequence[Datum | None], device: Device, training: bool) -> dict[str, Datum]:
+        """Return the outputs by name. Those of constants are constants, so that a graph need not read a shape."""
+        context = Context(self._opset, self._output_count, training)
+        with _blaming(self.node):
+            if any(isinstance(each, Tensor) for each in inputs) or (training and self.node.op_type == "Dropout"):
+                found = self._rule(inputs, self._attributes, context, device)
+            else:
+                with observed_by(IDLE):
+                    found = self._rule(inputs, self._attributes, context, device)
+                    found = [tensor.to_numpy(each) if isinstance(each, Tensor) else each for each in found]
+        return {name: each for name, each in zip(self.node.outputs, found, strict=False) if name}
