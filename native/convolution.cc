@@ -7,7 +7,6 @@
 namespace relight {
 namespace {
 
-constexpr Index kMaxBand = 32 * kTileRows;
 constexpr Index kInputBytes = 160 << 10;  // A task's share of the input, which should stay in the L2 cache.
 
 }  // namespace
@@ -58,7 +57,7 @@ RELIGHT_EXPORT Status relight_convolve(const Layer* layer, const float* data, co
       }
       const Index offset = p % group_panels * kPanel;
       const Panel panel{weights + p * depth * kPanel, bias + p * kPanel, std::min(kPanel, group_filters - offset)};
-      const Place place{Output(l, out, residual), first * l.filters + group * group_filters + offset, l.filters};
+      const Place place{{out, residual, l.activation}, first * l.filters + group * group_filters + offset, l.filters};
       multiply({corners, count, offsets, depth}, panel, {sums, kPanel}, &place);
     }
   });

@@ -8,20 +8,22 @@ RELIGHT_EXPORT Status relight_convolve_depthwise(const Layer* layer, const float
                                                  const float* bias, const float* residual, float* out, int threads) {
   const Index channels = layer->channels, input_row = layer->dilate_h * layer->width * channels;
   const Index input_column = layer->dilate_w * channels, weight_row = layer->kernel_w * channels;
-  const Output output(*layer, out, residual);
-  return for_each_window(*layer, data, threads, [=](auto run, const Window& window, Index c, Index count) RELIGHT_LAMBDA {
-    constexpr int vectors = run;
-    Vector sums[vectors];
-    for (int v = 0; v < vectors; ++v) sums[v] = load(bias + c + v * kLanes, count);
-    for (Index row = 0; row < window.rows; ++row) {
-      const float* from = window.input + c + row * input_row;
-      const float* taps = weights + window.first_tap * channels + c + row * weight_row;
-      for (Index column = 0; column < window.columns; ++column, from += input_column, taps += channels)
-        for (int v = 0; v < vectors; ++v) sums[v] += load(from + v * kLanes, count) * load(taps + v * kLanes, count);
-    }
+  const Output output{out, residual, layer->activation};
+  return for_each_window(
+      *layer, data, threads, [=](auto run, const Window& window, Index c, Index count) RELIGHT_LAMBDA {
+        constexpr int vectors = run;
+        Vector sums[vectors];
+        for (int v = 0; v < vectors; ++v) sums[v] = load(bias + c + v * kLanes, count);
+        for (Index row = 0; row < window.rows; ++row) {
+          const float* from = window.input + c + row * input_row;
+          const float* taps = weights + window.first_tap * channels + c + row * weight_row;
+          for (Index column = 0; column < window.columns; ++column, from += input_column, taps += channels)
+            for (int v = 0; v < vectors; ++v)
+              sums[v] += load(from + v * kLanes, count) * load(taps + v * kLanes, count);
+        }
 #pragma GCC unroll 8
-    for (int v = 0; v < vectors; ++v) output.put(window.at + c + v * kLanes, sums[v], count);
-  });
+        for (int v = 0; v < vectors; ++v) output.put(window.at + c + v * kLanes, sums[v], count);
+      });
 }
 
 }  // namespace relight

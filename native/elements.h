@@ -19,7 +19,9 @@ enum class Half : std::uint16_t {};
 #if defined(__AVX512F__)
 using HalfVector = __m256i;
 RELIGHT_INLINE Vector widen(HalfVector bits) { return _mm512_maskz_cvtph_ps(0xffff, bits); }
-RELIGHT_INLINE HalfVector narrow(Vector value) { return _mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT); }
+RELIGHT_INLINE HalfVector narrow(Vector value) {
+  return _mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT);
+}
 #else
 using HalfVector = __m128i;
 RELIGHT_INLINE Vector widen(HalfVector bits) { return _mm256_cvtph_ps(bits); }
@@ -46,15 +48,5 @@ auto with_element([[maybe_unused]] bool half, const Kernel& kernel) {
 #endif
   return kernel(float{});
 }
-
-// Calls `step(at, lanes)` over `count` elements. `lanes` is a constant in all calls but the last.
-template <typename Step>
-RELIGHT_INLINE void for_each_vector(Index count, const Step& step) {
-  Index at = 0;
-  for (; at + kLanes <= count; at += kLanes) step(at, kLanes);
-  if (at < count) step(at, count - at);
-}
-
-#define RELIGHT_INLINE_LAMBDA __attribute__((always_inline))
 
 }  // namespace relight

@@ -33,7 +33,7 @@ float dot(const T* first, const T* second, Index length) {
     Index at = start;
     for (; at + 4 * kLanes <= end; at += 4 * kLanes)
       for (int v = 0; v < 4; ++v) sums[v] += load(first + at + v * kLanes) * load(second + at + v * kLanes);
-    for_each_vector(end - at, [&](Index i, Index lanes) RELIGHT_INLINE_LAMBDA {
+    for_each_vector(end - at, [&](Index i, Index lanes) RELIGHT_LAMBDA {
       sums[0] += load(first + at + i, lanes) * load(second + at + i, lanes);
     });
     const Vector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
@@ -46,7 +46,7 @@ float dot(const T* first, const T* second, Index length) {
 template <bool Both, typename T, typename Rule>
 void sum_then_combine(const Extents& size, const T* first, const T* second, T* out, const Rule& factors, int threads) {
   const auto [outer, length, inner] = size;
-  auto combine = [=](Index at, Index lanes, Vector a, Vector b) RELIGHT_INLINE_LAMBDA {
+  auto combine = [=](Index at, Index lanes, Vector a, Vector b) RELIGHT_LAMBDA {
     const Vector scaled = a * load(first + at, lanes);
     store(out + at, Both ? scaled + b * load(second + at, lanes) : scaled, lanes);
   };
@@ -58,9 +58,8 @@ void sum_then_combine(const Extents& size, const T* first, const T* second, T* o
       const Index column = unit % strips * kColumns, start = unit / strips * length * inner + column;
       if (inner == 1) {
         const Factors found = factors(unit, dot(first + start, second + start, length));
-        for_each_vector(length, [&](Index at, Index lanes) RELIGHT_INLINE_LAMBDA {
-          put(start + at, lanes, splat(found.a), splat(found.b));
-        });
+        for_each_vector(length, [&](Index at, Index lanes)
+                                    RELIGHT_LAMBDA { put(start + at, lanes, splat(found.a), splat(found.b)); });
         continue;
       }
       const Index columns = std::min(kColumns, inner - column);
@@ -69,7 +68,7 @@ void sum_then_combine(const Extents& size, const T* first, const T* second, T* o
       std::fill_n(b, ceil_div(columns, kLanes) * kLanes, 0.0f);
       for (Index row = 0; row < length; ++row) {
         const T *x = first + start + row * inner, *y = second + start + row * inner;
-        for_each_vector(columns, [&](Index at, Index lanes) RELIGHT_INLINE_LAMBDA {
+        for_each_vector(columns, [&](Index at, Index lanes) RELIGHT_LAMBDA {
           store(a + at, load(a + at) + load(x + at, lanes) * load(y + at, lanes));
         });
       }
@@ -78,7 +77,7 @@ void sum_then_combine(const Extents& size, const T* first, const T* second, T* o
         a[at] = found.a, b[at] = found.b;
       }
       for (Index row = 0; row < length; ++row)
-        for_each_vector(columns, [&](Index at, Index lanes) RELIGHT_INLINE_LAMBDA {
+        for_each_vector(columns, [&](Index at, Index lanes) RELIGHT_LAMBDA {
           put(start + row * inner + at, lanes, load(a + at), load(b + at));
         });
     }

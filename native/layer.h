@@ -2,8 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 
+#include "copy.h"
 #include "runtime.h"
 
 namespace relight {
@@ -11,36 +13,47 @@ namespace relight {
 constexpr Index kTasksPerThread = 4;
 constexpr Index kSerialWork = 1 << 16;  // Multiplications below which waking a thread costs more than it saves.
 
+// Negative values are multiplied by `slope`, and then all are clamped. Mirrors `Activation` in relight/_core.
+struct Activation {
+  float low = -INFINITY, high = INFINITY, slope = 1;
+
+  bool is_none() const { return low == -INFINITY && high == INFINITY && slope == 1; }
+};
+
 // Mirrors `_Layer` in relight/_kernels/layers.py.
 struct Layer {
   Index batch, channels, height, width;
   Index batch_stride, channel_stride, row_stride, column_stride;  // Of the input, in elements.
   Index filters, out_height, out_width, groups;
   Index kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w, dilate_h, dilate_w;
-  float low, high, slope;  // Negative values are multiplied by `slope`, and then all are clamped.
+  Activation activation;
 };
 
 // Where results go, and what happens to them on the way.
 struct Output {
-  Output(const Layer& l, float* values, const float* residual)
-      : values(values), residual(residual), low(l.low), high(l.high), slope(l.slope) {}
-
   float* values;
-  const float* residual;
-  float low, high, slope;
+  const float* residual = nullptr;
+  Activation activation = {};
 
   RELIGHT_INLINE void put(Index at, Vector sum, Index count = kLanes) const {
     if (residual) sum += load(residual + at, count);
-    if (slope != 1) sum = sum < 0 ? sum * slope : sum;
-    store(values + at, clamp(sum, splat(low), splat(high)), count);
+    if (activation.slope != 1) sum = sum < 0 ? sum * activation.slope : sum;
+    store(values + at, clamp(sum, splat(activation.low), splat(activation.high)), count);
   }
 
   void put_run(Index at, const float* sums, Index count) const {
-    Index done = 0;
-    for (; done + kLanes <= count; done += kLanes) put(at + done, load(sums + done));
-    if (done < count) put(at + done, load(sums + done), count - done);
+    for_each_vector(count, [&](Index v, Index lanes) RELIGHT_LAMBDA { put(at + v, load(sums + v, lanes), lanes); });
   }
 };
+
+// Puts the sum of `count` arrays of `size` floats, which follow one another.
+inline void add_up(const float* parts, Index count, Index size, const Output output) {
+  for_each_vector(size, [=](Index at, Index lanes) RELIGHT_LAMBDA {
+    Vector sum{};
+    for (Index part = 0; part < count; ++part) sum += load(parts + part * size + at, lanes);
+    output.put(at, sum, lanes);
+  });
+}
 
 // A dense channels-last image. It is the caller's own unless that needs padding or reordering.
 class Image {
@@ -87,8 +100,7 @@ class Image {
       std::copy_n(from, l.width * l.channels, to);
       return;
     }
-    for (Index c = 0; c < l.channels; ++c)
-      for (Index x = 0; x < l.width; ++x) to[x * l.channels + c] = from[c * l.channel_stride + x * l.column_stride];
+    copy_matrix({from, l.column_stride, l.channel_stride}, l.width, l.channels, to, l.channels);
   }
 
   float* copy_ = nullptr;

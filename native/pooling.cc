@@ -31,6 +31,28 @@ RELIGHT_EXPORT Status relight_max_pool(const Layer* layer, const float* data, fl
   return pool(*layer, data, -std::numeric_limits<float>::infinity(), 1, out, threads, larger);
 }
 
+// Like relight_max_pool, and also says at which pixel of its image each window's first maximum is.
+RELIGHT_EXPORT Status relight_find_maxima(const Layer* layer, const float* data, float* out, Index* places,
+                                          int threads) {
+  const Index channels = layer->channels, width = layer->width;
+  return for_each_window(*layer, data, threads,
+                         [=](auto run, const Window& window, Index first, Index count) RELIGHT_LAMBDA {
+                           for (Index c = first; c < first + run * kLanes; c += kLanes) {
+                             Vector found = load(window.input + c, count);
+                             Integers where{};
+                             for (Index row = 0; row < window.rows; ++row)
+                               for (Index pixel = row * width; pixel < row * width + window.columns; ++pixel) {
+                                 const Vector next = load(window.input + pixel * channels + c, count);
+                                 const Integers wins = (next > found) | (next != next);
+                                 found = wins ? next : found, where = wins ? Integers{} + std::int32_t(pixel) : where;
+                               }
+                             store(out + window.at + c, found, count);
+                             for (Index lane = 0; lane < count; ++lane)
+                               places[window.at + c + lane] = window.place + where[lane];
+                           }
+                         });
+}
+
 // Each sum is divided by the size of the kernel.
 RELIGHT_EXPORT Status relight_mean_pool(const Layer* layer, const float* data, float* out, int threads) {
   const float scale = 1.0f / (layer->kernel_h * layer->kernel_w);

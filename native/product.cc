@@ -57,7 +57,8 @@ void multiply_tile(Cursor& c) {
     for (int r = 0; r < Height; ++r)
 #pragma GCC unroll 4
       for (int v = 0; v < Vectors; ++v) store(room.values + r * room.step + v * kLanes, sums[r][v]);
-    for (int r = 0; c.place && r < Height; ++r) c.place->output.put_run(c.at + r * c.place->step, room.values + r * room.step, c.count);
+    for (int r = 0; c.place && r < Height; ++r)
+      c.place->output.put_run(c.at + r * c.place->step, room.values + r * room.step, c.count);
   }
   c.ahead = ahead;
   c.corners += Height;
@@ -86,12 +87,13 @@ void multiply(const Rows& rows, const Panel& panel, const Sums& sums, const Plac
   const TileKernel kernels[] = {tile_kernel(height, vectors), tile_kernel(height + 1, vectors)};
   for (Index block = 0; block < blocks; ++block) {
     const Index begin = cut(rows.depth, blocks, block), end = cut(rows.depth, blocks, block + 1);
+    const bool goes_on = block || !panel.bias;
     Cursor cursor{rows.corners,
                   rows.offsets + begin,
                   end - begin,
                   panel.weights + begin * kPanel,
-                  block ? sums.values : panel.bias,
-                  block ? sums.step : 0,
+                  goes_on ? sums.values : panel.bias,
+                  goes_on ? sums.step : 0,
                   sums,
                   end == rows.depth ? place : nullptr,
                   place ? place->at : 0,

@@ -1,4 +1,4 @@
-// The matrix product inside every convolution but a depthwise one.
+// The innermost loops of every matrix product, and of every convolution but a depthwise one.
 #pragma once
 
 #include "layer.h"
@@ -9,6 +9,9 @@ namespace relight {
 constexpr int kTileRows = 6, kTileVectors = kLanes == 16 ? 4 : 2;
 constexpr Index kPanel = kTileVectors * kLanes;  // Filters that are packed side by side.
 
+constexpr Index kMaxBand = 32 * kTileRows;  // The most rows that a task takes at a time.
+alignas(64) constexpr float kZeros[kPanel] = {};
+
 // A matrix that is read where it lies: element k of row r is corners[r][offsets[k]].
 struct Rows {
   const float* const* corners;
@@ -17,7 +20,8 @@ struct Rows {
   Index depth;
 };
 
-// `count` filters, packed as [depth][kPanel], and kPanel numbers that their sums start from.
+// `count` filters, packed as [depth][kPanel], and kPanel numbers that their sums start from. With no bias,
+// the sums go on from what they hold.
 struct Panel {
   const float *weights, *bias;
   Index count;

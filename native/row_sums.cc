@@ -28,7 +28,7 @@ void sum_lists(const Start* starts, Index first, Index last, const Terms& term, 
   for (Index row = first; row < last; ++row) {
     const Index begin = starts[row], end = starts[row + 1];
     Index column = 0;
-    auto sum_columns = [&](auto vectors, Index lanes) RELIGHT_INLINE_LAMBDA {
+    auto sum_columns = [&](auto vectors, Index lanes) RELIGHT_LAMBDA {
       Vector sums[vectors] = {};
       for (Index k = begin; k < end; ++k) {
         if (column == 0) {
@@ -70,7 +70,7 @@ Status sum_by_row(Index count, const Visit& visit, const T* table, Index width, 
     Index kept = 0;
     bool outside = false;
     Found* const list = found;
-    visit([&](Index target, Term term) RELIGHT_INLINE_LAMBDA {
+    visit([&](Index target, Term term) RELIGHT_LAMBDA {
       // Written always and kept sometimes: a branch here would be mispredicted half of the time.
       list[kept] = {static_cast<std::uint32_t>(target - first), term};
       kept += static_cast<std::uint64_t>(target - first) < static_cast<std::uint64_t>(own);
@@ -125,7 +125,7 @@ Status scatter_add(Index count, const Key* keys, bool half, const void* terms, I
                    int threads) {
   if (width == 1 && !half)
     return sum_numbers(count, keys, static_cast<const float*>(terms), static_cast<float*>(out), rows, threads);
-  auto visit = [=](const auto& emit) RELIGHT_INLINE_LAMBDA {
+  auto visit = [=](const auto& emit) RELIGHT_LAMBDA {
     for (Index k = 0; k < count; ++k) emit(keys[k] + (keys[k] < 0) * rows, Term{static_cast<std::uint32_t>(k), 1});
   };
   return with_element(half, [&](auto element) {
@@ -174,7 +174,7 @@ RELIGHT_EXPORT Index relight_rank_keys(Index count, const Index* keys, Index siz
 RELIGHT_EXPORT Status relight_csr_transposed_dot(Index rows, const Index* indptr, const Index* columns,
                                                  const float* values, const std::int32_t* ranks, const float* table,
                                                  Index width, float* out, Index out_rows, int threads) {
-  auto visit = [=](const auto& emit) RELIGHT_INLINE_LAMBDA {
+  auto visit = [=](const auto& emit) RELIGHT_LAMBDA {
     for (Index row = 0; row < rows; ++row)
       for (Index k = indptr[row], end = indptr[row + 1]; k < end; ++k)
         emit(ranks[columns[k]], Term{static_cast<std::uint32_t>(row), values[k]});

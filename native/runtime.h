@@ -36,6 +36,12 @@ class Scratch {
 // Where part `at` starts when `total` items are cut into `parts` whose sizes differ by one at most.
 constexpr Index cut(Index total, Index parts, Index at) { return total * at / parts; }
 
+// Part `at` of those.
+struct Range {
+  Range(Index total, Index parts, Index at) : first(cut(total, parts, at)), count(cut(total, parts, at + 1) - first) {}
+  Index first, count;
+};
+
 // Calls task(0) to task(count - 1). Each thread starts on its own share, which is the same part of an array from
 // one kernel to the next and so still in its cache, and then helps the others.
 template <typename Task>

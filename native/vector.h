@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #if defined(__AVX512F__)
 #include <immintrin.h>
@@ -24,7 +25,10 @@ constexpr int kLanes = 4;
 using Index = std::int64_t;
 using Vector = float __attribute__((vector_size(kLanes * sizeof(float))));
 
+using Integers = std::int32_t __attribute__((vector_size(kLanes * sizeof(float))));
+
 #define RELIGHT_INLINE inline __attribute__((always_inline))
+#define RELIGHT_LAMBDA __attribute__((always_inline))
 
 // Subtracting zero is exact for every float, so the compiler emits only the broadcast.
 RELIGHT_INLINE Vector splat(float value) { return value - Vector{}; }
@@ -52,6 +56,43 @@ RELIGHT_INLINE Vector clamp(Vector value, Vector low, Vector high) {
   return high < value ? high : value;
 }
 
+// Interleaves half of the lanes of `a`, from lane `From` on, with the same half of `b`.
+template <int From, int... Lane>
+RELIGHT_INLINE Vector zip(Vector a, Vector b, std::integer_sequence<int, Lane...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, (From + Lane / 2 + Lane % 2 * kLanes)...);
+#else
+  return __builtin_shuffle(a, b, Integers{(From + Lane / 2 + Lane % 2 * kLanes)...});
+#endif
+}
+
+// Each round rotates the bits of an element's row and lane by one, so log2(kLanes) rounds swap the two.
+RELIGHT_INLINE void transpose(Vector (&rows)[kLanes]) {
+  constexpr std::make_integer_sequence<int, kLanes> lanes;
+#pragma GCC unroll 4
+  for (int round = 1; round < kLanes; round *= 2) {
+    Vector next[kLanes];
+#pragma GCC unroll 8
+    for (int r = 0; r < kLanes / 2; ++r) {
+      next[2 * r] = zip<0>(rows[r], rows[r + kLanes / 2], lanes);
+      next[2 * r + 1] = zip<kLanes / 2>(rows[r], rows[r + kLanes / 2], lanes);
+    }
+#pragma GCC unroll 16
+    for (int r = 0; r < kLanes; ++r) rows[r] = next[r];
+  }
+}
+
+// Calls visit(at, lanes) for vectors that cover `count` floats. For all but the last, `lanes` is the constant kLanes.
+template <typename Visit>
+RELIGHT_INLINE void for_each_vector(Index count, const Visit& visit) {
+  Index at = 0;
+  for (; at + kLanes <= count; at += kLanes) visit(at, kLanes);
+  if (at < count) visit(at, count - at);
+}
+
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+
+// A row length of at least `count` floats that is an odd number of cache lines, so that rows spread over all the sets.
+constexpr Index spread(Index count) { return (ceil_div(count, 16) | 1) * 16; }
 
 }  // namespace relight

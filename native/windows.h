@@ -5,8 +5,6 @@
 
 #include "layer.h"
 
-#define RELIGHT_LAMBDA __attribute__((always_inline))
-
 namespace relight {
 
 // The taps of a window that fall inside the image, along one axis.
@@ -22,7 +20,8 @@ struct Taps {
 struct Window {
   const float* input;  // At the first tap.
   Index first_tap, rows, columns;
-  Index at;  // The pixel's place in the output.
+  Index at;     // The pixel's place in the output.
+  Index place;  // The first tap's, among the pixels of its image.
 };
 
 template <int Count>
@@ -48,8 +47,11 @@ Status for_each_window(const Layer& layer, const float* data, int threads, const
         const Index left = x * l.stride_w - l.pad_w;
         const Taps columns(left, l.width, l.kernel_w, l.dilate_w);
         const Window window{image.values + (y * l.width + left + columns.begin * l.dilate_w) * l.channels,
-                            rows.begin * l.kernel_w + columns.begin, rows.end - rows.begin, columns.end - columns.begin,
-                            (line * l.out_width + x) * l.channels};
+                            rows.begin * l.kernel_w + columns.begin,
+                            rows.end - rows.begin,
+                            columns.end - columns.begin,
+                            (line * l.out_width + x) * l.channels,
+                            (top + rows.begin * l.dilate_h) * l.width + left + columns.begin * l.dilate_w};
         Index c = 0;
         for (; c + 8 * kLanes <= l.channels; c += 8 * kLanes) compute(kVectors<8>, window, c, kLanes);
         if (c + 4 * kLanes <= l.channels) compute(kVectors<4>, window, c, kLanes), c += 4 * kLanes;

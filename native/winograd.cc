@@ -1,144 +1,191 @@
-// A 3x3 convolution of stride 1 by Winograd's F(4x4, 3x3), which needs a quarter of the multiplications.
-//
-// A patch of 6x6 inputs is taken to 36 points, at each of which the convolution is a product over the
-// channels alone. The 36 sums are then taken back to 4x4 outputs. Along each axis the points are
-// 0, a, -a, b, -b and infinity.
-#include "product.h"
+// A 3x3 convolution of stride 1 and one group, by Winograd's transform.
+#include "winograd.h"
 
-namespace relight {
+namespace relight::winograd {
 namespace {
 
-// Mirrored in relight/_kernels/winograd.py. These round less than the textbook's 1 and 2.
-constexpr float kA = 0.625f, kB = 1.5f, kAA = kA * kA, kBB = kB * kB;
-constexpr Index kPoints = 36, kMaxBand = 8 * kTileRows;
+constexpr Index kMaxPatches = 12 * kTileRows;  // In a band.
 constexpr Index kBandBytes = 384 << 10;  // A task's transformed inputs and sums, which should stay in the L2 cache.
+constexpr Index kBlock = 32;             // Channels whose weights are transformed at a time, if they are not kept.
 
-// Each result holds the inputs against the product of (x - p) over the other points.
-RELIGHT_INLINE void to_points(const Vector (&d)[6], Vector (&at)[6]) {
-  const Vector even_a = d[4] - kBB * d[2], odd_a = d[3] - kBB * d[1];
-  const Vector even_b = d[4] - kAA * d[2], odd_b = d[3] - kAA * d[1];
-  at[0] = d[4] - (kAA + kBB) * d[2] + kAA * kBB * d[0];
-  at[1] = even_a + kA * odd_a;
-  at[2] = even_a - kA * odd_a;
-  at[3] = even_b + kB * odd_b;
-  at[4] = even_b - kB * odd_b;
-  at[5] = d[5] - (kAA + kBB) * d[3] + kAA * kBB * d[1];
-}
-
-// Output i is the sum over the points of p ** i times the value at p.
-RELIGHT_INLINE void from_points(const Vector (&at)[6], Vector (&y)[4]) {
-  const Vector even_a = at[1] + at[2], odd_a = at[1] - at[2], even_b = at[3] + at[4], odd_b = at[3] - at[4];
-  y[0] = at[0] + even_a + even_b;
-  y[1] = kA * odd_a + kB * odd_b;
-  y[2] = kAA * even_a + kBB * even_b;
-  y[3] = kA * kAA * odd_a + kB * kBB * odd_b + at[5];
-}
-
-// Where a patch's outputs start.
-struct Patch {
-  Patch(const Layer& l, Index number) {
-    const Index across = ceil_div(l.out_width, 4), down = ceil_div(l.out_height, 4);
-    left = number % across * 4, top = number / across % down * 4, image = number / across / down;
-  }
-  Index image, top, left;
+// Weights as they are stored, nine taps together. Swapping the steps and flipping the taps gives the data's gradient.
+struct Filters {
+  const float* values;
+  Index filter_step, channel_step;
+  bool flipped;
 };
 
-// Transforms some channels of the 36 `pixels`, to rows that are `pitch` apart.
-RELIGHT_INLINE void transform_input(const float* const* pixels, Index channel, Index count, float* to, Index pitch) {
-  Vector columns[6][6], line[6], points[6];
-  for (int x = 0; x < 6; ++x) {
-    for (int y = 0; y < 6; ++y) line[y] = load(pixels[y * 6 + x] + channel, count);
-    to_points(line, columns[x]);
-  }
-  for (int y = 0; y < 6; ++y) {
-    for (int x = 0; x < 6; ++x) line[x] = columns[x][y];
-    to_points(line, points);
-    for (int x = 0; x < 6; ++x) store(to + (y * 6 + x) * pitch + channel, points[x]);
+// Reads nine taps for each of `count` lanes.
+RELIGHT_INLINE void load_taps(const float* from, Index step, Index count, Vector (&taps)[9]) {
+#pragma GCC unroll 3
+  for (int first = 0; first < 9; first += kLanes) {
+    Vector block[kLanes];
+#pragma GCC unroll 16
+    for (int lane = 0; lane < kLanes; ++lane)
+      block[lane] = lane < count ? load(from + lane * step + first, std::min(kLanes, 9 - first)) : Vector{};
+    transpose(block);
+#pragma GCC unroll 9
+    for (int tap = first; tap < std::min(9, first + kLanes); ++tap) taps[tap] = block[tap - first];
   }
 }
 
-void enter(const Layer& l, const float* image, const float* zeros, const Patch& patch, float* to, Index pitch) {
-  const float* pixels[kPoints];
-  for (Index y = patch.top - l.pad_h, at = 0; at < kPoints; ++y)
-    for (Index x = patch.left - l.pad_w, end = x + 6; x < end; ++x) {
-      const bool inside = y >= 0 && y < l.height && x >= 0 && x < l.width;
-      pixels[at++] = inside ? image + ((patch.image * l.height + y) * l.width + x) * l.channels : zeros;
-    }
-  Index c = 0;
-  for (; c + kLanes <= l.channels; c += kLanes) transform_input(pixels, c, kLanes, to, pitch);
-  if (c < l.channels) transform_input(pixels, c, l.channels - c, to, pitch);
+// Transforms some channels of a panel's filters, to [point][channel][kPanel]. Points are `pitch` apart.
+template <bool Flipped>
+void transform_filters(const Filters& w, Index filter, Index filters, Index channel, Index channels, float* to,
+                       Index pitch) {
+  auto transform_one = [&](Index f, Index lanes, Index c) RELIGHT_LAMBDA {
+    Vector taps[9];
+    load_taps(w.values + (filter + f) * w.filter_step + (channel + c) * w.channel_step, w.filter_step, lanes, taps);
+    float* corner = to + c * kPanel + f;
+    transform<3, 6, taps_to_points>(
+        [&](int y, int x) RELIGHT_LAMBDA { return taps[Flipped ? 8 - y * 3 - x : y * 3 + x]; },
+        [=](int y, int x, Vector value) RELIGHT_LAMBDA { store(corner + (y * 6 + x) * pitch, value); });
+  };
+  // The inner loop follows the order in memory.
+  if (Flipped) {
+    for (Index c = 0; c < channels; ++c)
+      for_each_vector(filters, [&](Index f, Index lanes) RELIGHT_LAMBDA { transform_one(f, lanes, c); });
+  } else {
+    for_each_vector(filters, [&](Index f, Index lanes) RELIGHT_LAMBDA {
+      for (Index c = 0; c < channels; ++c) transform_one(f, lanes, c);
+    });
+  }
+}
+
+// Asks for a share of a block's weights, which meanwhile come from main memory.
+void prefetch(const Filters& w, Index filter, Index filters, Index channel, Index channels, Index share, Index shares) {
+  const float* corner = w.values + filter * w.filter_step + channel * w.channel_step;
+  const Index runs = w.flipped ? channels : filters, step = w.flipped ? w.channel_step : w.filter_step;
+  for (Index run = cut(runs, shares, share); run < cut(runs, shares, share + 1); ++run)
+    for (Index at = 0; at < (w.flipped ? filters : channels) * 9; at += 16)
+      __builtin_prefetch(corner + run * step + at, 0, 2);
+}
+
+// Prepared weights have a spare cache line after each point, or all the points would fall into one set.
+Index point_pitch(Index channels) { return channels * kPanel + 16; }
+
+Index prepared_size(Index filters, Index channels) {
+  return ceil_div(filters, kPanel) * kPoints * point_pitch(channels);
+}
+
+void transform_panel(const Filters& w, Index filter, Index filters, Index channel, Index channels, float* to) {
+  (w.flipped ? transform_filters<true> : transform_filters<false>)(w, filter, filters, channel, channels, to,
+                                                                   point_pitch(channels));
+}
+
+void prepare(const Filters& w, Index filters, Index channels, float* to, int threads) {
+  parallel_for(ceil_div(filters, kPanel), threads, [&](Index p) {
+    transform_panel(w, p * kPanel, std::min(kPanel, filters - p * kPanel), 0, channels,
+                    to + p * kPoints * point_pitch(channels));
+  });
 }
 
 // Transforms the sums of some filters, and puts the outputs that fall inside the image.
-RELIGHT_INLINE void transform_output(const float* sums, Vector bias, Index count, const Output& output, Index at,
-                                     Index height, Index width, Index row_step, Index column_step) {
-  Vector columns[6][4], line[6], outputs[4];
-  for (int x = 0; x < 6; ++x) {
-    for (int y = 0; y < 6; ++y) line[y] = load(sums + (y * 6 + x) * kPanel);
-    from_points(line, columns[x]);
-  }
-  for (int y = 0; y < height; ++y) {
-    for (int x = 0; x < 6; ++x) line[x] = columns[x][y];
-    from_points(line, outputs);
-#pragma GCC unroll 4
-    for (int x = 0; x < 4; ++x)
-      if (x < width) output.put(at + y * row_step + x * column_step, outputs[x] + bias, count);
-  }
-}
-
-void leave(const Layer& l, const float* sums, const float* bias, const Patch& patch, Index filter, Index count,
-           const Output output) {
-  const Index height = std::min<Index>(4, l.out_height - patch.top), width = std::min<Index>(4, l.out_width - patch.left);
+void leave(const Layer& l, const float* sums, Index pitch, const float* bias, const Patch& patch, Index filter,
+           Index count, const Output output) {
+  const Index height = l.out_height - patch.top, width = l.out_width - patch.left;
   const Index at = ((patch.image * l.out_height + patch.top) * l.out_width + patch.left) * l.filters + filter;
-  const Index row_step = l.out_width * l.filters;
-  Index f = 0;
-  for (; f + kLanes <= count; f += kLanes)
-    transform_output(sums + f, load(bias + f), kLanes, output, at + f, height, width, row_step, l.filters);
-  if (f < count) transform_output(sums + f, load(bias + f), count - f, output, at + f, height, width, row_step, l.filters);
+  const Index column_step = l.filters, row_step = l.out_width * l.filters;
+  for_each_vector(count, [&](Index f, Index lanes) RELIGHT_LAMBDA {
+    const Vector offset = bias ? load(bias + filter + f, lanes) : Vector{};
+    transform<6, 4, points_to_outputs>([=](int y, int x)
+                                           RELIGHT_LAMBDA { return load(sums + (y * 6 + x) * pitch + f); },
+                                       [&](int y, int x, Vector value) RELIGHT_LAMBDA {
+                                         if (y < height && x < width)
+                                           output.put(at + y * row_step + x * column_step + f, value + offset, lanes);
+                                       });
+  });
 }
 
-}  // namespace
-
-// Like relight_convolve with one group, with weights that were transformed to a 6x6 kernel.
-RELIGHT_EXPORT Status relight_convolve_winograd(const Layer* layer, const float* data, const float* weights,
-                                                const float* bias, const float* residual, float* out, int threads) {
-  const Layer& l = *layer;
-  const Index patches = l.batch * ceil_div(l.out_height, 4) * ceil_div(l.out_width, 4), panels = ceil_div(l.filters, kPanel);
-  const Index pitch = (ceil_div(l.channels, 16) | 1) * 16;  // An odd number of cache lines spreads over all the sets.
+// The weights are `prepared`, or if that is null, are transformed from `stored` a block at a time and dropped.
+Status convolve(const Layer& l, const float* data, const float* prepared, const Filters& stored, const float* bias,
+                const Output& output, int threads) {
+  const Index patches = count_patches(l), panels = ceil_div(l.filters, kPanel), pitch = spread(l.channels);
   const Image image(l, data, 0, 0, threads);
   const Scratch<Index> offsets(l.channels);
-  const Scratch<float> zeros(std::max(l.channels, kPanel));
+  const Scratch<float> zeros(l.channels);
   if (!image.values || !offsets || !zeros) return Status::kNoMemory;
-  for (Index c = 0; c < l.channels; ++c) offsets[c] = c;
-  std::fill_n(+zeros, std::max(l.channels, kPanel), 0.0f);
+  for (Index c = 0; c < l.channels; ++c) offsets[c] = c, zeros[c] = 0;
+  const Slab slab{image.values, zeros, l.height, l.width, l.channels, l.channels};
 
   // Every band reads all the weights, so it must not be thin. Panels are shared out only if the bands are too few,
   // since each range transforms its band again.
   const Index fitting = kBandBytes / (kPoints * (pitch + kPanel) * sizeof(float));
-  const Index band = std::clamp<Index>(fitting / kTileRows * kTileRows, 3 * kTileRows, kMaxBand);
+  const Index band =
+      prepared ? std::clamp<Index>(fitting / kTileRows * kTileRows, 3 * kTileRows, kMaxPatches) : kMaxPatches;
   Index bands = ceil_div(patches, band);
   if (bands > 1) bands = std::min(ceil_div(bands, threads) * threads, ceil_div(patches, 2 * kTileRows));
-  const Index ranges = std::min(panels, ceil_div(threads, bands));
+  const Index ranges = std::min(panels, ceil_div(threads, bands)), block = prepared ? l.channels : kBlock;
 
   std::atomic<Status> status{Status::kDone};
   parallel_for(bands * ranges, threads, [&](Index task) {
-    const Index first = cut(patches, bands, task / ranges), count = cut(patches, bands, task / ranges + 1) - first;
-    const Scratch<float> inputs(count * kPoints * pitch), sums(count * kPoints * kPanel);
-    if (!inputs || !sums) return status.store(Status::kNoMemory);
-    for (Index at = 0; at < count; ++at) enter(l, image.values, zeros, {l, first + at}, inputs + at * kPoints * pitch, pitch);
-    for (Index p = cut(panels, ranges, task % ranges); p < cut(panels, ranges, task % ranges + 1); ++p) {
+    const Range own(patches, bands, task / ranges), columns(panels, ranges, task % ranges);
+    const Index sums_pitch = spread(own.count * kPanel), inputs_pitch = spread(own.count * pitch);
+    const Scratch<float> inputs(kPoints * inputs_pitch), sums(kPoints * sums_pitch),
+        fresh(prepared ? 0 : kPoints * point_pitch(block));
+    if (!inputs || !sums || !fresh) return status.store(Status::kNoMemory);
+    for (Index at = 0; at < own.count; ++at) enter(l, slab, {l, own.first + at}, inputs + at * pitch, inputs_pitch);
+    for (Index p = columns.first; p < columns.first + columns.count; ++p) {
       const Index filter = p * kPanel, filters = std::min(kPanel, l.filters - filter);
-      for (Index point = 0; point < kPoints; ++point) {
-        const float* corners[kMaxBand];
-        for (Index at = 0; at < count; ++at) corners[at] = inputs + (at * kPoints + point) * pitch;
-        const Panel panel{weights + (p * kPoints + point) * l.channels * kPanel, zeros, filters};
-        multiply({corners, count, offsets, l.channels}, panel, {sums + point * kPanel, kPoints * kPanel}, nullptr);
+      for (Index channel = 0; channel < l.channels; channel += block) {
+        const Index depth = std::min(block, l.channels - channel);
+        if (!prepared) transform_panel(stored, filter, filters, channel, depth, fresh);
+        const float* weights = prepared ? prepared + p * kPoints * point_pitch(depth) : fresh;
+        for (Index point = 0; point < kPoints; ++point) {
+          if (const Index next = channel + depth; !prepared && next < l.channels)
+            prefetch(stored, filter, filters, next, std::min(block, l.channels - next), point, kPoints);
+          const float* corners[kMaxPatches];
+          for (Index at = 0; at < own.count; ++at) corners[at] = inputs + point * inputs_pitch + at * pitch + channel;
+          const Panel panel{weights + point * point_pitch(depth), channel ? nullptr : kZeros, filters};
+          multiply({corners, own.count, offsets, depth}, panel, {sums + point * sums_pitch, kPanel}, nullptr);
+        }
       }
-      for (Index at = 0; at < count; ++at)
-        leave(l, sums + at * kPoints * kPanel, bias + filter, {l, first + at}, filter, filters, Output(l, out, residual));
+      for (Index at = 0; at < own.count; ++at)
+        leave(l, sums + at * kPanel, sums_pitch, bias, {l, own.first + at}, filter, filters, output);
     }
   });
   return status;
 }
 
-}  // namespace relight
+// Transformed weights are four times the size, so they are written out only if several bands will read them.
+Status convolve_stored(const Layer& l, const float* data, const Filters& stored, const float* bias,
+                       const Output& output, int threads) {
+  if (count_patches(l) <= kMaxPatches) return convolve(l, data, nullptr, stored, bias, output, threads);
+  const Scratch<float> prepared(prepared_size(l.filters, l.channels));
+  if (!prepared) return Status::kNoMemory;
+  prepare(stored, l.filters, l.channels, prepared, threads);
+  return convolve(l, data, prepared, stored, bias, output, threads);
+}
+
+}  // namespace
+
+// The number of floats that relight_winograd_prepare writes.
+RELIGHT_EXPORT Index relight_winograd_size(Index filters, Index channels) { return prepared_size(filters, channels); }
+
+RELIGHT_EXPORT void relight_winograd_prepare(const float* weights, Index filters, Index channels, float* out,
+                                             int threads) {
+  prepare({weights, channels * 9, 9, false}, filters, channels, out, threads);
+}
+
+// Like relight_convolve, with weights from relight_winograd_prepare.
+RELIGHT_EXPORT Status relight_convolve_winograd(const Layer* layer, const float* data, const float* weights,
+                                                const float* bias, const float* residual, float* out, int threads) {
+  return convolve(*layer, data, weights, {}, bias, {out, residual, layer->activation}, threads);
+}
+
+// Like relight_convolve_unpacked.
+RELIGHT_EXPORT Status relight_convolve_unpacked_winograd(const Layer* l, const float* data, const float* weights,
+                                                         const float* bias, const float* residual, float* out,
+                                                         int threads) {
+  return convolve_stored(*l, data, {weights, l->channels * 9, 9, false}, bias, {out, residual, l->activation}, threads);
+}
+
+// A convolution's gradient for its data is another convolution, which `l` describes, with the same weights turned
+// round.
+RELIGHT_EXPORT Status relight_data_gradient_winograd(const Layer* l, const float* head, const float* weights,
+                                                     const float* bias, const float* residual, float* out,
+                                                     int threads) {
+  return convolve_stored(*l, head, {weights, 9, l->filters * 9, true}, bias, {out, residual, l->activation}, threads);
+}
+
+}  // namespace relight::winograd

@@ -1,6 +1,7 @@
 """Small things that many tests need."""
 
 import numpy as np
+import torch
 
 from mxnet import autograd, nd
 from relight._core.modes import switched
@@ -41,3 +42,13 @@ def plainly(function, *args):
     """Call a function with plain kernels only, and no fusion."""
     with switched(tuned=False):
         return function(*args)
+
+
+def with_threads(count, function):
+    """Call a function while kernels use this many threads."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        return function()
+    finally:
+        torch.set_num_threads(before)

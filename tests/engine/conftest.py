@@ -29,8 +29,12 @@ def built_library(request, tmp_path_factory):
 
 
 @pytest.fixture
-def library(built_library, monkeypatch):
+def library(built_library, monkeypatch, fresh_plans):
     monkeypatch.setattr(native, "library", lambda: built_library)
+
+
+@pytest.fixture
+def fresh_plans():
     plan._small_plan.cache_clear()  # Plans remember what a library could do.
     yield
     plan._small_plan.cache_clear()

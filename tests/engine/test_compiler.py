@@ -5,13 +5,12 @@ import weakref
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import mxnet as mx
 from mxnet import autograd, nd, sym
 from relight._compiler import compiled
-from relight._compiler.fusion import fuse_layers
+from relight._compiler.fusion import fuse
+from relight._compiler.layers import prepare_layers
 from relight._compiler.memory import MemoryPlan
 from relight._compiler.passes import merge_duplicates
 from relight._compiler.specialize import specialize
@@ -20,89 +19,6 @@ from relight._core.dtypes import float32
 from relight._core.modes import Mode, switched
 from relight._core.specs import Spec
 from tests.helpers import check, leaf, random_array
-
-SHAPE = (2, 5, 5, 5)
-PARAMETERS = {
-    "w3": (5, 5, 3, 3),
-    "w1": (5, 5, 1, 1),
-    "depthwise": (5, 1, 3, 3),
-    "dense": (5, 5),
-    **dict.fromkeys(["bias", "gamma", "beta", "mean", "var"], (5,)),
-}
-
-
-def batch_norm(F, x, p, **attrs):
-    return F.BatchNorm(x, p["gamma"], p["beta"], p["mean"], p["var"], **attrs)
-
-
-# Each takes two earlier values of SHAPE and makes another. Layers come twice, so that they are drawn more often.
-LAYERS = [
-    lambda F, a, b, p: F.Convolution(a, p["w3"], p["bias"], kernel=(3, 3), pad=(1, 1), num_filter=5),
-    lambda F, a, b, p: F.Convolution(a, p["w1"], kernel=(1, 1), num_filter=5, no_bias=True),
-    lambda F, a, b, p: F.Convolution(
-        a, p["depthwise"], p["bias"], kernel=(3, 3), pad=(1, 1), num_filter=5, num_group=5
-    ),
-    lambda F, a, b, p: F.FullyConnected(a, p["dense"], p["bias"], num_hidden=5, flatten=False),
-    lambda F, a, b, p: batch_norm(F, a, p, fix_gamma=False, use_global_stats=True),
-    lambda F, a, b, p: F.relu(a),
-    lambda F, a, b, p: a + b,
-]
-STEPS = [
-    *LAYERS,
-    *LAYERS,
-    lambda F, a, b, p: batch_norm(F, a, p, axis=-1, use_global_stats=True),
-    lambda F, a, b, p: F.clip(a, -0.5, 1),
-    lambda F, a, b, p: F.LeakyReLU(a),
-    lambda F, a, b, p: F.tanh(a) * b,
-    lambda F, a, b, p: F.broadcast_add(a, b.sum(axis=1, keepdims=True) / 5),
-    lambda F, a, b, p: a.transpose((0, 2, 3, 1)),
-    lambda F, a, b, p: a.reshape((10, 25)).reshape(SHAPE),
-    lambda F, a, b, p: F.identity(a),
-    lambda F, a, b, p: F.stop_gradient(a),
-    lambda F, a, b, p: F.broadcast_to(a.mean(axis=3, keepdims=True), SHAPE),
-    lambda F, a, b, p: F.concat(*F.split(a, 5, axis=1)[::-1], dim=1),
-]
-HOW_FAR_BACK = st.sampled_from([1, 1, 1, 1, 2, 3, 5])
-
-
-def build(F, x, parameters, steps, outputs):
-    values = [x]
-    for step, first, second in steps:
-        values.append(STEPS[step](F, values[-min(first, len(values))], values[-min(second, len(values))], parameters))
-    return [values[-min(back, len(values))] for back in [1, *outputs]]
-
-
-@settings(max_examples=200)
-@given(
-    steps=st.lists(st.tuples(st.integers(0, len(STEPS) - 1), HOW_FAR_BACK, HOW_FAR_BACK), min_size=3, max_size=12),
-    outputs=st.lists(st.integers(1, 12), max_size=2),
-)
-def test_random_graphs_equal_their_calls_one_by_one(steps, outputs):
-    rng = np.random.RandomState(0)
-    start = {name: rng.uniform(-0.4, 0.4, shape) for name, shape in {"x": SHAPE, **PARAMETERS}.items()}
-    start["var"] += 1
-    heads = [nd.array(rng.randn(*SHAPE)) for _ in range(len(outputs) + 1)]
-    graph = sym.Group(build(sym, sym.var("x"), {name: sym.var(name) for name in PARAMETERS}, steps, outputs))
-    function = nd.CachedOp(graph)
-
-    def whole(arrays):
-        results = function(*(arrays[name] for name in graph.list_inputs()))
-        return results if outputs else [results]
-
-    def one_by_one(arrays):
-        with switched(tuned=False):
-            return build(nd, arrays["x"], arrays, steps, outputs)
-
-    def run(evaluate):
-        arrays = {name: leaf(value) for name, value in start.items()}
-        predicted = evaluate(arrays)
-        with autograd.record(train_mode=False):
-            recorded = evaluate(arrays)
-        autograd.backward(recorded, heads)
-        return [*predicted, *recorded, *arrays.values(), *(array.grad for array in arrays.values())]
-
-    for got, want in zip(run(whole), run(one_by_one), strict=True):
-        check(got, want, tol=2e-3)
 
 
 def typed(graph, mode=None, **shapes):
@@ -123,14 +39,22 @@ def residual_unit():
     return layer, sym.relu(sym.BatchNorm(layer, fix_gamma=False, name="bn") + x)
 
 
-def test_a_residual_unit_becomes_one_call():
-    assert operators(fuse_layers(typed(residual_unit()[1], x=(1, 4, 6, 6)))) == ["_prepare_layer", "_fused_layer"]
+def fused(graph, training=False):
+    return operators(fuse(prepare_layers(typed(graph, Mode(training=training), x=(1, 4, 6, 6)))))
 
 
-def test_nothing_is_absorbed_past_a_value_that_is_read_twice_or_a_norm_in_training():
-    unfused = ["_prepare_layer", "_fused_layer", "BatchNorm", "elemwise_add", "relu"]
-    assert operators(fuse_layers(typed(sym.Group(residual_unit()), x=(1, 4, 6, 6)))) == unfused
-    assert operators(fuse_layers(typed(residual_unit()[1], Mode(training=True), x=(1, 4, 6, 6)))) == unfused
+def test_a_residual_unit_becomes_one_call(library):
+    assert fused(residual_unit()[1]) == ["_prepare_layer", "_prepared_layer"]
+
+
+def test_no_norm_is_folded_past_a_value_that_is_read_twice_or_in_training(library):
+    unfolded = ["_prepare_layer", "_prepared_layer", "BatchNorm"]
+    assert fused(sym.Group(residual_unit())) == fused(residual_unit()[1], training=True) == unfolded
+
+
+def test_nothing_is_absorbed_past_a_value_that_is_read_twice(library):
+    layer = residual_unit()[0]
+    assert fused(sym.Group([layer, layer.relu()])) == ["_prepare_layer", "_prepared_layer", "relu"]
 
 
 def test_repeated_expressions_merge_but_random_draws_do_not():

@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-import torch
 
 from mxnet import autograd, nd
-from relight._kernels import products
-from tests.helpers import check, leaf, plainly, random_array
+from relight._kernels import native, onednn
+from tests.helpers import check, leaf, plainly, random_array, with_threads
 
 
 @pytest.mark.parametrize("momentum", [None, 0.9])
@@ -27,15 +26,6 @@ def test_sgd(library, momentum, clip, in_place):
 
     for tuned, plain in zip(step(), plainly(step), strict=True):
         check(tuned, plain, tol=2e-5)
-
-
-def with_threads(count, function):
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        return function()
-    finally:
-        torch.set_num_threads(before)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -105,11 +95,12 @@ def all_products():
     yield lambda a, b: nd.dot(a, b, transpose_a=True, transpose_b=True), (320, 256), (288, 320)
 
 
-@pytest.mark.skipif(products._onednn_linear() is None, reason="this PyTorch has no oneDNN")
+@pytest.mark.skipif(onednn._onednn_linear() is None, reason="this PyTorch has no oneDNN")
 @pytest.mark.parametrize(("product", "first", "second"), list(all_products()))
-def test_large_products_and_their_gradients_run_on_onednn(product, first, second, monkeypatch):
-    calls, linear = [], products._linear
-    monkeypatch.setattr(products, "_linear", lambda *operands: calls.append(1) or linear(*operands))
+def test_without_native_kernels_large_products_run_on_onednn(product, first, second, monkeypatch, fresh_plans):
+    monkeypatch.setattr(native, "library", lambda: None)
+    calls, linear = [], onednn._linear
+    monkeypatch.setattr(onednn, "_linear", lambda *operands: calls.append(1) or linear(*operands))
     values = np.random.randn(*first), np.random.randn(*second)
 
     def run():

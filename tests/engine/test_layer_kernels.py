@@ -1,13 +1,15 @@
 """The native kernels of a compiled graph's layers, against their plain twins."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from mxnet import nd, sym
+from mxnet import autograd, nd, sym
 from relight._kernels import winograd
-from tests.helpers import check, plainly, random_array
+from tests.helpers import check, leaf, plainly, random_array, with_threads
 
 SHARED_LIBRARY = [HealthCheck.function_scoped_fixture]
 
@@ -108,3 +110,146 @@ def test_max_pooling_lets_nan_through(library):
     layer = sym.Convolution(sym.var("x"), kernel=(1, 1), num_filter=20, num_group=20, no_bias=True)
     output = nd.CachedOp(sym.Pooling(layer, kernel=(2, 2), pool_type="max"))(image, nd.ones((20, 1, 1, 1)))
     assert np.flatnonzero(np.isnan(output.asnumpy())).tolist() == [17]
+
+
+def check_gradients(function, shapes, tol):
+    """Compare a function's result and gradients, called eagerly and compiled, with the plain kernels'."""
+    values = [np.random.randn(*shape) for shape in shapes]
+    compiled = nd.CachedOp(function(sym, *(sym.var(f"x{at}") for at in range(len(shapes)))))
+
+    def run(evaluate):
+        arrays = [leaf(each) for each in values]
+        with autograd.record():
+            output = evaluate(*arrays)
+        output.backward(nd.array(np.random.RandomState(0).randn(*output.shape)))
+        return [output, *(array.grad for array in arrays)]
+
+    eager = partial(function, nd)
+    for expected, *found in zip(plainly(run, eager), run(eager), run(compiled), strict=True):
+        for each in found:
+            assert np.abs(each.asnumpy() - expected.asnumpy()).max() <= tol * np.abs(expected.asnumpy()).max()
+
+
+@settings(max_examples=100, suppress_health_check=SHARED_LIBRARY)
+@given(
+    data=st.tuples(st.integers(1, 5), st.integers(1, 70), st.integers(1, 20), st.integers(1, 20)),
+    filters=st.integers(1, 140),
+    window=st.one_of(
+        st.just({"kernel": (1, 1), "stride": (1, 1), "pad": (0, 0), "dilate": (1, 1)}),
+        st.fixed_dictionaries(
+            {
+                "kernel": pairs(1, 4),
+                "stride": pairs(1, 3),
+                "pad": pairs(0, 3),
+                "dilate": st.sampled_from([(1, 1), (1, 1), (2, 1)]),
+            }
+        ),
+    ),
+    threads=st.integers(1, 3),
+)
+def test_a_convolution_in_training(library, data, filters, window, threads):
+    axes = zip(data[2:], window["pad"], window["kernel"], window["dilate"], strict=True)
+    assume(all(size + 2 * pad > dilate * (kernel - 1) for size, pad, kernel, dilate in axes))
+
+    def twice(F, x, weight, bias):  # The second layer adds the first as a residual, and so does its gradient.
+        return sum(F.Convolution(x, weight * scale, bias, num_filter=filters, **window) for scale in (1, 2))
+
+    shapes = data, (filters, data[1], *window["kernel"]), (filters,)
+    with_threads(threads, lambda: check_gradients(twice, shapes, 1e-4))
+
+
+@settings(max_examples=50, suppress_health_check=SHARED_LIBRARY)
+@given(
+    data=st.tuples(st.integers(1, 4), st.integers(1, 70), st.integers(3, 26), st.integers(3, 26)),
+    filters=st.integers(1, 140),
+    pad=pairs(0, 3),
+    threads=st.integers(1, 3),
+)
+def test_winograd_in_training(library, monkeypatch, data, filters, pad, threads):
+    monkeypatch.setattr(winograd, "pays", lambda *_: True)
+
+    def layer(F, x, weight, bias):
+        return F.Convolution(x, weight, bias, kernel=(3, 3), num_filter=filters, pad=pad)
+
+    with_threads(threads, lambda: check_gradients(layer, [data, (filters, data[1], 3, 3), (filters,)], 1e-4))
+
+
+SIDES = st.one_of(st.integers(1, 70), st.integers(1, 300), st.integers(1000, 1700))
+
+
+@settings(max_examples=60, suppress_health_check=SHARED_LIBRARY)
+@given(batch=st.integers(1, 3), sides=st.tuples(SIDES, SIDES, SIDES), turned=pairs(0, 1), threads=st.integers(1, 3))
+def test_products(library, batch, sides, turned, threads):
+    assume(batch * np.prod(sides) < 2e7)
+    shapes = [(batch, *sides[at : at + 2][:: 1 - 2 * turned[at]]) for at in range(2)]
+
+    def product(F, lhs, rhs, other):
+        return F.batch_dot(lhs, rhs, transpose_a=turned[0], transpose_b=turned[1]) + other.exp()
+
+    with_threads(threads, lambda: check_gradients(product, [*shapes, (batch, sides[0], sides[2])], 1e-4))
+
+
+@pytest.mark.parametrize("shape", [(40, 2100), (3, 50, 70), (900, 8)])
+def test_a_dense_layer_with_its_activation(library, shape):
+    def layer(F, x, weight, bias):
+        return F.FullyConnected(x, weight, bias, num_hidden=45, flatten=False).relu()
+
+    with_threads(2, lambda: check_gradients(layer, [shape, (45, shape[-1]), (45,)], 1e-4))
+
+
+@settings(max_examples=60, suppress_health_check=SHARED_LIBRARY)
+@given(
+    shape=st.tuples(st.integers(1, 4), st.integers(1, 70), st.integers(2, 30), st.integers(2, 30)),
+    attrs=st.fixed_dictionaries(
+        {"fix_gamma": st.booleans(), "use_global_stats": st.booleans(), "axis": st.sampled_from([1, 1, -1, 2])}
+    ),
+    residual=st.booleans(),
+    activation=st.sampled_from(
+        [sym.identity, sym.relu, lambda x: sym.LeakyReLU(x, slope=0.99), lambda x: x.clip(-9, 9)]
+    ),
+    threads=st.integers(1, 3),
+)
+def test_batch_norm_in_training(library, shape, attrs, residual, activation, threads):
+    x = sym.var("x")
+    norm = sym.BatchNorm(sym.Convolution(x, kernel=(1, 1), num_filter=shape[1], no_bias=True), momentum=0.7, **attrs)
+    # Squaring takes the jump out of a ReLU's slope, on either side of which rounding might put an element.
+    graph = activation(norm + x if residual else norm).square()
+    arguments, _, states = graph.infer_shape(x=shape)
+    shapes = dict(zip(graph.list_arguments() + graph.list_auxiliary_states(), arguments + states, strict=True))
+    values = [np.random.randn(*shapes[name]) ** (1 + name.endswith("var")) for name in graph.list_inputs()]
+
+    def run():
+        arrays = [leaf(each) for each in values]
+        with autograd.record():
+            output = nd.CachedOp(graph)(*arrays)
+        output.backward(nd.array(np.random.RandomState(0).randn(*shape)))
+        return [each.asnumpy() for each in (output, *arrays, *(array.grad for array in arrays))]
+
+    for found, expected in zip(with_threads(threads, run), plainly(run), strict=True):
+        assert np.abs(found - expected).max() <= 1e-3 * (np.abs(expected).max() + 1)
+
+
+def test_batch_norm_keeps_the_variance_of_data_far_from_zero(library):
+    data = (np.random.randn(5000, 8) + 1e4).astype("float32")
+    vectors = [nd.ones(8) for _ in range(4)]
+    with autograd.train_mode():
+        nd.BatchNorm(nd.array(data), *vectors, momentum=0)
+    check(vectors[3], data.astype("float64").var(0), tol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(3, 20, 23, 23), (1, 70, 17, 19)])
+def test_a_bias_with_a_relu_and_max_pooling(library, shape):
+    def layers(F, x, weight, bias):
+        image = F.Convolution(x, weight.round(), bias.round() + 0.5, kernel=(1, 1), num_filter=shape[1]).relu()
+        return F.Pooling(image, kernel=(3, 3), stride=(2, 2), pad=(1, 1)) + F.Pooling(
+            image, kernel=(2, 2), stride=(2, 2), pooling_convention="full"
+        )
+
+    with_threads(2, lambda: check_gradients(layers, [shape, (shape[1], shape[1], 1, 1), shape[1:2]], 1e-4))
+
+
+def test_the_plain_convolution_survives_windows_that_see_only_padding():
+    image = sym.var("x").transpose((0, 3, 1, 2))
+    graph = sym.Convolution(image, kernel=(2, 2), stride=(3, 2), pad=(3, 3), dilate=(2, 2), num_filter=93)
+    output = plainly(nd.CachedOp(graph), nd.ones((2, 15, 1, 27)), nd.ones((93, 27, 2, 2)), nd.ones(93))
+    check(output, np.ones((2, 93, 7, 3)))

@@ -269,3 +269,30 @@ def test_the_tape_as_a_symbol():
         y = nd.concat(x * x, other.exp(), dim=0).sum(axis=1)
     graph = mx.sym.load_json(autograd.get_symbol(y).tojson())
     check(graph.bind(mx.cpu(), [x, other]).forward()[0], y)
+
+
+def test_a_large_gradient_takes_nothing_from_those_who_hold_it_or_its_buffer():
+    first, second, head = leaf(np.zeros((200, 200))), leaf(np.zeros((200, 200))), nd.ones((200, 200))
+
+    def step(scale):
+        with autograd.record():
+            total = (first + second) * scale if scale != 1 else first + second
+        total.backward(head)
+
+    step(1)  # The head itself reaches both variables.
+    first.grad[:] = 7
+    check(head, np.ones((200, 200)))
+    held = second.grad
+    step(2)  # One new array reaches both.
+    second.grad[0, 0] = 7
+    check(first.grad, np.full((200, 200), 2))
+    assert held[0, 0] == 7
+    row = second.grad[5]
+    address = first.grad.handle.tensor.data_ptr()
+    step(3)
+    check(row, np.full(200, 3))
+    with autograd.record():
+        alone = first * 4
+    alone.backward()
+    assert first.grad.handle.tensor.data_ptr() != address  # So the rest of this test was not all copies.
+    check(first.grad, np.full((200, 200), 4))

@@ -1,6 +1,6 @@
 """Gradients of what was recorded."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, cast, get_args
 
 from relight._autograd.walk import ancestry, backpropagate
@@ -51,25 +51,31 @@ def as_grad_req(req: str) -> GradReq:
     return cast(GradReq, req)
 
 
-def deliver(gradient: Array | None, buffer: Array, req: GradReq) -> None:
-    """Write or add a gradient to its buffer, which keeps its identity. `None` is zero."""
-    if gradient is None:
-        if req == "write":
+def deliver(gradients: list[Array | None], targets: Iterable[tuple[Array, GradReq]]) -> None:
+    """Write or add each gradient to its buffer, which keeps its identity. `None` is zero.
+
+    The list is emptied, so that a gradient which nothing else holds can hand its memory to the buffer.
+    """
+    gradients.reverse()
+    for buffer, req in targets:
+        if req == "write" and gradients[-1] is not None:
+            buffer.take_over(cast(list[Array], gradients))
+        elif (gradient := gradients.pop()) is not None:
+            dispatch.invoke(add.bind(), [buffer, conform(gradient, buffer.spec)], [buffer])
+        elif req == "write":
             buffer.tensor.zero_()
             buffer.mark_written()
-    elif req == "add":
-        dispatch.invoke(add.bind(), [buffer, conform(gradient, buffer.spec)], [buffer])
-    else:
-        buffer.write(gradient.tensor)
 
 
 def backward(heads: Sequence[Array], head_grads: Sequence[Array | None], retain_graph: bool, training: bool) -> None:
     """Deliver the gradient of `heads` to every variable that they depend on."""
     with switched(recording=False, training=training):
         # A rule may read a gradient buffer, so none is overwritten before all rules have run.
-        for variable, gradient in list(_gradients(heads, head_grads, retain_graph)):
-            deliver(gradient, variable.grad, variable.req)
-            variable.fresh = True
+        found = dict(_gradients(heads, head_grads, retain_graph))
+        variables = list(found)
+        deliver([found.pop(variable) for variable in variables], [(each.grad, each.req) for each in variables])
+    for variable in variables:
+        variable.fresh = True
 
 
 def gradients(

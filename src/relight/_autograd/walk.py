@@ -44,7 +44,7 @@ def backpropagate(
             grads = [grad and conform(grad, spec) for grad, spec in zip(grads, step.outputs, strict=True)]
             if not step.parents:
                 yield step, grads[0]
-            for source, part in zip(step.parents, step.pull(grads), strict=True):
+            for source, part in zip(step.parents, step.pull_last(grads) if release else step.pull(grads), strict=True):
                 if part is not None:
                     _add(totals, source, part)
         if release:

@@ -100,6 +100,12 @@ class _GraphRecord(Record):
         inputs = [Array(*described, source) for described, source in zip(self._inputs, self.parents, strict=True)]
         return list(self._learner.replay(inputs, self._kept, grads))
 
+    def pull_last(self, grads: Any) -> Gradients:
+        if state.recording:
+            return self.pull(grads)
+        self.released = True  # Even if a kernel fails, what was kept is gone.
+        return list(self._learner.backward(self._kept, grads, last=True))
+
     def release(self) -> None:
         super().release()
         self._kept, self._inputs = {}, []

@@ -1,5 +1,6 @@
 """A graph tied to arrays for its inputs, outputs and gradients."""
 
+import itertools
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -73,13 +74,13 @@ class BoundGraph:
             given = zip(head_grads, self.outputs, self.compiled.graph.heads, strict=False)
             seeds = [out if _is_flat(head) else fitted(grad, out.spec, "a head gradient") for grad, out, head in given]
             seeds += [filled(out, out.spec, 1) for out in self.outputs[len(seeds) :]]
-            gradients = self._last(seeds)
+            gradients = list(itertools.compress(self._last(seeds), self._grads))
+        targets: list[tuple[Array, GradReq]] = []
         written = set()
-        for gradient, target in zip(gradients, self._grads, strict=True):
-            if target is not None:
-                buffer, req = target
-                deliver(gradient, buffer, "add" if buffer in written else req)  # Variables may share a name.
-                written.add(buffer)
+        for buffer, req in filter(None, self._grads):
+            targets.append((buffer, "add" if buffer in written else req))  # Variables may share a name.
+            written.add(buffer)
+        deliver(gradients, targets)
 
     def release(self) -> None:
         """Let go of what the last forward pass kept for its backward pass."""

@@ -1,132 +1,96 @@
-"""Passes that choose layouts and join layers. They apply only in tuned mode."""
+"""Joining steps into one kernel call. The results have no gradient, so this comes after differentiation."""
 
 from typing import NamedTuple
 
-from relight._core.dtypes import float32
-from relight._core.operator import Activation
-from relight._core.plan import Plan
-from relight._core.shapes import Shape
+from relight._core.modes import state
+from relight._core.operator import Activation, Op
 from relight._graph.graph import Entry, Graph, Node
-from relight._kernels import winograd
-from relight._ops.batch_norm import batch_norm
+from relight._kernels.columns import kept_axis
+from relight._ops.activations import relu_backward
+from relight._ops.batch_norm import batch_norm_backward
 from relight._ops.binary import add, broadcast_add
-from relight._ops.convolution import Geometry, convolution, convolution_v1, deconvolution
-from relight._ops.fused import channels_last, fused_layer, prepare_layer
-from relight._ops.plumbing import reshaped
-from relight._ops.products import fully_connected
-
-_POINTWISE = Geometry((1, 1), (1, 1), (0, 0), (1, 1), groups=1, channels_last=False)
+from relight._ops.fused import gate_and_sum, gated_batch_norm_backward
+from relight._ops.plumbing import sum_to
 
 
-def use_channels_last(graph: Graph) -> Graph:
-    """Give 2-D convolutions on the CPU their images channels-last, the order in which they run fastest.
-
-    The layers between them keep the order, so in a typical network only the first one copies.
-    """
-
-    def reorder(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
-        if not (node.plan and node.plan.call.op in (convolution, convolution_v1, deconvolution)):
-            return None
-        data = inputs[0].spec
-        if (
-            data.ndim != 4
-            or data.dtype is not float32
-            or data.device.is_gpu
-            or node.plan.scope["geometry"].channels_last
-        ):
-            return None
-        return node.with_inputs([channels_last(inputs[0]), *inputs[1:]]).outputs
-
-    return graph.rewrite(reorder)
+def fuse(graph: Graph) -> Graph:
+    """Apply every fusion, in tuned mode."""
+    return absorb_epilogues(absorb_gates(graph)) if state.mode.tuned else graph
 
 
-class _Layer(NamedTuple):
-    """A convolution or a dense layer, and the steps after it that it has absorbed so far."""
+def absorb_gates(graph: Graph) -> Graph:
+    """Let the gradient of a batch norm or of a bias do the work of the ReLU's gradient before it, as it reads."""
+    replaced: dict[Node, list[Entry]] = {}
 
-    name: str
-    data: Entry
-    weights: tuple[Entry, ...]  # The weight, then any bias, then any batch norm's four parameters.
-    geometry: Geometry
-    shape: Shape  # Of its output as an image, which a dense layer's is only in the kernel.
-    has_bias: bool
-    eps: float | None = None
-    fix_gamma: bool = False
+    def absorb(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
+        if _calls(node, relu_backward):
+            readers = graph.readers[Entry(node)]
+            for bias in (reader for reader in readers if reader and _calls(reader, sum_to)):
+                if kept_axis(node.specs[0], shape := bias.specs[0].shape) and shape != node.specs[0].shape:
+                    passed, *replaced[bias] = gate_and_sum(*inputs, shape=shape)
+                    return [passed]
+        elif node.call and _calls(node, batch_norm_backward):
+            gate = inputs[0].node
+            if _calls(gate, relu_backward) and len(graph.readers[node.inputs[0]]) == 1:
+                return gated_batch_norm_backward(gate.inputs[0], *inputs[1:], gate.inputs[1], **node.call.attrs)
+        return replaced.get(node)
+
+    return graph.rewrite(absorb)
+
+
+def _calls(node: Node, op: Op) -> bool:
+    """Whether a node is a call of this operator on dense arrays."""
+    return (
+        node.plan is not None and node.plan.call.op is op and all(spec.stype == "default" for spec in node.plan.inputs)
+    )
+
+
+class _Chain(NamedTuple):
+    """A step, and the steps after it that it has absorbed so far."""
+
+    step: Node
     residual: Entry | None = None
     activation: Activation | None = None
 
-    def build(self) -> Entry:
-        norm = {"eps": self.eps, "fix_gamma": self.fix_gamma}
-        method = {"geometry": self.geometry, "winograd": winograd.pays(self.geometry, self.data.shape[1], self.shape)}
-        prepared = prepare_layer(*self.weights, has_bias=self.has_bias, **method, **norm)
-        residual = None if self.residual is None else reshaped(self.residual, self.shape)
-        settings = {"activation": self.activation or Activation(), "has_residual": residual is not None}
-        result: Entry = fused_layer(self.data, *prepared, residual, shape=self.shape, **method, **settings)
-        result.node.name = self.name
-        return result
+    def build(self) -> Node:
+        assert self.step.plan is not None
+        plan = self.step.plan.followed_by(self.residual is not None, self.activation or Activation())
+        return Node.planned(self.step.name, plan, [*self.step.inputs, *filter(None, [self.residual])])
 
 
-def fuse_layers(graph: Graph) -> Graph:
-    """Join each layer with the batch norm, the residual sum and the activation that follow it, in that order.
+def absorb_epilogues(graph: Graph) -> Graph:
+    """Let each step whose kernel offers it add a residual and apply an activation, in that order, on its way out.
 
-    A step is absorbed only if nothing else reads what it is given, and weights are prepared only if
-    they are inputs that the graph does not write. The result has no gradient.
+    A step is absorbed only if nothing else reads what it is given.
     """
-    written = {node.inputs[at].node for node in graph.nodes if node.plan for at in node.plan.writes}
-    layers: dict[Entry, _Layer] = {}
+    chains: dict[Entry, _Chain] = {}
+    final: dict[Node, Node] = {}
 
-    def are_fixed(entries: tuple[Entry, ...]) -> bool:
-        return all(entry.node.is_variable and entry.node not in written for entry in entries)
-
-    def fuse(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
-        plan, layer = node.plan, None
-        if plan is None or any(
-            spec.dtype is not float32 or spec.stype != "default" or not spec.size for spec in plan.inputs
-        ):
+    def absorb(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
+        plan, chain = node.plan, None
+        if plan is None:
             return None
-        # For each input, the layer that it ends, if that may still grow.
-        before = [layers.get(entry) if len(graph.readers[entry]) == 1 else None for entry in node.inputs]
-        if plan.call.op in (convolution, convolution_v1, fully_connected):
-            layer = _start(node.name, plan, inputs) if are_fixed(inputs[1:]) else None
-        elif plan.call.op in (add, broadcast_add) and plan.inputs[0] == plan.inputs[1]:
-            layer = _with_residual(before[0], inputs[1]) or _with_residual(before[1], inputs[0])
+        if plan.absorbs and _can_wait(graph, node):
+            chains[Entry(node)] = _Chain(node.with_inputs(inputs))
+            return chains[Entry(node)].step.outputs
+        before = [chains.get(entry) if len(graph.readers[entry]) == 1 else None for entry in node.inputs]
+        if plan.call.op in (add, broadcast_add) and plan.inputs[0] == plan.inputs[1]:
+            for first, other in zip(before, reversed(inputs), strict=True):
+                if first and first.residual is None and first.activation is None:
+                    chain = chain or first._replace(residual=other)
         elif before and before[0] and before[0].activation is None:
-            if activation := plan.ask(plan.call.op.activation):
-                layer = before[0]._replace(activation=activation)
-            elif are_fixed(inputs[1:]) and not any(entry in graph.readers for entry in node.outputs[1:]):
-                layer = _with_batch_norm(before[0], plan, inputs[1:])
-        if layer is None:
+            activation = plan.ask(plan.call.op.activation)
+            chain = activation and before[0]._replace(activation=activation)
+        if chain is None:
             return None
-        layers[Entry(node)] = layer
-        return [reshaped(layer.build(), node.specs[0].shape)]
+        chains[Entry(node)], final[chain.step] = chain, chain.build()
+        return final[chain.step].outputs[:1]
 
-    return graph.rewrite(fuse)
-
-
-def _start(name: str, plan: Plan, inputs: tuple[Entry, ...]) -> _Layer | None:
-    data, weights, out = inputs[0], inputs[1:], plan.outputs[0]
-    if plan.call.op is fully_connected:
-        if any(bias.spec.ndim > 1 for bias in weights[1:]):
-            return None
-        filters, features = weights[0].shape
-        rows = out.size // filters
-        data = reshaped(data, (rows, features, 1, 1))
-        return _Layer(name, data, weights, _POINTWISE, (rows, filters, 1, 1), has_bias=len(weights) == 2)
-    geometry = plan.scope["geometry"]
-    return None if geometry.channels_last else _Layer(name, data, weights, geometry, out.shape, len(weights) == 2)
+    return Graph(Entry(final.get(head.node, head.node), head.index) for head in graph.rewrite(absorb).heads)
 
 
-def _with_batch_norm(layer: _Layer, plan: Plan, parameters: tuple[Entry, ...]) -> _Layer | None:
-    if plan.call.op is not batch_norm or plan.writes or layer.eps is not None or layer.residual is not None:
-        return None
-    data = plan.inputs[0]
-    filter_axis = 1 if data.shape == layer.shape else data.ndim - 1
-    if plan.call.attrs["axis"] % data.ndim != filter_axis or data.shape[filter_axis] != layer.shape[1]:
-        return None
-    attrs = plan.call.attrs
-    return layer._replace(weights=layer.weights + parameters, eps=attrs["eps"], fix_gamma=attrs["fix_gamma"])
-
-
-def _with_residual(layer: _Layer | None, other: Entry) -> _Layer | None:
-    if layer is None or layer.residual is not None or layer.activation is not None:
-        return None
-    return layer._replace(residual=other)
+def _can_wait(graph: Graph, node: Node) -> bool:
+    """Whether a step may run later, when its residual is ready: only heads read its other outputs or its state."""
+    others = [reader for entry in node.outputs[1:] for reader in graph.readers.get(entry, ())]
+    states = [entry for entry in node.inputs if entry.node in graph.state_variables]
+    return not any(others) and all(len(graph.readers[entry]) == 1 for entry in states)

@@ -50,9 +50,9 @@ class Program:
         #: For each result, whether it can be given to a user without a copy.
         self.private = memory.private_heads()
 
-    def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        """Run the program. Results may be in any memory layout."""
-        values: list[Any] = [*tensors, *self._blank]
+    def __call__(self, values: list[Any]) -> list[Tensor]:
+        """Run the program on a list of tensors, which it uses up. Results may be in any memory layout."""
+        values += self._blank
         read = values.__getitem__
         steps = self._steps if profiling.on_step is None else self._timed_steps(profiling.on_step)
         for run, reads, writes, into, frees, node in steps:

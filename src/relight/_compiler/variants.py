@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from relight._autograd.symbolic import differentiate
-from relight._compiler.fusion import fuse_layers, use_channels_last
+from relight._compiler.fusion import fuse
+from relight._compiler.layers import prepare_layers, use_channels_last
 from relight._compiler.passes import cut, drop_identities, merge_duplicates
 from relight._compiler.program import Program
 from relight._compiler.weights import PreparedWeights, Recipe
-from relight._core import dispatch
+from relight._core import dispatch, heap
 from relight._core.array import Array
 from relight._core.modes import state
 from relight._core.plan import KERNEL_ERRORS
@@ -38,6 +39,7 @@ class Variant:
         finally:
             for position in self._written:
                 inputs[position].mark_written()
+        heap.trim_if_grown()
         outputs = [
             Array(result.contiguous() if private else result.clone(memory_format=torch.contiguous_format), spec)
             for result, private, spec in zip(results, self._program.private, self.outputs, strict=False)
@@ -52,7 +54,7 @@ class Predictor(Variant):
         super().__init__(graph, variables)
         graph = merge_duplicates(drop_identities(graph, for_gradient=False))
         if state.mode.tuned:
-            graph = use_channels_last(fuse_layers(graph))
+            graph = fuse(use_channels_last(prepare_layers(graph)))
         graph, prepared = cut(graph, lambda node: node.call is not None and node.call.op.prepares_weights)
         positions = {variable: position for position, variable in enumerate(variables)}
         layers = list(dict.fromkeys(entry.node for entry in prepared.values()))
@@ -79,22 +81,24 @@ class Learner(Variant):
         whole = _Backward(self._graph, *self._gradients(everything))
         self._kept = list(dict.fromkeys([*whole.reads, *drawn]))
         self._backwards = {everything: whole}
-        self._program = Program(Graph([*self._graph.heads, *self._kept]), variables)
+        self._program = Program(fuse(Graph([*self._graph.heads, *self._kept])), variables)
 
     def forward(self, inputs: Sequence[Array]) -> tuple[list[Array], dict[Entry, Tensor]]:
         """Return the outputs, and what `backward` needs."""
         outputs, kept = self._run(inputs)
         return outputs, dict(zip(self._kept, kept, strict=True))
 
-    def backward(self, kept: dict[Entry, Tensor], head_grads: Sequence[Array | None]) -> list[Array | None]:
-        """Return the gradient of each input. `None` is zero."""
+    def backward(
+        self, kept: dict[Entry, Tensor], head_grads: Sequence[Array | None], last: bool = False
+    ) -> list[Array | None]:
+        """Return the gradient of each input. `None` is zero. The `last` pass frees what was kept as it goes."""
         # Outputs without a gradient are left out, not given zeros: zero times infinity would be NaN.
         heads = tuple([grad.spec if grad else None for grad in head_grads])
         backward = self._backwards.get(heads)
         if backward is None:
             backward = _Backward(self._graph, *self._gradients(heads))
             self._backwards = {**dict(list(self._backwards.items())[-_MAX_BACKWARDS:]), heads: backward}
-        return backward(kept, head_grads)
+        return backward(kept, head_grads, last)
 
     def replay(
         self, inputs: Sequence[Array], kept: dict[Entry, Tensor], head_grads: Sequence[Array | None]
@@ -137,14 +141,18 @@ class _Backward:
     """The part of a gradient graph that lies beyond its forward graph."""
 
     def __init__(self, forward: Graph, gradients: Sequence[Entry | None], head_grads: Sequence[Node]) -> None:
-        graph, origins = cut(Graph(entry for entry in gradients if entry is not None), set(forward.nodes).__contains__)
-        graph = merge_duplicates(drop_identities(graph, for_gradient=False))
+        # Heads are computed in order. From the last layer's on, each uses what is still in the cache, and frees it.
+        last_first = Graph(entry for entry in reversed(gradients) if entry is not None)
+        graph, origins = cut(last_first, set(forward.nodes).__contains__)
+        graph = fuse(merge_duplicates(drop_identities(graph, for_gradient=False)))
         #: The entries of the forward graph that it reads.
         self.reads = list(origins.values())
         self._specs = [entry.spec if entry else None for entry in gradients]
         self._program = Program(graph, [*origins, *head_grads])
 
-    def __call__(self, kept: dict[Entry, Tensor], head_grads: Sequence[Array | None]) -> list[Array | None]:
+    def __call__(self, kept: dict[Entry, Tensor], head_grads: Sequence[Array | None], last: bool) -> list[Array | None]:
         tensors = [*[kept[entry] for entry in self.reads], *[grad and grad.tensor for grad in head_grads]]
-        results = iter(self._program(tensors))  # type: ignore[arg-type]
-        return [Array(next(results).contiguous(), spec) if spec else None for spec in self._specs]
+        if last:
+            kept.clear()
+        results = self._program(tensors)
+        return [Array(results.pop().contiguous(), spec) if spec else None for spec in self._specs]

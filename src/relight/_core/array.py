@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from relight._core.call import Call
 
 _stamps = itertools.count()
+_MIN_TAKEN_OVER = 1 << 14  # Copying fewer elements is quicker than finding out whether that is needed.
 
 
 class Storage:
@@ -144,6 +145,20 @@ class Array(Value):
         """Take another array's values and its spec, leaving this one's memory to its views."""
         self.tensor, self.spec, self._storage = other.tensor.clone(), other.spec, None
 
+    def take_over(self, others: list["Array"]) -> None:
+        """Do what `write` does with the last of `others`, and remove it.
+
+        If nothing else uses the memory of either, this array gets the other's without a copy. Its tensor stays
+        the same object, so whatever holds that still sees the values.
+        """
+        values = others[-1].tensor
+        if others.pop().spec == self.spec and self.spec.stype == "default" and self.spec.size >= _MIN_TAKEN_OVER:
+            values = values.detach()  # A second tensor on the same memory, so that the first can die.
+            exposed = self._storage is not None and self._storage.exposed
+            if not exposed and _owns_memory(values) and _owns_memory(self.tensor):
+                values = self.tensor.set_(values)
+        self.write(values)
+
     def mark_written(self) -> None:
         """Tell caches that the values have changed. Every write must end here."""
         if self._storage is not None:
@@ -175,6 +190,12 @@ def _unshare(tensor: Tensor) -> np.ndarray[Any, Any]:
     if tensor.dtype is torch.bfloat16:
         return tensor.view(torch.uint16).numpy().view(dtypes.bfloat16.numpy)
     return tensor.numpy()
+
+
+def _owns_memory(tensor: Tensor) -> bool:
+    """Whether this is the only tensor on a block that PyTorch allocated, and fills it."""
+    memory = tensor.untyped_storage()  # This object is the block's second user.
+    return torch._C._storage_Use_Count(memory._cdata) == 2 and memory.resizable() and memory.nbytes() == tensor.nbytes
 
 
 def _share(values: np.ndarray[Any, Any]) -> Tensor:

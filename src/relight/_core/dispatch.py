@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from torch import Tensor
 
-from relight._core import profiling
+from relight._core import heap, profiling
 from relight._core.array import Array, shares_memory
 from relight._core.call import Call
 from relight._core.errors import ArgumentError, MXNetError
@@ -33,6 +33,8 @@ def invoke(call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = No
         raise plan.explain(error) from error.__cause__
     for position in plan.writes:
         inputs[position].mark_written()
+    if plan.is_large:
+        heap.trim_if_grown()
 
     results = list(results) if plan.many else [results]
     if plan.is_dynamic:

@@ -11,11 +11,12 @@ from typing import Any
 
 def ask(hook: Any, available: Mapping[str, Any]) -> Any:
     """Call a hook with what it names. Anything that is not callable is its own answer."""
-    return hook(**{name: available[name] for name in _wants(hook)}) if callable(hook) else hook
+    return hook(**{name: available[name] for name in names_of(hook)}) if callable(hook) else hook
 
 
 @lru_cache(maxsize=4096)
-def _wants(hook: Callable[..., Any]) -> tuple[str, ...]:
+def names_of(hook: Callable[..., Any]) -> tuple[str, ...]:
+    """Return what a hook asks for."""
     return tuple(inspect.signature(hook).parameters)
 
 

@@ -166,6 +166,7 @@ class Op:
         """Register a kernel for the calls that `when` accepts. It names only the keywords that it needs.
 
         With `staged`, what is registered is a hook that returns the kernel, having done once what each call needs.
+        A hook that names `then` gets an `Activation`, and can absorb the steps after it; see `Plan.followed_by`.
         """
 
         def register(kernel: Function) -> Function:

@@ -4,6 +4,7 @@ All checking and choosing happens here, once. The dispatcher and compiled graphs
 same plan, so they cannot disagree.
 """
 
+import copy
 import os
 import warnings
 from collections.abc import Callable, Sequence
@@ -13,13 +14,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from relight._core import random
+from relight._core import heap, random
 from relight._core.call import Call
 from relight._core.devices import CPU, Device
 from relight._core.dtypes import float32, float64
 from relight._core.errors import BoundsError, DenseFallback, MXNetError, ShapeError
-from relight._core.hooks import ask, keywords_among
+from relight._core.hooks import ask, keywords_among, names_of
 from relight._core.modes import Mode
+from relight._core.operator import Activation
 from relight._core.shapes import is_known
 from relight._core.sparse import Sparse, to_storage
 from relight._core.specs import Facts, Spec
@@ -42,6 +44,7 @@ class Plan:
         self.is_dynamic = op.dynamic
         #: The positions of the inputs that `run` changes.
         self.writes = call.state_positions() if self.ask(op.updates_when) else ()
+        self.is_large = any(spec.size * spec.dtype.numpy.itemsize >= heap.LARGE_BYTES for spec in outputs)
         self.is_random = "generator" in op.supplied and self.ask(op.random_when)
         self.pullbacks: dict[tuple[bool, ...], Any] = {}
 
@@ -52,10 +55,12 @@ class Plan:
         self.run: Callable[..., Any]
         #: Whether `run` takes `into=`.
         self.takes_into = False
+        #: Whether `followed_by` can be used.
+        self.absorbs = False
         if sparse_kernel is None and set(stypes) - {"default"}:
             self._fall_back_to_dense()
         else:
-            self._use(sparse_kernel)
+            self._use(sparse_kernel, Activation())
 
     @property
     def is_pure(self) -> bool:
@@ -71,6 +76,19 @@ class Plan:
         """Answer a hook about this plan. It sees inputs and outputs as specs."""
         return ask(hook, self.scope)
 
+    def followed_by(self, has_residual: bool, then: Activation) -> "Plan":
+        """Return a plan that also adds one more input to the first output, if asked, and then applies an activation.
+
+        The kernel gets that input as `residual=`, and `reuse=True` if it may overwrite it. The plan has no gradient.
+        """
+        fused = copy.copy(self)
+        fused._use(None, then)
+        fused.absorbs = False
+        if has_residual:
+            fused.inputs = *self.inputs, self.outputs[0]
+            fused.run, fused.takes_into = _with_residual(fused.run), True
+        return fused
+
     def settled(self, results: Sequence[Tensor]) -> "Plan":
         """Return the plan whose outputs have the shapes that a dynamic kernel's results turned out to have."""
         return plan_for(self.call, self.inputs, self.mode, None, tuple(Facts(tuple(each.shape)) for each in results))
@@ -81,11 +99,12 @@ class Plan:
             error = BoundsError(str(error))
         return self.call.explain(error, [spec.as_facts() for spec in self.inputs], node)
 
-    def _use(self, sparse_kernel: Callable[..., Any] | None) -> None:
+    def _use(self, sparse_kernel: Callable[..., Any] | None, then: Activation) -> None:
         call, op = self.call, self.call.op
-        suitable = (each for each in op.faster_kernels if self.mode.tuned and self.ask(each.when))
-        faster = (self.ask(each.kernel) if each.staged else each.kernel for each in suitable)
-        kernel = next(faster, sparse_kernel or op.kernel)
+        kernel = sparse_kernel or op.kernel
+        if faster := next((each for each in op.faster_kernels if self.mode.tuned and self.ask(each.when)), None):
+            kernel = ask(faster.kernel, self.scope | {"then": then}) if faster.staged else faster.kernel
+            self.absorbs = faster.staged and "then" in names_of(faster.kernel)
         wanted = keywords_among(op.supplied.union(call.attrs), kernel)
         settings = {name: self._setting(name) for name in wanted - {"into"}}
         self.run = partial(kernel, **settings) if settings else kernel
@@ -176,6 +195,14 @@ def _complete(facts: Facts, device: Device) -> Spec:
 def _by_name(run: Callable[..., Any], names: Sequence[str]) -> Callable[..., Any]:
     """Pass inputs by name, because an optional one before the last is absent."""
     return lambda *tensors, **into: run(**dict(zip(names, tensors, strict=True)), **into)
+
+
+def _with_residual(run: Callable[..., Any]) -> Callable[..., Any]:
+    def adding(*tensors: Tensor, into: Tensor | None = None) -> Any:
+        *operands, residual = tensors
+        return run(*operands, residual=residual, reuse=into is residual and id(into) not in map(id, operands))
+
+    return adding
 
 
 def _converting(

@@ -32,6 +32,10 @@ class Record:
         """Return a gradient for each parent, given one for each output."""
         return []
 
+    def pull_last(self, grads: Gradients) -> Gradients:
+        """Do `pull` for the last time, so that a long step need not wait for `release` to free memory."""
+        return self.pull(grads)
+
     def release(self) -> None:
         """Let go of what was kept. From now on the step's outputs are plain arrays."""
         self.parents, self.released = (), True

@@ -1,14 +1,8 @@
 """Faster kernels. Each is registered beside a plain one, says when it applies, and is tested against it."""
 
-from relight._kernels import (  # noqa: F401 - Importing them registers their kernels.
-    convolution,
-    l2_normalization,
-    pooling,
-    products,
-    recurrent,
-    resizing,
-    row_sums,
-    sgd,
-    sparse,
-    suppression,
-)
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    if not _module.name.startswith("libkernels_"):  # Those are the native libraries.
+        importlib.import_module(f"{__name__}.{_module.name}")

@@ -1,11 +1,19 @@
-"""How a layer over 2-D images is described to the native kernels."""
+"""How layers are described to the native kernels, and how those are called."""
 
 import ctypes
+import math
+from collections.abc import Callable
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from relight._core.operator import Activation
 from relight._core.shapes import Shape
+from relight._kernels import native
 from relight._ops.convolution import Geometry
+
+Kernel = Callable[..., Tensor]
 
 
 class _Layer(ctypes.Structure):
@@ -31,7 +39,63 @@ class Descriptions(dict[Shape, Any]):
             *geometry.dilate,
         )
         #: The strides of the output, which is channels-last.
-        self.strides = height * width * filters, 1, width * filters, filters
+        self.strides = strides_with_last(out)
 
     def __missing__(self, strides: Shape) -> Any:
         return self.setdefault(strides, ctypes.pointer(_Layer((*self._data, *strides, *self._rest), self._activation)))
+
+
+def dense_strides(shape: Shape) -> Shape:
+    """Return the strides of C order."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def strides_with_last(shape: Shape, axis: int = 1) -> Shape:
+    """Return the strides of C order, had this axis been the last. By default that is channels-last."""
+    axis %= len(shape)
+    *others, _ = dense_strides((*shape[:axis], *shape[axis + 1 :], shape[axis]))
+    return *others[:axis], 1, *others[axis:]
+
+
+def is_laid_out(tensor: Tensor, strides: Shape) -> bool:
+    """Whether a tensor's elements lie where these strides would put them."""
+    axes = zip(tensor.shape, tensor.stride(), strides, strict=True)
+    return tensor.stride() == strides or all(size == 1 or actual == wanted for size, actual, wanted in axes)
+
+
+def laid_out(tensor: Tensor, strides: Shape) -> Tensor:
+    """Return a tensor, or if its elements lie otherwise, a copy of it that has these strides."""
+    return tensor if is_laid_out(tensor, strides) else tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+
+
+def layer_kernel(
+    function: Callable[..., int],
+    arrange: Callable[[Tensor, Tensor], tuple[Any, Tensor, Tensor]],
+    shape: Shape,
+    strides: Shape,
+) -> Kernel:
+    """Return a kernel for a native function of a description, two operands, a bias, a residual and an output.
+
+    `arrange` returns the first three. The kernel suits `Plan.followed_by`.
+    """
+
+    def kernel(
+        first: Tensor,
+        second: Tensor,
+        bias: Tensor | None = None,
+        *,
+        residual: Tensor | None = None,
+        reuse: bool = False,
+    ) -> Tensor:
+        description, first, second = arrange(first, second)
+        bias = bias if bias is None else bias.contiguous()
+        residual = residual if residual is None else laid_out(residual, strides)
+        out = residual if reuse and residual is not None else first.new_empty_strided(shape, strides)
+        optional = bias if bias is None else bias.data_ptr(), residual if residual is None else residual.data_ptr()
+        if status := function(
+            description, first.data_ptr(), second.data_ptr(), *optional, out.data_ptr(), torch.get_num_threads()
+        ):
+            native.check(status)
+        return out
+
+    return kernel

@@ -17,15 +17,26 @@ INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 DONE, NO_MEMORY, BAD_INDEX = range(3)  # Mirrors `Status` in native/runtime.h.
 
 _INDEX, _POINTER, _FLOAT, _INT, _BOOL = ctypes.c_int64, ctypes.c_void_p, ctypes.c_float, ctypes.c_int, ctypes.c_bool
+#: The kernels that `relight._kernels.layers.layer_kernel` can call.
+_LAYERS = """
+    convolve convolve_depthwise convolve_winograd convolve_unpacked convolve_unpacked_winograd
+    data_gradient data_gradient_winograd matmul
+""".split()
 _SIGNATURES = {
     "relight_set_threads": (None, [_POINTER] * 2),
     "relight_processor_level": (_INT, []),
     "relight_panel_width": (_INDEX, []),
     "relight_has_half": (_BOOL, []),
-    "relight_convolve": (_INT, [*[_POINTER] * 6, _INT]),
-    "relight_convolve_depthwise": (_INT, [*[_POINTER] * 6, _INT]),
-    "relight_convolve_winograd": (_INT, [*[_POINTER] * 6, _INT]),
+    **dict.fromkeys([f"relight_{name}" for name in _LAYERS], (_INT, [*[_POINTER] * 6, _INT])),
+    "relight_weight_gradient": (_INT, [*[_POINTER] * 4, _INT]),
+    "relight_weight_gradient_winograd": (_INT, [*[_POINTER] * 4, _INT]),
+    "relight_winograd_size": (_INDEX, [_INDEX] * 2),
+    "relight_winograd_prepare": (None, [_POINTER, _INDEX, _INDEX, _POINTER, _INT]),
+    "relight_batch_norm": (_INT, [*[_POINTER] * 10, _INT]),
+    "relight_batch_norm_backward": (_INT, [*[_POINTER] * 10, _INT]),
+    "relight_sum_columns": (_INT, [_INDEX, _INDEX, *[_POINTER] * 4, _INT]),
     "relight_max_pool": (_INT, [*[_POINTER] * 3, _INT]),
+    "relight_find_maxima": (_INT, [*[_POINTER] * 4, _INT]),
     "relight_mean_pool": (_INT, [*[_POINTER] * 3, _INT]),
     "relight_scatter_add": (_INT, [_INDEX, _POINTER, _BOOL, _BOOL, _POINTER, _INDEX, _POINTER, _INDEX, _INT]),
     "relight_csr_dot": (None, [_INDEX, *[_POINTER] * 4, _INDEX, _POINTER, _INT]),

@@ -9,7 +9,7 @@ from torch import Tensor
 from relight._core.operator import Activation
 from relight._core.specs import Spec
 from relight._kernels import native
-from relight._kernels.conditions import float32_on_cpu
+from relight._kernels.conditions import float32_on_cpu, is_countable
 from relight._kernels.layers import Descriptions
 from relight._ops.convolution import Geometry
 from relight._ops.pooling import Pool, pool_tensor, pooling
@@ -17,11 +17,11 @@ from relight._ops.pooling import Pool, pool_tensor, pooling
 _MAX_TERMS = 1024  # A window is summed in order, which over more terms would round too much.
 
 
-def _applies(data: Spec, pool: Pool, pool_type: str, training: bool) -> bool:
+def _applies(data: Spec, pool: Pool, pool_type: str) -> bool:
     if data.ndim != 4 or pool.channels_last or not float32_on_cpu([data]) or native.library() is None:
         return False
     if pool_type == "max":
-        return pool.windows.native and not training
+        return pool.windows.native and is_countable(data)
     return pool_type == "avg" and not any(pool.windows.margins) and math.prod(pool.windows.kernel) <= _MAX_TERMS
 
 
@@ -37,7 +37,12 @@ def _(data: Spec, out: Spec, pool: Pool, pool_type: str, training: bool) -> Call
         if data.stride(1) != 1 or data.shape[1] == 1:
             return pool_tensor(data, pool, pool_type, None, training, out)
         pooled = data.new_empty_strided(out.shape, layers.strides)
-        native.check(kernel(layers[data.stride()], data.data_ptr(), pooled.data_ptr(), torch.get_num_threads()))
+        operands = layers[data.stride()], data.data_ptr(), pooled.data_ptr()
+        if workspace and training:
+            places = torch.empty_like(pooled, dtype=torch.int64)
+            native.check(library.relight_find_maxima(*operands, places.data_ptr(), torch.get_num_threads()))
+            return [pooled, places]
+        native.check(kernel(*operands, torch.get_num_threads()))
         return [pooled, *workspace]
 
     return run

@@ -1,90 +1,93 @@
-"""Large float32 matrix products on oneDNN. ATen's own go to MKL, which is slow on processors other than Intel's."""
+"""Native float32 matrix products. ATen's own go to MKL, which is slow on processors other than Intel's."""
 
+import ctypes
 import math
 from collections.abc import Callable
-from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from relight._core.operator import Activation
+from relight._core.shapes import Shape
 from relight._core.specs import Spec
+from relight._kernels import native
 from relight._kernels.conditions import float32_on_cpu
-from relight._ops.products import as_matrix, dot, fully_connected, matmul
+from relight._kernels.layers import Kernel, dense_strides, layer_kernel
+from relight._ops.products import as_matrix, batch_dot, dot, fully_connected, matmul
 
-# A call to oneDNN costs some tens of microseconds, and it gains nothing on a product that is thin.
-_MIN_MULTIPLICATIONS = 1 << 23
-_MIN_SIDE = 32
-# Packing a weight costs about as much as a few thin products with it.
-_MIN_REPEATS = 4
-_MIN_PACKED_MULTIPLICATIONS = 1 << 21
+# A thinner product cannot repay the packing of its right factor, or fill a vector. A smaller one is mostly overhead.
+_MIN_SIDE, _MIN_MULTIPLICATIONS = 4, 1 << 16
+_HAS_MATRIX_UNIT = "BLAS_INFO=accelerate" in torch.__config__.show()  # Apple's library uses one that we cannot.
 
 
-@cache
-def _onednn_linear() -> Callable[..., Tensor] | None:
-    """Return oneDNN's `x @ w.T + b` if this PyTorch has it. It is private, so it is tried before it is trusted."""
-    try:
-        linear: Callable[..., Tensor] = torch.ops.mkldnn._linear_pointwise.default
-        x = torch.arange(6, dtype=torch.float32, device="cpu").reshape(2, 3)
-        weights = x, torch.ops.mkldnn._reorder_linear_weight(x, len(x))
-        return linear if all(torch.equal(linear(x, w, None, "none", [], ""), x @ x.T) for w in weights) else None
-    except (AttributeError, RuntimeError):
-        return None
+class _Matmul(ctypes.Structure):
+    """Mirrors `Matmul` in native/matmul.cc."""
+
+    _fields_ = (("sizes", ctypes.c_int64 * 10), ("activation", ctypes.c_float * 3))
 
 
-def _is_large(inputs: list[Spec], *sides: int) -> bool:
-    large = min(sides) >= _MIN_SIDE and math.prod(sides) >= _MIN_MULTIPLICATIONS
-    return large and float32_on_cpu(inputs) and _onednn_linear() is not None
+class Factor:
+    """How an array is read as a stack of matrices."""
+
+    def __init__(self, shape: Shape, transposed: bool = False) -> None:
+        """`shape` is `(count, rows, columns)` before any transposing."""
+        self.shape, self.transposed = shape, transposed
+        self._dense = self._turned(dense_strides(shape))
+        self.count, self.rows, self.columns = self._turned(shape)
+
+    def read(self, tensor: Tensor) -> tuple[Tensor, Shape]:
+        """Return the tensor or a copy of it, and the strides of the stack."""
+        if tensor.is_contiguous():
+            return tensor, self._dense
+        stack = tensor.reshape(self.shape)
+        return stack, self._turned(stack.stride())
+
+    def _turned(self, sizes: Shape) -> Shape:
+        return (sizes[0], sizes[2], sizes[1]) if self.transposed else sizes
 
 
-def _linear(data: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    linear = _onednn_linear()
-    assert linear is not None
-    # oneDNN reads a weight that is dense in either order; any other stride sends it to its reference kernel.
-    weight = weight if weight.T.is_contiguous() else weight.contiguous()
-    return linear(data.contiguous(), weight, None if bias is None else bias.contiguous(), "none", [], "")
+def pays(inputs: list[Spec], lhs: Factor, rhs: Factor) -> bool:
+    """Whether the native product applies, and is the faster."""
+    large = min(lhs.rows, rhs.columns) >= _MIN_SIDE and math.prod(lhs.shape) * rhs.columns >= _MIN_MULTIPLICATIONS
+    return large and float32_on_cpu(inputs) and native.library() is not None and not _HAS_MATRIX_UNIT
 
 
-def matrix_linear(data: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Return `data @ weight.T + bias`, for float32 matrices in main memory, on the library that suits their size."""
-    return _linear_for(len(data), weight)(data, weight, bias)
+def product_kernel(lhs: Factor, rhs: Factor, shape: Shape, then: Activation, strides: Shape | None = None) -> Kernel:
+    """Return a kernel for `lhs @ rhs + bias`. Its dense result is given `shape`, and perhaps other `strides`."""
+    sizes, descriptions = (lhs.count, lhs.rows, lhs.columns, rhs.columns), dict[Shape, Any]()
+
+    def arrange(first: Tensor, second: Tensor) -> tuple[Any, Tensor, Tensor]:
+        (first, first_steps), (second, second_steps) = lhs.read(first), rhs.read(second)
+        if (steps := first_steps + second_steps) not in descriptions:
+            descriptions[steps] = ctypes.pointer(_Matmul(sizes + steps, tuple(then)))
+        return descriptions[steps], first, second
+
+    return layer_kernel(native.loaded().relight_matmul, arrange, shape, strides or dense_strides(shape))
 
 
-def _linear_for(rows: int, weight: Tensor) -> Callable[[Tensor, Tensor, Tensor | None], Tensor]:
-    return _linear if _is_large([], rows, *weight.shape) else torch.nn.functional.linear
+def _dense_layer(inputs: list[Spec], attrs: dict[str, Any]) -> tuple[Factor, Factor]:
+    data, (filters, features) = inputs[0], inputs[1].shape
+    return Factor((1, data.size // max(features, 1), features)), Factor((1, filters, features), transposed=True)
 
 
-def repeated_linear(weight: Tensor, bias: Tensor | None, rows: int, times: int) -> Callable[[Tensor], Tensor]:
-    """Return `matrix_linear` for one weight and many matrices of `rows` rows, having packed the weight if that pays."""
-    onednn = _onednn_linear()
-    if onednn is None or times < _MIN_REPEATS or rows * weight.numel() < _MIN_PACKED_MULTIPLICATIONS:
-        linear = _linear_for(rows, weight)
-        return lambda data: linear(data, weight, bias)
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), rows)
-    return lambda data: onednn(data.contiguous(), packed, bias, "none", [], "")
+def _stacks(inputs: list[Spec], attrs: dict[str, Any]) -> tuple[Factor, Factor]:
+    lhs, rhs = ((math.prod(spec.shape[:-2]), *spec.shape[-2:]) for spec in inputs)
+    return Factor(lhs, attrs["transpose_a"]), Factor(rhs, attrs["transpose_b"])
 
 
-@fully_connected.faster(
-    when=lambda inputs, weight, out: _is_large(inputs, out.size // weight.shape[0], weight.shape[1], weight.shape[0])
-)
-def _(data: Tensor, weight: Tensor, bias: Tensor | None = None, *, flatten: bool) -> Tensor:
-    rows = _linear(data.reshape(-1, weight.shape[1]), weight, None if bias is None else bias.flatten())
-    return rows if flatten else rows.reshape(*data.shape[:-1], len(weight))
+def _dot_factors(inputs: list[Spec], attrs: dict[str, Any]) -> tuple[Factor, Factor]:
+    turn_lhs, turn_rhs = attrs["transpose_a"], attrs["transpose_b"]
+    lhs, rhs = as_matrix(inputs[0].shape, turn_lhs), as_matrix(inputs[1].shape, not turn_rhs)
+    return Factor((1, *lhs), turn_lhs), Factor((1, *rhs), turn_rhs)
 
 
-@matmul.faster(
-    when=lambda inputs, lhs, out, transpose_a: (
-        out.ndim == 2 and _is_large(inputs, *out.shape, lhs.shape[not transpose_a])
-    )
-)
-def _product(lhs: Tensor, rhs: Tensor, *, transpose_a: bool, transpose_b: bool) -> Tensor:
-    return _linear(lhs.T if transpose_a else lhs, rhs if transpose_b else rhs.T)
+def _register(op: Any, factors: Callable[[list[Spec], dict[str, Any]], tuple[Factor, Factor]]) -> None:
+    register = op.faster(when=lambda inputs, call: pays(inputs, *factors(inputs, call.attrs)), staged=True)
+    register(lambda inputs, call, out, then: product_kernel(*factors(inputs, call.attrs), out.shape, then))
 
 
-def _dot_is_large(inputs: list[Spec], lhs: Spec, rhs: Spec, transpose_a: bool, transpose_b: bool) -> bool:
-    return _is_large(inputs, *as_matrix(lhs.shape, transpose_a), as_matrix(rhs.shape, not transpose_b)[not transpose_b])
-
-
-@dot.faster(when=_dot_is_large)
-def _(lhs: Tensor, rhs: Tensor, *, transpose_a: bool, transpose_b: bool, result: Spec) -> Tensor:
-    matrices = lhs.reshape(as_matrix(lhs.shape, transpose_a)), rhs.reshape(as_matrix(rhs.shape, not transpose_b))
-    return _product(*matrices, transpose_a=transpose_a, transpose_b=transpose_b).reshape(result.shape)
+_register(fully_connected, _dense_layer)
+_register(matmul, _stacks)
+_register(batch_dot, _stacks)
+_register(dot, _dot_factors)

@@ -13,7 +13,7 @@ from torch.autograd import Function
 
 from relight._core.specs import Spec
 from relight._kernels.conditions import float32_on_cpu
-from relight._kernels.products import matrix_linear, repeated_linear
+from relight._kernels.onednn import matrix_linear, repeated_linear
 from relight._ops._recurrence import Network, Weights, is_inside
 from relight._ops.recurrent import forward, rnn
 

@@ -1,4 +1,4 @@
-"""When a convolution goes through Winograd's transform, and the weights' share of it. See native/winograd.cc."""
+"""When a convolution goes through Winograd's transform, and the weights' share of it. See native/winograd.h."""
 
 import math
 import os
@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from relight._core.shapes import Shape
+from relight._kernels import native
 from relight._ops.convolution import Geometry
 
 _ENABLED = os.environ.get("RELIGHT_WINOGRAD", "1") != "0"
-_POINTS = 0, 0.625, -0.625, 1.5, -1.5  # And infinity.
 
 
 def pays(geometry: Geometry, channels: int, out: Shape) -> bool:
@@ -23,8 +23,9 @@ def pays(geometry: Geometry, channels: int, out: Shape) -> bool:
     return min(channels, filters) >= 32 and patches >= 16 and batch * height * width >= 9 * patches
 
 
-def transform(weight: Tensor) -> Tensor:
+def prepare(weight: Tensor) -> Tensor:
     """Take each 3x3 filter to the 6x6 points."""
-    rows = [[p**power / math.prod(p - q for q in _POINTS if q != p) for power in range(3)] for p in _POINTS]
-    along_one_axis = torch.tensor([*rows, [0, 0, 1]], dtype=torch.float64)
-    return (weight.flatten(2) @ torch.kron(along_one_axis, along_one_axis).T.to(weight)).unflatten(2, (6, 6))
+    library, weight = native.loaded(), weight.contiguous()
+    prepared = weight.new_empty(library.relight_winograd_size(*weight.shape[:2]))
+    library.relight_winograd_prepare(weight.data_ptr(), *weight.shape[:2], prepared.data_ptr(), torch.get_num_threads())
+    return prepared

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from relight._core.call import Call
 from relight._core.errors import ArgumentError, ShapeError
@@ -92,7 +93,12 @@ def convolve_tensors(
 ) -> Tensor:
     """Convolve, or if `extra` sizes are given for the far ends of the output, run the transpose."""
     _, stride, pad, dilate, groups, _ = geometry
-    operands = geometry.to_torch(data), geometry.to_torch(weight), bias
+    data = geometry.to_torch(data)
+    axes = zip(data.shape[2:], pad, dilate, geometry.spans, strict=True)
+    if extra is None and any(margin >= span or (margin and size < gap) for size, margin, gap, span in axes):
+        # A window may see nothing but padding. If all of a row's do, oneDNN crashes (PyTorch 2.13).
+        data, pad = functional.pad(data, [margin for margin in pad[::-1] for _ in range(2)]), (0,) * len(pad)
+    operands = data, geometry.to_torch(weight), bias
     return geometry.from_torch(
         torch.convolution(*operands, stride, pad, dilate, extra is not None, extra or (0,) * len(pad), groups)
     )

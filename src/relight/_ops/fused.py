@@ -4,12 +4,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from relight._core.operator import Activation, op
+from relight._core.operator import op
 from relight._core.shapes import Shape
 from relight._core.specs import Slot
+from relight._ops._layers import gradients_dtype, gradients_shape
+from relight._ops.activations import relu_backward
+from relight._ops.batch_norm import batch_norm_backward
 from relight._ops.convolution import Geometry, convolve_tensors
 from relight._ops.plumbing import given_shape, passes_through
-from relight._ops.unary import clip
 
 
 @op("_channels_last", internal=True)
@@ -53,7 +55,7 @@ def prepare_layer(
 ) -> list[Tensor]:
     """Fold the batch norm that follows a layer, if `eps` is given, into its weight and bias.
 
-    Only `_fused_layer` reads the results, so a faster pair of kernels may arrange them in any way.
+    Only `_prepared_layer` reads the results, so a faster pair of kernels may arrange them in any way.
     `winograd` is a hint to such a pair.
     """
     weight = weight.reshape(len(weight), -1, *geometry.kernel)
@@ -65,30 +67,49 @@ def prepare_layer(
     return [weight, bias]
 
 
-@op("_fused_layer", internal=True, shape=given_shape, uses={"residual": lambda has_residual: has_residual})
-def fused_layer(
-    data: Tensor,
-    filters: Tensor,
-    offsets: Tensor,
-    residual: Tensor | None = None,
-    *,
-    geometry: Geometry,
-    activation: Activation,
-    has_residual: bool,
-    shape: Shape,
-    winograd: bool,
-    into: Tensor | None = None,
+@op("_prepared_layer", internal=True, shape=given_shape, fresh=True)
+def prepared_layer(
+    data: Tensor, filters: Tensor, offsets: Tensor, *, geometry: Geometry, image: Shape, shape: Shape, winograd: bool
 ) -> Tensor:
-    """Convolve with prepared weights, add a residual, and apply an activation."""
-    if data.shape[2:] == shape[2:] == geometry.kernel == (1, 1) and geometry.groups == 1 and not any(geometry.pad):
-        result = functional.linear(data.flatten(1), filters.flatten(1), offsets).reshape(shape)
-    else:
-        layout = torch.channels_last if data.ndim == 4 else torch.contiguous_format
-        result = convolve_tensors(data.contiguous(memory_format=layout), filters, offsets, geometry)
-    if residual is not None:
-        result += residual
-    if activation.slope != 1:
-        functional.leaky_relu_(result, activation.slope)
-    if activation[:2] == Activation()[:2]:
-        return result
-    return clip.kernel(result, a_min=activation.low, a_max=activation.high, into=result)
+    """Convolve with prepared weights. The result is an `image`, which for a dense layer is then given its `shape`."""
+    if data.shape[2:] == image[2:] == geometry.kernel == (1, 1) and geometry.groups == 1 and not any(geometry.pad):
+        return functional.linear(data.flatten(1), filters.flatten(1), offsets).reshape(shape)
+    layout = torch.channels_last if data.ndim == 4 else torch.contiguous_format
+    return convolve_tensors(data.contiguous(memory_format=layout), filters, offsets, geometry)
+
+
+@op(
+    "_gated_backward_BatchNorm",
+    internal=True,
+    shape=gradients_shape,
+    dtype=gradients_dtype,
+    outputs=batch_norm_backward.outputs,
+    fresh=True,
+)
+def gated_batch_norm_backward(
+    head: Tensor,
+    data: Tensor,
+    gamma: Tensor,
+    mean: Tensor,
+    inverse_std: Tensor,
+    activated: Tensor,
+    *,
+    axis: int,
+    eps: float,
+    from_batch: bool,
+) -> list[Tensor]:
+    """Return a batch norm's gradients from the gradient of the ReLU after it, whose output is `activated`."""
+    head = relu_backward.kernel(head, activated)
+    return batch_norm_backward.kernel(head, data, gamma, mean, inverse_std, axis=axis, eps=eps, from_batch=from_batch)
+
+
+def _gated_shape(data: Slot, outs: list[Slot], shape: Shape) -> None:
+    outs[0].has_shape(data.shape)
+    outs[1].has_shape(shape)
+
+
+@op("_gate_and_sum", internal=True, shape=_gated_shape, outputs=("passed", "sums"), fresh=True)
+def gate_and_sum(data: Tensor, activated: Tensor, *, shape: Shape) -> list[Tensor]:
+    """Return what a ReLU passes back of the gradient `data`, and that summed for a bias of a smaller `shape`."""
+    passed = relu_backward.kernel(data, activated)
+    return [passed, passed.sum_to_size(shape)]

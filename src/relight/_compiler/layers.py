@@ -1,0 +1,115 @@
+"""Passes that choose layouts and prepare weights. They apply only in tuned mode."""
+
+from typing import NamedTuple
+
+from relight._core.dtypes import float32
+from relight._core.plan import Plan
+from relight._core.shapes import Shape
+from relight._graph.graph import Entry, Graph, Node
+from relight._kernels import winograd
+from relight._ops.batch_norm import batch_norm
+from relight._ops.convolution import Geometry, convolution, convolution_v1, deconvolution
+from relight._ops.fused import channels_last, prepare_layer, prepared_layer
+from relight._ops.plumbing import reshaped
+from relight._ops.products import fully_connected
+
+_POINTWISE = Geometry((1, 1), (1, 1), (0, 0), (1, 1), groups=1, channels_last=False)
+
+
+def use_channels_last(graph: Graph) -> Graph:
+    """Give 2-D convolutions on the CPU their images channels-last, the order in which they run fastest.
+
+    The layers between them keep the order, so in a typical network only the first one copies.
+    """
+
+    def reorder(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
+        if not (node.plan and node.plan.call.op in (convolution, convolution_v1, deconvolution)):
+            return None
+        data = inputs[0].spec
+        if (
+            data.ndim != 4
+            or data.dtype is not float32
+            or data.device.is_gpu
+            or node.plan.scope["geometry"].channels_last
+        ):
+            return None
+        return node.with_inputs([channels_last(inputs[0]), *inputs[1:]]).outputs
+
+    return graph.rewrite(reorder)
+
+
+class _Layer(NamedTuple):
+    """A convolution or a dense layer, and the batch norm after it, if there is one."""
+
+    name: str
+    data: Entry
+    weights: tuple[Entry, ...]  # The weight, then any bias, then any batch norm's four parameters.
+    geometry: Geometry
+    shape: Shape  # Of its output as an image, which a dense layer's is only in the kernel.
+    has_bias: bool
+    eps: float | None = None
+    fix_gamma: bool = False
+
+    def build(self, shape: Shape) -> Entry:
+        norm = {"eps": self.eps, "fix_gamma": self.fix_gamma}
+        method = {"geometry": self.geometry, "winograd": winograd.pays(self.geometry, self.data.shape[1], self.shape)}
+        prepared = prepare_layer(*self.weights, has_bias=self.has_bias, **method, **norm)
+        result: Entry = prepared_layer(self.data, *prepared, image=self.shape, shape=shape, **method)
+        result.node.name = self.name
+        return result
+
+
+def prepare_layers(graph: Graph) -> Graph:
+    """Give each layer weights that are prepared for its kernel, with any batch norm after it folded in.
+
+    A norm is folded only if nothing else reads what it is given, and weights are prepared only if
+    they are inputs that the graph does not write. The result has no gradient.
+    """
+    written = {node.inputs[at].node for node in graph.nodes if node.plan for at in node.plan.writes}
+    layers: dict[Entry, _Layer] = {}
+
+    def are_fixed(entries: tuple[Entry, ...]) -> bool:
+        return all(entry.node.is_variable and entry.node not in written for entry in entries)
+
+    def prepare(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
+        plan, layer = node.plan, None
+        if plan is None or any(
+            spec.dtype is not float32 or spec.stype != "default" or not spec.size for spec in plan.inputs
+        ):
+            return None
+        if not are_fixed(inputs[1:]) or any(entry in graph.readers for entry in node.outputs[1:]):
+            return None
+        if plan.call.op in (convolution, convolution_v1, fully_connected):
+            layer = _start(node.name, plan, inputs)
+        elif plan.call.op is batch_norm and node.inputs[0] in layers and len(graph.readers[node.inputs[0]]) == 1:
+            layer = _with_batch_norm(layers[node.inputs[0]], plan, inputs[1:])
+        if layer is None:
+            return None
+        layers[Entry(node)] = layer
+        return [layer.build(node.specs[0].shape)]
+
+    return graph.rewrite(prepare)
+
+
+def _start(name: str, plan: Plan, inputs: tuple[Entry, ...]) -> _Layer | None:
+    data, weights, out = inputs[0], inputs[1:], plan.outputs[0]
+    if plan.call.op is fully_connected:
+        if any(bias.spec.ndim > 1 for bias in weights[1:]):
+            return None
+        filters, features = weights[0].shape
+        rows = out.size // filters
+        data = reshaped(data, (rows, features, 1, 1))
+        return _Layer(name, data, weights, _POINTWISE, (rows, filters, 1, 1), has_bias=len(weights) == 2)
+    geometry = plan.scope["geometry"]
+    return None if geometry.channels_last else _Layer(name, data, weights, geometry, out.shape, len(weights) == 2)
+
+
+def _with_batch_norm(layer: _Layer, plan: Plan, parameters: tuple[Entry, ...]) -> _Layer | None:
+    if plan.writes or layer.eps is not None:
+        return None
+    data = plan.inputs[0]
+    filter_axis = 1 if data.shape == layer.shape else data.ndim - 1
+    if plan.call.attrs["axis"] % data.ndim != filter_axis or data.shape[filter_axis] != layer.shape[1]:
+        return None
+    attrs = plan.call.attrs
+    return layer._replace(weights=layer.weights + parameters, eps=attrs["eps"], fix_gamma=attrs["fix_gamma"])

@@ -1,0 +1,41 @@
+"""Making glibc's allocator suit large arrays. With any other C library, nothing here has an effect."""
+
+import ctypes
+import platform
+
+#: Callers of `trim_if_grown` need not bother after making less than this.
+LARGE_BYTES = 1 << 16
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_KEPT_BYTES = 1 << 30
+_MIN_GROWTH = 32 << 20
+
+_libc = ctypes.PyDLL(None) if platform.libc_ver()[0] == "glibc" else None
+if _libc is not None:
+    _libc.sbrk.restype, _libc.sbrk.argtypes = ctypes.c_ssize_t, [ctypes.c_ssize_t]
+_start = _libc.sbrk(0) if _libc else 0
+_limit = _start + _MIN_GROWTH
+
+
+def keep_freed_memory() -> None:
+    """Stop large blocks from going back to the kernel when they are freed.
+
+    The next array of that size would pay a page fault for every 4 KiB, which costs more than most kernels do.
+    """
+    if _libc is not None:
+        if not _libc.mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES):
+            _libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that older versions allow.
+        _libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+
+
+def trim_if_grown() -> None:
+    """Give the free pages back to the kernel, if the heap has grown much since they last were.
+
+    An aligned block needs a hole a little larger than itself. So when small objects that live long, such as kept
+    losses, settle on both sides of an array, its place is never used for the next one, and a loop seems to leak.
+    A loop whose heap has stopped growing keeps its warm pages.
+    """
+    global _limit
+    if _libc is not None and (end := _libc.sbrk(0)) > _limit:
+        _limit = end + max(_MIN_GROWTH, (end - _start) // 16)
+        _libc.malloc_trim(0)

@@ -1,0 +1,115 @@
+"""Native kernels that sum over all axes but one: batch normalisation, and the gradient of a bias.
+
+They need that axis to be the innermost in memory, as it is after a compiled graph's layers. If not, the plain ones run.
+"""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from relight._core.call import Call
+from relight._core.operator import Activation
+from relight._core.shapes import Shape
+from relight._core.specs import Spec
+from relight._kernels import native
+from relight._kernels.conditions import float32_on_cpu
+from relight._kernels.layers import is_laid_out, laid_out, strides_with_last
+from relight._ops.batch_norm import batch_norm, batch_norm_backward
+from relight._ops.fused import gate_and_sum, gated_batch_norm_backward
+from relight._ops.plumbing import sum_to
+
+_MIN_COLUMNS = 4  # Fewer would leave a vector nearly empty.
+_MIN_SUMMED = 1 << 14
+
+
+class _Normalization(ctypes.Structure):
+    """Mirrors `Normalization` in native/columns.cc."""
+
+    _fields_ = (("sizes", ctypes.c_int64 * 2), ("from_batch", ctypes.c_bool), ("numbers", ctypes.c_float * 5))
+
+
+def _applies(inputs: list[Spec], axis: int) -> bool:
+    return inputs[0].shape[axis] >= _MIN_COLUMNS and float32_on_cpu(inputs) and native.library() is not None
+
+
+def _describe(data: Spec, axis: int, from_batch: bool, *numbers: float) -> Any:
+    return ctypes.pointer(_Normalization((data.size // data.shape[axis], data.shape[axis]), from_batch, numbers))
+
+
+def _addresses(*tensors: Tensor | None) -> list[int | None]:
+    return [None if tensor is None else tensor.data_ptr() for tensor in tensors]
+
+
+@batch_norm.faster(when=_applies, staged=True)
+def _(call: Call, data: Spec, axis: int, training: bool, then: Activation) -> Callable[..., list[Tensor]]:
+    attrs, function, strides = call.attrs, native.loaded().relight_batch_norm, strides_with_last(data.shape, axis)
+    from_batch = training and not attrs["use_global_stats"]
+    description = _describe(data, axis, from_batch, attrs["eps"], attrs["momentum"], *then)
+
+    def kernel(data: Tensor, *vectors: Tensor, residual: Tensor | None = None, reuse: bool = False) -> list[Tensor]:
+        if not (is_laid_out(data, strides) and all(map(Tensor.is_contiguous, vectors))):
+            output, *statistics = batch_norm.kernel(data, *vectors, **attrs, training=training)
+            return [_activate(output if residual is None else output.add_(residual), then), *statistics]
+        gamma, beta, *moving = vectors
+        residual = residual if residual is None else laid_out(residual, strides)
+        results = [data.new_empty_strided(data.shape, strides), torch.empty_like(beta), torch.empty_like(beta)]
+        addresses = _addresses(data, None if attrs["fix_gamma"] else gamma, beta, *moving, residual, *results)
+        native.check(function(description, *addresses, torch.get_num_threads()))
+        return results
+
+    return kernel
+
+
+def _activate(tensor: Tensor, activation: Activation) -> Tensor:
+    if activation.slope != 1:
+        functional.leaky_relu_(tensor, activation.slope)
+    return tensor if activation[:2] == Activation()[:2] else tensor.clamp_(activation.low, activation.high)
+
+
+@batch_norm_backward.faster(when=_applies, staged=True)
+@gated_batch_norm_backward.faster(when=_applies, staged=True)
+def _(call: Call, data: Spec, axis: int, from_batch: bool) -> Callable[..., list[Tensor]]:
+    function, strides = native.loaded().relight_batch_norm_backward, strides_with_last(data.shape, axis)
+    description = _describe(data, axis, from_batch)
+
+    def kernel(head: Tensor, data: Tensor, *others: Tensor) -> list[Tensor]:
+        if not is_laid_out(data, strides):
+            return call.op.kernel(head, data, *others, **call.attrs)
+        head, vectors = laid_out(head, strides), [vector.contiguous() for vector in others[:3]]
+        activated = laid_out(others[3], strides) if others[3:] else None
+        results = [data.new_empty_strided(data.shape, strides), *map(torch.empty_like, vectors[:2])]
+        native.check(
+            function(description, *_addresses(head, data, *vectors, activated, *results), torch.get_num_threads())
+        )
+        return results
+
+    return kernel
+
+
+def kept_axis(data: Spec, shape: Shape) -> int | None:
+    """Return the one axis that is left when `data` is summed to `shape`, if the native kernel suits that sum."""
+    kept = [axis for axis in range(-len(shape), 0) if shape[axis] != 1]
+    return kept[0] if len(kept) == 1 and data.size >= _MIN_SUMMED and _applies([data], kept[0]) else None
+
+
+@sum_to.faster(when=lambda data, shape: kept_axis(data, shape) is not None, staged=True)
+@gate_and_sum.faster(when=lambda data, shape: kept_axis(data, shape) is not None, staged=True)
+def _(call: Call, data: Spec, shape: Shape) -> Callable[..., Any]:
+    axis = kept_axis(data, shape)
+    assert axis is not None
+    function, strides = native.loaded().relight_sum_columns, strides_with_last(data.shape, axis)
+    sizes = data.size // data.shape[axis], data.shape[axis]
+
+    def kernel(*tensors: Tensor) -> Any:
+        if not is_laid_out(tensors[-1], strides):
+            return call.op.kernel(*tensors, shape=shape)
+        head, sums = laid_out(tensors[0], strides), tensors[0].new_empty(shape)
+        gate = [tensors[1], head.new_empty_strided(head.shape, strides)] if tensors[1:] else [None, None]
+        native.check(function(*sizes, *_addresses(head, *gate, sums), torch.get_num_threads()))
+        return [gate[1], sums] if tensors[1:] else sums
+
+    return kernel

@@ -1,0 +1,93 @@
+"""Native kernels for a 2-D convolution whose weights may change at every call, and for its two gradients."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from relight._core.operator import Activation
+from relight._core.shapes import Shape
+from relight._core.specs import Spec
+from relight._kernels import native, winograd
+from relight._kernels.conditions import float32_on_cpu
+from relight._kernels.layers import Descriptions, Kernel, laid_out, layer_kernel, strides_with_last
+from relight._kernels.products import Factor, product_kernel
+from relight._ops.convolution import Geometry, convolution, convolution_v1, convolve, data_gradient, weight_gradient
+
+
+def _applies(inputs: list[Spec], geometry: Geometry) -> bool:
+    is_plain = len(geometry.kernel) == 2 and geometry.groups == 1 and not geometry.channels_last
+    return is_plain and float32_on_cpu(inputs) and native.library() is not None
+
+
+def _is_pointwise(geometry: Geometry) -> bool:
+    return geometry.kernel == geometry.stride == (1, 1) and not any(geometry.pad)
+
+
+def _as_rows(image: Shape, transposed: bool = False) -> Factor:
+    return Factor((1, image[0] * image[2] * image[3], image[1]), transposed)
+
+
+def _sliding(function: Any, data: Shape, out: Shape, geometry: Geometry, then: Activation) -> Kernel:
+    layers = Descriptions(data, out, geometry, then)
+    return layer_kernel(
+        function, lambda data, weight: (layers[data.stride()], data, weight.contiguous()), out, layers.strides
+    )
+
+
+@convolution.faster(when=_applies, staged=True)
+@convolution_v1.faster(when=_applies, staged=True)
+@convolve.faster(when=_applies, staged=True)
+def _(data: Spec, out: Spec, geometry: Geometry, then: Activation) -> Kernel:
+    library, transforms = native.loaded(), winograd.pays(geometry, data.shape[1], out.shape)
+    function = library.relight_convolve_unpacked_winograd if transforms else library.relight_convolve_unpacked
+    return _sliding(function, data.shape, out.shape, geometry, then)
+
+
+def _transforms_back(geometry: Geometry, head: Spec, shape: Shape) -> bool:
+    return winograd.pays(geometry, head.shape[1], shape) and max(geometry.pad) <= 2
+
+
+def _applies_to_data(inputs: list[Spec], head: Spec, shape: Shape, geometry: Geometry) -> bool:
+    if not _applies(inputs, geometry):
+        return False
+    by_images = geometry.dilate == (1, 1) and shape[0] >= torch.get_num_threads()
+    return by_images or _is_pointwise(geometry) or _transforms_back(geometry, head, shape)
+
+
+@data_gradient.faster(when=_applies_to_data, staged=True)
+def _(head: Spec, weight: Spec, shape: Shape, geometry: Geometry, then: Activation) -> Kernel:
+    library, strides = native.loaded(), strides_with_last(shape)
+    if _transforms_back(geometry, head, shape):
+        turned = geometry._replace(pad=tuple(2 - pad for pad in geometry.pad))
+        return _sliding(library.relight_data_gradient_winograd, head.shape, shape, turned, then)
+    if _is_pointwise(geometry):
+        product = product_kernel(_as_rows(head.shape), Factor((1, *weight.shape[:2])), shape, then, strides)
+        return lambda head, weight, residual=None, reuse=False: product(
+            head.permute(0, 2, 3, 1), weight, residual=residual, reuse=reuse
+        )
+    layers = Descriptions(shape, head.shape, geometry, then)
+
+    def arrange(head: Tensor, weight: Tensor) -> tuple[Any, Tensor, Tensor]:
+        return layers[strides], laid_out(head, layers.strides), weight.contiguous()
+
+    return layer_kernel(library.relight_data_gradient, arrange, shape, strides)
+
+
+@weight_gradient.faster(when=_applies, staged=True)
+def _(head: Spec, data: Spec, shape: Shape, geometry: Geometry) -> Kernel:
+    if _is_pointwise(geometry):
+        product = product_kernel(_as_rows(head.shape, transposed=True), _as_rows(data.shape), shape, Activation())
+        return lambda head, data: product(head.permute(0, 2, 3, 1), data.permute(0, 2, 3, 1))
+    library, layers = native.loaded(), Descriptions(data.shape, head.shape, geometry, Activation())
+    transforms = winograd.pays(geometry, data.shape[1], head.shape)
+    function = library.relight_weight_gradient_winograd if transforms else library.relight_weight_gradient
+
+    def kernel(head: Tensor, data: Tensor) -> Tensor:
+        head, out = laid_out(head, layers.strides), head.new_empty(shape)
+        native.check(
+            function(layers[data.stride()], data.data_ptr(), head.data_ptr(), out.data_ptr(), torch.get_num_threads())
+        )
+        return out
+
+    return kernel
