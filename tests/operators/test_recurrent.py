@@ -141,3 +141,17 @@ def test_ctc_has_a_true_gradient_for_a_blank_label_and_none_for_too_few_steps():
 
 def test_ctc_names_its_output_as_mxnet_does():
     assert sym.CTCLoss(sym.var("data"), name="ctc").list_outputs() == ["ctc_output0"]
+
+
+@pytest.mark.parametrize("excluded", [-1000, -np.inf])
+def test_ctc_ignores_padding_and_excluded_classes(excluded):
+    def gradient(values):
+        return trained(
+            lambda x: [nd.ctc_loss(x, nd.array([[1]]), nd.array([3]), use_data_lengths=True)], [leaf(values)]
+        )
+
+    scores, padded = np.random.randn(3, 1, 2), np.full((5, 1, 3), np.nan)
+    padded[:3, :, :2], padded[:3, :, 2] = scores, excluded
+    (loss, grad), (expected_loss, expected_grad) = gradient(padded), gradient(scores)
+    check(loss, expected_loss)
+    check(grad, np.pad(expected_grad.asnumpy(), [(0, 2), (0, 0), (0, 1)]), tol=1e-4)

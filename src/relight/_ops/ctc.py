@@ -13,6 +13,7 @@ from relight._core.shapes import UNKNOWN
 from relight._core.specs import Slot, same_dtype, same_shape
 from relight._core.value import Value
 from relight._ops._layers import check_float
+from relight._ops._recurrence import is_inside
 from relight._ops.derived import Trace, derive_gradient
 from relight._ops.rows import check_range
 
@@ -40,13 +41,17 @@ class _Labelling:
         inside = torch.arange(width, device=data.device) < self.counts[:, None]
         self.labels = labels.where(inside, self.blank)
         check_range(self.labels, 0, classes - 1, "label", f"an alphabet of {classes}")
-        #: ATen's gradient is wrong for a label that is the blank, and it takes no empty arrays.
-        self.suits_aten = data.numel() > 0 and not (inside & (labels == self.blank)).any()
+        #: ATen's gradient is wrong for a label that is the blank and for a score of -inf. It takes no empty arrays.
+        self.suits_aten = data.numel() > 0 and not ((inside & (labels == self.blank)).any() or data.isneginf().any())
 
     def by_aten(self, data: Tensor) -> list[Tensor]:
         """Return the losses from ATen's kernel, which has no second derivative."""
         lengths = self.steps.tolist(), self.counts.tolist()
-        return [torch.ctc_loss(data.log_softmax(2), self.labels, *lengths, self.blank, reduction=0, zero_infinity=True)]
+        return [
+            torch.ctc_loss(
+                self._log_probabilities(data), self.labels, *lengths, self.blank, reduction=0, zero_infinity=True
+            )
+        ]
 
     def by_formula(self, data: Tensor) -> list[Tensor]:
         """Return the losses from the recursion over paths through the labels, with a blank around each."""
@@ -56,13 +61,17 @@ class _Labelling:
         may_skip = (places != self.blank) & (places != pad(places, (2, 0), value=-1)[:, :width])
         # Before the first step, all paths are at the first blank.
         paths = pad(data.new_zeros(len(places), 1), (0, width - 1), value=_IMPOSSIBLE)
-        for time, scores in enumerate(data.log_softmax(2).gather(2, places.expand(len(data), -1, -1))):
+        for time, scores in enumerate(self._log_probabilities(data).gather(2, places.expand(len(data), -1, -1))):
             shifted = pad(paths, (2, 0), value=_IMPOSSIBLE)
             arrivals = torch.stack([paths, shifted[:, 1:-1], shifted[:, :-2].where(may_skip, _IMPOSSIBLE)])
             paths = (arrivals.logsumexp(0) + scores.clamp(min=_IMPOSSIBLE)).where(time < self.steps[:, None], paths)
         ends = 2 * self.counts[:, None] + torch.arange(2, device=data.device)
         total = pad(paths, (1, 0), value=_IMPOSSIBLE).gather(1, ends).logsumexp(1)
         return [(-total).masked_fill(total < _IMPOSSIBLE / 2, 0)]
+
+    def _log_probabilities(self, data: Tensor) -> Tensor:
+        # Padding may hold anything, and NaN there would reach its gradient.
+        return data.where(is_inside(data, self.steps), 0).log_softmax(2)
 
 
 def _ctc_shape(data: Slot, label: Slot, data_lengths: Slot | None, label_lengths: Slot | None, out: Slot) -> None:
