@@ -1,14 +1,14 @@
-"""The NumPy shape switch, and small utilities."""
+"""The switches of NumPy mode, and small utilities."""
 
 import functools
 import inspect
 import os
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from relight._core import devices, modes
-from relight._core.errors import UnsupportedError
 
 __all__ = [
     "get_gpu_count",
@@ -18,14 +18,24 @@ __all__ = [
     "makedirs",
     "np_array",
     "np_shape",
+    "reset_np",
+    "set_np",
     "set_np_shape",
     "setenv",
     "use_np",
+    "use_np_array",
     "use_np_shape",
 ]
 
 _Decorated = TypeVar("_Decorated", bound=Callable[..., Any])
 _ON_FOR_ALL_THREADS = 2
+
+
+class _ArraySwitch(threading.local):
+    is_on = False
+
+
+_np_array = _ArraySwitch()
 
 
 def set_np_shape(active: bool | int) -> bool:
@@ -46,84 +56,89 @@ def is_np_shape() -> bool:
 
 
 def is_np_array() -> bool:
-    """Return whether Gluon works with `mx.np` arrays, which Relight does not have yet."""
-    return False
+    """Return whether Gluon's parameters, layers and loaders work with `mx.np` arrays."""
+    return _np_array.is_on
 
 
-class _NumpyShapeScope(AbstractContextManager["_NumpyShapeScope"]):
-    def __init__(self, active: bool) -> None:
-        self._active = bool(active)
+def _set_np_array(active: bool) -> bool:
+    previous, _np_array.is_on = _np_array.is_on, bool(active)
+    return previous
+
+
+def set_np(shape: bool = True, array: bool = True) -> None:
+    """Switch NumPy mode for this thread: NumPy's meaning of shapes, and `mx.np` arrays in Gluon."""
+    if array and not shape:
+        raise ValueError("mx.np arrays need NumPy shape mode, so array=True needs shape=True.")
+    set_np_shape(shape)
+    _set_np_array(array)
+
+
+def reset_np() -> None:
+    """Switch NumPy mode off."""
+    set_np(shape=False, array=False)
+
+
+class _Switched(AbstractContextManager["_Switched"]):
+    """A scope for a switch, which `set_to` sets and returns the old value of."""
+
+    def __init__(self, set_to: Callable[[bool], bool], active: bool) -> None:
+        self._set_to, self._active = set_to, bool(active)
         self._outer: list[bool] = []
 
-    def __enter__(self) -> "_NumpyShapeScope":
-        self._outer.append(modes.set_mode(np_shape=self._active).np_shape)
+    def __enter__(self) -> "_Switched":
+        self._outer.append(self._set_to(self._active))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        modes.set_mode(np_shape=self._outer.pop())
+        self._set_to(self._outer.pop())
 
 
 def np_shape(active: bool = True) -> AbstractContextManager[Any]:
     """Return a scope in which NumPy shape mode is on, or off."""
-    return _NumpyShapeScope(active)
-
-
-class _NumpyArrayScope(AbstractContextManager[None]):
-    def __init__(self, is_np_array: bool) -> None:
-        self._is_np_array = is_np_array
-
-    def __enter__(self) -> None:
-        if self._is_np_array:
-            raise UnsupportedError("np_array(True) needs mx.np, which is not supported yet.")
-
-    def __exit__(self, *exception: object) -> None:
-        pass
+    return _Switched(lambda on: modes.set_mode(np_shape=on).np_shape, active)
 
 
 def np_array(active: bool = True) -> AbstractContextManager[Any]:
-    """Return a scope in which Gluon works with NDArrays, or with `mx.np` arrays, which raises for now."""
-    return _NumpyArrayScope(active)
+    """Return a scope in which Gluon works with `mx.np` arrays, or with NDArrays."""
+    return _Switched(_set_np_array, active)
 
 
 def use_np_shape(func: _Decorated) -> _Decorated:
     """Run a function, or every method and property of a class, in NumPy shape mode."""
+    return _run_in(np_shape, func)
+
+
+def use_np_array(func: _Decorated) -> _Decorated:
+    """Run a function, or every method and property of a class, with `mx.np` arrays in Gluon."""
+    return _run_in(np_array, func)
+
+
+def use_np(func: _Decorated) -> _Decorated:
+    """Run a function, or every method and property of a class, as if `set_np` had been called."""
+    return use_np_shape(use_np_array(func))
+
+
+def _run_in(scope: Callable[[], AbstractContextManager[Any]], func: _Decorated) -> _Decorated:
     if inspect.isclass(func):
         for name in dir(func):
             member = inspect.getattr_static(func, name)
             if isinstance(member, property):
-                accessors = (each and use_np_shape(each) for each in (member.fget, member.fset, member.fdel))
+                accessors = (each and _run_in(scope, each) for each in (member.fget, member.fset, member.fdel))
                 setattr(func, name, property(*accessors, member.__doc__))  # type: ignore[call-arg, arg-type]
             elif isinstance(member, staticmethod | classmethod):
-                setattr(func, name, type(member)(use_np_shape(member.__func__)))
+                setattr(func, name, type(member)(_run_in(scope, member.__func__)))
             elif inspect.isfunction(member):
-                setattr(func, name, use_np_shape(member))
+                setattr(func, name, _run_in(scope, member))
         return func
     if not callable(func):
-        raise TypeError(f"use_np_shape decorates a function or a class, not {func!r}.")
+        raise TypeError(f"use_{scope.__name__} decorates a function or a class, not {func!r}.")
 
     @functools.wraps(func)
-    def in_np_shape(*args: Any, **kwargs: Any) -> Any:
-        with np_shape(True):
+    def in_scope(*args: Any, **kwargs: Any) -> Any:
+        with scope():
             return func(*args, **kwargs)
 
-    return in_np_shape  # type: ignore[return-value]
-
-
-def use_np(func: _Decorated) -> _Decorated:
-    """Mark a function or a class as working on `mx.np` arrays. Relight lacks those, so calling it raises.
-
-    The rest of the module that defines it can still be used.
-    """
-    target = func.__init__ if inspect.isclass(func) else func
-
-    @functools.wraps(target)
-    def refuse(*args: Any, **kwargs: Any) -> Any:
-        raise UnsupportedError(f"{func.__name__} is marked with use_np, but mx.np is not supported yet.")
-
-    if inspect.isclass(func):
-        func.__init__ = refuse
-        return func
-    return refuse  # type: ignore[return-value]
+    return in_scope  # type: ignore[return-value]
 
 
 def get_gpu_count() -> int:

@@ -15,7 +15,6 @@ from mxnet.base import _LIB, check_call
         (lambda: check_call(_LIB.MXNDArrayWaitAll()), "MXNDArrayWaitAll .* no C API"),
         (lambda: mx.contrib.quant.quantize_net(None), "quantize_net .* int8"),
         (lambda: mx.contrib.tensorrt.set_use_fp16(True), "TensorRT"),
-        (lambda: mx.np_array(True).__enter__(), "mx.np"),
     ],
 )
 def test_a_function_says_why(call, says):

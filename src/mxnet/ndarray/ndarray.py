@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mxnet import _dtypes
+from mxnet import _calls, _dtypes
 from mxnet._arithmetic import SPELLINGS, Arithmetic, Spelling
 from mxnet._namespaces import METHODS, Operators, split_arguments, split_points
 from mxnet.base import NDArrayHandle
@@ -147,6 +147,14 @@ class NDArray(Arithmetic):
     def as_nd_ndarray(self) -> "NDArray":
         """Return the array itself."""
         return self
+
+    def as_np_ndarray(self) -> Any:
+        """Return the same array as an `mx.np` array."""
+        from mxnet.numpy import ndarray  # It is a subclass.
+
+        if self.stype != "default":
+            raise TypeError(f"mx.np has no {self.stype} arrays. Convert with tostype('default') first.")
+        return ndarray(self.handle, self.writable)
 
     # Shapes. The operators that need no more than their name are added below the class.
 
@@ -300,8 +308,8 @@ class NDArray(Arithmetic):
         else:
             call, inputs = self._scalar_operator(spelling, other, reflected)[0].bind(scalar=other), [self.handle]
         if out is None:
-            return NDArray(dispatch.invoke(call, inputs)[0])
-        dispatch.invoke(call, inputs, [out._for_writing()])
+            return NDArray(_calls.invoke(call, inputs)[0])
+        _calls.invoke(call, inputs, [out._for_writing()])
         return out
 
     def _view(self, op_name: str, **attrs: Any) -> "NDArray":
@@ -354,14 +362,14 @@ def _invoke(op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         named = {key: named[key] for key in names if key in named}
     inputs = [array.handle for array in (*arrays, *named.values())]
     if out is None:
-        results = dispatch.invoke(op.bind(**attrs), inputs)
+        results = _calls.invoke(op.bind(**attrs), inputs)
         return NDArray(results[0]) if len(results) == 1 else [NDArray(result) for result in results]
     targets = [out] if isinstance(out, NDArray) else out
     if not isinstance(targets, list | tuple) or not all(isinstance(target, NDArray) for target in targets):
         raise TypeError(f"out must be an NDArray or a list of them, not {type(out).__name__}.")
     if not op.inputs and targets:
         attrs = _like_destination(op, attrs, targets[0])
-    dispatch.invoke(op.bind(**attrs), inputs, [target._for_writing() for target in targets])
+    _calls.invoke(op.bind(**attrs), inputs, [target._for_writing() for target in targets])
     return out
 
 

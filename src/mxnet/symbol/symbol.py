@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from mxnet import _calls
 from mxnet._arithmetic import Arithmetic, Spelling
 from mxnet._namespaces import METHODS, Operators, split_arguments, split_points
 from mxnet.attribute import AttrScope
@@ -276,6 +277,12 @@ class Symbol(Arithmetic):
         """Return the symbol itself."""
         return self
 
+    def as_np_ndarray(self) -> Any:
+        """Return the same outputs as a symbol of `mx.sym.np`."""
+        from mxnet.symbol.numpy import _Symbol  # It is a subclass.
+
+        return _Symbol(self.handle)
+
     def __abs__(self) -> "Symbol":
         return _apply("abs", self)
 
@@ -341,7 +348,7 @@ def _compose(op: Op, function_name: str, args: tuple[Any, ...], kwargs: dict[str
     text = {key: _spelled(key, value) for key, value in (attrs | annotations).items()}
     inputs = [_only_entry(symbol) for symbol in symbols]
     node = make_node(op, name, text, inputs, {key: _only_entry(symbol) for key, symbol in named.items()})
-    return Symbol(Graph(node.visible_outputs))
+    return Symbol(Graph(_calls.adopt(node).visible_outputs))
 
 
 def _apply(op_name: str, *args: Any, **kwargs: Any) -> Symbol:

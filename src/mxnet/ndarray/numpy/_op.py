@@ -1,0 +1,3 @@
+"""`mx.np`, as `F` has it for arrays."""
+
+from mxnet.numpy._functions import *  # noqa: F403

@@ -1,0 +1,10 @@
+"""Arrays and functions that behave as NumPy's do, on any device and with gradients. Also known as `mx.np`."""
+
+from mxnet.base import _missing_attribute
+from mxnet.numpy import linalg, random
+from mxnet.numpy._arrays import *
+from mxnet.numpy._constants import *
+from mxnet.numpy._functions import *
+from mxnet.numpy.multiarray import ndarray
+
+__getattr__ = _missing_attribute(__name__)

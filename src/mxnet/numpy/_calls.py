@@ -1,0 +1,112 @@
+"""How the functions of `mx.np` and `mx.npx` apply operators, to arrays and to symbols alike.
+
+A function is written once. Its inputs say whether it runs or adds to a graph; for one without inputs, such as
+`zeros`, the namespace through which it was called does.
+"""
+
+import functools
+import threading
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeGuard
+
+from mxnet._namespaces import Function, Operators
+from mxnet.ndarray.ndarray import NDArray, _invoke
+from mxnet.numpy._symbol import _Symbol
+from mxnet.numpy.multiarray import ndarray
+from mxnet.symbol.symbol import Symbol, _compose
+from relight._core import dispatch, modes, registry
+from relight._core.modes import state
+from relight._core.operator import Op
+
+Operand = ndarray | _Symbol
+
+_ALWAYS_LISTS = frozenset(["_npi_split", "_npi_hsplit"])
+
+
+class _Namespace(threading.local):
+    is_symbolic = False
+
+
+_namespace = _Namespace()
+
+
+def is_operand(value: Any) -> TypeGuard[Operand]:
+    """Whether this is an array or a symbol, and not a number or a list."""
+    return isinstance(value, NDArray | Symbol)  # `apply` says what to do about a classic one.
+
+
+def is_symbolic(*values: Any) -> bool:
+    """Whether a function of these arguments adds to a graph, and so cannot look at shapes, dtypes or values."""
+    operands = [value for value in values if is_operand(value)]
+    return isinstance(operands[0], Symbol) if operands else _namespace.is_symbolic
+
+
+def apply(op_name: str, *inputs: Any, **attrs: Any) -> Any:
+    """Apply an operator, and return its output or a list of several. `out` and `ctx` go among the attributes."""
+    op = registry.get(op_name)
+    handles = [each.handle for each in inputs if type(each) is ndarray]
+    if handles and len(handles) == len(inputs) and state.mode.np_shape and attrs.get("out") is None:
+        attrs.pop("out", None)  # The common call has nothing to sort out.
+        results = dispatch.invoke(op.bind(**attrs), handles)
+        return ndarray(results[0]) if len(results) == 1 else [ndarray(result) for result in results]
+    return _apply(op, op_name.removeprefix("_np_").removeprefix("_npi_"), inputs, attrs)
+
+
+def apply_many(op_name: str, *inputs: Any, **attrs: Any) -> list[Any]:
+    """Apply an operator, and return a list of its outputs even if there is one."""
+    results = apply(op_name, *inputs, **attrs)
+    return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def _apply(op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    given = (*args, *kwargs.values())
+    for value in given:
+        if is_operand(value) and not isinstance(value, Operand):
+            raise TypeError(f"{name} takes mx.np arrays, not a {type(value).__name__}. Convert with as_np_ndarray().")
+    if is_symbolic(*given):
+        kwargs = {key: value for key, value in kwargs.items() if value is not None or key not in ("ctx", "dtype")}
+        outputs = [_Symbol(output.handle) for output in _compose(op, name, args, kwargs)]
+    else:
+        out = kwargs.get("out")
+        with modes.switched(np_shape=True):
+            results = _invoke(op, name, args, kwargs)
+        if out is not None:
+            return out
+        outputs = [ndarray(result.handle) for result in (results if isinstance(results, list) else [results])]
+    return outputs[0] if len(outputs) == 1 and op.name not in _ALWAYS_LISTS else outputs
+
+
+def exported(*modules: ModuleType) -> dict[str, Any]:
+    """Return what some modules list in `__all__`."""
+    return {name: getattr(module, name) for module in modules for name in module.__all__}
+
+
+def for_symbols(module: ModuleType) -> dict[str, Function]:
+    """Return a module's functions as `mx.sym` has them."""
+    return {name: symbolic(function) for name, function in exported(module).items()}
+
+
+def symbolic(function: Function) -> Function:
+    """Return a form of a function that makes a symbol even from no inputs, and takes a `name` for its last node."""
+    names_itself = hasattr(function, "__signature__")  # It is an operator under its own name.
+
+    @functools.wraps(function)
+    def build(*args: Any, **kwargs: Any) -> Any:
+        name = None if names_itself else kwargs.pop("name", None)
+        was_symbolic, _namespace.is_symbolic = _namespace.is_symbolic, True
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            _namespace.is_symbolic = was_symbolic
+        last = result[0] if isinstance(result, list | tuple) and result else result
+        if name and isinstance(last, Symbol) and not any(last is each for each in args):
+            last.handle.heads[0].node.name = name
+        return result
+
+    return build
+
+
+def operator_functions(module: str, prefix: str) -> dict[str, Callable[..., Any]]:
+    """Return a function for each operator whose name starts with `prefix`, named without it."""
+    return Operators(_apply, extras=("out", "name")).namespace(module, prefix)

@@ -1,0 +1,60 @@
+"""The methods and Python operators that arrays and symbols share. Each is a function of `mx.np`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from mxnet import numpy as np
+
+
+def _forward(name: str) -> Callable[..., Any]:
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(np, name)(self, *args, **kwargs)
+
+    method.__name__, method.__doc__ = name, f"Call `np.{name}` with this as its first argument."
+    return method
+
+
+def _binary(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+    return lambda self, other: getattr(np, name)(self, other), lambda self, other: getattr(np, name)(other, self)
+
+
+class Methods:
+    """What needs no more than a function of `mx.np`."""
+
+    __slots__ = ()
+
+    __add__, __radd__ = _binary("add")
+    __sub__, __rsub__ = _binary("subtract")
+    __mul__, __rmul__ = _binary("multiply")
+    __truediv__, __rtruediv__ = _binary("true_divide")
+    __mod__, __rmod__ = _binary("mod")
+    __pow__, __rpow__ = _binary("power")
+    __matmul__, __rmatmul__ = _binary("matmul")
+    __and__, __rand__ = _binary("bitwise_and")
+    __or__, __ror__ = _binary("bitwise_or")
+    __xor__, __rxor__ = _binary("bitwise_xor")
+    __eq__, __ne__ = _forward("equal"), _forward("not_equal")
+    __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
+    __lt__, __le__ = _forward("less"), _forward("less_equal")
+    __neg__, __abs__, __invert__ = _forward("negative"), _forward("absolute"), _forward("invert")
+
+    all, any = _forward("all"), _forward("any")
+    argmax, argmin, argsort = _forward("argmax"), _forward("argmin"), _forward("argsort")
+    max, min, sum, prod = _forward("max"), _forward("min"), _forward("sum"), _forward("prod")
+    mean, std, var, cumsum = _forward("mean"), _forward("std"), _forward("var"), _forward("cumsum")
+    clip, round, dot, take = _forward("clip"), _forward("round"), _forward("dot"), _forward("take")
+    repeat, squeeze, swapaxes = _forward("repeat"), _forward("squeeze"), _forward("swapaxes")
+    sort, nonzero = _forward("sort"), _forward("nonzero")
+
+    def reshape(self, *shape: Any, order: str = "C") -> Any:
+        """Return the elements in another shape, given whole or size by size."""
+        return np.reshape(self, shape[0] if len(shape) == 1 else shape, order)
+
+    def transpose(self, *axes: Any) -> Any:
+        """Permute the axes, given whole or one by one. By default, reverse them."""
+        return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    @property
+    def T(self) -> Any:  # noqa: N802
+        """The array with its axes reversed."""
+        return self.transpose()

@@ -1,0 +1,3 @@
+"""Linear algebra, as `numpy.linalg` has it."""
+
+__all__: list[str] = []

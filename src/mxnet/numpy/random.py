@@ -1,0 +1,3 @@
+"""Random numbers, as `numpy.random` has them."""
+
+__all__: list[str] = []

@@ -1,0 +1,7 @@
+"""A function for each operator that NumPy lacks."""
+
+from mxnet.numpy._calls import operator_functions
+
+_functions = {name: each for name, each in operator_functions(__name__, "_npx_").items() if not name.startswith("_")}
+globals().update(_functions)
+__all__ = list(_functions)

@@ -1,0 +1,7 @@
+"""Operators on images."""
+
+from mxnet.numpy._calls import operator_functions
+
+_functions = operator_functions(__name__, "_npx__image_")
+globals().update(_functions)
+__all__ = list(_functions)

@@ -1,0 +1,7 @@
+"""`mx.np` for symbols."""
+
+from mxnet.numpy import _functions as _shared
+from mxnet.numpy._calls import for_symbols
+
+globals().update(for_symbols(_shared))
+__all__ = list(_shared.__all__)
