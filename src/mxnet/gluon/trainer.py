@@ -30,6 +30,8 @@ class Trainer:
     _update_on_kvstore: bool | None
     _distributed: bool | None
     _params_to_init: list[Parameter]
+    _amp_loss_scaler: Any = None  # `mx.contrib.amp.init_trainer` sets these two.
+    _amp_original_scale: float
 
     def __init__(
         self,
@@ -246,6 +248,10 @@ class Trainer:
 
     def _update(self, ignore_stale_grad: bool = False) -> None:
         due = self._due(ignore_stale_grad)
+        if self._amp_loss_scaler is not None and self._amp_loss_scaler.has_overflow(due):
+            for weight in (weight for param in due for weight in param._data or ()):
+                weight._fresh_grad = False
+            return
         if self._update_on_kvstore:
             self._update_in_store(due)
             return

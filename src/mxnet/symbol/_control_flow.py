@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from mxnet import _calls
 from mxnet._control_flow import as_list, check_state_count, iteration_limit, leaves, nested_like, step_results
 from mxnet.attribute import AttrScope
 from mxnet.name import NameManager
@@ -129,7 +130,7 @@ def _apply_control(op: Op, traces: Sequence[_Trace], inputs: Sequence[Entry], pa
     text = {key: to_text(value) for key, value in AttrScope._current.value.get(attrs).items()}
     name = NameManager._current.value.get(None, op.name)
     node = make_node(op, name, text, inputs, subgraphs=[trace.graph for trace in traces])
-    return tuple(nested_like(pattern, iter(Symbol(Graph(node.outputs)))))
+    return tuple(nested_like(pattern, iter(Symbol(Graph(_calls.adopt(node).outputs)))))
 
 
 def _merged(*reads: Sequence[Entry]) -> tuple[list[Entry], list[list[int]]]:

@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from relight._core import dtypes
 from relight._core.attributes import Scalar
 from relight._core.call import numbered_outputs
 from relight._core.devices import Device
@@ -57,14 +58,18 @@ def cast(data: Tensor, *, dtype: DType) -> Tensor:
     return convert(data, dtype.torch)
 
 
+#: Mixed precision casts among these, and leaves other dtypes as they are.
+AMP_DTYPES = dtypes.float16, dtypes.bfloat16, dtypes.float32
+
+
 def _amp_cast_dtype(data: Slot, out: Slot, dtype: DType) -> None:
     known = data.facts.dtype
-    out.has_dtype(dtype if known is None or known.is_float else known)
+    out.has_dtype(dtype if known is None or known in AMP_DTYPES else known)
 
 
-@op("amp_cast", dtype=_amp_cast_dtype)
+@op("amp_cast", dtype=_amp_cast_dtype, identity_when=lambda data, out: data.dtype is out.dtype)
 def amp_cast(data: Tensor, *, dtype: DType, result: Spec) -> Tensor:
-    """Convert floating-point `data` to another dtype, and leave integers as they are."""
+    """Convert float32 or half-precision `data` to another dtype, and leave float64 and integers as they are."""
     return convert(data, result.dtype.torch)
 
 

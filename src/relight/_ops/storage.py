@@ -49,6 +49,11 @@ def _(*inputs: Tensor | Sparse, result: Spec) -> Any:
     return convert(inputs[0], result.dtype.torch)
 
 
+@plumbing.amp_multicast.sparse(lambda data: None if set(data) == {"default"} else data)
+def _(*data: Tensor | Sparse) -> Any:
+    return list(data)
+
+
 @plumbing.to_device.sparse(like_first_input)
 def _(data: Sparse, *, ctx: Device) -> Sparse:
     return data.to(ctx.to_torch())
