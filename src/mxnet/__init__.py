@@ -61,6 +61,7 @@ from mxnet.ndarray import numpy as _nd_np
 from mxnet.ndarray import numpy_extension as _nd_npx
 from mxnet.symbol import numpy as _sym_np
 from mxnet.symbol import numpy_extension as _sym_npx
+from mxnet.symbol.numpy import _symbol as np_symbol
 from mxnet.util import is_np_array, is_np_shape, np_array, np_shape, set_np_shape, use_np, use_np_array, use_np_shape
 
 # These are built on NDArray and Symbol, so the packages of those cannot import them.

@@ -8,9 +8,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
+from mxnet.context import Context, _device_of
 from relight._core import devices, modes
 
 __all__ = [
+    "get_cuda_compute_capability",
     "get_gpu_count",
     "getenv",
     "is_np_array",
@@ -144,6 +146,14 @@ def _run_in(scope: Callable[[], AbstractContextManager[Any]], func: _Decorated) 
 def get_gpu_count() -> int:
     """Return the number of CUDA devices."""
     return devices.gpu_count()
+
+
+def get_cuda_compute_capability(ctx: Context) -> int:
+    """Return a GPU's compute capability, such as 90 for 9.0."""
+    if ctx.device_type != "gpu":
+        raise ValueError(f"only a GPU has a compute capability, and {ctx} is not one.")
+    major, minor = devices.compute_capability(_device_of(ctx))
+    return 10 * major + minor
 
 
 def makedirs(d: str) -> None:

@@ -10,12 +10,13 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeGuard
 
+from mxnet import _calls
 from mxnet._namespaces import Function, Operators
 from mxnet.ndarray.ndarray import NDArray, _invoke
 from mxnet.numpy._symbol import _Symbol
 from mxnet.numpy.multiarray import ndarray
 from mxnet.symbol.symbol import Symbol, _compose
-from relight._core import dispatch, modes, registry
+from relight._core import modes, registry
 from relight._core.modes import state
 from relight._core.operator import Op
 
@@ -48,7 +49,7 @@ def apply(op_name: str, *inputs: Any, **attrs: Any) -> Any:
     handles = [each.handle for each in inputs if type(each) is ndarray]
     if handles and len(handles) == len(inputs) and state.mode.np_shape and attrs.get("out") is None:
         attrs.pop("out", None)  # The common call has nothing to sort out.
-        results = dispatch.invoke(op.bind(**attrs), handles)
+        results = _calls.invoke(op.bind(**attrs), handles)
         return ndarray(results[0]) if len(results) == 1 else [ndarray(result) for result in results]
     return _apply(op, op_name.removeprefix("_np_").removeprefix("_npi_"), inputs, attrs)
 

@@ -4,6 +4,19 @@ from collections.abc import Callable
 from typing import Any
 
 from mxnet import numpy as np
+from mxnet._namespaces import METHODS
+
+
+def check_order(order: str, accepted: str = "C") -> None:
+    """Refuse any layout in memory but C's. For a copy of an array, `"K"` and `"A"` mean that too."""
+    if order not in list(accepted):
+        raise NotImplementedError(f"arrays are always in C order, so order={order!r} is not supported.")
+
+
+def check_cast(order: str | None, casting: str, subok: bool) -> None:
+    """Refuse the settings of `astype` that only NumPy has."""
+    if order not in (None, "K", "C") or casting != "unsafe" or not subok:
+        raise ValueError("astype supports only order 'K' or 'C', casting='unsafe' and subok=True.")
 
 
 def _forward(name: str) -> Callable[..., Any]:
@@ -42,12 +55,23 @@ class Methods:
     argmax, argmin, argsort = _forward("argmax"), _forward("argmin"), _forward("argsort")
     max, min, sum, prod = _forward("max"), _forward("min"), _forward("sum"), _forward("prod")
     mean, std, var, cumsum = _forward("mean"), _forward("std"), _forward("var"), _forward("cumsum")
-    clip, round, dot, take = _forward("clip"), _forward("round"), _forward("dot"), _forward("take")
+    round, dot, take = _forward("round"), _forward("dot"), _forward("take")
     repeat, squeeze, swapaxes = _forward("repeat"), _forward("squeeze"), _forward("swapaxes")
-    sort, nonzero = _forward("sort"), _forward("nonzero")
+    nonzero, ravel = _forward("nonzero"), _forward("ravel")
+
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
+        """Limit the values to a range. Either bound may be left out."""
+        return np.clip(self, min, max, out=out)
+
+    def flatten(self, order: str = "C") -> Any:
+        """Return the elements on one axis."""
+        return self.reshape(-1, order=order)
 
     def reshape(self, *shape: Any, order: str = "C") -> Any:
         """Return the elements in another shape, given whole or size by size."""
+        if not shape:
+            raise TypeError("reshape needs a shape.")
+        check_order(order)
         return np.reshape(self, shape[0] if len(shape) == 1 else shape, order)
 
     def transpose(self, *axes: Any) -> Any:
@@ -58,3 +82,18 @@ class Methods:
     def T(self) -> Any:  # noqa: N802
         """The array with its axes reversed."""
         return self.transpose()
+
+
+class _Absent:
+    """Hides a method of NDArray and Symbol that NumPy's arrays lack."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        advice = "Use item()." if self._name == "asscalar" else "Use a function of np or npx, or as_nd_ndarray()."
+        raise AttributeError(f"an mx.np {owner.__name__} has no method {self._name}. {advice}")
+
+
+for _name in {*METHODS, "asscalar", "broadcast_like", "expand_dims", "split_v2", "tostype"} - {*vars(Methods), "sort"}:
+    setattr(Methods, _name, _Absent(_name))

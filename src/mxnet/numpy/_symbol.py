@@ -1,19 +1,27 @@
 """The symbol class of `mx.sym.np`."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NoReturn
 
-from mxnet.numpy._methods import Methods
-from mxnet.symbol.symbol import Symbol
+from mxnet import numpy as np
+from mxnet.base import NotImplementedForSymbol
+from mxnet.numpy import _indexing
+from mxnet.numpy._methods import Methods, check_cast
+from mxnet.symbol.symbol import Symbol, _needs_values
 
 
 class _Symbol(Methods, Symbol):
-    """A symbol that behaves as an `np.ndarray` does, as far as it can without values."""
+    """A symbol that behaves as an `np.ndarray` does, as far as it can without values.
 
-    __hash__ = Symbol.__hash__
+    One with several outputs is a sequence of them instead.
+    """
 
-    def astype(self, dtype: Any, **kwargs: Any) -> Any:
-        """Convert to another dtype."""
-        return _Symbol(super().astype(dtype, **kwargs).handle)
+    __module__ = "mxnet.symbol.numpy"  # As MXNet's pickles name it.
+
+    @property
+    def num_outputs(self) -> int:
+        """The number of outputs."""
+        return len(self.handle.heads)
 
     def as_nd_ndarray(self) -> Symbol:
         """Return the same outputs as a classic Symbol."""
@@ -22,3 +30,40 @@ class _Symbol(Methods, Symbol):
     def as_np_ndarray(self) -> "_Symbol":
         """Return the symbol itself."""
         return self
+
+    def astype(  # type: ignore[override]
+        self, dtype: Any, order: str | None = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
+    ) -> "_Symbol":
+        """Convert to another dtype. In a graph, `copy` is only a hint."""
+        check_cast(order, casting, subok)
+        return np._calls.apply("_npi_cast", self, dtype=dtype or "float32")
+
+    def get_internals(self) -> "_Symbol":
+        """Return a symbol whose outputs are every variable and every operator's outputs."""
+        return _Symbol(super().get_internals().handle)
+
+    def __call__(self, *args: Symbol, name: str | None = None, **kwargs: Symbol) -> "_Symbol":
+        """Return a copy in which symbols take the place of some arguments."""
+        return _Symbol(super().__call__(*args, name=name, **kwargs).handle)
+
+    def __getitem__(self, key: Any) -> "_Symbol":
+        if self.num_outputs > 1 or isinstance(key, str):
+            return _Symbol(super().__getitem__(key).handle)
+        return _indexing.select(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise NotImplementedForSymbol(self.__setitem__)
+
+    def __len__(self) -> int:
+        if self.num_outputs == 1:
+            raise TypeError(f"{self!r} has no shape yet, so it has no length and cannot be iterated over.")
+        return self.num_outputs
+
+    def __iter__(self) -> Iterator["_Symbol"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace("Symbol", "_Symbol", 1)
+
+    __hash__ = Symbol.__hash__
+    item, tolist, as_in_ctx, sort = map(_needs_values, ["item", "tolist", "as_in_ctx", "sort"])

@@ -5,7 +5,17 @@ from mxnet.context import Context, cpu, cpu_pinned, current_context, gpu, gpu_me
 from mxnet.ndarray import waitall
 from mxnet.numpy_extension import image, random
 from mxnet.numpy_extension._op import *
-from mxnet.numpy_extension.utils import get_cuda_compute_capability
-from mxnet.util import is_np_array, is_np_shape, reset_np, set_np, use_np, use_np_array, use_np_shape
+from mxnet.numpy_extension.utils import load, save
+from mxnet.random import seed
+from mxnet.util import (
+    get_cuda_compute_capability,
+    is_np_array,
+    is_np_shape,
+    reset_np,
+    set_np,
+    use_np,
+    use_np_array,
+    use_np_shape,
+)
 
 __getattr__ = _missing_attribute(__name__)

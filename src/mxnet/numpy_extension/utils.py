@@ -1,8 +1,22 @@
-"""Files, and other ways in and out of `mx.np`."""
+"""Files of `mx.np` arrays."""
 
-from mxnet.context import Context
+from collections.abc import Mapping, Sequence
+
+from mxnet import ndarray as nd
+from mxnet.numpy import ndarray
+from mxnet.util import np_shape
+from relight._formats.files import Path
 
 
-def get_cuda_compute_capability(ctx: Context) -> int:
-    """Return a GPU's compute capability, such as 90 for 9.0."""
-    raise ValueError(f"{ctx} is not a GPU.")
+def save(file: Path, arr: ndarray | Sequence[ndarray] | Mapping[str, ndarray]) -> None:
+    """Save an array, a list of arrays, or a dict of them. If this fails, an older file is left as it was."""
+    with np_shape(True):
+        nd.save(file, arr)
+
+
+def load(file: Path) -> list[ndarray] | dict[str, ndarray]:
+    """Load a file of arrays: a dict if they have names, and otherwise a list."""
+    arrays = nd.load(file)
+    if isinstance(arrays, dict):
+        return {name: array.as_np_ndarray() for name, array in arrays.items()}
+    return [array.as_np_ndarray() for array in arrays]

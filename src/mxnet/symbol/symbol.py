@@ -320,8 +320,8 @@ def _skip_amp_cast(node: Node, inputs: tuple[Entry, ...]) -> tuple[Entry, ...] |
 def _only_entry(symbol: Symbol) -> Entry:
     if not isinstance(symbol, Symbol):
         raise TypeError(f"expected a Symbol, but got {type(symbol).__name__}.")
-    if len(symbol) != 1:
-        raise ArgumentError(f"{symbol!r} has {len(symbol)} outputs where one is needed; pick one with [index].")
+    if (count := len(symbol.handle.heads)) != 1:
+        raise ArgumentError(f"{symbol!r} has {count} outputs where one is needed; pick one with [index].")
     return symbol.handle.heads[0]
 
 

@@ -45,6 +45,11 @@ def gpu_memory(device: Device) -> tuple[int, int]:
     return torch.cuda.mem_get_info(device.to_torch())
 
 
+def compute_capability(device: Device) -> tuple[int, int]:
+    """Return a GPU's major and minor CUDA compute capability."""
+    return torch.cuda.get_device_capability(device.to_torch())
+
+
 def synchronize() -> None:
     """Wait for all queued work. Only GPUs queue any."""
     if torch.cuda.is_initialized():

@@ -25,6 +25,10 @@ class BoundsError(MXNetError, IndexError):
     """An index outside its axis."""
 
 
+class ConstraintError(MXNetError, ValueError):
+    """Values that fail a check which the program itself asked for."""
+
+
 class FormatError(MXNetError):
     """A file that is damaged, or is not of the expected kind."""
 

@@ -113,7 +113,7 @@ def _resolve(attrs: Mapping[str, Any]) -> Call:
     return _call_for(op_type, _definers[op_type], tuple(settings.items()))
 
 
-@op("Custom", resolve=_resolve)
+@op("Custom", "_npi_Custom", resolve=_resolve)
 def custom(*data: Tensor, op_type: str) -> Tensor:
     """Apply an operator that is written in Python, and registered as `op_type` with `mx.operator.register`.
 

@@ -16,6 +16,7 @@ def _masked_shape(whole: Slot, index: Slot, part: Slot, axis: int) -> None:
 
 @op(
     "_contrib_boolean_mask",
+    "_npi_boolean_mask",
     dynamic=True,
     shape=lambda data, index, out, axis: _masked_shape(data, index, out, axis),
     dtype=lambda data, out: same_dtype(data, out),

@@ -5,5 +5,6 @@ from mxnet.ndarray.numpy import _internal, _op, linalg, random
 from mxnet.ndarray.numpy._op import *
 from mxnet.numpy._arrays import *
 from mxnet.numpy._constants import *
+from mxnet.numpy.multiarray import ndarray
 
 __getattr__ = _missing_attribute(__name__)

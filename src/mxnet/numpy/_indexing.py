@@ -1,0 +1,126 @@
+"""What `mx.np` adds to indexing: boolean masks for arrays, and keys for symbols."""
+
+from typing import Any
+
+import numpy as onp
+
+from mxnet import numpy as np
+from mxnet.ndarray import _indexing
+from mxnet.ndarray.ndarray import NDArray
+from relight._core import dispatch, dtypes
+from relight._core.array import Array
+from relight._core.errors import BoundsError
+from relight._core.modes import state, switched
+from relight._core.shapes import Shape
+from relight._ops.numpy_extension import fill_masked, nonzero
+
+_BASIC = frozenset([int, slice, type(None), type(...)])
+_KEEP, _DROP, _KEEP_REST = -2, -3, -4  # Codes of npx.reshape.
+
+
+def read(array: Array, key: Any) -> Array:
+    """Return `array[key]`."""
+    if not state.mode.np_shape:
+        with switched(np_shape=True):
+            return read(array, key)
+    shape, key = _without_masks(array, key)
+    return _indexing.read(_indexing._reshaped(array, shape), key)
+
+
+def write(array: Array, key: Any, value: Any) -> None:
+    """Carry out `array[key] = value`."""
+    if isinstance(value, int | float) and not state.recording and (mask := _as_mask(key, array)) is not None:
+        dispatch.invoke(fill_masked.bind(value=value), [array, mask], [array])
+        return
+    shape, key = _without_masks(array, key)
+    if shape == array.shape:
+        _indexing.write(array, key, value)
+    else:
+        dispatch.check_writable(array)
+        view = array.view(shape)
+        _indexing.write(view, key, value)
+        array.source = _indexing._reshaped(view, array.shape).source or array.source
+
+
+def _without_masks(array: Array, key: Any) -> tuple[Shape, Any]:
+    """Return a key that has positions for masks, and the shape it is for: a mask without axes indexes a new one."""
+    items = key if isinstance(key, tuple) else (key,)
+    if _BASIC.issuperset(map(type, items)):
+        return array.shape, key
+    masks = [_as_mask(item, array) for item in items]
+    widths = [
+        int(item is not None and item is not ...) if m is None else m.ndim for item, m in zip(items, masks, strict=True)
+    ]
+    if sum(widths) > array.ndim:
+        raise BoundsError(f"too many indices ({sum(widths)}) for an array with {array.ndim} axes.")
+    shape, rest = [], list(array.shape)
+    plain: list[Any] = []
+    for at, (item, mask, width) in enumerate(zip(items, masks, widths, strict=True)):
+        width = len(rest) - sum(widths[at:]) if item is ... else width
+        sizes, rest = rest[:width], rest[width:]
+        if mask is None:
+            shape += sizes
+            plain.append(_checked(item))
+        elif mask.shape != tuple(sizes):
+            raise BoundsError(f"a mask of shape {mask.shape} does not match the axes that it indexes: {tuple(sizes)}.")
+        else:
+            shape += sizes or [1]
+            found = nonzero(mask)
+            plain += [_indexing.read(found, (slice(None), axis)) for axis in range(found.shape[1])]
+    return (*shape, *rest), tuple(plain)
+
+
+def _as_mask(item: Any, array: Array) -> Array | None:
+    """Return an item of a key as a mask on the array's device, or `None` if it is not boolean."""
+    if isinstance(item, NDArray):
+        if item.handle.dtype is not dtypes.bool_:
+            return None
+        if item.handle.spec.device == array.spec.device:
+            return item.handle.detach()
+    elif not isinstance(item, bool | onp.bool_ | list | onp.ndarray):
+        return None
+    values = onp.asarray(item)
+    return Array.from_numpy(values, dtypes.bool_, array.spec.device) if values.dtype == bool else None
+
+
+def _checked(item: Any) -> Any:
+    if isinstance(item, NDArray):
+        return item.handle
+    if isinstance(item, float | str):
+        raise BoundsError(f"an index must be an integer, a slice, None, ... or an array, not {item!r:.100}.")
+    return item
+
+
+def select(symbol: Any, key: Any) -> Any:
+    """Return `symbol[key]`, for a key of integers, slices, `None`s and an ellipsis."""
+    items = key if isinstance(key, tuple) else (key,)
+    for item in items:
+        if isinstance(item, bool) or not (type(item) in _BASIC or isinstance(item, onp.integer)):
+            raise BoundsError(
+                f"a symbol can be indexed with integers, slices, None and ..., but not with {item!r:.100}. "
+                "Use np.take, np.where or npx.gather_nd."
+            )
+    if items.count(...) > 1:
+        raise BoundsError("a key can hold only one ellipsis (...).")
+    at = items.index(...) if ... in items else len(items)
+    front, back = items[:at], items[at + 1 :]
+    symbol = _select_leading(symbol, front)
+    # The number of axes is not known, so the last ones are reached by reversing them all.
+    return _select_leading(symbol.T, back[::-1]).T if back else symbol
+
+
+def _select_leading(symbol: Any, items: tuple[Any, ...]) -> Any:
+    present = [item for item in items if item is not None]
+    parts = [item if isinstance(item, slice) else slice(item, item + 1 or None) for item in present]
+    if any(part.step == 0 for part in parts):
+        raise ValueError("a slice's step cannot be 0.")
+    if any(part != slice(None) for part in parts):
+        begin, end, step = zip(*[(part.start, part.stop, part.step) for part in parts], strict=True)
+        symbol = np._calls.apply("_npi_slice", symbol, begin=begin, end=end, step=step)
+    codes = [_KEEP if isinstance(item, slice) else _DROP for item in present]
+    if _DROP in codes:
+        symbol = np._calls.apply("_npx_reshape", symbol, newshape=(*codes, _KEEP_REST))
+    for axis, item in enumerate(item for item in items if item is None or isinstance(item, slice)):
+        if item is None:
+            symbol = np.expand_dims(symbol, axis)
+    return symbol
