@@ -46,7 +46,7 @@ def _operands(data: Tensor, scalar: Scalar, is_int: bool) -> tuple[Tensor, Tenso
 
 
 @dataclass
-class _Function:
+class Binary:
     """A function of `lhs` and `rhs`, and its rules. In a rule, either operand may be a Python number."""
 
     doc: str
@@ -57,11 +57,16 @@ class _Function:
     for_integers: bool = True
 
     def same_shape(self, name: str, *aliases: str, **properties: Any) -> Op:
+        """Define the spelling for two arrays of one shape."""
         compute = with_out(self.compute)
 
         def kernel(lhs: Tensor, rhs: Tensor, *, into: Tensor | None = None) -> Tensor:
             return compute(lhs, rhs, out=into)
 
+        return self.of_arrays(name, kernel, *aliases, elementwise=True, **properties)
+
+    def of_arrays(self, name: str, kernel: Rule, *aliases: str, **properties: Any) -> Op:
+        """Define a spelling for two arrays from its kernel."""
         defined = self._define(name, aliases, kernel, self.doc.format("lhs", "rhs"), **properties)
         if self.lhs_rule and self.rhs_rule:
             self._add_rule(defined, "lhs", self.lhs_rule, {})
@@ -69,9 +74,11 @@ class _Function:
         return defined
 
     def broadcasting(self, name: str, *aliases: str) -> Op:
+        """Define the spelling for two arrays that broadcast."""
         return self.same_shape(name, *aliases, shape=_broadcast_shape)
 
     def with_scalar(self, name: str, *aliases: str, scalar_first: bool = False) -> Op:
+        """Define the spelling for an array and a number."""
         compute, order = with_out(self.compute), -1 if scalar_first else 1
 
         def kernel(data: Tensor, *, scalar: Scalar = 1, is_int: bool = True, into: Tensor | None = None) -> Tensor:
@@ -80,7 +87,7 @@ class _Function:
             return compute(*operands[::order], out=into).to(operands[0].dtype)
 
         names = ("data", "scalar")[::order]
-        defined = self._define(name, aliases, kernel, self.doc.format(*names), dtype=_scalar_dtype)
+        defined = self._define(name, aliases, kernel, self.doc.format(*names), dtype=_scalar_dtype, elementwise=True)
         if rule := self.rhs_rule if scalar_first else self.lhs_rule:
             self._add_rule(defined, "data", rule, dict(zip(("lhs", "rhs"), names, strict=True)))
         return defined
@@ -92,7 +99,7 @@ class _Function:
 
     def _define(self, name: str, aliases: tuple[str, ...], kernel: Rule, doc: str, **properties: Any) -> Op:
         doc, no_gradient = f"Return `{doc}`.", self.lhs_rule is None or ()
-        return Op(name, kernel, aliases=aliases, doc=doc, no_gradient=no_gradient, elementwise=True, **properties)
+        return Op(name, kernel, aliases=aliases, doc=doc, no_gradient=no_gradient, **properties)
 
 
 def _divide(lhs: Tensor, rhs: Tensor) -> Tensor:
@@ -131,73 +138,69 @@ def _modulo_divisor_rule(grad: Value, lhs: Value | Scalar, rhs: Value, out: Valu
     return -grad * floor((lhs - out) / (rhs + _is_zero(rhs)) + 0.5) * logical_not(_is_zero(rhs))
 
 
-_add = _Function("{} + {}", torch.add, lambda grad: grad, lambda grad: grad)
-add = _add.same_shape("elemwise_add", "_Plus", "_add", "_plus")
-broadcast_add = _add.broadcasting("broadcast_add", "broadcast_plus")
-_add.same_shape("_grad_add")
-_add.broadcasting("_npi_add")
-_add.with_scalar("_plus_scalar", "_PlusScalar")
+ADD = Binary("{} + {}", torch.add, lambda grad: grad, lambda grad: grad)
+add = ADD.same_shape("elemwise_add", "_Plus", "_add", "_plus")
+broadcast_add = ADD.broadcasting("broadcast_add", "broadcast_plus")
+ADD.same_shape("_grad_add")
+ADD.with_scalar("_plus_scalar", "_PlusScalar")
 
-_subtract = _Function("{} - {}", torch.sub, lambda grad: grad, lambda grad: -grad)
-_subtract.same_shape("elemwise_sub", "_Minus", "_minus", "_sub")
-_subtract.broadcasting("broadcast_sub", "broadcast_minus")
-_subtract.broadcasting("_npi_subtract")
-_subtract.with_scalar("_minus_scalar", "_MinusScalar")
-_subtract.with_scalar("_rminus_scalar", "_RMinusScalar", scalar_first=True)
+SUBTRACT = Binary("{} - {}", torch.sub, lambda grad: grad, lambda grad: -grad)
+SUBTRACT.same_shape("elemwise_sub", "_Minus", "_minus", "_sub")
+SUBTRACT.broadcasting("broadcast_sub", "broadcast_minus")
+SUBTRACT.with_scalar("_minus_scalar", "_MinusScalar")
+SUBTRACT.with_scalar("_rminus_scalar", "_RMinusScalar", scalar_first=True)
 
-_multiply = _Function("{} * {}", torch.mul, lambda grad, rhs: grad * rhs, lambda grad, lhs: grad * lhs)
-_multiply.same_shape("elemwise_mul", "_Mul", "_mul")
-_multiply.broadcasting("broadcast_mul")
-_multiply.with_scalar("_mul_scalar", "_MulScalar")
-_multiply.with_scalar("_npi_multiply_scalar")
+MULTIPLY = Binary("{} * {}", torch.mul, lambda grad, rhs: grad * rhs, lambda grad, lhs: grad * lhs)
+MULTIPLY.same_shape("elemwise_mul", "_Mul", "_mul")
+MULTIPLY.broadcasting("broadcast_mul")
+MULTIPLY.with_scalar("_mul_scalar", "_MulScalar")
 
-_quotient = _Function("{} / {}", _divide, lambda grad, rhs: grad / rhs, lambda grad, rhs, out: -grad * (out / rhs))
-_quotient.same_shape("elemwise_div", "_Div", "_div")
-_quotient.broadcasting("broadcast_div")
-_quotient.with_scalar("_div_scalar", "_DivScalar")
-_quotient.with_scalar("_rdiv_scalar", "_RDivScalar", scalar_first=True)
+QUOTIENT = Binary("{} / {}", _divide, lambda grad, rhs: grad / rhs, lambda grad, rhs, out: -grad * (out / rhs))
+QUOTIENT.same_shape("elemwise_div", "_Div", "_div")
+QUOTIENT.broadcasting("broadcast_div")
+QUOTIENT.with_scalar("_div_scalar", "_DivScalar")
+QUOTIENT.with_scalar("_rdiv_scalar", "_RDivScalar", scalar_first=True)
 
-_remainder = _Function("{} % {}", _modulo, lambda grad: grad, _modulo_divisor_rule, for_integers=False)
-_remainder.same_shape("_mod", "_Mod")
-_remainder.broadcasting("broadcast_mod")
-_remainder.with_scalar("_mod_scalar", "_ModScalar")
-_remainder.with_scalar("_rmod_scalar", "_RModScalar", scalar_first=True)
+REMAINDER = Binary("{} % {}", _modulo, lambda grad: grad, _modulo_divisor_rule, for_integers=False)
+REMAINDER.same_shape("_mod", "_Mod")
+REMAINDER.broadcasting("broadcast_mod")
+REMAINDER.with_scalar("_mod_scalar", "_ModScalar")
+REMAINDER.with_scalar("_rmod_scalar", "_RModScalar", scalar_first=True)
 
-_power = _Function("{} ** {}", torch.pow, _power_base_rule, _power_exponent_rule)
-_power.same_shape("_power", "_Power")
-_power.broadcasting("broadcast_power")
-_power.with_scalar("_power_scalar", "_PowerScalar")
-_power.with_scalar("_npi_power_scalar")
-_power.with_scalar("_rpower_scalar", "_RPowerScalar", scalar_first=True)
+POWER = Binary("{} ** {}", torch.pow, _power_base_rule, _power_exponent_rule)
+POWER.same_shape("_power", "_Power")
+POWER.broadcasting("broadcast_power")
+POWER.with_scalar("_power_scalar", "_PowerScalar")
+POWER.with_scalar("_rpower_scalar", "_RPowerScalar", scalar_first=True)
 
 # In a tie, the left operand gets the gradient.
-_maximum = _Function(
+_MAXIMUM = Binary(
     "max({}, {})", torch.maximum, lambda grad, lhs, rhs: grad * (lhs >= rhs), lambda grad, lhs, rhs: grad * (lhs < rhs)
 )
-_maximum.same_shape("_maximum", "_Maximum")
-_maximum.broadcasting("broadcast_maximum", "_npi_maximum")
-_maximum.with_scalar("_maximum_scalar", "_MaximumScalar", "_npi_maximum_scalar")
+_MAXIMUM.same_shape("_maximum", "_Maximum")
+_MAXIMUM.broadcasting("broadcast_maximum", "_npi_maximum")
+_MAXIMUM.with_scalar("_maximum_scalar", "_MaximumScalar", "_npi_maximum_scalar")
 
-_minimum = _Function(
+_MINIMUM = Binary(
     "min({}, {})", torch.minimum, lambda grad, lhs, rhs: grad * (lhs <= rhs), lambda grad, lhs, rhs: grad * (lhs > rhs)
 )
-_minimum.same_shape("_minimum", "_Minimum")
-_minimum.broadcasting("broadcast_minimum", "_npi_minimum")
-_minimum.with_scalar("_minimum_scalar", "_MinimumScalar", "_npi_minimum_scalar")
+_MINIMUM.same_shape("_minimum", "_Minimum")
+_MINIMUM.broadcasting("broadcast_minimum", "_npi_minimum")
+_MINIMUM.with_scalar("_minimum_scalar", "_MinimumScalar", "_npi_minimum_scalar")
 
-_hypot = _Function(
+HYPOT = Binary(
     "hypot({}, {})",
     lambda lhs, rhs: torch.hypot(lhs, rhs) if lhs.is_floating_point() else torch.hypot(lhs.double(), rhs.double()),
     lambda grad, lhs, out: grad * (lhs / out),
     lambda grad, rhs, out: grad * (rhs / out),
 )
-_hypot.same_shape("_hypot", "_Hypot")
-_hypot.broadcasting("broadcast_hypot")
-_hypot.with_scalar("_hypot_scalar", "_HypotScalar", "_npi_hypot_scalar")
+HYPOT.same_shape("_hypot", "_Hypot")
+HYPOT.broadcasting("broadcast_hypot")
+HYPOT.with_scalar("_hypot_scalar", "_HypotScalar", "_npi_hypot_scalar")
 
 
 def _predicate(name: str, symbol: str, test: Callable[[Tensor, Tensor], Tensor]) -> Op:
-    function, old_name = _Function(f"{{}} {symbol} {{}}", _truth(test)), name.title()
+    function, old_name = Binary(f"{{}} {symbol} {{}}", _truth(test)), name.title()
     function.same_shape(f"_{name}", f"_{old_name}")
     function.with_scalar(f"_{name}_scalar", f"_{old_name.replace('_', '')}Scalar")
     return function.broadcasting(f"broadcast_{name}")

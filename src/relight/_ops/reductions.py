@@ -30,32 +30,35 @@ def reduced_axes(ndim: int, axis: Shape | None, exclude: bool = False) -> Shape:
     return tuple(each for each in range(ndim) if (each in named) != exclude)
 
 
-def _kept_shape(shape: Shape, axes: Shape) -> Shape:
+def kept_shape(shape: Shape, axes: Shape) -> Shape:
+    """Return the shape with size 1 on the reduced axes."""
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
-def _reduced_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
-    return _kept_shape(shape, axes) if keepdims else tuple(n for axis, n in enumerate(shape) if axis not in axes)
+def reduced_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
+    """Return the shape that is left, which may have no axes."""
+    return kept_shape(shape, axes) if keepdims else tuple(n for axis, n in enumerate(shape) if axis not in axes)
 
 
 def _classic_shape(data: Slot, out: Slot, axis: Shape | None, keepdims: bool, exclude: bool) -> None:
-    out.has_shape(_reduced_shape(data.shape, reduced_axes(data.ndim, axis, exclude), keepdims) or (1,))
+    out.has_shape(reduced_shape(data.shape, reduced_axes(data.ndim, axis, exclude), keepdims) or (1,))
 
 
-def _spread(reduced: Value, shape: Shape, axes: Shape) -> Value:
+def spread(reduced: Value, shape: Shape, axes: Shape) -> Value:
     """Repeat a reduced array along the axes that were removed."""
-    return broadcast(reshaped(reduced, _kept_shape(shape, axes)), shape)
+    return broadcast(reshaped(reduced, kept_shape(shape, axes)), shape)
 
 
-def _over(reducer: Reducer, data: Tensor, axes: Shape, keepdims: bool) -> Tensor:
+def reduce_over(reducer: Reducer, data: Tensor, axes: Shape, keepdims: bool) -> Tensor:
+    """Reduce over exactly these axes. The result has at least one axis."""
     # PyTorch reads "no axes" as "all axes", so reduce over a new one.
     result = reducer(data, axes) if axes else reducer(data.unsqueeze(0), (0,))
-    return result.reshape(_reduced_shape(data.shape, axes, keepdims) or (1,))
+    return result.reshape(reduced_shape(data.shape, axes, keepdims) or (1,))
 
 
 def _reduction(name: str, reducer: Reducer, doc: str, *aliases: str, **properties: Any) -> Op:
     def kernel(data: Tensor, *, axis: Shape | None = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
-        return _over(reducer, data, reduced_axes(data.ndim, axis, exclude), keepdims)
+        return reduce_over(reducer, data, reduced_axes(data.ndim, axis, exclude), keepdims)
 
     doc = f"Return {doc} over `axis`, or with `exclude` over the other axes."
     return Op(name, kernel, aliases=aliases, doc=doc, shape=_classic_shape, fresh=True, **properties)
@@ -67,17 +70,18 @@ def _mean(data: Tensor, axes: Shape) -> Tensor:
     return data.sum(axes).div(math.prod(data.shape[axis] for axis in axes), rounding_mode="trunc")
 
 
-def _product(data: Tensor, axes: Shape) -> Tensor:
+def product_over(data: Tensor, axes: Shape) -> Tensor:
+    """Multiply over several axes, which PyTorch does not."""
     return data.movedim(axes, tuple(range(len(axes)))).flatten(0, len(axes) - 1).prod(0)
 
 
 total = _reduction("sum", torch.sum, "the sum", "sum_axis", widen="on_cpu")
 mean = _reduction("mean", _mean, "the mean", widen="on_cpu")
 nansum = _reduction("nansum", torch.nansum, "the sum of what is not NaN", widen="on_cpu")
-prod = _reduction("prod", _product, "the product", widen="always")
+prod = _reduction("prod", product_over, "the product", widen="always")
 nanprod = _reduction(
     "nanprod",
-    lambda data, axes: _product(torch.where(data.isnan(), 1, data), axes),
+    lambda data, axes: product_over(torch.where(data.isnan(), 1, data), axes),
     "the product of what is not NaN",
     widen="always",
 )
@@ -91,18 +95,18 @@ derive_gradient(nanprod, "data")
 
 @total.gradient("data")
 def _(grad: Value, data: Spec, axis: Shape | None, exclude: bool) -> Value:
-    return _spread(grad, data.shape, reduced_axes(data.ndim, axis, exclude))
+    return spread(grad, data.shape, reduced_axes(data.ndim, axis, exclude))
 
 
 @mean.gradient("data")
 def _(grad: Value, data: Spec, axis: Shape | None, exclude: bool) -> Value:
     axes = reduced_axes(data.ndim, axis, exclude)
-    return _spread(grad / math.prod(data.shape[each] for each in axes), data.shape, axes)
+    return spread(grad / math.prod(data.shape[each] for each in axes), data.shape, axes)
 
 
 @nansum.gradient("data")
 def _(grad: Value, data: Value, axis: Shape | None, exclude: bool) -> Value:
-    return keep_where_equal(_spread(grad, data.shape, reduced_axes(data.ndim, axis, exclude)), data, data)
+    return keep_where_equal(spread(grad, data.shape, reduced_axes(data.ndim, axis, exclude)), data, data)
 
 
 @maximum.gradient("data")
@@ -110,43 +114,7 @@ def _(grad: Value, data: Value, axis: Shape | None, exclude: bool) -> Value:
 def _(grad: Value, data: Value, out: Value, axis: Shape | None, exclude: bool) -> Value:
     # Every tie gets the whole gradient, as in MXNet.
     axes = reduced_axes(data.ndim, axis, exclude)
-    return keep_where_equal(_spread(grad, data.shape, axes), data, _spread(out, data.shape, axes))
-
-
-def _np_axes(ndim: int, axis: Shape | None) -> Shape:
-    return tuple(range(ndim)) if axis is None else normalize_axes(axis, ndim)
-
-
-def _np_shape(a: Slot, out: Slot, axis: Shape | None, keepdims: bool) -> None:
-    out.has_shape(_reduced_shape(a.shape, _np_axes(a.ndim, axis), keepdims))
-
-
-def _accumulator_dtype(a: Slot, out: Slot, dtype: DType | None) -> None:
-    if dtype is None and a.facts.dtype is not dtypes.bool_:
-        same_dtype(a, out)
-    else:
-        out.has_dtype(dtype or dtypes.int64)
-
-
-@op("_np_sum", shape=_np_shape, dtype=_accumulator_dtype, widen="always", fresh=True)
-def np_sum(
-    a: Tensor,
-    *,
-    axis: Shape | None = None,
-    dtype: DType | None = None,
-    keepdims: bool = False,
-    initial: float | None = None,
-    result: Spec,
-) -> Tensor:
-    """Return the sum over `axis`, with NumPy's conventions."""
-    terms = a if result.dtype.is_half else a.to(result.dtype.torch)
-    sums = _over(torch.sum, terms, _np_axes(a.ndim, axis), keepdims).reshape(result.shape)
-    return sums if initial is None else sums + initial
-
-
-@np_sum.gradient("a")
-def _(grad: Value, a: Spec, axis: Shape | None) -> Value:
-    return _spread(grad, a.shape, _np_axes(a.ndim, axis))
+    return keep_where_equal(spread(grad, data.shape, axes), data, spread(out, data.shape, axes))
 
 
 def _norm_shape(data: Slot, out: Slot, ord: int, axis: Shape | None, keepdims: bool) -> None:
@@ -171,13 +139,13 @@ def norm(
         # In float64, the squares of float32 values can neither overflow nor vanish.
         return torch.linalg.vector_norm(values.double(), ord, axes)
 
-    result = _over(reducer, data, reduced_axes(data.ndim, axis), keepdims)
+    result = reduce_over(reducer, data, reduced_axes(data.ndim, axis), keepdims)
     return result.to(data.dtype) if out_dtype is None and data.is_floating_point() else result
 
 
 @norm.gradient("data")
 def _(grad: Value, data: Value, out: Value, ord: int, axis: Shape | None) -> Value:
-    shape = _kept_shape(data.shape, reduced_axes(data.ndim, axis))
+    shape = kept_shape(data.shape, reduced_axes(data.ndim, axis))
     data = data if data.dtype is out.dtype else cast(data, dtype=out.dtype)
     if ord == 1:
         return scaled(sign(data), reshaped(grad, shape))
@@ -196,14 +164,14 @@ def _moments_shape(data: Slot, outs: list[Slot], axes: Shape | None, keepdims: b
 def moments(data: Tensor, *, axes: Shape | None = None, keepdims: bool = False) -> list[Tensor]:
     """Return the mean and the biased variance over `axes`."""
     over = reduced_axes(data.ndim, axes)
-    squares = (data - _over(_mean, data, over, keepdims=True)).square()
-    return [_over(_mean, data, over, keepdims), _over(_mean, squares, over, keepdims)]
+    squares = (data - reduce_over(_mean, data, over, keepdims=True)).square()
+    return [reduce_over(_mean, data, over, keepdims), reduce_over(_mean, squares, over, keepdims)]
 
 
 @moments.gradient("data")
 def _(grads: list[Value], data: Value, output0: Value, axes: Shape | None) -> Value:
     over = reduced_axes(data.ndim, axes)
-    shape, count = _kept_shape(data.shape, over), math.prod(data.shape[axis] for axis in over)
+    shape, count = kept_shape(data.shape, over), math.prod(data.shape[axis] for axis in over)
     of_mean, of_variance = (reshaped(grad, shape) / count for grad in grads)
     return of_mean + 2 * of_variance * (data - reshaped(output0, shape))
 
@@ -236,13 +204,21 @@ def argmax_channel(data: Tensor) -> Tensor:
     return data.argmax(1).to(data.dtype)
 
 
+def accumulator_dtype(a: Slot, out: Slot, dtype: DType | None) -> None:
+    """The dtype rule of NumPy's sums and products, which count booleans in int64."""
+    if dtype is None and a.facts.dtype is not dtypes.bool_:
+        same_dtype(a, out)
+    else:
+        out.has_dtype(dtype or dtypes.int64)
+
+
 def _cumsum_shape(a: Slot, out: Slot, axis: int | None) -> None:
     if axis is not None:
         normalize_axis(axis, max(a.ndim, 1))
     out.has_shape((math.prod(a.shape),) if axis is None or not a.ndim else a.shape)
 
 
-@op("_np_cumsum", "cumsum", shape=_cumsum_shape, dtype=_accumulator_dtype, widen="always", fresh=True)
+@op("_np_cumsum", "cumsum", shape=_cumsum_shape, dtype=accumulator_dtype, widen="always", fresh=True)
 def cumsum(a: Tensor, *, axis: int | None = None, dtype: DType | None = None, result: Spec) -> Tensor:
     """Return the running sum along `axis`, or along the flattened array."""
     terms = a if result.dtype.is_half else a.to(result.dtype.torch)
