@@ -44,8 +44,8 @@ def _broadcast_shape(inputs: list[Slot], out: Slot) -> None:
     out.has_shape(functools.reduce(broadcast_shapes, [slot.shape for slot in inputs]))
 
 
-def _promoted(inputs: list[Slot], out: Slot) -> None:
-    """The last two inputs decide. One whose dtype is open, such as a new parameter, follows the other."""
+def promoted_dtype(inputs: list[Slot], out: Slot) -> None:
+    """Combine the last two inputs' dtypes. One that is open, such as a new parameter's, follows the other."""
     lhs, rhs = inputs[-2:]
     if lhs.facts.dtype and rhs.facts.dtype:
         out.has_dtype(common_dtype(lhs.dtype, rhs.dtype))
@@ -59,12 +59,12 @@ def _promoted_to_float(lhs: Slot, rhs: Slot, out: Slot) -> None:
     if lhs.facts.dtype and rhs.facts.dtype:
         out.has_dtype(floating(common_dtype(lhs.dtype, rhs.dtype)))
     else:
-        _promoted([lhs, rhs], out)
+        promoted_dtype([lhs, rhs], out)
 
 
 def _promoted_integers(lhs: Slot, rhs: Slot, out: Slot) -> None:
     check_integers(lhs, rhs)
-    _promoted([lhs, rhs], out)
+    promoted_dtype([lhs, rhs], out)
 
 
 def _in_head_dtype(rule: Rule | None) -> Any:
@@ -80,7 +80,7 @@ def _in_head_dtype(rule: Rule | None) -> Any:
 
 
 def _define(
-    name: str, function: Binary, dtype: Rule = _promoted, scalars: Literal["none", "right", "both"] = "right"
+    name: str, function: Binary, dtype: Rule = promoted_dtype, scalars: Literal["none", "right", "both"] = "right"
 ) -> Op:
     """Define `_npi_<name>` for two arrays, and its spellings with a number on the sides that `scalars` names."""
     compute = with_out(function.compute)
@@ -204,7 +204,7 @@ def _beside(array: Tensor, scalar: Scalar) -> Tensor:
     return convert(array.new_full((), scalar, dtype=exact), array.dtype)
 
 
-@op("_npi_where", dtype=_promoted, **_CHOICE)
+@op("_npi_where", dtype=promoted_dtype, **_CHOICE)
 def np_where(condition: Tensor, x: Tensor, y: Tensor, *, result: Spec) -> Tensor:
     """Choose from `x` where `condition` is not zero, and from `y` elsewhere. All three broadcast."""
     return torch.where(condition.bool(), x.to(result.dtype.torch), y.to(result.dtype.torch))

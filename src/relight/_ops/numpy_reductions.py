@@ -158,7 +158,8 @@ def _(grad: Value, a: Value, out: Value, axis: Shape | None, ddof: int) -> Value
     return _variance_rule(grad / (2 * out + logical_not(out)), a, axis, ddof)
 
 
-def _check_not_empty(data: Slot, axis: Shape | None) -> None:
+def check_not_empty(data: Slot, axis: Shape | None) -> None:
+    """Refuse to choose among no elements."""
     if count_over(data.shape, axis) == 0:
         raise ShapeError(f"there is no element to choose: {data.name} has shape {data.shape}, and axis is {axis}.")
 
@@ -167,7 +168,7 @@ def _extreme_shape(a: Slot, out: Slot, axis: Shape | None, keepdims: bool, initi
     if initial is not None:
         raise ArgumentError("initial is not supported; compare the result with it instead.")
     _shape([a], out, axis, keepdims)
-    _check_not_empty(a, axis)
+    check_not_empty(a, axis)
 
 
 def _extreme_rule(grad: Value, a: Value, out: Value, axis: Shape | None) -> Value:
@@ -202,7 +203,7 @@ _quantifier("_np_any", torch.any, "Return whether some element over `axis` is no
 def _position_shape(data: Slot, out: Slot, axis: int | None, keepdims: bool) -> None:
     axes = None if axis is None or (not data.ndim and axis in (0, -1)) else (axis,)
     _shape([data], out, axes, keepdims)
-    _check_not_empty(data, axes)
+    check_not_empty(data, axes)
 
 
 def _position_of(name: str, find: Callable[..., Tensor], which: str) -> None:
