@@ -8,6 +8,7 @@ from itertools import compress
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from mxnet import _dtypes
+from mxnet._kinds import as_current
 from mxnet.context import Context
 from mxnet.ndarray.ndarray import NDArray
 from relight._core.array import Array
@@ -190,7 +191,9 @@ class _Instance:
 
 def _wrapped(**groups: Sequence[Array | None]) -> dict[str, list[Any]]:
     return {
-        role: [NDArray(array) if array else _UndeclaredArray(f"{role}[{at}]") for at, array in enumerate(group)]
+        role: [
+            as_current(NDArray(array)) if array else _UndeclaredArray(f"{role}[{at}]") for at, array in enumerate(group)
+        ]
         for role, group in groups.items()
     }
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from mxnet import ndarray, symbol
+from mxnet._kinds import classic_code, like
 from mxnet.base import _as_list
 from mxnet.ndarray import NDArray
 from mxnet.symbol import Symbol
@@ -121,6 +122,7 @@ def time_axis(layout: str) -> int:
     return layout.index("T")
 
 
+@classic_code
 def in_form(sequence: Any, merged: bool | None, length: int | None, axis: int) -> Any:
     """Return a sequence of `length` steps merged, or as a list, or for `None` as it is."""
     if sequence is None:
@@ -141,6 +143,7 @@ def in_form(sequence: Any, merged: bool | None, length: int | None, axis: int) -
     return [steps] if isinstance(steps, NDArray) else list(steps)
 
 
+@classic_code
 def masked(sequence: Any, valid_length: Any, axis: int) -> Any:
     """Return a sequence with zeros beyond each valid length, and then merged. Without lengths, return it as it is."""
     if valid_length is None:
@@ -149,6 +152,7 @@ def masked(sequence: Any, valid_length: Any, axis: int) -> Any:
     return namespace_of(whole).SequenceMask(whole, valid_length, use_sequence_length=True, axis=axis)
 
 
+@classic_code
 def backwards(steps: list[Any], valid_length: Any = None) -> list[Any]:
     """Reverse a list of steps, and leave any padding at its end."""
     if valid_length is None:
@@ -157,6 +161,7 @@ def backwards(steps: list[Any], valid_length: Any = None) -> list[Any]:
     return in_form(whole, False, len(steps), 0)
 
 
+@classic_code
 def side_by_side(left: Any, right: Any, merged: bool, length: int, axis: int, prefix: str) -> Any:
     """Join the features of two sequences."""
     ops = namespace_of(left)
@@ -179,7 +184,7 @@ def step_through(cell: Callable[..., Result], steps: Iterable[Any], states: Any,
     if history:
         ops = namespace_of(outputs)
         stacks = [ops.stack(*each, axis=0) for each in zip(*history, strict=True)]
-        states = [ops.SequenceLast(each, valid_length, use_sequence_length=True) for each in stacks]
+        states = like([ops.SequenceLast(each, valid_length, use_sequence_length=True) for each in stacks], states)
     return outputs, states
 
 

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+from mxnet._kinds import is_numpy, like
 from mxnet.ndarray.ndarray import NDArray, _handle
+from mxnet.numpy import ndarray
 from mxnet.symbol import Symbol
 from relight._autograd import tape
 from relight._autograd.symbolic import recorded_graph
@@ -99,7 +101,7 @@ def grad(
     """Return the gradient of the heads for each variable. With `create_graph`, it can be differentiated in turn."""
     retain = create_graph if retain_graph is None else retain_graph
     found = tape.gradients(*_seeds(heads, head_grads), _handles(variables), retain, create_graph, train_mode)
-    return [NDArray(gradient) for gradient in found]
+    return like([NDArray(gradient) for gradient in found], variables)
 
 
 def get_symbol(x: NDArray) -> Symbol:
@@ -139,8 +141,9 @@ class Function:
             return results
         # Views stand in for the results, which may be inputs, or be held by `saved_tensors` and so by the tape.
         outputs = [array.detach() for array in _handles(results)]
-        tape.record_function(_handles(inputs), outputs, lambda grads: _handles(self.backward(*map(NDArray, grads))))
-        return NDArray(outputs[0]) if isinstance(results, NDArray) else type(results)(map(NDArray, outputs))
+        kind = ndarray if is_numpy(results) else NDArray
+        tape.record_function(_handles(inputs), outputs, lambda grads: _handles(self.backward(*map(kind, grads))))
+        return kind(outputs[0]) if isinstance(results, NDArray) else type(results)(map(kind, outputs))
 
 
 def _handles(arrays: _Arrays) -> list[Array]:

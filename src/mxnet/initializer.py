@@ -361,4 +361,4 @@ def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _root_mean_square(arr: NDArray) -> float:
-    return float(arr.astype("float64").square().mean().sqrt().asscalar())
+    return float(arr.as_nd_ndarray().astype("float64").square().mean().sqrt().asscalar())

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from mxnet._custom import PropDefinition
+from mxnet._kinds import as_classic
 from mxnet.base import NDArrayHandle, _missing_attribute
 from mxnet.context import Context
 from mxnet.ndarray import NDArray, array
@@ -50,6 +51,7 @@ class CustomOp:
 
     def assign(self, dst: NDArray, req: str, src: Any) -> None:
         """Store `src` in `dst` as `req` asks: `"write"` and `"inplace"` overwrite, `"add"` adds, `"null"` skips."""
+        dst, src = as_classic([dst, src])
         if req in ("write", "inplace"):
             dst[:] = src
         elif req == "add":

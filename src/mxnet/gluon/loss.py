@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 from mxnet import ndarray
+from mxnet._kinds import classic_code
 from mxnet.base import numeric_types
 from mxnet.gluon.block import HybridBlock
 
@@ -69,6 +70,7 @@ class Loss(HybridBlock):
 class _ElementwiseLoss(Loss):
     """A loss that compares each element of `pred` with its own label."""
 
+    @classic_code
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         """Return the loss of each sample. `label` may have any shape with as many elements as `pred`."""
         return self._mean_of_each_sample(F, self._compare(F, pred, _reshape_like(F, label, pred)), sample_weight)
@@ -155,6 +157,7 @@ class SigmoidBinaryCrossEntropyLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self._from_sigmoid = from_sigmoid
 
+    @classic_code
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None, pos_weight: Any = None) -> Any:
         """Return the loss of each sample. `pos_weight` broadcasts to `pred`, and scales the first term."""
         label = _reshape_like(F, label, pred)
@@ -184,6 +187,7 @@ class SoftmaxCrossEntropyLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self._axis, self._sparse_label, self._from_logits = axis, sparse_label, from_logits
 
+    @classic_code
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         """Return the loss of each sample."""
         log_p = pred if self._from_logits else F.log_softmax(pred, axis=self._axis)
@@ -209,6 +213,7 @@ class KLDivLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self._from_logits, self._axis = from_logits, axis
 
+    @classic_code
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         """Return the loss of each sample."""
         log_p = pred if self._from_logits else F.log_softmax(pred, axis=self._axis)
@@ -232,6 +237,7 @@ class CTCLoss(Loss):
         super().__init__(weight, label_layout.index("N"), **kwargs)
         self._layout, self._label_layout = layout, label_layout
 
+    @classic_code
     def hybrid_forward(
         self,
         F: Any,
@@ -260,6 +266,7 @@ class TripletLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self._margin = margin
 
+    @classic_code
     def hybrid_forward(self, F: Any, pred: Any, positive: Any, negative: Any) -> Any:
         """Return the loss of each sample."""
         near, far = (F.square(_reshape_like(F, other, pred) - pred) for other in (positive, negative))
@@ -284,6 +291,7 @@ class PoissonNLLLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self._from_logits, self._compute_full = from_logits, compute_full
 
+    @classic_code
     def hybrid_forward(self, F: Any, pred: Any, target: Any, sample_weight: Any = None, epsilon: float = 1e-8) -> Any:
         """Return one value: the mean over all elements of all samples."""
         target = _reshape_like(F, target, pred)
@@ -303,6 +311,7 @@ class CosineEmbeddingLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self._margin = margin
 
+    @classic_code
     def hybrid_forward(self, F: Any, input1: Any, input2: Any, label: Any, sample_weight: Any = None) -> Any:
         """Return a column with a value for each pair. The vectors lie along the last axis."""
         first = _reshape_like(F, input1, input2)
@@ -326,6 +335,7 @@ class SDMLLoss(Loss):
         self.kl_loss = KLDivLoss()
         self.smoothing_parameter = smoothing_parameter
 
+    @classic_code
     def hybrid_forward(self, F: Any, x1: Any, x2: Any) -> Any:
         """Return a value for each row of two matrices of one shape."""
         # The detour through elemwise_add refuses matrices that would merely broadcast.

@@ -8,11 +8,12 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
-from mxnet import ndarray
+from mxnet import ndarray, numpy
+from mxnet._kinds import as_classic, classic_code
 from mxnet.context import Context
 from mxnet.gluon._downloads import check_sha1, download
 from mxnet.ndarray import NDArray
-from mxnet.util import is_np_shape
+from mxnet.util import is_np_array, is_np_shape
 from relight._core import dtypes
 from relight._formats.files import Path
 
@@ -21,6 +22,7 @@ __all__ = ["check_sha1", "clip_global_norm", "download", "replace_file", "split_
 _Hooks = dict[int, Callable[..., Any]]
 
 
+@classic_code
 def split_data(data: NDArray, num_slice: int, batch_axis: int = 0, even_split: bool = True) -> list[NDArray]:
     """Cut a batch into slices. Without `even_split`, the first slices may be one longer than the rest."""
     if num_slice < 1:
@@ -43,11 +45,14 @@ def split_and_load(
     """Cut a batch into a slice for each context, and put each slice there."""
     if not ctx_list:
         raise ValueError("ctx_list is empty.")
-    batch = data if isinstance(data, NDArray) else ndarray.array(data, ctx_list[0])
+    batch = (
+        data if isinstance(data, NDArray) else (numpy.array if is_np_array() else ndarray.array)(data, ctx=ctx_list[0])
+    )
     slices = split_data(batch, len(ctx_list), batch_axis, even_split) if len(ctx_list) > 1 else [batch]
     return [part.as_in_context(ctx) for part, ctx in zip(slices, ctx_list, strict=True)]
 
 
+@classic_code
 def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite: bool = True) -> Any:
     """Scale arrays in place so that their joint L2 norm is at most `max_norm`, and return what it was.
 
@@ -55,7 +60,7 @@ def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite:
     """
     if len(arrays) == 0:
         raise AssertionError("there are no arrays to clip.")
-    stored = [array if array.stype == "default" else array.data for array in arrays]
+    stored = [array if array.stype == "default" else array.data for array in map(as_classic, arrays)]
     views = [array.reshape(-1) for array in stored if array.size] or [ndarray.zeros(1, arrays[0].context)]
     dtype = "float64" if any(view.handle.dtype is dtypes.float64 for view in views) else "float32"
     widened = (view.astype(dtype, copy=False) for view in views)

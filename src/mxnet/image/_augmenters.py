@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mxnet import ndarray as nd
+from mxnet._kinds import classic_code
 from mxnet.image import _functions
 from mxnet.image._functions import Size
 from mxnet.ndarray import NDArray
@@ -146,6 +147,7 @@ class BrightnessJitterAug(Augmenter):
     def __init__(self, brightness: float) -> None:
         self._configure(brightness=brightness)
 
+    @classic_code
     def __call__(self, src: Any) -> Any:
         return _blend(src, self.brightness, None)
 
@@ -158,6 +160,7 @@ class ContrastJitterAug(Augmenter):
     def __init__(self, contrast: float) -> None:
         self._configure(contrast=contrast)
 
+    @classic_code
     def __call__(self, src: Any) -> Any:
         return _blend(src, self.contrast, _grey(src).mean())
 
@@ -170,6 +173,7 @@ class SaturationJitterAug(Augmenter):
     def __init__(self, saturation: float) -> None:
         self._configure(saturation=saturation)
 
+    @classic_code
     def __call__(self, src: Any) -> Any:
         return _blend(src, self.saturation, _grey(src))
 
@@ -182,6 +186,7 @@ class HueJitterAug(Augmenter):
     def __init__(self, hue: float) -> None:
         self._configure(hue=hue)
 
+    @classic_code
     def __call__(self, src: Any) -> Any:
         angle = math.pi * random.uniform(-self.hue, self.hue)
         turn = [(1, 0, 0), (0, math.cos(angle), -math.sin(angle)), (0, math.sin(angle), math.cos(angle))]
@@ -206,6 +211,7 @@ class LightingAug(Augmenter):
     def __init__(self, alphastd: float, eigval: Any, eigvec: Any) -> None:
         self._configure(alphastd=alphastd, eigval=eigval, eigvec=eigvec)
 
+    @classic_code
     def __call__(self, src: Any) -> Any:
         amounts = np.random.normal(0, self.alphastd, 3) * np.asarray(self.eigval)
         src += nd.array(np.asarray(self.eigvec) @ amounts, src.context)
@@ -235,6 +241,7 @@ class _Sometimes(Augmenter):
 class RandomGrayAug(_Sometimes):
     """With probability `p`, makes all three channels grey."""
 
+    @classic_code
     def __call__(self, src: Any) -> Any:
         return _mixed(src, np.outer((0.21, 0.72, 0.07), np.ones(3))) if random.random() < self.p else src
 
@@ -242,6 +249,7 @@ class RandomGrayAug(_Sometimes):
 class HorizontalFlipAug(_Sometimes):
     """With probability `p`, swaps left and right."""
 
+    @classic_code
     def __call__(self, src: Any) -> Any:
         return nd.image.flip_left_right(src) if random.random() < self.p else src
 

@@ -9,6 +9,7 @@ from typing import Any
 from mxnet import _boxes
 from mxnet import ndarray as nd
 from mxnet._boxes import Objects, Window
+from mxnet._kinds import classic_code
 from mxnet.image._augmenters import Augmenter, Described, ForceResizeAug, ResizeAug, colour_augmenters
 from mxnet.image._functions import copyMakeBorder, fixed_crop
 
@@ -72,6 +73,7 @@ class DetHorizontalFlipAug(DetAugmenter):
     def __init__(self, p: float) -> None:
         self._configure(p=p)
 
+    @classic_code
     def __call__(self, src: Any, label: Any) -> _Labelled:
         return (nd.image.flip_left_right(src), _boxes.mirrored(label)) if random.random() < self.p else (src, label)
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from mxnet import ndarray as nd
+from mxnet._kinds import as_classic, as_current, classic_code
 from mxnet.ndarray import NDArray
 from mxnet.ndarray._images import _cvimdecode, _cvimread
 from mxnet.ndarray.ndarray import _apply
@@ -27,19 +28,21 @@ _Cropped = tuple[NDArray, tuple[int, int, int, int]]
 
 def imread(filename: Path, *args: Any, **kwargs: Any) -> NDArray:
     """Read an image file. `flag=0` gives one grey channel, and `to_rgb=False` gives BGR."""
-    return _cvimread(filename, *args, **kwargs)
+    return as_current(_cvimread(filename, *args, **kwargs))
 
 
 def imdecode(buf: Any, *args: Any, **kwargs: Any) -> NDArray:
     """Decode the bytes of an image file. `flag=0` gives one grey channel, and `to_rgb=False` gives BGR."""
-    return _cvimdecode(buf, *args, **kwargs)
+    return as_current(_cvimdecode(as_classic(buf), *args, **kwargs))
 
 
+@classic_code
 def imresize(src: NDArray, w: int, h: int, *args: Any, **kwargs: Any) -> NDArray:
     """Resize an image. `interp` is from 0 to 4, and 1 by default."""
     return _apply("_cvimresize", src, w, h, *args, **kwargs)  # type: ignore[arg-type]
 
 
+@classic_code
 def copyMakeBorder(  # noqa: N802
     src: NDArray, top: int, bot: int, left: int, right: int, *args: Any, **kwargs: Any
 ) -> NDArray:
@@ -127,6 +130,7 @@ def random_size_crop(
     return center_crop(src, size, interp)
 
 
+@classic_code
 def color_normalize(src: Any, mean: Any, std: Any = None) -> Any:
     """Subtract `mean` and divide by `std`, in place. Either may be None."""
     if mean is not None:
@@ -136,6 +140,7 @@ def color_normalize(src: Any, mean: Any, std: Any = None) -> Any:
     return src
 
 
+@classic_code
 def imrotate(src: NDArray, rotation_degrees: Any, zoom_in: bool = False, zoom_out: bool = False) -> NDArray:
     """Rotate a float32 (channels, height, width) image anticlockwise, or a batch, with one angle or one each.
 

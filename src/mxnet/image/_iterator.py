@@ -11,6 +11,7 @@ import numpy as np
 
 from mxnet import ndarray as nd
 from mxnet import recordio
+from mxnet._kinds import as_current
 from mxnet.image import _functions
 from mxnet.image._augmenters import CreateAugmenter
 from mxnet.io import DataBatch, DataDesc, DataIter
@@ -119,7 +120,7 @@ class ImageIter(DataIter):
         data, label = nd.empty((self.batch_size, *self.data_shape)), np.empty(self.provide_label[0][1], np.float32)
         for position, (image, row) in enumerate(samples):
             data[position], label[position] = image, row
-        return DataBatch([data], [nd.array(label)], pad)
+        return DataBatch(as_current([data]), as_current([nd.array(label)]), pad)
 
     def next_sample(self) -> tuple[Any, bytes]:
         """Return the next label and encoded image, or raise `StopIteration`."""

@@ -10,6 +10,7 @@ from mxnet.context import Context
 from mxnet.lr_scheduler import LRScheduler
 from mxnet.ndarray import NDArray
 from mxnet.ndarray.sparse import CSRNDArray, RowSparseNDArray
+from mxnet.numpy import ndarray
 from mxnet.optimizer._base import Index, Optimizer
 from relight._core.errors import FormatError
 from relight._formats.pickles import read_pickle, write_pickle
@@ -48,7 +49,7 @@ def _find_class(module: str, name: str) -> Callable[[], object] | None:
     found: Any = sys.modules.get(module)
     for part in name.split("."):
         found = inspect.getattr_static(found, part, None)
-    if any(found is cls for cls in (NDArray, CSRNDArray, RowSparseNDArray)):
+    if any(found is cls for cls in (NDArray, ndarray, CSRNDArray, RowSparseNDArray)):
         return functools.partial(found, None)
     if isinstance(found, type) and issubclass(found, Optimizer | LRScheduler | Context):
         return functools.partial(object.__new__, found)

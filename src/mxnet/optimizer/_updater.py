@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from mxnet._kinds import as_classic, is_numpy
 from mxnet.context import Context
 from mxnet.ndarray import NDArray
 from mxnet.optimizer import _states
@@ -27,6 +28,8 @@ class Updater:
             index, grad, weight = [index], [grad], [weight]
         if not index:
             return
+        if is_numpy(weight[0]):  # Optimizers, and users' own too, are written for NDArrays.
+            grad, weight = as_classic(grad), as_classic(weight)
         optimizer = self.optimizer
         optimizer._set_current_context(weight[0].context.device_id if self._replica is None else self._replica)
         keys = [key.decode() if isinstance(key, bytes) else key for key in index]

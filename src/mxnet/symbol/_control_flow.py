@@ -141,14 +141,14 @@ def _merged(*reads: Sequence[Entry]) -> tuple[list[Entry], list[list[int]]]:
 
 
 def _condition(value: Any) -> Symbol:
-    if not isinstance(value, Symbol) or len(value) != 1:
+    if not isinstance(value, Symbol) or len(value.handle.heads) != 1:
         raise ValueError(f"a condition must be a symbol with one output, not {value!r:.100}.")
     return value
 
 
 def _ungrouped(nested: Any) -> Any:
     """Replace each symbol that has several outputs by a list of them."""
-    if isinstance(nested, list | tuple) or (isinstance(nested, Symbol) and len(nested) > 1):
+    if isinstance(nested, list | tuple) or (isinstance(nested, Symbol) and len(nested.handle.heads) > 1):
         return [_ungrouped(item) for item in nested]
     return nested
 

@@ -80,12 +80,12 @@ def var(
 Variable = var
 
 
-def Group(symbols: Iterable[Symbol]) -> Symbol:  # noqa: N802
-    """Return a symbol with the outputs of all of these."""
+def Group(symbols: Iterable[Symbol], create_fn: type[Symbol] = Symbol) -> Symbol:  # noqa: N802
+    """Return a symbol of the class `create_fn` with the outputs of all of these."""
     members = list(symbols)
     if not members or not all(isinstance(member, Symbol) for member in members):
         raise TypeError("Group takes a list of one or more symbols.")
-    return Symbol(Graph(head for member in members for head in member.handle.heads))
+    return create_fn(Graph(head for member in members for head in member.handle.heads))
 
 
 def load(fname: Path) -> Symbol:

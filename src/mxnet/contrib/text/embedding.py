@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mxnet import ndarray as nd
+from mxnet._kinds import as_current
 from mxnet.base import _as_list, data_dir
 from mxnet.contrib.text import _files
 from mxnet.contrib.text.vocab import Vocabulary
@@ -42,7 +43,7 @@ class _TokenEmbedding(Vocabulary):
     @property
     def idx_to_vec(self) -> NDArray:
         """The vectors, a row for each token."""
-        return self._idx_to_vec
+        return as_current(self._idx_to_vec)
 
     def get_vecs_by_tokens(self, tokens: Any, lower_case_backup: bool = False) -> NDArray:
         """Return the vector of a token, or of each in a list. With `lower_case_backup`, try lower case too."""
@@ -50,7 +51,7 @@ class _TokenEmbedding(Vocabulary):
         if lower_case_backup:
             listed = [token if token in self.token_to_idx else token.lower() for token in listed]
         vectors = self._idx_to_vec.take(nd.array(self.to_indices(listed), dtype=np.int64))
-        return vectors if isinstance(tokens, list) else vectors[0]
+        return as_current(vectors if isinstance(tokens, list) else vectors[0])
 
     def update_token_vectors(self, tokens: Any, new_vectors: NDArray) -> None:
         """Replace the vector of a known token, or of each in a list."""

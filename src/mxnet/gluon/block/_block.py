@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 from mxnet import ndarray
 from mxnet.gluon.block import _structure
+from mxnet.gluon.block._nesting import check_one_kind
 from mxnet.gluon.block._scope import _BlockScope
 from mxnet.gluon.block._summary import summarize
 from mxnet.gluon.parameter import Parameter, ParameterDict
@@ -17,6 +18,7 @@ from mxnet.gluon.parameter._dict import full_name, load_all, match, read_named
 from mxnet.gluon.parameter._parameter import Contexts
 from mxnet.gluon.utils import HookHandle, _indent
 from mxnet.name import NameManager
+from mxnet.util import is_np_array
 from relight._core.errors import FormatError
 from relight._formats.files import Path, reading, replacing
 
@@ -89,6 +91,8 @@ class Block:
         result = self.forward(*args)
         for hook in tuple(self._forward_hooks.values()):
             hook(self, args, result)
+        if is_np_array():
+            check_one_kind(result, self.name)
         return result
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from mxnet import ndarray, symbol
+from mxnet._kinds import as_numpy, is_numpy, like
 from mxnet.context import Context
 from mxnet.gluon._lock import first_call
 from mxnet.gluon.block._block import Block
 from mxnet.gluon.block._compiled import CompiledBlock, parameters_of
-from mxnet.gluon.block._nesting import flatten_like, flatten_present, regroup_present, tensors_in
+from mxnet.gluon.block._nesting import check_one_kind, flatten_like, flatten_present, regroup_present, tensors_in
 from mxnet.gluon.parameter import Parameter, ParameterDict
 from mxnet.gluon.utils import _brief_print_list, shape_is_known
 from mxnet.ndarray import NDArray
@@ -37,6 +38,8 @@ class HybridBlock(Block):
         self._cached_op: CompiledBlock | None = None
         self._in_format: Any = None
         self._out_format: Any = None
+        #: Whether the graph gives `mx.np` arrays. `None` means that it gives the kind that it gets.
+        self._gives_numpy: bool | None = None
         self._active = False
         self._flags: list[tuple[str, Any]] = []
         self._callback: Callable[..., Any] | None = None
@@ -197,7 +200,9 @@ class HybridBlock(Block):
                     raise ValueError(f"{self.name!r} cannot be traced when all of its inputs are None.")
                 names = [f"data{number}" for number in range(len(leaves))] if len(leaves) > 1 else ["data"]
                 inputs = [symbol.var(name) for name in names]
-                results = self._forward_symbols(regroup_present(inputs, in_format))
+                results = self._forward_symbols(regroup_present(list(map(like, inputs, leaves)), in_format))
+                check_one_kind(results, self.name)
+                self._gives_numpy = None if is_numpy(results) == is_numpy(leaves[0]) else is_numpy(results)
                 outputs, self._out_format = flatten_present(results, "output")
                 self._in_format = in_format
                 self._cached_graph = inputs, symbol.Group(outputs)
@@ -215,7 +220,12 @@ class HybridBlock(Block):
         compiled = self._cached_op or self._compile(args)
         inputs = flatten_like(args, self._in_format)
         weights = self._read_or_initialize(lambda: compiled.weights(ctx), compiled.parameters, args)
-        return regroup_present(compiled(inputs, weights, ctx), self._out_format)
+        return regroup_present(self._as_given(compiled(inputs, weights, ctx), inputs), self._out_format)
+
+    def _as_given(self, outputs: list[Any], inputs: Sequence[Any]) -> list[Any]:
+        """Return the classic outputs of the graph as the kind that the block gives."""
+        gives_numpy = is_numpy(inputs[0]) if self._gives_numpy is None else self._gives_numpy
+        return as_numpy(outputs) if gives_numpy else outputs
 
     # Deferred initialisation.
 

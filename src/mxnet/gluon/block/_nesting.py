@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, zip_longest
 from typing import Any
 
+from mxnet._kinds import is_numpy
 from mxnet.ndarray import NDArray
 from mxnet.symbol import Symbol
 
@@ -58,13 +59,22 @@ def tensors_in(args: Sequence[Any]) -> list[Any]:
     return found
 
 
+def check_one_kind(results: Any, block_name: str) -> None:
+    """Refuse outputs of which only some belong to `mx.np`."""
+    if isinstance(results, list | tuple) and len(set(map(is_numpy, tensors_in(results)))) > 1:
+        raise TypeError(
+            f"the outputs of {block_name!r} mix classic arrays with those of mx.np. "
+            "Convert some with as_np_ndarray() or as_nd_ndarray()."
+        )
+
+
 def _collect(value: Any, flat: list[Any], role: str) -> Any:
     if isinstance(value, NDArray):
         fmt = _ONE
     elif isinstance(value, list | tuple):
         return [_collect(item, flat, role) for item in value]
     elif isinstance(value, Symbol):
-        fmt = len(value) if len(value) > 1 else _ONE
+        fmt = count if (count := len(value.handle.heads)) > 1 else _ONE
     elif value is None:
         fmt = _NONE
     else:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mxnet import _dtypes, symbol
+from mxnet._kinds import as_classic, is_numpy
 from mxnet.gluon.block._hybrid import HybridBlock, infer_variables
 from mxnet.gluon.block._nesting import flatten_like, flatten_present, regroup_present
 from mxnet.gluon.parameter import ParameterDict
@@ -36,7 +37,8 @@ class SymbolBlock(HybridBlock):
         self._prefix, self._params = "", ParameterDict("", params)
         if isinstance(outputs, list | tuple) and len(outputs) == 1:
             (outputs,) = outputs
-        variables, self._in_format = flatten_present(list(inputs), "input")
+        self._gives_numpy = is_numpy(outputs) or None
+        variables, self._in_format = flatten_present(as_classic(list(as_classic(inputs))), "input")
         heads, self._out_format = flatten_present(outputs, "output")
         for each in variables:
             if not isinstance(each, Symbol) or len(each) != 1 or each.get_children() is not None:
@@ -102,10 +104,10 @@ class SymbolBlock(HybridBlock):
 
     def _forward_symbols(self, args: Sequence[Any]) -> Any:
         inputs, outputs = self._cached_graph
-        pairs = zip(inputs, flatten_like(args, self._in_format), strict=True)
-        given = {variable.name: [_only_entry(value)] for variable, value in pairs}
+        values = flatten_like(args, self._in_format)
+        given = {variable.name: [_only_entry(value)] for variable, value in zip(inputs, values, strict=True)}
         graph = outputs.handle.rewrite(lambda node, _: given.get(node.name) if node.is_variable else None)
-        return regroup_present(Symbol(graph), self._out_format)
+        return regroup_present(self._as_given(list(Symbol(graph)), values), self._out_format)
 
 
 def _parameter_dtypes(inputs: Sequence[Symbol], outputs: Symbol) -> dict[str, Any]:

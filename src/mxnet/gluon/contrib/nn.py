@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 from mxnet import context, ndarray
+from mxnet._kinds import classic_code, like
 from mxnet.gluon.block import Block, HybridBlock
 from mxnet.gluon.nn import BatchNorm, HybridSequential, Sequential
 from mxnet.gluon.nn._windows import Sizes, exactly
@@ -34,7 +35,8 @@ class _Branches(Block):
         return found
 
     def _joined(self, F: Any, x: Any) -> Any:
-        return F.concat(*[branch(x) for branch in self._children.values()], dim=self.axis)
+        outputs = [branch(x) for branch in self._children.values()]
+        return like(F.concat(*outputs, dim=self.axis), outputs)
 
 
 class Concurrent(_Branches, Sequential):
@@ -115,6 +117,7 @@ class SyncBatchNorm(BatchNorm):
         del self._kwargs["axis"]
         self._kwargs |= {"ndev": num_devices, "key": self.prefix}
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any, gamma: Any, beta: Any, running_mean: Any, running_var: Any) -> Any:
         """Apply the layer."""
         return F.contrib.SyncBatchNorm(x, gamma, beta, running_mean, running_var, **self._kwargs, name="fwd")
@@ -132,6 +135,7 @@ class _PixelShuffle(HybridBlock):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._factors if self._rank > 1 else self._factors[0]})"
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Apply the layer."""
         # In a shape, 0 keeps an axis, -4 splits one, -3 joins two and -2 keeps the rest. The spatial axes take their

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mxnet.ndarray import NDArray
+from mxnet.numpy import ndarray
 from relight._core.array import Array
 from relight._core.devices import Device
 
@@ -46,15 +47,15 @@ class Pipe:
         return data
 
 
-def _array(values: Any, device: Device) -> NDArray:
-    return NDArray(Array.adopt_numpy(values, device))
+def _array(kind: type[NDArray], values: Any, device: Device) -> NDArray:
+    return kind(Array.adopt_numpy(values, device))
 
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """Pickle a dense array as a NumPy view, whose memory the pickler can then leave out."""
-        if type(value) is NDArray and not (device := value.handle.spec.device).is_gpu:
-            return _array, (value.handle.numpy_view(), device)
+        if type(value) in (NDArray, ndarray) and not (device := value.handle.spec.device).is_gpu:
+            return _array, (type(value), value.handle.numpy_view(), device)
         return NotImplemented
 
 

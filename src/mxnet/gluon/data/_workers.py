@@ -27,7 +27,7 @@ from mxnet import ndarray as nd
 from mxnet.base import MXNetError
 from mxnet.context import cpu
 from mxnet.gluon.data._transport import Message, Pipe, Spool
-from mxnet.util import is_np_shape, set_np_shape
+from mxnet.util import is_np_array, is_np_shape, set_np
 
 
 class Threads:
@@ -36,7 +36,7 @@ class Threads:
     def __init__(self, count: int) -> None:
         from multiprocessing.pool import ThreadPool
 
-        pool = ThreadPool(count, set_np_shape, [is_np_shape()])
+        pool = ThreadPool(count, set_np, [is_np_shape() or is_np_array(), is_np_array()])
         self.apply_async = pool.apply_async
         self.terminate = weakref.finalize(self, _in_this_process(pool.terminate))
 

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from mxnet import ndarray as nd
+from mxnet._kinds import as_current, as_numpy, is_numpy
 from mxnet.context import Context, cpu_pinned
 from mxnet.gluon.data._workers import Processes, Threads, WorkerLostError
 from mxnet.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
@@ -37,9 +38,10 @@ def _stack(samples: Sequence[Any], ctx: Context | None) -> Any:
         return [_stack(column, ctx) for column in zip(*samples, strict=True)]
     if isinstance(samples[0], nd.NDArray):
         stacked = nd.stack(*samples)
-        return stacked if ctx is None else stacked.as_in_context(ctx)
+        stacked = stacked if ctx is None else stacked.as_in_context(ctx)
+        return as_numpy(stacked) if is_numpy(samples[0]) else as_current(stacked)
     values = np.asarray(samples)
-    return nd.array(values, ctx, values.dtype)
+    return as_current(nd.array(values, ctx, values.dtype))
 
 
 def _as_in_context(data: Any, ctx: Context) -> Any:

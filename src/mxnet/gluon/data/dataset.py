@@ -5,12 +5,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from mxnet._kinds import as_numpy
 from mxnet.base import data_dir
 from mxnet.gluon._downloads import unpack_download
 from mxnet.gluon.data.sampler import FilterSampler, Sampler
 from mxnet.gluon.utils import _get_repo_file_url
 from mxnet.ndarray import NDArray
+from mxnet.numpy import array
 from mxnet.recordio import MXIndexedRecordIO
+from mxnet.util import is_np_array
 from relight._formats.files import Path
 
 __all__ = ["ArrayDataset", "Dataset", "RecordFileDataset", "SimpleDataset"]
@@ -154,6 +159,9 @@ class _DownloadedDataset(Dataset):
         self._label: Any = None
         os.makedirs(self._root, exist_ok=True)
         self._get_data()
+        if is_np_array():
+            labels = array(self._label) if isinstance(self._label, np.ndarray) else self._label
+            self._data, self._label = as_numpy([self._data, labels])
 
     def __getitem__(self, idx: Any) -> Any:
         return _transformed(self._transform, self._data[idx], self._label[idx])

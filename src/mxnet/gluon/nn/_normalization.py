@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mxnet._kinds import classic_code
 from mxnet.gluon.block import HybridBlock
 from mxnet.gluon.block._symbol import batch_norm_dtype
 from mxnet.gluon.parameter import Parameter, ParameterDict
@@ -61,6 +62,7 @@ class _BatchNorm(_Norm):
         """Prepare for data of another dtype. The parameters stay at least float32."""
         super().cast(batch_norm_dtype(dtype))
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any, gamma: Any, beta: Any, running_mean: Any, running_var: Any) -> Any:
         """Apply the layer."""
         normalize = F.contrib.BatchNormWithReLU if self.fuse_relu else F.BatchNorm
@@ -129,6 +131,7 @@ class InstanceNorm(_Norm):
         self.gamma = self._vector("gamma", in_channels, gamma_initializer, scale)
         self.beta = self._vector("beta", in_channels, beta_initializer, center)
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any, gamma: Any, beta: Any) -> Any:
         """Apply the layer."""
 
@@ -159,6 +162,7 @@ class LayerNorm(_Norm):
         self.gamma = self._vector("gamma", in_channels, gamma_initializer, scale)
         self.beta = self._vector("beta", in_channels, beta_initializer, center)
 
+    @classic_code
     def hybrid_forward(self, F: Any, data: Any, gamma: Any, beta: Any) -> Any:
         """Apply the layer."""
         return F.LayerNorm(data, gamma, beta, axis=self._axis, eps=self._epsilon)
@@ -184,6 +188,7 @@ class GroupNorm(_Norm):
         self.gamma = self._vector("gamma", num_groups, gamma_initializer, scale)
         self.beta = self._vector("beta", num_groups, beta_initializer, center)
 
+    @classic_code
     def hybrid_forward(self, F: Any, data: Any, gamma: Any, beta: Any) -> Any:
         """Apply the layer."""
         return F.GroupNorm(data, gamma, beta, num_groups=self._num_groups, eps=self._epsilon)

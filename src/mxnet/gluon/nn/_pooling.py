@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mxnet._kinds import classic_code
 from mxnet.gluon.block import HybridBlock
 from mxnet.gluon.nn._windows import Sizes, per_axis, window
 
@@ -40,6 +41,7 @@ class _Pooling(HybridBlock):
         shown |= {key: held[key] for key in ("global_pool", "pool_type", "layout")}
         return f"{type(self).__name__}({', '.join(f'{key}={value}' for key, value in shown.items())})"
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Apply the layer."""
         return F.Pooling(x, **self._kwargs, name="fwd")

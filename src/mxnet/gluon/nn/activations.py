@@ -3,6 +3,7 @@
 from typing import Any
 
 from mxnet import initializer
+from mxnet._kinds import classic_code
 from mxnet.gluon.block import HybridBlock
 
 __all__ = ["ELU", "GELU", "SELU", "Activation", "LeakyReLU", "PReLU", "Swish"]
@@ -20,6 +21,7 @@ class Activation(HybridBlock):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._act_type})"
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Apply the function."""
         return F.Activation(x, act_type=self._act_type, name="fwd")
@@ -40,6 +42,7 @@ class LeakyReLU(HybridBlock):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._alpha})"
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Apply the function."""
         return F.LeakyReLU(x, act_type="leaky", slope=self._alpha, name="fwd")
@@ -52,6 +55,7 @@ class PReLU(HybridBlock):
         super().__init__(**kwargs)
         self.alpha = self.params.get("alpha", shape=(in_channels,), init=alpha_initializer)
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any, alpha: Any) -> Any:
         """Apply the function."""
         return F.LeakyReLU(x, alpha, act_type="prelu", name="fwd")
@@ -64,6 +68,7 @@ class ELU(HybridBlock):
         super().__init__(**kwargs)
         self._alpha = alpha
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Apply the function."""
         return F.LeakyReLU(x, act_type="elu", slope=self._alpha)
@@ -72,6 +77,7 @@ class ELU(HybridBlock):
 class SELU(HybridBlock):
     """The ELU, scaled so that it keeps a mean of 0 and a variance of 1."""
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Apply the function."""
         return F.LeakyReLU(x, act_type="selu", name="fwd")
@@ -80,6 +86,7 @@ class SELU(HybridBlock):
 class GELU(HybridBlock):
     """`x` times the normal distribution function at `x`."""
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Apply the function."""
         return F.LeakyReLU(x, act_type="gelu", name="fwd")
@@ -92,6 +99,7 @@ class Swish(HybridBlock):
         super().__init__(**kwargs)
         self._beta = beta
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Apply the function."""
         return x * F.sigmoid(x * self._beta, name="fwd")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from mxnet import ndarray, symbol
+from mxnet._kinds import classic_code
 from mxnet.gluon._modules import adopt as _adopt
 from mxnet.gluon.block import Block, HybridBlock
 from mxnet.gluon.nn._normalization import BatchNorm, BatchNormReLU, GroupNorm, InstanceNorm, LayerNorm, _BatchNorm
@@ -115,6 +116,7 @@ class Dense(HybridBlock):
         units, in_units = self.weight.shape
         return f"{type(self).__name__}({in_units or None} -> {units}, {self.act or 'linear'})"
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any, weight: Any, bias: Any = None) -> Any:
         """Apply the layer."""
         settings = {"num_hidden": self._units, "no_bias": bias is None, "flatten": self._flatten}
@@ -132,6 +134,7 @@ class Dropout(HybridBlock):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(p = {self._rate}, axes={self._axes})"
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Apply the layer."""
         if self._rate <= 0:
@@ -166,6 +169,7 @@ class Embedding(HybridBlock):
     def __repr__(self) -> str:
         return type(self).__name__ + "({input_dim} -> {output_dim}, {dtype})".format_map(self._kwargs)
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any, weight: Any) -> Any:
         """Apply the layer."""
         return F.Embedding(x, weight, **self._kwargs, name="fwd")
@@ -177,6 +181,7 @@ class Flatten(HybridBlock):
     def __repr__(self) -> str:
         return type(self).__name__
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Apply the layer."""
         return F.flatten(x)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from mxnet import symbol
+from mxnet._kinds import classic_code
 from mxnet.gluon._modules import adopt as _adopt
 from mxnet.gluon.block import HybridBlock
 from mxnet.gluon.nn import _pooling
@@ -102,6 +103,7 @@ class _Conv(HybridBlock):
     def __repr__(self) -> str:
         return describe(self, self._kwargs, self.weight.shape, self.act)
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any, weight: Any, bias: Any = None) -> Any:
         """Apply the layer."""
         y = getattr(F, self._op_name)(x, weight, bias, **self._kwargs, name="fwd")
@@ -272,6 +274,7 @@ class ReflectionPad2D(HybridBlock):
         widths = per_axis(padding, 4)
         self._padding = exactly("padding", padding if widths is padding else (0, 0, 0, 0, *widths), 8)
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Apply the layer."""
         return F.pad(x, pad_width=self._padding, mode="reflect")

@@ -7,14 +7,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mxnet import _dtypes, autograd, initializer, ndarray, symbol
+from mxnet import _dtypes, autograd, initializer, ndarray, numpy, symbol
+from mxnet._kinds import as_classic, as_current, like
 from mxnet.context import Context, cpu, current_context
 from mxnet.gluon._lock import first_call
 from mxnet.gluon.utils import shape_is_known
 from mxnet.ndarray import NDArray
 from mxnet.ndarray._sparse_arrays import with_every_row
 from mxnet.symbol import Symbol
-from mxnet.util import is_np_shape
+from mxnet.util import is_np_array, is_np_shape
 from relight._core.errors import MXNetError
 from relight._core.specs import STORAGE_CODES
 
@@ -159,7 +160,7 @@ class Parameter:
         if self._var is None:
             settings = {key: getattr(self, key) for key in ("shape", "dtype", "lr_mult", "wd_mult", "init")}
             settings["stype"] = self._stype
-            self._var = symbol.var(self.name, **settings)
+            self._var = as_current(symbol.var(self.name, **settings))
         return self._var
 
     # Changing.
@@ -196,7 +197,7 @@ class Parameter:
             if self._data is None:
                 self._deferred_init = (*self._deferred_init[:3], value.copy())
             else:
-                value = self._as_stored(value)
+                value = self._as_stored(as_classic(value))
             for array in self._filled(self._data or []):
                 value.copyto(array)
         if self._data is not None and (trainer := self._trainer) is not None:
@@ -324,18 +325,18 @@ class Parameter:
     def _carry_out(self, init: Any, contexts: list[Context], default_init: Any, value: NDArray | None) -> None:
         with autograd.pause():
             if value is None:
-                value = ndarray.zeros(self.shape, cpu(), self.dtype)
+                value = as_current(ndarray.zeros(self.shape, cpu(), self.dtype))
                 initializer.create(default_init)(initializer.InitDesc(self.name, {"__init__": init}), value)
             self._init_impl(value.astype(self.dtype, copy=False), contexts)
 
     def _init_impl(self, data: NDArray, ctx_list: Sequence[Context]) -> None:
         with autograd.pause():
-            data = self._as_stored(data)
+            data = self._as_stored(as_classic(data))
             copies = [data.copyto(ctx) for ctx in self._filled(ctx_list)]
         copies += [ndarray.zeros(data.shape, ctx, data.dtype, self._stype) for ctx in ctx_list[len(copies) :]]
         self._ctx_list = list(ctx_list)
         self._ctx_map = {_memory_of(ctx): position for position, ctx in enumerate(ctx_list)}
-        self._hold(copies)
+        self._hold(as_current(copies))
         self._deferred_init = ()
 
     def _hold(self, data: list[NDArray], grads: list[NDArray] | None = None) -> None:
@@ -345,18 +346,19 @@ class Parameter:
         else:
             grads = grads or [ndarray.zeros(each.shape, each.context, each.dtype, self._grad_stype) for each in data]
             autograd.mark_variables(data, grads, self.grad_req)
-        self._grad = grads
+        self._grad = like(grads, data)
         self._data = data  # Last, because other threads take it as the sign that all is ready.
 
     def _reduce(self) -> NDArray:
         """Return a copy on the CPU: the mean over the contexts, whose running statistics may differ."""
         with autograd.pause():
-            first, *others = (array.copyto(cpu()) for array in self._filled(self._check_and_get(self._data, list)))
+            held = self._filled(self._check_and_get(self._data, list))
+            first, *others = (as_classic(array).copyto(cpu()) for array in held)
             if not others or np.dtype(first.dtype).kind in "iub":
-                return first
+                return like(first, held)
             wide = np.float64 if first.dtype is np.float64 else np.float32
             total = ndarray.add_n(*[array.astype(wide, copy=False) for array in (first, *others)])
-            return (total / (len(others) + 1)).astype(first.dtype, copy=False)
+            return like((total / (len(others) + 1)).astype(first.dtype, copy=False), held)
 
     # Loading.
 
@@ -395,7 +397,7 @@ class Constant(Parameter):
     """A parameter that starts from the given value and is never trained."""
 
     def __init__(self, name: str, value: Any) -> None:
-        self.value = value if isinstance(value, NDArray) else ndarray.array(value)
+        self.value = value if isinstance(value, NDArray) else (numpy.array if is_np_array() else ndarray.array)(value)
         super().__init__(name, grad_req="null", shape=self.value.shape, dtype=self.value.dtype)
 
     def __repr__(self) -> str:

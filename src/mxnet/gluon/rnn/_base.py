@@ -6,24 +6,31 @@ from typing import Any
 import numpy as np
 
 from mxnet import _recurrence, ndarray
+from mxnet._kinds import as_classic, as_current, classic_code, like
 from mxnet._recurrence import Result, in_form, is_merged, masked, namespace_of, time_axis
 from mxnet.gluon.block import Block, HybridBlock
 from mxnet.gluon.parameter import Parameter, ParameterDict
+from mxnet.util import is_np_shape
 
 StateInfo = list[dict[str, Any]]
+
+
+def unknown_size() -> int:
+    """Return how a shape spells a size that is left to inference."""
+    return -1 if is_np_shape() else 0
 
 
 def _format_sequence(
     length: int | None, inputs: Any, layout: str, merge: bool | None, in_layout: str | None = None
 ) -> tuple[Any, int, Any, int]:
-    """Return a sequence in the form asked for, its time axis, its namespace, and its batch size or 0."""
+    """Return a sequence in the form asked for, its time axis, its namespace, and its batch size if known."""
     axis, given_axis = time_axis(layout), time_axis(in_layout or layout)
     sequence = in_form(inputs, merge, length, given_axis if is_merged(inputs) else axis)
     ops = namespace_of(sequence)
     if is_merged(inputs) and is_merged(sequence) and axis != given_axis:
-        sequence = ops.swapaxes(sequence, dim1=axis, dim2=given_axis)
+        sequence = like(ops.swapaxes(sequence, dim1=axis, dim2=given_axis), sequence)
     if ops is not ndarray:
-        return sequence, axis, ops, 0
+        return sequence, axis, ops, unknown_size()
     return sequence, axis, ops, sequence.shape[layout.index("N")] if is_merged(sequence) else len(sequence[0])
 
 
@@ -32,10 +39,10 @@ def _get_begin_state(cell: "RecurrentCell", F: Any, begin_state: Any, inputs: An
     if begin_state is not None:
         return begin_state
     if F is not ndarray:
-        return cell.begin_state(func=F.zeros, batch_size=batch_size)
+        return like(as_classic(cell.begin_state(func=F.zeros, batch_size=batch_size)), inputs)
     first = inputs if is_merged(inputs) else inputs[0]
     with first.context:
-        states = cell.begin_state(func=F.zeros, batch_size=batch_size)
+        states = like(as_classic(cell.begin_state(func=F.zeros, batch_size=batch_size)), inputs)
     # A subclass's begin_state need not take a dtype. Inputs that are integers say nothing about the states.
     is_other_float = first.dtype != np.float32 and np.dtype(first.dtype).kind not in "iub"
     return [state.astype(first.dtype) for state in states] if is_other_float else states
@@ -79,7 +86,7 @@ class RecurrentCell(Block):
         for info in self.state_info(batch_size):
             self._init_counter += 1
             states.append(func(name=f"{self.prefix}begin_state_{self._init_counter}", **(info or {}) | kwargs))
-        return states
+        return as_current(states)
 
     def unroll(
         self,
@@ -132,6 +139,7 @@ class WeightedCell(HybridRecurrentCell):
     _hidden_size: int
     i2h_weight: Parameter
 
+    @classic_code
     def hybrid_forward(
         self, F: Any, inputs: Any, states: Any, i2h_weight: Any, h2h_weight: Any, i2h_bias: Any, h2h_bias: Any
     ) -> Result:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from mxnet import _recurrence, symbol
+from mxnet._kinds import classic_code
 from mxnet._recurrence import Result, backwards, in_form, is_merged, masked, namespace_of, time_axis
 from mxnet.gluon.parameter import ParameterDict
 from mxnet.gluon.rnn._base import HybridRecurrentCell, RecurrentCell, StateInfo, _format_sequence, _get_begin_state
@@ -185,6 +186,7 @@ class ZoneoutCell(ModifierCell):
         super().reset()
         self._prev_output: Any = None
 
+    @classic_code
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Result:
         """Take one step."""
         output, following = self.base_cell(inputs, states)
@@ -199,11 +201,13 @@ class ZoneoutCell(ModifierCell):
 class ResidualCell(ModifierCell):
     """Adds a cell's input to its output."""
 
+    @classic_code
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Result:
         """Take one step."""
         output, states = self.base_cell(inputs, states)
         return F.elemwise_add(output, inputs, name=f"t{self._counter}_fwd"), states
 
+    @classic_code
     def unroll(
         self,
         length: int,

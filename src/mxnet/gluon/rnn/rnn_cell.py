@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mxnet import _recurrence
+from mxnet._kinds import classic_code
 from mxnet._recurrence import Result
 from mxnet.base import numeric_types
 from mxnet.gluon._modules import adopt as _adopt
@@ -153,6 +154,7 @@ class DropoutCell(HybridRecurrentCell):
         """Return an empty list."""
         return []
 
+    @classic_code
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Result:
         """Take one step."""
         if self._rate > 0:

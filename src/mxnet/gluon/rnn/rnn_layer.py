@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from mxnet import _recurrence, ndarray, symbol
+from mxnet._kinds import as_classic, as_current, classic_code, like
 from mxnet.gluon.block import HybridBlock
 from mxnet.gluon.parameter import Parameter
 from mxnet.gluon.rnn import _base, rnn_cell
@@ -78,8 +79,8 @@ class _RNNLayer(HybridBlock):
         if states is None and isinstance(inputs, NDArray):
             states = self.begin_state(self._batch_size(inputs), ctx=inputs.context, dtype=inputs.dtype)
         elif states is None:
-            states = self.begin_state(func=symbol.zeros)
-        states = [states] if _recurrence.is_merged(states) else states
+            states = self.begin_state(_base.unknown_size(), symbol.zeros)
+        states = like(as_classic([states] if _recurrence.is_merged(states) else states), inputs)
         return super().__call__(inputs, states, *[sequence_length] * bool(self._use_sequence_length))
 
     def state_info(self, batch_size: int = 0) -> _base.StateInfo:
@@ -91,13 +92,14 @@ class _RNNLayer(HybridBlock):
     def begin_state(self, batch_size: int = 0, func: Callable[..., Any] = ndarray.zeros, **kwargs: Any) -> list[Any]:
         """Return the first states. Each is made by `func`, from a name, its `state_info` and `kwargs`."""
         infos = enumerate(self.state_info(batch_size))
-        return [func(name=f"{self.prefix}h0_{number}", **info | kwargs) for number, info in infos]
+        return as_current([func(name=f"{self.prefix}h0_{number}", **info | kwargs) for number, info in infos])
 
     def cast(self, dtype: Any) -> None:
         """Convert the parameters, and the states that `begin_state` makes, to another dtype."""
         super().cast(dtype)
         self._dtype = dtype
 
+    @classic_code
     def hybrid_forward(self, F: Any, inputs: Any, states: Any, sequence_length: Any = None, **kwargs: Any) -> Any:  # type: ignore[override]
         """Run the stack."""
         if F is ndarray:

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from mxnet._kinds import classic_code
 from mxnet.gluon.block import HybridBlock
 from mxnet.gluon.nn._windows import Sizes, describe, per_axis, window
 from mxnet.gluon.nn.activations import _activation_of
@@ -55,6 +56,7 @@ class _Deformable(HybridBlock):
         """Return the inputs that tell the operator where and how to read."""
         return [predicted]
 
+    @classic_code
     def hybrid_forward(
         self,
         F: Any,

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from mxnet import _recurrence
+from mxnet._kinds import classic_code
 from mxnet._recurrence import Result, in_form, masked
 from mxnet.base import _as_list
 from mxnet.gluon.parameter import ParameterDict
@@ -38,6 +39,7 @@ class VariationalDropoutCell(ModifierCell):
         super().reset()
         self.drop_inputs_mask = self.drop_states_mask = self.drop_outputs_mask = None
 
+    @classic_code
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Result:
         """Take one step."""
 
@@ -52,6 +54,7 @@ class VariationalDropoutCell(ModifierCell):
         output, states = self.base_cell(dropped("drop_inputs", inputs), states)
         return dropped("drop_outputs", output), states
 
+    @classic_code
     def unroll(
         self,
         length: int,
@@ -120,6 +123,7 @@ class LSTMPCell(_base.WeightedCell):
             {"shape": (batch_size, size), "__layout__": "NC"} for size in (self._projection_size, self._hidden_size)
         ]
 
+    @classic_code
     def hybrid_forward(  # type: ignore[override]
         self,
         F: Any,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mxnet import image
+from mxnet._kinds import classic_code
 from mxnet.base import _missing_attribute
 from mxnet.gluon import nn
 from mxnet.gluon.block import Block, HybridBlock
@@ -64,6 +65,7 @@ class Cast(HybridBlock):
         super().__init__()
         self._dtype = dtype
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Convert `x`."""
         return F.cast(x, dtype=self._dtype)
@@ -72,6 +74,7 @@ class Cast(HybridBlock):
 class ToTensor(HybridBlock):
     """Turns (height, width, channels) from 0 to 255 into float32 (channels, height, width) from 0 to 1."""
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Convert an image, or a batch of them."""
         return F.image.to_tensor(x)
@@ -84,6 +87,7 @@ class Normalize(HybridBlock):
         super().__init__()
         self._mean, self._std = mean, std
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Normalize an image, or a batch of them."""
         return F.image.normalize(x, mean=self._mean, std=self._std)
@@ -96,6 +100,7 @@ class _Operator(HybridBlock):
         super().__init__()
         self._function, self._args = function, args
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Transform an image."""
         return getattr(F.image, self._function)(x, *self._args)
@@ -117,6 +122,7 @@ class CropResize(_Operator):
         super().__init__("crop", x, y, width, height)
         self._size, self._interpolation = size, interpolation
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Crop, and then resize."""
         part = super().hybrid_forward(F, x)

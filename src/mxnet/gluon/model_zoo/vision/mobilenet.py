@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from mxnet._kinds import classic_code
 from mxnet.gluon import nn
 from mxnet.gluon.block import HybridBlock
 from mxnet.gluon.model_zoo.model_store import _Path
@@ -36,6 +37,7 @@ _STAGES_V2 = (16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3
 class RELU6(HybridBlock):
     """A ReLU that is capped at 6."""
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Clip `x`."""
         return F.clip(x, a_min=0, a_max=6, name="relu6")
@@ -76,6 +78,7 @@ class LinearBottleneck(HybridBlock):
                 *_convolution(channels, None),
             )
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Apply the unit, and add its input if that has the same shape."""
         return F.elemwise_add(self.out(x), x) if self.use_shortcut else self.out(x)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
+from mxnet._kinds import classic_code
 from mxnet.gluon import nn
 from mxnet.gluon.block import HybridBlock
 from mxnet.gluon.model_zoo.model_store import _Path
@@ -75,6 +76,7 @@ class BasicBlockV1(_UnitV1):
     def _convolutions(self, channels: int, stride: int, in_channels: int) -> list[HybridBlock]:
         return [_conv3x3(channels, stride, in_channels), _conv3x3(channels, 1, channels)]
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Apply the unit."""
         # The order of the operands decides the order of an exported graph's arguments.
@@ -89,6 +91,7 @@ class BottleneckV1(_UnitV1):
         narrow = channels // 4
         return [_conv1x1(narrow, stride, use_bias=True), _conv3x3(narrow, 1, narrow), _conv1x1(channels, use_bias=True)]
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Apply the unit."""
         return F.Activation(self.body(x) + self._shortcut(x), act_type="relu")
@@ -111,6 +114,7 @@ class _UnitV2(HybridBlock):
     def _convolutions(self, channels: int, stride: int, in_channels: int) -> list[HybridBlock]:
         raise NotImplementedError
 
+    @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Apply the unit."""
         shortcut = x
