@@ -68,11 +68,15 @@ class SingaRep(Layer, BackendRep):
             raise UnsupportedError("sparse initializers are not supported.")
         for position, node in enumerate(nodes):
             node.name = node.name or f"{node.op_type}_{position}"
-        self.layers = [_Layer(node, Step(node, opset)) for node in nodes if node.op_type != "Constant"]
         stored = {each.name: files.from_proto(each) for each in graph.initializer}
+        # PyTorch writes weights that merely happen to be equal as one initializer and copies. They must train apart.
+        copies = [node for node in nodes if node.op_type == "Identity" and node.inputs[0] in stored]
+        stored |= {node.outputs[0]: stored[node.inputs[0]] for node in copies}
+        computed = [node for node in nodes if node.op_type != "Constant" and node not in copies]
+        self.layers = [_Layer(node, Step(node, opset)) for node in computed]
         self.inputs = [_port(info) for info in graph.input if info.name not in stored]
         self.outputs = [_port(info) for info in graph.output]
-        self._overridable = {info.name for info in graph.input}
+        self._overridable = {info.name for info in graph.input} - {node.inputs[0] for node in copies}
         self._ports = {each.name: each for each in (*self.inputs, *self.outputs)}
         self._constants = {node.outputs[0]: constant_of(node) for node in nodes if node.op_type == "Constant"}
         self.states: dict[str, Tensor] = {}
@@ -90,7 +94,7 @@ class SingaRep(Layer, BackendRep):
         """Return the outputs, followed by the values named in `aux_output`. `inputs` is a list, or a dict by name.
 
         Tensors give Tensors, which can be trained through. Arrays give arrays, and are always run as in inference.
-        `last_layers` stops early: see `docs/singa-onnx.md`.
+        `last_layers` is the position in `layers` of the node to stop at. As in SINGA, -1 and -3 leave out the last.
         """
         given = self._by_name(inputs)
         first = next((each for each in given.values() if isinstance(each, Tensor)), None)
@@ -212,7 +216,7 @@ class SingaBackend(Backend):
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str | Device = "CPU", **kwargs: Any) -> SingaRep:
         """Check a model, and load its weights onto a device. SINGA's `init_inputs` and `batch_size` are only hints."""
-        if unknown := kwargs.keys() - {"init_inputs", "batch_size", "keep_initializers_as_inputs", "rtol", "atol"}:
+        if unknown := kwargs.keys() - {"init_inputs", "batch_size", "keep_initializers_as_inputs"}:
             raise TypeError(f"prepare got an unexpected keyword argument {min(unknown)!r}.")
         files.check_model(model)
         return SingaRep(model.graph, files.opset_of(model), device)

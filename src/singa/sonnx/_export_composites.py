@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -97,8 +98,11 @@ def _rnn(site: Site) -> Edge:
     node, step, (x, h, c, packed) = site.node, site.step, site.floats()
     network = Network(**step.handle._network())
     (op_type, _, attributes), count = _CELLS[network.mode], network.directions
-    settings = {"hidden_size": network.state_size, "direction": "bidirectional" if count == 2 else "forward"}
-    settings |= {"activations": ["Relu"] * count} if network.mode == "rnn_relu" else attributes  # type: ignore[arg-type]
+    settings: dict[str, Any] = {
+        "hidden_size": network.state_size,
+        "direction": "bidirectional" if count == 2 else "forward",
+    }
+    settings |= {"activations": ["Relu"] * count} if network.mode == "rnn_relu" else attributes
     lengths = node("Reshape", site.cast(site.held(step.seq_lengths), np.int32), [-1]) if step.use_mask else None
     for layer, weights in enumerate(_unpacked(site, network, packed)):
         states = [

@@ -234,8 +234,8 @@ def _pad(site: Site) -> Edge:
 
 @exports(autograd.UpSample)
 def _upsample(site: Site) -> Edge:
-    region, scales = (site.writer.constant(each, np.float32) for each in ([], site.step.scales))
-    settings = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    region, scales = site.writer.constant([], np.float32), site.writer.constant(site.step.scales, np.float32)
+    settings: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     return site.node("Resize", site.inputs[0], region, scales, mode="nearest", **settings)
 
 
@@ -274,7 +274,7 @@ def _matmul(site: Site) -> Edge:
 def _gemm(site: Site) -> Edge:
     step, (a, b, *c) = site.step, site.floats()
     if len(site.shapes[0]) == 2 == len(site.shapes[1]) == len(site.shape):
-        flags = {"transA": int(bool(step.transA)), "transB": int(bool(step.transB))}
+        flags: dict[str, Any] = {"transA": int(bool(step.transA)), "transB": int(bool(step.transB))}
         return site.node("Gemm", a, b, *c, alpha=float(step.alpha), beta=float(step.beta), **flags)
     a, b = (site.node("Transpose", x) if flag else x for x, flag in ((a, step.transA), (b, step.transB)))
     y = site.node("Mul", site.at_least_1d(site.node("MatMul", a, b), sum(map(len, site.shapes[:2])) - 2), step.alpha)

@@ -211,8 +211,10 @@ class BatchNorm(autograd._BatchNorm2d):
         y, *found = self._run(self._compute, xs, running)
         if self._training and y.Size():
             settings = {"rate": self.handle.factor, "count": y.Size() // y.shape(1), "eps": self.epsilon}
-            blend = lambda *all: running_statistics(*networks.per_channel(*all), **settings)  # noqa: E731
-            for statistic, values in zip(running, evaluate_all(blend, *running, *found), strict=True):
+            new = evaluate_all(
+                lambda *all: running_statistics(*networks.per_channel(*all), **settings), *running, *found
+            )
+            for statistic, values in zip(running, new, strict=True):
                 statistic._assign(values)
         return y
 
@@ -289,10 +291,12 @@ def _dropout(
     if single(training_mode) and ratio and not node.training:
         raise UnsupportedError("training_mode=True needs Tensors as inputs, and autograd.training.")
     drops = node.training and single(training_mode) is not False
+    if drops and seed:
+        raise UnsupportedError("the attribute 'seed' is not supported in training. Seed the device instead.")
     if node.output_count == 1:
-        return [autograd.dropout(x, seed, ratio) if drops else x]
+        return [autograd.dropout(x, ratio=ratio) if drops else x]
     ones = np.ones(x.shape, bool)
     if not drops:
         return [x, ones]
-    factors = autograd.dropout(like(x, ones), seed, ratio)
+    factors = autograd.dropout(like(x, ones), ratio=ratio)
     return [autograd.mul(x, factors), in_dtype(autograd.sign(factors), tensor.int32)]

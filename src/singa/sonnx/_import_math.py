@@ -104,6 +104,14 @@ for _name in "Sum", "Mean", "Min", "Max":
     imports(_name)(_variadic(getattr(autograd, _name.lower())))
 
 
+@imports("Mod")
+def _mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    if not fmod and a.dtype != tensor.int32:
+        raise UnsupportedError("fmod=0 is not supported for floats.")
+    remainder = Extra("Mod", registry.get("broadcast_mod"), fmod=fmod)
+    return autograd.mul(autograd.sign(a), *remainder(autograd.abs(a), autograd.abs(b))) if fmod else remainder(a, b)[0]
+
+
 @imports("LeakyRelu")
 def _leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
     return autograd.leakyrelu(x, alpha)
@@ -186,8 +194,12 @@ imports("Softmax")(_softmax_family(lambda x: autograd.softmax(x, -1)))
 imports("LogSoftmax")(_softmax_family(lambda x: Extra("LogSoftmax", softmaxes.log_softmax, axis=-1)(x)[0]))
 
 
-def _from_engine(op_type: str, name: str) -> _Combining:
+def _from_engine(op_type: str, name: str, of_nothing: float) -> _Combining:
     def reduce(x: Tensor, axes: Ints) -> Tensor:
+        if not x.size():
+            if x.dtype == tensor.int32:  # The answer depends on whether these were truth values, and on their width.
+                raise UnsupportedError("an empty tensor of integers is not supported.")
+            return like(x, np.full([1 if axis in axes else size for axis, size in enumerate(x.shape)], of_nothing))
         return Extra(op_type, lambda x: registry.get(name)(x, axis=tuple(axes), keepdims=True), axes=axes)(x)[0]
 
     return reduce
@@ -197,9 +209,9 @@ def _from_engine(op_type: str, name: str) -> _Combining:
 REDUCTIONS: dict[str, tuple[Any, _Combining, Any]] = {
     "ReduceSum": (None, autograd.reduce_sum, None),
     "ReduceMean": (None, autograd.reduce_mean, None),
-    "ReduceMax": (None, _from_engine("ReduceMax", "max"), None),
-    "ReduceMin": (None, _from_engine("ReduceMin", "min"), None),
-    "ReduceProd": (None, _from_engine("ReduceProd", "prod"), None),
+    "ReduceMax": (None, _from_engine("ReduceMax", "max", -math.inf), None),
+    "ReduceMin": (None, _from_engine("ReduceMin", "min", math.inf), None),
+    "ReduceProd": (None, _from_engine("ReduceProd", "prod", 1), None),
     "ReduceL1": (autograd.abs, autograd.reduce_sum, None),
     "ReduceL2": (lambda x: autograd.mul(x, x), autograd.reduce_sum, autograd.sqrt),
     "ReduceSumSquare": (lambda x: autograd.mul(x, x), autograd.reduce_sum, None),
@@ -267,4 +279,7 @@ def _gemm(
     node: Context,
 ) -> Tensor:
     a = autograd.flatten(a) if node.opset < 7 and a.ndim() > 2 else a  # As Caffe2, which wrote those files, did.
-    return in_dtype(autograd.gemm(a, b, c, alpha, beta, transA, transB), a.dtype)
+    if a.ndim() != 2:
+        a = autograd.transpose(a, [*range(a.ndim() - 2), -1, -2]) if transA and a.ndim() > 2 else a
+        b, transA, transB = autograd.transpose(b, None) if transB else b, 0, 0  # noqa: N806 - The names are ONNX's.
+    return in_dtype(autograd.gemm(a, b, c if beta else None, alpha, beta, transA, transB), a.dtype)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -109,7 +110,7 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 def _scatter(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Literal["none"] = "none"
 ) -> Tensor:
-    return Extra("ScatterElements", lambda *all: shapes.scatter(*all, axis=axis), axis=axis)(x, indices, updates)[0]
+    return Extra("ScatterElements", partial(shapes.scatter, axis=axis), axis=axis)(x, indices, updates)[0]
 
 
 @imports("Where")
@@ -159,11 +160,14 @@ def pad(
         raise ShapeError(f"{len(padded)} axes need twice as many pads, not {pads}.")
     widths = np.zeros((2, x.ndim()), object)
     widths[:, list(padded)] = np.reshape(pads, (2, -1)).tolist()
-    x = _cropped(x, *np.maximum(-widths, 0))
-    widths = np.maximum(widths, 0)
+    cuts, widths = np.maximum(-widths, 0), np.maximum(widths, 0)
     check_room(widths.sum(0) + x.shape)
-    if mode == "constant" or (mode != "wrap" and all(widths.max(0) < x.shape)):
-        return autograd.pad(x, mode, widths.ravel().tolist(), single(value) or 0)
+    if mode == "constant":
+        x = autograd.pad(x, mode, widths.ravel().tolist(), single(value) or 0) if widths.any() else x
+        return _cropped(x, *cuts)
+    x = _cropped(x, *cuts)
+    if mode != "wrap" and all(widths.max(0) < x.shape):
+        return autograd.pad(x, mode, widths.ravel().tolist())
     for axis, margins in enumerate(widths.T.tolist()):
         if any(margins):
             x = autograd.gather(x, axis, np.pad(np.arange(x.shape[axis]), margins, mode))
@@ -195,7 +199,7 @@ def _one_hot(indices: Tensor, depth: Any, values: Tensor, *, axis: int = -1) -> 
 Transformation = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn"
 ]
-Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil", None]
 _ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),
     "round_prefer_ceil": lambda places: np.floor(places + 0.5),
@@ -260,18 +264,18 @@ def _resize(
         if scale != 1 and mode == "linear":
             x = _interpolated(x, axis, places)
         elif scale != 1:
-            x = autograd.gather(x, axis, _ROUNDINGS[nearest_mode](places).astype(int))
+            rounding = _ROUNDINGS[nearest_mode or ("floor" if scale > 1 else "ceil")]
+            x = autograd.gather(x, axis, rounding(places).astype(int))
     return x
 
 
 @imports("Upsample")
 def _upsample(x: Tensor, scales: Sequence[float], *, mode: Literal["nearest", "linear"] = "nearest") -> Tensor:
-    rounding: Rounding = "floor" if min(scales, default=1) >= 1 else "ceil"
     return _resize(
         x,
         scales=scales,
         mode=mode,
         coordinate_transformation_mode="asymmetric",
-        nearest_mode=rounding,
+        nearest_mode=None,  # Before opset 11, the rounding followed from the scale.
         node=Context(11, 1, training=False),
     )

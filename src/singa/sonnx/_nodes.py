@@ -42,7 +42,9 @@ def _blaming(node: OnnxNode) -> Iterator[None]:
     """Name the node in any error. A file's settings can be anything, so what they provoke is the file's fault."""
     try:
         yield
-    except (RuntimeError, AssertionError, ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+    except Warning:
+        raise
+    except Exception as error:
         kind = type(error) if isinstance(error, MXNetError) else MXNetError
         raise kind(f"{node.op_type} (node {node.name!r}): {error}") from error
 
@@ -88,6 +90,9 @@ class Step:
             self._attributes = {name: _decoded(value) for name, value in node.attrs.items() if name != _MEMORY_HINT}
             self._rule.check(len(self.inputs), self._attributes, self._output_count)
         self.operands = self._rule.operands(self.inputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Step, (self.node, self._opset)
 
     def run(self, inputs: Sequence[Datum | None], device: Device, training: bool) -> dict[str, Datum]:
         """Return the outputs by name. Those of constants are constants, so that a graph need not read a shape."""

@@ -114,13 +114,13 @@ def narrowed(values: NDArray[Any]) -> NDArray[Any]:
         return values if values.dtype == np.float16 else values.astype(np.float32, copy=False)
     if values.dtype.kind not in "iub":
         raise TypeError(f"a tensor holds real numbers, not {values.dtype}.")
-    if np.can_cast(values.dtype, np.int32):
+    if not values.size or _INT32.min <= int(values.min()) <= int(values.max()) <= _INT32.max:
         return values.astype(np.int32, copy=False)
     # The ends of int64 mean "to the end of the axis", and those of int32 mean that just as well.
     sizes = np.abs(values.astype(np.float64))
-    if (lost := values[((values > _INT32.max) | (values < _INT32.min)) & (sizes < 2**62)]).size:
+    if (lost := values[((values > _INT32.max) | (values < _INT32.min)) & (sizes < 2**63 - 2**32)]).size:
         raise ArgumentError(f"{lost[0]} does not fit SINGA's integers, which have 32 bits.")
-    return np.clip(values.astype(np.float64), _INT32.min, _INT32.max).astype(np.int32)
+    return np.asarray(np.clip(values.astype(np.float64), _INT32.min, _INT32.max), np.int32)
 
 
 def as_tensor(given: Any, device: Device, dtype: int | None = None) -> Tensor:
