@@ -68,7 +68,8 @@ def _visible(shape: Shape) -> Shape:
 
 def _leading_view(array: Array, key: Any) -> Array | None:
     """Return `array[i]` or `array[i:j]`, and `None` for any other key."""
-    shape, dtype, device, _ = array.spec
+    spec = array.spec
+    shape = spec.shape
     if not shape:
         return None
     if isinstance(key, _INTEGERS):
@@ -79,7 +80,7 @@ def _leading_view(array: Array, key: Any) -> Array | None:
         tensor, shape = array.tensor[run.start : run.stop], (len(run), *shape[1:])
     else:
         return None
-    return Array(tensor, Spec(shape, dtype, device), None, array.storage)  # Array.view takes twice as long.
+    return Array(tensor, Spec(shape, spec.dtype, spec.device), None, array.storage)  # Array.view takes twice as long.
 
 
 def _rows(array: Array, chosen: Lookup) -> Array:

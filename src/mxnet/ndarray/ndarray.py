@@ -303,7 +303,7 @@ class NDArray(Arithmetic):
 
     def _combine(self, spelling: Spelling, other: Any, reflected: bool, out: "NDArray | None" = None) -> "NDArray":
         if isinstance(other, NDArray):
-            call = registry.get(spelling.of_arrays).bind()
+            call = registry.get(spelling.of_arrays).bare
             inputs = [other.handle, self.handle] if reflected else [self.handle, other.handle]
         else:
             call, inputs = self._scalar_operator(spelling, other, reflected)[0].bind(scalar=other), [self.handle]
@@ -347,29 +347,53 @@ def _storage_type(stype: Any) -> StorageType:
     return stype  # type: ignore[return-value]
 
 
-def _invoke(op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    out = kwargs.pop("out", None)
-    if kwargs:  # Names and annotations matter only in graphs, but hybrid code passes them in both modes.
-        kwargs = {key: value for key, value in kwargs.items() if key not in _GRAPH_ONLY and not key.startswith("__")}
+def _invoke(op: Op, name: str, args: tuple[Any, ...], attrs: dict[str, Any]) -> Any:
+    out = None
+    if attrs:
+        out = attrs.pop("out", None)
+        attrs.pop("name", None)
+    inputs = []
+    for value in args:
+        if isinstance(value, NDArray):
+            inputs.append(value.handle)
+    # Nearly every call gives inputs by position and attributes by name, which leaves nothing to sort out.
+    is_sorted = 0 < len(inputs) == len(args) <= op.most_inputs and op.resolve is None
+    if not is_sorted or (attrs and not attrs.keys() <= op.attributes.keys()):
+        inputs, attrs = _sorted_arguments(op, args, attrs, out)
+    call = op.bind(**attrs) if attrs else op.bare
+    if out is None:
+        results = _calls.invoke(call, inputs)
+        return NDArray(results[0]) if len(results) == 1 else [NDArray(result) for result in results]
+    _calls.invoke(call, inputs, [target._for_writing() for target in _destinations(out)])
+    return out
+
+
+def _sorted_arguments(
+    op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any
+) -> tuple[list[Array], dict[str, Any]]:
+    """Return a call's inputs and its attributes, however they were given."""
+    # Names and annotations matter only in graphs, but hybrid code passes them in both modes.
+    kwargs = {key: value for key, value in kwargs.items() if key not in _GRAPH_ONLY and not key.startswith("__")}
     arrays, named, attrs = split_arguments(op, args, kwargs, NDArray)
-    if not op.inputs and attrs.get("ctx") is None:
-        attrs["ctx"] = _device_of(out.context if isinstance(out, NDArray) else None)
+    if not op.inputs:
+        if attrs.get("ctx") is None:
+            attrs["ctx"] = _device_of(out.context if isinstance(out, NDArray) else None)
+        if out is not None and (targets := _destinations(out)):
+            attrs = _like_destination(op, attrs, targets[0])
     if op.resolve is not None:  # Only the attributes say what its inputs are called.
         named |= {key: attrs.pop(key) for key, value in list(attrs.items()) if isinstance(value, NDArray)}
         names = op.bind(**attrs).labels[len(arrays) :]
         if strays := named.keys() - set(names):
             raise TypeError(f"there is no free input named {', '.join(strays)}; the free ones are {', '.join(names)}.")
         named = {key: named[key] for key in names if key in named}
-    inputs = [array.handle for array in (*arrays, *named.values())]
-    if out is None:
-        results = _calls.invoke(op.bind(**attrs), inputs)
-        return NDArray(results[0]) if len(results) == 1 else [NDArray(result) for result in results]
-    targets = [out] if isinstance(out, NDArray) else out
-    if not isinstance(targets, list | tuple) or not all(isinstance(target, NDArray) for target in targets):
+    return [array.handle for array in (*arrays, *named.values())], attrs
+
+
+def _destinations(out: Any) -> Sequence[NDArray]:
+    if isinstance(out, NDArray):
+        return (out,)
+    if not isinstance(out, list | tuple) or not all(isinstance(target, NDArray) for target in out):
         raise TypeError(f"out must be an NDArray or a list of them, not {type(out).__name__}.")
-    if not op.inputs and targets:
-        attrs = _like_destination(op, attrs, targets[0])
-    _calls.invoke(op.bind(**attrs), inputs, [target._for_writing() for target in targets])
     return out
 
 

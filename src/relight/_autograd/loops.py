@@ -28,7 +28,7 @@ def stacked(steps: Sequence[Sequence[Array]], length: int) -> list[Array]:
         if len(outputs) != len(first):
             raise ShapeError(f"step {number} of the loop has {len(outputs)} outputs, but step 0 has {len(first)}.")
         for at, (array, facts) in enumerate(zip(outputs, first, strict=True)):
-            if array.spec[:2] != facts[:2]:
+            if (array.shape, array.dtype) != (facts.shape, facts.dtype):
                 raise ShapeError(f"output {at} is {facts} in step 0, but {array.spec.as_facts()} in step {number}.")
     return [_stack(column, length) for column in zip(*steps, strict=True)]
 

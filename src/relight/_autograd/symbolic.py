@@ -8,6 +8,7 @@ from relight._core.array import Array
 from relight._core.attributes import to_text
 from relight._core.errors import MXNetError, UnsupportedError
 from relight._core.records import ConstantRecord, OpRecord, Record
+from relight._core.rules import Pullback
 from relight._core.value import Value
 from relight._graph.graph import Entry, Graph, Node
 
@@ -20,8 +21,9 @@ def differentiate(graph: Graph, head_grads: Sequence[Entry | None], wanted: Sequ
     records: dict[Node, Record] = {variable: Record((), variable.specs, needed=True) for variable in wanted}
     for node in graph.nodes:
         parents = [(records[entry.node], entry.index) for entry in node.inputs]
-        if node.plan and any(parent.needed for parent, _ in parents):
-            records[node] = OpRecord(node.plan, parents, [*node.inputs, *node.outputs])
+        needed = tuple(parent.needed for parent, _ in parents)
+        if node.plan and any(needed):
+            records[node] = OpRecord(Pullback.of(node.plan, needed), parents, [*node.inputs, *node.outputs])
         elif node not in records:
             records[node] = Record((), node.specs, needed=False)
     pairs = zip(graph.heads, head_grads, strict=True)

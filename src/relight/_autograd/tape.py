@@ -5,7 +5,7 @@ from typing import Literal, cast, get_args
 
 from relight._autograd.walk import ancestry, backpropagate
 from relight._core import dispatch
-from relight._core.array import Array
+from relight._core.array import Array, shares_memory
 from relight._core.errors import ArgumentError, MXNetError, ShapeError
 from relight._core.modes import switched
 from relight._core.records import Record
@@ -73,6 +73,9 @@ def backward(heads: Sequence[Array], head_grads: Sequence[Array | None], retain_
         # A rule may read a gradient buffer, so none is overwritten before all rules have run.
         found = dict(_gradients(heads, head_grads, retain_graph))
         variables = list(found)
+        given = [grad.tensor for grad in head_grads if grad]
+        if given and any(shares_memory(each.grad.tensor, given) for each in variables):
+            found = {each: grad and copy(grad) for each, grad in found.items()}  # Some may be views of that buffer.
         deliver([found.pop(variable) for variable in variables], [(each.grad, each.req) for each in variables])
     for variable in variables:
         variable.fresh = True
@@ -116,12 +119,12 @@ class _FunctionRecord(Record):
     def __init__(
         self, inputs: Sequence[Array], outputs: Sequence[Array], pull: Callable[[list[Array]], Sequence[Array]]
     ) -> None:
-        parents = dispatch.sources_of(inputs)
-        super().__init__(parents, [array.spec for array in outputs], any(parent.needed for parent, _ in parents))
+        parents, wanted = dispatch.sources_of(inputs)
+        super().__init__(parents, [array.spec for array in outputs], any(wanted))
         self._inputs = [array.spec for array in inputs]
         self._pull: Callable[[list[Array]], Sequence[Array]] | None = pull
 
-    def pull(self, grads: Gradients) -> Gradients:
+    def pull(self, grads: Gradients, last: bool = False) -> Gradients:
         given = next((grad for grad in grads if grad is not None), None)
         if given is None or self._pull is None:
             return [None] * len(self.parents)

@@ -1,6 +1,7 @@
 """The reverse walk."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 
 from relight._core.errors import MXNetError
 from relight._core.records import Record, Source
@@ -25,7 +26,7 @@ def ancestry(sources: Iterable[Source]) -> list[Record]:
             if parent not in found:
                 found.add(parent)
                 frontier.append(parent)
-    return sorted(found, key=lambda record: record.time, reverse=True)
+    return sorted(found, key=attrgetter("time"), reverse=True)
 
 
 def backpropagate(
@@ -36,17 +37,20 @@ def backpropagate(
     `None` is a gradient of zero. With `release`, each step lets go of what it kept once it has been used.
     """
     totals: dict[Record, Gradients] = {}
-    for source, grad in seeds:
-        _add(totals, source, grad)
+    for source, seed in seeds:
+        _add(totals, source, seed)
     for step in steps:
         if step.needed:
             grads = totals.pop(step, None) or [None] * len(step.outputs)
-            grads = [grad and conform(grad, spec) for grad, spec in zip(grads, step.outputs, strict=True)]
-            if not step.parents:
+            for index, spec in enumerate(step.outputs):
+                if (grad := grads[index]) is not None and grad.spec is not spec:
+                    grads[index] = conform(grad, spec)
+            parents = step.parents
+            if not parents:
                 yield step, grads[0]
-            for source, part in zip(step.parents, step.pull_last(grads) if release else step.pull(grads), strict=True):
+            for index, part in enumerate(step.pull(grads, release)):
                 if part is not None:
-                    _add(totals, source, part)
+                    _add(totals, parents[index], part)
         if release:
             step.release()
 

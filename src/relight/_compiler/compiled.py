@@ -16,7 +16,7 @@ from relight._core.array import Array
 from relight._core.devices import Device
 from relight._core.errors import ArgumentError
 from relight._core.modes import state
-from relight._core.records import Record
+from relight._core.records import Record, Source
 from relight._core.rules import Gradients
 from relight._core.specs import Spec
 from relight._graph.graph import Entry, Graph
@@ -37,12 +37,11 @@ class CompiledGraph:
         """Run the graph. If the tape is on, the whole graph goes on it as one step."""
         if not dispatch.is_recorded(inputs):
             return self.predictor(inputs, device)(inputs)
-        parents = dispatch.sources_of(inputs)
-        wanted = tuple([parent.needed for parent, _ in parents])
+        parents, wanted = dispatch.sources_of(inputs)
         if any(wanted):
             learner = self.learner(inputs, device, wanted)
             outputs, kept = learner.forward(inputs)
-            step: Record = _GraphRecord(learner, inputs, kept)
+            step: Record = _GraphRecord(learner, parents, inputs, kept)
         else:
             outputs = self.predictor(inputs, device)(inputs)
             step = Record(parents, [array.spec for array in outputs], needed=False)
@@ -89,22 +88,19 @@ class CompiledGraph:
 class _GraphRecord(Record):
     __slots__ = ("_inputs", "_kept", "_learner")
 
-    def __init__(self, learner: Learner, inputs: Sequence[Array], kept: dict[Entry, Tensor]) -> None:
-        super().__init__(dispatch.sources_of(inputs), learner.outputs, needed=True)
+    def __init__(
+        self, learner: Learner, parents: Sequence[Source], inputs: Sequence[Array], kept: dict[Entry, Tensor]
+    ) -> None:
+        super().__init__(parents, learner.outputs, needed=True)
         self._learner, self._kept = learner, kept
         self._inputs = [(array.tensor, array.spec) for array in inputs]
 
-    def pull(self, grads: Any) -> Gradients:
+    def pull(self, grads: Any, last: bool = False) -> Gradients:
         if not state.recording:
-            return list(self._learner.backward(self._kept, grads))
+            self.released = last  # Even if a kernel fails, what was kept is gone.
+            return list(self._learner.backward(self._kept, grads, last))
         inputs = [Array(*described, source) for described, source in zip(self._inputs, self.parents, strict=True)]
         return list(self._learner.replay(inputs, self._kept, grads))
-
-    def pull_last(self, grads: Any) -> Gradients:
-        if state.recording:
-            return self.pull(grads)
-        self.released = True  # Even if a kernel fails, what was kept is gone.
-        return list(self._learner.backward(self._kept, grads, last=True))
 
     def release(self) -> None:
         super().release()

@@ -85,7 +85,7 @@ class StagedGraph:
         marked = [Array(a.tensor, a.spec, (start, 0), a.storage) for a, start in zip(inputs, starts, strict=True)]
         with switched(recording=True):
             outputs = self(marked, device)
-        return outputs, partial(_backward, dispatch.sources_of(outputs), starts)
+        return outputs, partial(_backward, dispatch.sources_of(outputs)[0], starts)
 
 
 Compiled = CompiledGraph | StagedGraph
@@ -141,7 +141,7 @@ def _settle(graph: Graph, constants: Sequence[Node], specs: Sequence[Spec], devi
 
 def _handed_out(results: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
     """Return the results as arrays that share memory with nothing, and whose history reaches every input."""
-    step = _Exit(dispatch.sources_of([*results, *inputs]), results) if dispatch.is_recorded(inputs) else None
+    step = _Exit(dispatch.sources_of([*results, *inputs])[0], results) if dispatch.is_recorded(inputs) else None
     outputs, taken = [], set(inputs)
     for index, array in enumerate(results):
         tensor = array.tensor.clone() if array in taken else array.tensor
@@ -158,7 +158,7 @@ class _Exit(Record):
     def __init__(self, parents: Sequence[Source], results: Sequence[Array]) -> None:
         super().__init__(parents, [array.spec for array in results], any(parent.needed for parent, _ in parents))
 
-    def pull(self, grads: Gradients) -> Gradients:
+    def pull(self, grads: Gradients, last: bool = False) -> Gradients:
         return [*grads, *[None] * (len(self.parents) - len(grads))]
 
 

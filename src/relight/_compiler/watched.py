@@ -63,10 +63,10 @@ class _WatchedRecord(OpRecord):
 
     def __init__(self, node: Node, parents: Sequence[Source], values: Sequence[Array], watcher: Watcher) -> None:
         assert node.plan is not None
-        super().__init__(node.plan, parents, values)
-        self._node, self._watcher, self.kept = node, watcher, dict(enumerate(values))
+        super().__init__(Pullback.of(node.plan, tuple(parent.needed for parent, _ in parents)), parents, list(values))
+        self._node, self._watcher, self.kept = node, watcher, list(values)
 
-    def pull(self, grads: Gradients) -> Gradients:
+    def pull(self, grads: Gradients, last: bool = False) -> Gradients:
         if not any(grads):
             return [None] * len(self.parents)
         needed = [parent.needed for parent, _ in self.parents]

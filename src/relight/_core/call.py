@@ -119,16 +119,16 @@ def numbered_outputs(count: int) -> list[str]:
 def bind(op: "Op", attrs: Mapping[str, Any]) -> Call:
     """Check and parse attributes, given as Python values or as text."""
     cached = _bind_variadic if op.variadic else _bind_fixed
-    if not attrs:
-        return cached(op, (), None)
     try:
         items = tuple(attrs.items())
         hash(items)
     except TypeError:  # Lists and arrays become hashable by being parsed.
         attrs = _parse(op, attrs)
         items = tuple(attrs.items())
-    # Zeros of both signs are equal as keys, but not as operands.
-    signs = 0 in attrs.values() and tuple([math.copysign(1, v) for v in attrs.values() if isinstance(v, float)])
+    signs: tuple[float, ...] = ()
+    for value in attrs.values():
+        if isinstance(value, float) and not value:  # Zeros of both signs are equal as keys, but not as operands.
+            signs += (math.copysign(1, value),)
     return cached(op, items, signs)
 
 

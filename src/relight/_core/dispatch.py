@@ -1,6 +1,8 @@
 """The one way in which an operator runs on arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 from torch import Tensor
 
@@ -10,50 +12,44 @@ from relight._core.call import Call
 from relight._core.errors import ArgumentError, MXNetError
 from relight._core.modes import state
 from relight._core.plan import KERNEL_ERRORS, Plan, plan_for
-from relight._core.records import ConstantRecord, OpRecord, Record, Source
+from relight._core.records import ConstantRecord, Record, Source
+from relight._core.rules import Pullback
 from relight._core.specs import Facts, Slot
+from relight._core.traces import TapeRecord
 
 
 def invoke(call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> list[Array]:
     """Run a call and return its visible outputs: new arrays, or `out` after writing to it."""
-    plan = plan_for(call, tuple([array.spec for array in inputs]), state.mode)
-    tensors = [array.tensor for array in inputs]
-    if out is not None:
-        _check_destinations(plan, out)
-        if state.recording:  # The rules must see an input as it was before `out` overwrote it.
-            written = [array.tensor for array in out]
-            tensors = [t.clone() if shares_memory(t, written) else t for t in tensors]
+    specs, tensors = [], []
+    for array in inputs:  # On the paths that every call takes, loops stand in for comprehensions, which cost more.
+        specs.append(array.spec)
+        tensors.append(array.tensor)
+    plan = plan_for(call, tuple(specs), state.mode)
     run = plan.run if profiling.on_call is None else profiling.timed(plan, profiling.on_call)
+    if out is not None:
+        run, tensors = _aimed_at(out, plan, run, inputs, tensors)
     try:
-        if out is not None and plan.takes_into and _may_write_directly(plan, inputs, out):
-            results = run(*tensors, into=[array.tensor for array in out] if plan.many else out[0].tensor)
-        else:
-            results = run(*tensors)
+        results = run(*tensors)
     except KERNEL_ERRORS as error:
         raise plan.explain(error) from error.__cause__
-    for position in plan.writes:
-        inputs[position].mark_written()
     if plan.is_large:
         heap.trim_if_grown()
 
-    results = list(results) if plan.many else [results]
-    if plan.is_dynamic:
-        plan = plan.settled(results)
-        if out is not None:
-            _check_destinations(plan, out)
-    outputs = []
-    for index in range(call.visible):
-        if out is None:
-            tensor = results[index].contiguous()
-            if not plan.fresh and shares_memory(tensor, tensors + results[:index]):
-                tensor = tensor.clone()
-            outputs.append(Array(tensor, plan.outputs[index]))
-        else:
-            out[index].write(results[index])
-            outputs.append(out[index])
-        results[index] = outputs[index].tensor
+    if out is None and plan.is_simple:
+        tensors.append(results.contiguous())
+        outputs = [Array(tensors[-1], plan.outputs[0])]
+    else:
+        results = list(results) if plan.many else [results]
+        for position in plan.writes:
+            inputs[position].mark_written()
+        if plan.is_dynamic:
+            plan = plan.settled(results)
+            if out is not None:
+                _check_destinations(plan, out)
+        outputs = _as_arrays(plan, results, tensors) if out is None else _written_to(out, results)
+        tensors += results
     if is_recorded(inputs):
-        record(plan, inputs, outputs, tensors + results)
+        record(plan, inputs, outputs, tensors)
     return outputs
 
 
@@ -75,25 +71,30 @@ def is_recorded(inputs: Sequence[Array]) -> bool:
     return False
 
 
-def record(plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], tensors: Sequence[Tensor]) -> None:
-    """Put a call on the tape. `tensors` are what it read, followed by all that it made, hidden outputs too."""
-    parents = sources_of(inputs)
-    if True in [parent.needed for parent, _ in parents]:
-        step: Record = _TapeRecord(plan, parents, tensors)
+def record(plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], tensors: list[Any]) -> None:
+    """Put a call on the tape. It takes over `tensors`: what the call read, and all that it made, hidden outputs too."""
+    parents, wanted = sources_of(inputs)
+    if True in wanted:
+        step: Record = TapeRecord(plan.pullbacks.get(wanted) or Pullback.of(plan, wanted), parents, tensors)
     else:
         step = ConstantRecord(plan, parents)
     for index, array in enumerate(outputs):
         array.source = step, index
 
 
-def sources_of(arrays: Sequence[Array]) -> list[Source]:
-    """Return where each array came from. One with no history gets an empty one, which guards it from writes."""
-    sources = []
+def sources_of(arrays: Sequence[Array]) -> tuple[list[Source], tuple[bool, ...]]:
+    """Return where each array came from, and whether it needs a gradient.
+
+    One with no history gets an empty one, which guards it from writes.
+    """
+    sources, needed = [], []
     for array in arrays:
-        if array.source is None or array.source[0].released:
-            array.source = Record((), (array.spec,), needed=False), 0
-        sources.append(array.source)
-    return sources
+        source = array.source
+        if source is None or source[0].released:
+            source = array.source = Record((), (array.spec,), needed=False), 0
+        sources.append(source)
+        needed.append(source[0].needed)
+    return sources, tuple(needed)
 
 
 def check_writable(array: Array) -> None:
@@ -105,36 +106,59 @@ def check_writable(array: Array) -> None:
         )
 
 
-class _TapeRecord(OpRecord):
-    """Keeps tensors, not arrays: an output array points at its record, so keeping it would make a cycle."""
-
-    __slots__ = ()
-
-    def kept_values(self) -> Mapping[int, Array]:
-        count, inputs = len(self.parents), self.plan.inputs
-        return {
-            place: Array(tensor, inputs[place], self.parents[place])
-            if place < count
-            else Array(tensor, self.outputs[place - count], (self, place - count))
-            for place, tensor in self.kept.items()
-        }
+def _as_arrays(plan: Plan, results: list[Tensor], operands: list[Tensor]) -> list[Array]:
+    """Give each visible result contiguous memory of its own, and return them as arrays."""
+    arrays = []
+    for index in range(plan.call.visible):
+        tensor = results[index].contiguous()
+        if not plan.fresh and shares_memory(tensor, operands + results[:index]):
+            tensor = tensor.clone()
+        results[index] = tensor
+        arrays.append(Array(tensor, plan.outputs[index]))
+    return arrays
 
 
-def _check_destinations(plan: Plan, out: Sequence[Array]) -> None:
+def _written_to(out: Sequence[Array], results: list[Tensor]) -> list[Array]:
+    """Write the visible results to `out`, whose tensors take their places."""
+    for index, array in enumerate(out):
+        array.write(results[index])
+        results[index] = array.tensor
+    return list(out)
+
+
+def _aimed_at(
+    out: Sequence[Array], plan: Plan, run: Callable[..., Any], inputs: Sequence[Array], tensors: list[Tensor]
+) -> tuple[Callable[..., Any], list[Tensor]]:
+    """Check `out`. Return the kernel, told to write there if it can, and the tensors that it should read."""
+    is_exact = _check_destinations(plan, out)
+    written = [array.tensor for array in out]
+    if state.recording:  # The rules must see an input as it was before `out` overwrote it.
+        tensors = [tensor.clone() if shares_memory(tensor, written) else tensor for tensor in tensors]
+    if is_exact and plan.takes_into and _overlap_exactly(inputs, out):
+        run = partial(run, into=written if plan.many else written[0])
+    return run, tensors
+
+
+def _check_destinations(plan: Plan, out: Sequence[Array]) -> bool:
+    """Raise unless the outputs can be written to `out`. Return whether each has its output's very spec."""
+    is_exact = True
     try:
         if len(out) != plan.call.visible:
             raise ArgumentError(f"out has {len(out)} arrays, but there are {plan.call.visible} outputs.")
-        for array, spec in zip(out, plan.outputs, strict=False):
-            if array.spec != spec:
+        for index, array in enumerate(out):
+            if array.spec != (spec := plan.outputs[index]):
                 Slot("out", array.spec.as_facts()).has_facts(Facts(spec.shape, spec.dtype))
+                is_exact = False
             check_writable(array)
     except MXNetError as error:
         raise plan.explain(error) from None
+    return is_exact
 
 
-def _may_write_directly(plan: Plan, inputs: Sequence[Array], out: Sequence[Array]) -> bool:
-    """Whether each destination has its output's very spec, and overlaps an input exactly or not at all."""
-    if any(array.spec != spec for array, spec in zip(out, plan.outputs, strict=False)):
-        return False
+def _overlap_exactly(inputs: Sequence[Array], out: Sequence[Array]) -> bool:
+    """Whether each destination overlaps no other, and overlaps an input exactly or not at all."""
     written = {array.storage: array.tensor for array in out}
-    return len(written) == len(out) and all(written.get(a.storage, a.tensor) is a.tensor for a in inputs)
+    for array in inputs:
+        if written.get(array.storage, array.tensor) is not array.tensor:
+            return False
+    return len(written) == len(out)

@@ -1,6 +1,7 @@
 """Element types, and their names in NumPy, in PyTorch and in MXNet's files."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,12 @@ class DType:
     torch: torch.dtype
     numpy: np.dtype[Any]
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         """Whether this is one of the four floating-point types."""
         return self.torch.is_floating_point
 
-    @property
+    @cached_property
     def is_half(self) -> bool:
         """Whether this is float16 or bfloat16."""
         return self.is_float and self.numpy.itemsize == 2

@@ -2,8 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 
 
@@ -16,9 +15,20 @@ class Mode(NamedTuple):
     merging: bool = True  # Off: a graph computes a repeated expression each time.
 
 
+@cache
+def _changed(mode: Mode, **switches: bool) -> Mode:
+    return _shared(mode._replace(**switches))
+
+
+@cache
+def _shared(mode: Mode) -> Mode:
+    """Return one object for all equal modes, which spares caches the comparison of their parts."""
+    return mode
+
+
 class _State(threading.local):
     recording = False
-    mode = Mode()
+    mode = _shared(Mode())
 
 
 state = _State()
@@ -33,21 +43,27 @@ def set_recording(recording: bool) -> bool:
 def set_mode(**switches: bool) -> Mode:
     """Change some of this thread's switches, and return the mode as it was."""
     previous = state.mode
-    state.mode = previous._replace(**switches)
+    state.mode = _changed(previous, **switches)
     return previous
 
 
 def set_default_mode(**switches: bool) -> None:
     """Change the switches that every thread starts with."""
-    _State.mode = _State.mode._replace(**switches)
+    _State.mode = _changed(_State.mode, **switches)
 
 
-@contextmanager
-def switched(*, recording: bool | None = None, **switches: bool) -> Iterator[None]:
-    """Change some switches for the length of a `with` block."""
-    was_recording = set_recording(state.recording if recording is None else recording)
-    previous = set_mode(**switches)
-    try:
-        yield
-    finally:
-        state.recording, state.mode = was_recording, previous
+class switched:  # noqa: N801 - It reads as a function, but a generator would cost more.
+    """Changes some switches for the length of a `with` block."""
+
+    __slots__ = ("_before", "_recording", "_switches")
+
+    def __init__(self, *, recording: bool | None = None, **switches: bool) -> None:
+        self._recording, self._switches = recording, switches
+
+    def __enter__(self) -> None:
+        self._before = state.recording, set_mode(**self._switches)
+        if self._recording is not None:
+            state.recording = self._recording
+
+    def __exit__(self, *exception: object) -> None:
+        state.recording, state.mode = self._before

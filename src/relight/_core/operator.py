@@ -12,8 +12,10 @@ kernel and as `Value`s to gradient rules. `docs/architecture.md` walks through a
 
 import inspect
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from relight._core import registry
@@ -122,6 +124,7 @@ class Op:
         parameters = inspect.signature(self.kernel).parameters.values()
         self.inputs = tuple(p.name for p in parameters if p.kind is not p.KEYWORD_ONLY)
         self.variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+        self.most_inputs = sys.maxsize if self.variadic else len(self.inputs)
         keywords = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
         self.supplied = frozenset(p.name for p in keywords if p.name in SUPPLIED or p.name in self.derived)
         self.attributes = {
@@ -137,6 +140,11 @@ class Op:
         if self.registered:
             registry.register(self)
 
+    @cached_property
+    def bare(self) -> Call:
+        """The call that is given no attributes."""
+        return self.bind()
+
     def bind(self, /, **attrs: Any) -> Call:
         """Check and parse the attributes."""
         return bind(self, attrs) if self.resolve is None else self.resolve(attrs)
@@ -144,7 +152,7 @@ class Op:
     def __call__(self, *inputs: Value | None, **attrs: Any) -> Any:
         """Apply the operator. Return its output, or a list if it can have several visible ones."""
         present = [value for value in inputs if value is not None]
-        results = present[0].apply(bind(self, attrs), present)
+        results = present[0].apply(bind(self, attrs) if attrs else self.bare, present)
         return results if len(results) != 1 or callable(self.outputs) else results[0]
 
     def gradient(

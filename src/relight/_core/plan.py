@@ -61,6 +61,8 @@ class Plan:
             self._fall_back_to_dense()
         else:
             self._use(sparse_kernel, Activation())
+        #: Whether all that `run` does is to return one tensor, in new memory and of the inferred shape.
+        self.is_simple = self.fresh and not (self.many or self.writes or self.is_dynamic)
 
     @property
     def is_pure(self) -> bool:

@@ -1,13 +1,12 @@
 """The steps of a computation, as the reverse walk sees them."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from relight._core.plan import Plan
 from relight._core.rules import Gradients, Pullback
 from relight._core.specs import Spec
-from relight._core.value import Value
 
 _clock = itertools.count()
 
@@ -28,13 +27,12 @@ class Record:
         self.released = False
         self.time = next(_clock)
 
-    def pull(self, grads: Gradients) -> Gradients:
-        """Return a gradient for each parent, given one for each output."""
-        return []
+    def pull(self, grads: Gradients, last: bool = False) -> Gradients:
+        """Return a gradient for each parent, given one for each output.
 
-    def pull_last(self, grads: Gradients) -> Gradients:
-        """Do `pull` for the last time, so that a long step need not wait for `release` to free memory."""
-        return self.pull(grads)
+        If this is the `last` time, a long step need not wait for `release` to free memory.
+        """
+        return []
 
     def release(self) -> None:
         """Let go of what was kept. From now on the step's outputs are plain arrays."""
@@ -58,21 +56,24 @@ class ConstantRecord(Record):
 class OpRecord(Record):
     """One operator call, with the values that its rules read."""
 
-    __slots__ = ("kept", "plan", "pullback")
+    __slots__ = ("kept", "pullback")
 
-    def __init__(self, plan: Plan, parents: Sequence[Source], values: Sequence[Any]) -> None:
-        """`values` are all the inputs followed by all the outputs."""
-        wanted = tuple([record.needed for record, _ in parents])
-        Record.__init__(self, parents, plan.outputs, True)
-        self.plan, self.pullback = plan, Pullback.of(plan, wanted)
-        self.kept: dict[int, Any] = {place: values[place] for place in self.pullback.keeps}
+    def __init__(self, pullback: Pullback, parents: Sequence[Source], values: list[Any]) -> None:
+        """`values` are all the inputs followed by all the outputs. The record takes the list over."""
+        for place in pullback.drops:
+            values[place] = None
+        self.pullback, self.kept = pullback, values
+        # Every recorded call makes one of these, so it is spared the call of the base class.
+        self.parents, self.outputs = parents, pullback.plan.outputs
+        self.needed, self.released, self.time = True, False, next(_clock)
 
-    def pull(self, grads: Gradients) -> Gradients:
-        return self.pullback(grads, self.kept_values())
+    @property
+    def plan(self) -> Plan:
+        """The plan of the call."""
+        return self.pullback.plan
 
-    def kept_values(self) -> Mapping[int, Value]:
-        """Return what was kept, in the form that rules compute with."""
-        return self.kept
+    def pull(self, grads: Gradients, last: bool = False) -> Gradients:
+        return self.pullback(grads, self.kept)
 
     def release(self) -> None:
-        self.parents, self.released, self.kept = (), True, {}
+        self.parents, self.released, self.kept = (), True, []

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from relight._core.plan import Plan
 
 Gradients = list[Value | None]
+#: What the rules read, by position among the inputs followed by the outputs.
+Kept = Mapping[int, Value] | Sequence[Value]
 
 
 class Rule:
@@ -71,7 +73,7 @@ class BoundRule:
         """Apply an elementwise operator's rule to a head gradient, and to stand-ins for the values that it reads."""
         return self.rule.function(grad=grad, **dict(zip(self.values, values, strict=True)), **self.constants)
 
-    def __call__(self, grads: Gradients, kept: Mapping[int, Value], results: Gradients) -> None:
+    def __call__(self, grads: Gradients, kept: Kept, results: Gradients) -> None:
         arguments = dict(self.constants)
         if self.grad_specs:
             given = [grad for grad in grads[: len(self.grad_specs)] if grad is not None]
@@ -107,11 +109,16 @@ class Pullback:
         rules = [rule for rule in call.op.rules if needed.intersection(rule.inputs) and plan.ask(rule.when)]
         constant = call.inputs if call.op.no_gradient is True else call.op.no_gradient
 
-        self._plan, self._wanted = plan, wanted
+        self.plan, self._wanted = plan, wanted
         self._rules = [BoundRule(rule, plan, places) for rule in rules]
         self._lacking = needed.difference(constant, *(rule.inputs for rule in rules))
-        #: The positions, among inputs followed by outputs, of the values that the rules read.
-        self.keeps = sorted({p for rule in self._rules for places in rule.values.values() for p in _flatten(places)})
+        #: The positions, among inputs followed by outputs, of the values that the rules read, and of the rest.
+        self.keeps = sorted(
+            {int(p) for rule in self._rules for places in rule.values.values() for p in _flatten(places)}
+        )
+        self.drops = sorted(set(range(len(order))).difference(self.keeps))
+        #: The cache of `relight._core.traces`.
+        self.traces: dict[tuple[Any, ...], Any] = {}
 
     @staticmethod
     def of(plan: "Plan", wanted: tuple[bool, ...]) -> "Pullback":
@@ -121,15 +128,15 @@ class Pullback:
             pullback = plan.pullbacks[wanted] = Pullback(plan, wanted)
         return pullback
 
-    def __call__(self, grads: Gradients, kept: Mapping[int, Value]) -> Gradients:
+    def __call__(self, grads: Gradients, kept: Kept) -> Gradients:
         if self._lacking and any(grad is not None for grad in grads):
-            raise UnsupportedError(f"{self._plan.call.op.name} has no gradient for {', '.join(sorted(self._lacking))}.")
+            raise UnsupportedError(f"{self.plan.call.op.name} has no gradient for {', '.join(sorted(self._lacking))}.")
         results: Gradients = [None] * len(self._wanted)
         for rule in self._rules:
             rule(grads, kept, results)
         return [
             conform(gradient, spec) if wanted and gradient is not None else None
-            for gradient, spec, wanted in zip(results, self._plan.inputs, self._wanted, strict=True)
+            for gradient, spec, wanted in zip(results, self.plan.inputs, self._wanted, strict=True)
         ]
 
 

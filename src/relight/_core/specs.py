@@ -1,7 +1,11 @@
 """What is known of an array apart from its values."""
 
 import math
-from typing import Literal, NamedTuple
+import os
+import threading
+import weakref
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
 
 from relight._core.devices import CPU, Device
 from relight._core.dtypes import DType
@@ -12,27 +16,60 @@ StorageType = Literal["default", "row_sparse", "csr"]
 STORAGE_CODES: dict[StorageType, int] = {"default": 0, "row_sparse": 1, "csr": 2}
 
 
-class Spec(NamedTuple):
-    """The complete description of an array."""
+class Spec:
+    """The complete description of an array. It never changes.
 
+    Equal specs are one object, so that they are compared and hashed by address: every call looks up a plan by them.
+    """
+
+    __slots__ = ("__weakref__", "device", "dtype", "ndim", "shape", "size", "stype")
     shape: Shape
     dtype: DType
-    device: Device = CPU
-    stype: StorageType = "default"
+    device: Device
+    stype: StorageType
+    ndim: int
+    #: The number of elements.
+    size: int
 
-    @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        return len(self.shape)
+    def __new__(cls, shape: Shape, dtype: DType, device: Device = CPU, stype: StorageType = "default") -> "Spec":
+        """Return the one spec with these parts."""
+        return _spec(shape, dtype, device, stype)
 
-    @property
-    def size(self) -> int:
-        """The number of elements."""
-        return math.prod(self.shape)
+    def _replace(
+        self,
+        *,
+        shape: Shape | None = None,
+        dtype: DType | None = None,
+        device: Device | None = None,
+        stype: StorageType | None = None,
+    ) -> "Spec":
+        shape = self.shape if shape is None else shape
+        return _spec(shape, dtype or self.dtype, device or self.device, stype or self.stype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spec, (self.shape, self.dtype, self.device, self.stype)
+
+    def __repr__(self) -> str:
+        return f"Spec({self.shape}, {self.dtype}, {self.device}, {self.stype})"
 
     def as_facts(self) -> "Facts":
         """Return the same description in the form that inference works on."""
         return Facts(self.shape, self.dtype, self.stype)
+
+
+_in_use: "weakref.WeakValueDictionary[tuple[Any, ...], Spec]" = weakref.WeakValueDictionary()
+_adding = threading.RLock()
+if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from a thread that it does not have.
+    os.register_at_fork(before=_adding.acquire, after_in_parent=_adding.release, after_in_child=_adding.release)
+
+
+@lru_cache(4096)  # This also keeps alive the specs of arrays that come and go.
+def _spec(shape: Shape, dtype: DType, device: Device, stype: StorageType) -> Spec:
+    spec, shape = object.__new__(Spec), tuple([size if isinstance(size, int) else int(size) for size in shape])
+    spec.shape, spec.dtype, spec.device, spec.stype = shape, dtype, device, stype
+    spec.ndim, spec.size = len(shape), math.prod(shape)
+    with _adding:
+        return _in_use.setdefault((shape, dtype, device, stype), spec)
 
 
 class Facts(NamedTuple):

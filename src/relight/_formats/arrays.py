@@ -70,7 +70,7 @@ def array_from_bytes(data: bytes | bytearray) -> Array:
 
 
 def _write_array(file: BinaryIO, array: Array, np_shape: bool) -> None:
-    shape, dtype, device, stype = array.spec
+    shape, dtype, device, stype = array.shape, array.dtype, array.spec.device, array.spec.stype
     # In version 2 an array without axes has no values, so a scalar would be lost.
     version = _V3 if np_shape or not shape else _V2
     values = array.tensor if stype == "default" else array.tensor.values

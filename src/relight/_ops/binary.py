@@ -7,7 +7,7 @@ right and with a scalar on the left. Here the mathematics is written once, and t
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import torch
@@ -38,11 +38,18 @@ def _scalar_dtype(data: Slot, out: Slot, is_int: bool) -> None:
 
 def _operands(data: Tensor, scalar: Scalar, is_int: bool) -> tuple[Tensor, Tensor]:
     """Return the array and the scalar as tensors. Beside an integer array, a scalar is truncated first."""
-    if data.is_floating_point():
-        return data, torch.scalar_tensor(scalar, dtype=torch.float64)
-    if not is_int or not math.isfinite(scalar):
-        return data.double(), torch.scalar_tensor(scalar, dtype=torch.float64)
-    return data.long(), torch.scalar_tensor(int(scalar), dtype=torch.int64)
+    if not data.is_floating_point():
+        if is_int and math.isfinite(scalar):
+            return data.long(), torch.scalar_tensor(int(scalar), dtype=torch.int64)
+        data = data.double()
+    return data, _float_operand(scalar, math.copysign(1, scalar), data.dtype)
+
+
+@lru_cache(1024)
+def _float_operand(scalar: Scalar, _sign: float, beside: torch.dtype) -> Tensor:
+    """The sign tells the zeros apart. Beside float32, the scalar is rounded now, or PyTorch would at every call."""
+    operand = torch.scalar_tensor(scalar, dtype=torch.float64)
+    return operand.float() if beside is torch.float32 else operand
 
 
 @dataclass
@@ -79,14 +86,15 @@ class Binary:
 
     def with_scalar(self, name: str, *aliases: str, scalar_first: bool = False) -> Op:
         """Define the spelling for an array and a number."""
-        compute, order = with_out(self.compute), -1 if scalar_first else 1
+        compute = with_out(self.compute)
 
         def kernel(data: Tensor, *, scalar: Scalar = 1, is_int: bool = True, into: Tensor | None = None) -> Tensor:
-            operands = _operands(data, scalar, is_int)
+            data, number = _operands(data, scalar, is_int)
+            result = compute(number, data, out=into) if scalar_first else compute(data, number, out=into)
             # Two operands without axes would give the scalar's dtype.
-            return compute(*operands[::order], out=into).to(operands[0].dtype)
+            return result if result.dtype is data.dtype else result.to(data.dtype)
 
-        names = ("data", "scalar")[::order]
+        names = ("scalar", "data") if scalar_first else ("data", "scalar")
         defined = self._define(name, aliases, kernel, self.doc.format(*names), dtype=_scalar_dtype, elementwise=True)
         if rule := self.rhs_rule if scalar_first else self.lhs_rule:
             self._add_rule(defined, "data", rule, dict(zip(("lhs", "rhs"), names, strict=True)))
