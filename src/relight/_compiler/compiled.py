@@ -12,14 +12,14 @@ from relight._compiler.specialize import specialize
 from relight._compiler.variants import Learner, Predictor
 from relight._compiler.weights import PreparedWeights
 from relight._core import dispatch
-from relight._core.array import Array
+from relight._core.array import Array, spec_of, tensor_of
 from relight._core.devices import Device
 from relight._core.errors import ArgumentError
 from relight._core.modes import state
 from relight._core.records import Record, Source
 from relight._core.rules import Gradients
 from relight._core.specs import Spec
-from relight._graph.graph import Entry, Graph
+from relight._graph.graph import Graph
 
 _MAX_VARIANTS = 64  # Bucketing and detection see many shapes; the least recently used are forgotten.
 
@@ -70,7 +70,7 @@ class CompiledGraph:
         return self._variant(inputs, device, wanted)
 
     def _variant(self, inputs: Sequence[Array], device: Device, wanted: tuple[bool, ...] | None) -> Any:
-        specs = tuple([array.spec for array in inputs])
+        specs = tuple(map(spec_of, inputs))
         key = specs, device, state.mode, wanted
         with self._lock:
             variant = self._variants.pop(key, None)
@@ -89,19 +89,19 @@ class _GraphRecord(Record):
     __slots__ = ("_inputs", "_kept", "_learner")
 
     def __init__(
-        self, learner: Learner, parents: Sequence[Source], inputs: Sequence[Array], kept: dict[Entry, Tensor]
+        self, learner: Learner, parents: Sequence[Source], inputs: Sequence[Array], kept: list[Tensor]
     ) -> None:
         super().__init__(parents, learner.outputs, needed=True)
         self._learner, self._kept = learner, kept
-        self._inputs = [(array.tensor, array.spec) for array in inputs]
+        self._inputs = list(map(tensor_of, inputs))
 
     def pull(self, grads: Any, last: bool = False) -> Gradients:
         if not state.recording:
             self.released = last  # Even if a kernel fails, what was kept is gone.
             return list(self._learner.backward(self._kept, grads, last))
-        inputs = [Array(*described, source) for described, source in zip(self._inputs, self.parents, strict=True)]
+        inputs = list(map(Array, self._inputs, self._learner.inputs, self.parents))
         return list(self._learner.replay(inputs, self._kept, grads))
 
     def release(self) -> None:
         super().release()
-        self._kept, self._inputs = {}, []
+        self._kept, self._inputs = [], []

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from relight._compiler.memory import MemoryPlan
 from relight._core import profiling
-from relight._core.steps import Step, run_steps
+from relight._core.steps import Step, picker, run_steps
 from relight._graph.graph import Entry, Graph, Node
 
 
@@ -30,7 +30,7 @@ class Program:
             into = None if reused is None else registers[reused]
             self._steps.append(Step(node.plan, reads, first, frees, into, node.name))
         self._blank = [None] * (len(registers) - len(inputs))
-        self._heads = [registers[head] for head in graph.heads]
+        self._heads = picker([registers[head] for head in graph.heads])
         #: For each result, whether it can be given to a user without a copy.
         self.private = memory.private_heads()
 
@@ -38,4 +38,4 @@ class Program:
         """Run the program on a list of tensors, which it uses up. Results may be in any memory layout."""
         values += self._blank
         run_steps(self._steps, values, profiling.on_step)
-        return [values[register] for register in self._heads]
+        return list(self._heads(values))

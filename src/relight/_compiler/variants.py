@@ -1,6 +1,7 @@
 """A graph compiled for one set of input specs: with gradients, or without."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,10 +13,11 @@ from relight._compiler.passes import cut, drop_identities, merge_duplicates
 from relight._compiler.program import Program
 from relight._compiler.weights import PreparedWeights, Recipe
 from relight._core import dispatch, heap
-from relight._core.array import Array
+from relight._core.array import Array, tensor_of
 from relight._core.modes import state
 from relight._core.plan import KERNEL_ERRORS
 from relight._core.specs import Spec
+from relight._core.steps import picker
 from relight._graph.graph import Entry, Graph, Node
 
 #: The head gradients that a backward pass is compiled for. One may be absent, or stored unlike its output.
@@ -28,6 +30,7 @@ class Variant:
     _program: Program
 
     def __init__(self, graph: Graph, variables: Sequence[Node]) -> None:
+        self.inputs = [variable.specs[0] for variable in variables]
         self.outputs = [head.spec for head in graph.heads]
         self.is_random = any(node.plan.is_random for node in graph.nodes if node.plan)
         written = {node.inputs[at].node for node in graph.nodes if node.plan for at in node.plan.writes}
@@ -35,7 +38,7 @@ class Variant:
 
     def _run(self, inputs: Sequence[Array], extra: Sequence[Tensor] = ()) -> tuple[list[Array], list[Tensor]]:
         try:
-            results = self._program([*[array.tensor for array in inputs], *extra])
+            results = self._program([*map(tensor_of, inputs), *extra])
         finally:
             for position in self._written:
                 inputs[position].mark_written()
@@ -80,28 +83,32 @@ class Learner(Variant):
         everything: _Heads = tuple(self.outputs)
         whole = _Backward(self._graph, *self._gradients(everything))
         self._kept = list(dict.fromkeys([*whole.reads, *drawn]))
-        self._backwards = {everything: whole}
+        self._backwards = {everything: (whole, self._picker_for(whole))}
         self._program = Program(fuse(Graph([*self._graph.heads, *self._kept])), variables)
 
-    def forward(self, inputs: Sequence[Array]) -> tuple[list[Array], dict[Entry, Tensor]]:
+    def forward(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Tensor]]:
         """Return the outputs, and what `backward` needs."""
-        outputs, kept = self._run(inputs)
-        return outputs, dict(zip(self._kept, kept, strict=True))
+        return self._run(inputs)
 
     def backward(
-        self, kept: dict[Entry, Tensor], head_grads: Sequence[Array | None], last: bool = False
+        self, kept: list[Tensor], head_grads: Sequence[Array | None], last: bool = False
     ) -> list[Array | None]:
         """Return the gradient of each input. `None` is zero. The `last` pass frees what was kept as it goes."""
         # Outputs without a gradient are left out, not given zeros: zero times infinity would be NaN.
         heads = tuple([grad.spec if grad else None for grad in head_grads])
-        backward = self._backwards.get(heads)
-        if backward is None:
+        found = self._backwards.get(heads)
+        if found is None:
             backward = _Backward(self._graph, *self._gradients(heads))
-            self._backwards = {**dict(list(self._backwards.items())[-_MAX_BACKWARDS:]), heads: backward}
-        return backward(kept, head_grads, last)
+            found = backward, self._picker_for(backward)
+            self._backwards = {**dict(list(self._backwards.items())[-_MAX_BACKWARDS:]), heads: found}
+        backward, pick = found
+        tensors = [*pick(kept), *[grad and grad.tensor for grad in head_grads]]
+        if last:
+            kept.clear()
+        return backward(tensors)
 
     def replay(
-        self, inputs: Sequence[Array], kept: dict[Entry, Tensor], head_grads: Sequence[Array | None]
+        self, inputs: Sequence[Array], kept: list[Tensor], head_grads: Sequence[Array | None]
     ) -> list[Array | None]:
         """Do what `backward` does, call by call on the tape, so that the gradients can be differentiated."""
         gradients, placeholders = self._gradients(tuple(grad.spec if grad else None for grad in head_grads))
@@ -111,7 +118,7 @@ class Learner(Variant):
             if plan := node.plan:
                 operands = [arrays[entry] for entry in node.inputs]
                 if plan.is_random:
-                    results = [kept[entry] for entry in node.outputs]
+                    results = [kept[self._kept.index(entry)] for entry in node.outputs]
                 else:
                     # State was updated by the real forward pass, and must not be again.
                     tensors = [a.tensor.clone() if at in plan.writes else a.tensor for at, a in enumerate(operands)]
@@ -123,6 +130,10 @@ class Learner(Variant):
                 dispatch.record(plan, operands, outputs, [array.tensor for array in operands + outputs])
                 arrays.update(zip(node.outputs, outputs, strict=True))
         return [arrays[entry] if entry else None for entry in gradients]
+
+    def _picker_for(self, backward: "_Backward") -> Callable[[list[Tensor]], Sequence[Tensor]]:
+        places = {entry: place for place, entry in enumerate(self._kept)}
+        return picker([places[entry] for entry in backward.reads])
 
     def _gradients(self, heads: _Heads) -> tuple[list[Entry | None], list[Node]]:
         """Return each input's gradient, and the variables that stand for the head gradients."""
@@ -150,9 +161,7 @@ class _Backward:
         self._specs = [entry.spec if entry else None for entry in gradients]
         self._program = Program(graph, [*origins, *head_grads])
 
-    def __call__(self, kept: dict[Entry, Tensor], head_grads: Sequence[Array | None], last: bool) -> list[Array | None]:
-        tensors = [*[kept[entry] for entry in self.reads], *[grad and grad.tensor for grad in head_grads]]
-        if last:
-            kept.clear()
+    def __call__(self, tensors: list[Any]) -> list[Array | None]:
+        """Run on the values of `reads`, followed by the head gradients. The list is used up."""
         results = self._program(tensors)
         return [Array(results.pop().contiguous(), spec) if spec else None for spec in self._specs]

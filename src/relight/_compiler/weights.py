@@ -1,12 +1,16 @@
 """Folded and packed weights, kept for as long as the arrays that they came from are unchanged."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from torch import Tensor
 
 from relight._core.array import Array, Storage
+from relight._core.steps import picker
 from relight._graph.graph import Node
+
+_version_of = attrgetter("version")
 
 
 class Recipe:
@@ -24,7 +28,9 @@ class _Latest(NamedTuple):
     """What the last call was given, and what it got."""
 
     recipes: Sequence[Recipe]
-    arrays: list[Array]
+    #: Picks `arrays` from a call's inputs.
+    pick: Callable[[Sequence[Array]], Sequence[Array]]
+    arrays: Sequence[Array]
     storages: list[Storage]
     versions: list[int]
     tensors: list[Tensor]
@@ -39,17 +45,19 @@ class PreparedWeights:
 
     def get(self, recipes: Sequence[Recipe], inputs: Sequence[Array]) -> list[Tensor]:
         """Return the results of the recipes, one after another, for the values that the inputs hold now."""
-        arrays, latest = [inputs[at] for recipe in recipes for at in recipe.positions], self._latest
+        latest = self._latest
         # Kernels have emptied the caches since the last call, so the usual case reads as few objects as it can.
-        same = latest is not None and latest.recipes is recipes and latest.arrays == arrays
-        if latest and same and latest.versions == [storage.version for storage in latest.storages]:
+        same = latest is not None and latest.recipes is recipes and latest.arrays == latest.pick(inputs)
+        if latest and same and latest.versions == list(map(_version_of, latest.storages)):
             return latest.tensors
         self._latest = None
+        pick = picker([at for recipe in recipes for at in recipe.positions])
+        arrays = pick(inputs)
         storages = [array.storage for array in arrays]
-        versions = [storage.version for storage in storages]
+        versions = list(map(_version_of, storages))
         tensors = [tensor for recipe in recipes for tensor in self._follow(recipe, inputs)]
         if not any(storage.exposed for storage in storages):
-            self._latest = _Latest(recipes, arrays, storages, versions, tensors)
+            self._latest = _Latest(recipes, pick, arrays, storages, versions, tensors)
         return tensors
 
     def _follow(self, recipe: Recipe, inputs: Sequence[Array]) -> Sequence[Tensor]:

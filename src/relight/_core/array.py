@@ -1,7 +1,8 @@
 """Arrays, the storage that views share, and the one path by which they are written."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -180,10 +181,24 @@ class Array(Value):
         return self
 
 
+#: For `map`, which reads a graph's hundreds of inputs faster than a comprehension does.
+spec_of: Callable[[Array], Spec] = attrgetter("spec")
+tensor_of: Callable[[Array], Any] = attrgetter("tensor")
+
+
+def overlap_exactly(inputs: Sequence[Array], out: Sequence[Array]) -> bool:
+    """Whether each destination overlaps no other, and overlaps an input exactly or not at all."""
+    written: dict[Storage | None, Any] = {array.storage: array.tensor for array in out}
+    for array in inputs:
+        if array._storage in written and written[array._storage] is not array.tensor:
+            return False
+    return len(written) == len(out)
+
+
 def shares_memory(tensor: Tensor | Sparse, others: Sequence[Tensor | Sparse]) -> bool:
     """Whether the tensor lies in the same allocation as any of the others."""
     address = tensor.untyped_storage().data_ptr()
-    return any(other.untyped_storage().data_ptr() == address for other in others)
+    return address in [other.untyped_storage().data_ptr() for other in others]
 
 
 def _unshare(tensor: Tensor) -> np.ndarray[Any, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from relight._core import heap, profiling
-from relight._core.array import Array, shares_memory
+from relight._core.array import Array, overlap_exactly, shares_memory
 from relight._core.call import Call
 from relight._core.errors import ArgumentError, MXNetError
 from relight._core.modes import state
@@ -134,7 +134,7 @@ def _aimed_at(
     written = [array.tensor for array in out]
     if state.recording:  # The rules must see an input as it was before `out` overwrote it.
         tensors = [tensor.clone() if shares_memory(tensor, written) else tensor for tensor in tensors]
-    if is_exact and plan.takes_into and _overlap_exactly(inputs, out):
+    if is_exact and plan.takes_into and overlap_exactly(inputs, out):
         run = partial(run, into=written if plan.many else written[0])
     return run, tensors
 
@@ -153,12 +153,3 @@ def _check_destinations(plan: Plan, out: Sequence[Array]) -> bool:
     except MXNetError as error:
         raise plan.explain(error) from None
     return is_exact
-
-
-def _overlap_exactly(inputs: Sequence[Array], out: Sequence[Array]) -> bool:
-    """Whether each destination overlaps no other, and overlaps an input exactly or not at all."""
-    written = {array.storage: array.tensor for array in out}
-    for array in inputs:
-        if written.get(array.storage, array.tensor) is not array.tensor:
-            return False
-    return len(written) == len(out)

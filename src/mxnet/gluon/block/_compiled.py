@@ -9,7 +9,11 @@ from mxnet.context import Context
 from mxnet.gluon.parameter import Parameter, ParameterDict
 from mxnet.gluon.utils import _brief_print_list
 from mxnet.ndarray import CachedOp, NDArray
+from mxnet.ndarray.ndarray import _handle
 from mxnet.symbol import Symbol
+from relight._core.array import Array
+from relight._core.devices import Device
+from relight._core.errors import MXNetError
 from relight._graph.graph import Entry, Graph
 
 
@@ -26,10 +30,10 @@ def parameters_of(inputs: Sequence[Symbol], outputs: Symbol, params: ParameterDi
 
 
 class CompiledBlock:
-    """Runs a graph on a block's inputs and on what its parameters hold at the time.
+    """Runs a graph on a block's inputs and on what its parameters hold at the time."""
 
-    It keeps no array, so nothing that is done to a parameter can leave it out of date.
-    """
+    #: An epoch of the parameters, and the arrays that they then had for each device.
+    _latest: tuple[object, dict[Device, list[Array]]] = None, {}
 
     def __init__(
         self,
@@ -56,24 +60,34 @@ class CompiledBlock:
         self._output_count = len(outputs)
         self._op = CachedOp(Symbol(Graph([*outputs.handle.heads, *[entry for _, _, entry in watched]])), flags)
 
-    def weights(self, ctx: Context) -> list[NDArray]:
+    def weights(self, device: Device) -> list[Array]:
         """Return the value of each parameter."""
-        if not self._all_plain:
-            with ctx:
-                return [param.data() for param in self.parameters]
-        # A parameter on one context needs no look-up; the compiled graph checks that it is the right one.
-        return [held[0] if (held := param._data) and len(held) == 1 else param.data(ctx) for param in self.parameters]
+        epoch, known = self._latest
+        if epoch is not Parameter._epoch:
+            epoch, known = self._latest = Parameter._epoch, {}
+        elif device in known:
+            return known[device]
+        with Context(*device):
+            arrays = [_handle(param.data()) for param in self.parameters]
+        for param, array in zip(self.parameters, arrays, strict=True):
+            if array.spec.device != device:
+                raise MXNetError(f"{param.name} is on {array.spec.device}, but the first input is on {device}.")
+        if self._all_plain:
+            known[device] = arrays
+        return arrays
 
-    def __call__(self, inputs: Sequence[NDArray], weights: list[NDArray], ctx: Context) -> list[NDArray]:
+    def __call__(self, inputs: Sequence[NDArray], weights: list[Array], device: Device) -> list[NDArray]:
         arrays = weights.copy()
         for slot, number in self._input_slots:
-            arrays.insert(slot, inputs[number])
-        results = self._op(*arrays, default_ctx=ctx)
-        results = results if isinstance(results, list) else [results]
+            arrays.insert(slot, inputs[number].handle)
+        results = self._op._compiled(arrays, device)
         if self._callback:
             for (name, op_name), array in zip(self._labels, results[self._output_count :], strict=True):
-                self._callback(name, op_name, lent(array.handle))
-        return results[: self._output_count]
+                self._callback(name, op_name, lent(array))
+        return list(map(NDArray, results[: self._output_count]))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_latest"}
 
 
 def _watched(graph: Graph, with_inputs: bool) -> list[tuple[str, str, Entry]]:

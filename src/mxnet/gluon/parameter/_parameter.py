@@ -3,7 +3,7 @@
 import warnings
 import weakref
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -28,12 +28,23 @@ class DeferredInitializationError(MXNetError):
     """Raised when a parameter is read before the first forward pass has settled its shape."""
 
 
+class _Replicas(list[NDArray]):
+    """A parameter's value on each context. Programs have been known to put another array in."""
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        super().__setitem__(key, value)
+        Parameter._epoch = object()
+
+
 class Parameter:
     """A weight of a block. After `initialize`, it has a value and a gradient on each of its contexts.
 
     Sizes that are 0 in `shape` are unknown. With `allow_deferred_init`, the first forward pass infers them.
     `stype` and `grad_stype` are the storage types. A row_sparse value is read with `row_sparse_data`.
     """
+
+    #: Is replaced whenever any parameter gets other arrays, so that a compiled block can keep its list of them.
+    _epoch: ClassVar[object] = object()
 
     def __init__(
         self,
@@ -66,6 +77,11 @@ class Parameter:
         self._trainer = None
         self._grad_req = "null"
         self.grad_req = grad_req
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, _Replicas(value) if name == "_data" and type(value) is list else value)
+        if name == "_data":
+            Parameter._epoch = object()
 
     def __repr__(self) -> str:
         return f"Parameter {self.name} (shape={self.shape}, dtype={self.dtype})"
