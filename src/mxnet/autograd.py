@@ -41,16 +41,20 @@ class _RecordingStateScope(AbstractContextManager[None]):
     """Sets the switches that are not `None`, and restores only those. It can be entered more than once."""
 
     def __init__(self, is_record: bool | None, train_mode: bool | None) -> None:
-        switches = (set_recording, is_record), (set_training, train_mode)
-        self._switches = [(setter, value) for setter, value in switches if value is not None]
-        self._outer: list[list[bool]] = []
+        self._recording, self._training = is_record, train_mode
+        self._outer: list[tuple[bool, bool]] = []
 
     def __enter__(self) -> None:
-        self._outer.append([setter(value) for setter, value in self._switches])
+        recording, training = self._recording, self._training
+        was_recording = recording is not None and set_recording(recording)
+        self._outer.append((was_recording, training is not None and set_training(training)))
 
     def __exit__(self, *exception: object) -> None:
-        for (setter, _), value in zip(self._switches, self._outer.pop(), strict=True):
-            setter(value)
+        was_recording, was_training = self._outer.pop()
+        if self._recording is not None:
+            set_recording(was_recording)
+        if self._training is not None:
+            set_training(was_training)
 
 
 def record(train_mode: bool = True) -> AbstractContextManager[None]:

@@ -67,7 +67,7 @@ class NDArray(Arithmetic):
     @property
     def ndim(self) -> int:
         """The number of axes."""
-        return self.handle.ndim
+        return self.handle.spec.ndim
 
     @property
     def size(self) -> int:

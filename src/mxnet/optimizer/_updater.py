@@ -31,7 +31,7 @@ class Updater:
         if is_numpy(weight[0]):  # Optimizers, and users' own too, are written for NDArrays.
             grad, weight = as_classic(grad), as_classic(weight)
         optimizer = self.optimizer
-        optimizer._set_current_context(weight[0].context.device_id if self._replica is None else self._replica)
+        optimizer._set_current_context(weight[0].handle.spec.device.id if self._replica is None else self._replica)
         keys = [key.decode() if isinstance(key, bytes) else key for key in index]
         rows = [(key, w, g, self._state_of(key, w)) for key, w, g in zip(keys, weight, grad, strict=True)]
         if not self.aggregate_updates:

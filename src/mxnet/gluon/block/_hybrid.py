@@ -1,6 +1,5 @@
 """Blocks that can be traced into a graph and compiled."""
 
-import contextlib
 import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -8,7 +7,6 @@ from typing import Any, TypeVar
 
 from mxnet import ndarray, symbol
 from mxnet._kinds import as_numpy, is_numpy, like
-from mxnet.context import Context
 from mxnet.gluon._lock import first_call
 from mxnet.gluon.block._block import Block
 from mxnet.gluon.block._compiled import CompiledBlock, parameters_of
@@ -52,12 +50,12 @@ class HybridBlock(Block):
     def forward(self, x: Any, *args: Any) -> Any:
         """Run `hybrid_forward` on arrays or symbols, or run the compiled graph."""
         args = (x, *args)
-        ctx = self._context_of(args, only_one=self._active)
-        if ctx is None:
+        first = self._first_array(args, only_one=self._active)
+        if first is None:
             return self._forward_symbols(args)
         if self._active:
-            return self._run_compiled(args, ctx)
-        own = self._reg_params
+            return self._run_compiled(args)
+        own, ctx = self._reg_params, first.context
         with ctx:
             weights = self._read_or_initialize(lambda: {key: own[key].data(ctx) for key in own}, own.values(), args)
             return self.hybrid_forward(ndarray, *args, **weights)
@@ -113,12 +111,12 @@ class HybridBlock(Block):
         if not backend:
             raise ValueError("optimize_for needs a backend, such as 'MKLDNN'.")
         args = (x, *args)
-        ctx = self._context_of(args, only_one=True)
+        first = self._first_array(args, only_one=True)
         self.hybridize(
             True, backend, clear, static_alloc, static_shape, inline_limit, forward_bulk_size, backward_bulk_size
         )
         compiled = self._compile(args)
-        if ctx is not None:
+        if first is not None:
             self._finish_deferred_init(compiled.parameters, args)
 
     def register_child(self, block: Block, name: str | None = None) -> None:
@@ -170,8 +168,8 @@ class HybridBlock(Block):
     def _clear_cached_op(self) -> None:
         self._cached_graph, self._cached_op = (), None
 
-    def _context_of(self, args: Sequence[Any], only_one: bool) -> Context | None:
-        """Return the context of the first array, or `None` if the inputs are symbols."""
+    def _first_array(self, args: Sequence[Any], only_one: bool) -> NDArray | None:
+        """Return the first array, or `None` if the inputs are symbols. With `only_one`, all must share a context."""
         tensors = tensors_in(args)
         if not tensors:
             raise ValueError(f"the inputs of {self.name!r} must include an NDArray or a Symbol.")
@@ -185,7 +183,7 @@ class HybridBlock(Block):
                     f"{self.name!r} is compiled, so its inputs must share a context, "
                     f"but they are on {first.context} and {other.context}."
                 )
-        return first.context if on_arrays else None
+        return first if on_arrays else None
 
     def _forward_symbols(self, args: Sequence[Any]) -> Any:
         variables = {key: param.var() for key, param in self._reg_params.items()}
@@ -216,11 +214,12 @@ class HybridBlock(Block):
                 self._cached_op = CompiledBlock(inputs, outputs, params, self._flags, self._callback, self._monitor_all)
             return self._cached_op
 
-    def _run_compiled(self, args: Sequence[Any], ctx: Context) -> Any:
+    def _run_compiled(self, args: Sequence[Any]) -> Any:
         compiled = self._cached_op or self._compile(args)
         inputs = flatten_like(args, self._in_format)
-        weights = self._read_or_initialize(lambda: compiled.weights(ctx), compiled.parameters, args)
-        return regroup_present(self._as_given(compiled(inputs, weights, ctx), inputs), self._out_format)
+        device = inputs[0].handle.spec.device
+        weights = self._read_or_initialize(lambda: compiled.weights(device), compiled.parameters, args)
+        return regroup_present(self._as_given(compiled(inputs, weights, device), inputs), self._out_format)
 
     def _as_given(self, outputs: list[Any], inputs: Sequence[Any]) -> list[Any]:
         """Return the classic outputs of the graph as the kind that the block gives."""
@@ -231,8 +230,10 @@ class HybridBlock(Block):
 
     def _read_or_initialize(self, read: Callable[[], T], params: Iterable[Parameter], args: Sequence[Any]) -> T:
         # Any failure is tried again, since another thread may have been half way through initialising.
-        with contextlib.suppress(RuntimeError):
+        try:
             return read()
+        except RuntimeError:
+            pass
         self._finish_deferred_init(params, args)
         return read()
 

@@ -13,6 +13,7 @@ from mxnet.ndarray import NDArray
 from mxnet.symbol import Symbol
 
 _ONE, _NONE = 0, -1
+_TENSORS = NDArray, Symbol
 
 
 def _flatten(args: Any, inout_str: str) -> tuple[list[Any], Any]:
@@ -52,7 +53,7 @@ def tensors_in(args: Sequence[Any]) -> list[Any]:
     """Return the arrays and symbols among arguments that may also hold anything else."""
     found = []
     for arg in args:
-        if isinstance(arg, NDArray | Symbol):
+        if isinstance(arg, _TENSORS):
             found.append(arg)
         elif isinstance(arg, list | tuple):
             found += tensors_in(arg)

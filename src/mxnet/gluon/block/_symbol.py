@@ -85,8 +85,8 @@ class SymbolBlock(HybridBlock):
     def forward(self, x: Any, *args: Any) -> Any:
         """Run the graph on arrays, or return a copy of it that reads the given symbols."""
         args = (x, *args)
-        ctx = self._context_of(args, only_one=True)
-        return self._forward_symbols(args) if ctx is None else self._run_compiled(args, ctx)
+        on_symbols = self._first_array(args, only_one=True) is None
+        return self._forward_symbols(args) if on_symbols else self._run_compiled(args)
 
     def cast(self, dtype: Any) -> None:
         """Convert the parameters to another dtype. Those of batch norms stay at least float32."""
