@@ -143,3 +143,10 @@ def test_operators_can_be_watched(dense):
 def test_inputs_that_cannot_be_compiled_together(other):
     with pytest.raises(ValueError, match=r"mix|share a context|only arrays"):
         compiled(lambda F, x, y: x + y)(nd.ones(1), other())
+
+
+def test_arrays_that_are_put_into_a_parameter_directly_are_seen(dense):
+    dense.weight._data = [nd.full((1, 2), 2)]
+    check(dense(nd.ones((1, 2))), [[4]])
+    dense.weight._data[0] = nd.full((1, 2), 3)
+    check(dense(nd.ones((1, 2))), [[6]])

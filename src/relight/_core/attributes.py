@@ -89,6 +89,8 @@ def _items(value: Any) -> list[Any]:
 
 
 def _scalar(value: Any) -> Scalar:
+    if type(value) in (float, int):  # An update of many weights has hundreds.
+        return value
     if isinstance(value, np.ndarray | np.generic):
         value = value.item()
     if isinstance(value, str):

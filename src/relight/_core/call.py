@@ -3,13 +3,13 @@
 import contextlib
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from relight._core.attributes import REQUIRED, Attribute
 from relight._core.errors import ArgumentError, MXNetError
-from relight._core.hooks import ask
+from relight._core.hooks import ask, names_of
 from relight._core.modes import Mode
 from relight._core.sparse import check_rank
 from relight._core.specs import Facts, NotKnownYet, Slot, StorageType
@@ -71,8 +71,9 @@ class Call:
     def sparse_kernel(self, stypes: Sequence[StorageType]) -> tuple[Callable[..., Any] | None, list[StorageType]]:
         """Return the sparse kernel for inputs of these storage types, if there is one, and the outputs' types."""
         dense: list[StorageType] = ["default"] * len(self.outputs)
+        scope = self.scope(stypes, dense, Mode()) if self.op.sparse_kernels else {}
         for kernel, storage in self.op.sparse_kernels:
-            if found := ask(storage, self.scope(stypes, dense, Mode())):
+            if found := ask(storage, scope):
                 return kernel, [found] * len(dense) if isinstance(found, str) else list(found)  # type: ignore[list-item]
         return None, dense
 
@@ -87,6 +88,13 @@ class Call:
             with contextlib.suppress(NotKnownYet):
                 ask(self.op.inference[aspect], scope)
         return tuple(slot.facts for slot in before), tuple(slot.facts for slot in after)
+
+    def inference_key(self) -> Hashable:
+        """Return what the shape and dtype rules can see of this call."""
+        names = [name for hook in (self.op.shape, self.op.dtype) for name in names_of(hook)]
+        if "call" in names:
+            return self
+        return self.op, self.inputs, self.outputs, self._count, self.state_positions(), *map(self.attrs.get, names)
 
     def explain(self, error: Exception, inputs: Sequence[Facts], node: str = "") -> MXNetError:
         """Return the error as users should see it: with the operator, the node and the inputs."""

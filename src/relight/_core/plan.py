@@ -7,7 +7,8 @@ same plan, so they cannot disagree.
 import copy
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -24,7 +25,7 @@ from relight._core.modes import Mode
 from relight._core.operator import Activation
 from relight._core.shapes import is_known
 from relight._core.sparse import Sparse, to_storage
-from relight._core.specs import Facts, Spec
+from relight._core.specs import Facts, Spec, StorageType
 
 #: What a kernel raises when it is given something that it cannot do.
 KERNEL_ERRORS = (RuntimeError, IndexError, ValueError, OverflowError)
@@ -165,16 +166,37 @@ def plan_for(
 def _plan(
     call: Call, inputs: tuple[Spec, ...], mode: Mode, device: Device | None, expected: tuple[Facts, ...] | None
 ) -> Plan:
-    facts = [spec.as_facts() for spec in inputs]
     device = device or call.attrs.get("ctx") or (inputs[0].device if inputs else CPU)
     try:
-        _, found = call.infer(facts, expected or [Facts()] * len(call.outputs), mode)
-        device.to_torch()
-        if call.op.dynamic:
-            return Plan(call, inputs, tuple(Spec(f.shape or (), f.dtype or float32, device) for f in found), mode)
-        return Plan(call, inputs, tuple(_complete(each, device) for each in found), mode)
+        stypes = call.sparse_kernel([spec.stype for spec in inputs])[1]
+        outputs = _infer(_AsInferred(call, call.inference_key(), tuple(stypes)), inputs, mode, device, expected)
+        return Plan(call, inputs, outputs, mode)
     except MXNetError as error:
-        raise call.explain(error, facts) from None
+        raise call.explain(error, [spec.as_facts() for spec in inputs]) from None
+
+
+@dataclass(frozen=True)
+class _AsInferred:
+    """A call that equals all others which inference cannot tell from it.
+
+    A learning rate or a scalar that changes makes a new plan at every step, and inference would be most of its cost.
+    """
+
+    call: Call = field(compare=False)
+    key: Hashable
+    stypes: tuple[StorageType, ...]
+
+
+@lru_cache(1024)
+def _infer(
+    seen: _AsInferred, inputs: tuple[Spec, ...], mode: Mode, device: Device, expected: tuple[Facts, ...] | None
+) -> tuple[Spec, ...]:
+    call = seen.call
+    _, found = call.infer([spec.as_facts() for spec in inputs], expected or [Facts()] * len(call.outputs), mode)
+    device.to_torch()
+    if call.op.dynamic:
+        return tuple(Spec(each.shape or (), each.dtype or float32, device) for each in found)
+    return tuple(_complete(each, device) for each in found)
 
 
 _small_plan, _large_plan = lru_cache(8192)(_plan), lru_cache(64)(_plan)

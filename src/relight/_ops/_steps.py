@@ -83,10 +83,14 @@ def for_many(
             raise ArgumentError(f"{weights} weights need {end + shared + vectors} inputs, but got {len(data)}.")
         return [[*data[at : at + size], *data[end : end + shared]] for at in range(0, end, size)], data[end + shared :]
 
-    def shape(data: list[Slot], outs: list[Slot], call: Any) -> None:
-        for setting in () if preloaded else lists:
-            if len(call.attrs[setting]) != len(outs):
-                raise ArgumentError(f"there are {len(outs)} weights, but {len(call.attrs[setting])} {setting}.")
+    def outputs(**attrs: Any) -> list[str]:
+        names = numbered_outputs(attrs.pop(count))
+        for setting, values in attrs.items():
+            if len(values) != len(names):
+                raise ArgumentError(f"there are {len(names)} weights, but {len(values)} {setting}.")
+        return names
+
+    def shape(data: list[Slot], outs: list[Slot]) -> None:
         groups, rest = split(data, len(outs))
         for group, out in zip(groups, outs, strict=True):
             single.shape(group, out)
@@ -128,7 +132,7 @@ def for_many(
         doc=f"Apply `{single.name}` to many weights, each followed by its gradient and state.{ending}",
         shape=shape,
         dtype=dtype,
-        outputs=_signed(lambda **attrs: numbered_outputs(attrs[count]), of_count),
+        outputs=_signed(outputs, [*of_count, *(keyword(setting, Any) for setting in lists if not preloaded)]),
         state=_signed(lambda **attrs: [at for at in range(attrs[count] * size) if at % size >= 2], of_count),
         no_gradient=True,
         widen=single.widen,
