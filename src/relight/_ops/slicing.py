@@ -1,6 +1,6 @@
 """Reading and replacing regular slices."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -148,7 +148,10 @@ def _assign_shape(inputs: list[Slot], out: Slot, begin: Bounds, end: Bounds, ste
         values.has_shape(shape)
 
 
-@op("_slice_assign", "_crop_assign", "_npi_slice_assign", shape=_assign_shape, derived=_OF_OUTPUT)
+_ASSIGNING: dict[str, Any] = {"shape": _assign_shape, "derived": _OF_OUTPUT, "exact_dtypes": True}
+
+
+@op("_slice_assign", "_crop_assign", "_npi_slice_assign", **_ASSIGNING)
 def slice_assign(
     lhs: Tensor,
     rhs: Tensor,
@@ -164,7 +167,7 @@ def slice_assign(
     return window.write(destination(lhs, into), rhs)
 
 
-@op("_slice_assign_scalar", "_crop_assign_scalar", "_npi_slice_assign_scalar", shape=_assign_shape, derived=_OF_OUTPUT)
+@op("_slice_assign_scalar", "_crop_assign_scalar", "_npi_slice_assign_scalar", **_ASSIGNING)
 def slice_assign_scalar(
     data: Tensor,
     *,
