@@ -95,6 +95,12 @@ class _Switched(AbstractContextManager["_Switched"]):
         self._set_to(self._outer.pop())
 
 
+class _NumpyArrayScope(_Switched):
+    def __init__(self, is_np_array: bool) -> None:
+        super().__init__(_set_np_array, is_np_array)
+        self._is_np_array = is_np_array
+
+
 def np_shape(active: bool = True) -> AbstractContextManager[Any]:
     """Return a scope in which NumPy shape mode is on, or off."""
     return _Switched(lambda on: modes.set_mode(np_shape=on).np_shape, active)
@@ -102,7 +108,7 @@ def np_shape(active: bool = True) -> AbstractContextManager[Any]:
 
 def np_array(active: bool = True) -> AbstractContextManager[Any]:
     """Return a scope in which Gluon works with `mx.np` arrays, or with NDArrays."""
-    return _Switched(_set_np_array, active)
+    return _NumpyArrayScope(active)
 
 
 def use_np_shape(func: _Decorated) -> _Decorated:

@@ -31,6 +31,7 @@ def scalar_tensor(value: Scalar, dtype: torch.dtype) -> Tensor:
 
 
 def _slices(ndim: int, begin: Bounds, end: Bounds, step: Bounds) -> list[slice]:
+    step = () if step == (None,) else step  # This is how `step=None` is parsed.
     if len(begin) != len(end) or len(step) not in (0, len(begin)):
         raise ArgumentError(f"begin {begin}, end {end} and step {step}, if given, must have the same length.")
     if len(begin) > ndim:
