@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 from relight._core import registry
@@ -35,7 +36,7 @@ class Operators:
 
     def __init__(self, apply: Callable[[Op, str, tuple[Any, ...], dict[str, Any]], Any], extras: Sequence[str]) -> None:
         """`extras` are the keywords that `apply` takes besides each operator's own."""
-        self._apply, self._extras = apply, extras
+        self._apply, self._extras = apply, tuple(extras)
 
     def namespace(self, module: str, prefix: str = "") -> dict[str, Function]:
         """Return the functions of the operators whose names start with `prefix`, named without it."""
@@ -104,7 +105,8 @@ def histogram_bins(bins: Any, span: Sequence[float] | None, kind: type) -> dict[
     return {"bin_cnt": bins, "range": span}
 
 
-def _signature(op: Op, extras: Sequence[str]) -> inspect.Signature:
+@cache  # An operator has many names.
+def _signature(op: Op, extras: tuple[str, ...]) -> inspect.Signature:
     parameter = inspect.Parameter
     kind = parameter.KEYWORD_ONLY if op.variadic else parameter.POSITIONAL_OR_KEYWORD
     if op.variadic:
@@ -118,6 +120,7 @@ def _signature(op: Op, extras: Sequence[str]) -> inspect.Signature:
     )
 
 
+@cache
 def _documentation(op: Op) -> str:
     rows = [
         f"{name}: {each.expected}; {'required' if each.default is REQUIRED else f'by default {each.default!r}'}"
