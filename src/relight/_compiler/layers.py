@@ -6,11 +6,11 @@ from relight._core.dtypes import float32
 from relight._core.plan import Plan
 from relight._core.shapes import Shape
 from relight._graph.graph import Entry, Graph, Node
-from relight._kernels import winograd
+from relight._kernels import halves, winograd
 from relight._ops.batch_norm import batch_norm
 from relight._ops.convolution import Geometry, convolution, convolution_v1, deconvolution
 from relight._ops.fused import channels_last, prepare_layer, prepared_layer
-from relight._ops.plumbing import reshaped
+from relight._ops.plumbing import AMP_DTYPES, amp_cast, reshaped
 from relight._ops.products import fully_connected
 
 _POINTWISE = Geometry((1, 1), (1, 1), (0, 0), (1, 1), groups=1, channels_last=False)
@@ -28,7 +28,7 @@ def use_channels_last(graph: Graph) -> Graph:
         data = inputs[0].spec
         if (
             data.ndim != 4
-            or data.dtype is not float32
+            or data.dtype not in AMP_DTYPES
             or data.device.is_gpu
             or node.plan.scope["geometry"].channels_last
         ):
@@ -53,10 +53,13 @@ class _Layer(NamedTuple):
     def build(self, shape: Shape) -> Entry:
         norm = {"eps": self.eps, "fix_gamma": self.fix_gamma}
         method = {"geometry": self.geometry, "winograd": winograd.pays(self.geometry, self.data.shape[1], self.shape)}
-        prepared = prepare_layer(*self.weights, has_bias=self.has_bias, **method, **norm)
-        result: Entry = prepared_layer(self.data, *prepared, image=self.shape, shape=shape, **method)
+        given = self.data.dtype
+        dtype = given if given is float32 or self.data.spec.device.is_gpu or halves.multiplies(given) else float32
+        prepared = prepare_layer(*self.weights, has_bias=self.has_bias, dtype=dtype, **method, **norm)
+        data = self.data if dtype is given else amp_cast(self.data, dtype=dtype)
+        result: Entry = prepared_layer(data, *prepared, image=self.shape, shape=shape, **method)
         result.node.name = self.name
-        return result
+        return result if dtype is given else amp_cast(result, dtype=given)
 
 
 def prepare_layers(graph: Graph) -> Graph:
@@ -74,9 +77,10 @@ def prepare_layers(graph: Graph) -> Graph:
     def prepare(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
         plan, layer = node.plan, None
         if plan is None or any(
-            spec.dtype is not float32 or spec.stype != "default" or not spec.size for spec in plan.inputs
+            spec.dtype not in AMP_DTYPES or spec.stype != "default" or not spec.size for spec in plan.inputs
         ):
             return None
+        inputs = *inputs[:1], *map(_before_rounding, inputs[1:])
         if not are_fixed(inputs[1:]) or any(entry in graph.readers for entry in node.outputs[1:]):
             return None
         if plan.call.op in (convolution, convolution_v1, fully_connected):
@@ -89,6 +93,13 @@ def prepare_layers(graph: Graph) -> Graph:
         return [layer.build(node.specs[0].shape)]
 
     return graph.rewrite(prepare)
+
+
+def _before_rounding(weight: Entry) -> Entry:
+    """Look through the cast that mixed precision puts after a float32 weight, so that it is done only once."""
+    node = weight.node
+    is_cast = node.call and node.call.op is amp_cast and node.inputs[0].dtype is float32
+    return node.inputs[0] if is_cast and node.inputs[0].spec.stype == "default" else weight
 
 
 def _start(name: str, plan: Plan, inputs: tuple[Entry, ...]) -> _Layer | None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 
 from relight._core.modes import state
 from relight._graph.graph import Entry, Graph, Node
+from relight._ops.plumbing import amp_cast, amp_multicast
 
 
 def drop_identities(graph: Graph, for_gradient: bool) -> Graph:
@@ -13,6 +14,9 @@ def drop_identities(graph: Graph, for_gradient: bool) -> Graph:
     """
 
     def skip(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
+        if node.call and node.call.op is amp_multicast and graph.state_variables.isdisjoint(x.node for x in inputs):
+            pairs = zip(inputs, node.specs, strict=True)  # It hands on those inputs that have its dtype already.
+            return [x if x.spec == spec else amp_cast(x, dtype=spec.dtype) for x, spec in pairs]
         if not (node.plan and node.plan.is_identity) or (for_gradient and node.plan.call.op.no_gradient):
             return None
         if inputs[0].spec != node.specs[0]:

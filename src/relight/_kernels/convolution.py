@@ -20,9 +20,9 @@ from relight._ops.convolution import Geometry
 from relight._ops.fused import prepare_layer, prepared_layer
 
 
-def _applies(weight: Spec, geometry: Geometry) -> bool:
+def _applies(filters: Spec, geometry: Geometry) -> bool:
     """Both kernels must decide alike, so this looks only at what both of them see."""
-    return len(geometry.kernel) == 2 and float32_on_cpu([weight]) and native.library() is not None
+    return len(geometry.kernel) == 2 and float32_on_cpu([filters]) and native.library() is not None
 
 
 def _is_depthwise(channels: int, filters: int, geometry: Geometry) -> bool:
@@ -46,7 +46,7 @@ def pack_layer(*tensors: Tensor, geometry: Geometry, winograd: bool, **arguments
     return [winograd_weights(weight), bias.contiguous()] if winograd else [in_panels(weight), in_panels(bias)]
 
 
-@prepared_layer.faster(when=lambda filters, geometry: _applies(filters, geometry), staged=True)
+@prepared_layer.faster(when=_applies, staged=True)
 def _(data: Spec, geometry: Geometry, image: Shape, shape: Shape, winograd: bool, then: Activation) -> Kernel:
     library, layers = native.loaded(), Descriptions(data.shape, image, geometry, then)
     function = library.relight_convolve_winograd if winograd else library.relight_convolve

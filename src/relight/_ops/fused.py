@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from relight._core.dtypes import DType
 from relight._core.operator import op
 from relight._core.shapes import Shape
 from relight._core.specs import Slot
@@ -28,6 +29,11 @@ def _prepared_shape(weight: Slot, outs: list[Slot]) -> None:
     outs[1].has_shape(weight.shape[:1])
 
 
+def _prepared_dtype(outs: list[Slot], dtype: DType) -> None:
+    for out in outs:
+        out.has_dtype(dtype)
+
+
 _NORMALIZED = dict.fromkeys(["gamma", "beta", "mean", "variance"], lambda eps: eps is not None)
 
 
@@ -35,6 +41,7 @@ _NORMALIZED = dict.fromkeys(["gamma", "beta", "mean", "variance"], lambda eps: e
     "_prepare_layer",
     internal=True,
     shape=_prepared_shape,
+    dtype=_prepared_dtype,
     uses={"bias": lambda has_bias: has_bias, **_NORMALIZED},
     outputs=("filters", "offsets"),
     prepares_weights=True,
@@ -51,20 +58,21 @@ def prepare_layer(
     has_bias: bool,
     eps: float | None,
     fix_gamma: bool,
+    dtype: DType,
     winograd: bool,
 ) -> list[Tensor]:
-    """Fold the batch norm that follows a layer, if `eps` is given, into its weight and bias.
+    """Fold the batch norm that follows a layer, if `eps` is given, into its weight and bias, and round to `dtype`.
 
     Only `_prepared_layer` reads the results, so a faster pair of kernels may arrange them in any way.
     `winograd` is a hint to such a pair.
     """
-    weight = weight.reshape(len(weight), -1, *geometry.kernel)
+    weight = weight.float().reshape(len(weight), -1, *geometry.kernel)
     bias = weight.new_zeros(len(weight)) if bias is None else bias
     if eps is not None:
         assert gamma is not None and beta is not None and mean is not None and variance is not None
         scale = (variance + eps).rsqrt() * (1 if fix_gamma else gamma)
         weight, bias = weight * scale.reshape(-1, *[1] * (weight.ndim - 1)), (bias - mean) * scale + beta
-    return [weight, bias]
+    return [weight.to(dtype.torch), bias.to(dtype.torch)]
 
 
 @op("_prepared_layer", internal=True, shape=given_shape, fresh=True)

@@ -126,9 +126,10 @@ def operators_named(names: list[str] | None) -> set[str]:
     if not isinstance(names, list | tuple | None) or not all(isinstance(name, str) for name in names or ()):
         raise AssertionError(f"operators must be given as a list of names, not {names!r:.200}.")
     known = every_operator()
-    if strays := [name for name in names or () if name not in known]:
+    names = [name if name in known else name.removeprefix("_sparse_") for name in names or ()]  # MXNet's aliases.
+    if strays := [name for name in names if name not in known]:
         raise AssertionError(f"there is no operator named {', '.join(strays):.200}.")
-    return {known[name].name for name in names or ()}
+    return {known[name].name for name in names}
 
 
 def _cast(entry: Entry, dtype: DType, name: str) -> Entry:
@@ -143,10 +144,9 @@ def _conditioned(conditional: Conditions | None) -> list[str]:
 
 
 def _parsed(conditional: Conditions) -> dict[str, list[tuple[str, list[Any]]]]:
-    known = every_operator()
     parsed: dict[str, list[tuple[str, list[Any]]]] = {}
     for name, key, values in conditional:
-        op = known[name]
+        op = every_operator()[operators_named([name]).pop()]
         if key not in op.attributes:
             raise AssertionError(f"{name} has no attribute {key!r}; it takes {', '.join(op.attributes) or 'none'}.")
         parsed.setdefault(op.name, []).append((key, [op.attributes[key].parse(value) for value in values]))
