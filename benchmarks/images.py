@@ -4,7 +4,8 @@
     python benchmarks/images.py [--mxnet PYTHON] [record/plain loader ...]
 
 Run it on Linux, with the interpreter that has Relight, on a quiet machine. Each figure is the best of several
-rounds. Memory is the peak of the largest process over one epoch, for a file and for one ten times its size.
+rounds. Memory is the peak of the largest process over the same number of images, from a file and
+from one ten times its size.
 """
 
 import argparse
@@ -95,23 +96,24 @@ def peak_megabytes():
     return max(int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) for pid in processes) / 1024
 
 
-def compete(name, stem, seconds):
-    """Print the rate over whole epochs after the first, and the peak of memory."""
+def compete(name, stem, seconds, warmup):
+    """Print the rate over whole epochs after the first few, and the peak of memory."""
     import mxnet as mx
 
     def count(batches):
         return sum(len(batch) for batch in batches if batch.wait_to_read() is None)
 
     epoch = CASES[name][1](mx, stem)
-    count(epoch())
+    for _ in range(warmup):
+        count(epoch())
     images, start = 0, time.perf_counter()
     while time.perf_counter() - start < seconds:
         images += count(epoch())
     print(json.dumps([images / (time.perf_counter() - start), peak_megabytes()]), flush=True)
 
 
-def measure(contestant, python, name, stem, seconds):
-    command = [python, "-B", __file__, name, f"--stem={stem}", f"--seconds={seconds}"]
+def measure(contestant, python, name, stem, seconds, warmup=1):
+    command = [python, "-B", __file__, name, f"--stem={stem}", f"--seconds={seconds}", f"--warmup={warmup}"]
     env = environment(contestant)
     if name.startswith("loader"):  # Otherwise each of MXNet's workers competes for every core, and is far slower.
         env["OMP_NUM_THREADS"] = "1"
@@ -140,13 +142,13 @@ def watch_memory(folder):
     """Print the peaks, and return whether they stay level."""
     height, width, count = FILES["photos"]
     write_records(folder / "more", height, width, 10 * count)
-    stems = folder / "photos", folder / "more"
+    stems = {folder / "photos": 10, folder / "more": 1}
     print(
         f"{'peak MB':20}", *(f"{stem.with_suffix('.rec').stat().st_size / 1e6:.0f} MB file".rjust(12) for stem in stems)
     )
     growths = []
     for name in "record/plain", "record/augmented", "loader/cropped":
-        small, large = (measure("relight", sys.executable, name, stem, 0)[1] for stem in stems)
+        small, large = (measure("relight", sys.executable, name, stem, 0, epochs)[1] for stem, epochs in stems.items())
         growths.append(large / small)
         print(f"{name:20} {small:12.0f} {large:12.0f} {growths[-1]:7.2f}x", flush=True)
     return max(growths) <= MOST_GROWTH
@@ -159,9 +161,10 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=2.0)
     parser.add_argument("--stem", help=argparse.SUPPRESS)
+    parser.add_argument("--warmup", type=int, help=argparse.SUPPRESS)
     args = parser.parse_intermixed_args()
     if args.stem:
-        return compete(args.cases[0], args.stem, args.seconds)
+        return compete(args.cases[0], args.stem, args.seconds, args.warmup)
 
     pythons = {"relight": sys.executable} | ({"mxnet": args.mxnet} if args.mxnet else {})
     with tempfile.TemporaryDirectory() as folder:
