@@ -2,6 +2,7 @@
 
 from mxnet import (
     _lazy,
+    _saved_operators,
     attribute,
     autograd,
     base,

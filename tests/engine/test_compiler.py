@@ -47,6 +47,11 @@ def test_a_residual_unit_becomes_one_call(library):
     assert fused(residual_unit()[1]) == ["_prepare_layer", "_prepared_layer"]
 
 
+def test_a_residual_is_absorbed_under_its_numpy_name_too(library):
+    graph = sym.relu(sym._internal._npi_add(residual_unit()[0], sym.var("residual", shape=(1, 4, 6, 6))))
+    assert fused(graph) == ["_prepare_layer", "_prepared_layer"]
+
+
 def test_no_norm_is_folded_past_a_value_that_is_read_twice_or_in_training(library):
     unfolded = ["_prepare_layer", "_prepared_layer", "BatchNorm"]
     assert fused(sym.Group(residual_unit())) == fused(residual_unit()[1], training=True) == unfolded

@@ -10,6 +10,7 @@ from relight._ops.activations import relu_backward
 from relight._ops.batch_norm import batch_norm_backward
 from relight._ops.binary import add, broadcast_add
 from relight._ops.fused import gate_and_sum, gated_batch_norm_backward
+from relight._ops.numpy_binary import np_add
 from relight._ops.plumbing import sum_to
 
 
@@ -74,7 +75,7 @@ def absorb_epilogues(graph: Graph) -> Graph:
             chains[Entry(node)] = _Chain(node.with_inputs(inputs))
             return chains[Entry(node)].step.outputs
         before = [chains.get(entry) if len(graph.readers[entry]) == 1 else None for entry in node.inputs]
-        if plan.call.op in (add, broadcast_add) and plan.inputs[0] == plan.inputs[1]:
+        if plan.call.op in (add, broadcast_add, np_add) and plan.inputs[0] == plan.inputs[1]:
             for first, other in zip(before, reversed(inputs), strict=True):
                 if first and first.residual is None and first.activation is None:
                     chain = chain or first._replace(residual=other)

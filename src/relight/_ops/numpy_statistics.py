@@ -132,8 +132,9 @@ def _bincount_shape(data: Slot, weights: Slot | None, out: Slot, minlength: int)
 
 
 def _bincount_dtype(data: Slot, weights: Slot | None, out: Slot) -> None:
-    out.has_dtype(weights.dtype if weights else dtypes.int64)
     check_integers(data)
+    # MXNet counts in the dtype of the data, even in one that is too small.
+    out.has_dtype(weights.dtype if weights else dtypes.int32 if data.dtype is dtypes.int32 else dtypes.int64)
 
 
 @op(
@@ -160,7 +161,7 @@ def _(grad: Value, data: Value) -> Value | None:
     return take(grad, data) if data.spec.size else None
 
 
-def _flags(return_index: bool, return_inverse: bool, return_counts: bool) -> list[str]:
+def _unique_outputs(return_index: bool, return_inverse: bool, return_counts: bool) -> list[str]:
     return numbered_outputs(1 + return_index + return_inverse + return_counts)
 
 
@@ -186,7 +187,15 @@ def _groups(rows: Tensor) -> Tensor:
     return torch.unique(_groups(rows.flatten()).reshape(len(rows), -1), dim=0, return_inverse=True)[1]
 
 
-@op("_npi_unique", dynamic=True, shape=_unique_shape, dtype=_unique_dtype, outputs=_flags, no_gradient=True, fresh=True)
+@op(
+    "_npi_unique",
+    dynamic=True,
+    shape=_unique_shape,
+    dtype=_unique_dtype,
+    outputs=_unique_outputs,
+    no_gradient=True,
+    fresh=True,
+)
 def unique(
     data: Tensor,
     *,

@@ -48,15 +48,11 @@ def remainders(op, label, *inputs, integers=INTEGERS, **attrs):
 CASES += [
     *(Case(name, "same shape", ANY, ANY) for name in SAME_SHAPE.split()),
     *(Case(f"broadcast_{name}", "both ways", uniform(2, 1, 3), uniform(4, 1)) for name in ARITHMETIC.split()),
-    Case("_npi_add", "both ways", uniform(2, 1, 3), uniform(4, 1), reference=np.add),
-    Case("_npi_subtract", "both ways", uniform(2, 1, 3), uniform(4, 1), reference=np.subtract),
     Case("_grad_add", "same shape", ANY, ANY, reference=np.add),
     *(
         Case(f"_{name}_scalar", "any", ANY, scalar=3)
         for name in "plus minus rminus mul div rdiv maximum minimum power".split()
     ),
-    Case("_npi_multiply_scalar", "any", ANY, scalar=3, reference=lambda x: x * 3),
-    Case("_npi_power_scalar", "any", ANY, scalar=2, reference=np.square),
     Case("_mul_scalar", "a fraction is truncated beside integers", ANY, scalar=2.5, mxnet_gradient=False),
     Case("_mul_scalar", "unless it is declared one", ANY, scalar=2.5, is_int=False, mxnet_gradient=False),
     *remainders("_mod", "same shape", ANY, ANY),

@@ -9,6 +9,7 @@ import numpy as onp
 from mxnet._namespaces import Function
 from mxnet.numpy._calls import Operand, apply, is_operand, is_symbolic
 from mxnet.numpy.multiarray import ndarray
+from relight._core import dtypes
 
 __all__ = [
     "abs",
@@ -145,10 +146,17 @@ def _unary(name: str, doc: str, op: str = "", gives_bool: bool = False) -> Funct
     return _named(function, name, doc)
 
 
+def _counts_as_integer(scalar: float, array: Operand) -> bool:
+    """Whether a float leaves integers their dtype. In MXNet any does so for arrays, and none for symbols."""
+    if not (isinstance(array, ndarray) and scalar.is_integer()):
+        return False
+    dtype = array.handle.dtype
+    return math.fabs(scalar) <= (dtypes.int64 if dtype is dtypes.bool_ else dtype).largest_count
+
+
 def _with_number(op_name: str, array: Operand, number: Any, out: Operand | None) -> Any:
     scalar = plain(number)
-    # In MXNet a whole float leaves an integer array's dtype alone, but makes that of a symbol float64.
-    is_int = isinstance(scalar, int) or (scalar.is_integer() and isinstance(array, ndarray))
+    is_int = isinstance(scalar, int) or _counts_as_integer(scalar, array)
     return apply(op_name, array, scalar=scalar, is_int=is_int, out=out)
 
 

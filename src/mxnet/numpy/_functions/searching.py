@@ -74,5 +74,5 @@ def unravel_index(indices: Any, shape: int | Sequence[int], order: str = "C") ->
         raise NotImplementedError(f"only order='C' is supported, not {order!r}.")
     if not is_operand(indices):
         return onp.unravel_index(indices, shape)
-    stacked = apply("_unravel_index", apply("_npi_cast", indices, dtype="int64"), shape=shape)
+    stacked = apply("_unravel_index", indices, shape=shape)
     return stacked if is_symbolic(indices) else tuple(stacked)
