@@ -9,26 +9,26 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from mxnet.ndarray import NDArray
-from mxnet.numpy._calls import Operand
 from mxnet.numpy._symbol import _Symbol
 from mxnet.numpy.multiarray import ndarray
 from mxnet.symbol import Symbol
 from mxnet.util import is_np_array
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_MAY_HOLD_NUMPY = frozenset([ndarray, _Symbol, list, tuple])
+_NUMPY = ndarray, _Symbol
+_MAY_HOLD_NUMPY = frozenset([*_NUMPY, list, tuple])
 
 
 def is_numpy(value: Any) -> bool:
     """Whether this is an array or a symbol of `mx.np`, or nested lists that hold one."""
-    return any(map(is_numpy, value)) if isinstance(value, list | tuple) else isinstance(value, Operand)
+    return any(map(is_numpy, value)) if isinstance(value, (list, tuple)) else isinstance(value, _NUMPY)
 
 
 def as_classic(value: Any) -> Any:
     """Return an array or a symbol, or all of those in nested lists, as classic ones."""
     if type(value) in (list, tuple):
         return type(value)(map(as_classic, value))
-    return value.as_nd_ndarray() if isinstance(value, Operand) else value
+    return value.as_nd_ndarray() if isinstance(value, _NUMPY) else value
 
 
 def as_numpy(value: Any) -> Any:

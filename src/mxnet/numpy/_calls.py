@@ -12,7 +12,9 @@ from typing import Any, TypeGuard
 
 from mxnet import _calls
 from mxnet._namespaces import Function, Operators
+from mxnet.base import _as_list
 from mxnet.ndarray.ndarray import NDArray, _invoke
+from mxnet.numpy._methods import Methods
 from mxnet.numpy._symbol import _Symbol
 from mxnet.numpy.multiarray import ndarray
 from mxnet.symbol.symbol import Symbol, _compose
@@ -22,6 +24,7 @@ from relight._core.operator import Op
 
 Operand = ndarray | _Symbol
 
+_OPERANDS = NDArray, Symbol
 _ALWAYS_LISTS = frozenset(["_npi_split", "_npi_hsplit"])
 
 
@@ -34,7 +37,7 @@ _namespace = _Namespace()
 
 def is_operand(value: Any) -> TypeGuard[Operand]:
     """Whether this is an array or a symbol, and not a number or a list."""
-    return isinstance(value, NDArray | Symbol)  # `apply` says what to do about a classic one.
+    return isinstance(value, _OPERANDS)  # `apply` says what to do about a classic one.
 
 
 def is_symbolic(*values: Any) -> bool:
@@ -47,9 +50,9 @@ def apply(op_name: str, *inputs: Any, **attrs: Any) -> Any:
     """Apply an operator, and return its output or a list of several. `out` and `ctx` go among the attributes."""
     op = registry.get(op_name)
     handles = [each.handle for each in inputs if type(each) is ndarray]
-    if handles and len(handles) == len(inputs) and state.mode.np_shape and attrs.get("out") is None:
+    if 0 < len(handles) == len(inputs) and state.mode.np_shape and attrs.get("out") is None:
         attrs.pop("out", None)  # The common call has nothing to sort out.
-        results = _calls.invoke(op.bind(**attrs), handles)
+        results = _calls.invoke(op.bind(**attrs) if attrs else op.bare, handles)
         return ndarray(results[0]) if len(results) == 1 else [ndarray(result) for result in results]
     return _apply(op, op_name.removeprefix("_np_").removeprefix("_npi_"), inputs, attrs)
 
@@ -61,20 +64,20 @@ def apply_many(op_name: str, *inputs: Any, **attrs: Any) -> list[Any]:
 
 
 def _apply(op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    given = (*args, *kwargs.values())
-    for value in given:
-        if is_operand(value) and not isinstance(value, Operand):
+    operands = [value for value in (*args, *kwargs.values()) if isinstance(value, _OPERANDS)]
+    for value in operands:
+        if not isinstance(value, Methods):
             raise TypeError(f"{name} takes mx.np arrays, not a {type(value).__name__}. Convert with as_np_ndarray().")
-    if is_symbolic(*given):
+    if isinstance(operands[0], Symbol) if operands else _namespace.is_symbolic:
         kwargs = {key: value for key, value in kwargs.items() if value is not None or key not in ("ctx", "dtype")}
-        outputs = [_Symbol(output.handle) for output in _compose(op, name, args, kwargs)]
-    else:
-        out = kwargs.get("out")
+        outputs: list[Any] = [_Symbol(output.handle) for output in _compose(op, name, args, kwargs)]
+    elif not state.mode.np_shape:
         with modes.switched(np_shape=True):
-            results = _invoke(op, name, args, kwargs)
-        if out is not None:
-            return out
-        outputs = [ndarray(result.handle) for result in (results if isinstance(results, list) else [results])]
+            return _apply(op, name, args, kwargs)
+    elif kwargs.get("out") is not None:
+        return _invoke(op, name, args, kwargs)
+    else:
+        outputs = [ndarray(result.handle) for result in _as_list(_invoke(op, name, args, kwargs))]
     return outputs[0] if len(outputs) == 1 and op.name not in _ALWAYS_LISTS else outputs
 
 

@@ -82,9 +82,10 @@ def on_copies(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]
             )
         contexts.add(value.ctx)
         copy = value.asnumpy()
-        copy.flags.writeable = is_target  # A write to any other copy would be lost.
         if is_target:
             targets[id(copy)] = copy, value
+        else:
+            copy.flags.writeable = False  # A write to it would be lost.
         return copy
 
     def to_ours(value: Any) -> Any:
