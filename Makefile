@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint race clean
+.PHONY: demo test test-sanitized lint race clean
 
 demo: $(READY)  ## Train a small network on handwritten digits, export it, and test the export.
 	$(BIN)/python examples/train_digits.py --prefix build/digits
 
 test: $(READY)  ## Run the tests.
 	OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2
+
+test-sanitized: $(READY)  ## Run the native kernels' tests under GCC's AddressSanitizer.
+	LD_PRELOAD="$$(c++ -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
+		$(BIN)/python -m pytest -q -s tests/engine -k sanitized
 
 lint: $(READY)  ## Check the style, the types and the layering.
 	$(BIN)/ruff check .

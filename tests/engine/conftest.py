@@ -12,18 +12,25 @@ from relight._kernels import native
 
 SOURCES = sorted((Path(__file__).parents[2] / "native").glob("*.cc"))
 BUILT = dict(native.runnable())
+#: Flags for libraries that the tests build. The first has AVX-512's tiling, in instructions that any processor has.
+EXTRA = {} if "avx512" in BUILT else {"16 lanes": ["-DRELIGHT_LANES=16"]}
+if "libasan" in os.environ.get("LD_PRELOAD", ""):  # See `make test-sanitized`.
+    SANITIZE = ["-g", "-fsanitize=address"]
+    EXTRA = {
+        "sanitized": SANITIZE,
+        "sanitized 16 lanes": [*SANITIZE, "-march=native", "-mno-avx512f", "-DRELIGHT_LANES=16"],
+    }
 
 
-@pytest.fixture(scope="session", params=[*BUILT, "16 lanes"])
+@pytest.fixture(scope="session", params=[*BUILT, *EXTRA])
 def built_library(request, tmp_path_factory):
     if request.param in BUILT:
         return native.load(BUILT[request.param])
-    # AVX-512's tiling, compiled to instructions that any processor has.
     compiler = shutil.which(os.environ.get("CXX", "c++"))
     if not (compiler and BUILT):
         pytest.skip("there is no C++ compiler")
-    path = tmp_path_factory.mktemp("native") / "wide.so"
-    flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-Wno-psabi", "-DRELIGHT_LANES=16"]
+    path = tmp_path_factory.mktemp("native") / "kernels.so"
+    flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-Wno-psabi", *EXTRA[request.param]]
     subprocess.run([compiler, *flags, *SOURCES, "-o", path], check=True)
     return native.load(path)
 

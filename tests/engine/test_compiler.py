@@ -10,7 +10,7 @@ import mxnet as mx
 from mxnet import autograd, nd, sym
 from relight._compiler import compiled
 from relight._compiler.fusion import fuse
-from relight._compiler.layers import prepare_layers
+from relight._compiler.layers import join_layers, prepare_layers
 from relight._compiler.memory import MemoryPlan
 from relight._compiler.passes import merge_duplicates
 from relight._compiler.specialize import specialize
@@ -60,6 +60,16 @@ def test_no_norm_is_folded_past_a_value_that_is_read_twice_or_in_training(librar
 def test_nothing_is_absorbed_past_a_value_that_is_read_twice(library):
     layer = residual_unit()[0]
     assert fused(sym.Group([layer, layer.relu()])) == ["_prepare_layer", "_prepared_layer", "relu"]
+
+
+def test_layers_are_joined_up_to_a_result_that_something_else_reads(library):
+    def layer(x):
+        return sym.Convolution(x, kernel=(1, 1), num_filter=4)
+
+    first = layer(layer(sym.var("x")))
+    graph = typed(sym.Group([layer(layer(first)) + first, first]), x=(1, 4, 6, 6))
+    calls = operators(join_layers(fuse(prepare_layers(graph))))
+    assert [name for name in calls if name != "_prepare_layer"] == ["_layers", "_layers"]
 
 
 def test_repeated_expressions_merge_but_random_draws_do_not():

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from mxnet import autograd, nd, sym
+import mxnet as mx
+from mxnet import autograd, gluon, nd, sym
 from relight._kernels import winograd
 from tests.helpers import check, leaf, plainly, random_array, with_threads
 
@@ -253,3 +254,27 @@ def test_the_plain_convolution_survives_windows_that_see_only_padding():
     graph = sym.Convolution(image, kernel=(2, 2), stride=(3, 2), pad=(3, 3), dilate=(2, 2), num_filter=93)
     output = plainly(nd.CachedOp(graph), nd.ones((2, 15, 1, 27)), nd.ones((93, 27, 2, 2)), nd.ones(93))
     check(output, np.ones((2, 93, 7, 3)))
+
+
+@pytest.mark.parametrize("name", ["resnet18_v1", "resnet18_v2", "mobilenetv2_0.25", "squeezenet1.1"])
+def test_a_network_whose_layers_run_in_one_call(library, name):
+    net, image = (
+        gluon.model_zoo.vision.get_model(name),
+        random_array(2, 3, 224 if "squeeze" in name else 45, 224 if "squeeze" in name else 37),
+    )
+    net.initialize(mx.init.MSRAPrelu("in"))
+    expected = plainly(net, image).asnumpy()
+    net.hybridize()
+    assert np.abs(net(image).asnumpy() - expected).max() < 1e-4 * np.abs(expected).max()
+
+
+@settings(max_examples=40, suppress_health_check=SHARED_LIBRARY)
+@given(
+    shape=st.tuples(st.integers(1, 2), st.integers(2, 40), st.integers(5, 20), st.integers(5, 20)),
+    side=st.sampled_from([3, 5]),
+    stride=st.integers(1, 2),
+    pad=pairs(0, 3),
+)
+def test_square_depthwise_windows(library, shape, side, stride, pad):
+    window = {"kernel": (side, side), "stride": (stride, stride), "pad": pad}
+    check_tuned(sym.Convolution(sym.var("x"), num_filter=shape[1], num_group=shape[1], **window).relu(), 1e-4, x=shape)

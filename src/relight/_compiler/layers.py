@@ -1,4 +1,4 @@
-"""Passes that choose layouts and prepare weights. They apply only in tuned mode."""
+"""Passes that choose layouts, prepare weights and join layers. They apply only in tuned mode."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,7 @@ from relight._core.plan import Plan
 from relight._core.shapes import Shape
 from relight._graph.graph import Entry, Graph, Node
 from relight._kernels import halves, winograd
+from relight._kernels.sequences import Layers, Step, can_join, run_layers
 from relight._ops.batch_norm import batch_norm
 from relight._ops.convolution import Geometry, convolution, convolution_v1, deconvolution
 from relight._ops.fused import channels_last, prepare_layer, prepared_layer
@@ -124,3 +125,45 @@ def _with_batch_norm(layer: _Layer, plan: Plan, parameters: tuple[Entry, ...]) -
         return None
     attrs = plan.call.attrs
     return layer._replace(weights=layer.weights + parameters, eps=attrs["eps"], fix_gamma=attrs["fix_gamma"])
+
+
+def join_layers(graph: Graph) -> Graph:
+    """Make one call of each run of native layers whose results, but for the last, nothing else reads.
+
+    It computes them when the last was due, so none of them may read state that the graph updates.
+    """
+
+    def is_joinable(node: Node) -> bool:
+        return (
+            node.plan is not None
+            and can_join(node.plan)
+            and graph.state_variables.isdisjoint(entry.node for entry in node.inputs)
+        )
+
+    runs: dict[Node, list[Node]] = {}  # By the last of each.
+    run: list[Node] = []
+    members: set[Node | None] = set()
+    for node in filter(is_joinable, reversed(graph.nodes)):
+        if not members.issuperset(graph.readers[Entry(node)]):
+            run, members = runs.setdefault(node, []), set()
+        run.append(node)
+        members.add(node)
+    rewritten: dict[Node, tuple[Entry, ...]] = {}
+
+    def join(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
+        rewritten[node] = inputs
+        nodes = runs.get(node, [])[::-1]
+        if len(nodes) < 2:
+            return None
+        inside = {Entry(each): at for at, each in enumerate(nodes)}
+        outside = {
+            old: new
+            for each in nodes
+            for old, new in zip(each.inputs, rewritten[each], strict=True)
+            if old not in inside
+        }
+        places = {entry: place for place, entry in enumerate([*outside, *inside])}
+        steps = [Step(each.plan, tuple(places[entry] for entry in each.inputs)) for each in nodes if each.plan]
+        return [run_layers(*outside.values(), layers=Layers(steps, len(outside)))]
+
+    return graph.rewrite(join)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from relight._autograd.symbolic import differentiate
 from relight._compiler.fusion import fuse
-from relight._compiler.layers import prepare_layers, use_channels_last
+from relight._compiler.layers import join_layers, prepare_layers, use_channels_last
 from relight._compiler.passes import cut, drop_identities, merge_duplicates
 from relight._compiler.program import Program
 from relight._compiler.weights import PreparedWeights, Recipe
@@ -64,7 +64,7 @@ class Predictor(Variant):
         standing_for = {entry: variable for variable, entry in prepared.items()}
         extra = [standing_for.get(entry) or Node("unread") for layer in layers for entry in layer.outputs]
         self._weights, self._recipes = weights, [Recipe(layer, positions) for layer in layers]
-        self._program = Program(graph, [*variables, *extra])
+        self._program = Program(join_layers(graph), [*variables, *extra])
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         return self._run(inputs, self._weights.get(self._recipes, inputs))[0]

@@ -58,6 +58,8 @@ class Plan:
         self.takes_into = False
         #: Whether `followed_by` can be used.
         self.absorbs = False
+        #: The activation that such a kernel applies.
+        self.then: Activation | None = None
         if sparse_kernel is None and set(stypes) - {"default"}:
             self._fall_back_to_dense()
         else:
@@ -108,6 +110,7 @@ class Plan:
         if faster := next((each for each in op.faster_kernels if self.mode.tuned and self.ask(each.when)), None):
             kernel = ask(faster.kernel, self.scope | {"then": then}) if faster.staged else faster.kernel
             self.absorbs = faster.staged and "then" in names_of(faster.kernel)
+            self.then = then if self.absorbs else None
         wanted = keywords_among(op.supplied.union(call.attrs), kernel)
         settings = {name: self._setting(name) for name in wanted - {"into"}}
         self.run = partial(kernel, **settings) if settings else kernel

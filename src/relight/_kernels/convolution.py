@@ -9,7 +9,9 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional
 
+from relight._core.hooks import ask
 from relight._core.operator import Activation
+from relight._core.plan import Plan
 from relight._core.shapes import Shape
 from relight._core.specs import Spec
 from relight._kernels import native
@@ -46,10 +48,20 @@ def pack_layer(*tensors: Tensor, geometry: Geometry, winograd: bool, **arguments
     return [winograd_weights(weight), bias.contiguous()] if winograd else [in_panels(weight), in_panels(bias)]
 
 
-@prepared_layer.faster(when=_applies, staged=True)
-def _(data: Spec, geometry: Geometry, image: Shape, shape: Shape, winograd: bool, then: Activation) -> Kernel:
-    library, layers = native.loaded(), Descriptions(data.shape, image, geometry, then)
+def _choose(data: Spec, geometry: Geometry, image: Shape, winograd: bool, then: Activation) -> tuple[Any, Descriptions]:
+    library = native.loaded()
     function = library.relight_convolve_winograd if winograd else library.relight_convolve
     function = library.relight_convolve_depthwise if _is_depthwise(data.shape[1], image[1], geometry) else function
+    return function, Descriptions(data.shape, image, geometry, then)
+
+
+def native_layer(plan: Plan) -> tuple[Any, Descriptions]:
+    """Return the native function that a prepared layer's plan runs, and its first argument."""
+    return ask(_choose, plan.scope | {"then": plan.then})
+
+
+@prepared_layer.faster(when=_applies, staged=True)
+def _(data: Spec, geometry: Geometry, image: Shape, shape: Shape, winograd: bool, then: Activation) -> Kernel:
+    function, layers = _choose(data, geometry, image, winograd, then)
     strides = layers.strides if shape == image else dense_strides(shape)
     return layer_kernel(function, lambda data, filters: (layers[data.stride()], data, filters), shape, strides)

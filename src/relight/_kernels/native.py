@@ -30,6 +30,7 @@ _SIGNATURES = {
     **dict.fromkeys([f"relight_{name}" for name in _LAYERS], (_INT, [*[_POINTER] * 6, _INT])),
     "relight_weight_gradient": (_INT, [*[_POINTER] * 4, _INT]),
     "relight_weight_gradient_winograd": (_INT, [*[_POINTER] * 4, _INT]),
+    "relight_run_layers": (_INT, [_POINTER, _INDEX, _POINTER, _INDEX, _INT]),
     "relight_winograd_size": (_INDEX, [_INDEX] * 2),
     "relight_winograd_prepare": (None, [_POINTER, _INDEX, _INDEX, _POINTER, _INT]),
     "relight_batch_norm": (_INT, [*[_POINTER] * 10, _INT]),
