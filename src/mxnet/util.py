@@ -14,6 +14,7 @@ from relight._core import devices, modes
 __all__ = [
     "get_cuda_compute_capability",
     "get_gpu_count",
+    "get_gpu_memory",
     "getenv",
     "is_np_array",
     "is_np_shape",
@@ -152,6 +153,11 @@ def _run_in(scope: Callable[[], AbstractContextManager[Any]], func: _Decorated) 
 def get_gpu_count() -> int:
     """Return the number of CUDA devices."""
     return devices.gpu_count()
+
+
+def get_gpu_memory(gpu_dev_id: int) -> tuple[int, int]:
+    """Return a GPU's free and total bytes."""
+    return devices.gpu_memory(devices.Device("gpu", gpu_dev_id))
 
 
 def get_cuda_compute_capability(ctx: Context) -> int:

@@ -82,6 +82,15 @@ def test_a_loss_is_what_it_is_on_classic_arrays(name, hybridize):
     check_like_classic(getattr(gluon.loss, name), [random_array(2, 3), random_array(2, 3).sigmoid()], hybridize)
 
 
+@both_ways
+@pytest.mark.parametrize(("labels", "result"), [("int32", "float32"), ("bool", "float32"), ("float64", "float64")])
+@npx.use_np
+def test_a_loss_takes_labels_and_weights_of_any_dtype(labels, result, hybridize):
+    loss = gluon.loss.L1Loss()
+    loss.hybridize(hybridize)
+    check(loss(np.array([[0.5, 3], [1, 1]]), np.eye(2, dtype=labels), np.array([[1], [0]]) > 0), [1.75, 0], result)
+
+
 class Scaled(gluon.HybridBlock):
     def __init__(self):
         super().__init__(prefix="scaled_")

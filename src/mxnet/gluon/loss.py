@@ -8,9 +8,10 @@ import math
 from typing import Any
 
 from mxnet import ndarray
-from mxnet._kinds import classic_code
+from mxnet._kinds import as_classic, as_numpy, classic_code, like
 from mxnet.base import numeric_types
 from mxnet.gluon.block import HybridBlock
+from mxnet.util import is_np_array
 
 __all__ = [
     "CTCLoss",
@@ -39,13 +40,28 @@ def _apply_weighting(F: Any, loss: Any, weight: float | None = None, sample_weig
     """Multiply a loss by an array and by a number. Either may be `None`."""
     if weight is not None and not isinstance(weight, numeric_types):
         raise TypeError(f"weight must be a number, not {type(weight).__name__}; pass an array as sample_weight.")
-    weighted = loss if sample_weight is None else F.broadcast_mul(loss, sample_weight)
+    if sample_weight is None:
+        weighted = loss
+    elif is_np_array():  # There the weights may have any dtype, as a mask's bools do.
+        weighted = like(as_classic(as_numpy(loss) * as_numpy(sample_weight)), loss)
+    else:
+        weighted = F.broadcast_mul(loss, sample_weight)
     return weighted if weight is None else weighted * weight
 
 
+@classic_code
 def _reshape_like(F: Any, x: Any, y: Any) -> Any:
     """Return `x` in the shape of `y`."""
     return x if F is ndarray and x.shape == y.shape else F.reshape_like(x, y)
+
+
+def _paired(F: Any, pred: Any, label: Any) -> tuple[Any, Any]:
+    """Return `pred`, and `label` in its shape. In NumPy mode both get the dtype that their product would have."""
+    label = _reshape_like(F, label, pred)
+    if not is_np_array() or (F is ndarray and pred.dtype == label.dtype):
+        return pred, label
+    pred, label = as_numpy((pred, label))
+    return as_classic((pred * F.np.ones_like(label), label * F.np.ones_like(pred)))
 
 
 def _logit_surprises(F: Any, logit: Any) -> tuple[Any, Any]:
@@ -64,7 +80,8 @@ class Loss(HybridBlock):
         return f"{type(self).__name__}(batch_axis={self._batch_axis}, w={self._weight})"
 
     def _mean_of_each_sample(self, F: Any, loss: Any, sample_weight: Any) -> Any:
-        return F.mean(_apply_weighting(F, loss, self._weight, sample_weight), axis=self._batch_axis, exclude=True)
+        loss = _apply_weighting(F, loss, self._weight, sample_weight)
+        return loss if F is ndarray and not loss.shape else F.mean(loss, axis=self._batch_axis, exclude=True)
 
 
 class _ElementwiseLoss(Loss):
@@ -73,7 +90,7 @@ class _ElementwiseLoss(Loss):
     @classic_code
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         """Return the loss of each sample. `label` may have any shape with as many elements as `pred`."""
-        return self._mean_of_each_sample(F, self._compare(F, pred, _reshape_like(F, label, pred)), sample_weight)
+        return self._mean_of_each_sample(F, self._compare(F, *_paired(F, pred, label)), sample_weight)
 
     def _compare(self, F: Any, pred: Any, label: Any) -> Any:
         raise NotImplementedError
@@ -160,7 +177,7 @@ class SigmoidBinaryCrossEntropyLoss(Loss):
     @classic_code
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None, pos_weight: Any = None) -> Any:
         """Return the loss of each sample. `pos_weight` broadcasts to `pred`, and scales the first term."""
-        label = _reshape_like(F, label, pred)
+        pred, label = _paired(F, pred, label)
         if self._from_sigmoid:
             if_true, if_false = -F.log(pred + _TINY), -F.log(1 - pred + _TINY)
         else:
@@ -194,7 +211,8 @@ class SoftmaxCrossEntropyLoss(Loss):
         if self._sparse_label:
             likelihood = F.pick(log_p, label, axis=self._axis, keepdims=True)
         else:
-            likelihood = F.sum(log_p * _reshape_like(F, label, log_p), axis=self._axis, keepdims=True)
+            log_p, label = _paired(F, log_p, label)
+            likelihood = F.sum(log_p * label, axis=self._axis, keepdims=True)
         return self._mean_of_each_sample(F, -likelihood, sample_weight)
 
 

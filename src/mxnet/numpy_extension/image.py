@@ -1,5 +1,6 @@
-"""Operators on images."""
+"""Operators on images, beside all that `mx.image` has."""
 
+from mxnet.image import *  # noqa: F403
 from mxnet.numpy._calls import operator_functions
 
 _functions = operator_functions(__name__, "_npx__image_")
