@@ -10,7 +10,7 @@ from mxnet.numpy._methods import Methods, check_cast
 from mxnet.symbol.symbol import Symbol, _needs_values
 
 
-class _Symbol(Methods, Symbol):
+class _Symbol(Methods, Symbol):  # type: ignore[misc]
     """A symbol that behaves as an `np.ndarray` does, as far as it can without values.
 
     One with several outputs is a sequence of them instead.

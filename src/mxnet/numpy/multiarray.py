@@ -20,7 +20,7 @@ def _in_place(name: str) -> Callable[["ndarray", Any], "ndarray"]:
     return lambda self, other: getattr(np, name)(self, other, out=self)
 
 
-class ndarray(Methods, NDArray):  # noqa: N801
+class ndarray(Methods, NDArray):  # type: ignore[misc]  # noqa: N801
     """An array that behaves as NumPy's does, on any device and with gradients. Make one with `np.array`."""
 
     __module__ = "mxnet.numpy"  # As MXNet's pickles name it.

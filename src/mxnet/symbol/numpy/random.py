@@ -3,5 +3,6 @@
 from mxnet.numpy import random as _shared
 from mxnet.numpy._calls import for_symbols
 
-globals().update(for_symbols(_shared))
-__all__ = list(_shared.__all__)
+_functions = for_symbols(_shared)
+globals().update(_functions)
+__all__ = list(_functions)
