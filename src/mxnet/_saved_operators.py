@@ -27,3 +27,25 @@ class _SavedUnravel(CustomOpProp):
 
     def create_operator(self, ctx: Any, in_shapes: list[list[int]], in_dtypes: list[int]) -> CustomOp:
         return _Unravel(self.shape)
+
+
+class _LeaveUnset(CustomOp):
+    def forward(self, is_train: bool, req: list[str], in_data: list[Any], out_data: list[Any], aux: list[Any]) -> None:
+        self.assign(out_data[0], req[0], 0)
+
+    def backward(self, req: list[str], in_grad: list[Any], **unused: Any) -> None:  # type: ignore[override]
+        self.assign(in_grad[0], req[0], 0)
+
+
+@register("empty_like_fallback")
+class _SavedEmptyLike(CustomOpProp):
+    """What `np.empty_like` became. MXNet saved only the defaults of all settings but `dtype`."""
+
+    def __init__(self, dtype: str, **defaults: str) -> None:
+        self.dtype = None if dtype == "None" else dtype
+
+    def infer_type(self, in_type: list[Any]) -> tuple[Any, ...]:
+        return in_type, [self.dtype or in_type[0]], []
+
+    def create_operator(self, ctx: Any, in_shapes: list[list[int]], in_dtypes: list[int]) -> CustomOp:
+        return _LeaveUnset()

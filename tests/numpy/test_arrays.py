@@ -205,3 +205,9 @@ def test_numpy_mode_belongs_to_a_thread_and_a_scope():
     thread.start()
     thread.join()
     assert (seen[0], npx.use_np(switches)(), switches()) == ((True, True), (True, True), (False, False))
+
+
+def test_the_custom_operator_that_mxnet_saved_for_empty_like():
+    settings = {"op_type": "empty_like_fallback", "dtype": "int32", "order": "C", "subok": False, "shape": None}
+    (made,) = mx.sym.Custom(mx.sym.var("x"), **settings).eval(x=nd.ones((2, 3)))
+    assert (made.shape, made.dtype) == ((2, 3), onp.int32)
