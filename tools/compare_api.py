@@ -9,6 +9,7 @@ unless docs/differences.md names that object, or a module or class that holds it
 
 import argparse
 import ast
+import dis
 import fnmatch
 import importlib
 import inspect
@@ -120,12 +121,15 @@ def meaning(text: str) -> Any:
 
 def find(path: str) -> Any:
     """Return Relight's object of a dotted name."""
-    value = importlib.import_module("mxnet")
-    for name in path.split(".")[1:]:
-        if inspect.ismodule(value) and not hasattr(value, name):
-            importlib.import_module(f"{value.__name__}.{name}")
-        value = getattr(value, name)
-    return value
+    return pkgutil.resolve_name(path)  # It prefers a module to a function of the same name, as `import` does.
+
+
+def is_set_on_objects(path: str) -> bool:
+    """Whether a name that a class lacks is an attribute which its methods give to each object."""
+    holder, _, name = path.rpartition(".")
+    bases = [base for base in getattr(find(holder), "__mro__", ()) if base.__module__.startswith("mxnet")]
+    methods = [each for base in bases for each in vars(base).values() if inspect.isfunction(each)]
+    return any(step.opname == "STORE_ATTR" and step.argval == name for f in methods for step in dis.get_instructions(f))
 
 
 def mismatches(theirs: list[Parameter], ours: list[Parameter]) -> Iterator[str]:
@@ -159,8 +163,9 @@ def compare(theirs: Description) -> Iterator[tuple[str, str]]:
         try:
             find(path)
         except Exception:  # A module that is out of scope may refuse to be imported.
-            missing.add(path)
-            yield path, "is missing"
+            if not is_set_on_objects(path):
+                missing.add(path)
+                yield path, "is missing"
             continue
         holder, _, name = path.rpartition(".")
         ours = None if expected is None else member_parameters(find(holder), name)
@@ -177,6 +182,7 @@ def main() -> bool:
     """Print the differences, and return whether any is undocumented."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("python", nargs="?", help="an interpreter that has MXNet 1.9.1")
+    parser.add_argument("--page", type=Path, default=DIFFERENCES, help="the page that documents the differences")
     parser.add_argument("--describe", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -188,7 +194,7 @@ def main() -> bool:
 
     output = subprocess.run([args.python, "-B", __file__, "--describe"], stdout=subprocess.PIPE, check=True).stdout
     theirs = json.loads(output.splitlines()[-1])
-    documented = [f"mxnet.{name}" for name in re.findall(r"`mx\.([\w.*]+)`", DIFFERENCES.read_text())]
+    documented = [f"mxnet.{name}" for name in re.findall(r"`mx\.([\w.*]+)`", args.page.read_text())]
     differences, undocumented = list(compare(theirs)), 0
     for path, fault in differences:
         is_documented = any(fnmatch.filter(holders(path), pattern) for pattern in documented)

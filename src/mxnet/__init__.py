@@ -29,6 +29,7 @@ from mxnet import (
     rtc,
     runtime,
     symbol,
+    symbol_doc,
     util,
 )
 from mxnet import initializer as init

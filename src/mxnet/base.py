@@ -3,7 +3,7 @@
 import ctypes
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
@@ -80,6 +80,16 @@ def c_str(string: str) -> ctypes.c_char_p:
     return ctypes.c_char_p(string.encode())
 
 
+def c_array(ctype: Any, values: Sequence[Any]) -> Any:
+    """Copy values into a ctypes array."""
+    return (ctype * len(values))(*values)
+
+
+def c_str_array(strings: Sequence[str]) -> Any:
+    """Copy strings into a ctypes array, as UTF-8."""
+    return c_array(ctypes.c_char_p, [string.encode() for string in strings])
+
+
 def py_str(x: bytes) -> str:
     """Decode UTF-8."""
     return x.decode()
@@ -87,7 +97,17 @@ def py_str(x: bytes) -> str:
 
 def data_dir() -> str:
     """Return the folder for downloaded models and data sets: `MXNET_HOME`, or `~/.mxnet`."""
-    return os.environ.get("MXNET_HOME", os.path.expanduser(os.path.join("~", ".mxnet")))
+    return os.environ.get("MXNET_HOME", data_dir_default())
+
+
+def data_dir_default() -> str:
+    """Return `~/.mxnet`."""
+    return os.path.expanduser(os.path.join("~", ".mxnet"))
+
+
+def with_metaclass(meta: type, *bases: type) -> Any:
+    """Return a base class that gives its subclasses a metaclass, for code that also ran on Python 2."""
+    return meta(f"_With{meta.__name__}", bases, {})
 
 
 def _as_list(value: Any) -> Any:

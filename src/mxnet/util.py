@@ -22,6 +22,7 @@ __all__ = [
     "np_array",
     "np_shape",
     "reset_np",
+    "set_module",
     "set_np",
     "set_np_shape",
     "setenv",
@@ -166,6 +167,16 @@ def get_cuda_compute_capability(ctx: Context) -> int:
         raise ValueError(f"only a GPU has a compute capability, and {ctx} is not one.")
     major, minor = devices.compute_capability(_device_of(ctx))
     return 10 * major + minor
+
+
+def set_module(module: str | None) -> Callable[[_Decorated], _Decorated]:
+    """Return a decorator that makes a function or a class name `module`, if one is given, as its home."""
+
+    def rehome(defined: _Decorated) -> _Decorated:
+        defined.__module__ = module or defined.__module__
+        return defined
+
+    return rehome
 
 
 def makedirs(d: str) -> None:

@@ -104,3 +104,16 @@ def test_composites_functions_and_names():
 def test_refusals(action, message):
     with pytest.raises(ValueError, match=message):
         action()
+
+
+def test_the_steps_of_a_pooled_correlation():
+    pearson = metric.PearsonCorrelation(average="micro")
+    first = pearson.update_variance(CHANCES[:2], 0, 0, 0)
+    assert pearson.update_variance(CHANCES[2:], *first) == pytest.approx((6, CHANCES.mean(), CHANCES.var() * 6))
+    pearson.update([nd.array(CHANCES)], [nd.array(CHANCES)])
+    pearson.reset_micro()
+    pearson.update([nd.array(LABELS)], [nd.array(CHANCES)])
+    expected = np.corrcoef(LABELS, CHANCES)[0, 1]
+    assert pearson.get()[1] == pytest.approx(expected)
+    pearson.update_cov(LABELS, CHANCES)
+    assert pearson.get()[1] == pytest.approx(2 * expected)

@@ -64,6 +64,9 @@ class _Moments:
         self._means += shift * share
         self.total_examples += label.size
 
+    def add_to_covariance(self, label: Values, pred: Values) -> None:
+        self._products += np.vdot(label - self._means[0], pred - self._means[1]) * (1 - np.eye(2))
+
     def correlation(self) -> float:
         spread = math.sqrt(self._products[0, 0] * self._products[1, 1])
         return float(np.clip(self._products[0, 1] / spread, -1, 1)) if spread else math.nan
@@ -84,8 +87,7 @@ class _Pooled(BuiltIn):
         if self.average == "macro":
             self._add_to_sums(self._score(tallies[0]), 1)
         else:
-            self.num_inst, self.global_num_inst = (tally.total_examples for tally in tallies)
-            self.sum_metric, self.global_sum_metric = (self._score(tally) * tally.total_examples for tally in tallies)
+            self._score_the_pool()
 
     def reset(self) -> None:
         super().reset()
@@ -94,6 +96,11 @@ class _Pooled(BuiltIn):
     def reset_local(self) -> None:
         super().reset_local()
         self._local = self._Tally()
+
+    def _score_the_pool(self) -> None:
+        tallies = self._local, self._global
+        self.num_inst, self.global_num_inst = (tally.total_examples for tally in tallies)
+        self.sum_metric, self.global_sum_metric = (self._score(tally) * tally.total_examples for tally in tallies)
 
     def _columns(self, label: Values, pred: Values) -> tuple[Values, Values]:
         """Return what is tallied of a pair of arrays: by default, whether the label and the prediction are class 1."""
@@ -179,6 +186,27 @@ class PearsonCorrelation(_Pooled):
     def update(self, labels: Any, preds: Any) -> None:
         for label, pred in pairs(labels, preds):
             super().update(label, pred)
+
+    def reset_micro(self) -> None:
+        """Forget the examples that `average="micro"` has pooled."""
+        self._local, self._global = self._Tally(), self._Tally()
+
+    def update_variance(self, new_values: Values, *aggregate: float) -> tuple[float, float, float]:
+        """Return the count, the mean and the sum of squared deviations, given those three before `new_values`."""
+        count, mean, squares = aggregate
+        if not len(new_values):
+            return count, mean, squares
+        values = np.asarray(new_values, np.float64)
+        shift, share = values.mean() - mean, len(values) / (count + len(values))
+        squares += values.var() * len(values) + shift**2 * count * share
+        return count + len(values), mean + shift * share, squares
+
+    def update_cov(self, label: Values, pred: Values) -> None:
+        """Add the products of some examples' deviations from the pooled means to the covariance. `update` does so."""
+        for tally in self._local, self._global:
+            tally.add_to_covariance(label, pred)
+        if self.average != "macro":
+            self._score_the_pool()
 
     def _columns(self, label: Values, pred: Values) -> tuple[Values, Values]:
         if label.shape != pred.shape:

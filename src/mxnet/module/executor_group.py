@@ -204,6 +204,12 @@ class DataParallelExecutorGroup:
         wanted.update(data_names if self.inputs_need_grad else ())
         return {name: usual if name in wanted else "null" for name in self.arg_names} | special
 
+    def decide_slices(self, data_shapes: Shapes) -> list[int]:
+        """Share the batch among the contexts, and return each input's batch axis, or -1 if it has none."""
+        inputs = described(data_shapes)
+        self.batch_size, self.slices = self._shares(inputs)
+        return [_batch_axis(each) for each in inputs]
+
     def _shares(self, inputs: Sequence[DataDesc]) -> tuple[int, list[slice]]:
         """Return the batch size, and each context's rows."""
         for name, shape in inputs:

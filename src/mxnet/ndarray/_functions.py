@@ -43,7 +43,6 @@ __all__ = [
 
 globals().update({name: arithmetic_function(name, "mxnet.ndarray") for name in SPELLINGS})
 true_divide = arithmetic_function("divide", "mxnet.ndarray")
-to_dlpack_for_read, to_dlpack_for_write = NDArray.to_dlpack_for_read, NDArray.to_dlpack_for_write
 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
@@ -146,6 +145,16 @@ def histogram(a: NDArray, bins: int | NDArray = 10, range: Sequence[float] | Non
 def onehot_encode(indices: NDArray, out: NDArray) -> NDArray:
     """Fill each row of `out` with zeros, and a one at that row's index."""
     return _apply("one_hot", indices, depth=out.shape[-1], dtype=out.dtype, out=out)
+
+
+def to_dlpack_for_read(data: NDArray) -> Any:
+    """Return a DLPack capsule that shares the array's memory."""
+    return data.to_dlpack_for_read()
+
+
+def to_dlpack_for_write(data: NDArray) -> Any:
+    """Return a DLPack capsule through which the array may be changed."""
+    return data.to_dlpack_for_write()
 
 
 def from_dlpack(dlpack: Any) -> NDArray:

@@ -1,5 +1,6 @@
 """The Symbol class, and how operators are applied to it."""
 
+import copy
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -17,7 +18,7 @@ from mxnet.symbol import _inference
 from relight._core import registry
 from relight._core.attributes import to_text
 from relight._core.dtypes import as_dtype
-from relight._core.errors import ArgumentError, DTypeError
+from relight._core.errors import ArgumentError, DTypeError, UnsupportedError
 from relight._core.modes import state
 from relight._core.operator import Op
 from relight._formats.files import Path, replacing
@@ -221,6 +222,30 @@ class Symbol(Arithmetic):
         """Return the outputs for the given inputs."""
         return self.bind(ctx or current_context(), kwargs, aux_states=kwargs).forward()
 
+    def get_backend_symbol(self, backend: str) -> "Symbol":
+        """Return a copy. `"MKLDNN"` and `"default"` ask for the fusion that every graph gets when it is bound."""
+        _check_backend(backend)
+        return copy.copy(self)
+
+    def optimize_for(
+        self,
+        backend: str,
+        args: Any = None,
+        aux: Any = None,
+        ctx: Context | None = None,
+        shape_dict: Mapping[str, Any] | None = None,
+        type_dict: Mapping[str, Any] | None = None,
+        stype_dict: Mapping[str, str] | None = None,
+        skip_infer: bool = False,
+        **kwargs: Any,
+    ) -> "Symbol":
+        """Do `get_backend_symbol`. The other arguments are hints, since a graph is tuned for what it is bound to."""
+        return self.get_backend_symbol(backend)
+
+    def gradient(self, wrt: Sequence[str]) -> NoReturn:
+        """Refuse, as MXNet does."""
+        raise UnsupportedError("a gradient cannot be had as a Symbol. Bind it and call backward, or use autograd.")
+
     # Files.
 
     def tojson(self, remove_amp_cast: bool = True) -> str:
@@ -313,6 +338,11 @@ def _attributes(node: Node) -> dict[str, str]:
     return node.text | {key: node.text[f"__{key}__"] for key in SHORTHANDS if f"__{key}__" in node.text}
 
 
+def _check_backend(backend: str) -> None:
+    if backend not in ("MKLDNN", "default"):
+        raise UnsupportedError(f"the backend {backend!r} is not supported; leave it out, since fusion is built in.")
+
+
 def _skip_amp_cast(node: Node, inputs: tuple[Entry, ...]) -> tuple[Entry, ...] | None:
     return inputs if node.call and node.call.op.name in ("amp_cast", "amp_multicast") else None
 
@@ -355,5 +385,5 @@ def _apply(op_name: str, *args: Any, **kwargs: Any) -> Symbol:
     return _compose(registry.get(op_name), op_name, args, kwargs)
 
 
-_operators = Operators(_compose, extras=("name", "attr"))
+_operators = Operators(_compose, extras=("name", "attr", "out"))
 _operators.add_methods(Symbol, [*METHODS, "broadcast_like", "broadcast_to"])

@@ -1,12 +1,13 @@
 """Data sets and models that tests and tutorials fetch. A file that is already there is used as it is."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from mxnet import io
 from mxnet.gluon import utils
 from relight._formats.files import replacing
 
@@ -16,6 +17,7 @@ __all__ = [
     "get_bz2_data",
     "get_cifar10",
     "get_mnist",
+    "get_mnist_iterator",
     "get_mnist_pkl",
     "get_mnist_ubyte",
     "get_zip_data",
@@ -86,6 +88,24 @@ def get_mnist_ubyte() -> None:
     """Put MNIST's four files in the folder `data`."""
     files = [f"{stem}-{kind}-ubyte" for stem in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
     _unpack_unless_there("mnist.zip", files)
+
+
+def get_mnist_iterator(
+    batch_size: int, input_shape: Sequence[int], num_parts: int = 1, part_index: int = 0
+) -> tuple[io.DataIter, io.DataIter]:
+    """Return iterators over MNIST's training and test images, which are flat unless `input_shape` has three axes."""
+    get_mnist_ubyte()
+    settings: dict[str, Any] = {
+        "batch_size": batch_size,
+        "flat": len(input_shape) != 3,
+        "num_parts": num_parts,
+        "part_index": part_index,
+    }
+    train, test = (
+        io.MNISTIter(image=f"data/{stem}-images-idx3-ubyte", label=f"data/{stem}-labels-idx1-ubyte", **settings)
+        for stem in ("train", "t10k")
+    )
+    return train, test
 
 
 def get_cifar10() -> None:

@@ -6,11 +6,12 @@ import platform
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stderr
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from mxnet.context import Context, current_context, num_gpus
+from mxnet.io import DataIter
 from mxnet.runtime import Features
 from mxnet.util import getenv, setenv
 
@@ -126,12 +127,13 @@ def discard_stderr() -> Iterator[None]:
         yield
 
 
-class DummyIter:
+class DummyIter(DataIter):
     """Repeats another data iterator's first batch for ever, to time a model without its input pipeline."""
 
     def __init__(self, real_iter: Any) -> None:
         self.real_iter, self.the_batch = real_iter, next(real_iter)
-        for name in "batch_size", "provide_data", "provide_label":
+        super().__init__(real_iter.batch_size)
+        for name in "provide_data", "provide_label":
             setattr(self, name, getattr(real_iter, name))
 
     def reset(self) -> None:
@@ -140,9 +142,3 @@ class DummyIter:
     def next(self) -> Any:
         """Return the batch."""
         return self.the_batch
-
-    def __next__(self) -> Any:
-        return self.next()
-
-    def __iter__(self) -> Self:
-        return self

@@ -15,12 +15,10 @@ from mxnet.gluon.parameter import Parameter, ParameterDict
 from mxnet.gluon.utils import _brief_print_list, shape_is_known
 from mxnet.ndarray import NDArray
 from mxnet.symbol import Symbol
-from relight._core.errors import UnsupportedError
+from mxnet.symbol.symbol import _check_backend
 from relight._formats.files import Path
 
 T = TypeVar("T")
-
-_FUSING_BACKENDS = ("MKLDNN", "default")  # They ask for the fusion that every compiled graph gets.
 
 
 class HybridBlock(Block):
@@ -77,8 +75,8 @@ class HybridBlock(Block):
         `clear=False` keeps a graph that was traced before. The other arguments, and the backends `"MKLDNN"` and
         `"default"` with their options, are hints: memory is always planned, and layers are always fused.
         """
-        if backend and backend not in _FUSING_BACKENDS:
-            raise UnsupportedError(f"the backend {backend!r} is not supported; leave it out, since fusion is built in.")
+        if backend:
+            _check_backend(backend)
         hints = {
             "static_alloc": static_alloc,
             "static_shape": static_shape,

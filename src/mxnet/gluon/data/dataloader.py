@@ -238,3 +238,6 @@ def _batches_of(
     elif shuffle:
         raise ValueError("sampler decides the order, so shuffle cannot be given too.")
     return BatchSampler(sampler, batch_size, last_batch or "keep")
+
+
+DataLoaderV1 = DataLoader  # Its predecessor, which takes the first ten of its arguments.

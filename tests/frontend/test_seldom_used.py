@@ -1,0 +1,65 @@
+"""Names that few programs use, and the older paths of common ones."""
+
+import abc
+import ctypes
+import pkgutil
+import struct
+
+import pytest
+
+import mxnet as mx
+from mxnet import nd, sym
+from tests.helpers import check
+
+
+@pytest.mark.parametrize(
+    ("path", "usual"),
+    [
+        ("ndarray.ndarray.zeros", nd.zeros),
+        ("symbol.symbol.Variable", sym.Variable),
+        ("gluon.data.dataloader.DataLoaderV1", mx.gluon.data.DataLoader),
+    ],
+)
+def test_an_older_path(path, usual):
+    assert pkgutil.resolve_name(f"mxnet.{path}") is usual
+
+
+def test_a_symbol_for_a_backend_is_a_copy():
+    net = sym.FullyConnected(sym.var("x"), num_hidden=2, name="dense")
+    for tuned in net.get_backend_symbol("MKLDNN"), net.optimize_for("default", shape_dict={"x": (1, 3)}):
+        assert mx.symbol_doc.SymbolDoc.get_output_shape(tuned, x=(1, 3)) == {"dense_output": (1, 2)}
+        tuned._set_attr(lr_mult="2")
+    assert net.attr("lr_mult") is None
+    with pytest.raises(mx.MXNetError, match="TensorRT"):
+        net.get_backend_symbol("TensorRT")
+    with pytest.raises(mx.MXNetError, match="backward"):
+        net.gradient(["x"])
+
+
+def test_an_executor_group_shares_a_batch():
+    module = mx.mod.Module(sym.var("data") * 2, label_names=None, context=[mx.cpu(0), mx.cpu(1)])
+    module.bind([("data", (2, 3))])
+    assert module._exec_group.decide_slices([mx.io.DataDesc("data", (5, 4), layout="TN")]) == [1]
+    assert module._exec_group.slices == [slice(0, 2), slice(2, 4)]
+
+
+def test_mnist_iterators_read_the_files_that_are_there(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").mkdir()
+    for stem, label in ("train", 1), ("t10k", 2):
+        (tmp_path / f"data/{stem}-images-idx3-ubyte").write_bytes(struct.pack(">4i", 2051, 2, 28, 28) + bytes(1568))
+        (tmp_path / f"data/{stem}-labels-idx1-ubyte").write_bytes(struct.pack(">2i2b", 2049, 2, label, label))
+    train, test = (each.next() for each in mx.test_utils.get_mnist_iterator(2, (784,)))
+    assert train.data[0].shape == (2, 784)
+    check(train.label[0] * 10 + test.label[0], [12, 12])
+
+
+def test_small_helpers():
+    @mx.util.set_module("elsewhere")
+    class Registry(mx.base.with_metaclass(abc.ABCMeta, dict)):
+        pass
+
+    assert (type(Registry), Registry.__module__, Registry(a=1)) == (abc.ABCMeta, "elsewhere", {"a": 1})
+    assert list(mx.base.c_array(ctypes.c_int, [1, 2])) == [1, 2]
+    assert list(mx.base.c_str_array(["a"])) == [b"a"]
+    check(nd.from_dlpack(nd.to_dlpack_for_read(data=nd.ones(2))), [1, 1])
