@@ -150,3 +150,15 @@ def test_arrays_that_are_put_into_a_parameter_directly_are_seen(dense):
     check(dense(nd.ones((1, 2))), [[4]])
     dense.weight._data[0] = nd.full((1, 2), 3)
     check(dense(nd.ones((1, 2))), [[6]])
+
+
+def test_folded_weights_follow_writes_when_several_networks_take_turns():
+    nets = [nn.Conv2D(1, 1, in_channels=1, use_bias=False) for _ in range(2)]
+    for net in nets:
+        net.initialize(mx.init.One())
+        net.hybridize()
+    x, weights = nd.ones((1, 1, 1, 1)), [1, 1]
+    for value, which in enumerate([0, 0, 1, 0, 1], start=2):
+        nets[which].weight.data()[0][:] = weights[which] = value
+        for net, weight in [*zip(nets, weights, strict=True)] * 2:
+            check(net(x), [[[[weight]]]])

@@ -352,13 +352,14 @@ def _invoke(op: Op, name: str, args: tuple[Any, ...], attrs: dict[str, Any]) -> 
     if attrs:
         out = attrs.pop("out", None)
         attrs.pop("name", None)
-    inputs = []
+    # Nearly every call gives inputs by position and attributes by name, which leaves nothing to sort out.
+    inputs, is_sorted = [], len(args) <= op.most_inputs and op.resolve is None
     for value in args:
         if isinstance(value, NDArray):
             inputs.append(value.handle)
-    # Nearly every call gives inputs by position and attributes by name, which leaves nothing to sort out.
-    is_sorted = 0 < len(inputs) == len(args) <= op.most_inputs and op.resolve is None
-    if not is_sorted or (attrs and not attrs.keys() <= op.attributes.keys()):
+        elif value is not None:
+            is_sorted = False
+    if not (is_sorted and inputs) or (attrs and not attrs.keys() <= op.attributes.keys()):
         inputs, attrs = _sorted_arguments(op, args, attrs, out)
     call = op.bind(**attrs) if attrs else op.bare
     if out is None:

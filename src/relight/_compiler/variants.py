@@ -27,8 +27,6 @@ _Heads = tuple[Spec | None, ...]
 class Variant:
     """What both kinds share: running a forward program on arrays."""
 
-    _program: Program
-
     def __init__(self, graph: Graph, variables: Sequence[Node]) -> None:
         self.inputs = [variable.specs[0] for variable in variables]
         self.outputs = [head.spec for head in graph.heads]
@@ -36,9 +34,15 @@ class Variant:
         written = {node.inputs[at].node for node in graph.nodes if node.plan for at in node.plan.writes}
         self._written = [position for position, variable in enumerate(variables) if variable in written]
 
+    def _compile(self, graph: Graph, variables: Sequence[Node], extra: Sequence[Node] = ()) -> None:
+        """Make the forward program. It is not handed the inputs that it never reads, such as folded weights."""
+        read = set(graph.variables)
+        self._pick = picker([position for position, variable in enumerate(variables) if variable in read])
+        self._program = Program(graph, [*self._pick(variables), *extra])
+
     def _run(self, inputs: Sequence[Array], extra: Sequence[Tensor] = ()) -> tuple[list[Array], list[Tensor]]:
         try:
-            results = self._program([*map(tensor_of, inputs), *extra])
+            results = self._program([*map(tensor_of, self._pick(inputs)), *extra])
         finally:
             for position in self._written:
                 inputs[position].mark_written()
@@ -64,7 +68,7 @@ class Predictor(Variant):
         standing_for = {entry: variable for variable, entry in prepared.items()}
         extra = [standing_for.get(entry) or Node("unread") for layer in layers for entry in layer.outputs]
         self._weights, self._recipes = weights, [Recipe(layer, positions) for layer in layers]
-        self._program = Program(join_layers(graph), [*variables, *extra])
+        self._compile(join_layers(graph), variables, extra)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         return self._run(inputs, self._weights.get(self._recipes, inputs))[0]
@@ -84,7 +88,7 @@ class Learner(Variant):
         whole = _Backward(self._graph, *self._gradients(everything))
         self._kept = list(dict.fromkeys([*whole.reads, *drawn]))
         self._backwards = {everything: (whole, self._picker_for(whole))}
-        self._program = Program(fuse(Graph([*self._graph.heads, *self._kept])), variables)
+        self._compile(fuse(Graph([*self._graph.heads, *self._kept])), variables)
 
     def forward(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Tensor]]:
         """Return the outputs, and what `backward` needs."""

@@ -1,16 +1,13 @@
 """Folded and packed weights, kept for as long as the arrays that they came from are unchanged."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from operator import attrgetter
 from typing import NamedTuple
 
 from torch import Tensor
 
-from relight._core.array import Array, Storage
+from relight._core.array import Array, last_watched_write
 from relight._core.steps import picker
 from relight._graph.graph import Node
-
-_version_of = attrgetter("version")
 
 
 class Recipe:
@@ -31,8 +28,7 @@ class _Latest(NamedTuple):
     #: Picks `arrays` from a call's inputs.
     pick: Callable[[Sequence[Array]], Sequence[Array]]
     arrays: Sequence[Array]
-    storages: list[Storage]
-    versions: list[int]
+    last_write: int
     tensors: list[Tensor]
 
 
@@ -48,16 +44,17 @@ class PreparedWeights:
         latest = self._latest
         # Kernels have emptied the caches since the last call, so the usual case reads as few objects as it can.
         same = latest is not None and latest.recipes is recipes and latest.arrays == latest.pick(inputs)
-        if latest and same and latest.versions == list(map(_version_of, latest.storages)):
+        if latest and same and latest.last_write == last_watched_write():
             return latest.tensors
         self._latest = None
         pick = picker([at for recipe in recipes for at in recipe.positions])
         arrays = pick(inputs)
-        storages = [array.storage for array in arrays]
-        versions = list(map(_version_of, storages))
+        for array in arrays:
+            array.storage.watched = True
+        last_write = last_watched_write()
         tensors = [tensor for recipe in recipes for tensor in self._follow(recipe, inputs)]
-        if not any(storage.exposed for storage in storages):
-            self._latest = _Latest(recipes, pick, arrays, storages, versions, tensors)
+        if not any(array.storage.exposed for array in arrays):
+            self._latest = _Latest(recipes, pick, arrays, last_write, tensors)
         return tensors
 
     def _follow(self, recipe: Recipe, inputs: Sequence[Array]) -> Sequence[Tensor]:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from relight._core.call import Call
 
 _stamps = itertools.count()
+_last_watched_write = -1
 _MIN_TAKEN_OVER = 1 << 14  # Copying fewer elements is quicker than finding out whether that is needed.
 
 
@@ -31,13 +32,20 @@ class Storage:
     PyTorch's own version counter misses fused and native kernels, so we keep this one.
     """
 
-    __slots__ = ("exposed", "version")
+    __slots__ = ("exposed", "version", "watched")
 
     def __init__(self) -> None:
         #: Changes with every write, and is never the same for two storages.
         self.version = next(_stamps)
         #: Whether another library holds the memory too, and can write without our knowing.
         self.exposed = False
+        #: Whether a write also changes `last_watched_write`, which spares a cache from looking at each storage.
+        self.watched = False
+
+
+def last_watched_write() -> int:
+    """Return a number that changes whenever a watched storage is written."""
+    return _last_watched_write
 
 
 class Array(Value):
@@ -144,6 +152,7 @@ class Array(Value):
 
     def become(self, other: "Array") -> None:
         """Take another array's values and its spec, leaving this one's memory to its views."""
+        self.mark_written()
         self.tensor, self.spec, self._storage = other.tensor.clone(), other.spec, None
 
     def take_over(self, others: list["Array"]) -> None:
@@ -162,8 +171,11 @@ class Array(Value):
 
     def mark_written(self) -> None:
         """Tell caches that the values have changed. Every write must end here."""
-        if self._storage is not None:
-            self._storage.version = next(_stamps)
+        global _last_watched_write
+        if (storage := self._storage) is not None:
+            storage.version = next(_stamps)
+            if storage.watched:
+                _last_watched_write = storage.version
 
     def apply(self, call: "Call", inputs: Sequence["Array"]) -> list["Array"]:
         return dispatch.invoke(call, inputs)

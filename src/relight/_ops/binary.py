@@ -68,7 +68,7 @@ class Binary:
         compute = with_out(self.compute)
 
         def kernel(lhs: Tensor, rhs: Tensor, *, into: Tensor | None = None) -> Tensor:
-            return compute(lhs, rhs, out=into)
+            return compute(lhs, rhs) if into is None else compute(lhs, rhs, out=into)
 
         return self.of_arrays(name, kernel, *aliases, elementwise=True, **properties)
 

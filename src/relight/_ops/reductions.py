@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Literal
 
 import torch
@@ -22,6 +23,7 @@ from relight._ops.unary import keep_where_equal, logical_not, sign
 Reducer = Callable[[Tensor, Shape], Tensor]
 
 
+@lru_cache(1024)
 def reduced_axes(ndim: int, axis: Shape | None, exclude: bool = False) -> Shape:
     """Return the axes that a classic reduction removes. No `axis` means all of them."""
     if not axis:
@@ -35,6 +37,7 @@ def kept_shape(shape: Shape, axes: Shape) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
+@lru_cache(1024)
 def reduced_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
     """Return the shape that is left, which may have no axes."""
     return kept_shape(shape, axes) if keepdims else tuple(n for axis, n in enumerate(shape) if axis not in axes)
@@ -53,7 +56,8 @@ def reduce_over(reducer: Reducer, data: Tensor, axes: Shape, keepdims: bool) -> 
     """Reduce over exactly these axes. The result has at least one axis."""
     # PyTorch reads "no axes" as "all axes", so reduce over a new one.
     result = reducer(data, axes) if axes else reducer(data.unsqueeze(0), (0,))
-    return result.reshape(reduced_shape(data.shape, axes, keepdims) or (1,))
+    shape = reduced_shape(tuple(data.shape), axes, keepdims) or (1,)
+    return result if result.shape == shape else result.reshape(shape)
 
 
 def _reduction(name: str, reducer: Reducer, doc: str, *aliases: str, **properties: Any) -> Op:

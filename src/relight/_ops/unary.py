@@ -14,7 +14,7 @@ from relight._core.value import Value
 
 def with_out(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Let a formula take `out=` as PyTorch's own functions do. A formula returns new memory all the same."""
-    return function if inspect.isbuiltin(function) else lambda *operands, out: function(*operands)
+    return function if inspect.isbuiltin(function) else lambda *operands, out=None: function(*operands)
 
 
 def unary(
@@ -24,7 +24,7 @@ def unary(
     function = with_out(function)
 
     def kernel(data: Tensor, *, into: Tensor | None = None) -> Tensor:
-        return function(data, out=into)
+        return function(data) if into is None else function(data, out=into)  # Parsing a keyword takes time.
 
     doc = f"Return {doc}, for each element."
     defined = Op(name, kernel, doc=doc, no_gradient=rule is None or (), elementwise=True, **properties)
