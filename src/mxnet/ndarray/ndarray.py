@@ -344,7 +344,7 @@ def _storage_type(stype: Any) -> StorageType:
     """Check a storage type that a user gave."""
     if not isinstance(stype, str) or stype not in STORAGE_CODES:
         raise ValueError(f"{stype!r} is not a storage type; use 'default', 'csr' or 'row_sparse'.")
-    return stype  # type: ignore[return-value]
+    return stype
 
 
 def _invoke(op: Op, name: str, args: tuple[Any, ...], attrs: dict[str, Any]) -> Any:

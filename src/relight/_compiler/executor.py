@@ -64,8 +64,8 @@ class BoundGraph:
             warnings.warn(f"there are {len(self.outputs)} outputs, but {len(head_grads)} head gradients.", stacklevel=3)
         if not any(self._grads):
             return
-        with switched(recording=False, training=False, **self._switches):
-            if self._last is None:
+        if self._last is None:
+            with switched(recording=False, training=False, **self._switches):
                 results = self._forward_and_keep()  # Prediction keeps nothing, since a gradient seldom follows it.
                 if self.compiled.graph.is_dynamic:
                     self._publish(results)  # The head gradients must fit these.

@@ -171,6 +171,7 @@ def _plan(
 ) -> Plan:
     device = device or call.attrs.get("ctx") or (inputs[0].device if inputs else CPU)
     try:
+        call.input_names(len(inputs))  # No hook may see the wrong number.
         stypes = call.sparse_kernel([spec.stype for spec in inputs])[1]
         outputs = _infer(_AsInferred(call, call.inference_key(), tuple(stypes)), inputs, mode, device, expected)
         return Plan(call, inputs, outputs, mode)

@@ -65,7 +65,7 @@ class _Trace:
     def __init__(self, pullback: Pullback, heads: Sequence[Spec | None]) -> None:
         plan, log = pullback.plan, _Log()
         kept = [log.stand_in(spec) for spec in plan.inputs + plan.outputs]
-        grads: Gradients = [spec and _StandIn(log, log.size + at, spec) for at, spec in enumerate(heads)]
+        grads: Gradients = [_StandIn(log, at, spec) if spec else None for at, spec in enumerate(heads, log.size)]
         log.size += len(heads)
         found = pullback(grads, kept)
         self.blank = [None] * (log.size - len(kept) - len(grads))
