@@ -106,7 +106,7 @@ def ldexp(lhs, rhs):
 
 CASES += [
     *like_numpy("add subtract multiply true_divide copysign", "both ways", *BOTH_WAYS),
-    *like_numpy("mod", "both signs", exactly([[7], [-7]]), exactly([2, -3, 5])),
+    *like_numpy("mod", "both signs", exactly([[7], [-7]]), exactly([2, -3, 5]), dtypes=(*FLOATS, "int32")),
     *like_numpy("hypot arctan2", "both ways", *BOTH_WAYS, dtypes=(*FLOATS, "int32")),
     *like_numpy("power", "both ways", positive(2, 1, 3), uniform(4, 1), dtypes=FLOATS),
     *like_numpy(
