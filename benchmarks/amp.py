@@ -2,9 +2,11 @@
 
     python benchmarks/amp.py [PREFIX...]
 
-`amp.init` holds for a whole process, so each dtype gets one of its own.
+`amp.init` holds for a whole process, so each dtype gets one of its own. They take turns, since machines drift.
 """
 
+import contextlib
+import functools
 import multiprocessing
 import sys
 
@@ -17,6 +19,7 @@ from mxnet.gluon import nn
 from mxnet.gluon.model_zoo import vision
 
 DTYPES = "float32", "bfloat16", "float16"
+ROUNDS = 3
 
 
 def train(dtype, net, *shape):
@@ -71,20 +74,26 @@ CASES = {
 }
 
 
-def measure(dtype, names):
+@functools.lru_cache(1)
+def step_of(dtype, name):
     if dtype != "float32":
         amp.init(dtype)
-    steps = (make(dtype, net(), *shape) for make, net, *shape in map(CASES.get, names))
-    return [median_seconds(step, cases_mxnet.finish, seconds=0.7) for step in steps]
+    make, net, *shape = CASES[name]
+    return make(dtype, net(), *shape)
+
+
+def measure(dtype, name):
+    return median_seconds(step_of(dtype, name), cases_mxnet.finish, seconds=0.15)
 
 
 def main():
-    names = [name for name in CASES if name.startswith(tuple(sys.argv[1:]) or "")]
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        columns = [pool.apply(measure, (dtype, names)) for dtype in DTYPES]
     print(f"{'ms, and speed-up':20}" + "".join(f"{dtype:>18}" for dtype in DTYPES))
-    for name, *times in zip(names, *columns, strict=True):
-        print(f"{name:20}" + "".join(f"{took * 1e3:10.1f}{times[0] / took:7.2f}x" for took in times))
+    with contextlib.ExitStack() as stack:
+        pools = {dtype: stack.enter_context(multiprocessing.get_context("spawn").Pool(1)) for dtype in DTYPES}
+        for name in (name for name in CASES if name.startswith(tuple(sys.argv[1:]) or "")):
+            rounds = [[pool.apply(measure, (dtype, name)) for dtype, pool in pools.items()] for _ in range(ROUNDS)]
+            times = list(map(min, zip(*rounds, strict=True)))
+            print(f"{name:20}" + "".join(f"{took * 1e3:10.1f}{times[0] / took:7.2f}x" for took in times), flush=True)
 
 
 if __name__ == "__main__":

@@ -89,10 +89,9 @@ class Policy:
 
     def adopt(self, node: Node, excluded: bool = False) -> Node:
         """Return a node that reads its inputs through casts. Which of them do anything is settled when it is bound."""
-        assert node.call is not None
         if bodies := subgraphs_of(node):  # A loop's states must end each step in the dtype that they began it in.
             node, excluded = with_bodies(node, map(ending_in_float32, bodies)), True
-            assert node.call is not None
+        assert node.call is not None
         casts = self.casts(node.call, len(node.inputs), excluded)
         if casts is None or not casts.positions:
             return node
