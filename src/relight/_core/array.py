@@ -1,6 +1,7 @@
 """Arrays, the storage that views share, and the one path by which they are written."""
 
 import itertools
+import sys
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -127,7 +128,8 @@ class Array(Value):
     def storage(self) -> Storage:
         """The storage. Most arrays are never viewed or written, so it is made on demand."""
         if self._storage is None:
-            self._storage = Storage()
+            made = Storage()  # Another thread may get its turn during this call, and make one first.
+            self._storage = self._storage or made
         return self._storage
 
     def view(self, shape: Shape, offset: int = 0) -> "Array":
@@ -158,15 +160,16 @@ class Array(Value):
     def take_over(self, others: list["Array"]) -> None:
         """Do what `write` does with the last of `others`, and remove it.
 
-        If nothing else uses the memory of either, this array gets the other's without a copy. Its tensor stays
-        the same object, so whatever holds that still sees the values.
+        If nothing else uses the memory of either, this array gets the other's without a copy. The old tensor
+        is dropped and not re-pointed, since a kernel in another thread may just have begun to read it.
         """
         values = others[-1].tensor
         if others.pop().spec == self.spec and self.spec.stype == "default" and self.spec.size >= _MIN_TAKEN_OVER:
             values = values.detach()  # A second tensor on the same memory, so that the first can die.
             exposed = self._storage is not None and self._storage.exposed
-            if not exposed and _owns_memory(values) and _owns_memory(self.tensor):
-                values = self.tensor.set_(values)
+            is_held = sys.getrefcount(self.tensor) > 2  # By more than this array and the argument.
+            if not (exposed or is_held) and _owns_memory(values) and _owns_memory(self.tensor):
+                self.tensor = values
         self.write(values)
 
     def mark_written(self) -> None:
