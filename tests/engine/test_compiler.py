@@ -206,3 +206,36 @@ def test_what_was_kept_is_freed_without_the_cycle_collector():
         assert tensor() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("scope", [autograd.record, autograd.train_mode])
+def test_a_shared_batch_norm_sees_its_batches_in_the_written_order(scope):
+    parameters = [sym.var(name) for name in ("gamma", "beta", "mean", "variance")]
+    first, second = (sym.BatchNorm(sym.var(name), *parameters, momentum=0.5) for name in "ab")
+    function = nd.CachedOp(first.tanh() + sym.Convolution(second, kernel=(1, 1), num_filter=4, no_bias=True))
+    ones, mean = nd.ones((2, 4, 3, 3)), nd.zeros(4)
+    with scope():
+        function(ones, leaf([1] * 4), nd.zeros(4), mean, nd.ones(4), ones * 9, nd.ones((4, 4, 1, 1)))
+    check(mean, [1 / 4 + 9 / 2] * 4)
+
+
+@pytest.mark.parametrize("scope", [autograd.record, autograd.train_mode])
+def test_fusion_does_not_change_what_a_seed_draws(scope):
+    x = sym.var("x")
+    layer = sym.Convolution(sym.Dropout(x), kernel=(1, 1), num_filter=4, no_bias=True)
+    function, inputs = nd.CachedOp(sym.Dropout(x) + layer), [random_array(2, 4, 3, 3), random_array(4, 4, 1, 1)]
+    inputs[0].attach_grad()
+    results = []
+    for tuned in True, False:
+        mx.random.seed(1)
+        with switched(tuned=tuned), scope():
+            results.append(function(*inputs))
+    check(*results, tol=1e-4)
+
+
+def test_an_executor_takes_its_own_gradient_buffer_as_a_head_gradient():
+    executor = (sym.var("a") * 2 + sym.var("b")).simple_bind(mx.cpu(), a=(1,), b=(1,))
+    executor.forward(is_train=True)
+    executor.grad_dict["a"][:] = 1
+    executor.backward(executor.grad_dict["a"])
+    assert [grad.asscalar() for grad in executor.grad_arrays] == [2, 1]

@@ -1,6 +1,6 @@
 """Gradients of what was recorded."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, cast, get_args
 
 from relight._autograd.walk import ancestry, backpropagate
@@ -51,11 +51,16 @@ def as_grad_req(req: str) -> GradReq:
     return cast(GradReq, req)
 
 
-def deliver(gradients: list[Array | None], targets: Iterable[tuple[Array, GradReq]]) -> None:
+def deliver(
+    gradients: list[Array | None], targets: Sequence[tuple[Array, GradReq]], head_grads: Sequence[Array | None]
+) -> None:
     """Write or add each gradient to its buffer, which keeps its identity. `None` is zero.
 
     The list is emptied, so that a gradient which nothing else holds can hand its memory to the buffer.
     """
+    given = [grad.tensor for grad in head_grads if grad]
+    if given and any(shares_memory(buffer.tensor, given) for buffer, _ in targets):
+        gradients[:] = [grad and copy(grad) for grad in gradients]  # Some may be views of that buffer.
     gradients.reverse()
     for buffer, req in targets:
         if req == "write" and gradients[-1] is not None:
@@ -73,10 +78,8 @@ def backward(heads: Sequence[Array], head_grads: Sequence[Array | None], retain_
         # A rule may read a gradient buffer, so none is overwritten before all rules have run.
         found = dict(_gradients(heads, head_grads, retain_graph))
         variables = list(found)
-        given = [grad.tensor for grad in head_grads if grad]
-        if given and any(shares_memory(each.grad.tensor, given) for each in variables):
-            found = {each: grad and copy(grad) for each, grad in found.items()}  # Some may be views of that buffer.
-        deliver([found.pop(variable) for variable in variables], [(each.grad, each.req) for each in variables])
+        targets = [(each.grad, each.req) for each in variables]
+        deliver([found.pop(variable) for variable in variables], targets, head_grads)
     for variable in variables:
         variable.fresh = True
 

@@ -80,7 +80,7 @@ class BoundGraph:
         for buffer, req in filter(None, self._grads):
             targets.append((buffer, "add" if buffer in written else req))  # Variables may share a name.
             written.add(buffer)
-        deliver(gradients, targets)
+        deliver(gradients, targets, head_grads)
 
     def release(self) -> None:
         """Let go of what the last forward pass kept for its backward pass."""

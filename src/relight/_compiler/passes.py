@@ -1,6 +1,7 @@
 """Passes that hold on every device. Each maps a typed graph to a new one."""
 
 from collections.abc import Callable, Hashable
+from operator import attrgetter
 
 from relight._core.modes import state
 from relight._graph.graph import Entry, Graph, Node
@@ -44,6 +45,21 @@ def merge_duplicates(graph: Graph) -> Graph:
         return first.setdefault((node.plan, inputs), node.with_inputs(inputs)).outputs
 
     return graph.rewrite(merge)
+
+
+def order_effects(graph: Graph) -> Graph:
+    """Put random draws and uses of shared state back in the order that they had when the graph was typed.
+
+    Nodes run depth first, so a pass that reorders a node's inputs reorders the branches behind them.
+    """
+    shared = {variable for variable in graph.state_variables if len(graph.readers[Entry(variable)]) > 1}
+    effects = [
+        node
+        for node in graph.nodes
+        if node.plan and (node.plan.is_random or any(entry.node in shared for entry in node.inputs))
+    ]
+    ordered = sorted(effects, key=attrgetter("serial"))
+    return graph if ordered == effects else Graph(graph.heads, first=ordered)
 
 
 def cut(graph: Graph, is_outside: Callable[[Node], bool]) -> tuple[Graph, dict[Node, Entry]]:

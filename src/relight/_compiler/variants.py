@@ -9,7 +9,7 @@ from torch import Tensor
 from relight._autograd.symbolic import differentiate
 from relight._compiler.fusion import fuse
 from relight._compiler.layers import join_layers, prepare_layers, use_channels_last
-from relight._compiler.passes import cut, drop_identities, merge_duplicates
+from relight._compiler.passes import cut, drop_identities, merge_duplicates, order_effects
 from relight._compiler.program import Program
 from relight._compiler.weights import PreparedWeights, Recipe
 from relight._core import dispatch, heap
@@ -38,7 +38,7 @@ class Variant:
         """Make the forward program. It is not handed the inputs that it never reads, such as folded weights."""
         read = set(graph.variables)
         self._pick = picker([position for position, variable in enumerate(variables) if variable in read])
-        self._program = Program(graph, [*self._pick(variables), *extra])
+        self._program = Program(order_effects(graph), [*self._pick(variables), *extra])
 
     def _run(self, inputs: Sequence[Array], extra: Sequence[Tensor] = ()) -> tuple[list[Array], list[Tensor]]:
         try:

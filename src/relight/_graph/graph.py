@@ -1,7 +1,7 @@
 """Nodes, and graphs as the nodes that some outputs depend on. Nothing here recurses."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from relight._core.call import Call
@@ -63,9 +63,12 @@ class Node:
         return self.outputs[: self.call.visible if self.call else 1]
 
     def with_inputs(self, inputs: Iterable["Entry"]) -> "Node":
-        """Return a copy that reads other entries, which have the same specs if the node is typed."""
+        """Return a copy that reads other entries, which have the same specs if the node is typed.
+
+        A typed copy stands for the same step of a program, so it keeps its serial.
+        """
         node = Node(self.name, self.call, inputs, self.text)
-        node.plan, node.specs = self.plan, self.specs
+        node.plan, node.specs, node.serial = self.plan, self.specs, self.serial if self.plan else node.serial
         return node
 
     def __repr__(self) -> str:
@@ -108,8 +111,9 @@ class Entry(Value):
 class Graph:
     """Some entries, its heads, and all that they depend on."""
 
-    def __init__(self, heads: Iterable[Entry]) -> None:
-        self.heads = tuple(heads)
+    def __init__(self, heads: Iterable[Entry], first: Iterable[Node] = ()) -> None:
+        """`first` are some of its nodes, which are to come as early as they can, in that order."""
+        self.heads, self._first = tuple(heads), tuple(first)
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -117,7 +121,7 @@ class Graph:
         order: list[Node] = []
         seen: set[Node] = set()
         path: list[Node] = []
-        unvisited = [iter(self.heads)]
+        unvisited: list[Iterator[Entry]] = [itertools.chain(map(Entry, self._first), self.heads)]
         while unvisited:
             entry = next(unvisited[-1], None)
             if entry is None:
