@@ -296,3 +296,7 @@ def test_a_large_gradient_takes_nothing_from_those_who_hold_it_or_its_buffer():
     alone.backward()
     assert first.grad.handle.tensor.data_ptr() != address  # So the rest of this test was not all copies.
     check(first.grad, np.full((200, 200), 4))
+
+
+def test_a_relu_that_is_off_stops_even_an_infinite_gradient():
+    check(grad_of(lambda x: x.relu().sqrt(), [-1, 4]), [0, 0.25])

@@ -27,12 +27,6 @@ def relu_backward(head: Tensor, activated: Tensor, *, into: Tensor | None = None
     return _aten.threshold_backward.grad_input(head, activated, 0, grad_input=into)
 
 
-@op("_backward_unary_relu", internal=True, no_gradient=["activated"], fresh=True)
-def _relu_backward_keeping_nan(head: Tensor, activated: Tensor) -> Tensor:
-    """The same, but NaN where `activated` is. MXNet promises that of `relu`; layers take the quicker kernel."""
-    return activated.clamp(max=1).ceil_().mul_(head)
-
-
 @op("_backward_sigmoid", internal=True, fresh=True)
 def sigmoid_backward(head: Tensor, activated: Tensor) -> Tensor:
     """Return `head * activated * (1 - activated)`."""
@@ -52,7 +46,6 @@ def gelu_backward(head: Tensor, data: Tensor) -> Tensor:
 
 
 relu_backward.gradient("head")(lambda grad, activated: relu_backward(grad, activated))
-_relu_backward_keeping_nan.gradient("head")(lambda grad, activated: _relu_backward_keeping_nan(grad, activated))
 sigmoid_backward.gradient("head")(lambda grad, activated: sigmoid_backward(grad, activated))
 sigmoid_backward.gradient("activated")(lambda grad, head, activated: grad * head * (1 - 2 * activated))
 tanh_backward.gradient("head")(lambda grad, activated: tanh_backward(grad, activated))
@@ -85,7 +78,7 @@ def _define_relu(name: str) -> Op:
         return _relu(data, into)
 
     defined = Op(name, kernel, elementwise=True, activation=lambda: Activation(low=0))
-    defined.gradient("data")(lambda grad, out: _relu_backward_keeping_nan(grad, out))
+    defined.gradient("data")(lambda grad, out: relu_backward(grad, out))
     return defined
 
 
