@@ -14,7 +14,7 @@ import inspect
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -195,6 +195,12 @@ class Op:
             return kernel
 
         return register
+
+    def respelled(self, name: str) -> "Op":
+        """Register the same operator, with its rules and kernels, under a name that saved graphs keep."""
+        twin = replace(self, name=name, aliases=())
+        twin.rules, twin.faster_kernels, twin.sparse_kernels = self.rules, self.faster_kernels, self.sparse_kernels
+        return twin
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"

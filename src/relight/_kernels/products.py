@@ -8,12 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from relight._core.call import Call
 from relight._core.operator import Activation
 from relight._core.shapes import Shape
 from relight._core.specs import Spec
 from relight._kernels import native
 from relight._kernels.conditions import float32_on_cpu
 from relight._kernels.layers import Kernel, dense_strides, layer_kernel
+from relight._ops.numpy_products import np_dot, np_matmul
 from relight._ops.products import as_matrix, batch_dot, dot, fully_connected, matmul
 
 # A thinner product cannot repay the packing of its right factor, or fill a vector. A smaller one is mostly overhead.
@@ -91,3 +93,20 @@ _register(fully_connected, _dense_layer)
 _register(matmul, _stacks)
 _register(batch_dot, _stacks)
 _register(dot, _dot_factors)
+
+
+def _numpy_factors(a: Spec, b: Spec) -> tuple[Factor, Factor]:
+    count = math.prod(b.shape[:-2])
+    return Factor((count, math.prod(a.shape[:-1]) // count, a.shape[-1])), Factor((count, *b.shape[-2:]))
+
+
+def _numpy_product_pays(a: Spec, b: Spec, call: Call) -> bool:
+    """Whether this is many rows by one matrix, or a stack by a like stack, and the native product is the faster."""
+    paired = call.op is np_matmul and b.ndim > 2 and a.shape[:-2] == b.shape[:-2]
+    return bool(a.ndim and b.size) and (b.ndim == 2 or paired) and pays([a, b], *_numpy_factors(a, b))
+
+
+for _op in np_dot, np_matmul:
+    _op.faster(when=_numpy_product_pays, staged=True)(
+        lambda a, b, out: product_kernel(*_numpy_factors(a, b), out.shape, Activation())
+    )

@@ -123,7 +123,8 @@ def syevd(A: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @syevd.gradient("A")
-def _(grads: list[Value], outs: list[Value]) -> Value:
+def syevd_gradient(grads: list[Value], outs: list[Value]) -> Value:
+    """Return the gradient of a symmetric matrix from those of its eigenvectors, as rows, and its eigenvalues."""
     # dA = U' (diag(dw) + S) U, where S[i, j] = (X[i, j] - X[j, i]) / (2 (w[i] - w[j])) and X = dU U'.
     # Eigenvectors that share an eigenvalue can be rotated freely, so that rotation gets no gradient.
     (vectors, values), (vectors_grad, values_grad) = outs, grads

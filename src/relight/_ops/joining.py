@@ -31,7 +31,7 @@ def _has_size(slot: Slot, axis: int, size: int) -> None:
     slot.has_shape(with_size(slot.shape, axis, size))
 
 
-def _concatenated(parts: Sequence[Slot], whole: Slot, dim: int, alike: int) -> None:
+def concatenated(parts: Sequence[Slot], whole: Slot, dim: int, alike: int) -> None:
     """State that the parts make up the whole. Up to `alike` parts of unknown size share what is left equally."""
     _same_but_for(dim, [*parts, whole], "dim")
     unknown = [part for part in parts if part.shape[dim] is UNKNOWN]
@@ -56,7 +56,7 @@ def _stacked(parts: Sequence[Slot], whole: Slot, axis: int) -> None:
 @op(
     "Concat",
     "concat",
-    shape=lambda data, out, dim: _concatenated(data, out, dim, alike=1),
+    shape=lambda data, out, dim: concatenated(data, out, dim, alike=1),
     counted_by="num_args",
     fresh=True,
 )
@@ -69,7 +69,7 @@ def concat(*data: Tensor, dim: int = 1) -> Tensor:
 @op(
     "_rnn_param_concat",
     "_npi_rnn_param_concat",
-    shape=lambda data, out, dim: _concatenated(data, out, dim, alike=2),
+    shape=lambda data, out, dim: concatenated(data, out, dim, alike=2),
     counted_by="num_args",
     fresh=True,
 )

@@ -18,25 +18,27 @@ from relight._ops.plumbing import given_shape, reshaped, sum_to
 PadMode = Literal["constant", "edge", "reflect"]
 
 
-def _axis_order(axes: Shape, ndim: int) -> Shape:
+def axis_order(axes: Shape, ndim: int) -> Shape:
+    """Return the order that `axes` asks for, counted from the front. By default it is the reverse."""
     if axes and len(axes) != ndim:
         raise ShapeError(f"axes {axes} must name each of the {ndim} axes once.")
     return normalize_axes(axes or reversed(range(ndim)), ndim)
 
 
-def _inverse(order: Shape) -> Shape:
+def inverse_order(order: Shape) -> Shape:
+    """Return the order that puts the axes back."""
     return tuple(map(order.index, range(len(order))))
 
 
-def _permuted(data: Slot, out: Slot, order: Shape) -> None:
+def permuted(data: Slot, out: Slot, order: Shape) -> None:
     """State that `out` has the axes of `data` in this order."""
     data.has_ndim(len(order))
     out.has_shape(tuple(data.shape[axis] for axis in order))
-    data.has_shape(tuple(out.shape[axis] for axis in _inverse(order)))
+    data.has_shape(tuple(out.shape[axis] for axis in inverse_order(order)))
 
 
 def _transpose_shape(data: Slot, out: Slot, axes: Shape) -> None:
-    _permuted(data, out, _axis_order(axes, (data if data.ranked else out).ndim))
+    permuted(data, out, axis_order(axes, (data if data.ranked else out).ndim))
 
 
 @op("transpose", shape=_transpose_shape)
@@ -47,13 +49,13 @@ def transpose(data: Tensor, *, axes: Shape = ()) -> Tensor:
 
 @transpose.gradient("data")
 def _(grad: Value, axes: Shape) -> Value:
-    return transpose(grad, axes=_inverse(_axis_order(axes, grad.ndim)))
+    return transpose(grad, axes=inverse_order(axis_order(axes, grad.ndim)))
 
 
 def _swap_shape(data: Slot, out: Slot, dim1: int, dim2: int) -> None:
     ndim = (data if data.ranked else out).ndim
     first, second = normalize_axis(dim1, ndim, "dim1"), normalize_axis(dim2, ndim, "dim2")
-    _permuted(data, out, tuple({first: second, second: first}.get(axis, axis) for axis in range(ndim)))
+    permuted(data, out, tuple({first: second, second: first}.get(axis, axis) for axis in range(ndim)))
 
 
 @op("SwapAxis", "swapaxes", "_npi_swapaxes", shape=_swap_shape)

@@ -143,14 +143,16 @@ def _check_broadcast(small: Shape, large: Shape) -> None:
 
 
 def _np_broadcast_shape(array: Slot, out: Slot, shape: Shape) -> None:
-    out.has_shape(shape)
-    _check_broadcast(array.shape, shape)
+    out.has_shape(tuple(UNKNOWN if size == -2 else size for size in shape))
+    own = (-2,) * (len(shape) - array.ndim) + array.shape[max(array.ndim - len(shape), 0) :]
+    out.has_shape(tuple(kept if size == -2 else size for size, kept in zip(shape, own, strict=True)))
+    _check_broadcast(array.shape, out.shape)
 
 
 @op("_npi_broadcast_to", shape=_np_broadcast_shape)
-def np_broadcast_to(array: Tensor, *, shape: Shape = ()) -> Tensor:
-    """Broadcast `array` to a shape, as NumPy does."""
-    return array.expand(shape)
+def np_broadcast_to(array: Tensor, *, shape: Shape = (), result: Spec) -> Tensor:
+    """Broadcast `array` to a shape, as NumPy does. A size of -2 keeps that of the array."""
+    return array.expand(result.shape)
 
 
 np_broadcast_to.gradient("array")(passes_through)

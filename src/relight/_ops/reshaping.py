@@ -25,11 +25,12 @@ def _first_dtype(inputs: list[Slot], out: Slot) -> None:
     same_dtype(inputs[0], out)
 
 
-def _reshape_back(grad: Value, inputs: list[Spec]) -> Value:
+def reshape_back(grad: Value, inputs: list[Spec]) -> Value:
+    """The gradient rule of an operator that only changes the shape."""
     return reshaped(grad, inputs[0].shape)
 
 
-def _shape_changer(
+def shape_changer(
     gradient: Callable[..., Value], *names: str, shape: Callable[..., None]
 ) -> Callable[[Callable[..., Any]], Op]:
     """Define an operator that gives its first input a new shape. Any other input only lends its sizes."""
@@ -108,7 +109,7 @@ def _reshape_shape(data: Slot, out: Slot, shape: Shape, reverse: bool, target_sh
     _same_count(data, out)
 
 
-@_shape_changer(_reshape_back, "Reshape", "reshape", shape=_reshape_shape)
+@shape_changer(reshape_back, "Reshape", "reshape", shape=_reshape_shape)
 def reshape(
     data: Tensor,
     *,
@@ -134,13 +135,13 @@ def _flatten_shape(data: Slot, out: Slot) -> None:
     _same_count(data, out)
 
 
-@_shape_changer(_reshape_back, "Flatten", "flatten", "_npx_batch_flatten", shape=_flatten_shape)
+@shape_changer(reshape_back, "Flatten", "flatten", "_npx_batch_flatten", shape=_flatten_shape)
 def flatten(data: Tensor, *, result: Spec) -> Tensor:
     """Merge all axes but the first."""
     return data.reshape(result.shape)
 
 
-def _plus_unit_axes(narrow: Slot, wide: Slot, axes: Shape) -> None:
+def plus_unit_axes(narrow: Slot, wide: Slot, axes: Shape) -> None:
     """State that `wide` has the shape of `narrow`, with more axes of size 1 at `axes`."""
     ndim = wide.ndim if wide.ranked else narrow.ndim + len(axes)
     axes = normalize_axes(axes, ndim)
@@ -150,8 +151,8 @@ def _plus_unit_axes(narrow: Slot, wide: Slot, axes: Shape) -> None:
     wide.has_shape(tuple(1 if axis in axes else next(sizes) for axis in range(ndim)))
 
 
-@_shape_changer(
-    _reshape_back, "expand_dims", "_npi_expand_dims", shape=lambda data, out, axis: _plus_unit_axes(data, out, (axis,))
+@shape_changer(
+    reshape_back, "expand_dims", "_npi_expand_dims", shape=lambda data, out, axis: plus_unit_axes(data, out, (axis,))
 )
 def expand_dims(data: Tensor, *, axis: int) -> Tensor:
     """Insert an axis of size 1."""
@@ -165,13 +166,13 @@ def _squeeze_shape(data: Slot, out: Slot, axis: Shape | None) -> None:
         if data.shape[each] != 1:
             raise ShapeError(f"axis {each} has size {data.shape[each]}, so it cannot be removed.")
     if len(axis) < data.ndim:
-        _plus_unit_axes(out, data, axis)
+        plus_unit_axes(out, data, axis)
     else:
         data.has_shape((1,) * data.ndim)
         out.has_shape((1,))
 
 
-@_shape_changer(_reshape_back, "squeeze", shape=_squeeze_shape)
+@shape_changer(reshape_back, "squeeze", shape=_squeeze_shape)
 def squeeze(data: Tensor, *, axis: Shape | None = None, result: Spec) -> Tensor:
     """Remove the given axes of size 1, or all of them. The result keeps at least one axis."""
     return data.reshape(result.shape)
@@ -201,7 +202,7 @@ def _reshape_like_shape(
     _same_count(lhs, out)
 
 
-@_shape_changer(_reshape_back, "reshape_like", "_npx_reshape_like", shape=_reshape_like_shape)
+@shape_changer(reshape_back, "reshape_like", "_npx_reshape_like", shape=_reshape_like_shape)
 def reshape_like(
     lhs: Tensor,
     rhs: Tensor,
@@ -232,7 +233,7 @@ def _broadcast_to_shape(data: Slot, out: Slot, shape: Shape) -> None:
     _stretched(data, out, {axis: size for axis, size in enumerate(shape) if size})
 
 
-@_shape_changer(passes_through, "broadcast_to", shape=_broadcast_to_shape)
+@shape_changer(passes_through, "broadcast_to", shape=_broadcast_to_shape)
 def broadcast_to(data: Tensor, *, shape: Shape = (), result: Spec) -> Tensor:
     """Repeat the axes of size 1 to fill `shape`, in which 0 keeps a size as it is."""
     return data.expand(result.shape)
@@ -244,7 +245,7 @@ def _broadcast_axis_shape(data: Slot, out: Slot, axis: Shape, size: Shape) -> No
     _stretched(data, out, dict(zip(normalize_axes(axis, data.ndim), size, strict=True)))
 
 
-@_shape_changer(passes_through, "broadcast_axis", "broadcast_axes", shape=_broadcast_axis_shape)
+@shape_changer(passes_through, "broadcast_axis", "broadcast_axes", shape=_broadcast_axis_shape)
 def broadcast_axis(data: Tensor, *, axis: Shape = (), size: Shape = (), result: Spec) -> Tensor:
     """Repeat some axes of size 1, each to its `size`."""
     return data.expand(result.shape)
@@ -260,7 +261,7 @@ def _broadcast_like_shape(lhs: Slot, rhs: Slot, out: Slot, lhs_axes: Shape | Non
     _stretched(lhs, out, dict(zip(normalize_axes(lhs_axes, lhs.ndim, "lhs_axes"), sizes, strict=True)))
 
 
-@_shape_changer(passes_through, "broadcast_like", shape=_broadcast_like_shape)
+@shape_changer(passes_through, "broadcast_like", shape=_broadcast_like_shape)
 def broadcast_like(
     lhs: Tensor, rhs: Tensor, *, lhs_axes: Shape | None = None, rhs_axes: Shape | None = None, result: Spec
 ) -> Tensor:

@@ -29,7 +29,7 @@ from relight._ops.derived import derive_gradient
 _LARGEST_RATE = 2.0**60
 
 
-class _Source:
+class Source:
     """Makes standard draws, one for each element of an output, in float32 or better."""
 
     def __init__(self, result: Spec, generator: Generator) -> None:
@@ -42,19 +42,24 @@ class _Source:
         return tensor.reshape(tensor.shape + (1,) * (self.result.ndim - tensor.ndim))
 
     def uniform(self) -> Tensor:
+        """Draw from the interval [0, 1)."""
         return self._blank().uniform_(generator=self._generator)
 
     def normal(self) -> Tensor:
+        """Draw from the standard normal distribution."""
         return self._blank().normal_(generator=self._generator)
 
     def exponential(self) -> Tensor:
+        """Draw from the exponential distribution with rate 1."""
         return self._blank().exponential_(generator=self._generator)
 
     def gamma(self, alpha: Tensor) -> Tensor:
+        """Draw from the gamma distribution with scale 1."""
         draws = torch._standard_gamma(alpha.expand(self.result.shape), generator=self._generator)
         return draws.mul_(alpha > 0)
 
     def poisson(self, rate: Tensor) -> Tensor:
+        """Draw from the Poisson distribution."""
         draws = torch.poisson(rate.clamp(max=_LARGEST_RATE).expand(self.result.shape), generator=self._generator)
         return torch.where(rate > _LARGEST_RATE, rate, draws)
 
@@ -62,7 +67,7 @@ class _Source:
         return torch.empty(self.result.shape, dtype=self._dtype, device=self.result.device.to_torch())
 
 
-class _Domain(NamedTuple):
+class Domain(NamedTuple):
     """What a distribution asks of its parameters. The test takes numbers and tensors alike."""
 
     words: str
@@ -88,21 +93,22 @@ def _draws_for_each_shape(inputs: list[Slot], out: Slot, shape: Shape) -> None:
     out.has_shape(inputs[0].shape + shape)
 
 
-def _keyword(name: str, annotation: Any, default: Any = Parameter.empty) -> Parameter:
+def keyword(name: str, annotation: Any, default: Any = Parameter.empty) -> Parameter:
+    """Describe an attribute, for a kernel whose signature is made at run time."""
     return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-_DTYPE = _keyword("dtype", DType | None, None)
+_DTYPE = keyword("dtype", DType | None, None)
 
 
 @dataclass
 class _Distribution:
-    """A distribution. `draw` takes a `_Source`, and then the parameters as tensors."""
+    """A distribution. `draw` takes a `Source`, and then the parameters as tensors."""
 
     name: str
     draw: Callable[..., Tensor]
     defaults: Mapping[str, float]
-    domain: _Domain
+    domain: Domain
 
     def with_numbers(self, *aliases: str) -> None:
         """Define `_random_<name>` and `_random_<name>_like`."""
@@ -118,14 +124,14 @@ class _Distribution:
         def kernel(*_: Tensor, result: Spec, generator: Generator, **attrs: Any) -> Tensor:
             return self._run([attrs[name] for name in self.defaults], result, generator)
 
-        numbers = [_keyword(name, type(default), default) for name, default in self.defaults.items()]
-        placing = [_keyword("shape", Shape | None, None), _keyword("ctx", Device | None, None), _DTYPE]
+        numbers = [keyword(name, type(default), default) for name, default in self.defaults.items()]
+        placing = [keyword("shape", Shape | None, None), keyword("ctx", Device | None, None), _DTYPE]
         name, aliases = f"_random_{self.name}", (f"random_{self.name}", *aliases)
         self._define(name, kernel, [], numbers + placing, "", aliases=aliases, shape=shape_rule, dtype=_drawn_dtype)
         note = " The result has the shape and dtype of `data`."
         self._define(f"{name}_like", kernel, ["data"], numbers, note, shape=like_rule, dtype=_like_dtype)
 
-    def with_arrays(self, *names: str, domain: _Domain | None) -> None:
+    def with_arrays(self, *names: str, domain: Domain | None) -> None:
         """Define `_sample_<name>`. Its parameters come out of models, so its domain may be more forgiving."""
 
         def kernel(*parameters: Tensor, result: Spec, generator: Generator, **_: Any) -> Tensor:
@@ -135,7 +141,7 @@ class _Distribution:
 
         note = f" Each element of `{names[0]}` has a distribution of its own, and gets `shape` draws from it."
         rules = {"shape": _draws_for_each_shape, "dtype": _drawn_dtype}
-        attributes = [_keyword("shape", Shape, ()), _DTYPE]
+        attributes = [keyword("shape", Shape, ()), _DTYPE]
         self._define(f"_sample_{self.name}", kernel, names, attributes, note, aliases=[f"sample_{self.name}"], **rules)
 
     def _check(self, call: Call) -> None:
@@ -144,7 +150,7 @@ class _Distribution:
             raise ArgumentError(f"{self.domain.words}, but {' and '.join(f'{k} is {v}' for k, v in given.items())}.")
 
     def _run(self, parameters: Sequence[Tensor | float], result: Spec, generator: Generator) -> Tensor:
-        source = _Source(result, generator)
+        source = Source(result, generator)
         return self.draw(source, *map(source.parameter, parameters))
 
     def _define(
@@ -157,12 +163,12 @@ class _Distribution:
         **properties: Any,
     ) -> None:
         arrays = [Parameter(each, Parameter.POSITIONAL_OR_KEYWORD) for each in inputs]
-        supplied = [_keyword("result", Spec), _keyword("generator", Generator)]
+        supplied = [keyword("result", Spec), keyword("generator", Generator)]
         kernel.__signature__ = Signature([*arrays, *attributes, *supplied])  # type: ignore[attr-defined]
         Op(name, kernel, doc=f"{self.draw.__doc__}{note}", no_gradient=True, fresh=True, **properties)
 
 
-def _uniform(source: _Source, low: Tensor, high: Tensor) -> Tensor:
+def draw_uniform(source: Source, low: Tensor, high: Tensor) -> Tensor:
     """Draw uniformly from `low` to just below `high`."""
     dtype = source.result.dtype.torch
     draws, low, high = source.uniform().mul_(high - low).add_(low).to(dtype), low.to(dtype), high.to(dtype)
@@ -170,32 +176,32 @@ def _uniform(source: _Source, low: Tensor, high: Tensor) -> Tensor:
     return draws.clamp_(torch.minimum(low, last), torch.maximum(low, last))
 
 
-def _normal(source: _Source, mean: Tensor, deviation: Tensor) -> Tensor:
+def _normal(source: Source, mean: Tensor, deviation: Tensor) -> Tensor:
     """Draw from a normal distribution, given its mean and standard deviation."""
     return source.normal().mul_(deviation).add_(mean)
 
 
-def _gamma(source: _Source, alpha: Tensor, beta: Tensor) -> Tensor:
+def _gamma(source: Source, alpha: Tensor, beta: Tensor) -> Tensor:
     """Draw from a gamma distribution with shape `alpha` and scale `beta`."""
     return source.gamma(alpha).mul_(beta)
 
 
-def _exponential(source: _Source, lam: Tensor) -> Tensor:
+def _exponential(source: Source, lam: Tensor) -> Tensor:
     """Draw from an exponential distribution with rate `lam`."""
     return source.exponential().div_(lam)
 
 
-def _poisson(source: _Source, lam: Tensor) -> Tensor:
+def _poisson(source: Source, lam: Tensor) -> Tensor:
     """Draw counts from a Poisson distribution with rate `lam`."""
     return source.poisson(lam)
 
 
-def _negative_binomial(source: _Source, k: Tensor, p: Tensor) -> Tensor:
+def _negative_binomial(source: Source, k: Tensor, p: Tensor) -> Tensor:
     """Draw the number of failures before `k` successes, each of which has probability `p`."""
     return source.poisson(source.gamma(k).mul_((1 - p) / p))
 
 
-def _generalized_negative_binomial(source: _Source, mu: Tensor, alpha: Tensor) -> Tensor:
+def _generalized_negative_binomial(source: Source, mu: Tensor, alpha: Tensor) -> Tensor:
     """Draw counts with mean `mu` and variance `mu + alpha * mu ** 2`."""
     concentration = 1 / alpha
     # Without dispersion the rate is always `mu`, which makes this a Poisson distribution.
@@ -203,29 +209,32 @@ def _generalized_negative_binomial(source: _Source, mu: Tensor, alpha: Tensor) -
 
 
 _each = _Distribution(
-    "uniform", _uniform, {"low": 0.0, "high": 1.0}, _Domain("low must not exceed high", lambda low, high: low <= high)
+    "uniform",
+    draw_uniform,
+    {"low": 0.0, "high": 1.0},
+    Domain("low must not exceed high", lambda low, high: low <= high),
 )
 _each.with_numbers("uniform")
 _each.with_arrays("low", "high", domain=None)
 
 _each = _Distribution(
-    "normal", _normal, {"loc": 0.0, "scale": 1.0}, _Domain("scale must be positive", lambda _, scale: scale > 0)
+    "normal", _normal, {"loc": 0.0, "scale": 1.0}, Domain("scale must be positive", lambda _, scale: scale > 0)
 )
 _each.with_numbers("normal")
 _each.with_arrays("mu", "sigma", domain=None)
 
-_POSITIVE = _Domain("alpha and beta must be positive", lambda alpha, beta: alpha > 0 and beta > 0)
+_POSITIVE = Domain("alpha and beta must be positive", lambda alpha, beta: alpha > 0 and beta > 0)
 _each = _Distribution("gamma", _gamma, {"alpha": 1.0, "beta": 1.0}, _POSITIVE)
 _each.with_numbers()
-_each.with_arrays("alpha", "beta", domain=_Domain("alpha and beta must be 0 or more", lambda a, b: (a >= 0) & (b >= 0)))
+_each.with_arrays("alpha", "beta", domain=Domain("alpha and beta must be 0 or more", lambda a, b: (a >= 0) & (b >= 0)))
 
-_RATES = _Domain("lam must be 0 or more", lambda lam: lam >= 0)
-_each = _Distribution("exponential", _exponential, {"lam": 1.0}, _Domain("lam must be positive", lambda lam: lam > 0))
+_RATES = Domain("lam must be 0 or more", lambda lam: lam >= 0)
+_each = _Distribution("exponential", _exponential, {"lam": 1.0}, Domain("lam must be positive", lambda lam: lam > 0))
 _each.with_numbers()
 _each.with_arrays("lam", domain=_RATES)
 
-_TRIALS = _Domain("k must be 0 or more and p must be in (0, 1]", lambda k, p: (k >= 0) & (p > 0) & (p <= 1))
-_MOMENTS = _Domain("mu and alpha must be 0 or more", lambda mu, alpha: (mu >= 0) & (alpha >= 0))
+_TRIALS = Domain("k must be 0 or more and p must be in (0, 1]", lambda k, p: (k >= 0) & (p > 0) & (p <= 1))
+_MOMENTS = Domain("mu and alpha must be 0 or more", lambda mu, alpha: (mu >= 0) & (alpha >= 0))
 for _each in (
     _Distribution("poisson", _poisson, {"lam": 1.0}, _RATES),
     _Distribution("negative_binomial", _negative_binomial, {"k": 1, "p": 1.0}, _TRIALS),
