@@ -42,6 +42,13 @@ def test_a_page_runs_as_one_program(page, tmp_path):
     run("-W", "error", "-c", "\n".join(examples(f"docs/{page}")), cwd=tmp_path)
 
 
+def test_the_table_of_operators_is_up_to_date():
+    """If it is not, run tools/list_operators.py. Another process has none of the operators that tests define."""
+    page = run("-c", "from list_operators import page; print(page(), end='')", cwd=ROOT / "tools")
+    assert "`_foreach`" in page
+    assert (ROOT / "docs" / "operators.md").read_text() == page
+
+
 def test_the_readme(tmp_path):
     assert run("-c", "\n".join(examples("README.md")), cwd=tmp_path) == "(1, 1000)\n"
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from relight._core import registry
 from relight._core.operator import Op
+from relight._graph import control
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 INTRODUCTION = """\
@@ -20,14 +21,16 @@ A gradient is one of any order. Without a sparse kernel, an operator [runs on de
 def row(op: Op) -> str:
     """Return an operator's line of a table."""
     names = ", ".join(f"`{name}`" for name in (op.name, *op.aliases))
-    marks = ["yes" if present else "" for present in (op.rules or op.resolve, op.sparse_kernels)]
+    has_gradient = op.rules or op.resolve or op.name in control.OPERATORS
+    marks = ["yes" if present else "" for present in (has_gradient, op.sparse_kernels)]
     return f"| {names} | {' | '.join(marks)} |"
 
 
 def page() -> str:
     """Return the text of the page, with a table for each family."""
     families = defaultdict(list)
-    for op in sorted(registry.operators(), key=lambda op: op.name.lstrip("_").lower()):
+    everything = [*registry.operators(), *(op for op, _ in control.OPERATORS.values())]
+    for op in sorted(everything, key=lambda op: op.name.lstrip("_").lower()):
         if not op.internal:
             families[family_of(op)].append(row(op))
     header = "| Names | Gradient | Sparse kernel |\n|---|---|---|"
