@@ -135,6 +135,7 @@ def test_each_operator_is_in_one_list(half):
     conditional = {registry.get(name) for name, _, _ in amp.list_conditional_fp32_ops(half)}
     assert {op for name, op in registry.public().items() if name not in names} == conditional
     assert {"sgd_update", "multi_sgd_update", "adam_update", "BatchNorm"} <= set(amp.list_lp16_fp32_ops(half))
+    assert {"exp", "_npi_exp", "_np_sum"} <= set(amp.list_fp32_ops(half))
     assert "SoftmaxOutput" in amp.list_loss_output_functions(half)
 
 

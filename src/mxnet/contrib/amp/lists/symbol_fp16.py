@@ -1,6 +1,7 @@
 """The lists for float16. An operator stays in it unless that could overflow, or round a position or a loss."""
 
 from mxnet.contrib.amp.lists._groups import CONDITIONAL, family, sort_operators
+from relight._core.operator import Op
 
 __all__ = [
     "CONDITIONAL_FP32_FUNCS",
@@ -13,20 +14,23 @@ __all__ = [
 
 _FRAGILE_FAMILIES = frozenset(
     """boxes ctc custom densities detection factorizations hawkes histogram linalg losses normalization ordering
-    reductions regions sketches softmax warping""".split()
+    numpy_linalg numpy_reductions numpy_statistics reductions regions sketches softmax warping""".split()
 )
 _EXACT = frozenset(["max", "min", "sort"])
 _FRAGILE = frozenset(
     """exp expm1 log log10 log1p log2 gamma gammaln erfinv sinh cosh tan arccos arcsin arctanh square reciprocal rsqrt
-    rcbrt _rdiv_scalar _power broadcast_power _power_scalar _rpower_scalar _npi_power_scalar _hypot broadcast_hypot
+    rcbrt _rdiv_scalar _power broadcast_power _power_scalar _rpower_scalar _hypot broadcast_hypot
     _hypot_scalar _square_sum smooth_l1 _contrib_arange_like _ravel_multi_index _unravel_index _contrib_SyncBatchNorm
     IdentityAttachKLSparseReg""".split()
 )
 
-_lists = sort_operators(
-    low="Convolution Deconvolution FullyConnected RNN",
-    needs_float32=lambda op: op.name in _FRAGILE or (family(op) in _FRAGILE_FAMILIES and op.name not in _EXACT),
-)
+
+def _is_fragile(op: Op) -> bool:
+    names = {op.name, op.name.removeprefix("_npi_"), op.name.removeprefix("_npi")}  # mx.np's twin goes the same way.
+    return bool(names & _FRAGILE) or (family(op) in _FRAGILE_FAMILIES and op.name not in _EXACT)
+
+
+_lists = sort_operators(low="Convolution Deconvolution FullyConnected RNN", needs_float32=_is_fragile)
 
 FP16_FUNCS: list[str] = _lists.low
 FP16_FP32_FUNCS: list[str] = _lists.neutral
