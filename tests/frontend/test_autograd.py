@@ -30,11 +30,13 @@ def test_grad_req_add(uses, dtype):
     )
 
 
-def test_grad_req_null_leaves_the_buffer_alone():
+def test_grad_req_null_leaves_the_buffer_alone_and_then_forgets_it():
     frozen, x = leaf([2], grad_req="null"), leaf([3])
+    buffer = frozen.grad
     with autograd.record():
         (frozen * x).backward()
-    check(frozen.grad, [0])
+    assert frozen.grad is None
+    check(buffer, [0])
     check(x.grad, [2])
 
 

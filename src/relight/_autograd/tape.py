@@ -30,7 +30,8 @@ class Variable(Record):
         self.fresh = False
 
     def release(self) -> None:
-        """A variable outlives the computations that use it."""
+        """A variable outlives the computations that use it, unless it wants no gradient: MXNet forgets those."""
+        self.released = not self.needed
 
 
 def mark_variable(array: Array, grad: Array, req: str) -> None:
@@ -41,7 +42,8 @@ def mark_variable(array: Array, grad: Array, req: str) -> None:
 
 def variable_of(array: Array) -> Variable | None:
     """Return what `mark_variable` attached to the array."""
-    return array.source[0] if array.source and isinstance(array.source[0], Variable) else None
+    start = array.source and array.source[0]
+    return start if isinstance(start, Variable) and not start.released else None
 
 
 def as_grad_req(req: str) -> GradReq:
