@@ -82,8 +82,9 @@ def _percentile_shape(a: Slot, q: Slot | None, out: Slot, axis: Shape | None, ke
 def _interpolated(ranked: Tensor, places: Tensor, interpolation: Interpolation) -> Tensor:
     """Return the rows of `ranked` at places that may lie between two."""
     if interpolation in ("lower", "higher", "nearest"):
-        snap = {"lower": torch.floor, "higher": torch.ceil, "nearest": torch.round}[interpolation]
-        return ranked[snap(places).long()].double()
+        # Halfway between two, MXNet takes the higher one, where NumPy takes the one at an even place.
+        snapped = {"lower": places, "higher": places.ceil(), "nearest": places + 0.5}[interpolation]
+        return ranked[snapped.long()].double()
     below, above = ranked[places.floor().long()].double(), ranked[places.ceil().long()].double()
     share = (places.frac() if interpolation == "linear" else places.frac().sign() / 2)[:, None]
     # An infinite element must not meet a share of zero.

@@ -89,6 +89,7 @@ CASES += [
         smooth=False,
         reference=lambda a: np.array([np.nan, 2]),
     ),
+    Case("_npi_percentile", "halfway", exactly([1, 3]), q_scalar=50, interpolation="nearest", reference=np.max),
     Case("_npi_bincount", "counts", exactly([3, 0, 3]), dtypes=INTEGERS, reference=lambda a: np.array([1, 0, 0, 2])),
     Case(
         "_npi_bincount",
