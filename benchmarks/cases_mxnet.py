@@ -160,6 +160,7 @@ CASES = {
     "train/mlp": lambda: train(stack(nn.Dense(512, "relu"), nn.Dense(256, "relu"), nn.Dense(10)), 128, 784),
     "train/lenet": lambda: train(lenet(), 64, 1, 28, 28),
     "train/resnet18": lambda: train(gluon.model_zoo.vision.resnet18_v1(), *RESNET_BATCH),
+    "train/lstm": lambda: train(stack(gluon.rnn.LSTM(256, 2, layout="NTC"), nn.Dense(10)), 32, 35, 256),
     "train/transformer": lambda: train(stack(Encoder(), Encoder(), nn.Dense(10)), 16, 64, 256),
     "infer/resnet18": lambda: infer("resnet18_v1"),
     "infer/resnet50": lambda: infer("resnet50_v1"),

@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from mxnet import autograd, nd
+from mxnet import autograd, nd, optimizer
 from relight._kernels import native, onednn
+from tests.engine.twins import SHARED_LIBRARY
 from tests.helpers import check, leaf, plainly, random_array, with_threads
 
 
@@ -26,6 +29,42 @@ def test_sgd(library, momentum, clip, in_place):
 
     for tuned, plain in zip(step(), plainly(step), strict=True):
         check(tuned, plain, tol=2e-5)
+
+
+class AdamOneByOne(optimizer.Adam):
+    def update(self, index, weight, grad, state):
+        assert isinstance(index, int)
+        super().update(index, weight, grad, state)
+
+
+@settings(max_examples=15, suppress_health_check=SHARED_LIBRARY)
+@given(
+    sizes=st.lists(st.one_of(st.integers(1, 40), st.integers(16_000, 40_000)), min_size=1, max_size=6),
+    clip=st.sampled_from([None, 0.5]),
+    beta1=st.sampled_from([0, 0.9]),
+    threads=st.integers(1, 3),
+)
+def test_adam(library, sizes, clip, beta1, threads):
+    start = [random_array(size) for size in sizes] + [random_array(3, dtype="float64"), random_array(4, 2)]
+    steps = [[random_array(*each.shape, dtype=each.dtype) for each in start] for _ in range(3)]
+    steps[2][0][0], steps[1][-1] = np.nan, steps[1][-1].tostype("row_sparse")
+
+    def train(kind):
+        adam = kind(0.1, beta1, 0.99, 0.01, wd=0.1, rescale_grad=0.7, clip_gradient=clip)
+        adam.set_lr_mult({1: 0.5})
+        updater, weights = optimizer.get_updater(adam), [each.copy() for each in start]
+        for skipped, grads in zip([1, 0, 0], steps, strict=True):  # The first weight falls a step behind.
+            updater([*range(skipped, len(start))], grads[skipped:], weights[skipped:])
+        return [each for at, weight in enumerate(weights) for each in (weight, *updater.states[at])]
+
+    expected = plainly(train, AdamOneByOne)
+    for found in (
+        with_threads(threads, lambda: train(optimizer.Adam)),
+        train(AdamOneByOne),
+        plainly(train, optimizer.Adam),
+    ):
+        for each, plain in zip(found, expected, strict=True):
+            check(each, plain, tol=5e-5)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])

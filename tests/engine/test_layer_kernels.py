@@ -1,18 +1,15 @@
 """The native kernels of a compiled graph's layers, against their plain twins."""
 
-from functools import partial
-
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import mxnet as mx
 from mxnet import autograd, gluon, nd, sym
 from relight._kernels import winograd
+from tests.engine.twins import SHARED_LIBRARY, check_gradients
 from tests.helpers import check, leaf, plainly, random_array, with_threads
-
-SHARED_LIBRARY = [HealthCheck.function_scoped_fixture]
 
 
 def check_tuned(graph, tol, **shapes):
@@ -111,24 +108,6 @@ def test_max_pooling_lets_nan_through(library):
     layer = sym.Convolution(sym.var("x"), kernel=(1, 1), num_filter=20, num_group=20, no_bias=True)
     output = nd.CachedOp(sym.Pooling(layer, kernel=(2, 2), pool_type="max"))(image, nd.ones((20, 1, 1, 1)))
     assert np.flatnonzero(np.isnan(output.asnumpy())).tolist() == [17]
-
-
-def check_gradients(function, shapes, tol):
-    """Compare a function's result and gradients, called eagerly and compiled, with the plain kernels'."""
-    values = [np.random.randn(*shape) for shape in shapes]
-    compiled = nd.CachedOp(function(sym, *(sym.var(f"x{at}") for at in range(len(shapes)))))
-
-    def run(evaluate):
-        arrays = [leaf(each) for each in values]
-        with autograd.record():
-            output = evaluate(*arrays)
-        output.backward(nd.array(np.random.RandomState(0).randn(*output.shape)))
-        return [output, *(array.grad for array in arrays)]
-
-    eager = partial(function, nd)
-    for expected, *found in zip(plainly(run, eager), run(eager), run(compiled), strict=True):
-        for each in found:
-            assert np.abs(each.asnumpy() - expected.asnumpy()).max() <= tol * np.abs(expected.asnumpy()).max()
 
 
 @settings(max_examples=100, suppress_health_check=SHARED_LIBRARY)

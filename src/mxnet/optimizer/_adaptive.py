@@ -8,7 +8,8 @@ from mxnet import ndarray as nd
 from mxnet.ndarray import NDArray
 from mxnet.ndarray.ndarray import _apply
 from mxnet.optimizer._base import Index, Optimizer, built_in
-from mxnet.optimizer._grouped import Group, GroupedOptimizer, aggregation_size
+from mxnet.optimizer._grouped import Group, GroupedOptimizer, aggregation_size, by_dtype_and_device
+from relight._core.dtypes import float32
 
 
 class _WithDenseSums(Optimizer):
@@ -51,11 +52,37 @@ class Adam(Optimizer):
 
     def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
         """Update a weight and its running means."""
-        settings, steps = self._begin_update(index), self._index_update_count[index]
-        # Both means start at 0. The rate makes up for that bias.
-        settings["lr"] *= math.sqrt(1 - self.beta2**steps) / (1 - self.beta1**steps)
+        settings = self._begin_update(index)
+        settings["lr"] *= self._correction(index)
         settings.update(beta1=self.beta1, beta2=self.beta2, epsilon=self.epsilon, lazy_update=self.lazy_update)
         nd.adam_update(weight, grad, *state, out=weight, **settings)
+
+    def _correction(self, index: Index) -> float:
+        """Return the factor by which the rate makes up for both means having started at 0."""
+        steps = self._index_update_count[index]
+        return math.sqrt(1 - self.beta2**steps) / (1 - self.beta1**steps)
+
+    def _update_each(self, rows: Sequence[tuple[Any, ...]]) -> None:
+        # `aggregate_num` stays 0, because MXNet's Adam, which may load it from a state file, takes no sequences.
+        kind = type(self)
+        if kind.update is not Adam.update or kind.update_multi_precision is not Adam.update_multi_precision:
+            return super()._update_each(rows)
+        super()._update_each([row for row in rows if not _is_dense_float32(row)])
+        for group in by_dtype_and_device([row for row in rows if _is_dense_float32(row)]):
+            indices, weights, _, _ = zip(*group, strict=True)
+            rates = []
+            for index in indices:
+                self._update_count(index)
+                rates.append(self._get_lr(index) * self._correction(index))
+            vectors = nd.array([rates, [self._get_wd(index) for index in indices]], weights[0].context)
+            arrays = [array for _, weight, grad, state in group for array in (weight, grad, *state)]
+            settings = {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon, **self._gradient_settings()}
+            _apply("_multi_adam_update", *arrays, *vectors, num_weights=len(group), out=weights, **settings)
+
+
+def _is_dense_float32(row: tuple[Any, ...]) -> bool:
+    weight, grad = row[1].handle.spec, row[2].handle.spec
+    return weight.stype == grad.stype == "default" and weight.dtype is float32
 
 
 @built_in

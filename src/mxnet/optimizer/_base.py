@@ -111,6 +111,11 @@ class Optimizer:
         else:
             self.update(index, weight, grad, state)
 
+    def _update_each(self, rows: Sequence[tuple[Any, ...]]) -> None:
+        """Apply `update_multi_precision` to each row of arguments, or do what comes to the same."""
+        for row in rows:
+            self.update_multi_precision(*row)
+
     def _has_master(self, weight: NDArray) -> bool:
         return self.multi_precision and weight.dtype == np.float16
 

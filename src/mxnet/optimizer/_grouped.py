@@ -69,6 +69,15 @@ class GroupedOptimizer(Optimizer):
         return getattr(type(self), method) is not getattr(GroupedOptimizer, method)
 
 
+def by_dtype_and_device(rows: Sequence[tuple[Any, ...]]) -> list[list[tuple[Any, ...]]]:
+    """Group the arguments of several updates by their weights."""
+    groups: dict[object, list[tuple[Any, ...]]] = {}
+    for row in rows:
+        spec = row[1].handle.spec
+        groups.setdefault((spec.dtype, spec.device), []).append(row)
+    return list(groups.values())
+
+
 def _as_columns(index: Any, *others: Any) -> tuple[Any, ...]:
     """Return the arguments for one weight, or for several, as sequences."""
     return (index, *others) if isinstance(index, list | tuple) else tuple([each] for each in (index, *others))

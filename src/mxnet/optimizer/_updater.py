@@ -1,6 +1,5 @@
 """The object that holds an optimizer's state for each weight."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from mxnet._kinds import as_classic, is_numpy
@@ -8,6 +7,7 @@ from mxnet.context import Context
 from mxnet.ndarray import NDArray
 from mxnet.optimizer import _states
 from mxnet.optimizer._base import Index, Optimizer
+from mxnet.optimizer._grouped import by_dtype_and_device
 
 
 class Updater:
@@ -35,11 +35,10 @@ class Updater:
         keys = [key.decode() if isinstance(key, bytes) else key for key in index]
         rows = [(key, w, g, self._state_of(key, w)) for key, w, g in zip(keys, weight, grad, strict=True)]
         if not self.aggregate_updates:
-            for row in rows:
-                optimizer.update_multi_precision(*row)
+            optimizer._update_each(rows)
             return
         size = max(optimizer._group_size(), 1)
-        for group in _by_dtype_and_device(rows):
+        for group in by_dtype_and_device(rows):
             for start in range(0, len(group), size):
                 optimizer.update_multi_precision(*zip(*group[start : start + size], strict=True))
 
@@ -81,11 +80,3 @@ class Updater:
 def get_updater(optimizer: Optimizer) -> Updater:
     """Return a function `update(index, grad, weight)` that applies the optimizer."""
     return Updater(optimizer)
-
-
-def _by_dtype_and_device(rows: Sequence[tuple[Any, ...]]) -> list[list[tuple[Any, ...]]]:
-    groups: dict[object, list[tuple[Any, ...]]] = {}
-    for row in rows:
-        spec = row[1].handle.spec
-        groups.setdefault((spec.dtype, spec.device), []).append(row)
-    return list(groups.values())

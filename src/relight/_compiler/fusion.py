@@ -24,22 +24,22 @@ def absorb_gates(graph: Graph) -> Graph:
     replaced: dict[Node, list[Entry]] = {}
 
     def absorb(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
-        if _calls(node, relu_backward):
+        if calls(node, relu_backward):
             readers = graph.readers[Entry(node)]
-            for bias in (reader for reader in readers if reader and _calls(reader, sum_to)):
+            for bias in (reader for reader in readers if reader and calls(reader, sum_to)):
                 if kept_axis(node.specs[0], shape := bias.specs[0].shape) and shape != node.specs[0].shape:
                     passed, *replaced[bias] = gate_and_sum(*inputs, shape=shape)
                     return [passed]
-        elif node.call and _calls(node, batch_norm_backward):
+        elif node.call and calls(node, batch_norm_backward):
             gate = inputs[0].node
-            if _calls(gate, relu_backward) and len(graph.readers[node.inputs[0]]) == 1:
+            if calls(gate, relu_backward) and len(graph.readers[node.inputs[0]]) == 1:
                 return gated_batch_norm_backward(gate.inputs[0], *inputs[1:], gate.inputs[1], **node.call.attrs)
         return replaced.get(node)
 
     return graph.rewrite(absorb)
 
 
-def _calls(node: Node, op: Op) -> bool:
+def calls(node: Node, op: Op) -> bool:
     """Whether a node is a call of this operator on dense arrays."""
     return (
         node.plan is not None and node.plan.call.op is op and all(spec.stype == "default" for spec in node.plan.inputs)

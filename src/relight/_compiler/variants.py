@@ -10,6 +10,7 @@ from relight._autograd.symbolic import differentiate
 from relight._compiler.fusion import fuse
 from relight._compiler.layers import join_layers, prepare_layers, use_channels_last
 from relight._compiler.passes import cut, drop_identities, merge_duplicates, order_effects
+from relight._compiler.patterns import recognize
 from relight._compiler.program import Program
 from relight._compiler.weights import PreparedWeights, Recipe
 from relight._core import dispatch, heap
@@ -61,7 +62,7 @@ class Predictor(Variant):
         super().__init__(graph, variables)
         graph = merge_duplicates(drop_identities(graph, for_gradient=False))
         if state.mode.tuned:
-            graph = fuse(use_channels_last(prepare_layers(graph)))
+            graph = fuse(use_channels_last(prepare_layers(recognize(graph))))
         graph, prepared = cut(graph, lambda node: node.call is not None and node.call.op.prepares_weights)
         positions = {variable: position for position, variable in enumerate(variables)}
         layers = list(dict.fromkeys(entry.node for entry in prepared.values()))
@@ -80,7 +81,7 @@ class Learner(Variant):
     def __init__(self, graph: Graph, variables: Sequence[Node], wanted: Sequence[bool]) -> None:
         super().__init__(graph, variables)
         graph = merge_duplicates(drop_identities(graph, for_gradient=True))
-        self._graph = use_channels_last(graph) if state.mode.tuned else graph
+        self._graph = use_channels_last(recognize(graph)) if state.mode.tuned else graph
         self._variables, self._wanted = variables, wanted
         # Random draws are kept even if no rule reads them, so that `replay` can repeat the forward pass.
         drawn = [entry for node in self._graph.nodes if node.plan and node.plan.is_random for entry in node.outputs]

@@ -17,7 +17,7 @@ from relight._core.shapes import Shape
 from relight._core.specs import Spec
 from relight._kernels import native
 from relight._kernels.conditions import float32_on_cpu
-from relight._kernels.layers import is_laid_out, laid_out, strides_with_last
+from relight._kernels.layers import addresses, is_laid_out, laid_out, strides_with_last
 from relight._ops.batch_norm import batch_norm, batch_norm_backward
 from relight._ops.fused import gate_and_sum, gated_batch_norm_backward
 from relight._ops.plumbing import sum_to
@@ -40,10 +40,6 @@ def _describe(data: Spec, axis: int, from_batch: bool, *numbers: float) -> Any:
     return ctypes.pointer(_Normalization((data.size // data.shape[axis], data.shape[axis]), from_batch, numbers))
 
 
-def _addresses(*tensors: Tensor | None) -> list[int | None]:
-    return [None if tensor is None else tensor.data_ptr() for tensor in tensors]
-
-
 @batch_norm.faster(when=_applies, staged=True)
 def _(call: Call, data: Spec, axis: int, training: bool, then: Activation) -> Callable[..., list[Tensor]]:
     attrs, function, strides = call.attrs, native.loaded().relight_batch_norm, strides_with_last(data.shape, axis)
@@ -57,8 +53,8 @@ def _(call: Call, data: Spec, axis: int, training: bool, then: Activation) -> Ca
         gamma, beta, *moving = vectors
         residual = residual if residual is None else laid_out(residual, strides)
         results = [data.new_empty_strided(data.shape, strides), torch.empty_like(beta), torch.empty_like(beta)]
-        addresses = _addresses(data, None if attrs["fix_gamma"] else gamma, beta, *moving, residual, *results)
-        native.check(function(description, *addresses, torch.get_num_threads()))
+        pointers = addresses(data, None if attrs["fix_gamma"] else gamma, beta, *moving, residual, *results)
+        native.check(function(description, *pointers, torch.get_num_threads()))
         return results
 
     return kernel
@@ -83,7 +79,7 @@ def _(call: Call, data: Spec, axis: int, from_batch: bool) -> Callable[..., list
         activated = laid_out(others[3], strides) if others[3:] else None
         results = [data.new_empty_strided(data.shape, strides), *map(torch.empty_like, vectors[:2])]
         native.check(
-            function(description, *_addresses(head, data, *vectors, activated, *results), torch.get_num_threads())
+            function(description, *addresses(head, data, *vectors, activated, *results), torch.get_num_threads())
         )
         return results
 
@@ -109,7 +105,7 @@ def _(call: Call, data: Spec, shape: Shape) -> Callable[..., Any]:
             return call.op.kernel(*tensors, shape=shape)
         head, sums = laid_out(tensors[0], strides), tensors[0].new_empty(shape)
         gate = [tensors[1], head.new_empty_strided(head.shape, strides)] if tensors[1:] else [None, None]
-        native.check(function(*sizes, *_addresses(head, *gate, sums), torch.get_num_threads()))
+        native.check(function(*sizes, *addresses(head, *gate, sums), torch.get_num_threads()))
         return [gate[1], sums] if tensors[1:] else sums
 
     return kernel

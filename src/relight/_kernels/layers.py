@@ -68,6 +68,11 @@ def laid_out(tensor: Tensor, strides: Shape) -> Tensor:
     return tensor if is_laid_out(tensor, strides) else tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
 
+def addresses(*tensors: Tensor | None) -> list[int | None]:
+    """Return a pointer to each tensor, which is null if it is absent."""
+    return [None if tensor is None else tensor.data_ptr() for tensor in tensors]
+
+
 def layer_kernel(
     function: Callable[..., int],
     arrange: Callable[[Tensor, Tensor], tuple[Any, Tensor, Tensor]],

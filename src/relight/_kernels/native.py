@@ -36,6 +36,17 @@ _SIGNATURES = {
     "relight_batch_norm": (_INT, [*[_POINTER] * 10, _INT]),
     "relight_batch_norm_backward": (_INT, [*[_POINTER] * 10, _INT]),
     "relight_sum_columns": (_INT, [_INDEX, _INDEX, *[_POINTER] * 4, _INT]),
+    "relight_sweep": (_INT, [*[_POINTER] * 2, _INT]),
+    "relight_sweep_backward": (_INT, [*[_POINTER] * 6, _INT]),
+    "relight_softmax": (None, [_INDEX, _INDEX, *[_POINTER] * 3, _FLOAT, _INT]),
+    "relight_softmax_backward": (None, [_INDEX, _INDEX, *[_POINTER] * 3, _INT]),
+    "relight_log_softmax": (None, [_INDEX, _INDEX, *[_POINTER] * 2, _FLOAT, _INT]),
+    "relight_log_softmax_backward": (None, [_INDEX, _INDEX, *[_POINTER] * 3, _INT]),
+    "relight_log_likelihood": (None, [_INDEX, _INDEX, *[_POINTER] * 4, _INT]),
+    "relight_log_likelihood_backward": (None, [_INDEX, _INDEX, *[_POINTER] * 5, _INT]),
+    "relight_layer_norm": (None, [_INDEX, _INDEX, *[_POINTER] * 6, _FLOAT, _INT]),
+    "relight_layer_norm_backward": (_INT, [_INDEX, _INDEX, *[_POINTER] * 8, _INT]),
+    "relight_gelu_backward": (None, [_INDEX, *[_POINTER] * 3, _INT]),
     "relight_max_pool": (_INT, [*[_POINTER] * 3, _INT]),
     "relight_find_maxima": (_INT, [*[_POINTER] * 4, _INT]),
     "relight_mean_pool": (_INT, [*[_POINTER] * 3, _INT]),
@@ -46,7 +57,8 @@ _SIGNATURES = {
     "relight_l2_normalize": (None, [*[_INDEX] * 3, _BOOL, *[_POINTER] * 3, _FLOAT, _INT]),
     "relight_l2_backward": (None, [*[_INDEX] * 3, _BOOL, *[_POINTER] * 4, _INT]),
     "relight_suppress": (_INT, [_INDEX, _INDEX, *[_POINTER] * 3, _FLOAT, _INDEX, _INT]),
-    "relight_sgd": (None, [_INDEX, _INDEX, *[_POINTER] * 5, _FLOAT, _FLOAT, _FLOAT, _INT]),
+    "relight_sgd": (None, [_POINTER, _FLOAT, _INT]),
+    "relight_adam": (None, [_POINTER, *[_FLOAT] * 3, _INT]),
 }
 
 

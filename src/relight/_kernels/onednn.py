@@ -15,9 +15,6 @@ from relight._ops.products import as_matrix, dot, fully_connected, matmul
 # A call to oneDNN costs some tens of microseconds, and it gains nothing on a product that is thin.
 _MIN_MULTIPLICATIONS = 1 << 23
 _MIN_SIDE = 32
-# Packing a weight costs about as much as a few thin products with it.
-_MIN_REPEATS = 4
-_MIN_PACKED_MULTIPLICATIONS = 1 << 21
 
 
 @cache
@@ -26,8 +23,7 @@ def _onednn_linear() -> Callable[..., Tensor] | None:
     try:
         linear: Callable[..., Tensor] = torch.ops.mkldnn._linear_pointwise.default
         x = torch.arange(6, dtype=torch.float32, device="cpu").reshape(2, 3)
-        weights = x, torch.ops.mkldnn._reorder_linear_weight(x, len(x))
-        return linear if all(torch.equal(linear(x, w, None, "none", [], ""), x @ x.T) for w in weights) else None
+        return linear if torch.equal(linear(x, x, None, "none", [], ""), x @ x.T) else None
     except (AttributeError, RuntimeError):
         return None
 
@@ -43,20 +39,6 @@ def _linear(data: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     # oneDNN reads a weight that is dense in either order; any other stride sends it to its reference kernel.
     weight = weight if weight.T.is_contiguous() else weight.contiguous()
     return linear(data.contiguous(), weight, None if bias is None else bias.contiguous(), "none", [], "")
-
-
-def matrix_linear(data: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Return `data @ weight.T + bias`, for float32 matrices in main memory, on the library that suits their size."""
-    return (_linear if _is_large([], len(data), *weight.shape) else torch.nn.functional.linear)(data, weight, bias)
-
-
-def repeated_linear(weight: Tensor, bias: Tensor | None, rows: int, times: int) -> Callable[[Tensor], Tensor]:
-    """Return `matrix_linear` for one weight and many matrices of `rows` rows, having packed the weight if that pays."""
-    onednn = _onednn_linear()
-    if onednn is None or times < _MIN_REPEATS or rows * weight.numel() < _MIN_PACKED_MULTIPLICATIONS:
-        return lambda data: matrix_linear(data, weight, bias)
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), rows)
-    return lambda data: onednn(data.contiguous(), packed, bias, "none", [], "")
 
 
 @fully_connected.faster(

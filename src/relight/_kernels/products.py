@@ -51,8 +51,12 @@ class Factor:
 
 def pays(inputs: list[Spec], lhs: Factor, rhs: Factor) -> bool:
     """Whether the native product applies, and is the faster."""
+    return _is_faster(lhs, rhs) and float32_on_cpu(inputs) and native.library() is not None
+
+
+def _is_faster(lhs: Factor, rhs: Factor) -> bool:
     large = min(lhs.rows, rhs.columns) >= _MIN_SIDE and math.prod(lhs.shape) * rhs.columns >= _MIN_MULTIPLICATIONS
-    return large and float32_on_cpu(inputs) and native.library() is not None and not _HAS_MATRIX_UNIT
+    return large and not _HAS_MATRIX_UNIT
 
 
 def product_kernel(lhs: Factor, rhs: Factor, shape: Shape, then: Activation, strides: Shape | None = None) -> Kernel:
@@ -66,6 +70,14 @@ def product_kernel(lhs: Factor, rhs: Factor, shape: Shape, then: Activation, str
         return descriptions[steps], first, second
 
     return layer_kernel(native.loaded().relight_matmul, arrange, shape, strides or dense_strides(shape))
+
+
+def multiply(lhs: Tensor, rhs: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return a dense `lhs @ rhs + bias`, to a native kernel that has no plan for these float32 matrices or stacks."""
+    factors = Factor((1, *lhs.shape)[-3:]), Factor((1, *rhs.shape)[-3:])
+    if _is_faster(*factors):
+        return product_kernel(*factors, (*lhs.shape[:-1], rhs.shape[-1]), Activation())(lhs, rhs, bias)
+    return lhs @ rhs if bias is None else (lhs @ rhs).add_(bias)
 
 
 def _dense_layer(inputs: list[Spec], attrs: dict[str, Any]) -> tuple[Factor, Factor]:

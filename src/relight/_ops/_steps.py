@@ -66,7 +66,12 @@ def with_master(name: str, plain: Op, **properties: Any) -> Op:
 
 
 def for_many(
-    name: str, single: Op, lists: Mapping[str, str], count: str = "num_weights", preloaded: bool = False
+    name: str,
+    single: Op,
+    lists: Mapping[str, str],
+    count: str = "num_weights",
+    preloaded: bool = False,
+    **properties: Any,
 ) -> Op:
     """Define the form of a step that takes many weights, each followed by its gradient and state.
 
@@ -136,6 +141,7 @@ def for_many(
         state=_signed(lambda **attrs: [at for at in range(attrs[count] * size) if at % size >= 2], of_count),
         no_gradient=True,
         widen=single.widen,
+        **properties,
     )
 
 

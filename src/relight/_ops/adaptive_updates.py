@@ -54,6 +54,12 @@ def adam_update(
     return torch.addcdiv(weight, mean, var.sqrt().add_(epsilon), value=-lr, out=into)
 
 
+# Adam's rates change at every step. As inputs they need no new plan.
+multi_adam_update = for_many(
+    "_multi_adam_update", adam_update, {"lrs": "lr", "wds": "wd"}, preloaded=True, internal=True
+)
+
+
 @step("_adamw_update")
 def adamw_update(
     weight: Tensor,

@@ -5,6 +5,7 @@ query, key and value, side by side. The products see one part as `(batch * heads
 """
 
 import math
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -16,6 +17,9 @@ from relight._core.specs import Slot, Spec, same_shape
 from relight._core.value import Value
 from relight._ops._layers import all_same_float, check_min_ndim
 from relight._ops.products import matmul
+
+#: Multiplies two stacks of matrices.
+Multiply = Callable[[Tensor, Tensor], Tensor]
 
 _PRODUCT = {"dtype": all_same_float, "widen": "on_cpu", "fresh": True}
 
@@ -70,8 +74,13 @@ def _(grad: Value, data: list[Spec], heads: int, parts: int, first: int) -> list
 # Scores: queries times keys, over the square root of their size.
 
 
-def _scores(queries: Tensor, keys: Tensor) -> Tensor:
-    return matmul.kernel(queries / math.sqrt(queries.shape[-1]), keys, transpose_b=True)
+def scores(multiply: Multiply, inputs: Sequence[Tensor], heads: int) -> Tensor:
+    """Return the scores of one projection of three parts, or of the queries and a projection of two."""
+    if len(inputs) == 1:
+        queries, keys = (_split.kernel(inputs[0], heads=heads, parts=3, part=part) for part in (0, 1))
+    else:
+        queries, keys = (_split.kernel(each, heads=heads, parts=at + 1, part=0) for at, each in enumerate(inputs))
+    return multiply(queries / math.sqrt(queries.shape[-1]), keys.mT)
 
 
 def _scores_gradients(grad: Value, queries: Value, keys: Value) -> tuple[Value, Value]:
@@ -90,7 +99,7 @@ def self_scores(queries_keys_values: Tensor, *, heads: int) -> Tensor:
 
     The input is `(length, batch, heads * 3 * size)`, with each head's query, key and value side by side.
     """
-    return _scores(*(_split.kernel(queries_keys_values, heads=heads, parts=3, part=part) for part in (0, 1)))
+    return scores(torch.matmul, [queries_keys_values], heads)
 
 
 @self_scores.gradient("queries_keys_values")
@@ -111,8 +120,7 @@ def cross_scores(queries: Tensor, keys_values: Tensor, *, heads: int) -> Tensor:
 
     The inputs are `(queries, batch, heads * size)` and `(keys, batch, heads * 2 * size)`.
     """
-    keys = _split.kernel(keys_values, heads=heads, parts=2, part=0)
-    return _scores(_split.kernel(queries, heads=heads, parts=1, part=0), keys)
+    return scores(torch.matmul, [queries, keys_values], heads)
 
 
 @cross_scores.gradient("queries", "keys_values")
@@ -131,9 +139,10 @@ def _context_shape(projection: Slot, attention: Slot, out: Slot, heads: int, par
     out.has_shape((attention.shape[1], projection.shape[1], heads * size))
 
 
-def _context(projection: Tensor, attention: Tensor, heads: int, parts: int) -> Tensor:
+def context(multiply: Multiply, projection: Tensor, attention: Tensor, heads: int, parts: int) -> Tensor:
+    """Weigh the last part of a projection."""
     values = _split.kernel(projection, heads=heads, parts=parts, part=parts - 1)
-    return _join.kernel(matmul.kernel(attention, values), heads=heads, parts=1, first=0)
+    return _join.kernel(multiply(attention, values), heads=heads, parts=1, first=0)
 
 
 def _context_gradients(grad: Value, projection: Value, attention: Value, heads: int, parts: int) -> tuple[Value, Value]:
@@ -150,7 +159,7 @@ def _context_gradients(grad: Value, projection: Value, attention: Value, heads: 
 )
 def self_context(queries_keys_values: Tensor, attention: Tensor, *, heads: int) -> Tensor:
     """Weigh the values by `attention`, which is shaped like the scores. Return `(length, batch, heads * size)`."""
-    return _context(queries_keys_values, attention, heads, 3)
+    return context(torch.matmul, queries_keys_values, attention, heads, 3)
 
 
 @self_context.gradient("queries_keys_values", "attention")
@@ -165,7 +174,7 @@ def _(grad: Value, queries_keys_values: Value, attention: Value, heads: int) -> 
 )
 def cross_context(keys_values: Tensor, attention: Tensor, *, heads: int) -> Tensor:
     """Weigh the values by `attention`, which is shaped like the scores. Return `(queries, batch, heads * size)`."""
-    return _context(keys_values, attention, heads, 2)
+    return context(torch.matmul, keys_values, attention, heads, 2)
 
 
 @cross_context.gradient("keys_values", "attention")

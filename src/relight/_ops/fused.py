@@ -7,12 +7,15 @@ from torch.nn import functional
 from relight._core.dtypes import DType
 from relight._core.operator import op
 from relight._core.shapes import Shape
-from relight._core.specs import Slot
+from relight._core.specs import Slot, same_dtype, same_shape
+from relight._core.value import Value
 from relight._ops._layers import gradients_dtype, gradients_shape
 from relight._ops.activations import relu_backward
 from relight._ops.batch_norm import batch_norm_backward
 from relight._ops.convolution import Geometry, convolve_tensors
+from relight._ops.derived import derive_gradient
 from relight._ops.plumbing import given_shape, passes_through
+from relight._ops.rows import Overflow, positions
 
 
 @op("_channels_last", internal=True)
@@ -121,3 +124,63 @@ def gate_and_sum(data: Tensor, activated: Tensor, *, shape: Shape) -> list[Tenso
     """Return what a ReLU passes back of the gradient `data`, and that summed for a bias of a smaller `shape`."""
     passed = relu_backward.kernel(data, activated)
     return [passed, passed.sum_to_size(shape)]
+
+
+def _likelihood_shape(data: Slot, out: Slot, normalizers: Slot, shape: Shape) -> None:
+    out.has_shape(shape)
+    normalizers.has_shape((*data.shape[:-1], 2))
+
+
+@op(
+    "_log_likelihood",
+    internal=True,
+    shape=_likelihood_shape,
+    dtype=lambda data, outs: same_dtype(data, *outs),
+    outputs=("output", "normalizers"),
+    visible=1,
+    no_gradient=["index"],
+    fresh=True,
+)
+def log_likelihood(data: Tensor, index: Tensor, *, mode: Overflow, shape: Shape) -> list[Tensor]:
+    """Pick from the `log_softmax` along the last axis. A row's normalizers are the two numbers that it subtracts."""
+    top = data.amax(-1, keepdim=True)
+    log_sum = (data - top).exp_().sum(-1, keepdim=True).log_()
+    picked = data.gather(-1, _classes(data, index, mode)) - top - log_sum
+    return [picked.reshape(shape), torch.cat([top, log_sum], -1)]
+
+
+def _classes(data: Tensor, index: Tensor, mode: Overflow) -> Tensor:
+    return positions(index, data.shape[-1], mode).reshape(*data.shape[:-1], 1)
+
+
+def _likelihood_slope(head: Tensor, probabilities: Tensor, index: Tensor, mode: Overflow) -> Tensor:
+    classes = _classes(probabilities, index, mode)
+    head = head.reshape(classes.shape)
+    return (probabilities * -head).scatter_add(-1, classes, head)
+
+
+@op(
+    "_backward_log_likelihood",
+    internal=True,
+    shape=lambda data, out: same_shape(data, out),
+    dtype=lambda head, data, out: same_dtype(head, data, out),
+    no_gradient=["index", "normalizers"],
+    fresh=True,
+)
+def log_likelihood_backward(
+    head: Tensor, data: Tensor, index: Tensor, normalizers: Tensor, *, mode: Overflow
+) -> Tensor:
+    """Return `head * (one_hot(index) - softmax(data))`."""
+    return _likelihood_slope(head, (data - normalizers[..., :1] - normalizers[..., 1:]).exp_(), index, mode)
+
+
+def _likelihood_formula(head: Tensor, data: Tensor, index: Tensor, normalizers: Tensor, mode: Overflow) -> Tensor:
+    return _likelihood_slope(head, data.softmax(-1), index, mode)
+
+
+derive_gradient(log_likelihood_backward, "head", "data", formula=_likelihood_formula)
+
+
+@log_likelihood.gradient("data")
+def _(grad: Value, data: Value, index: Value, normalizers: Value, mode: str) -> Value:
+    return log_likelihood_backward(grad, data, index, normalizers, mode=mode)

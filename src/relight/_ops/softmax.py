@@ -53,6 +53,13 @@ def _cooled(gradient: Value, temperature: float | None) -> Value:
     return gradient if temperature is None or temperature == 1 else gradient / temperature
 
 
+def check_lengths(length: Tensor, size: int) -> None:
+    """Raise unless each row's length fits its axis."""
+    wrong = (length.long() < 0) | (length.long() > size)
+    if wrong.any():
+        raise BoundsError(f"length {length[wrong][0].item()} does not fit an axis of size {size}.")
+
+
 def _beyond(data: Tensor, length: Tensor, axis: int) -> Tensor:
     """Return whether each element of `data` lies past the length of its row."""
     rows = data.movedim(axis, -1)
@@ -86,9 +93,7 @@ def softmax(
     logits = _logits(data, temperature, dtype)
     if length is None:
         return logits.softmax(axis)
-    wrong = (length.long() < 0) | (length.long() > data.shape[axis])
-    if wrong.any():
-        raise BoundsError(f"length {length[wrong][0].item()} does not fit an axis of size {data.shape[axis]}.")
+    check_lengths(length, data.shape[axis])
     beyond = _beyond(data, length, axis)
     return logits.masked_fill(beyond, -torch.inf).softmax(axis).masked_fill_(beyond, 0)  # An empty row gave NaN.
 

@@ -1,0 +1,29 @@
+"""Finding formulas that have an operator of their own. Those have gradients, so this comes before differentiation."""
+
+from relight._compiler.fusion import calls
+from relight._graph.graph import Entry, Graph, Node
+from relight._kernels.rows import suits_rows
+from relight._ops.fused import log_likelihood
+from relight._ops.indexing import pick
+from relight._ops.softmax import log_softmax
+
+
+def recognize(graph: Graph) -> Graph:
+    """Let a cross-entropy find only the log-probabilities that it picks, if nothing else reads the others."""
+
+    def replace(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
+        if not (node.call and calls(node, pick) and len(graph.readers[node.inputs[0]]) == 1):
+            return None
+        scores, attrs = inputs[0].node, node.call.attrs
+        if not (scores.call and calls(scores, log_softmax)) or scores.call.attrs["temperature"] not in (None, 1):
+            return None
+        (data,) = scores.inputs
+        if data.node in graph.state_variables:
+            return None  # It may be updated between the two steps.
+        if not all(
+            suits_rows([data.spec, *scores.specs], axis or 0) for axis in (attrs["axis"], scores.call.attrs["axis"])
+        ):
+            return None
+        return [log_likelihood(data, inputs[1], mode=attrs["mode"], shape=node.specs[0].shape)]
+
+    return graph.rewrite(replace)

@@ -1,0 +1,99 @@
+"""Native float32 kernels that sum along the last axis: softmax and its relatives, and layer normalisation."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from relight._core.shapes import Shape
+from relight._core.specs import Spec
+from relight._kernels import native
+from relight._kernels.conditions import float32_on_cpu
+from relight._kernels.layers import addresses
+from relight._ops.fused import log_likelihood, log_likelihood_backward
+from relight._ops.normalization import layer_norm, layer_norm_backward
+from relight._ops.rows import Overflow, positions
+from relight._ops.softmax import check_lengths, log_softmax, log_softmax_backward, softmax, softmax_backward
+
+# Shorter rows would leave a vector nearly empty, and a smaller array does not repay the call.
+_MIN_COLUMNS, _MIN_SIZE = 8, 1 << 12
+_MIN_TEMPERATURE, _MAX_TEMPERATURE = (
+    1e-30,
+    1e30,
+)  # The kernels multiply by its inverse, which must be a positive float32.
+
+
+def suits_rows(specs: Sequence[Spec], axis: int) -> bool:
+    """Whether these kernels can take the arrays, and are the faster along this axis of the first."""
+    data = specs[0]
+    is_large = data.size >= _MIN_SIZE and data.shape[-1] >= _MIN_COLUMNS
+    return is_large and axis in (-1, data.ndim - 1) and float32_on_cpu(specs) and native.library() is not None
+
+
+def _suits_softmax(data: Spec, out: Spec, axis: int, temperature: float | None) -> bool:
+    return suits_rows([data, out], axis) and _MIN_TEMPERATURE < (temperature or 1) < _MAX_TEMPERATURE
+
+
+def _run(
+    function: Callable[..., Any],
+    shape: Shape,
+    inputs: Sequence[Tensor | None],
+    outputs: Sequence[Shape],
+    *numbers: float,
+) -> list[Tensor]:
+    """Call a native function of the rows of an array of `shape`, and return its new outputs."""
+    dense = [tensor if tensor is None else tensor.contiguous() for tensor in inputs]
+    results = [torch.empty(each, dtype=torch.float32, device="cpu") for each in outputs]
+    sizes = math.prod(shape[:-1]), shape[-1]
+    if status := function(*sizes, *addresses(*dense, *results), *numbers, torch.get_num_threads()):
+        native.check(status)
+    return results
+
+
+@softmax.faster(when=_suits_softmax)
+def _(data: Tensor, length: Tensor | None = None, *, temperature: float | None) -> Tensor:
+    if length is not None:
+        check_lengths(length, data.shape[-1])
+        length = length.long()
+    return _run(native.loaded().relight_softmax, data.shape, [data, length], [data.shape], 1 / (temperature or 1))[0]
+
+
+@log_softmax.faster(when=_suits_softmax)
+def _(data: Tensor, *, temperature: float | None) -> Tensor:
+    return _run(native.loaded().relight_log_softmax, data.shape, [data], [data.shape], 1 / (temperature or 1))[0]
+
+
+@softmax_backward.faster(when=lambda inputs, axis: suits_rows(inputs, axis))
+def _(head: Tensor, activated: Tensor) -> Tensor:
+    return _run(native.loaded().relight_softmax_backward, head.shape, [head, activated], [head.shape])[0]
+
+
+@log_softmax_backward.faster(when=lambda inputs, axis: suits_rows(inputs, axis))
+def _(head: Tensor, activated: Tensor) -> Tensor:
+    return _run(native.loaded().relight_log_softmax_backward, head.shape, [head, activated], [head.shape])[0]
+
+
+@log_likelihood.faster(when=lambda data: suits_rows([data], -1))
+def _(data: Tensor, index: Tensor, *, mode: Overflow, shape: Shape) -> list[Tensor]:
+    inputs = data, positions(index, data.shape[-1], mode)
+    return _run(native.loaded().relight_log_likelihood, data.shape, inputs, [shape, (*data.shape[:-1], 2)])
+
+
+@log_likelihood_backward.faster(when=lambda data: suits_rows([data], -1))
+def _(head: Tensor, data: Tensor, index: Tensor, normalizers: Tensor, *, mode: Overflow) -> Tensor:
+    inputs = head, data, positions(index, data.shape[-1], mode), normalizers
+    return _run(native.loaded().relight_log_likelihood_backward, data.shape, inputs, [data.shape])[0]
+
+
+@layer_norm.faster(when=lambda inputs, axis: suits_rows(inputs, axis))
+def _(data: Tensor, gamma: Tensor, beta: Tensor, *, eps: float) -> list[Tensor]:
+    outputs = [data.shape, *[(*data.shape[:-1], 1)] * 2]
+    return _run(native.loaded().relight_layer_norm, data.shape, [data, gamma, beta], outputs, eps)
+
+
+@layer_norm_backward.faster(when=lambda inputs, axis: suits_rows(inputs, axis))
+def _(head: Tensor, data: Tensor, gamma: Tensor, mean: Tensor, std: Tensor) -> list[Tensor]:
+    inputs, outputs = (head, data, gamma, mean, std), (data.shape, gamma.shape, gamma.shape)
+    return _run(native.loaded().relight_layer_norm_backward, data.shape, inputs, outputs)

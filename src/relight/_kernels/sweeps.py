@@ -1,0 +1,91 @@
+"""The native float32 sweep of every recurrent cell, and its gradient.
+
+Whatever does not depend on the step before is one large product for all steps. native/recurrent.cc does the rest.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from relight._kernels import native
+from relight._kernels.layers import addresses
+from relight._kernels.products import multiply
+from relight._ops._recurrence import Network, Weights
+
+_CELLS = ("rnn_relu", "rnn_tanh", "gru", "lstm")  # Mirrors `Cell` in native/recurrent.cc.
+
+
+class _Sweep(ctypes.Structure):
+    """Mirrors `Sweep` in native/recurrent.cc."""
+
+    _fields_ = (("sizes", ctypes.c_int64 * 4), ("arrays", ctypes.c_void_p * 5))
+
+
+def native_sweep(
+    network: Network, data: Tensor, weights: Weights, states: Sequence[Tensor], lengths: Tensor | None
+) -> Sequence[Tensor]:
+    """A `Sweep` for a network that has neither projection nor clipping."""
+    results: Sequence[Tensor] = _NativeSweep.apply(network.mode, lengths, data, *weights[:4], *states)
+    return results
+
+
+def _describe(mode: str, sizes: Sequence[int], *arrays: Tensor | None) -> Any:
+    return ctypes.byref(_Sweep((_CELLS.index(mode), *sizes), tuple(addresses(*arrays))))
+
+
+class _NativeSweep(Function):
+    @staticmethod
+    def forward(ctx: Any, mode: str, lengths: Tensor | None, data: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
+        i2h, h2h, i2h_bias, h2h_bias, *first = (tensor.contiguous() for tensor in tensors)
+        steps, batch, size = sizes = len(data), *first[0].shape
+        rows = data.flatten(0, 1)
+        hidden = data.new_empty(1 + steps, batch, size)
+        memory = torch.empty_like(hidden) if mode in ("gru", "lstm") else hidden
+        histories = [hidden, memory][: len(first)]
+        for history, state in zip(histories, first, strict=True):
+            history[0] = state
+        arrays = (
+            h2h,
+            multiply(rows, i2h.T, i2h_bias),
+            hidden,
+            memory,
+            lengths if lengths is None else lengths.contiguous(),
+        )
+        description = _describe(mode, sizes, *arrays)
+        native.check(native.loaded().relight_sweep(description, h2h_bias.data_ptr(), torch.get_num_threads()))
+        ctx.mode, ctx.sizes = mode, sizes
+        ctx.save_for_backward(rows, i2h, *arrays)
+        return hidden[1:], *[history[-1].clone() for history in histories]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        rows, i2h, *arrays = ctx.saved_tensors
+        gates, hidden = arrays[1:3]
+        of_output = grads[0].contiguous()
+        of_states = [grad.clone(memory_format=torch.contiguous_format) for grad in grads[1:]]
+        # The gradients of the input's and of the state's share of the gates. A GRU's reset gate scales only the latter.
+        of_given = torch.empty_like(gates)
+        of_recalled = torch.empty_like(gates) if ctx.mode == "gru" else of_given
+        native.check(
+            native.loaded().relight_sweep_backward(
+                _describe(ctx.mode, ctx.sizes, *arrays),
+                *addresses(of_output, of_states[0], of_states[-1], of_given, of_recalled),
+                torch.get_num_threads(),
+            )
+        )
+        of_data = multiply(of_given, i2h).view(*ctx.sizes[:2], -1) if ctx.needs_input_grad[2] else None
+        of_weights = multiply(of_given.T, rows), multiply(of_recalled.T, hidden[:-1].flatten(0, 1))
+        of_bias = of_given.sum(0)
+        return (
+            None,
+            None,
+            of_data,
+            *of_weights,
+            of_bias,
+            of_bias if of_recalled is of_given else of_recalled.sum(0),
+            *of_states,
+        )
