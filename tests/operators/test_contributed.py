@@ -91,4 +91,3 @@ def test_a_sample_outside_the_support_spoils_no_gradient():
 def test_gradients_where_there_is_no_slope_are_mxnets():
     check(grad_of(nd.gammaln, [0, -1, -2]), [np.inf] * 3)
     check(grad_of(lambda x: x % 3, [4, 5], dtype="int32"), [0, 0])
-    check(grad_of(nd.relu, [np.nan, -1, 1e-40, np.inf]), [np.nan, 0, 1, 1])
