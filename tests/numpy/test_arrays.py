@@ -58,6 +58,10 @@ def test_creation_agrees_with_numpy_for_arrays_and_symbols(make):
         check(mx.sym.load_json(make(mx.sym.np).tojson()).eval()[0], make(onp))
 
 
+def test_no_outcomes_have_no_counts():
+    check(np.random.multinomial(5, [], size=2), onp.zeros((2, 0)), "int64")
+
+
 def test_linspace_returns_its_true_step():
     assert np.linspace(0, 1, 4, endpoint=False, retstep=True)[1] == 0.25
 

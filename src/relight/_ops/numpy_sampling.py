@@ -274,8 +274,8 @@ def _multinomial_shape(a: Slot | None, out: Slot, n: int, pvals: tuple[float, ..
     if n < 0:
         raise ArgumentError(f"n must not be negative, but is {n}.")
     outcomes = (len(pvals or ()),) if a is None else a.shape
-    if len(outcomes) != 1 or outcomes[0] == 0:
-        raise ShapeError(f"pvals must be a vector of at least one probability, but has shape {outcomes}.")
+    if len(outcomes) != 1:
+        raise ShapeError(f"pvals must be a vector, but has shape {outcomes}.")
     out.has_shape((size or ()) + outcomes)
 
 
@@ -298,6 +298,8 @@ def multinomial(
 ) -> Tensor:
     """Count how often each outcome occurs in `n` trials. The last takes whatever probability the others leave."""
     given = torch.as_tensor(pvals if a is None else a, dtype=torch.float64, device=result.device.to_torch())
+    if not len(given):
+        return given.new_zeros(result.shape, dtype=torch.int64)
     slack = 1e-12 if a is None or not a.is_floating_point() else max(torch.finfo(a.dtype).eps, 1e-12)
     left = 1 - given[:-1].sum()
     if not (given >= 0).all() or left < -slack:
