@@ -128,20 +128,27 @@ def _part_names(indices: Shape, sections: int) -> list[str]:
     return ["output"] if count == 1 else numbered_outputs(count)
 
 
-def _part_sizes(size: int, indices: Shape, sections: int) -> list[int]:
+def part_sizes(size: int, indices: Shape, sections: int, np_shape: bool) -> list[int]:
+    """Return the sizes of the parts of an axis. In NumPy shape mode, indices are read as a slice's bounds are."""
     if sections:
         return [(size + sections - 1 - part) // sections for part in range(sections)]
     if indices[0] != 0:
         raise ArgumentError(f"indices holds the start of each part, so it must begin with 0, not {indices[0]}.")
+    if np_shape:
+        if size is UNKNOWN:
+            return [UNKNOWN] * len(indices)
+        indices = tuple(slice(index, None).indices(size)[0] for index in indices)
     sizes = [end - start for start, end in pairwise((*indices, size))]
     if any(each < 0 for each in sizes):
         raise ShapeError(f"the split points {indices[1:]} must be in order, and between 0 and {size}.")
     return sizes
 
 
-def _split_at_shape(data: Slot, outs: list[Slot], indices: Shape, axis: int, squeeze_axis: bool, sections: int) -> None:
+def _split_at_shape(
+    data: Slot, outs: list[Slot], indices: Shape, axis: int, squeeze_axis: bool, sections: int, np_shape: bool
+) -> None:
     size = data.shape[normalize_axis(axis, data.ndim)] if data.ranked else UNKNOWN
-    sizes = _part_sizes(size, indices, sections)
+    sizes = part_sizes(size, indices, sections, np_shape)
     if squeeze_axis:
         _check_squeezable(sizes)
         _stacked(outs, data, axis)

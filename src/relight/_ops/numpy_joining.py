@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -10,10 +10,10 @@ from torch import Tensor
 from relight._core.call import numbered_outputs
 from relight._core.errors import ArgumentError, ShapeError
 from relight._core.operator import op
-from relight._core.shapes import UNKNOWN, Shape, normalize_axis, with_size
+from relight._core.shapes import Shape, normalize_axis, with_size
 from relight._core.specs import Facts, Slot, Spec, same_dtype
 from relight._core.value import Value
-from relight._ops.joining import concat, concatenated, split_at, stack
+from relight._ops.joining import concat, concatenated, part_sizes, split_at, stack
 from relight._ops.plumbing import reshaped
 
 #: Gives a shape the axes that it lacks.
@@ -120,20 +120,6 @@ _define_lifting(2, _at_least_2d)
 _define_lifting(3, _at_least_3d)
 
 
-def _part_sizes(size: int, indices: Shape, sections: int) -> list[int]:
-    """Return the sizes of equal parts, or of those between indices that are read as a slice's bounds are."""
-    if size is UNKNOWN:
-        return [UNKNOWN] * (sections or len(indices))
-    if sections:
-        if size % sections:
-            raise ShapeError(f"an axis of size {size} cannot be split into {sections} equal parts.")
-        return [size // sections] * sections
-    sizes = [len(range(size)[start:stop]) for start, stop in pairwise((*indices, size))]
-    if sum(sizes) != size:
-        raise ShapeError(f"indices {indices} must start with 0 and be in order.")
-    return sizes
-
-
 def _define_splitting(name: str, least_ndim: int, doc: str) -> None:
     """Define a split along `axis`, or along the only axis of a vector."""
 
@@ -146,14 +132,16 @@ def _define_splitting(name: str, least_ndim: int, doc: str) -> None:
         if squeeze_axis:
             raise ArgumentError("squeeze_axis is not supported.")
         axis = along(data, axis)
-        for out, size in zip(outs, _part_sizes(data.shape[axis], indices, sections), strict=True):
+        if sections and data.shape[axis] % sections:
+            raise ShapeError(f"an axis of size {data.shape[axis]} cannot be split into {sections} equal parts.")
+        for out, size in zip(outs, part_sizes(data.shape[axis], indices, sections, np_shape=True), strict=True):
             out.has_shape(with_size(data.shape, axis, size))
 
     @op(name, shape=shape, outputs=split_at.outputs, derived={"at": along}, doc=doc)
     def splitting(
         data: Tensor, *, indices: Shape, axis: int = 1, squeeze_axis: bool = False, sections: int = 0, at: int
     ) -> Sequence[Tensor]:
-        return data.split_with_sizes(_part_sizes(data.shape[at], indices, sections), at)
+        return data.tensor_split(sections or indices[1:], at)
 
     @splitting.gradient("data")
     def _(grads: list[Value], at: int) -> Value:

@@ -76,7 +76,8 @@ def _alike(*tensors: Tensor) -> list[Tensor]:
 
 
 def _contract(a: Tensor, b: Tensor, summed: _Summed) -> Tensor:
-    contracted: Tensor = torch.tensordot(*_alike(a, b), summed)
+    a, b = _alike(a, b)
+    contracted: Tensor = torch.tensordot(a, b, summed)
     return contracted
 
 

@@ -64,16 +64,9 @@ def column_stack(tup: Iterable[Operand]) -> Any:
     return _joined("_npi_column_stack", tup)
 
 
-def _size_along(ary: Any, axis: int) -> int | None:
-    """Return the size of an axis, unless this is a symbol, or there is no such axis and the operator will say so."""
-    return None if is_symbolic(ary) or not -ary.ndim <= axis < ary.ndim else ary.shape[axis]
-
-
 def _parts(op_name: str, ary: Operand, cuts: _Cuts, axis: int) -> list[Any]:
     if isinstance(cuts, Iterable):
         indices, sections = (0, *map(operator.index, sorted(cuts) if isinstance(cuts, set) else cuts)), 0
-        if (size := _size_along(ary, axis)) is not None:
-            indices = tuple(slice(index, None).indices(size)[0] for index in indices)
     else:
         indices, sections = (), operator.index(cuts)
         if sections < 1:
@@ -86,10 +79,10 @@ def array_split(ary: Operand, indices_or_sections: _Cuts, axis: int = 0) -> list
     return _parts("_npi_split", ary, indices_or_sections, axis)
 
 
-def split(ary: Operand, indices_or_sections: _Cuts, axis: int = 0) -> list[Any]:
+def split(ary: Any, indices_or_sections: _Cuts, axis: int = 0) -> list[Any]:
     """Split before each of some indices, or into a number of equal parts."""
     parts = array_split(ary, indices_or_sections, axis)
-    size = _size_along(ary, axis)
+    size = 0 if is_symbolic(ary) else ary.shape[axis]
     if size and not isinstance(indices_or_sections, Iterable) and size % len(parts):
         raise ValueError(f"an axis of size {size} cannot be split into {len(parts)} equal parts; use array_split.")
     return parts

@@ -78,7 +78,7 @@ def moveaxis(a: Operand, source: _Axes, destination: _Axes) -> Any:
 
 def flip(m: Any, axis: _Axes | None = None, out: Operand | None = None) -> Any:
     """Reverse the order of the elements along some axes, or along all."""
-    return onp.flip(m, axis) if onp.isscalar(m) else apply("_npi_flip", m, axis=axis, out=out)
+    return m if onp.isscalar(m) else apply("_npi_flip", m, axis=axis, out=out)
 
 
 def flipud(m: Operand) -> Any:
