@@ -53,6 +53,14 @@ def test_numpy_scalars_are_written_without_numpy():
     assert read(data) == pickle.loads(data) == [0.1, 2, True]
 
 
+def test_numpy_arrays_are_written_with_names_that_every_numpy_has():
+    array = np.arange(6, dtype="float32").reshape(2, 3).T
+    data = write_pickle(array)
+    assert b"core" not in data
+    for found in read(data), pickle.loads(data):
+        np.testing.assert_array_equal(found, array, strict=True)
+
+
 def test_no_function_runs(tmp_path):
     with pytest.raises(FormatError, match="mkdir, which is not allowed"):
         read(pickle.dumps(Calls(os.mkdir, str(tmp_path / "made"))))

@@ -142,3 +142,29 @@ def test_other_pickles_are_refused_and_import_nothing(data):
         updater.set_states(data)
     assert "this" not in sys.modules
     assert list(updater.states) == [0]
+
+
+class Decay:
+    def __call__(self, update):
+        return 1 / update
+
+
+class Scaled:
+    def __init__(self, factor, *schedules):
+        self.factor, self.schedules = factor, schedules
+
+    def __call__(self, update):
+        return self.factor * self.schedules[0](update)
+
+
+def test_a_plain_callable_schedule_loads_only_where_its_class_is_in_use():
+    def updater(schedule):
+        return mx.optimizer.get_updater(mx.optimizer.SGD(lr_scheduler=schedule))
+
+    saved = updater(Scaled(3, Decay())).get_states(dump_optimizer=True)
+    resumed = updater(Scaled(1, Decay()))
+    resumed.set_states(saved)
+    assert resumed.optimizer.lr_scheduler(2) == 1.5
+    for other in None, Decay(), Scaled(1, abs):
+        with pytest.raises(mx.MXNetError, match="already has one of that class"):
+            updater(other).set_states(saved)

@@ -31,9 +31,12 @@ def encode(states: dict[Index, Any], optimizer: Optimizer | None) -> bytes:
     return write_pickle(states if optimizer is None else (states, optimizer))
 
 
-def decode(data: bytes) -> tuple[dict[Index, Any], Optimizer | None]:
-    """Return the states in a file's contents, and the optimizer if there is one."""
-    match read_pickle(data, _find_class):
+def decode(data: bytes, schedule: object = None) -> tuple[dict[Index, Any], Optimizer | None]:
+    """Return the states in a file's contents, and the optimizer if there is one.
+
+    Any callable serves as a learning rate's schedule, so the classes of the `schedule` in use are allowed too.
+    """
+    match read_pickle(data, functools.partial(_find_class, _classes_in(schedule))):
         case dict(states):
             return states, None
         case dict(states), Optimizer() as optimizer:
@@ -44,13 +47,28 @@ def decode(data: bytes) -> tuple[dict[Index, Any], Optimizer | None]:
             raise FormatError(f"this pickle holds a {type(other).__name__}, not an optimizer's states.")
 
 
-def _find_class(module: str, name: str) -> Callable[[], object] | None:
+def _classes_in(schedule: object) -> list[type]:
+    """Return the classes of a callable object and of those that it is built from, if attributes are all they have."""
+    classes, pending, seen = [], [schedule], set()
+    while pending:
+        if id(part := pending.pop()) in seen:
+            continue
+        seen.add(id(part))
+        if isinstance(part, list | tuple | dict):
+            pending += part.values() if isinstance(part, dict) else part
+        elif callable(part) and type(part).__new__ is object.__new__ and hasattr(part, "__dict__"):
+            classes.append(type(part))
+            pending += vars(part).values()
+    return classes
+
+
+def _find_class(schedules: list[type], module: str, name: str) -> Callable[[], object] | None:
     # Importing a module would run its code, and so might a plain `getattr`.
     found: Any = sys.modules.get(module)
     for part in name.split("."):
         found = inspect.getattr_static(found, part, None)
     if any(found is cls for cls in (NDArray, ndarray, CSRNDArray, RowSparseNDArray)):
         return functools.partial(found, None)
-    if isinstance(found, type) and issubclass(found, Optimizer | LRScheduler | Context):
+    if isinstance(found, type) and (issubclass(found, Optimizer | LRScheduler | Context) or found in schedules):
         return functools.partial(object.__new__, found)
     return _Bystander if module.startswith(_BYSTANDERS) else None

@@ -58,7 +58,7 @@ class Updater:
 
         This runs no code from the pickle. A custom optimizer or scheduler must have been imported already.
         """
-        self.states, optimizer = _states.decode(states)
+        self.states, optimizer = _states.decode(states, self.optimizer.lr_scheduler)
         self.states_synced = dict.fromkeys(self.states, False)
         if optimizer is not None:
             self._adopt(optimizer)

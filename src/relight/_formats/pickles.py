@@ -73,9 +73,11 @@ def read_pickle(data: bytes, find: Finder) -> Any:
 
 class _Writer(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        # NumPy 2 pickles its scalars through a module that NumPy 1 lacks.
+        # NumPy 2 pickles its scalars and arrays through a module that NumPy 1 lacks.
         if isinstance(value, np.generic) and type(number := value.item()) in (bool, int, float):
             return type(number), (number,)
+        if type(value) is np.ndarray:
+            return np.ndarray, ((0,),), value.__reduce__()[2]
         return NotImplemented
 
 
@@ -185,7 +187,8 @@ class _Machine:
             return _Global(path, blank)
         raise FormatError(
             f"the pickle refers to {path}, which is not allowed because loading it could run any code. "
-            "If that is an Optimizer or LRScheduler of your own, import or define it first."
+            "If that is an Optimizer or LRScheduler of your own, import or define it first. "
+            "A schedule of any other class loads into an optimizer that already has one of that class."
         )
 
     def _call(self, function: Any, arguments: Any) -> Any:
@@ -199,6 +202,8 @@ class _Machine:
             case "numpy.dtype", (str(code), *_) if _NUMBER_CODE.fullmatch(code):
                 return self._await_state(_DType(code))
             case "numpy.core.multiarray._reconstruct", (_Global(name="numpy.ndarray"), *_):
+                return self._await_state(np.empty(0))
+            case "numpy.ndarray", ((0,),):
                 return self._await_state(np.empty(0))
             case "numpy.core.multiarray.scalar", (_DType(dtype=dtype), bytes() | str() as raw):
                 return np.frombuffer(_as_bytes(raw), dtype).item()
