@@ -327,3 +327,14 @@ def test_a_loop_on_the_executor_manager():
         mx.model._update_params_on_kvstore(manager.param_arrays, manager.grad_arrays, store, names)
     manager.copy_to(weights, {})
     check_weights(weights, by_hand())
+
+
+def test_labels_under_another_name_are_not_trained_on_as_zeros():
+    data = mx.io.NDArrayIter(X, {"label": Y}, batch_size=8)
+    with pytest.raises(ValueError, match=r"trains on the labels \['softmax_label'\], but .* \['label'\]"):
+        mx.mod.Module(network()).fit(data, num_epoch=1)
+
+
+def test_fit_says_how_to_pass_arrays():
+    with pytest.raises(TypeError, match="NDArrayIter"):
+        mx.mod.Module(network()).fit(X, num_epoch=1)

@@ -21,6 +21,17 @@ def with_shape(desc: DataDesc, shape: Iterable[int]) -> DataDesc:
     return DataDesc(desc.name, tuple(shape), desc.dtype, desc.layout)
 
 
+def check_labels_arrive(symbol: Symbol, label_names: Sequence[str], label_shapes: Shapes | None) -> None:
+    """Refuse labels under a wrong name, with which a module would learn from the zeros in its own label arrays."""
+    given, arguments = [each[0] for each in label_shapes or ()], symbol.list_arguments()
+    unfed = [name for name in label_names if name in arguments and name not in given]
+    if unfed and set(given).difference(arguments):
+        raise ValueError(
+            f"the symbol trains on the labels {unfed}, but label_shapes describes {given}. "
+            "Give the iterator's labels the symbol's names."
+        )
+
+
 # Programs that define their own modules import the rest from `base_module`.
 
 

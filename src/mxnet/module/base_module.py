@@ -81,6 +81,11 @@ class BaseModule:
         """
         if num_epoch is None:
             raise AssertionError("fit needs num_epoch.")
+        if not hasattr(train_data, "provide_data"):
+            raise TypeError(
+                f"fit needs a DataIter, not a {type(train_data).__name__}. "
+                "Wrap arrays in mx.io.NDArrayIter, and a DataLoader in mx.contrib.io.DataLoaderIter."
+            )
         shapes = {"data_shapes": train_data.provide_data, "label_shapes": train_data.provide_label}
         self.bind(**shapes, for_training=True, force_rebind=force_rebind)
         if monitor is not None:

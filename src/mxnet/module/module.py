@@ -14,7 +14,14 @@ from mxnet.io import DataDesc
 from mxnet.kvstore import KVStore
 from mxnet.module import _updates
 from mxnet.module._checkpoints import Params, epoch_file, load_checkpoint
-from mxnet.module._inputs import Shapes, _check_input_names, _parse_data_desc, described, with_shape
+from mxnet.module._inputs import (
+    Shapes,
+    _check_input_names,
+    _parse_data_desc,
+    check_labels_arrive,
+    described,
+    with_shape,
+)
 from mxnet.module._parameters import Parameters
 from mxnet.module.base_module import _SMALL_RATE, _SMALL_UNIFORM, BaseModule, _Given, _RowIds
 from mxnet.module.executor_group import DataParallelExecutorGroup, _arrays_of, _shape_of_whole
@@ -142,6 +149,8 @@ class Module(BaseModule):
             return
         if inputs_need_grad and not for_training:
             raise AssertionError("inputs_need_grad=True needs for_training=True.")
+        if for_training:
+            check_labels_arrive(self._symbol, self._label_names, label_shapes)
         if shared_module is not None:
             self._check_sharable(shared_module)
         if self.binded and self.params_initialized:
