@@ -124,3 +124,9 @@ def test_the_last_operator_can_be_applied_to_other_inputs():
     assert (first.asscalar(), second.asscalar()) == (-1, -2)
     with pytest.raises(mx.MXNetError, match="not the result of one operator"):
         sym.var("x")._gen_atomic_symbol()
+
+
+def test_a_missing_output_suggests_its_likely_name():
+    layers = mx.sym.relu(mx.sym.flatten(mx.sym.var("data"), name="features")).get_internals()
+    with pytest.raises(ValueError, match=r"nearest names are \['features_output'"):
+        layers["features"]

@@ -2,6 +2,7 @@ import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import mxnet as mx
@@ -160,3 +161,8 @@ def test_load_finds_children_whose_keys_were_made_from_their_names(tmp_path):
     loaded.load(tmp_path / "net")
     check(loaded(x), saved(x))
     assert list(loaded._children) == keys
+
+
+def test_a_numpy_input_is_named():
+    with pytest.raises(ValueError, match=r"but are \(numpy.ndarray\)"):
+        mx.gluon.nn.Dense(1)(np.ones((1, 1)))

@@ -296,3 +296,9 @@ def test_large_batches_from_workers_keep_their_dtype_and_context_and_can_all_be_
         assert (batch["x"].context, batch["x"].dtype) == (mx.cpu(1), nd.zeros(1, dtype=dtype).dtype)
         batch["y"] += 1
         assert {*batch["x"].astype("float32").asnumpy().flat, *batch["y"] - 1} == {number}
+
+
+def test_samples_of_different_shapes_are_named():
+    loader = mx.gluon.data.DataLoader([np.ones(2), np.ones(3)], batch_size=2)
+    with pytest.raises(ValueError, match=r"different shapes: \[\(2,\), \(3,\)\]"):
+        next(iter(loader))

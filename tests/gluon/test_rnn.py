@@ -184,7 +184,7 @@ def both_ways():
         (lambda _: rnn.LSTM(2, layout="CNT"), AssertionError, "layout must be"),
         (lambda _: rnn.RNN(2, activation="sigmoid"), ValueError, "not 'rnn_sigmoid'"),
         (lambda x: ready(rnn.LSTM(2))(x[0]), ValueError, "needs the axes TNC"),
-        (lambda x: ready(rnn.LSTM(2, input_size=2))(x, nd.zeros((1, 3, 2))), ValueError, "must have shapes"),
+        (lambda x: ready(rnn.LSTM(2, input_size=2))(x, [nd.zeros((1, 9, 2))] * 2), ValueError, "must have shapes"),
         (lambda x: rnn.GRU(2, use_sequence_length=True)(x), ValueError, "needs sequence_length"),
         (lambda x: rnn.GRU(2)(x, None, nd.ones(3)), UserWarning, "has no effect"),
         (lambda x: rnn.GRUCell(2).unroll(5, x), AssertionError, "length is 5, but the sequence has 3"),
@@ -199,3 +199,13 @@ def both_ways():
 def test_misuse_is_explained(call, error, says):
     with pytest.raises(error, match=says):
         call(nd.ones((4, 3, 2)))
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+@pytest.mark.parametrize(("kind", "count"), [("LSTM", 1), ("GRU", 2)])
+def test_a_layer_counts_its_states(kind, count, hybrid):
+    layer = getattr(mx.gluon.rnn, kind)(3)
+    layer.initialize()
+    layer.hybridize(hybrid)
+    with pytest.raises(ValueError, match=f"states, but was given {count}"):
+        layer(mx.nd.ones((2, 2, 2)), [mx.nd.ones((1, 2, 3))] * count)

@@ -185,3 +185,17 @@ def test_the_raw_recurrent_functions_agree_with_the_operator(mode):
     found += (singa_wrap.GpuRNNBackwardW(x.data, hx.data, y, handle),)
     for got, gradient in zip(found, want.creator.backward(dy.data), strict=True):
         check(got, get(gradient))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda x: layer.Linear(3)(get(x)), TypeError, "not NumPy arrays"),
+        (lambda x: layer.RNN(2, 2)(x, x), AssertionError, "a Tensor for each step"),
+        (lambda x: layer.LSTM(2, 2)([x], x), AssertionError, "a pair"),
+        (lambda x: layer.CudnnRNN(2)(x), AssertionError, "needs 3 axes"),
+    ],
+)
+def test_inputs_of_the_wrong_form_are_named(call, error, message):
+    with pytest.raises(error, match=message):
+        call(put(draw(2, 2)))

@@ -1,6 +1,7 @@
 """The Symbol class, and how operators are applied to it."""
 
 import copy
+import difflib
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -99,7 +100,9 @@ class Symbol(Arithmetic):
         if isinstance(index, str):
             named = [head for head in heads if head.name == index]
             if len(named) != 1:
-                raise ValueError(f"{len(named)} outputs are named {index!r}, where there must be one.")
+                near = [] if named else difflib.get_close_matches(f"{index}_output", self.list_outputs())
+                advice = f" The nearest names are {near}." if near else ""
+                raise ValueError(f"{len(named)} outputs are named {index!r}, where there must be one.{advice}")
             return Symbol(Graph(named))
         if isinstance(index, slice):
             return Symbol(Graph(heads[index]))

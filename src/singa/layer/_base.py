@@ -238,6 +238,11 @@ class Weighted(Layer):
 
     _parameters: ClassVar[Sequence[str]] = "W", "b"
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(each, np.ndarray) for each in args):
+            raise TypeError(f"{type(self).__name__} takes Tensors, not NumPy arrays. Use tensor.from_numpy.")
+        return super().__call__(*args, **kwargs)
+
     def _follow_dtype(self, x: Tensor) -> None:
         """Move the parameters to the device of the input, and give them its dtype if that is a float."""
         self._follow(x)

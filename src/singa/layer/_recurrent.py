@@ -36,6 +36,7 @@ class _Cell(RNN_Base):
 
     def initialize(self, xs: Sequence[Tensor], *state: Any, **named_state: Any) -> None:
         """Make the parameters anew if the steps are of another size than was declared."""
+        require(not isinstance(xs, Tensor), f"{type(self).__name__} takes a list with a Tensor for each step.")
         require(len(xs), "a recurrent layer needs at least one step.")
         if xs[0].shape[-1] != self.input_size:
             self._create(xs[0].shape[-1])
@@ -130,6 +131,7 @@ class LSTM(_Cell):
 
     def forward(self, xs: Sequence[Tensor], h0_c0: Sequence[Tensor]) -> tuple[list[Tensor], Tensor, Tensor]:
         """Return the output of each step, and the last output and cell."""
+        require(not isinstance(h0_c0, Tensor), "an LSTM's first state is a pair (h, c), not one Tensor.")
         h, c = h0_c0
         self.device_check(*xs, h, c)
         self._follow_dtype(xs[0])
@@ -180,6 +182,7 @@ class CudnnRNN(Weighted):
 
     def initialize(self, x: Tensor, *others: Any, **named: Any) -> None:
         """Make the parameters."""
+        require(x.ndim() == 3, f"a batch of sequences needs 3 axes, but the input has shape {x.shape}.")
         settings = self.hidden_size, self.cudnn_rnn_mode, self.num_layers, self.bias, self.dropout, self.bidirectional
         self.handle = singa_wrap.CudnnRNNHandle((x.transpose((1, 0, 2)) if self.batch_first else x).data, *settings)
         self.input_size, bound = x.shape[2], 1 / math.sqrt(self.hidden_size)

@@ -170,7 +170,8 @@ class HybridBlock(Block):
         """Return the first array, or `None` if the inputs are symbols. With `only_one`, all must share a context."""
         tensors = tensors_in(args)
         if not tensors:
-            raise ValueError(f"the inputs of {self.name!r} must include an NDArray or a Symbol.")
+            kinds = ", ".join(f"{type(each).__module__}.{type(each).__name__}" for each in args)
+            raise ValueError(f"the inputs of {self.name!r} must include an NDArray or a Symbol, but are ({kinds}).")
         first, *others = tensors
         on_arrays = isinstance(first, NDArray)
         for other in others:

@@ -40,6 +40,11 @@ def _stack(samples: Sequence[Any], ctx: Context | None) -> Any:
         stacked = nd.stack(*samples)
         stacked = stacked if ctx is None else stacked.as_in_context(ctx)
         return as_numpy(stacked) if is_numpy(samples[0]) else as_current(stacked)
+    if isinstance(samples[0], np.ndarray) and len(shapes := set(map(np.shape, samples))) > 1:
+        raise ValueError(
+            f"the samples of a batch have different shapes: {sorted(shapes)!r:.200}. "
+            "Resize or pad them, or pass a batchify_fn."
+        )
     values = np.asarray(samples)
     return as_current(nd.array(values, ctx, values.dtype))
 

@@ -81,6 +81,8 @@ class _RNNLayer(HybridBlock):
         elif states is None:
             states = self.begin_state(_base.unknown_size(), symbol.zeros)
         states = like(as_classic([states] if _recurrence.is_merged(states) else states), inputs)
+        if len(states) != (count := len(self.state_info())):
+            raise ValueError(f"{self.name!r} has {count} states, but was given {len(states)}. See begin_state.")
         return super().__call__(inputs, states, *[sequence_length] * bool(self._use_sequence_length))
 
     def state_info(self, batch_size: int = 0) -> _base.StateInfo:
