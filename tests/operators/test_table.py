@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import mxnet as mx
 from mxnet import autograd, nd
@@ -133,19 +134,22 @@ def test_derivatives_match_finite_differences(case, make, order):
             assert terms.sum() == pytest.approx((above - below).asscalar() / 2, rel=0, abs=slack), f"input {at}"
 
 
-@each([case for case in CASES if any(len(values.shape) > 1 for values in case.values(case.dtypes[0]))])
+def rearranged(tensor):
+    """Return the same values channels-last, transposed, or for a vector, with gaps between them."""
+    if tensor.ndim < 2:
+        return torch.stack([tensor, torch.zeros_like(tensor)], -1)[..., 0]
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1) if tensor.ndim > 2 else tensor.t().contiguous().t()
+
+
+@each([case for case in CASES if case.inputs])
 def test_kernels_take_any_memory_layout(case):
-    """Inside a compiled graph, inputs may be channels-last or transposed."""
+    """Inside a compiled graph, inputs may be channels-last, transposed or sliced."""
     dtype = case.dtypes[0]
     with mx.np_shape(case.np_shape):
         want, _ = expected(case, dtype)
         arrays = running.arrays_for(case, dtype)
         for array in arrays:
-            if array.ndim > 1:
-                array.handle.tensor = array.handle.tensor.movedim(1, -1).contiguous().movedim(-1, 1)
-                array.handle.tensor = (
-                    array.handle.tensor if array.ndim > 2 else array.handle.tensor.t().contiguous().t()
-                )
+            array.handle.tensor = rearranged(array.handle.tensor)
         random.seed(1)
         result = hybridized(case, dtype, arrays, gradients=bool(running.wanted(case)))
         for at, out in enumerate(result.outputs):

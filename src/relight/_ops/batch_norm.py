@@ -225,6 +225,7 @@ def batch_norm_backward(
     fold, unfold = _folding(data, axis)
     # The moving statistics may have moved on since the forward pass, so they are rebuilt from what it used.
     moving = (None, None) if from_batch else (mean, inverse_std**-2)
+    gamma = gamma.contiguous()  # With the channels last, ATen ignores its stride (PyTorch 2.13).
     of_data, of_gamma, of_beta = _aten.native_batch_norm_backward.default(
         fold(head), fold(data), gamma, *moving, mean, inverse_std, from_batch, 0, [True] * 3
     )
