@@ -168,3 +168,7 @@ def test_a_plain_callable_schedule_loads_only_where_its_class_is_in_use():
     for other in None, Decay(), Scaled(1, abs):
         with pytest.raises(mx.MXNetError, match="already has one of that class"):
             updater(other).set_states(saved)
+
+
+def test_a_schedule_needs_no_base_rate():
+    assert mx.optimizer.Adam(lr_scheduler=lambda update: 0.25).learning_rate == 0.25

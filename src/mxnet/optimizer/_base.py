@@ -44,9 +44,10 @@ class Optimizer:
     ) -> None:
         if not isinstance(param_idx2name, Mapping | None):
             raise TypeError(f"param_idx2name must be a dict, not a {type(param_idx2name).__name__}.")
-        if lr_scheduler is not None and learning_rate is not None and lr_scheduler.base_lr != learning_rate:
+        base_lr = getattr(lr_scheduler, "base_lr", learning_rate)  # Any callable is a schedule, even without one.
+        if lr_scheduler is not None and learning_rate is not None and base_lr != learning_rate:
             logging.getLogger(__name__).warning(
-                "learning_rate=%s replaces the scheduler's base_lr=%s.", learning_rate, lr_scheduler.base_lr
+                "learning_rate=%s replaces the scheduler's base_lr=%s.", learning_rate, base_lr
             )
             lr_scheduler.base_lr = learning_rate
         self.lr: Any = 0.01 if learning_rate is None and lr_scheduler is None else learning_rate

@@ -49,7 +49,8 @@ def decode(data: bytes, schedule: object = None) -> tuple[dict[Index, Any], Opti
 
 def _classes_in(schedule: object) -> list[type]:
     """Return the classes of a callable object and of those that it is built from, if attributes are all they have."""
-    classes, pending, seen = [], [schedule], set()
+    classes: list[type] = []
+    pending, seen = [schedule], set()
     while pending:
         if id(part := pending.pop()) in seen:
             continue
