@@ -95,7 +95,7 @@ def _define(
         function.with_scalar(f"_npi_{name}_scalar")
     if scalars == "both":
         function.with_scalar(f"_npi_r{name}_scalar", scalar_first=True)
-    return function.of_arrays(f"_npi_{name}", kernel, shape=_broadcast_shape, dtype=dtype)
+    return function.of_arrays(f"_npi_{name}", kernel, shape=_broadcast_shape, dtype=dtype, elementwise=True)
 
 
 np_add = _define("add", ADD)
