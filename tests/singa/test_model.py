@@ -245,3 +245,8 @@ def test_a_training_loop_of_2020():
 def test_the_example_learns(tmp_path):
     output = run(ROOT / "examples" / "train_digits_singa.py", "--epochs=4", cwd=tmp_path)
     assert float(re.search(r"accuracy .*: (.*)%", output)[1]) > 97
+
+
+def test_the_version_1_api_says_that_it_is_not_supported():
+    with pytest.raises(ImportError, match="version 1 API"):
+        from singa import net  # noqa: F401
