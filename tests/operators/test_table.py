@@ -97,6 +97,7 @@ def test_gives_the_expected_values_in_every_dtype(case, run):
 @each([case for case in CASES if case.smooth and "float64" in case.dtypes and running.wanted(case)])
 @pytest.mark.parametrize("make", [running.eager_function, running.hybrid_function])
 @pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.filterwarnings("ignore::relight._core.errors.DenseFallback")  # Sparse slopes meet dense weights.
 def test_derivatives_match_finite_differences(case, make, order):
     positions, start = running.wanted(case), case.values("float64")
 

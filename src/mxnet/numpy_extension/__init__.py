@@ -1,9 +1,9 @@
 """What deep learning needs and NumPy lacks: layers, devices, files and NumPy mode. Also known as `mx.npx`."""
 
-from mxnet.base import _missing_attribute
+from mxnet import _lazy
 from mxnet.context import Context, cpu, cpu_pinned, current_context, gpu, gpu_memory_info, num_gpus
 from mxnet.ndarray import waitall
-from mxnet.numpy_extension import image, random
+from mxnet.numpy_extension import random
 from mxnet.numpy_extension._op import *
 from mxnet.numpy_extension.utils import load, save
 from mxnet.random import seed
@@ -18,4 +18,4 @@ from mxnet.util import (
     use_np_shape,
 )
 
-__getattr__ = _missing_attribute(__name__)
+__getattr__, __dir__ = _lazy.on_demand(__name__, "image")
