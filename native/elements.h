@@ -1,6 +1,8 @@
 // Loading and storing float32 and float16 as vectors of floats, so that a kernel is written once for both.
 #pragma once
 
+#include <type_traits>
+
 #include "vector.h"
 
 #if defined(__F16C__) && !defined(RELIGHT_LANES)
@@ -39,6 +41,21 @@ RELIGHT_INLINE void store(Half* to, Vector value, Index count = kLanes) {
   std::memcpy(to, &bits, count * sizeof(Half));
 }
 #endif
+
+// Whether `size` results, in rows of `width`, are aligned for `stream`, and would leave the caches before they are
+// read.
+template <typename T>
+bool can_stream(const T* out, Index size, Index width) {
+  const bool aligned = reinterpret_cast<std::uintptr_t>(out) % sizeof(Vector) == 0 && width % kLanes == 0;
+  return std::is_same_v<T, float> && aligned && size >= 1 << 21;
+}
+
+template <typename T>
+RELIGHT_INLINE void put(T* to, Vector value, Index count, bool streams) {
+  if constexpr (std::is_same_v<T, float>)
+    if (streams) return stream(to, value);
+  store(to, value, count);
+}
 
 // Calls `kernel` with a value of the element type.
 template <typename Kernel>

@@ -46,9 +46,15 @@ float dot(const T* first, const T* second, Index length) {
 template <bool Both, typename T, typename Rule>
 void sum_then_combine(const Extents& size, const T* first, const T* second, T* out, const Rule& factors, int threads) {
   const auto [outer, length, inner] = size;
+  const bool streams = can_stream(out, outer * length * inner, inner == 1 ? length : inner);
+  const Index ahead = inner > kColumns ? kColumns : length * inner;
   auto combine = [=](Index at, Index lanes, Vector a, Vector b) RELIGHT_LAMBDA {
     const Vector scaled = a * load(first + at, lanes);
-    store(out + at, Both ? scaled + b * load(second + at, lanes) : scaled, lanes);
+    if (streams) {  // Meanwhile, what the next first pass reads can come from main memory.
+      __builtin_prefetch(first + at + ahead, 0, 1);
+      if (Both) __builtin_prefetch(second + at + ahead, 0, 1);
+    }
+    relight::put(out + at, Both ? scaled + b * load(second + at, lanes) : scaled, lanes, streams);
   };
   const Index strips = ceil_div(inner, kColumns), units = outer * strips;
   const Index tasks = std::min(units, ceil_div(outer * length * inner, kTaskSize));
@@ -81,6 +87,7 @@ void sum_then_combine(const Extents& size, const T* first, const T* second, T* o
           put(start + row * inner + at, lanes, load(a + at), load(b + at));
         });
     }
+    if (streams) end_streaming();
   });
 }
 

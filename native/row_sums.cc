@@ -11,7 +11,7 @@
 namespace relight {
 namespace {
 
-constexpr Index kAhead = 16;  // How many terms before its use a row is prefetched.
+constexpr Index kAhead = 48;  // How many terms before its use a row is prefetched.
 constexpr Index kCacheLine = 64;
 constexpr Index kSerialWork = 1 << 15;
 
@@ -20,9 +20,18 @@ struct Term {
   float scale;
 };
 
+// What pays depends on whether the table fits a core's cache, and the output the shared one.
+struct Traffic {
+  template <typename T>
+  Traffic(Index table_rows, Index width, const T* out, Index rows)
+      : prefetches(table_rows * width * sizeof(T) > 768 << 10), streams(can_stream(out, rows * width, width)) {}
+  bool prefetches, streams;
+};
+
 // Writes rows `first` to `last` of `out`. Row r is the sum of `term(k)` for k from starts[r] to starts[r + 1].
 template <typename T, typename Start, typename Terms>
-void sum_lists(const Start* starts, Index first, Index last, const Terms& term, const T* table, Index width, T* out) {
+void sum_lists(const Start* starts, Index first, Index last, const Terms& term, const T* table, Index width, T* out,
+               Traffic traffic) {
   const Index final_term = static_cast<Index>(starts[last]) - 1;
   const Index prefetched = std::min<Index>(width * sizeof(T), 8 * kCacheLine);
   for (Index row = first; row < last; ++row) {
@@ -31,7 +40,7 @@ void sum_lists(const Start* starts, Index first, Index last, const Terms& term, 
     auto sum_columns = [&](auto vectors, Index lanes) RELIGHT_LAMBDA {
       Vector sums[vectors] = {};
       for (Index k = begin; k < end; ++k) {
-        if (column == 0) {
+        if (column == 0 && traffic.prefetches) {
           const char* later = reinterpret_cast<const char*>(table + term(std::min(k + kAhead, final_term)).row * width);
           for (Index byte = 0; byte < prefetched; byte += kCacheLine) __builtin_prefetch(later + byte);
         }
@@ -39,7 +48,7 @@ void sum_lists(const Start* starts, Index first, Index last, const Terms& term, 
         const T* from = table + now.row * width + column;
         for (int v = 0; v < vectors; ++v) sums[v] += now.scale * load(from + v * kLanes, lanes);
       }
-      for (int v = 0; v < vectors; ++v) store(out + row * width + column + v * kLanes, sums[v], lanes);
+      for (int v = 0; v < vectors; ++v) put(out + row * width + column + v * kLanes, sums[v], lanes, traffic.streams);
       column += vectors * kLanes;
     };
     while (column + 8 * kLanes <= width) sum_columns(std::integral_constant<int, 8>{}, kLanes);
@@ -49,12 +58,14 @@ void sum_lists(const Start* starts, Index first, Index last, const Terms& term, 
     if (column + 1 == width) sum_columns(std::integral_constant<int, 1>{}, 1);
     if (column < width) sum_columns(std::integral_constant<int, 1>{}, width - column);
   }
+  if (traffic.streams) end_streaming();
 }
 
 // Sorts terms by the output row that they belong to, and sums them. Each task owns a range of output rows.
 // `visit(emit)` calls `emit(output_row, term)` for each of the `count` terms, in order.
 template <typename T, typename Visit>
-Status sum_by_row(Index count, const Visit& visit, const T* table, Index width, T* out, Index rows, int threads) {
+Status sum_by_row(Index count, const Visit& visit, const T* table, Index table_rows, Index width, T* out, Index rows,
+                  int threads) {
   struct Found {
     std::uint32_t target;
     Term term;
@@ -85,7 +96,8 @@ Status sum_by_row(Index count, const Visit& visit, const T* table, Index width, 
     for (Index row = 2; row < own + 2; ++row) starts[row] += starts[row - 1];
     for (Index k = 0; k < kept; ++k) sorted[starts[list[k].target + 1]++] = list[k].term;
     const Term* const terms = sorted;
-    sum_lists(&starts[0], 0, own, [terms](Index k) { return terms[k]; }, table, width, out + first * width);
+    sum_lists(&starts[0], 0, own, [terms](Index k) { return terms[k]; }, table, width, out + first * width,
+              {table_rows, width, out, rows});
   });
   return status;
 }
@@ -130,7 +142,7 @@ Status scatter_add(Index count, const Key* keys, bool half, const void* terms, I
   };
   return with_element(half, [&](auto element) {
     using T = decltype(element);
-    return sum_by_row(count, visit, static_cast<const T*>(terms), width, static_cast<T*>(out), rows, threads);
+    return sum_by_row(count, visit, static_cast<const T*>(terms), count, width, static_cast<T*>(out), rows, threads);
   });
 }
 
@@ -151,7 +163,8 @@ RELIGHT_EXPORT void relight_csr_dot(Index rows, const Index* indptr, const Index
   const Index tasks = indptr[rows] * width < kSerialWork ? 1 : std::min<Index>(rows, 8 * threads);
   parallel_for(tasks, threads, [&](Index task) {
     auto term = [=](Index k) { return Term{static_cast<std::uint32_t>(columns[k]), values[k]}; };
-    sum_lists(indptr, cut(rows, tasks, task), cut(rows, tasks, task + 1), term, table, width, out);
+    sum_lists(indptr, cut(rows, tasks, task), cut(rows, tasks, task + 1), term, table, width, out,
+              {INT32_MAX, width, out, rows});
   });
 }
 
@@ -179,7 +192,7 @@ RELIGHT_EXPORT Status relight_csr_transposed_dot(Index rows, const Index* indptr
       for (Index k = indptr[row], end = indptr[row + 1]; k < end; ++k)
         emit(ranks[columns[k]], Term{static_cast<std::uint32_t>(row), values[k]});
   };
-  return sum_by_row(indptr[rows], visit, table, width, out, out_rows, threads);
+  return sum_by_row(indptr[rows], visit, table, rows, width, out, out_rows, threads);
 }
 
 }  // namespace relight

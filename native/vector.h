@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#if defined(__AVX512F__)
+#if defined(__AVX2__)
 #include <immintrin.h>
 #endif
 
@@ -49,6 +49,20 @@ RELIGHT_INLINE void store(float* to, Vector value, Index count = kLanes) {
 #endif
   std::memcpy(to, &value, count * sizeof(float));
 }
+
+// Stores a whole, aligned vector past the caches, which spares them reading its line first. `end_streaming` must
+// follow.
+RELIGHT_INLINE void stream(float* to, Vector value) {
+#if defined(__AVX512F__) && !defined(RELIGHT_LANES)
+  _mm512_stream_ps(to, value);
+#elif defined(__AVX2__) && !defined(RELIGHT_LANES)
+  _mm256_stream_ps(to, value);
+#else
+  store(to, value);
+#endif
+}
+
+RELIGHT_INLINE void end_streaming() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 
 // A comparison with NaN is false, so NaN passes through.
 RELIGHT_INLINE Vector clamp(Vector value, Vector low, Vector high) {

@@ -152,3 +152,14 @@ def test_without_native_kernels_large_products_run_on_onednn(product, first, sec
     for tuned, plain in zip(run(), plainly(run), strict=True):
         check(tuned, plain, tol=3e-2)
     assert len(calls) == 3
+
+
+def test_results_that_are_written_past_the_caches(library):
+    data, rows = random_array(33, 64, 1024), nd.array(np.random.randint(0, 70_000, (1, 500)), dtype="int32")
+
+    def run():
+        scattered = nd._internal._backward_gather_nd(data[0].reshape(-1, 32)[:500], rows, shape=(70_000, 32))
+        return [scattered, *(nd.L2Normalization(data, mode=mode) for mode in ("instance", "channel"))]
+
+    for tuned, plain in zip(with_threads(2, run), plainly(run), strict=True):
+        check(tuned, plain, tol=1e-4)
