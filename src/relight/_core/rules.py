@@ -2,7 +2,8 @@
 
 A rule is a hook that returns the gradient of the inputs it was registered for: a value for one
 input, a tuple for several, a list for a variadic one, and `None` for zero. Besides the usual names
-it may ask for `grad`, the gradient of the first output, or `grads`, those of all visible outputs.
+it may ask for `grad`, the gradient of the first output, or `grads`, those of all visible outputs,
+and for `needed`, the names of the inputs whose gradients will be used.
 
 Whatever inputs and outputs it names are kept from the forward pass, except that a parameter
 annotated `Spec` or `list[Spec]` gets only the description. The engine supplies zeros for unused
@@ -52,7 +53,7 @@ class _Place(int):
 class BoundRule:
     """A rule with its attributes and specs filled in, so that only values are left to pass."""
 
-    def __init__(self, rule: Rule, plan: "Plan", places: Mapping[str, Any]) -> None:
+    def __init__(self, rule: Rule, plan: "Plan", places: Mapping[str, Any], needed: set[str]) -> None:
         self.rule = rule
         self.targets = [places[name] for name in rule.inputs]
         self.constants: dict[str, Any] = {}
@@ -63,7 +64,7 @@ class BoundRule:
             if parameter not in rule.spec_only and _flatten(places.get(name)):
                 self.values[parameter] = places[name]
             else:
-                self.constants[parameter] = plan.scope[name]
+                self.constants[parameter] = needed if name == "needed" else plan.scope[name]
         self.grad_specs = plan.outputs[: plan.call.visible if "grads" in rule.wants else "grad" in rule.wants]
         self._is_elementwise = plan.call.op.elementwise and bool(self.values)
         specs = plan.inputs + plan.outputs
@@ -110,7 +111,7 @@ class Pullback:
         constant = call.inputs if call.op.no_gradient is True else call.op.no_gradient
 
         self.plan, self._wanted = plan, wanted
-        self._rules = [BoundRule(rule, plan, places) for rule in rules]
+        self._rules = [BoundRule(rule, plan, places, needed) for rule in rules]
         self._lacking = needed.difference(constant, *(rule.inputs for rule in rules))
         #: The positions, among inputs followed by outputs, of the values that the rules read, and of the rest.
         self.keeps = sorted(

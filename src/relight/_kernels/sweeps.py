@@ -29,7 +29,9 @@ def native_sweep(
     network: Network, data: Tensor, weights: Weights, states: Sequence[Tensor], lengths: Tensor | None
 ) -> Sequence[Tensor]:
     """A `Sweep` for a network that has neither projection nor clipping."""
-    results: Sequence[Tensor] = _NativeSweep.apply(network.mode, lengths, data, *weights[:4], *states)
+    data = data.contiguous()
+    given = _Given.apply(data.flatten(0, 1), weights.i2h.detach())
+    results: Sequence[Tensor] = _NativeSweep.apply(network.mode, lengths, given, data.detach(), *weights[:4], *states)
     return results
 
 
@@ -37,9 +39,24 @@ def _describe(mode: str, sizes: Sequence[int], *arrays: Tensor | None) -> Any:
     return ctypes.byref(_Sweep((_CELLS.index(mode), *sizes), tuple(addresses(*arrays))))
 
 
+class _Given(Function):
+    """Stands for the data's share of the gates. As a step of its own, it is skipped if the data needs no gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, i2h: Tensor) -> Tensor:
+        ctx.i2h = i2h
+        return rows.new_zeros(()).expand(len(rows), len(i2h))
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        return multiply(grads[0], ctx.i2h), None
+
+
 class _NativeSweep(Function):
     @staticmethod
-    def forward(ctx: Any, mode: str, lengths: Tensor | None, data: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
+    def forward(
+        ctx: Any, mode: str, lengths: Tensor | None, _: Tensor, data: Tensor, *tensors: Tensor
+    ) -> tuple[Tensor, ...]:
         i2h, h2h, i2h_bias, h2h_bias, *first = (tensor.contiguous() for tensor in tensors)
         steps, batch, size = sizes = len(data), *first[0].shape
         rows = data.flatten(0, 1)
@@ -58,12 +75,12 @@ class _NativeSweep(Function):
         description = _describe(mode, sizes, *arrays)
         native.check(native.loaded().relight_sweep(description, h2h_bias.data_ptr(), torch.get_num_threads()))
         ctx.mode, ctx.sizes = mode, sizes
-        ctx.save_for_backward(rows, i2h, *arrays)
+        ctx.save_for_backward(rows, *arrays)
         return hidden[1:], *[history[-1].clone() for history in histories]
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        rows, i2h, *arrays = ctx.saved_tensors
+        rows, *arrays = ctx.saved_tensors
         gates, hidden = arrays[1:3]
         of_output = grads[0].contiguous()
         of_states = [grad.clone(memory_format=torch.contiguous_format) for grad in grads[1:]]
@@ -77,13 +94,13 @@ class _NativeSweep(Function):
                 torch.get_num_threads(),
             )
         )
-        of_data = multiply(of_given, i2h).view(*ctx.sizes[:2], -1) if ctx.needs_input_grad[2] else None
         of_weights = multiply(of_given.T, rows), multiply(of_recalled.T, hidden[:-1].flatten(0, 1))
         of_bias = of_given.sum(0)
         return (
             None,
             None,
-            of_data,
+            of_given,
+            None,
             *of_weights,
             of_bias,
             of_bias if of_recalled is of_given else of_recalled.sum(0),

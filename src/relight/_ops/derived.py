@@ -63,18 +63,30 @@ class Trace:
                 self._wanted.append(arguments[position])
             self.results = function(*arguments)
 
-    def gradients(self, heads: Sequence[Tensor], nested: bool = False) -> Sequence[Tensor]:
-        """Pull the results' gradients back. With `nested`, what is returned can be differentiated in turn."""
+    def gradients(self, heads: Sequence[Tensor], nested: bool = False, skip: int = 0) -> Sequence[Tensor]:
+        """Pull the results' gradients back, for all but the first `skip` arguments.
+
+        With `nested`, what is returned can be differentiated in turn.
+        """
+        wanted = self._wanted[skip:]
         with torch.enable_grad():
-            # Passing the gradients as grad_outputs would import sympy, which takes a second.
-            total = torch.stack(
-                [(result * head).sum() for result, head in zip(self.results, heads, strict=False)]
-            ).sum()
+            total = _Seed.apply(heads, *self.results[: len(heads)])
             if not total.requires_grad:
-                return [torch.zeros_like(tensor) for tensor in self._wanted]
-            return torch.autograd.grad(
-                total, self._wanted, retain_graph=True, create_graph=nested, materialize_grads=True
-            )
+                return [torch.zeros_like(tensor) for tensor in wanted]
+            return torch.autograd.grad(total, wanted, retain_graph=True, create_graph=nested, materialize_grads=True)
+
+
+class _Seed(torch.autograd.Function):
+    """A number whose gradients are the heads. Passing those as grad_outputs would spend a second importing sympy."""
+
+    @staticmethod
+    def forward(ctx: Any, heads: Sequence[Tensor], *results: Tensor) -> Tensor:
+        ctx.heads = heads[: len(results)]
+        return results[0].new_zeros((), dtype=torch.float32)
+
+    @staticmethod
+    def backward(ctx: Any, *_: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *ctx.heads
 
 
 def _joint_rule(function: Callable[..., Any], names: Sequence[str]) -> Callable[..., Any]:

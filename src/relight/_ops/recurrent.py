@@ -163,19 +163,23 @@ def _backward_shape(data: list[Slot], outs: list[Slot]) -> None:
     outputs=lambda network: numbered_outputs(2 + len(network.state_sizes)),
     widen="always",
 )
-def _rnn_backward(*data: Tensor, network: Network) -> Sequence[Tensor]:
+def _rnn_backward(*data: Tensor, network: Network, of_data: bool) -> Sequence[Tensor]:
     """Map the ticket, the masks, the inputs and the outputs' gradients to those of the data, parameters and states."""
     ticket, masks, *rest = data
     count = 2 + len(network.state_sizes) + network.use_sequence_length
     nested = any(tensor.requires_grad for tensor in data)
     # The fused kernels have no second derivative, and a pass in prediction mode has left no trace.
     trace = None if nested else _traces.get(ticket)
-    return (trace or _trace(network, step_by_step, masks, rest[:count])).gradients(rest[count:], nested)
+    trace = trace or _trace(network, step_by_step, masks, rest[:count])
+    found = trace.gradients(rest[count:], nested, skip=not of_data)
+    return found if of_data else [rest[0].new_zeros(()).expand(rest[0].shape), *found]
 
 
 derive_gradient(_rnn_backward, "data")
 
 
 @rnn.gradient("data", "parameters", "state", "state_cell")
-def _(grads: list[Value], ticket: Value, masks: Value, inputs: list[Value], network: Network) -> list[Value | None]:
-    return [*_rnn_backward(ticket, masks, *inputs, *grads, network=network), None][:4]
+def _(
+    grads: list[Value], ticket: Value, masks: Value, inputs: list[Value], network: Network, needed: set[str]
+) -> list[Value | None]:
+    return [*_rnn_backward(ticket, masks, *inputs, *grads, network=network, of_data="data" in needed), None][:4]
