@@ -32,6 +32,11 @@ class Residual(nn.Module):
         return self.body(x) + self.shortcut(x)
 
 
+class LSTM(nn.LSTM):
+    def forward(self, x):
+        return super().forward(x)[0]
+
+
 def head(width):
     return nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 1000)
 
@@ -75,6 +80,10 @@ def lenet():
     pool = nn.ReLU(), nn.MaxPool2d(2)
     dense = nn.Flatten(), nn.Linear(800, 500), nn.ReLU(), nn.Linear(500, 10)
     return nn.Conv2d(1, 20, 5), *pool, nn.Conv2d(20, 50, 5), *pool, *dense
+
+
+def lstm():
+    return LSTM(256, 256, 2, batch_first=True), nn.Flatten(), nn.Linear(35 * 256, 10)
 
 
 def transformer():
@@ -158,6 +167,7 @@ COMPILABLE = {
     "train/mlp": lambda: train(mlp(), 128, 784),
     "train/lenet": lambda: train(lenet(), 64, 1, 28, 28),
     "train/resnet18": lambda: train(resnet([2, 2, 2, 2], False), *RESNET_BATCH),
+    "train/lstm": lambda: train(lstm(), 32, 35, 256),
     "train/transformer": lambda: train(transformer(), 16, 64, 256),
     "kernel/l2-instance": lambda: l2_normalization((1, 2, 3), torch.float32),
     "kernel/l2-channel": lambda: l2_normalization(1, torch.float32),

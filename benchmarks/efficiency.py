@@ -44,7 +44,7 @@ def build_spinner():
 def operations(step):
     """Count a step's products and convolutions, done directly. The fused kernels would hide theirs."""
     with (
-        torch.backends.mkldnn.flags(enabled=False),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
         sdpa_kernel(SDPBackend.MATH),
         FlopCounterMode(display=False) as counter,
     ):

@@ -55,9 +55,13 @@ def first_call_seconds():
     return time.perf_counter() - start
 
 
-def import_seconds(module):
+def import_seconds():
+    """What `import mxnet` takes once PyTorch has been imported."""
+    import torch  # noqa: F401
+
     start = time.perf_counter()
-    __import__(module)
+    import mxnet  # noqa: F401
+
     return time.perf_counter() - start
 
 
@@ -66,13 +70,13 @@ def measure(function, *arguments, repeats=1):
         [sys.executable, __file__, function.__name__, *map(str, arguments)],
         os.environ | {"RACE_CONTESTANT": "torch"},
     )
+    env.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     runs = (subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True) for _ in range(repeats))
     return statistics.median(float(run.stdout) for run in runs)
 
 
 def main():
-    ours, theirs = (measure(import_seconds, module, repeats=7) for module in ("mxnet", "torch"))
-    print(f"import: mxnet {ours:.2f} s, torch {theirs:.2f} s")
+    print(f"import mxnet, beyond import torch: {measure(import_seconds, repeats=7):.2f} s")
     print(f"first call of ResNet-50: {measure(first_call_seconds, repeats=3):.2f} s")
     ours, theirs = (measure(peak_mb, framework) for framework in ("mxnet", "torch"))
     print(f"ResNet-50 training at batch 32: Relight {ours:.0f} MB, PyTorch {theirs:.0f} MB, {ours / theirs:.2f}x")

@@ -31,7 +31,9 @@ def training_step(rows, optimizer):
 def main():
     print(f"{'':10}{'1M rows, ms':>14}{'10M rows, ms':>14}{'ratio':>8}")
     for optimizer in OPTIMIZERS:
-        small, large = (median_seconds(training_step(rows, optimizer), finish, seconds=1) for rows in (10**6, 10**7))
+        steps = [training_step(rows, optimizer) for rows in (10**6, 10**7)]
+        rounds = [[median_seconds(step, finish, seconds=0.2) for step in steps] for _ in range(5)]
+        small, large = map(min, zip(*rounds, strict=True))  # In turns, since a shared machine's speed drifts.
         print(f"{optimizer:10}{small * 1e3:14.2f}{large * 1e3:14.2f}{large / small:7.2f}x")
 
 
