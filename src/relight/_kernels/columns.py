@@ -18,7 +18,7 @@ from relight._core.specs import Spec
 from relight._kernels import native
 from relight._kernels.conditions import float32_on_cpu
 from relight._kernels.layers import addresses, is_laid_out, laid_out, strides_with_last
-from relight._ops.batch_norm import batch_norm, batch_norm_backward
+from relight._ops.batch_norm import batch_norm, batch_norm_backward, uses_batch
 from relight._ops.fused import gate_and_sum, gated_batch_norm_backward
 from relight._ops.plumbing import sum_to
 
@@ -43,7 +43,7 @@ def _describe(data: Spec, axis: int, from_batch: bool, *numbers: float) -> Any:
 @batch_norm.faster(when=_applies, staged=True)
 def _(call: Call, data: Spec, axis: int, training: bool, then: Activation) -> Callable[..., list[Tensor]]:
     attrs, function, strides = call.attrs, native.loaded().relight_batch_norm, strides_with_last(data.shape, axis)
-    from_batch = training and not attrs["use_global_stats"]
+    from_batch = uses_batch(training, attrs["use_global_stats"])
     description = _describe(data, axis, from_batch, attrs["eps"], attrs["momentum"], *then)
 
     def kernel(data: Tensor, *vectors: Tensor, residual: Tensor | None = None, reuse: bool = False) -> list[Tensor]:

@@ -59,8 +59,8 @@ def strides_with_last(shape: Shape, axis: int = 1) -> Shape:
 
 def is_laid_out(tensor: Tensor, strides: Shape) -> bool:
     """Whether a tensor's elements lie where these strides would put them."""
-    axes = zip(tensor.shape, tensor.stride(), strides, strict=True)
-    return tensor.stride() == strides or all(size == 1 or actual == wanted for size, actual, wanted in axes)
+    actual = tensor.stride()
+    return actual == strides or all(n == 1 or a == b for n, a, b in zip(tensor.shape, actual, strides, strict=True))
 
 
 def laid_out(tensor: Tensor, strides: Shape) -> Tensor:
@@ -96,11 +96,7 @@ def layer_kernel(
         bias = bias if bias is None else bias.contiguous()
         residual = residual if residual is None else laid_out(residual, strides)
         out = residual if reuse and residual is not None else first.new_empty_strided(shape, strides)
-        optional = bias if bias is None else bias.data_ptr(), residual if residual is None else residual.data_ptr()
-        if status := function(
-            description, first.data_ptr(), second.data_ptr(), *optional, out.data_ptr(), torch.get_num_threads()
-        ):
-            native.check(status)
+        native.check(function(description, *addresses(first, second, bias, residual, out), torch.get_num_threads()))
         return out
 
     return kernel

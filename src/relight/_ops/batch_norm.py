@@ -90,7 +90,8 @@ def _normalize(
     return found
 
 
-def _uses_batch(training: bool, use_global_stats: bool) -> bool:
+def uses_batch(training: bool, use_global_stats: bool) -> bool:
+    """Whether a call normalises by the batch's statistics, and updates the moving ones."""
     return training and not use_global_stats
 
 
@@ -114,7 +115,7 @@ _PROPERTIES: dict[str, Any] = {
     "outputs": ("output", "mean", "var"),
     "visible": lambda output_mean_var: 3 if output_mean_var else 1,
     "state": ("moving_mean", "moving_var"),
-    "updates_when": _uses_batch,
+    "updates_when": uses_batch,
     "initializers": {"moving_mean": '["zero", {}]', "moving_var": '["one", {}]'},
     "no_gradient": ("moving_mean", "moving_var"),
     "fresh": True,
@@ -147,7 +148,7 @@ def batch_norm(
     `fix_gamma` reads gamma as ones. `output_mean_var` also returns the mean and `1 / sqrt(variance + eps)`,
     through which no gradient flows. The calibration range is a note for quantisation.
     """
-    scale, from_batch = None if fix_gamma else gamma, _uses_batch(training, use_global_stats)
+    scale, from_batch = None if fix_gamma else gamma, uses_batch(training, use_global_stats)
     found = _normalize(data, scale, beta, moving_mean, moving_var, axis, eps, momentum, from_batch)
     return [found.output, found.mean, found.inverse_std]
 
@@ -168,7 +169,7 @@ def batch_norm_v1(
     training: bool,
 ) -> list[Tensor]:
     """The `BatchNorm` of old checkpoints. Channels are on axis 1, and the third output is the variance itself."""
-    scale, from_batch = None if fix_gamma else gamma, _uses_batch(training, use_global_stats)
+    scale, from_batch = None if fix_gamma else gamma, uses_batch(training, use_global_stats)
     found = _normalize(data, scale, beta, moving_mean, moving_var, 1, eps, momentum, from_batch)
     return [found.output, found.mean, found.variance]
 
@@ -191,7 +192,7 @@ def sync_batch_norm(
     training: bool,
 ) -> list[Tensor]:
     """`BatchNorm_v1` for the `ndev` devices whose calls share `key`. Only one device can train."""
-    scale, from_batch = None if fix_gamma else gamma, _uses_batch(training, use_global_stats)
+    scale, from_batch = None if fix_gamma else gamma, uses_batch(training, use_global_stats)
     if from_batch and ndev != 1:
         # A call ends before the next device's begins, so waiting for the others' statistics would never end.
         raise UnsupportedError(f"statistics cannot be shared by {ndev} devices. Train with num_devices=1.")
@@ -268,7 +269,7 @@ def _gradients(
     use_global_stats: bool,
     training: bool,
 ) -> tuple[Value, Value | None, Value]:
-    scale, from_batch = ones_like(gamma) if fix_gamma else gamma, _uses_batch(training, use_global_stats)
+    scale, from_batch = ones_like(gamma) if fix_gamma else gamma, uses_batch(training, use_global_stats)
     of_data, of_gamma, of_beta = batch_norm_backward(
         grad, data, scale, mean, inverse_std, axis=axis, eps=eps, from_batch=from_batch
     )
