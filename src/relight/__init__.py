@@ -1,7 +1,7 @@
-"""Relight runs MXNet programs and checkpoints on today's Python, NumPy and hardware.
+"""Relight runs MXNet and SINGA programs and checkpoints on today's Python, NumPy and hardware.
 
-Programs import `mxnet`. The packages here whose names start with an underscore are the engine
-behind it: they are private, and change without notice.
+Programs import `mxnet` or `singa`. The packages here whose names start with an underscore are the engine
+behind them: they are private, and change without notice.
 """
 
 from relight import _kernels, _ops  # noqa: F401 - Importing them fills the registry.
