@@ -1,0 +1,62 @@
+"""The repairs of retired libraries, tried on stand-ins that have the same faults."""
+
+import importlib
+import sys
+
+import numpy as np
+import pytest
+
+from mxnet import _repairs
+
+FILES = {
+    "gluoncv/check.py": "def _require_pytorch_version(least, most): raise RuntimeError('Legacy torch')",
+    "gluoncv/__init__.py": """
+import sys
+from .check import _require_pytorch_version
+if hasattr(sys, "import_mxnet"):
+    sys.import_mxnet()
+try:
+    _require_pytorch_version("1.4.0", "2.0.0")
+except ImportError:
+    found_torch = False
+""",
+    "gluoncv/model_zoo/hrnet.py": "import numpy as np\ndef width(sizes): return np.int(np.sum(sizes))",
+    "gluoncv/model_zoo/dla.py": "import numpy as np",
+}
+
+
+@pytest.fixture(autouse=True)
+def stand_ins(tmp_path, monkeypatch):
+    for name, text in FILES.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield
+    for name in [name for name in sys.modules if name.startswith("gluoncv")]:
+        del sys.modules[name]
+
+
+def test_gluoncv_is_imported_after_mxnet():
+    assert importlib.import_module("gluoncv").found_torch is False
+
+
+def test_gluoncv_is_imported_first(monkeypatch):
+    monkeypatch.setattr(sys, "meta_path", [each for each in sys.meta_path if not isinstance(each, _repairs._Finder)])
+    with pytest.raises(RuntimeError, match="Legacy torch"):
+        importlib.import_module("gluoncv")
+    monkeypatch.setattr(sys, "import_mxnet", _repairs.install, raising=False)
+    assert importlib.import_module("gluoncv").found_torch is False
+
+
+def test_only_the_module_that_needs_them_sees_numpys_old_aliases():
+    hrnet, dla = (importlib.import_module(f"gluoncv.model_zoo.{name}") for name in ("hrnet", "dla"))
+    assert hrnet.width([1.5, 2]) == 3
+    assert dla.np is np and "int" not in vars(np)
+    assert type(hrnet.__loader__) is type(hrnet.__spec__.loader) is type(dla.__loader__)
+    assert importlib.reload(hrnet).width([4]) == 4
+
+
+def test_a_missing_module_is_still_missing():
+    with pytest.raises(ModuleNotFoundError, match=r"gluoncv\.model_zoo\.rcnn"):
+        importlib.import_module("gluoncv.model_zoo.rcnn.rpn.anchor")
+    assert importlib.util.find_spec("gluoncv.model_zoo.hrnet").loader.get_source("gluoncv.model_zoo.hrnet")
