@@ -1,8 +1,8 @@
 """What `mx.nd` and `mx.sym` share: functions, signatures and methods, all made from the operator registry."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from functools import cache
+from inspect import Parameter, Signature
 from typing import Any
 
 from relight._core import registry
@@ -106,18 +106,24 @@ def histogram_bins(bins: Any, span: Sequence[float] | None, kind: type) -> dict[
 
 
 @cache  # An operator has many names.
-def _signature(op: Op, extras: tuple[str, ...]) -> inspect.Signature:
-    parameter = inspect.Parameter
-    kind = parameter.KEYWORD_ONLY if op.variadic else parameter.POSITIONAL_OR_KEYWORD
+def _signature(op: Op, extras: tuple[str, ...]) -> Signature:
+    return Signature(_own_parameters(op) + _keywords(extras))
+
+
+@cache  # Arrays and symbols share them, and making them is much of the time that the import takes.
+def _own_parameters(op: Op) -> list[Parameter]:
+    kind = Parameter.KEYWORD_ONLY if op.variadic else Parameter.POSITIONAL_OR_KEYWORD
     if op.variadic:
-        inputs = [parameter(op.inputs[-1], parameter.VAR_POSITIONAL)]
+        inputs = [Parameter(op.inputs[-1], Parameter.VAR_POSITIONAL)]
     else:
-        inputs = [parameter(name, kind, default=None) for name in op.inputs]
+        inputs = [Parameter(name, kind, default=None) for name in op.inputs]
     defaults = {name: None if each.default is REQUIRED else each.default for name, each in op.attributes.items()}
-    attributes = [parameter(name, kind, default=default) for name, default in defaults.items()]
-    return inspect.Signature(
-        [*inputs, *attributes, *(parameter(n, parameter.KEYWORD_ONLY, default=None) for n in extras)]
-    )
+    return inputs + [Parameter(name, kind, default=default) for name, default in defaults.items()]
+
+
+@cache
+def _keywords(names: tuple[str, ...]) -> list[Parameter]:
+    return [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in names]
 
 
 @cache

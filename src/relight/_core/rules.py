@@ -15,10 +15,13 @@ The rule of an `elementwise` operator sees only dense values; see `relight._ops.
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from relight._core import registry
 from relight._core.errors import UnsupportedError
+from relight._core.hooks import names_of
 from relight._core.specs import Spec
 from relight._core.value import AnyValue, Value
 
@@ -30,20 +33,25 @@ Gradients = list[Value | None]
 Kept = Mapping[int, Value] | Sequence[Value]
 
 
+@dataclass(eq=False)
 class Rule:
-    """The gradient of some inputs of an operator."""
+    """The gradient of some inputs of an operator. Most are never used, so the signature is read on demand."""
 
-    def __init__(
-        self,
-        inputs: Sequence[str],
-        function: Callable[..., Any],
-        when: Callable[..., bool] | bool,
-        rename: Mapping[str, str],
-    ) -> None:
-        self.inputs, self.function, self.when = inputs, function, when
-        parameters = inspect.signature(function).parameters.values()
-        self.wants = {p.name: rename.get(p.name, p.name) for p in parameters}
-        self.spec_only = {p.name for p in parameters if p.annotation in (Spec, list[Spec], Spec | None)}
+    inputs: Sequence[str]
+    function: Callable[..., Any]
+    when: Callable[..., bool] | bool
+    rename: Mapping[str, str]
+
+    @cached_property
+    def wants(self) -> dict[str, str]:
+        """The name in the operator's scope that each of the function's parameters stands for."""
+        return {name: self.rename.get(name, name) for name in names_of(self.function)}
+
+    @cached_property
+    def spec_only(self) -> set[str]:
+        """The parameters that get a description in place of a value."""
+        parameters = inspect.signature(self.function).parameters.values()
+        return {p.name for p in parameters if p.annotation in (Spec, list[Spec], Spec | None)}
 
 
 class _Place(int):
