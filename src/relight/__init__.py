@@ -1,12 +1,31 @@
 """Relight runs MXNet and SINGA programs and checkpoints on today's Python, NumPy and hardware.
 
-Programs import `mxnet` or `singa`. The packages here whose names start with an underscore are the engine
-behind them: they are private, and change without notice.
+Programs import `mxnet` or `singa`. The functions here are what Relight adds to them. The packages whose names start
+with an underscore are the engine behind them: they are private, and change without notice.
 """
+
+import importlib as _importlib
+import typing as _typing
 
 from relight import _kernels, _ops  # noqa: F401 - Importing them fills the registry.
 from relight._core import process as _process
 
 __version__ = "0.1.0"
+
+#: The module that defines each public name. They import the front ends, which import this package, so they must wait.
+_HOMES: dict[str, str] = {}
+
+if _typing.TYPE_CHECKING:
+    pass  # One `from HOME import NAME as NAME` for each of them.
+else:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'relight' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(_importlib.import_module(_HOMES[name]), name))
+
+    def __dir__():
+        return sorted({*globals(), *_HOMES})
+
 
 _process.prepare()

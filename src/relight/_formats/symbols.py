@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from relight._core import registry
 from relight._core.attributes import to_text
-from relight._core.errors import FormatError, MXNetError
+from relight._core.call import numbered_outputs
+from relight._core.errors import ArgumentError, FormatError, MXNetError, UnsupportedError
 from relight._core.modes import Mode
 from relight._core.operator import Op
 from relight._core.shapes import without_unknowns
@@ -59,9 +60,27 @@ def _dumps(value: Any) -> str:
 def graph_from_json(source: str | bytes, np_shape: bool) -> Graph:
     """Read a graph for use in or outside NumPy shape mode, upgrading what older versions of MXNet wrote."""
     document = _parse(source)
-    _field(document, "nodes", list)
-    is_classic = _field(document, "attrs", dict, {}).get("is_np_shape", ["int", 0]) == ["int", 0]
-    return _read_graph(document, _Setting(_version_of(document), np_shape and is_classic, depth=0))
+    return _read_graph(document, _Setting(_version_of(document), np_shape and not _is_np_shape(document), depth=0))
+
+
+class Survey(NamedTuple):
+    """A graph as its writer saw it."""
+
+    graph: Graph
+    #: The writer's version, such as 10901. Before 0.9 files did not say.
+    version: int | None
+    np_shape: bool
+    #: The nodes that cannot run, each with the reason. Their calls only stand in, and infer nothing.
+    unsupported: dict[Node, str]
+
+
+def survey(source: str | bytes) -> Survey:
+    """Read a graph in the shape mode that it was written in, even if Relight lacks some of its operators."""
+    document = _parse(source)
+    version = _version_of(document)
+    unsupported: dict[Node, str] = {}
+    graph = _read_graph(document, _Setting(version, respell_shapes=False, depth=0, unsupported=unsupported))
+    return Survey(graph, None if version == _UNSTAMPED_VERSION else version, _is_np_shape(document), unsupported)
 
 
 class _Setting(NamedTuple):
@@ -72,6 +91,8 @@ class _Setting(NamedTuple):
     respell_shapes: bool
     #: How many control-flow nodes it is inside of.
     depth: int
+    #: Where to note the nodes that cannot run. Without it, the first of them is an error.
+    unsupported: dict[Node, str] | None = None
 
 
 def _read_graph(document: Any, setting: _Setting) -> Graph:
@@ -81,6 +102,10 @@ def _read_graph(document: Any, setting: _Setting) -> Graph:
         try:
             nodes.append(_read_node(description, nodes, setting))
         except MXNetError as error:
+            if setting.unsupported is not None and isinstance(error, UnsupportedError | ArgumentError):
+                nodes.append(_stand_in(document, nodes))
+                setting.unsupported[nodes[-1]] = str(error)
+                continue
             name = description.get("name") if isinstance(description, dict) else None
             raise type(error)(f"node {number}{f' ({name!r:.100})' if name else ''}: {error}") from None
     heads = [_read_edge(edge, nodes) for edge in _field(document, "heads", list)]
@@ -94,16 +119,39 @@ def _read_graph(document: Any, setting: _Setting) -> Graph:
     return graph
 
 
+def _stand_in(document: Any, earlier: Sequence[Node]) -> Node:
+    """Return the next node as a call that only has its name, its inputs, and as many outputs as are read."""
+    description = document["nodes"][len(earlier)]
+    inputs = [_read_edge(edge, earlier) for edge in _field(description, "inputs", list, [])]
+    count = 1
+    for edges in [_field(document, "heads", list), *(_field(each, "inputs", list, []) for each in document["nodes"])]:
+        for edge in edges:
+            match edge:
+                case [number, int(index), *_] if number == len(earlier):
+                    count = max(count, index + 1)
+    op = Op(
+        description["op"],
+        (lambda *data: None) if inputs else (lambda: None),
+        registered=False,
+        shape=lambda: None,
+        dtype=lambda: None,
+        outputs=numbered_outputs(count) if count > 1 else None,
+    )
+    return Node(description["name"], op.bare, inputs)
+
+
 def _parse(source: str | bytes) -> Any:
     try:
         text = source if isinstance(source, str) else source.decode(json.detect_encoding(source))
-        return json.loads(text.removeprefix("\ufeff").rstrip("\0 \t\r\n"), strict=False)
+        document = json.loads(text.removeprefix("\ufeff").rstrip("\0 \t\r\n"), strict=False)
     except RecursionError:
         raise FormatError("this is not a symbol: its brackets are nested too deeply.") from None
     except ValueError as error:
         start = source[:64] if isinstance(source, bytes) else source[:64].encode(errors="replace")
         guess = "" if start.lstrip().startswith(b"{") else guess_contents(start)
         raise FormatError(f"this is not valid symbol JSON ({error}).{guess}") from None
+    _field(document, "nodes", list)
+    return document
 
 
 def _field(parent: Any, key: str, kind: type, default: Any = None) -> Any:
@@ -111,6 +159,10 @@ def _field(parent: Any, key: str, kind: type, default: Any = None) -> Any:
     if not isinstance(value, kind):
         raise FormatError(f"this is not a valid symbol: {key!r} is missing, or is not a {kind.__name__}.")
     return value
+
+
+def _is_np_shape(document: Any) -> bool:
+    return _field(document, "attrs", dict, {}).get("is_np_shape", ["int", 0]) != ["int", 0]
 
 
 def _version_of(document: Any) -> int:
