@@ -2,6 +2,7 @@
 
 from mxnet import (
     _lazy,
+    _repairs,
     _saved_operators,
     attribute,
     autograd,
@@ -52,6 +53,8 @@ from mxnet.util import is_np_array, is_np_shape, np_array, np_shape, set_np_shap
 # These are built on NDArray and Symbol, so the packages of those cannot import them.
 vars(nd).update(np=_nd_np, npx=_nd_npx)
 vars(sym).update(np=_sym_np, npx=_sym_npx)
+
+_repairs.install()
 
 __version__ = "1.9.1"  # Libraries compare it. Relight's own version is `relight.__version__`.
 __getattr__, __dir__ = _lazy.on_demand(
