@@ -268,3 +268,9 @@ def test_misuse_is_named():
         pass
     with pytest.raises(TypeError, match="Trainer"):
         amp.init_trainer(mx.optimizer.SGD())
+
+
+def test_libraries_can_see_whether_amp_is_on():
+    assert amp.amp._amp_initialized is False
+    amp.init()
+    assert amp.amp._amp_initialized is True

@@ -117,3 +117,7 @@ def test_the_steps_of_a_pooled_correlation():
     assert pearson.get()[1] == pytest.approx(expected)
     pearson.update_cov(LABELS, CHANCES)
     assert pearson.get()[1] == pytest.approx(2 * expected)
+
+
+def test_the_module_has_the_name_that_gluonts_imports_from_it():
+    assert metric.ndarray is nd

@@ -1,5 +1,6 @@
 """Measures of how well a model does, gathered batch by batch."""
 
+from mxnet import ndarray  # GluonTS imports it from here.
 from mxnet.metric._base import (
     CompositeEvalMetric,
     CustomMetric,

@@ -1,5 +1,6 @@
 """The functions of `mx.contrib.amp`, under the path by which many programs import them."""
 
+from mxnet.contrib.amp import _training
 from mxnet.contrib.amp import lists as lists
 from mxnet.contrib.amp._conversion import convert_bucketing_module, convert_hybrid_block, convert_model, convert_symbol
 from mxnet.contrib.amp._lookup import (
@@ -35,3 +36,9 @@ __all__ = [
 
 #: What stands for bfloat16 in NumPy, which has no such type.
 bfloat16 = _dtypes.bfloat16.numpy
+
+
+def __getattr__(name: str) -> bool:
+    if name == "_amp_initialized":  # GluonNLP reads it, to mask attention with a number that float16 can hold.
+        return _training._session is not None
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
