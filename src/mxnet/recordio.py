@@ -15,26 +15,29 @@ __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "u
 
 
 class MXRecordIO:
-    """Reads (`flag="r"`) or writes (`"w"`) the records of a file in order."""
+    """Reads (`flag="r"`) or writes (`"w"`) the records of a file in order.
+
+    What is written replaces an older file when the writer is closed or dropped, or when this process opens that file.
+    """
 
     def __init__(self, uri: Path, flag: str) -> None:
         self.uri, self.flag, self.is_open = os.fspath(uri), flag, False
         self.open()
 
     def open(self) -> None:
-        """Open the file at its beginning. For writing, that empties it."""
+        """Open the file at its beginning. For writing, that starts a new one."""
         if self.flag not in ("r", "w"):
             raise ValueError(f"flag must be 'r' or 'w', not {self.flag!r}.")
         self.writable = self.flag == "w"
-        self._file: Any = _records.Appender(self.uri) if self.writable else _records.RecordFile(self.uri)
+        self._file: Any = self._new_writer() if self.writable else _records.RecordFile(self.uri)
         self._position, self.is_open = 0, True
         self.pid: int | None = os.getpid()
 
     def close(self) -> None:
         """Close the file, if it is open."""
         if self.is_open:
-            self._file.close()
             self.is_open, self.pid = False, None
+            self._file.close()
 
     def reset(self) -> None:
         """Close the file and open it again."""
@@ -45,7 +48,7 @@ class MXRecordIO:
         """Add a record."""
         if not isinstance(buf, bytes | bytearray | memoryview):
             raise TypeError(f"a record must be bytes, not {type(buf).__name__}.")
-        self._opened_for("w").append(_records.framed(bytes(buf)))
+        self._opened_for("w").write(bytes(buf))
 
     def read(self) -> bytes | None:
         """Return the next record, or None at the end."""
@@ -55,7 +58,9 @@ class MXRecordIO:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: type | None, *details: object) -> None:
+        if kind is not None and self.writable:
+            self._file.close(keep=False)  # Half a data set must not replace a whole one.
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -67,6 +72,9 @@ class MXRecordIO:
         self.__dict__.update({"_position": 0} | saved)
         if self.is_open:
             self._file = _records.RecordFile(self.uri)
+
+    def _new_writer(self) -> _records.RecordWriter:
+        return _records.RecordWriter(self.uri)
 
     def _opened_for(self, flag: str) -> Any:
         if not self.is_open or flag != self.flag:
@@ -85,21 +93,13 @@ class MXIndexedRecordIO(MXRecordIO):
         super().__init__(uri, flag)
 
     def open(self) -> None:
-        """Open the file and its index. For writing, that empties both."""
+        """Open the file and its index. For writing, that starts new ones."""
         self.idx: dict[Any, int] = {}
         self.keys: list[Any] = []
-        self._index: Any = _records.Appender(self.idx_path) if self.flag == "w" else None
         super().open()
         if not self.writable:
             for key, offset in _records.read_index(self.idx_path, self.key_type):
                 self._remember(key, offset)
-
-    def close(self) -> None:
-        """Close the file and its index."""
-        super().close()
-        if self._index is not None:
-            self._index.close()
-            self._index = None
 
     def seek(self, idx: Any) -> None:
         """Make the record with this key the next to be read."""
@@ -121,8 +121,11 @@ class MXIndexedRecordIO(MXRecordIO):
         if set(str(key)) & set("\t\r\n"):
             raise ValueError(f"a key cannot hold a tab or a line end, as {key!r} does.")
         self.write(buf)
-        self._index.append(f"{key}\t{offset}\n".encode(errors="surrogateescape"))
+        self._file.index(str(key), offset)
         self._remember(key, offset)
+
+    def _new_writer(self) -> _records.RecordWriter:
+        return _records.RecordWriter(self.uri, self.idx_path)
 
     def _remember(self, key: Any, offset: int) -> None:
         self.keys.append(key)

@@ -2,11 +2,13 @@
 
 import os
 import weakref
+from functools import partial
 from typing import Any, Self
 
 from numpy.typing import NDArray
 
 from relight._formats import singa_snapshots
+from relight._formats.drafts import unless_closed
 from relight._formats.files import FileError, Path, reading, replacing
 from singa import singa_wrap, tensor
 from singa._checks import require
@@ -39,7 +41,7 @@ class Snapshot:
             folder = os.path.dirname(self._prefix)
             if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
                 raise FileError(f"cannot save {self._prefix!r}: there is no writable folder {folder!r}.")
-            self._finish = weakref.finalize(self, _save, self._prefix, self._arrays)
+            self._ending = unless_closed(self, f"{self._prefix}.bin", partial(_save, self._prefix, self._arrays))
             _writers[self._prefix] = self
         else:
             older = os.path.exists(f"{self._prefix}.model") and not os.path.exists(f"{self._prefix}.bin")
@@ -48,7 +50,7 @@ class Snapshot:
 
     def write(self, param_name: str, param_val: Tensor) -> None:
         """Add the values that a tensor has now, under a new name."""
-        require(self._writes and self._finish.alive, "this snapshot is not open for writing.")
+        require(self._writes and self._ending.still_active(), "this snapshot is not open for writing.")
         require(param_name not in self._arrays, f"{param_name!r} was written already.")
         param_name.encode()  # So that a name which cannot be saved fails here.
         self._arrays[param_name] = tensor.to_numpy(param_val)
@@ -60,13 +62,14 @@ class Snapshot:
 
     def close(self) -> None:
         """Save what was written."""
-        if self._writes:
-            self._finish()
+        if self._writes and self._ending.still_active():
+            self._ending.cancel()
+            _save(self._prefix, self._arrays)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, *details: object) -> None:
         if kind is not None and self._writes:
-            self._finish.detach()  # Half a checkpoint must not replace a whole one.
+            self._ending.cancel()  # Half a checkpoint must not replace a whole one.
         self.close()

@@ -10,7 +10,7 @@ from mxnet.context import cpu
 from mxnet.ndarray import NDArray
 from mxnet.symbol import Symbol
 from relight._core.errors import FormatError
-from relight._formats.files import Path
+from relight._formats.files import Path, saving_together
 
 Params = dict[str, NDArray]
 
@@ -28,9 +28,10 @@ def save_checkpoint(
     remove_amp_cast: bool = True,
 ) -> None:
     """Save an epoch's parameters, and the symbol if there is one."""
-    if symbol is not None:
-        symbol.save(f"{prefix}-symbol.json", remove_amp_cast=remove_amp_cast)
-    write_params(epoch_file(prefix, epoch), arg_params, aux_params)
+    with saving_together():
+        if symbol is not None:
+            symbol.save(f"{prefix}-symbol.json", remove_amp_cast=remove_amp_cast)
+        write_params(epoch_file(prefix, epoch), arg_params, aux_params)
     logging.info('Saved checkpoint to "%s"', epoch_file(prefix, epoch))
 
 

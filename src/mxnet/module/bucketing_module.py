@@ -18,7 +18,7 @@ from mxnet.module.module import _CPU, Module
 from mxnet.name import NameManager
 from mxnet.symbol import Symbol
 from relight._core.errors import FormatError, UnsupportedError
-from relight._formats.files import Path
+from relight._formats.files import Path, saving_together
 
 __all__ = ["BucketingModule"]
 
@@ -97,10 +97,11 @@ class BucketingModule(BaseModule):
             raise UnsupportedError(
                 f"only integers, or tuples of them, can be saved as keys, not {list(self._buckets)}; see save_params."
             ) from None
-        self.save_params(epoch_file(prefix, epoch))
-        for key, module in self._buckets.items():
-            module.symbol.save(f"{prefix}-{key}-symbol.json", remove_amp_cast=remove_amp_cast)
-        nd.save(f"{prefix}.buckets", nd.array(keys, dtype=np.int32))
+        with saving_together():
+            for key, module in self._buckets.items():
+                module.symbol.save(f"{prefix}-{key}-symbol.json", remove_amp_cast=remove_amp_cast)
+            nd.save(f"{prefix}.buckets", nd.array(keys, dtype=np.int32))
+            self.save_params(epoch_file(prefix, epoch))
 
     @property
     def symbol(self) -> Any:

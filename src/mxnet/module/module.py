@@ -26,7 +26,7 @@ from mxnet.module._parameters import Parameters
 from mxnet.module.base_module import _SMALL_RATE, _SMALL_UNIFORM, BaseModule, _Given, _RowIds
 from mxnet.module.executor_group import DataParallelExecutorGroup, _arrays_of, _shape_of_whole
 from mxnet.symbol import Symbol
-from relight._formats.files import Path, reading, replacing
+from relight._formats.files import Path, reading, replacing, saving_together
 
 __all__ = ["Module"]
 
@@ -100,11 +100,13 @@ class Module(BaseModule):
         self, prefix: Path, epoch: int, save_optimizer_states: bool = False, remove_amp_cast: bool = True
     ) -> None:
         """Save `prefix-symbol.json`, `prefix-0007.params` and, if asked, `prefix-0007.states`."""
-        self.save_params(epoch_file(prefix, epoch))
-        self._symbol.save(f"{prefix}-symbol.json", remove_amp_cast=remove_amp_cast)
+        with saving_together():  # A checkpoint is looked for by its parameters, so they come last.
+            self._symbol.save(f"{prefix}-symbol.json", remove_amp_cast=remove_amp_cast)
+            if save_optimizer_states:
+                self.save_optimizer_states(epoch_file(prefix, epoch, "states"))
+            self.save_params(epoch_file(prefix, epoch))
         logging.info('Saved checkpoint to "%s"', epoch_file(prefix, epoch))
         if save_optimizer_states:
-            self.save_optimizer_states(epoch_file(prefix, epoch, "states"))
             logging.info('Saved optimizer state to "%s"', epoch_file(prefix, epoch, "states"))
 
     @property

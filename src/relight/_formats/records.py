@@ -9,12 +9,14 @@ import os
 import struct
 import weakref
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from relight._core.errors import FormatError
-from relight._formats.files import FileError, Path, _local, guess_contents
+from relight._formats.drafts import Draft, publish, unless_closed
+from relight._formats.files import FileError, Path, _local, failure, guess_contents, naming_faults
 from relight._formats.text import lines_of
 
 _MAGIC = struct.pack("<I", 0xCED7230A)
@@ -25,38 +27,91 @@ _LABELS = struct.Struct("<IfQQ")
 _SCANNED = 1 << 16
 
 
-class _OpenFile:
-    """A file without a buffer, so that a forked process has nothing to write twice. It closes when dropped."""
+class RecordWriter:
+    """Writes a file of records, and perhaps its index. They replace the old files when it is closed or dropped.
 
-    def __init__(self, path: Path, mode: str) -> None:
-        self.path = os.fspath(path)
+    Programs also read a file whose writer they have left open. That puts it in place, and the writer carries on there.
+    """
+
+    def __init__(self, path: Path, index_path: Path | None = None) -> None:
+        self.size, self._pid = 0, os.getpid()
+        self._drafts: list[Draft] = []
         try:
-            self._file = open(_local(path), mode, buffering=0)  # noqa: SIM115
-        except OSError as error:
-            raise self._failure("open", error) from None
-        self.close = weakref.finalize(self, self._file.close)
-        self.close.atexit = False  # Threads may still be reading then.
+            for each in [path] if index_path is None else [path, index_path]:
+                with naming_faults("open", each):
+                    _publish_unclosed(each)  # Or an earlier writer could later overwrite this one's work.
+                    # With no buffer, a forked process has nothing to write twice.
+                    self._drafts.append(Draft(_local(each), buffering=0))
+        except BaseException:
+            _discard(self._drafts)
+            raise
+        target = self._drafts[0].target
+        self._ending = unless_closed(self, target, partial(_rescue, self._drafts), partial(_discard, self._drafts))
+        _writers[target] = self
 
-    def _failure(self, action: str, error: OSError) -> FileError:
-        return FileError(f"cannot {action} {self.path!r}: {error.strerror or error}.")
+    def write(self, record: bytes) -> None:
+        """Add a record."""
+        data = framed(record)
+        self._append(self._drafts[0], data)
+        self.size += len(data)
 
+    def index(self, key: str, offset: int) -> None:
+        """Add a line to the index."""
+        self._append(self._drafts[1], f"{key}\t{offset}\n".encode(errors="surrogateescape"))
 
-class Appender(_OpenFile):
-    """A new file. What has been appended can be read at once."""
+    def close(self, keep: bool = True) -> None:
+        """Close the files. Without `keep`, and in a forked process, the old ones stay."""
+        if self._is_open:
+            self._ending.cancel()
+            (_finish if keep else _discard)(self._drafts)
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path, "wb")
-        self.size = 0
+    @property
+    def _is_open(self) -> bool:
+        return self._pid == os.getpid() and self._ending.still_active()
 
-    def append(self, data: bytes) -> None:
-        """Write at the end."""
+    def _append(self, draft: Draft, data: bytes) -> None:
+        if draft.file.closed:
+            raise FileError(f"cannot write to {draft.path!r}: an earlier write failed.")
         rest = memoryview(data)
         try:
             while rest:
-                rest = rest[self._file.write(rest) :]
+                rest = rest[draft.file.write(rest) :]
         except OSError as error:
-            raise self._failure("write to", error) from None
-        self.size += len(data)
+            self.close(keep=False)
+            raise failure("write to", draft.path, error) from None
+
+
+#: The latest writer of each real path.
+_writers: "weakref.WeakValueDictionary[str, RecordWriter]" = weakref.WeakValueDictionary()
+
+
+def _publish_unclosed(path: Path) -> None:
+    if _writers and (writer := _writers.get(os.path.realpath(_local(path)))) and writer._is_open:
+        _publish(writer._drafts)
+
+
+def _publish(drafts: list[Draft]) -> None:
+    with naming_faults("save", drafts[0].path):
+        for draft in drafts:
+            draft.sync()
+        publish(drafts)
+
+
+def _finish(drafts: list[Draft]) -> None:
+    try:
+        _publish(drafts)
+    finally:
+        _discard(drafts)
+
+
+def _rescue(drafts: list[Draft]) -> None:
+    """Finish for a writer that was dropped, perhaps after its folder was deleted."""
+    (_finish if drafts[0].is_hidden else _discard)(drafts)
+
+
+def _discard(drafts: list[Draft]) -> None:
+    for draft in drafts:
+        draft.discard()
 
 
 def framed(record: bytes) -> bytes:
@@ -75,11 +130,16 @@ def framed(record: bytes) -> bytes:
     return b"".join([*pieces, head, record[start:], bytes(-len(record) % 4)])
 
 
-class RecordFile(_OpenFile):
-    """A file of records. It has no position, so threads and forked processes can share it."""
+class RecordFile:
+    """A file of records. It has no position, so threads and forked processes can share it. It closes when dropped."""
 
     def __init__(self, path: Path) -> None:
-        super().__init__(path, "rb")
+        self.path = os.fspath(path)
+        with naming_faults("open", path):
+            _publish_unclosed(path)
+            self._file = open(_local(path), "rb", buffering=0)  # noqa: SIM115
+        self.close = weakref.finalize(self, self._file.close)
+        self.close.atexit = False  # Threads may still be reading then.
         self.size = os.fstat(self._file.fileno()).st_size
 
     def read(self, offset: int) -> tuple[bytes | None, int]:
@@ -140,7 +200,7 @@ class RecordFile(_OpenFile):
         try:
             return os.pread(self._file.fileno(), count, offset)
         except OSError as error:
-            raise self._failure("read", error) from None
+            raise failure("read", self.path, error) from None
 
     def _damage(self, offset: int, cause: str) -> FormatError:
         return FormatError(f"{self.path!r}, byte {offset}: {cause}")
@@ -149,14 +209,21 @@ class RecordFile(_OpenFile):
 def read_index(path: Path, key_type: Callable[[str], Any] = int) -> Iterator[tuple[Any, int]]:
     """Yield the key and the offset on each line of an index."""
     for line in lines_of(path, comments=key_type is int):
-        fields = line.text.split("\t" if "\t" in line.text else None)
         try:
-            key, offset = key_type(fields[0]), int(fields[1])
-        except (ValueError, IndexError):
+            key, offset = _index_entry(line.text, key_type)
+        except ValueError:
             raise line.fault(f"expected a key, a tab and an offset, but found {line.text!r:.60}.") from None
         if not 0 <= offset < 2**62:
             raise line.fault(f"{offset} is not an offset in a file.")
         yield key, offset
+
+
+def _index_entry(text: str, key_type: Callable[[str], Any]) -> tuple[Any, int]:
+    if key_type is int:  # Some tools add a column of sizes. A `.lst` file, which starts alike, ends in a path.
+        key, offset, *_ = map(int, text.partition("#")[0].replace(",", " ").replace(";", " ").split())
+        return key, offset
+    name, position, *_ = text.split("\t") if "\t" in text else text.rsplit(maxsplit=1)
+    return key_type(name), int(position)
 
 
 class Header(NamedTuple):

@@ -16,7 +16,7 @@ from mxnet.gluon.utils import _brief_print_list, shape_is_known
 from mxnet.ndarray import NDArray
 from mxnet.symbol import Symbol
 from mxnet.symbol.symbol import _check_backend
-from relight._formats.files import Path
+from relight._formats.files import Path, saving_together
 
 T = TypeVar("T")
 
@@ -158,8 +158,9 @@ class HybridBlock(Block):
             f"{'aux' if name in states else 'arg'}:{name}": param._reduce()
             for name, param in parameters_of(inputs, outputs, self.collect_params())
         }
-        ndarray.save(f"{os.fspath(path)}-{epoch:04d}.params", arrays)
-        outputs.save(f"{os.fspath(path)}-symbol.json", remove_amp_cast=remove_amp_cast)
+        with saving_together():
+            outputs.save(f"{os.fspath(path)}-symbol.json", remove_amp_cast=remove_amp_cast)
+            ndarray.save(f"{os.fspath(path)}-{epoch:04d}.params", arrays)
 
     # Tracing and compiling.
 

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from mxnet.gluon.contrib.estimator._progress import Judging, Periodic
+from relight._formats.files import saving_together
 
 _EXTENSIONS = ".params", ".states"
 
@@ -74,8 +75,9 @@ class CheckpointHandler(Periodic, Judging):
 
     def _save(self, estimator: Any, name: str) -> None:
         # A checkpoint is found by its parameters, so they come last: one that was cut short is not resumed from.
-        estimator.trainer.save_states(self._path(f"{name}.states"))
-        estimator.net.save_parameters(self._path(f"{name}.params"))
+        with saving_together():
+            estimator.trainer.save_states(self._path(f"{name}.states"))
+            estimator.net.save_parameters(self._path(f"{name}.params"))
         if self.verbose > 0:
             estimator.logger.info("[Epoch %d] CheckpointHandler: saved %s", self.current_epoch, self._path(name))
 
