@@ -4,14 +4,21 @@ namespace relight {
 namespace {
 
 // A task's packed panels and its band of rows should stay in the L2 cache together.
-constexpr Index kMaxChunk = 512, kPackedFloats = (kLanes == 16 ? 384 << 10 : 192 << 10) / sizeof(float),
-                kBand = 16 * kTileRows;
+constexpr Index kMinChunk = 192, kMaxChunk = 512;
+constexpr Index kPackedFloats = (kLanes == 16 ? 384 << 10 : 192 << 10) / sizeof(float), kBand = 16 * kTileRows;
 constexpr Index kMinRows = 16 * kTileRows;  // Fewer do not repay the packing of a panel.
+
+// Returns how much of the depth is packed at a time. Each group of panels copies a transposed left factor anew, so
+// for that a shorter chunk pays if it lets all the panels into one group.
+Index chunk_of(const Product& p) {
+  const Index fitting = kPackedFloats / (ceil_div(p.columns, kPanel) * kPanel);
+  return p.lhs.depth_step && fitting >= kMinChunk ? std::min(fitting, kMaxChunk) : kMaxChunk;
+}
 
 // Computes some rows and panels of one matrix of the batch, from some of the depth.
 bool multiply_part(const Product& p, Index item, Range rows, Range panels, Range depth, const float* bias,
                    Output output) {
-  const Index chunks = ceil_div(depth.count, kMaxChunk), longest = ceil_div(depth.count, chunks);
+  const Index chunks = ceil_div(depth.count, chunk_of(p)), longest = ceil_div(depth.count, chunks);
   const Index bands = ceil_div(rows.count, kBand), pitch = spread(kBand);
   const Scratch<float> packed(panels.count * (longest + 1) * kPanel), copied(p.lhs.depth_step ? longest * pitch : 0);
   if (!packed || !copied) return false;
@@ -56,7 +63,7 @@ Status multiply(const Product& p, int threads) {
   if (double(p.batch) * p.rows * p.depth * p.columns < 16 * kSerialWork) threads = 1;
   // Work is shared out by the batch and the panels first, which repeats no packing; then by rows, or by depth.
   const Index panels = ceil_div(p.columns, kPanel), wanted = ceil_div(threads, p.batch);
-  Index groups = ceil_div(panels, std::max<Index>(1, kPackedFloats / (std::min(p.depth, kMaxChunk) * kPanel)));
+  Index groups = ceil_div(panels, std::max<Index>(1, kPackedFloats / (std::min(p.depth, chunk_of(p)) * kPanel)));
   if (p.rows < wanted * 4 * kMinRows || groups >= wanted) groups = std::min(panels, ceil_div(groups, wanted) * wanted);
   const Index parts = groups % wanted == 0 || groups >= kTasksPerThread * wanted ? 1 : wanted;
   const bool by_depth = p.batch == 1 && p.depth >= parts * kMaxChunk && p.depth >= 8 * p.rows;
