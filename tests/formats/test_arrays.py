@@ -144,3 +144,15 @@ def test_a_save_follows_links_and_keeps_permissions(path):
     link.symlink_to(path)
     nd.save(link, {"w": nd.array(VALUES)})
     assert (link.is_symlink(), path.read_bytes(), stat.S_IMODE(path.stat().st_mode)) == (True, GOOD, 0o640)
+
+
+def test_a_loaded_parameter_has_its_own_values_and_a_blank_gradient(path):
+    values = nd.ones((301, 301))
+    nd.save(path, {"a": values, "b": values})
+    for _ in range(3):  # Later rounds get memory that has been used.
+        params = mx.gluon.ParameterDict()
+        a, b = (params.get(name, shape=values.shape) for name in "ab")
+        params.load(path)
+        assert not a.grad().asnumpy().any()
+        a.grad()[:] = a.data()[:] = 7
+        assert (b.data().asnumpy() == 1).all()

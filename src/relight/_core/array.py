@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relight._core import dtypes
+from relight._core import dtypes, heap
 from relight._core.devices import CPU, Device
 from relight._core.errors import DTypeError, MXNetError
 from relight._core.records import Source
@@ -83,6 +83,15 @@ class Array(Value):
         """Allocate an array of zeros."""
         array = cls.empty(spec)
         array.tensor.zero_()
+        return array
+
+    @classmethod
+    def idle_zeros(cls, spec: Spec) -> "Array":
+        """Return zeros that may never be used, such as a gradient's buffer. Large ones take no memory until then."""
+        array = cls.empty(spec)
+        tensor, is_plain = array.tensor, spec.stype == "default" and spec.device == CPU
+        if not (is_plain and heap.clear_by_releasing(tensor.data_ptr(), tensor.nbytes)):
+            tensor.zero_()
         return array
 
     @classmethod

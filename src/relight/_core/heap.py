@@ -1,6 +1,7 @@
 """Making glibc's allocator suit large arrays. With any other C library, nothing here has an effect."""
 
 import ctypes
+import mmap
 import platform
 
 #: Callers of `trim_if_grown` need not bother after making less than this.
@@ -39,3 +40,13 @@ def trim_if_grown() -> None:
     if _libc is not None and (end := _libc.sbrk(0)) > _limit:
         _limit = end + max(_MIN_GROWTH, (end - _start) // 16)
         _libc.malloc_trim(0)
+
+
+def clear_by_releasing(address: int, size: int) -> bool:
+    """Zero a large block by giving back its pages, which return blank when next used. Say whether that was done."""
+    if _libc is None or size < max(LARGE_BYTES, 2 * mmap.PAGESIZE):
+        return False
+    head, tail = -address % mmap.PAGESIZE, (address + size) % mmap.PAGESIZE
+    ctypes.memset(address, 0, head)
+    ctypes.memset(address + size - tail, 0, tail)
+    return _libc.madvise(ctypes.c_void_p(address + head), ctypes.c_size_t(size - head - tail), mmap.MADV_DONTNEED) == 0

@@ -225,7 +225,7 @@ class Block:
             return
         if self._is_keyed_by_path(saved, by_path):
             matched = match(by_path, saved, filename, allow_missing, None if ignore_extra else ValueError)
-            load_all(matched, ctx, cast_dtype, dtype_source)
+            load_all(matched, ctx, cast_dtype, dtype_source, adopt=True)
         else:
             self.collect_params().load_dict(
                 saved, ctx, allow_missing, ignore_extra, self.prefix, filename, cast_dtype, dtype_source

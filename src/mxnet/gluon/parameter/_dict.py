@@ -156,7 +156,7 @@ class ParameterDict:
             raise AssertionError(_lacking_prefix(strays, restore_prefix))
         saved = {full_name(key, restore_prefix): array for key, array in dict(param_dict).items()}
         matched = match(self._params, saved, filename, allow_missing, None if ignore_extra else AssertionError)
-        load_all(matched, ctx, cast_dtype, dtype_source)
+        load_all(matched, ctx, cast_dtype, dtype_source, adopt=isinstance(param_dict, _JustRead))
 
     def _get_impl(self, name: str) -> Parameter | None:
         if name not in self._params and self._shared is not None and name in self._shared._params:
@@ -164,12 +164,16 @@ class ParameterDict:
         return self._params.get(name)
 
 
+class _JustRead(dict[str, NDArray]):
+    """Arrays that nobody else holds, so that parameters can take them without a copy."""
+
+
 def read_named(filename: Path) -> dict[str, NDArray]:
     """Read a file of parameters."""
     saved = ndarray.load(filename)
     if saved and not isinstance(saved, dict):
         raise FormatError(f"cannot load parameters from {os.fspath(filename)!r}: its arrays have no names.")
-    return saved if isinstance(saved, dict) else {}
+    return _JustRead(saved if isinstance(saved, dict) else {})
 
 
 def full_name(key: str, prefix: str) -> str:
@@ -200,14 +204,16 @@ def match(
     return matched
 
 
-def load_all(matched: Mapping[Parameter, NDArray], ctx: Contexts, cast_dtype: bool, dtype_source: str) -> None:
-    """Give each parameter its array, but only once all are known to fit."""
+def load_all(
+    matched: Mapping[Parameter, NDArray], ctx: Contexts, cast_dtype: bool, dtype_source: str, adopt: bool
+) -> None:
+    """Give each parameter its array, or without `adopt` a copy, but only once all are known to fit."""
     for param, array in matched.items():
         if not isinstance(array, NDArray):
             raise TypeError(f"cannot load Parameter {param.name!r} from a {type(array).__name__}; it needs an NDArray.")
         param._check_loadable(array, ctx, cast_dtype, dtype_source)
     for param, array in matched.items():
-        param._load_init(array, ctx, cast_dtype=cast_dtype, dtype_source=dtype_source)
+        param._load_init(array, ctx, cast_dtype=cast_dtype, dtype_source=dtype_source, adopt=adopt)
 
 
 def _lacking_prefix(names: list[str], prefix: str) -> str:

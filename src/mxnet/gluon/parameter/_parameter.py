@@ -16,6 +16,7 @@ from mxnet.ndarray import NDArray
 from mxnet.ndarray._sparse_arrays import with_every_row
 from mxnet.symbol import Symbol
 from mxnet.util import is_np_array, is_np_shape
+from relight._core.array import Array
 from relight._core.errors import MXNetError
 from relight._core.specs import STORAGE_CODES
 
@@ -345,10 +346,11 @@ class Parameter:
                 initializer.create(default_init)(initializer.InitDesc(self.name, {"__init__": init}), value)
             self._init_impl(value.astype(self.dtype, copy=False), contexts)
 
-    def _init_impl(self, data: NDArray, ctx_list: Sequence[Context]) -> None:
+    def _init_impl(self, data: NDArray, ctx_list: Sequence[Context], adopt: bool = False) -> None:
         with autograd.pause():
             data = self._as_stored(as_classic(data))
-            copies = [data.copyto(ctx) for ctx in self._filled(ctx_list)]
+            first, *others = self._filled(ctx_list)
+            copies = [data.as_in_context(first) if adopt else data.copyto(first), *map(data.copyto, others)]
         copies += [ndarray.zeros(data.shape, ctx, data.dtype, self._stype) for ctx in ctx_list[len(copies) :]]
         self._ctx_list = list(ctx_list)
         self._ctx_map = {_memory_of(ctx): position for position, ctx in enumerate(ctx_list)}
@@ -360,7 +362,9 @@ class Parameter:
         if self.grad_req == "null":
             grads = None
         else:
-            grads = grads or [ndarray.zeros(each.shape, each.context, each.dtype, self._grad_stype) for each in data]
+            grads = grads or [
+                NDArray(Array.idle_zeros(each.handle.spec._replace(stype=self._grad_stype))) for each in data
+            ]
             autograd.mark_variables(data, grads, self.grad_req)
         self._grad = like(grads, data)
         self._data = data  # Last, because other threads take it as the sign that all is ready.
@@ -395,8 +399,10 @@ class Parameter:
         if wanted and (self._data or self._deferred_init) and set(wanted) != set(self.list_ctx()):
             raise AssertionError(f"{failure} on {wanted}: it was initialized on {self.list_ctx()}. Use reset_ctx.")
 
-    def _load_init(self, data: NDArray, ctx: Contexts, cast_dtype: bool = False, dtype_source: str = "current") -> None:
-        """Take a saved value, whether or not the parameter has been initialised."""
+    def _load_init(
+        self, data: NDArray, ctx: Contexts, cast_dtype: bool = False, dtype_source: str = "current", adopt: bool = False
+    ) -> None:
+        """Take a saved value, whether initialised or not. With `adopt`, it need not be copied."""
         self._check_loadable(data, ctx, cast_dtype, dtype_source)
         self._shape = data.shape
         follows_file = self.dtype is None or (cast_dtype and dtype_source == "saved")
@@ -406,7 +412,8 @@ class Parameter:
             self.set_data(data)
         else:
             contexts = self.list_ctx() if self._deferred_init else _as_contexts(cpu() if ctx is None else ctx)
-            self._carry_out(None, contexts, None, data)
+            with autograd.pause():
+                self._init_impl(data.astype(self.dtype, copy=False), contexts, adopt)
 
 
 class Constant(Parameter):
