@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+LIBRARIES := build/libraries
 
-.PHONY: demo test test-sanitized lint race clean
+.PHONY: demo test test-libraries test-sanitized lint race clean
 
 demo: $(READY)  ## Train a small network on handwritten digits, export it, and test the export.
 	$(BIN)/python examples/train_digits.py --prefix build/digits
 
 test: $(READY)  ## Run the tests.
 	OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2
+
+test-libraries: $(LIBRARIES)/.installed  ## Check GluonCV, GluonTS, GluonNLP and others against real MXNet's results.
+	OMP_NUM_THREADS=1 $(LIBRARIES)/bin/python -m pytest -q -n 2 tests/libraries
 
 test-sanitized: $(READY)  ## Run the native kernels' tests under GCC's AddressSanitizer.
 	LD_PRELOAD="$$(c++ -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
@@ -30,4 +34,13 @@ clean:
 $(READY): pyproject.toml constraints.txt CMakeLists.txt $(wildcard native/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q -c constraints.txt -e ".[dev]"
+	touch $@
+
+# The libraries get an environment of their own, since they hold other packages back. docs/libraries.md has these lines.
+$(LIBRARIES)/.installed: Makefile pyproject.toml constraints.txt CMakeLists.txt $(wildcard native/*)
+	test -x $(LIBRARIES)/bin/python || $(PYTHON) -m venv $(LIBRARIES)
+	$(LIBRARIES)/bin/python -m pip install -q -c constraints.txt -e . pytest pytest-xdist scikit-learn setuptools \
+		gluoncv2==0.0.64 gluonnlp==0.10.0 gluonts==0.17.0 \
+		autocfg ipython matplotlib pandas pillow portalocker pycocotools pyyaml scipy tqdm yacs
+	$(LIBRARIES)/bin/python -m pip install -q --no-deps gluoncv==0.10.5.post0 d2l==0.17.6
 	touch $@
