@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relight._core.exporting import has_values
+
 Format = Literal["corner", "center"]
 #: `suppress`, or a kernel that does the same.
 Suppress = Callable[[Tensor, Tensor, Tensor, float, int], Tensor]
@@ -62,20 +64,26 @@ def moved_by(anchors: Tensor, offsets: Tensor, format: Format = "corner") -> Ten
 
 def picked(rows: Tensor, order: Tensor) -> Tensor:
     """Return `rows[image, order[image]]` for each image."""
-    return rows[torch.arange(len(rows), device=rows.device)[:, None], order]
+    return rows[torch.arange(rows.shape[0], device=rows.device)[:, None], order]
 
 
 def ranks_within(images: Tensor, batch: int) -> tuple[Tensor, Tensor]:
     """For items that are sorted by image, return each one's place among its image's, and each image's count."""
-    counts = images.bincount(minlength=batch)
-    return torch.arange(len(images), device=images.device) - (counts.cumsum(0) - counts)[images], counts
+    if has_values(images):
+        counts = images.bincount(minlength=batch)
+    else:
+        counts = (images == torch.arange(batch, device=images.device)[:, None]).sum(1)
+    return torch.arange(images.shape[0], device=images.device) - (counts.cumsum(0) - counts)[images], counts
 
 
 def best_first(scores: Tensor, valid: Tensor, limit: int) -> tuple[Tensor, Tensor]:
     """Return where the `limit` highest valid scores of each row are, in order, and which of those places are filled.
 
-    Equal scores keep their order. The result is only as wide as its fullest row.
+    Equal scores keep their order. The result is only as wide as its fullest row, unless it is being exported.
     """
+    if not has_values(scores):
+        order = scores.masked_fill(~valid, -math.inf).sort(stable=True, descending=True).indices[:, :limit]
+        return order, valid.gather(1, order)
     if 0 < limit < scores.shape[1] and valid.count_nonzero() > 2 * limit * len(scores):
         # A stable sort is slow, so first drop what is surely too low.
         lowest = scores.masked_fill(~valid, -math.inf).topk(limit, sorted=False).values.amin(1, keepdim=True)

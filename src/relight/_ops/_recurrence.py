@@ -144,7 +144,7 @@ class Network:
 
 def is_inside(data: Tensor, lengths: Tensor) -> Tensor:
     """Return whether each step belongs to its sequence, ready to broadcast against `data`."""
-    return (torch.arange(len(data), device=data.device)[:, None] < lengths)[..., None]
+    return (torch.arange(data.shape[0], device=data.device)[:, None] < lengths)[..., None]
 
 
 def _without_padding(data: Tensor, lengths: Tensor | None) -> Tensor:

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from relight._core import dtypes
 from relight._core.attributes import Scalar
+from relight._core.exporting import has_values
 from relight._core.operator import Op, op
 from relight._core.shapes import broadcast_shapes
 from relight._core.specs import Slot, Spec, same_dtype
@@ -42,7 +43,8 @@ def _operands(data: Tensor, scalar: Scalar, is_int: bool) -> tuple[Tensor, Tenso
         if is_int and math.isfinite(scalar):
             return data.long(), torch.scalar_tensor(int(scalar), dtype=torch.int64)
         data = data.double()
-    return data, _float_operand(scalar, math.copysign(1, scalar), data.dtype)
+    make = _float_operand if has_values(data) else _float_operand.__wrapped__  # The tracer's tensors must not be kept.
+    return data, make(scalar, math.copysign(1, scalar), data.dtype)
 
 
 @lru_cache(1024)

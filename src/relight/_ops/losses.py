@@ -14,6 +14,7 @@ from torch import Tensor
 
 from relight._core.call import Call
 from relight._core.errors import BoundsError, ShapeError
+from relight._core.exporting import has_values
 from relight._core.operator import Op, op
 from relight._core.rules import filled
 from relight._core.shapes import Shape, is_known
@@ -99,7 +100,7 @@ def softmax_cross_entropy(data: Tensor, label: Tensor) -> Tensor:
     """Return the sum over the rows of `-log(softmax(row)[label])`."""
     classes = label.long()
     wrong = (classes < 0) | (classes >= data.shape[1])
-    if wrong.any():
+    if has_values(wrong) and wrong.any():
         raise BoundsError(f"label {label[wrong][0].item()} is not one of the {data.shape[1]} classes.")
     return -data.log_softmax(1).gather(1, classes[:, None]).sum(0)
 

@@ -132,7 +132,7 @@ def _instance_shape(data: Slot, out: Slot, inputs: list[Slot], outs: list[Slot])
 
 def _grouped(tensor: Tensor, groups: int) -> Tensor:
     """Return a row for each sample and group. MXNet has one gamma for each group, so that is ATen's channel."""
-    return tensor.contiguous().view(len(tensor), groups, math.prod(tensor.shape[1:]) // groups)
+    return tensor.contiguous().view(tensor.shape[0], groups, math.prod(tensor.shape[1:]) // groups)
 
 
 def _standardize_groups(data: Tensor, gamma: Tensor, beta: Tensor, eps: float) -> list[Tensor]:

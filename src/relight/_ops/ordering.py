@@ -9,6 +9,7 @@ from torch import Tensor
 from relight._core import dtypes
 from relight._core.dtypes import DType
 from relight._core.errors import DTypeError, ShapeError
+from relight._core.exporting import has_values
 from relight._core.operator import op
 from relight._core.shapes import Shape, normalize_axis, with_size
 from relight._core.specs import Slot, Spec, same_dtype, same_shape
@@ -30,7 +31,7 @@ def _ranked(data: Tensor, axis: int | None, is_ascend: bool, k: int = 0) -> tupl
     """Return the first `k` values of the sorted order and their positions, or all of them if `k` is not positive."""
     data, axis = (data.flatten(), 0) if axis is None else (data, axis)
     size = data.shape[axis]
-    if 0 < k <= size // 4:
+    if has_values(data) and 0 < k <= size // 4:
         candidates = _select(data.movedim(axis, -1), k, is_ascend).movedim(-1, axis)
         values, order = _ranked(data.gather(axis, candidates), axis, is_ascend)
         return values, candidates.gather(axis, order)
@@ -53,7 +54,7 @@ def _select(rows: Tensor, k: int, is_ascend: bool) -> Tensor:
 def _as_indices(positions: Tensor, dtype: DType, data: Tensor) -> Tensor:
     """Convert positions within `data`, but never to a number that names another element."""
     indices = positions.to(dtype.torch)
-    if data.numel() > dtype.largest_count and not torch.equal(indices.long(), positions):
+    if has_values(data) and data.numel() > dtype.largest_count and not torch.equal(indices.long(), positions):
         raise DTypeError(f"{dtype} cannot hold positions as large as {int(positions.max())}. Pass dtype='int64'.")
     return indices
 

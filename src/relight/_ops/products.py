@@ -156,7 +156,7 @@ def fully_connected(
 ) -> Tensor:
     """Return `data @ weight.T + bias`. With `flatten`, all axes of `data` but the first are features."""
     bias = None if bias is None else bias.flatten()
-    return functional.linear(data.reshape(len(data), weight.shape[1]) if flatten else data, weight, bias)
+    return functional.linear(data.reshape(data.shape[0], weight.shape[1]) if flatten else data, weight, bias)
 
 
 def _rows(grad: Value) -> Value:

@@ -11,6 +11,7 @@ from torch import Tensor
 from relight._core import dtypes
 from relight._core.dtypes import DType
 from relight._core.errors import ArgumentError, ShapeError
+from relight._core.exporting import has_values
 from relight._core.operator import Op, op
 from relight._core.shapes import Shape, normalize_axes, normalize_axis
 from relight._core.specs import Slot, Spec, same_dtype, same_shape
@@ -56,7 +57,8 @@ def reduce_over(reducer: Reducer, data: Tensor, axes: Shape, keepdims: bool) -> 
     """Reduce over exactly these axes. The result has at least one axis."""
     # PyTorch reads "no axes" as "all axes", so reduce over a new one.
     result = reducer(data, axes) if axes else reducer(data.unsqueeze(0), (0,))
-    shape = reduced_shape(tuple(data.shape), axes, keepdims) or (1,)
+    find = reduced_shape if has_values(data) else reduced_shape.__wrapped__  # The tracer's sizes cannot be hashed.
+    shape = find(tuple(data.shape), axes, keepdims) or (1,)
     return result if result.shape == shape else result.reshape(shape)
 
 

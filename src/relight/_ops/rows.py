@@ -16,6 +16,7 @@ from torch import Tensor
 from relight._core import dtypes
 from relight._core.array import shares_memory
 from relight._core.errors import BoundsError
+from relight._core.exporting import has_values
 from relight._core.operator import op
 from relight._core.rules import filled
 from relight._core.shapes import Shape, broadcast_shapes
@@ -29,6 +30,8 @@ Overflow = Literal["clip", "wrap", "raise", "python"]
 
 def check_range(values: Tensor, low: int, high: int, what: str, limit: str) -> int:
     """Raise unless all values lie in `low..high`, and return the smallest."""
+    if not has_values(values):
+        return low
     if not values.numel():
         return 0
     smallest, largest = map(int, values.aminmax())

@@ -17,6 +17,7 @@ from relight._core.call import Call, numbered_outputs
 from relight._core.devices import Device
 from relight._core.dtypes import DType, float32, float64, int32, int64
 from relight._core.errors import ArgumentError, DTypeError, ShapeError
+from relight._core.exporting import has_values
 from relight._core.operator import Op, op
 from relight._core.shapes import Shape
 from relight._core.specs import Slot, Spec, same_dtype, same_shape
@@ -135,7 +136,7 @@ class _Distribution:
         """Define `_sample_<name>`. Its parameters come out of models, so its domain may be more forgiving."""
 
         def kernel(*parameters: Tensor, result: Spec, generator: Generator, **_: Any) -> Tensor:
-            if domain and not domain.holds(*parameters).all():
+            if domain and has_values(parameters[0]) and not domain.holds(*parameters).all():
                 raise ArgumentError(f"{domain.words}, in every element.")
             return self._run(parameters, result, generator)
 
@@ -313,9 +314,9 @@ def multinomial(
     rows = data.reshape(-1, data.shape[-1])
     edges = rows.cumsum(1, dtype=torch.float64).contiguous()
     totals = edges[:, -1:]
-    if not ((rows >= 0).all() & (totals > 0).all() & totals.isfinite().all()):
+    if has_values(rows) and not ((rows >= 0).all() & (totals > 0).all() & totals.isfinite().all()):
         raise ArgumentError("probabilities must be finite and 0 or more, and those of a distribution cannot all be 0.")
-    points = edges.new_empty(len(rows), math.prod(shape)).uniform_(generator=generator)
+    points = edges.new_empty(rows.shape[0], math.prod(shape)).uniform_(generator=generator)
     # The last edge is exactly 1, which no point reaches, and an outcome of probability 0 has no width.
     drawn = torch.searchsorted(edges / totals, points, right=True)
     indices = drawn.to(dtype.torch).reshape(result.shape)

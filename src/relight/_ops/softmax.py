@@ -7,6 +7,7 @@ from torch import Tensor
 
 from relight._core.dtypes import DType
 from relight._core.errors import ArgumentError, BoundsError, UnsupportedError
+from relight._core.exporting import has_values
 from relight._core.operator import op
 from relight._core.shapes import normalize_axis
 from relight._core.specs import Slot, same_dtype, same_shape
@@ -56,7 +57,7 @@ def _cooled(gradient: Value, temperature: float | None) -> Value:
 def check_lengths(length: Tensor, size: int) -> None:
     """Raise unless each row's length fits its axis."""
     wrong = (length.long() < 0) | (length.long() > size)
-    if wrong.any():
+    if has_values(wrong) and wrong.any():
         raise BoundsError(f"length {length[wrong][0].item()} does not fit an axis of size {size}.")
 
 

@@ -41,7 +41,7 @@ def _normalized(pixels: Tensor, size: int) -> Tensor:
 
 def _affine_grid(matrices: Tensor, sizes: Shape) -> Tensor:
     y, x = (_normalized(_count(size, matrices), size) for size in sizes)
-    of_x, of_y, shift = matrices.reshape(len(matrices), 2, 3, 1, 1).unbind(2)
+    of_x, of_y, shift = matrices.reshape(matrices.shape[0], 2, 3, 1, 1).unbind(2)
     return of_x * x + (of_y * y[:, None] + shift)
 
 
@@ -184,7 +184,7 @@ def _deformed_patches(data: Tensor, offset: Tensor, mask: Tensor | None, geometr
     kernel, sizes, places = geometry.kernel, data.shape[2:], offset.shape[2:]
     groups = offset.shape[1] // (2 * math.prod(kernel))
     # Each group of channels moves on its own, and so is an image of its own.
-    count = len(data) * groups
+    count = data.shape[0] * groups
     moves = offset.reshape(count, *kernel, 2, *places).permute(3, 0, 4, 5, 1, 2)
     taps = []
     for axis, (move, size) in enumerate(zip(moves, sizes, strict=True)):
@@ -197,7 +197,7 @@ def _deformed_patches(data: Tensor, offset: Tensor, mask: Tensor | None, geometr
     if mask is not None:
         found = found.scaled(mask.reshape(count, *kernel, *places).permute(0, 3, 4, 1, 2))
     samples = sample(table_of(data.reshape(count, data.shape[1] // groups, *sizes)), found)
-    return samples.unflatten(0, (len(data), groups)).movedim(1, -2).flatten(-2).flatten(3, 4)
+    return samples.unflatten(0, (data.shape[0], groups)).movedim(1, -2).flatten(-2).flatten(3, 4)
 
 
 def _convolve_deformed(
