@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from relight._core.exporting import has_values
 from relight._core.shapes import Shape
 from relight._ops.rows import add_rows
 
@@ -72,6 +73,8 @@ def images_of(table: Tensor, shape: Shape, parts: int = 1) -> Tensor:
 
 def sample(table: Tensor, taps: Taps) -> Tensor:
     """Return the samples, with the channels last. PyTorch can differentiate this to any order."""
+    if not has_values(table):  # ONNX has no bags of embeddings, and would get a loop over the samples.
+        return (functional.embedding(taps.places, table) * taps.weights[..., None]).sum(-2)
     places, weights = (part.flatten(0, -2) for part in taps)
     return _Sample.apply(table, weights, places).view(*taps.places.shape[:-1], table.shape[1])
 

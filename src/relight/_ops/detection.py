@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relight._core import dtypes
 from relight._core.call import Call
 from relight._core.errors import ArgumentError, ShapeError
 from relight._core.operator import Op, op
@@ -203,7 +204,7 @@ def multibox_detection(
     order, valid = best_first(out[..., 1], valid, nms_topk if nms_topk > 0 else count)
     best = picked(out, order).masked_fill_(~valid[..., None], -1)
     # Here an overlap that equals the threshold suppresses too.
-    bound = torch.tensor(single(nms_threshold), dtype=out.dtype).nextafter(torch.zeros((), dtype=out.dtype)).item()
+    bound = float(np.nextafter(single(nms_threshold), 0, dtype=dtypes.BY_TORCH[out.dtype].numpy))
     kept = suppress(best[..., 2:], best[..., 0].long() * (not force_suppress), valid, bound, count)
     out[..., 0] = -1
     best[..., 0].masked_fill_(~kept, -1)

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from relight._core.call import Call
 from relight._core.errors import ArgumentError, ShapeError
+from relight._core.exporting import has_values
 from relight._core.operator import op
 from relight._core.shapes import UNKNOWN, Shape
 from relight._core.specs import Slot, Spec, same_shape
@@ -207,8 +208,8 @@ def _convolve_deformed(
     filters = weight.flatten(2).unflatten(0, (geometry.groups, -1))
     step = PIECE // (weight[0].numel() * geometry.groups * math.prod(offset.shape[2:]) or 1) + 1
     pieces = []
-    for start in range(0, len(data) or 1, step):
-        part = slice(start, start + step)
+    parts = [slice(at, at + step) for at in range(0, len(data) or 1, step)] if has_values(data) else [slice(None)]
+    for part in parts:
         factors = None if mask is None else geometry.to_torch(mask)[part]
         patches = _deformed_patches(data[part], offset[part], factors, geometry)
         patches = patches.unflatten(-1, (geometry.groups, weight.shape[1]))
