@@ -9,6 +9,7 @@ from torch import Tensor
 from relight._core import dtypes
 from relight._core.call import numbered_outputs
 from relight._core.errors import ArgumentError, ShapeError
+from relight._core.exporting import has_values
 from relight._core.operator import op
 from relight._core.shapes import UNKNOWN
 from relight._core.specs import Slot, Spec, same_dtype, same_shape
@@ -133,7 +134,9 @@ def _iou_shape(lhs: Slot, rhs: Slot, out: Slot) -> None:
 def box_iou(lhs: Tensor, rhs: Tensor, *, format: Format = "corner", result: Spec) -> Tensor:
     """Return the intersection over union of every box of `lhs` with every box of `rhs`."""
     first, second = (converted(boxes.reshape(-1, 4), format, "corner") for boxes in (lhs, rhs))
-    if len(first) > len(second):  # ATen's inner loop runs along the last axis, so that should be the longer.
+    if has_values(first) and len(first) > len(
+        second
+    ):  # ATen's inner loop runs along the last axis, so that should be the longer.
         return _boxes.overlaps(first, second[:, None]).T.reshape(result.shape)
     return _boxes.overlaps(first[:, None], second).reshape(result.shape)
 
