@@ -146,7 +146,9 @@ class Function:
         # Views stand in for the results, which may be inputs, or be held by `saved_tensors` and so by the tape.
         outputs = [array.detach() for array in _handles(results)]
         kind = ndarray if is_numpy(results) else NDArray
-        tape.record_function(_handles(inputs), outputs, lambda grads: _handles(self.backward(*map(kind, grads))))
+        tape.record_function(
+            _handles(inputs), outputs, lambda grads: _handles(self.backward(*map(kind, grads))), type(self).__name__
+        )
         return kind(outputs[0]) if isinstance(results, NDArray) else type(results)(map(kind, outputs))
 
 

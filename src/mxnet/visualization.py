@@ -1,12 +1,14 @@
 """A symbol as a table or as a drawing. Also known as `mx.viz`."""
 
 import math
+import urllib.parse
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mxnet.symbol import Symbol
+from relight._core.text import graphviz_label, inert
 from relight._graph.graph import Entry, Graph, Node
 
 __all__ = ["plot_network", "print_summary"]
@@ -48,7 +50,7 @@ def print_summary(
 
     def row(*fields: object) -> str:
         widths = [end - start for start, end in zip([0, *ends], ends, strict=False)]
-        return "".join(str(field)[:width].ljust(width) for field, width in zip(fields, widths, strict=True))
+        return "".join(inert(str(field))[:width].ljust(width) for field, width in zip(fields, widths, strict=True))
 
     def size(weights: set[Node]) -> int:
         return sum(math.prod(shapes[Entry(weight)] or [0]) for weight in weights)
@@ -86,24 +88,25 @@ def plot_network(
     dtypes = None if dtype is None else _inferred(symbol, "infer_type", dtype)
     if repeated := [name for name, count in Counter(node.name for node in graph.nodes).items() if count > 1]:
         message = f"There are multiple variables with the same name in your graph, drawn as one: {', '.join(repeated)}."
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warnings.warn(inert(message), RuntimeWarning, stacklevel=2)
 
     drawing = Digraph(name=title, format=save_format)
     weights = {node for node in graph.variables if node.name.endswith(_HIDDEN)}
     for node in graph.nodes:
         if node.call:
             color = _COLORS.get(node.call.op.name, _OTHER_COLOR)
-            drawing.node(node.name, **{**_BOX, **node_attrs, "label": _label(node), "fillcolor": color})
+            drawing.node(_id(node), **{**_BOX, **node_attrs, "label": _label(node), "fillcolor": color})
         elif node not in weights:  # A weight that is shown gets graphviz's plain oval.
-            drawing.node(
-                node.name, **{**_BOX, **node_attrs, "label": node.name, "shape": "oval", "fillcolor": _INPUT_COLOR}
-            )
+            oval = {"label": _label(node), "shape": "oval", "fillcolor": _INPUT_COLOR}
+            drawing.node(_id(node), **{**_BOX, **node_attrs, **oval})
+        elif not hide_weights and _id(node) != node.name:
+            drawing.node(_id(node), label=_label(node))
     for node in graph.nodes:
         for entry in node.inputs:
             if not (hide_weights and entry.node in weights):
                 label = "" if shapes is None else _of_one_sample(shapes[entry])
                 label += "" if dtypes is None else f"({getattr(dtypes[entry], '__name__', dtypes[entry])})"
-                drawing.edge(node.name, entry.node.name, label=label, dir="back", arrowtail="open")
+                drawing.edge(_id(node), _id(entry.node), label=label, dir="back", arrowtail="open")
     return drawing
 
 
@@ -133,11 +136,15 @@ def _weights(node: Node) -> set[Node]:
     return {variable for role, variable in variables if role in _LEARNED or variable.name.endswith(_LEARNED)}
 
 
+def _id(node: Node) -> str:
+    """Return the name, with whatever Graphviz would read as a port, markup or an escape spelled as in a URL."""
+    return urllib.parse.quote(node.name, safe=" ", errors="surrogatepass")
+
+
 def _label(node: Node) -> str:
-    assert node.call is not None
-    if node.call.op.name not in _LABELS:
-        return node.name
+    if node.call is None or node.call.op.name not in _LABELS:
+        return graphviz_label(node.name)
     attrs = {**node.text, **node.call.attrs}
     for key, absent in ("kernel", "[]"), ("stride", "1"):
         attrs[key] = "x".join(map(str, node.call.attrs.get(key) or ())) or absent
-    return _LABELS[node.call.op.name].format_map(attrs)
+    return graphviz_label(*(line.format_map(attrs) for line in _LABELS[node.call.op.name].splitlines()))

@@ -13,10 +13,16 @@ from relight._core import process as _process
 __version__ = "0.1.0"
 
 #: The module that defines each public name. They import the front ends, which import this package, so they must wait.
-_HOMES: dict[str, str] = {}
+_HOMES = {
+    "AnomalyError": "relight._core.errors",
+    "check_gradients": "relight._tools.gradients",
+    "detect_anomaly": "relight._tools.anomalies",
+}
 
 if _typing.TYPE_CHECKING:
-    pass  # One `from HOME import NAME as NAME` for each of them.
+    from relight._core.errors import AnomalyError as AnomalyError
+    from relight._tools.anomalies import detect_anomaly as detect_anomaly
+    from relight._tools.gradients import check_gradients as check_gradients
 else:
 
     def __getattr__(name):

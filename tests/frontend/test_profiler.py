@@ -52,7 +52,7 @@ def test_calls_and_graph_steps_are_timed_while_it_runs(trace, settings, seen):
     x.cos()
     assert counts() == seen
     assert len(events(trace)) == sum(seen.values())
-    assert all(event["dur"] > 0 and event["args"] == {"inputs": "float32 (250,)"} for event in events(trace))
+    assert all(event["dur"] > 0 and event["args"]["inputs"] == "float32 (250,)" for event in events(trace))
     sizes = json.loads(profiler.dumps(format="json"))["Memory"]["operator outputs"]
     assert {name: row["Total"] for name, row in sizes.items()} == seen  # Each output takes 1 kB.
 

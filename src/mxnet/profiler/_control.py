@@ -10,7 +10,6 @@ from mxnet.profiler._recording import COLUMNS, Recording, as_json, as_table
 from relight._core import profiling
 from relight._core.attributes import REQUIRED, Attribute
 from relight._core.errors import ArgumentError, UnsupportedError
-from relight._core.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -26,15 +25,15 @@ class _Config:
     aggregate_stats: bool = False
 
 
-class _Profiler:
+class _Profiler(profiling.Listener):
     def __init__(self) -> None:
         self.config, self.recording = _Config(), Recording()
         self.running = False
 
     def switch(self, running: bool) -> None:
         self.running, config = running, self.config
-        profiling.on_call = self._note_kernel if running and (config.profile_all or config.profile_imperative) else None
-        profiling.on_step = self._note_kernel if running and (config.profile_all or config.profile_symbolic) else None
+        calls, steps = (config.profile_all or each for each in (config.profile_imperative, config.profile_symbolic))
+        profiling.subscribe(self, running and calls, running and steps)
 
     def note_span(self, category: str, name: str, start: int, end: int, **details: str) -> None:
         if self.running:
@@ -50,9 +49,10 @@ class _Profiler:
         if self.config.continuous_dump and self.recording.events:
             self.recording.save_trace(self.config.filename)
 
-    def _note_kernel(self, plan: Plan, start: int, end: int) -> None:
-        name = plan.call.op.name
-        self.note_span("operator", name, start, end, inputs="; ".join(str(spec.as_facts()) for spec in plan.inputs))
+    def after(self, run: profiling.Run, noted: None) -> None:
+        plan, name = run.plan, run.plan.call.op.name
+        details = {"inputs": "; ".join(str(spec.as_facts()) for spec in plan.inputs)}
+        self.note_span("operator", name, run.start, run.end, **details, **({"node": run.name} if run.name else {}))
         if self.config.profile_all or self.config.profile_memory:
             size = sum(spec.size * spec.dtype.numpy.itemsize for spec in plan.outputs if spec.stype == "default")
             self.recording.tally("Memory", "operator outputs", name, size / 1e3)

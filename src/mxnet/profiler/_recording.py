@@ -8,6 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from relight._core.text import inert
 from relight._formats.files import Path, replacing
 
 Quantity = Literal["Time", "Memory", "Counter"]
@@ -80,11 +81,11 @@ def as_table(statistics: dict[Quantity, dict[str, _Rows]]) -> str:
     lines = ["Profile Statistics:"]
     for quantity, categories in statistics.items():
         unit = _UNITS[quantity] and f" ({_UNITS[quantity]})"
-        for category, rows in categories.items():
-            width = max(24, *map(len, rows))
+        for category, rows in zip(map(inert, categories), categories.values(), strict=True):
+            width = max(24, *(len(inert(name)) for name in rows))
             titles = "".join(f"{title + unit * (title != 'Count'):>16}" for title in COLUMNS.values())
             lines += ["", category, "=" * len(category), f"{'Name':<{width}}{titles}"]
             for name, row in rows.items():
                 count, *values = row.values()
-                lines.append(f"{name:<{width}}{count:>16}" + "".join(f"{value:>16.4f}" for value in values))
+                lines.append(f"{inert(name):<{width}}{count:>16}" + "".join(f"{value:>16.4f}" for value in values))
     return "\n".join(lines) + "\n"

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, cast, get_args
 
+from relight._autograd import anomalies
 from relight._autograd.walk import ancestry, backpropagate
-from relight._core import dispatch
+from relight._core import backlog, dispatch
 from relight._core.array import Array, shares_memory
 from relight._core.errors import ArgumentError, MXNetError, ShapeError
 from relight._core.modes import switched
@@ -70,7 +71,7 @@ def deliver(
         elif (gradient := gradients.pop()) is not None:
             dispatch.invoke(add.bind(), [buffer, conform(gradient, buffer.spec)], [buffer])
         elif req == "write":
-            buffer.tensor.zero_()
+            backlog.in_turn(buffer.tensor.zero_, [], [buffer.tensor])
             buffer.mark_written()
 
 
@@ -110,9 +111,14 @@ def gradients(
 
 
 def record_function(
-    inputs: Sequence[Array], outputs: Sequence[Array], pull: Callable[[list[Array]], Sequence[Array]]
+    inputs: Sequence[Array],
+    outputs: Sequence[Array],
+    pull: Callable[[list[Array]], Sequence[Array]],
+    name: str = "a function",
 ) -> None:
     """Put a step on the tape whose gradient is `pull`, which maps the outputs' gradients to the inputs'."""
+    if detector := anomalies.current.detector:
+        detector.note_recording(name)
     step = _FunctionRecord(inputs, outputs, pull)
     for index, array in enumerate(outputs):
         array.source = step, index

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 
+from relight._autograd import anomalies
 from relight._core.errors import MXNetError
 from relight._core.records import Record, Source
 from relight._core.rules import Gradients, conform
@@ -37,6 +38,7 @@ def backpropagate(
     `None` is a gradient of zero. With `release`, each step lets go of what it kept once it has been used.
     """
     totals: dict[Record, Gradients] = {}
+    detector = anomalies.current.detector
     for source, seed in seeds:
         _add(totals, source, seed)
     for step in steps:
@@ -48,7 +50,9 @@ def backpropagate(
             parents = step.parents
             if not parents:
                 yield step, grads[0]
-            for index, part in enumerate(step.pull(grads, release)):
+            for index, part in enumerate(
+                detector.pull(step, grads, release) if detector else step.pull(grads, release)
+            ):
                 if part is not None:
                     _add(totals, parents[index], part)
         if release:

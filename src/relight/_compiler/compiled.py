@@ -8,7 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
+from relight._autograd import anomalies
 from relight._compiler.specialize import specialize
+from relight._compiler.stepwise import forward_on_tape, run_stepwise
 from relight._compiler.variants import Learner, Predictor
 from relight._compiler.weights import PreparedWeights
 from relight._core import dispatch
@@ -35,6 +37,8 @@ class CompiledGraph:
 
     def __call__(self, inputs: Sequence[Array], device: Device) -> list[Array]:
         """Run the graph. If the tape is on, the whole graph goes on it as one step."""
+        if detector := anomalies.current.detector:
+            return run_stepwise(self.graph, inputs, device, detector)
         if not dispatch.is_recorded(inputs):
             return self.predictor(inputs, device)(inputs)
         parents, wanted = dispatch.sources_of(inputs)
@@ -57,6 +61,8 @@ class CompiledGraph:
         self, inputs: Sequence[Array], device: Device, wanted: tuple[bool, ...]
     ) -> tuple[list[Array], Callable[[Sequence[Array]], list[Array | None]]]:
         """Run without the tape. Return the outputs, and what maps their gradients to the wanted inputs'."""
+        if anomalies.current.detector:
+            return forward_on_tape(self, inputs, device, wanted)
         learner = self.learner(inputs, device, wanted)
         outputs, kept = learner.forward(inputs)
         return outputs, partial(learner.backward, kept)

@@ -10,16 +10,16 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from relight._autograd.walk import ancestry, backpropagate
 from relight._compiler.compiled import CompiledGraph
 from relight._compiler.control import Runner, control_runner, stand_in
+from relight._compiler.stepwise import forward_on_tape
 from relight._compiler.variants import Predictor
 from relight._compiler.weights import PreparedWeights
-from relight._core import dispatch
+from relight._core import backlog, dispatch
 from relight._core.array import Array
 from relight._core.devices import Device
 from relight._core.errors import ArgumentError, MXNetError
-from relight._core.modes import Mode, state, switched
+from relight._core.modes import Mode, state
 from relight._core.plan import plan_for
 from relight._core.records import Record, Source
 from relight._core.rules import Gradients
@@ -81,11 +81,7 @@ class StagedGraph:
         self, inputs: Sequence[Array], device: Device, wanted: Sequence[bool]
     ) -> tuple[list[Array], Callable[[Sequence[Array]], list[Any]]]:
         """Run on a tape of its own. Return the outputs, and what maps their gradients to the inputs'."""
-        starts = [Record((), (array.spec,), wants) for array, wants in zip(inputs, wanted, strict=True)]
-        marked = [Array(a.tensor, a.spec, (start, 0), a.storage) for a, start in zip(inputs, starts, strict=True)]
-        with switched(recording=True):
-            outputs = self(marked, device)
-        return outputs, partial(_backward, dispatch.sources_of(outputs)[0], starts)
+        return forward_on_tape(self, inputs, device, wanted)
 
 
 Compiled = CompiledGraph | StagedGraph
@@ -144,7 +140,7 @@ def _handed_out(results: Sequence[Array], inputs: Sequence[Array]) -> list[Array
     step = _Exit(dispatch.sources_of([*results, *inputs])[0], results) if dispatch.is_recorded(inputs) else None
     outputs, taken = [], set(inputs)
     for index, array in enumerate(results):
-        tensor = array.tensor.clone() if array in taken else array.tensor
+        tensor = backlog.copy_of(array.tensor) if array in taken else array.tensor
         outputs.append(Array(tensor, array.spec, (step, index) if step else None))
         taken.add(array)
     return outputs
@@ -160,8 +156,3 @@ class _Exit(Record):
 
     def pull(self, grads: Gradients, last: bool = False) -> Gradients:
         return [*grads, *[None] * (len(self.parents) - len(grads))]
-
-
-def _backward(heads: Sequence[Source], starts: Sequence[Record], head_grads: Sequence[Array]) -> list[Any]:
-    found = dict(backpropagate(ancestry(heads), zip(heads, head_grads, strict=True)))
-    return [found.get(start) for start in starts]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from relight._autograd.walk import backpropagate
+from relight._core import profiling
 from relight._core.array import Array
 from relight._core.errors import UnsupportedError
 from relight._core.plan import KERNEL_ERRORS
@@ -40,7 +41,7 @@ class WatchedPass:
             if node.plan:
                 operands = [arrays[entry] for entry in node.inputs]
                 watcher.before(node, operands)
-                results = _run(node, operands)
+                results = run_node(node, operands)
                 watcher.after(node, results)
                 arrays.update(zip(node.outputs, results, strict=True))
                 parents = [(records[entry.node], entry.index) for entry in node.inputs]
@@ -82,11 +83,13 @@ class _WatchedRecord(OpRecord):
         return [grad if need else None for grad, need in zip(found, needed, strict=True)]
 
 
-def _run(node: Node, operands: Sequence[Array]) -> list[Array]:
+def run_node(node: Node, operands: Sequence[Array]) -> list[Array]:
+    """Run a typed node, and return all of its outputs."""
     plan = node.plan
     assert plan is not None
+    run = plan.run if profiling.on_step is None else profiling.timed(plan, profiling.on_step, node.name)
     try:
-        results = plan.run(*[array.tensor for array in operands])
+        results = run(*[array.tensor for array in operands])
     except KERNEL_ERRORS as error:
         raise plan.explain(error, node.name) from error.__cause__
     finally:

@@ -29,6 +29,10 @@ class ConstraintError(MXNetError, ValueError):
     """Values that fail a check which the program itself asked for."""
 
 
+class AnomalyError(MXNetError, FloatingPointError):
+    """A NaN or an infinity that arose under `relight.detect_anomaly`."""
+
+
 class FormatError(MXNetError):
     """A file that is damaged, or is not of the expected kind."""
 

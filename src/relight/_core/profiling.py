@@ -1,29 +1,70 @@
-"""Timing kernels for whoever asks. While nobody does, the cost is one look at a name for each call or graph."""
+"""Reporting kernels to whoever asks. While nobody does, the cost is one look at a name for each call or graph."""
 
+import os
+import threading
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from relight._core import devices
 from relight._core.plan import Plan
 
-#: Is told of a plan that ran, and when it began and ended by `time.perf_counter_ns`.
-Listener = Callable[[Plan, int, int], None]
 
-#: Who listens to single calls, and who to the steps of compiled graphs. Both serve all threads.
-on_call: Listener | None = None
-on_step: Listener | None = None
+class Run(NamedTuple):
+    """A kernel that has run."""
+
+    plan: Plan
+    #: The name of its node, if it is a step of a graph.
+    name: str
+    results: Sequence[Any]
+    #: When it began and ended, by `time.perf_counter_ns`.
+    start: int
+    end: int
 
 
-def timed(plan: Plan, listener: Listener) -> Callable[..., Any]:
+class Listener:
+    """Is told of the kernels that run, in all threads."""
+
+    def before(self, plan: Plan, tensors: Sequence[Any]) -> Any:
+        """Look at the inputs, which the kernel may overwrite. What this returns is passed to `after`."""
+
+    def after(self, run: Run, noted: Any) -> None:
+        """Look at the outcome."""
+
+
+Listeners = tuple[Listener, ...]
+
+#: Who listens to single calls, and who to the steps of compiled graphs.
+on_call: Listeners | None = None
+on_step: Listeners | None = None
+_changing = threading.RLock()
+if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from a thread that it does not have.
+    os.register_at_fork(before=_changing.acquire, after_in_parent=_changing.release, after_in_child=_changing.release)
+
+
+def subscribe(listener: Listener, calls: bool, steps: bool) -> None:
+    """Say what a listener is to be told of from now on, which may be nothing."""
+    global on_call, on_step
+
+    def changed(listeners: Listeners | None, listens: bool) -> Listeners | None:
+        return (*(each for each in listeners or () if each is not listener), *[listener] * listens) or None
+
+    with _changing:
+        on_call, on_step = changed(on_call, calls), changed(on_step, steps)
+
+
+def timed(plan: Plan, listeners: Listeners, name: str = "") -> Callable[..., Any]:
     """Return `plan.run`, made to wait for its device and report."""
 
     def run(*tensors: Any, **into: Any) -> Any:
+        notes = [listener.before(plan, tensors) for listener in listeners]
         devices.synchronize()
         start = time.perf_counter_ns()
         results = plan.run(*tensors, **into)
         devices.synchronize()
-        listener(plan, start, time.perf_counter_ns())
+        report = Run(plan, name, results if plan.many else [results], start, time.perf_counter_ns())
+        for listener, noted in zip(listeners, notes, strict=True):
+            listener.after(report, noted)
         return results
 
     return run

@@ -1,6 +1,8 @@
 """Random state: one stream for each device, apart from PyTorch's global one."""
 
+import contextlib
 import threading
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -33,6 +35,20 @@ def seed(value: int | None, device: Device | None = None) -> None:
     _root = root
     for each, generator in list(_generators.items()):
         generator.manual_seed(_stream_seed(each))
+
+
+@contextlib.contextmanager
+def rewound() -> Iterator[None]:
+    """Put every stream back where it was, after the block."""
+    states = {device: generator.get_state() for device, generator in list(_generators.items())}
+    try:
+        yield
+    finally:
+        for device, generator in list(_generators.items()):
+            if device in states:
+                generator.set_state(states[device])
+            else:
+                generator.manual_seed(_stream_seed(device))
 
 
 def _stream_seed(device: Device) -> int:

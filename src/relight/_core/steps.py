@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import Any
 
-from relight._core import profiling
+from relight._core import backlog, profiling
 from relight._core.plan import KERNEL_ERRORS, Plan
 
 
@@ -28,10 +28,12 @@ class Step:
         self.writes: Any = slice(first, first + len(plan.outputs)) if plan.many else first
 
 
-def run_steps(steps: Sequence[Step], registers: list[Any], listener: profiling.Listener | None) -> None:
-    """Run the steps in order, and tell the listener of each."""
+def run_steps(steps: Sequence[Step], registers: list[Any], listeners: profiling.Listeners | None) -> None:
+    """Run the steps in order, and tell the listeners of each."""
     for step in steps:
-        read, run = step.read, step.run if listener is None else profiling.timed(step.plan, listener)
+        read, run = step.read, step.run if listeners is None else profiling.timed(step.plan, listeners, step.name)
+        if backlog.tasks:
+            run = backlog.patient(step.plan, run)
         try:
             if step.into is None:
                 registers[step.writes] = run(*read(registers))

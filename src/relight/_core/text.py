@@ -6,3 +6,9 @@ def inert(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+
+
+def graphviz_label(*lines: str) -> str:
+    """Return a label that Graphviz shows as it is, and does not read as markup, entities or escapes."""
+    marks = str.maketrans({"\\": "\\\\", "&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"})
+    return "\n".join(inert(line).translate(marks) for line in lines)

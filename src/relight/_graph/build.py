@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from relight._core.errors import ArgumentError
 from relight._core.operator import Op
+from relight._core.origins import caller
 from relight._graph.control import with_subgraphs
 from relight._graph.graph import Entry, Graph, Node
 
@@ -49,7 +50,9 @@ def make_node(
     for input_name, entry in zip(names, entries, strict=True):
         if input_name in op.initializers and entry.node.is_variable:
             entry.node.text.setdefault("__init__", op.initializers[input_name])
-    return Node(name, call, entries, text)
+    node = Node(name, call, entries, text)
+    node.origin = caller()
+    return node
 
 
 def extract(nodes: Sequence[Node], heads: Sequence[Entry]) -> tuple[Graph, list[Entry]]:
@@ -77,6 +80,10 @@ def owned_by(graph: Graph, owner: object) -> Graph:
 
     def own(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
         call = node.call and node.call.owned_by(owner)
-        return None if call is node.call else Node(node.name, call, inputs, node.text).outputs
+        if call is node.call:
+            return None
+        twin = node.with_inputs(inputs)
+        twin.call = call
+        return twin.outputs
 
     return graph.rewrite(own)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from relight._core.call import Call
 from relight._core.modes import state
+from relight._core.origins import Origin
 from relight._core.plan import Plan, plan_for
 from relight._core.specs import Spec
 from relight._core.value import Value
@@ -21,7 +22,7 @@ class Node:
     for each output and, unless they are variables, a plan.
     """
 
-    __slots__ = ("call", "inputs", "name", "plan", "serial", "specs", "text")
+    __slots__ = ("call", "inputs", "name", "origin", "plan", "serial", "specs", "text")
 
     def __init__(
         self, name: str, call: Call | None = None, inputs: Iterable["Entry"] = (), text: Mapping[str, str] | None = None
@@ -29,6 +30,8 @@ class Node:
         self.name, self.call, self.inputs = name, call, tuple(inputs)
         #: Attributes as they were written, and annotations such as `__shape__`: what symbol JSON holds.
         self.text = dict(text or ())
+        #: The line of the user's program that wrote the call.
+        self.origin: Origin | None = None
         self.plan: Plan | None = None
         self.specs: tuple[Spec, ...] = ()
         self.serial = next(serials)
@@ -69,6 +72,7 @@ class Node:
         """
         node = Node(self.name, self.call, inputs, self.text)
         node.plan, node.specs, node.serial = self.plan, self.specs, self.serial if self.plan else node.serial
+        node.origin = self.origin
         return node
 
     def __repr__(self) -> str:
