@@ -136,6 +136,7 @@ def join_layers(graph: Graph) -> Graph:
     def is_joinable(node: Node) -> bool:
         return (
             node.plan is not None
+            and node.plan.mode.joining
             and can_join(node.plan)
             and graph.state_variables.isdisjoint(entry.node for entry in node.inputs)
         )

@@ -13,6 +13,7 @@ class Mode(NamedTuple):
     np_shape: bool = False
     tuned: bool = os.environ.get("RELIGHT_TUNED", "1") != "0"  # Off: plain kernels only, and no fusion.
     merging: bool = True  # Off: a graph computes a repeated expression each time.
+    joining: bool = True  # Off: each native layer is a call of its own, which can be timed.
 
 
 @cache
