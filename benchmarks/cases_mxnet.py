@@ -67,12 +67,12 @@ def lenet():
     return stack(conv(20), nn.MaxPool2D(), conv(50), nn.MaxPool2D(), nn.Dense(500, "relu"), nn.Dense(10))
 
 
-def train(net, *shape):
+def train(net, *shape, kvstore="device"):
     batches = itertools.cycle([nd.array(normal(*shape, seed=seed)) for seed in range(2)])
     y, loss = nd.array(labels(shape[0], 10)), gluon.loss.SoftmaxCrossEntropyLoss()
     seeded(net, next(batches))
     loss.hybridize()
-    trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1e-4, "momentum": 0.9})
+    trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1e-4, "momentum": 0.9}, kvstore)
 
     def step():
         with autograd.record():

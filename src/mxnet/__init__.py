@@ -68,3 +68,6 @@ __getattr__, __dir__ = _lazy.on_demand(
     mon="monitor",
     viz="visualization",
 )
+
+# Last, since in a scheduler or a server it never returns.
+kvstore.kvstore_server._init_kvstore_server_module()

@@ -127,7 +127,7 @@ def test_a_registered_store_is_created_by_name(monkeypatch):
         (lambda store: store.set_gradient_compression({"type": "2bit", "threshold": 0}), mx.MXNetError, "above 0"),
         (lambda store: store.save_optimizer_states("unused"), AssertionError, "set_optimizer"),
         (lambda store: store.is_capable("flight"), ValueError, "only capability"),
-        (lambda _: mx.kv.create("dist_sync"), UnsupportedError, "not supported yet"),
+        (lambda _: mx.kv.KVStore("dist_sync"), UnsupportedError, "mx.kv.create"),
         (lambda _: mx.kv.create(None), TypeError, "must be a str"),
     ],
 )

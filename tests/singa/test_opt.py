@@ -106,7 +106,6 @@ def test_the_first_api():
         (lambda: opt.SGD(momentum=-1), ValueError),
         (lambda: opt.SGD(nesterov=True), ValueError),
         (lambda: opt.Adam().apply("w", put([1.0]), put([1.0, 2])), AssertionError),
-        (lambda: opt.DistOpt(opt.SGD()), NotImplementedError),
     ],
 )
 def test_refusals(call, error):

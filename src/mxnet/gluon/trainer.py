@@ -1,6 +1,6 @@
 """Applying an optimizer to a model's parameters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from mxnet import autograd
@@ -22,6 +22,7 @@ class Trainer:
     On several contexts, `kvstore` sums the replicas' gradients; with `None`, each replica follows its own.
     With `update_on_kvstore`, which is the default for dense gradients, one update is made and copied to the replicas.
     Without it, the sum replaces each gradient and every replica is updated, which `allreduce_grads` and `update` need.
+    A `dist_sync` store also sums over the workers of a job. The first step gives them all the first worker's weights.
     """
 
     _optimizer: Optimizer
@@ -77,7 +78,7 @@ class Trainer:
         """
         self._optimizer.rescale_grad = self._scale / batch_size
         self._prepare()
-        if self._update_on_kvstore is False and not ignore_stale_grad:
+        if (self._update_on_kvstore is False or self._in_job) and not ignore_stale_grad:
             self._due(ignore_stale_grad)  # Raise before summing, or a second try would sum the sums.
         self._allreduce_grads()
         self._update(ignore_stale_grad)
@@ -95,7 +96,7 @@ class Trainer:
 
     def save_states(self, fname: Path) -> None:
         """Save the optimizer and its states. If this fails, an older file is left as it was."""
-        self._prepare()
+        self._prepare(alone=True)
         if self._update_on_kvstore:
             self._kvstore.save_optimizer_states(fname, dump_optimizer=True)
             return
@@ -104,7 +105,7 @@ class Trainer:
 
     def load_states(self, fname: Path) -> None:
         """Replace the optimizer and its states with saved ones. The parameters keep their `lr_mult` and `wd_mult`."""
-        self._prepare()
+        self._prepare(alone=True)
         if self._update_on_kvstore:
             self._kvstore.load_optimizer_states(fname)
         else:
@@ -155,6 +156,7 @@ class Trainer:
             self._kvstore._forget(range(len(self._params)))
         self._kvstore = self._update_on_kvstore = self._distributed = None
         self._kv_initialized, self._params_to_init = False, list(self._params)
+        self._in_job = self._replaced = False
 
     def _init_kvstore(self) -> None:
         store, updates = self._choose_store()
@@ -167,21 +169,27 @@ class Trainer:
                 store.set_optimizer(self._optimizer)
             self._kvstore, self._update_on_kvstore = store, updates
         self._kv_initialized, self._distributed = True, store is not None and "dist" in store.type
+        self._in_job = isinstance(store, KVStore) and self._distributed
 
     def _init_params(self) -> None:
         """Start the replicas of each parameter from the first one's values, as soon as it has any."""
         pending, store = set(self._params_to_init), self._kvstore
-        for param, index in self._indices().items():
-            if store is None or param not in pending or not (weights := param._data):
-                continue
-            if isinstance(store, KVStore):
-                store._check_new([index])
-                store._borrow(index, weights[0])
-                with autograd.pause():
-                    spread(weights[0], _whole_replicas(param))
-            else:
-                store.broadcast(index, weights[0], weights)
+        ready = {param: index for param, index in self._indices().items() if param in pending and param._data}
+        if isinstance(store, KVStore):
+            store._check_new(ready.values())
+            self._share(ready)
+        elif store is not None:
+            for param, index in ready.items():
+                store.broadcast(index, _replicas_of(param)[0], _replicas_of(param))
         self._params_to_init = [param for param in self._params_to_init if param._data is None and store is not None]
+
+    def _share(self, params: Mapping[Parameter, int]) -> None:
+        """Copy each parameter's first replica, which is the store's value, to the others, on all workers."""
+        if params:
+            with autograd.pause():
+                self._kvstore._start_from({index: _replicas_of(param)[0] for param, index in params.items()})
+                for param in params:
+                    spread(_replicas_of(param)[0], _whole_replicas(param))
 
     def _choose_store(self) -> tuple[Any, bool]:
         """Return the store, if one is needed, and whether the optimizer runs in it."""
@@ -199,12 +207,14 @@ class Trainer:
         if wish and not store.is_capable(KVStoreBase.OPTIMIZER):
             raise ValueError(f"a {type(store).__name__} cannot run an optimizer, so update_on_kvstore cannot be True.")
         # Updating each replica's few rows costs less than copying whole weights.
-        return store, (updates and not self._contains_sparse_grad) if wish is None else bool(wish)
+        usual = "dist" in store.type if self._contains_sparse_grad else updates
+        return store, usual if wish is None else bool(wish)
 
-    def _prepare(self) -> None:
+    def _prepare(self, alone: bool = False) -> None:
+        """Set up the store. `alone` says that the other workers of a job may not be making this call."""
         if not self._kv_initialized:
             self._init_kvstore()
-        if self._params_to_init:
+        if self._params_to_init and not (alone and self._in_job):
             self._init_params()
 
     def _prepare_half_step(self, method: str) -> None:
@@ -214,7 +224,9 @@ class Trainer:
 
     def _weight_replaced(self) -> None:
         """Make a store that updates the weights start again from their present values."""
-        if self._update_on_kvstore:
+        if self._update_on_kvstore and self._in_job:
+            self._replaced = True  # The other workers learn of it at the next step.
+        elif self._update_on_kvstore:
             self._reset_kvstore()
 
     def _indices(self) -> dict[Parameter, int]:
@@ -224,33 +236,49 @@ class Trainer:
             indices.setdefault(param, index)
         return indices
 
+    def _join_step(self) -> None:
+        """Agree with the other workers on which gradients are new. One that has none of those adds zeros."""
+        params = {param: index for param, index in self._indices().items() if param._data}
+        fresh = [any(weight._fresh_grad for weight in _replicas_of(param)) for param in params]
+        replaced, *anywhere = self._kvstore._on_any_worker("starting a step", [self._replaced, *fresh])
+        if replaced:
+            self._share(params)
+            self._replaced = False
+        for param, is_fresh, is_needed in zip(params, fresh, anywhere, strict=True):
+            if is_needed and not is_fresh and param._grad:
+                param.zero_grad()
+                for weight in _replicas_of(param):
+                    weight._fresh_grad = True
+
     def _allreduce_grads(self) -> None:
-        if self._kvstore is None or self._update_on_kvstore:
-            return
-        for param, index in self._indices().items():
-            if not (param._data and param._grad):
-                continue
-            grads = _new_gradients(param)
-            if param._grad_stype == "default":
-                self._kvstore.pushpull(index, grads, priority=-index)
-            else:
-                self._kvstore.push(index, grads, priority=-index)
-                self._kvstore.pull(index, grads, priority=-index, ignore_sparse=False)
+        if self._in_job:
+            self._join_step()
+        if self._kvstore is not None and not self._update_on_kvstore:
+            learned = {param: index for param, index in self._indices().items() if param._data and param._grad}
+            self._kvstore._allreduce({index: _new_gradients(param) for param, index in learned.items()})
 
     def _update_in_store(self, due: Mapping[Parameter, int]) -> None:
-        for param, index in due.items():
-            weights = param._check_and_get(param._data, list)
-            if isinstance(self._kvstore, KVStore):
-                self._kvstore._borrow(index, weights[0])  # Each time, since a cast gives a parameter new arrays.
-            self._kvstore.pushpull(index, _new_gradients(param), out=_whole_replicas(param), priority=-index)
-            for weight in weights:
-                weight._fresh_grad = False
+        store, indices = self._kvstore, list(due.values())
+        grads, weights = [_new_gradients(param) for param in due], [_whole_replicas(param) for param in due]
+        if isinstance(store, KVStore):
+            for param, index in due.items():
+                store._borrow(index, _replicas_of(param)[0])  # Each time, since a cast gives a parameter new arrays.
+            store.pushpull(indices, grads, out=weights)
+        else:
+            for index, terms, out in zip(indices, grads, weights, strict=True):
+                store.pushpull(index, terms, out=out, priority=-index)
+        _mark_used(due)
+
+    def _has_overflow(self, due: Mapping[Parameter, int]) -> bool:
+        scaler = self._amp_loss_scaler
+        if not self._in_job:
+            return scaler.has_overflow(due)
+        return scaler._adjust(*self._kvstore._on_any_worker("checking for overflow", [scaler._sees_overflow(due)]))
 
     def _update(self, ignore_stale_grad: bool = False) -> None:
         due = self._due(ignore_stale_grad)
-        if self._amp_loss_scaler is not None and self._amp_loss_scaler.has_overflow(due):
-            for weight in (weight for param in due for weight in param._data or ()):
-                weight._fresh_grad = False
+        if self._amp_loss_scaler is not None and self._has_overflow(due):
+            _mark_used(due)
             return
         if self._update_on_kvstore:
             self._update_in_store(due)
@@ -300,6 +328,16 @@ def _in_order(params: Any) -> list[Parameter]:
     return list(params)
 
 
+def _replicas_of(param: Parameter) -> list[NDArray]:
+    return param._check_and_get(param._data, list)
+
+
+def _mark_used(params: Iterable[Parameter]) -> None:
+    for param in params:
+        for weight in _replicas_of(param):
+            weight._fresh_grad = False
+
+
 def _whole_replicas(param: Parameter) -> list[NDArray]:
     """Return the arrays that must follow the store. A sparse weight has none: its rows are fetched when needed."""
     return param.list_data() if param._stype == "default" else []
@@ -307,7 +345,7 @@ def _whole_replicas(param: Parameter) -> list[NDArray]:
 
 def _new_gradients(param: Parameter) -> list[NDArray]:
     """Return the gradients, having cleared those of replicas that sat this batch out and still hold an old one."""
-    grads, weights = param.list_grad(), param._check_and_get(param._data, list)
+    grads, weights = param.list_grad(), _replicas_of(param)
     stale = [grad for grad, weight in zip(grads, weights, strict=True) if not weight._fresh_grad]
     if len(stale) < len(grads):
         for grad in stale:

@@ -1,10 +1,12 @@
 """The interface of stores, and their registry."""
 
 import builtins
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from mxnet import autograd
-from mxnet.kvstore._arrays import by_key, spread, total
+from mxnet.kvstore._arrays import Key, by_key, spread, total
+from mxnet.ndarray import NDArray
 from mxnet.registry import _Class, _Factory
 from relight._core.errors import UnsupportedError
 from relight._formats.files import Path
@@ -65,6 +67,11 @@ class KVStoreBase:
         """The number of processes that share the store."""
         raise self._lacks("num_workers")
 
+    def _allreduce(self, groups: Mapping[Key, list[NDArray]]) -> None:
+        """Replace all of a step's gradients with their sums."""
+        for position, (key, grads) in enumerate(groups.items()):
+            self.pushpull(key, grads, priority=-position)
+
     def _lacks(self, name: str) -> NotImplementedError:
         return NotImplementedError(f"{type(self).__name__} does not define {name}.")
 
@@ -113,12 +120,27 @@ class TestStore(_InOneProcess):
 
 
 def create(name: str = "local") -> KVStoreBase:
-    """Make a store: "local" sums on the CPU, "device" and "nccl" where the gradients are, or a registered kind."""
+    """Make a store of a registered kind, or a built-in one.
+
+    "local" sums on the CPU, and "device" and "nccl" where the gradients are. "dist_sync" and "dist_device_sync" then
+    sum over the workers of a job, which the first such store joins.
+    """
     from mxnet.kvstore.kvstore import KVStore  # It is a subclass.
 
     if not isinstance(name, str):
         raise TypeError(f"the name of a kvstore must be a str, not {type(name).__name__}.")
-    return _factory.create(name) if name.lower() in KVStoreBase.kv_registry else KVStore(name)
+    if name.lower() in KVStoreBase.kv_registry:
+        return _factory.create(name)
+    if not _is_distributed(name):
+        return KVStore(name)
+    if "dist" not in name.lower() or "async" in name.lower():
+        raise UnsupportedError(
+            f"the kvstore {name!r} is not supported. Use 'dist_sync' or 'dist_device_sync', with which all workers "
+            "take each step together."
+        )
+    from mxnet.kvstore._distributed import DistributedKVStore
+
+    return DistributedKVStore(name)
 
 
 def _check_capability(capability: str) -> None:
@@ -128,11 +150,3 @@ def _check_capability(capability: str) -> None:
 
 def _is_distributed(name: str) -> bool:
     return any(word in name.lower() for word in ("dist", "horovod", "byteps"))
-
-
-def _require_one_machine(name: str) -> None:
-    if _is_distributed(name):
-        raise UnsupportedError(
-            f"the kvstore {name!r} is for distributed training, which is not supported yet. "
-            "Use 'local' or 'device', on one machine."
-        )

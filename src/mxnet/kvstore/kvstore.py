@@ -1,15 +1,15 @@
 """The built-in store, for the devices of one process."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from mxnet import autograd
 from mxnet import ndarray as nd
-from mxnet.context import cpu
+from mxnet.context import Context, cpu
 from mxnet.kvstore._arrays import Key, by_key, spread, total
 from mxnet.kvstore._compression import TwoBitCompression
-from mxnet.kvstore.base import _check_capability, _InOneProcess, _require_one_machine
+from mxnet.kvstore.base import _check_capability, _InOneProcess, _is_distributed
 from mxnet.ndarray import NDArray
 from mxnet.optimizer import Optimizer, Updater, get_updater
 from relight._core.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
@@ -26,7 +26,8 @@ class KVStore(_InOneProcess):
     """
 
     def __init__(self, name: str = "local") -> None:
-        _require_one_machine(name)
+        if type(self) is KVStore and _is_distributed(name):
+            raise UnsupportedError(f"a KVStore serves one process. Make a {name!r} store with mx.kv.create.")
         self._type = name.lower()
         self._on_device = "device" in self._type or "nccl" in self._type
         self._values: dict[Key, NDArray] = {}
@@ -45,12 +46,13 @@ class KVStore(_InOneProcess):
         return True
 
     def init(self, key: Any, value: Any) -> None:
-        """Store a copy of each new key's first value."""
+        """Store a copy of each new key's first value. In a job, that is the first worker's."""
         groups = by_key(key, value)
         self._check_new([each for each, arrays in groups.items() for _ in arrays])
         with autograd.pause():
-            for each, (array,) in groups.items():
-                self._values[each] = array.copyto(array.context if self._on_device else cpu())
+            self._start_from(
+                {each: array.copyto(array.context if self._on_device else cpu()) for each, (array,) in groups.items()}
+            )
 
     def push(self, key: Any, value: Any, priority: int = 0) -> None:
         """Sum each key's values. The sum replaces what is stored, or is its gradient if an optimizer is set."""
@@ -58,15 +60,12 @@ class KVStore(_InOneProcess):
         if any(array.stype == "csr" for arrays in groups.values() for array in arrays):
             raise DTypeError("only dense and row_sparse arrays can be pushed, not csr ones.")
         with autograd.pause():
-            sums = {each: self._sum(each, terms) for each, terms in groups.items()}
-            if type(self._updater) is Updater:  # All at once, so that it can fuse the updates.
-                self._updater(list(sums), list(sums.values()), [self._values[each] for each in sums])
+            sums = self._sums(groups)
+            if self._updater is not None:
+                self._apply(sums)
                 return
             for each, summed in sums.items():
-                if self._updater is not None:
-                    self._updater(each.encode() if isinstance(each, str) else each, summed, self._values[each])
-                else:
-                    self._values[each] = summed.copy() if summed is groups[each][0] else summed
+                self._values[each] = summed.copy() if summed is groups[each][0] else summed
 
     def pull(self, key: Any, out: Any = None, priority: int = 0, ignore_sparse: bool = True) -> None:
         """Copy what is stored into `out`. With `ignore_sparse`, sparse arrays are left for `row_sparse_pull`."""
@@ -118,7 +117,9 @@ class KVStore(_InOneProcess):
     def set_gradient_compression(self, compression_params: Mapping[str, Any]) -> None:
         """Round pushed gradients as `{"type": "2bit", "threshold": 0.5}` says, and carry the error into later ones."""
         if "device" not in self._type:
-            raise UnsupportedError(f"gradient compression needs a 'device' store, but this one is {self._type!r}.")
+            raise UnsupportedError(
+                f"gradient compression needs a 'device' or 'dist_sync' store, but this one is {self._type!r}."
+            )
         self._compression = TwoBitCompression(compression_params)
 
     def set_optimizer(self, optimizer: Optimizer) -> None:
@@ -151,9 +152,36 @@ class KVStore(_InOneProcess):
     def _borrow(self, key: Key, array: NDArray) -> None:
         self._values[key] = array
 
+    def _allreduce(self, groups: Mapping[Key, list[NDArray]]) -> None:
+        for key, grads in groups.items():
+            self.push(key, grads)
+            self.pull(key, grads, ignore_sparse=False)
+
     def _forget(self, keys: Iterable[Key]) -> None:
         for key in keys:
             self._values.pop(key, None)
+
+    # What the store of a job does together with its other workers.
+
+    def _on_any_worker(self, action: str, flags: Sequence[bool]) -> list[bool]:
+        return list(flags)
+
+    def _start_from(self, values: Mapping[Key, NDArray]) -> None:
+        """Keep these very arrays, after giving them the first worker's values."""
+        self._values.update(values)
+
+    def _sums(self, groups: Mapping[Key, list[NDArray]]) -> dict[Key, NDArray]:
+        return {
+            key: total(terms if self._compression is None else self._compression(key, terms), self._home(key, terms))
+            for key, terms in groups.items()
+        }
+
+    def _apply(self, sums: Mapping[Key, NDArray]) -> None:
+        if type(self._updater) is Updater:  # All at once, so that it can fuse the updates.
+            self._updater(list(sums), list(sums.values()), [self._values[key] for key in sums])
+            return
+        for key, summed in sums.items():
+            self._updater(key.encode() if isinstance(key, str) else key, summed, self._values[key])
 
     def _check_new(self, keys: Iterable[Key]) -> None:
         added: set[Key] = set()
@@ -175,11 +203,12 @@ class KVStore(_InOneProcess):
                     raise ShapeError(f"the key {key!r} has shape {self._values[key].shape}, not {array.shape}.")
         return groups
 
-    def _sum(self, key: Key, terms: list[NDArray]) -> NDArray:
+    def _home(self, key: Key, terms: Sequence[NDArray]) -> Context:
+        """Return where a key is summed. A 'device' store moves its value to the GPU that first sends a term."""
         stored, sender = self._values[key], terms[0].context
         if self._on_device and sender.device_type == "gpu" and stored.context.device_type != "gpu":
             stored = self._values[key] = stored.as_in_context(sender)
-        return total(terms if self._compression is None else self._compression(key, terms), stored.context)
+        return stored.context
 
     def _optimizer_updater(self) -> Updater:
         if not hasattr(self._updater, "get_states"):

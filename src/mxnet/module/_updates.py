@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from mxnet.kvstore import KVStore
 from mxnet.kvstore._choice import for_dense_weights
 from mxnet.ndarray import NDArray
 from mxnet.optimizer import Updater
@@ -59,6 +60,11 @@ def _create_kvstore(kvstore: Any, num_device: int, arg_params: Mapping[str, NDAr
     return for_dense_weights(kvstore, num_device, [array.shape for array in arg_params.values()])
 
 
+def batches_per_update(store: Any) -> int:
+    """Return how many batches' gradients a store sums. As in MXNet, it depends on the store's name."""
+    return store.num_workers if store is not None and "dist" in store.type and "_sync" in store.type else 1
+
+
 def _initialize_kvstore(
     kvstore: Any,
     param_arrays: _Replicas,
@@ -66,11 +72,17 @@ def _initialize_kvstore(
     param_names: Sequence[str],
     update_on_kvstore: bool,
 ) -> None:
-    for name, replicas in zip(param_names, param_arrays, strict=True):
-        if not hasattr(kvstore, "init") or (update_on_kvstore and replicas[0].stype == "default"):
+    named = dict(zip(param_names, param_arrays, strict=True))
+    if not isinstance(kvstore, KVStore):
+        for name, replicas in named.items():
             kvstore.broadcast(name, arg_params[name], out=replicas)
-        else:
-            kvstore.init(name, arg_params[name].tostype(replicas[0].stype))
+        return
+    kvstore.init(list(named), [arg_params[name].tostype(replicas[0].stype) for name, replicas in named.items()])
+    for name, replicas in named.items():
+        if kvstore.num_workers > 1:  # Wherever the weights are updated, they must start from the first worker's.
+            kvstore.pull(name, [arg_params[name], *replicas], ignore_sparse=False)
+        elif update_on_kvstore and replicas[0].stype == "default":
+            kvstore.pull(name, replicas)
 
 
 def _update_params_on_kvstore(
@@ -94,13 +106,8 @@ def _update_params(
     param_names: Sequence[str] = (),
 ) -> None:
     due = [index for index, grads in enumerate(grad_arrays) if grads[0] is not None]
-    for index in due if kvstore else ():
-        name, grads = param_names[index], grad_arrays[index]
-        if grads[0].stype == "default" or not hasattr(kvstore, "push"):
-            kvstore.pushpull(name, grads)
-        else:
-            kvstore.push(name, grads)
-            kvstore.pull(name, out=grads, ignore_sparse=False)
+    if kvstore:
+        kvstore._allreduce({param_names[index]: list(grad_arrays[index]) for index in due})
     for replica in range(num_device) if due else ():
         keys = [index * num_device + replica for index in due]
         updater(keys, [grad_arrays[index][replica] for index in due], [param_arrays[index][replica] for index in due])

@@ -236,7 +236,7 @@ class Module(BaseModule):
         store, on_store = _updates._create_kvstore(kvstore, len(self._context), arguments)
         learned = [name for name in self._param_names if group.grad_req[name] != "null"]
         keys = _updates.StateKeys(self._param_names, learned, len(self._context), by_name=on_store)
-        optimizer = self._configured(optimizer, optimizer_params, keys)
+        optimizer = self._configured(optimizer, optimizer_params, keys, _updates.batches_per_update(store))
         if store is not None:
             if self._compression_params:
                 store.set_gradient_compression(self._compression_params)
@@ -360,8 +360,8 @@ class Module(BaseModule):
                 "every parameter."
             )
 
-    def _configured(self, optimizer: Any, settings: Any, keys: _updates.StateKeys) -> opt.Optimizer:
-        scale = 1 / self._exec_group.batch_size
+    def _configured(self, optimizer: Any, settings: Any, keys: _updates.StateKeys, batches: int) -> opt.Optimizer:
+        scale = 1 / (self._exec_group.batch_size * batches)
         if isinstance(optimizer, str):
             settings = {"rescale_grad": scale, **dict(settings or ())}
             return opt.create(optimizer, sym=self.symbol, param_idx2name=keys.idx2name(), **settings)

@@ -4,11 +4,13 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, ClassVar
 
-from relight._core.errors import UnsupportedError
 from singa import autograd, tensor
 from singa._checks import require
 from singa.opt._rates import DecayScheduler, Rate
 from singa.tensor import Tensor
+
+#: A parameter and its gradient.
+Pair = tuple[Tensor, Tensor]
 
 
 def number(value: Tensor) -> float:
@@ -47,8 +49,7 @@ class Optimizer:
 
     def call(self, loss: Tensor) -> None:
         """Update every parameter that the loss depends on."""
-        for param, grad in autograd.backward(loss):
-            self.apply(self._name_of(param), param, grad)
+        self._apply_each(autograd.backward(loss))
 
     def update(self, param: Tensor, grad: Tensor) -> None:
         """Update one parameter. Tensors that share a name keep separate state."""
@@ -95,6 +96,18 @@ class Optimizer:
         if unknown := config.keys() - self._rates.keys() - {"nesterov"}:
             raise ValueError(f"{type(self).__name__} has no rate named {min(unknown)!r}.")
         self._overrides.update({param: dict(config) for param in param_group})
+
+    def _apply_each(self, pairs: Iterable[Pair]) -> None:
+        for param, grad in pairs:
+            self.apply(self._name_of(param), param, grad)
+
+    def _update_each(self, pairs: Iterable[Pair]) -> None:
+        """Call `update` for each pair, or do what comes to the same."""
+        if type(self).update is Optimizer.update:
+            self._apply_each(pairs)
+        else:
+            for param, grad in pairs:
+                self.update(param, grad)
 
     def _refresh(self) -> None:
         for name, value_name in self._rates.items():
@@ -153,10 +166,3 @@ class _Config(MutableMapping[str, float]):
 
     def __len__(self) -> int:
         return len(self._optimizer._rates)
-
-
-class DistOpt:
-    """Would average gradients over processes."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise UnsupportedError("Relight does not run SINGA's distributed training.")

@@ -1,15 +1,15 @@
 """Stochastic gradient descent."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from relight._core import dispatch
 from relight._ops.updates import multi_sgd_mom_update, multi_sgd_update
-from singa import autograd, tensor
+from singa import tensor
 from singa._formulas import updates
 from singa._tracing import current
-from singa.opt._base import Optimizer, buffer_for, check_gradient
+from singa.opt._base import Optimizer, Pair, buffer_for, check_gradient
 from singa.opt._rates import DecayScheduler, Rate
 from singa.singa_wrap._tensor import engine_mode, evaluate_all
 from singa.tensor import Tensor
@@ -62,12 +62,11 @@ class SGD(Optimizer):
         if name in self._factors:
             self._velocities[name] /= self._factors.pop(name)
 
-    def call(self, loss: Tensor) -> None:
-        """Update every parameter that the loss depends on, in one pass."""
+    def _apply_each(self, pairs: Iterable[Pair]) -> None:
+        """Update all the parameters in one pass."""
         if type(self).apply is not SGD.apply or "apply" in vars(self) or self._overrides:
-            super().call(loss)
+            super()._apply_each(pairs)
         else:
-            pairs = autograd.backward(loss)
             self._update_all([(self._name_of(param), param, grad) for param, grad in pairs], self._settings())
 
     def apply(self, param_name: Any, param_value: Tensor, param_grad: Tensor) -> None:

@@ -1,7 +1,7 @@
 """The raw layer: tensors without history, handles, and the functions that users' operators are written in."""
 
 from relight._core.devices import gpu_count as _gpu_count
-from relight._core.errors import UnsupportedError as _UnsupportedError
+from singa.singa_wrap._communicator import Communicator, NcclIdHolder
 from singa.singa_wrap._devices import Device
 from singa.singa_wrap._functions import (
     Abs,
@@ -139,11 +139,5 @@ from singa.singa_wrap._tensor import Tensor, kFloat16, kFloat32, kInt
 SINGA_VERSION = 5100
 USE_CUDA = USE_CUDNN = _gpu_count() > 0
 USE_DNNL = USE_MKLDNN = True
-USE_DIST = USE_OPENCL = False
-
-
-class NcclIdHolder:
-    """Would name a group of processes for `opt.DistOpt`."""
-
-    def __init__(self) -> None:
-        raise _UnsupportedError("Relight does not run SINGA's distributed training.")
+USE_DIST = USE_CUDA  # `DistOpt` runs on CPUs too, but programs that see this flag go on to ask for a GPU.
+USE_OPENCL = False

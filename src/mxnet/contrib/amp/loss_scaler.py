@@ -29,7 +29,12 @@ class LossScaler:
 
     def has_overflow(self, params: Iterable[Any]) -> bool:
         """Return whether any of the parameters' gradients is infinite or NaN, and adjust the scale."""
-        overflowed = not _all_finite(grad for param in params for grad in param._grad or ())
+        return self._adjust(self._sees_overflow(params))
+
+    def _sees_overflow(self, params: Iterable[Any]) -> bool:
+        return not _all_finite(grad for param in params for grad in param._grad or ())
+
+    def _adjust(self, overflowed: bool) -> bool:
         self._unskipped = 0 if overflowed else self._unskipped + 1
         if overflowed:
             self._rescale(max(self._loss_scale / 2, _MIN_LOSS_SCALE))

@@ -296,6 +296,8 @@ class Parameter:
             raise TypeError(f"row_id must be an NDArray, not {type(row_id).__name__}.")
         if self._trainer_ref is None:  # In MXNet the rows came from the trainer's store.
             raise RuntimeError(f"the rows of Parameter {self.name!r} can be read only once a Trainer is made for it.")
+        if (trainer := self._trainer) is not None:
+            trainer._prepare()  # In a job, even the first batch reads the first worker's rows.
 
     def _filled(self, replicas: Sequence[_Item]) -> Sequence[_Item]:
         """Return the replicas that hold values. Only the first of a sparse weight does; the rest collect gradients."""

@@ -1,0 +1,7 @@
+"""The exception of jobs."""
+
+from relight._core.errors import MXNetError
+
+
+class JobError(MXNetError):
+    """A job of several processes that cannot start or go on."""

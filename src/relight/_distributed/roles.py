@@ -1,0 +1,156 @@
+"""The three roles that MXNet's launchers start.
+
+The scheduler hosts the rendezvous. Servers have nothing to do, since the workers sum among themselves, but they stay
+as long as the job does, because some launchers end it when any process exits.
+
+Each worker and server holds a lifeline to the scheduler: a connection on which only its role is ever sent. The
+system closes it however a process ends, so nobody is left waiting for one that was killed.
+"""
+
+import contextlib
+import ipaddress
+import os
+import selectors
+import socket
+import time
+from collections import Counter
+
+import torch.distributed as dist
+
+from relight._distributed import settings
+from relight._distributed.errors import JobError
+from relight._distributed.settings import Address, Place
+
+_WORKER, _SERVER = b"w", b"s"
+#: How long the scheduler of a finished job stays for servers that have yet to find it.
+_GRACE_SECONDS = 30
+
+
+class Worker:
+    """A worker's tie to its scheduler."""
+
+    def __init__(self) -> None:
+        size = settings.integer("DMLC_NUM_WORKER", 1)
+        chosen = settings.integer("DMLC_WORKER_ID", 0, size - 1, default=-1)
+        self.store = _scheduler_store()
+        if (expected := int(self.store.get("workers"))) != size:
+            raise JobError(f"DMLC_NUM_WORKER is {size} for this worker, but {expected} for its scheduler.")
+        rank = self.store.add("arrivals", 1) - 1 if chosen < 0 else chosen
+        if rank >= size or self.store.add(f"claims/{rank}", 1) > 1:
+            raise JobError(f"more than {size} workers were started, or two have the same DMLC_WORKER_ID.")
+        self.place = Place(rank, size, self.store.add(f"machines/{socket.gethostname()}", 1) - 1)
+        self._lifeline = _lifeline(self.store, _WORKER).detach()  # A bare descriptor is left open until the very end.
+        os.register_at_fork(after_in_child=self._let_go)
+
+    def report_failure(self) -> None:
+        """Have the scheduler end the job when this process ends, without waiting for workers that hang."""
+        with contextlib.suppress(RuntimeError):
+            self.store.add("failures", 1)
+
+    def _let_go(self) -> None:
+        if self._lifeline >= 0:
+            os.close(self._lifeline)
+            self._lifeline = -1
+
+
+def serve() -> None:
+    """Be a server: return when the scheduler has gone."""
+    address = settings.scheduler_address()
+    try:
+        lifeline = _lifeline(_scheduler_store(), _SERVER)
+    except (RuntimeError, OSError) as error:
+        limit = settings.described(settings.timeout())
+        raise JobError(f"this server could not reach its scheduler at {address} within {limit}.") from error
+    with lifeline, contextlib.suppress(OSError):
+        lifeline.recv(1)
+
+
+def schedule() -> None:
+    """Be the scheduler: return when all workers have ended, and raise if they could not finish together."""
+    address, limit = settings.scheduler_address(), settings.timeout()
+    workers, servers = settings.integer("DMLC_NUM_WORKER", 1), settings.integer("DMLC_NUM_SERVER", 0, default=0)
+    store = dist.TCPStore(
+        *address, is_master=True, wait_for_workers=False, master_listen_fd=_listen(address).detach(), timeout=limit
+    )
+    with contextlib.closing(_Lifelines(_listen(address._replace(port=0)))) as lifelines:
+        store.set("workers", str(workers))
+        store.set("lifelines", str(lifelines.port))
+        deadline = time.monotonic() + limit.total_seconds()
+        while (count := lifelines.joined[_WORKER]) < workers:
+            if lifelines.ended[_WORKER]:
+                raise JobError(f"a worker ended before all {workers} had joined.")
+            if not lifelines.watch(deadline):
+                raise JobError(f"only {count} of {workers} workers joined within {settings.described(limit)}.")
+        while lifelines.ended[_WORKER] < workers and not (lifelines.ended[_WORKER] and store.add("failures", 0)):
+            lifelines.watch(None)
+        deadline = time.monotonic() + min(_GRACE_SECONDS, limit.total_seconds())
+        while lifelines.joined[_SERVER] < servers and lifelines.watch(deadline):
+            pass
+    if store.add("failures", 0):
+        raise JobError("the job has failed, because its workers lost contact. Their errors say more.")
+
+
+class _Lifelines:
+    """The scheduler's ends of the lifelines. It counts, by role, how many have been opened and closed."""
+
+    def __init__(self, listener: socket.socket) -> None:
+        self.port = listener.getsockname()[1]
+        self.joined: Counter[bytes] = Counter()
+        self.ended: Counter[bytes] = Counter()
+        self._listener, self._selector = listener, selectors.DefaultSelector()
+        self._roles: dict[socket.socket, bytes] = {}
+        self._selector.register(listener, selectors.EVENT_READ)
+
+    def watch(self, deadline: float | None) -> bool:
+        """Wait for something to happen, and return whether it did in time."""
+        events = self._selector.select(None if deadline is None else deadline - time.monotonic())
+        for key, _ in events:
+            assert isinstance(key.fileobj, socket.socket)
+            if key.fileobj is self._listener:
+                self._selector.register(_kept_alive(self._listener.accept()[0]), selectors.EVENT_READ)
+            else:
+                self._read(key.fileobj)
+        return bool(events)
+
+    def close(self) -> None:
+        """Hang up on all, which ends the servers."""
+        for key in list(self._selector.get_map().values()):
+            key.fileobj.close()  # type: ignore[union-attr]
+        self._selector.close()
+
+    def _read(self, line: socket.socket) -> None:
+        with contextlib.suppress(OSError):
+            if role := line.recv(1):
+                self.joined[self._roles.setdefault(line, role)] += 1
+                return
+        self.ended[self._roles.pop(line, b"")] += 1
+        self._selector.unregister(line)
+        line.close()
+
+
+def _scheduler_store() -> dist.Store:
+    return dist.TCPStore(*settings.scheduler_address(), is_master=False, timeout=settings.timeout())
+
+
+def _lifeline(store: dist.Store, role: bytes) -> socket.socket:
+    line = socket.create_connection((settings.scheduler_address().host, int(store.get("lifelines"))))
+    line.sendall(role)
+    return _kept_alive(line)
+
+
+def _kept_alive(line: socket.socket) -> socket.socket:
+    line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # A machine that loses power closes nothing.
+    return line
+
+
+def _listen(address: Address) -> socket.socket:
+    """Listen on all interfaces, since the address may be a proxy's, unless it says that the job is on one machine."""
+    try:
+        host = ipaddress.ip_address("127.0.0.1" if address.host == "localhost" else address.host)
+    except ValueError:
+        host = ipaddress.ip_address("0.0.0.0")
+    family = socket.AF_INET6 if host.version == 6 else socket.AF_INET
+    try:
+        return socket.create_server((str(host) if host.is_loopback else "", address.port), family=family)
+    except OSError as error:
+        raise JobError(f"the scheduler cannot listen at {address}: {error.strerror}.") from None
