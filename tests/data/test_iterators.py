@@ -130,9 +130,8 @@ def test_a_folder_is_read_in_order_and_parts_share_its_rows(put, tmp_path):
 @pytest.mark.parametrize(
     ("make", "text", "says"),
     [
-        (CSVIter, "x,y\n1,2", "line 1: column 1 is 'x'.*header"),
+        (CSVIter, "x,7\n1,2", "line 1: column 1 is 'x'.*header"),
         (CSVIter, "1,2\n\n1,2,3", "line 3: there are 3 values"),
-        (CSVIter, "1;2", "separated by commas"),
         (CSVIter, gzip.compress(b"1,2", mtime=0), "gzip"),
         (CSVIter, "\n", "no samples"),
         (LibSVMIter, "1 0:1\n1 2:1", r"line 2: there is no column 2.*\(3,\)"),
@@ -140,6 +139,9 @@ def test_a_folder_is_read_in_order_and_parts_share_its_rows(put, tmp_path):
         (LibSVMIter, "1 0:1 0:2", "given twice"),
         (LibSVMIter, "1 0:1 1", "'1' is not of the form"),
         (LibSVMIter, "yes 0:1", "the label 'yes'"),
+        (LibSVMIter, "1:0.5,2:3", "the label '1:0.5,2:3'"),
+        (LibSVMIter, "1,3 0:1", "label_libsvm"),
+        (LibSVMIter, "1 0:1.#INF", "'0:1.#INF' is not of the form"),
     ],
 )
 def test_a_fault_in_a_table_is_located(put, make, text, says):

@@ -136,7 +136,10 @@ class ImageIter(DataIter):
 
     def read_image(self, fname: str) -> bytes:
         """Return the bytes of a file under `path_root`."""
-        with files.reading(os.path.join(self.path_root or "", fname)) as file:
+        path = os.path.join(self.path_root or "", fname)
+        if "\\" in path and not os.path.exists(path):  # The list was made on Windows.
+            path = path.replace("\\", os.sep)
+        with files.reading(path) as file:
             return file.read()
 
     def imdecode(self, s: bytes) -> NDArray:

@@ -1,6 +1,7 @@
 """Iterators over tables of numbers."""
 
 import math
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -17,6 +18,7 @@ from relight._core.dtypes import DType
 from relight._core.errors import FormatError
 from relight._core.shapes import Shape
 from relight._formats import tables
+from relight._formats.delimited import csv_rows
 from relight._formats.text import Line
 
 _NO_FILE = "NULL"
@@ -34,6 +36,8 @@ def _numbered(data: Iterable[Any], labels: Iterator[Any] | None, label_path: str
         if labels is not None and label is None:
             raise FormatError(f"{label_path!r} ends after {position} rows, but the data has more.")
         yield position, row, label
+    if labels is not None and next(labels, None) is not None:
+        warnings.warn(f"{label_path!r} has more rows than the data, so the two may be out of step.", stacklevel=1)
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class _CSV(Source):
         return Contents(adopted(data, self._dtype), adopted(as_labels(label), self._dtype), positions)
 
     def _rows(self, path: str, shape: Shape) -> Iterator[Any]:
-        return tables.csv_rows(tables.table_lines(path), math.prod(shape), self._read_as)
+        return csv_rows(path, math.prod(shape), self._read_as)
 
 
 def CSVIter(**kwargs: Any) -> MXDataIter:  # noqa: N802
@@ -95,7 +99,7 @@ class _LibSVM(Source):
         )
         self.name, self._files, self._dtype, self._share = repr(files.data_libsvm), files, dtype, slice(0, None)
         if part.num_parts > 1:
-            self._share = part.of(sum(1 for _ in tables.table_lines(files.data_libsvm)))
+            self._share = part.of(sum(1 for _ in tables.libsvm_lines(files.data_libsvm)))
 
     def samples(self, epoch: int) -> Iterator[Any]:
         files, labels = self._files, None
@@ -113,7 +117,7 @@ class _LibSVM(Source):
         return Contents(self._matrix(rows, self._files.data_shape), label, positions)
 
     def _lines(self, path: str) -> Iterator[Line]:
-        return islice(tables.table_lines(path), self._share.start, self._share.stop)
+        return islice(tables.libsvm_lines(path), self._share.start, self._share.stop)
 
     def _matrix(self, rows: tuple[tables.SparseRow, ...], shape: Shape) -> NDArray:
         _, columns, values = zip(*rows, strict=True)

@@ -209,6 +209,8 @@ class RecordFile:
 def read_index(path: Path, key_type: Callable[[str], Any] = int) -> Iterator[tuple[Any, int]]:
     """Yield the key and the offset on each line of an index."""
     for line in lines_of(path, comments=key_type is int):
+        if line.text[0] == "#" and "\t" not in line.text:  # With a tab, it is a key of text.
+            continue
         try:
             key, offset = _index_entry(line.text, key_type)
         except ValueError:

@@ -1,86 +1,20 @@
-"""Tables of numbers: CSV, LibSVM, lists of images, and the IDX files of MNIST."""
+"""Tables of numbers: LibSVM, lists of images, and the IDX files of MNIST."""
 
-import contextlib
 import gzip
+import io
 import math
 import re
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from relight._core.errors import FormatError
-from relight._formats.files import Path, guess_contents, reading
-from relight._formats.text import Line, files_in, lines_of
-
-_BLOCK = 1 << 18  # Characters that are converted at once.
-
-
-def table_lines(paths: Path) -> Iterator[Line]:
-    """Yield the rows of a file, or of all the files in a folder, as text."""
-    for path in files_in(paths):
-        yield from lines_of(path)
-
-
-def _blocks(lines: Iterable[Line]) -> Iterator[list[Line]]:
-    block, size = [], 0
-    for line in lines:
-        block.append(line)
-        size += len(line.text) + 64
-        if size > _BLOCK:
-            yield block
-            block, size = [], 0
-    if block:
-        yield block
-
-
-def csv_rows(lines: Iterable[Line], width: int, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
-    """Yield rows of `width` numbers. An empty field is 0."""
-    for block in _blocks(lines):
-        rows = None
-        with contextlib.suppress(ValueError, DeprecationWarning):
-            wide = dtype if dtype.kind == "f" else np.dtype(np.float64)
-            rows = np.loadtxt([line.text for line in block], wide, delimiter=",", ndmin=2)
-        if rows is not None and rows.shape == (len(block), width) and _fits(rows, dtype):
-            yield from rows.astype(dtype, copy=False)
-        else:  # Something is irregular, and the slow way can say what and where.
-            yield from (_csv_row(line, width, dtype) for line in block)
-
-
-def _fits(values: NDArray[Any], dtype: np.dtype[Any]) -> bool:
-    if dtype.kind == "f":
-        return True
-    low, high = max(np.iinfo(dtype).min, 1 - 2**53), min(np.iinfo(dtype).max, 2**53 - 1)
-    return bool(((low <= values) & (values <= high) & (values == np.floor(values))).all())
-
-
-def _csv_row(line: Line, width: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    fields = [field.strip().strip('"') for field in line.text.partition("#")[0].split(",")]
-    if len(fields) == width + 1 and not fields[-1]:
-        fields.pop()
-    row = np.zeros(len(fields), dtype)
-    for column, field in enumerate(fields):
-        try:
-            row[column] = _number(field or "0", dtype)
-        except (ValueError, OverflowError):
-            hint = " If this line is a header, remove it or start it with '#'." if line.number == 1 else ""
-            hint = " Values must be separated by commas." if len(fields) == 1 < width else hint
-            raise line.fault(f"column {column + 1} is {field!r:.60}, which is not a {dtype} number.{hint}") from None
-    if len(row) != width:
-        raise line.fault(f"there are {len(row)} values, but the shape that was asked for has {width}.")
-    return row
-
-
-def _number(text: str, dtype: np.dtype[Any]) -> float:
-    if dtype.kind == "f":
-        return float(text)
-    whole = int(text) if text.lstrip("+-").isdecimal() else float(text)
-    if whole != int(whole) or not np.iinfo(dtype).min <= whole <= np.iinfo(dtype).max:
-        raise ValueError(text)
-    return int(whole)
+from relight._formats.files import Path, guess_contents, most_unpacked, read_at_most, reading
+from relight._formats.text import Line, blocks_of, files_in, lines_of, table_lines
 
 
 class SparseRow(NamedTuple):
@@ -94,9 +28,15 @@ class SparseRow(NamedTuple):
 _PLAIN_ROW = re.compile(r"[^\s:]++(?:\s++[0-9]{1,15}+:[^\s:]++)*+")
 
 
+def libsvm_lines(paths: Path) -> Iterator[Line]:
+    """Yield the rows of a file, or of all the files in a folder, as text."""
+    for path in files_in(paths):
+        yield from table_lines(path)
+
+
 def libsvm_rows(lines: Iterable[Line], width: int) -> Iterator[SparseRow]:
     """Yield rows written as `label column:value ...`, in which columns count from 0."""
-    for block in _blocks(lines):
+    for block in blocks_of(lines):
         yield from _plain_libsvm_rows(block, width) or (_libsvm_row(line, width) for line in block)
 
 
@@ -120,11 +60,12 @@ def _plain_libsvm_rows(block: list[Line], width: int) -> list[SparseRow] | None:
 
 
 def _libsvm_row(line: Line, width: int) -> SparseRow:
-    head, *fields = line.text.partition("#")[0].split()
+    head, *fields = line.text.split()
     try:
-        label = float(head.partition(":")[0])  # A weight may follow.
+        label, *_ = map(float, head.split(":", 1))  # A weight may follow.
     except ValueError:
-        raise line.fault(f"the label {head!r:.60} is not a number.") from None
+        hint = " Several labels go in a file of their own, label_libsvm." if "," in head and fields else ""
+        raise line.fault(f"the label {head!r:.60} is not a number.{hint}") from None
     entries: dict[int, float] = {}
     for field in fields:
         name, _, text = field.partition(":")
@@ -144,6 +85,12 @@ def _libsvm_row(line: Line, width: int) -> SparseRow:
     return SparseRow(label, np.array(columns, np.int64), np.array([entries[column] for column in columns], np.float64))
 
 
+# The separator after the key must be the one after each label, or else a decimal comma would make two labels.
+_LEADING_NUMBERS = re.compile(
+    r"[+-]?\d++(?:(?:\s++|$)(?:[-+.\deE]++(?:\s++|$))*+|([,;])\s*+(?:[-+.\deE]++(?:\1\s*+|$))*+)"
+)
+
+
 class ListedImage(NamedTuple):
     """A line of a `.lst` file."""
 
@@ -159,7 +106,7 @@ def image_list(path: Path, label_width: int | None = None) -> Iterator[ListedIma
     """
     keys = set()
     for line in lines_of(path):
-        key, *fields = line.text.split("\t" if "\t" in line.text else None)
+        key, *fields = _listed_fields(line.text)
         labels = fields[:-1] if label_width is None else fields[:label_width]
         if len(labels) < (label_width or 1):
             raise line.fault(f"expected a key, {label_width or 'some'} labels and a path, between tabs.")
@@ -173,19 +120,42 @@ def image_list(path: Path, label_width: int | None = None) -> Iterator[ListedIma
         yield entry
 
 
+def _listed_fields(text: str) -> list[str]:
+    """Split at tabs. Without any, split at other separators, but not inside the path, which may hold them too."""
+    if "\t" in text:
+        fields = text.split("\t")
+    else:
+        numbers = _LEADING_NUMBERS.match(text)
+        start = numbers.end() if numbers else 0
+        fields = re.findall(r"[^\s,;]+", text[:start]) + ([text[start:]] if text[start:] else [])
+    last = fields[-1].strip()
+    return [*fields[:-1], last[1:-1].replace('""', '"') if last[:1] == last[-1:] == '"' else last]
+
+
 def idx_array(path: Path, ndim: int) -> NDArray[np.uint8]:
     """Read an array of bytes in the format of MNIST, which may be compressed with gzip."""
     with reading(path) as file:
         data = file.read()
-        try:
-            data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
-        except (EOFError, zlib.error) as error:
-            raise FormatError(f"the compressed data is damaged ({error}).") from None
+        if data.startswith(b"\x1f\x8b"):
+            data = _gunzipped(data)
         start = 4 + 4 * ndim
         if data[:4] != bytes([0, 0, 8, ndim]) or len(data) < start:
             kind = "labels" if ndim == 1 else "images"
             raise FormatError(f"it is not an IDX file of {kind}.{guess_contents(data[:64])}")
         shape = tuple(np.frombuffer(data, ">u4", ndim, 4).tolist())
+        if 0 in shape[1:] or math.prod(shape[1:]) >= 2**62:
+            raise FormatError(f"its images have the impossible shape {shape[1:]}.")
         if len(data) - start < math.prod(shape):
             raise FormatError(f"it is cut short: shape {shape} needs more than its {len(data) - start} bytes.")
         return np.frombuffer(data, np.uint8, math.prod(shape), start).reshape(shape)
+
+
+def _gunzipped(packed: bytes) -> bytes:
+    try:
+        with gzip.open(io.BytesIO(packed)) as file:
+            data = read_at_most(file, most_unpacked(len(packed)) + 1)
+    except (EOFError, zlib.error) as error:
+        raise FormatError(f"the compressed data is damaged ({error}).") from None
+    if len(data) > most_unpacked(len(packed)):
+        raise FormatError("it unpacks to far more than real data would. If it is sound, unpack it first.")
+    return data

@@ -48,7 +48,9 @@ def read_vectors(path: str, delimiter: str, encoding: str) -> dict[str, Vector]:
     width = 0
     with open(path, encoding=encoding) as file:
         for number, line in enumerate(file, 1):
-            token, *values = line.rstrip().split(delimiter)
+            if not line.strip():
+                continue
+            token, *values = (line.removeprefix("\ufeff") if number == 1 else line).rstrip().split(delimiter)
             if token in vectors or len(values) == 1:
                 reason = f"{token!r} came before" if token in vectors else "with one number, it seems to be a header"
                 warnings.warn(f"line {number} of {path} is skipped: {reason}.", stacklevel=4)
