@@ -91,7 +91,7 @@ class Model(Layer):
         require(os.path.isfile(fpath), f"there is no file {os.fspath(fpath)}.")
         known = self.get_states()
         with reading(fpath) as file:
-            states, auxiliary = singa_states.read_states(file)
+            states, auxiliary = singa_states.read_states(file, sum(each.size() for each in known.values()))
             if states and known.keys().isdisjoint(states):
                 advice = "" if known else " The model has no parameters yet: call compile first."
                 raise FormatError(f"the model has none of its states, such as {min(states)!r}.{advice}")

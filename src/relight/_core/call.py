@@ -85,8 +85,12 @@ class Call:
         after = [Slot(*pair) for pair in zip(self.outputs, outputs, strict=True)]
         scope = self.scope(before, after, mode)
         for aspect in aspects:
-            with contextlib.suppress(NotKnownYet):
+            try:
                 ask(self.op.inference[aspect], scope)
+            except NotKnownYet:
+                continue
+            except OverflowError as error:  # From a rule's arithmetic on sizes and attributes.
+                raise ArgumentError(f"a number is out of range ({error}).") from None
         return tuple(slot.facts for slot in before), tuple(slot.facts for slot in after)
 
     def inference_key(self) -> Hashable:

@@ -68,6 +68,8 @@ def as_dtype(value: Any) -> DType:
     if isinstance(value, str) and value in _BY_NAME:
         return _BY_NAME[value]
     try:
+        if isinstance(value, str) and not value.lstrip("<>=|").replace("?", "b").isidentifier():
+            raise TypeError(value)  # NumPy would evaluate parts of it, to describe a record or a subarray.
         return _BY_NUMPY[np.dtype(value)]
     except (KeyError, TypeError, ValueError, SyntaxError):
         raise DTypeError(f"{value!r} is not a supported dtype; use one of {', '.join(_BY_NAME)}.") from None

@@ -14,6 +14,7 @@ from relight._core.shapes import UNKNOWN, Shape, is_known
 
 StorageType = Literal["default", "row_sparse", "csr"]
 STORAGE_CODES: dict[StorageType, int] = {"default": 0, "row_sparse": 1, "csr": 2}
+MAX_RANK = 64
 
 
 class Spec:
@@ -148,8 +149,13 @@ class Slot:
         """State the shape, as far as it is known."""
         if shape is None:
             return
-        if any(size < 0 for size in shape):
-            raise ShapeError(f"{self.name} would have a negative size: {shape}.")
+        # Without these limits, a few dozen nodes that each double the axes, or square a size, would fill the memory.
+        if len(shape) > MAX_RANK:
+            raise ShapeError(f"{self.name} would have {len(shape)} axes, but an array can have only {MAX_RANK}.")
+        if any(size < 0 or size >= 2**63 for size in shape):
+            if any(size < 0 for size in shape):
+                raise ShapeError(f"{self.name} would have a negative size: {shape}.")
+            raise ShapeError(f"{self.name} would have an axis of 2**63 elements or more.")
         old = self._shape
         if old is None:
             self._shape = tuple(shape)

@@ -13,16 +13,15 @@ import torch
 from relight._core import dtypes, sparse_parts
 from relight._core.array import Array
 from relight._core.devices import CPU, KIND_CODES, Device, gpu_count
-from relight._core.errors import FormatError, ShapeError
+from relight._core.errors import FormatError
 from relight._core.shapes import Shape
 from relight._core.sparse import Csr
-from relight._core.specs import STORAGE_CODES, Spec, StorageType
+from relight._core.specs import MAX_RANK, STORAGE_CODES, Spec, StorageType
 from relight._formats.files import guess_contents
 
 _FILE_MAGIC = 0x112
 # Version 0 has no magic number, and starts with the rank.
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
-_MAX_RANK = 64
 _STORAGE_TYPES = {code: stype for stype, code in STORAGE_CODES.items()}
 #: The index arrays that follow the values of a sparse array.
 _INDEX_ARRAYS = {"default": (), "row_sparse": ("indices",), "csr": ("indptr", "indices")}
@@ -73,6 +72,7 @@ def _write_array(file: BinaryIO, array: Array, np_shape: bool) -> None:
     shape, dtype, device, stype = array.shape, array.dtype, array.spec.device, array.spec.stype
     # In version 2 an array without axes has no values, so a scalar would be lost.
     version = _V3 if np_shape or not shape else _V2
+    array.settle()
     values = array.tensor if stype == "default" else array.tensor.values
     indices = [getattr(array.tensor, name) for name in _INDEX_ARRAYS[stype]]
     file.write(struct.pack("<Ii", version, STORAGE_CODES[stype]))
@@ -125,7 +125,7 @@ class _Reader:
             self._ranked_shape(what)
         if version in (_V1, _V2, _V3):
             shape = self._ranked_shape(what)
-        elif version <= _MAX_RANK:
+        elif version <= MAX_RANK:
             shape = self._shape(version, "I", what)
         else:
             raise FormatError(f"{what} is damaged, or has a version that MXNet 1.9.1 did not know ({version:#x}).")
@@ -162,7 +162,7 @@ class _Reader:
                 return Array(Csr(spec.shape, parts["values"].tensor, parts["indices"].tensor, indptr), spec)
             array = sparse_parts.assemble(spec.shape, **parts)
             sparse_parts.check_format(array, order=False)  # MXNet saves entries in the order that it was given.
-        except (ShapeError, MemoryError) as error:
+        except (ValueError, MemoryError) as error:
             raise FormatError(f"{what} is damaged: {error}") from None
         return array
 
@@ -170,7 +170,7 @@ class _Reader:
         return self._shape(self._numbers("i", what)[0], "q", what)
 
     def _shape(self, rank: int, size_format: str, what: str) -> Shape:
-        if not 0 <= rank <= _MAX_RANK:
+        if not 0 <= rank <= MAX_RANK:
             raise FormatError(f"{what} claims to have {rank} axes.")
         shape = self._numbers(size_format * rank, what)
         if any(size < 0 for size in shape) or math.prod(filter(None, shape)) >= 2**60:

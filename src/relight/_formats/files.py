@@ -1,10 +1,11 @@
 """Opening files so that faults name the file, and saving so that a failure loses nothing."""
 
 import contextlib
+import io
 import os
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from relight._core.errors import MXNetError
 from relight._formats.drafts import Draft, publish
@@ -108,6 +109,14 @@ def guess_contents(start: bytes) -> str:
 def most_unpacked(size: int) -> int:
     """Return how many bytes a compressed file of some size may unpack to. Real data shrinks far less."""
     return (64 << 20) + 100 * size
+
+
+def read_at_most(file: IO[bytes] | io.BufferedIOBase, limit: int) -> bytes:
+    """Read in pieces, so that a size which is merely claimed allocates nothing."""
+    found = io.BytesIO()
+    while piece := file.read(min(1 << 24, limit - found.tell())):
+        found.write(piece)
+    return found.getvalue()
 
 
 def _local(path: Path) -> str:

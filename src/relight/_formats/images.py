@@ -7,6 +7,7 @@ import numpy as np
 
 from relight._core.errors import FormatError
 from relight._formats.files import guess_contents
+from relight._formats.image_sizes import check_size
 from relight._ops._opencv import Pixels, opencv, with_channels
 
 AS_STORED, GREY, COLOUR = -1, 0, 1
@@ -19,6 +20,7 @@ def decode_with_flags(data: Any, flags: int, name: str = "an image") -> Pixels:
     cv2, encoded = opencv(), np.frombuffer(data, np.uint8)
     if not encoded.size:
         raise FormatError("the image is empty.")
+    check_size(encoded.data)
     try:
         image = cv2.imdecode(encoded, flags)
         if image is None and encoded[:2].tobytes() == JPEG_START:  # Many data sets have a few that lack their end.

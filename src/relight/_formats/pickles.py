@@ -10,7 +10,8 @@ import math
 import pickle
 import pickletools
 import re
-from collections import OrderedDict
+import sys
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from typing import Any
 
@@ -112,6 +113,8 @@ class _Machine:
         # Both by id. They hold the instances, so that no id is used twice.
         self._blank: dict[int, Any] = {}
         self._built: dict[int, tuple[Any, int]] = {}
+        #: How many keys of each hash each container was given.
+        self._hashes: Counter[tuple[int, int]] = Counter()
 
     def run(self, opcode: str, argument: Any) -> None:
         stack = self._stack
@@ -123,7 +126,7 @@ class _Machine:
             case "PROTO" | "FRAME" | "STOP":
                 pass
             case "PUT" | "BINPUT" | "LONG_BINPUT" | "MEMOIZE":
-                self._memo[len(self._memo) if argument is None else argument] = stack[-1]
+                self._memo[(len(self._memo) if argument is None else argument) % 2**32] = stack[-1]
             case "GET" | "BINGET" | "LONG_BINGET":
                 stack.append(self._memo[argument])
             case "MARK":
@@ -166,14 +169,21 @@ class _Machine:
         if isinstance(container, list):
             container.extend(items)
         elif isinstance(container, set):
-            self._pay(items)  # Hashing walks all of a key.
+            self._pay_for_keys(container, items)
             container.update(items)
         elif isinstance(container, dict):
-            self._pay(items[::2])
+            self._pay_for_keys(container, items[::2])
             container.update(zip(items[::2], items[1::2], strict=True))
         else:
             raise ValueError(f"items cannot be added to a {type(container).__name__}")
         return container
+
+    def _pay_for_keys(self, container: Any, keys: list[Any]) -> None:
+        """Hashing walks all of a key, and it is then compared with each earlier one that has the same hash."""
+        for key in keys:
+            cost, slot = self._pay(key), (id(container), hash(key))
+            self._spend(cost * self._hashes[slot])
+            self._hashes[slot] += 1
 
     def _look_up(self, module: str, name: str) -> Any:
         if not isinstance(module, str) or not isinstance(name, str) or len(module) + len(name) > 500:
@@ -252,7 +262,10 @@ class _Machine:
         """Spend what a copy of the value would take if none of its parts were shared, and return that."""
         if depth > _MAX_DEPTH:
             raise ValueError(f"its values are nested more than {_MAX_DEPTH} deep, or contain themselves")
-        cost = len(value) if isinstance(value, bytes | bytearray) else self._built.get(id(value), (value, 1))[1]
+        if isinstance(value, str | int):  # Names are shared in sound files too, so only long ones cost more.
+            cost = 1 + sys.getsizeof(value) // 256
+        else:
+            cost = len(value) if isinstance(value, bytes | bytearray) else self._built.get(id(value), (value, 1))[1]
         self._spend(cost + 1)
         if isinstance(value, dict | list | tuple | set):
             parts = value.values() if isinstance(value, dict) else value

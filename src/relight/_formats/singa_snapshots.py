@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relight._core.errors import FormatError
+from relight._core.specs import MAX_RANK
 from relight._formats.files import guess_contents
 from relight._formats.singa_states import DTYPE_CODES
 
@@ -143,6 +144,8 @@ def _decode(message: memoryview) -> NDArray[Any]:
         if field < len(fields):
             fields[field] += data
     shape, codes, strides = (tuple(_from_varints(bytes(fields[each])).tolist()) for each in (_SHAPE, _DTYPE, _STRIDES))
+    if len(shape) > MAX_RANK:
+        raise ValueError(f"it claims to have {len(shape)} axes.")
     code = codes[-1] if codes else 0
     if code not in _STORED:
         raise ValueError(f"its data type is {code}, which holds no numbers.")
@@ -150,14 +153,16 @@ def _decode(message: memoryview) -> NDArray[Any]:
     values = np.frombuffer(fields[field], stored) if stored else _from_varints(bytes(fields[field]))
     if min(shape, default=0) < 0 or values.size != math.prod(shape):
         raise ValueError(f"it has {values.size} values, but its shape is {shape}.")
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = values.astype(real, copy=False)
     # SINGA saves a transposed tensor as it lies in memory. Files from before it had strides may have a flag here.
     if len(strides) != len(shape) or len(shape) < 2 or not values.size:
         if strides == (1,) and len(shape) == 2:
-            return values.astype(real).reshape(shape[::-1]).T
-        return values.astype(real).reshape(shape)
+            return values.reshape(shape[::-1]).T
+        return values.reshape(shape)
     order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
     stored_shape = tuple(shape[axis] for axis in order)
     for axis, stride in zip(order, _row_major_strides(stored_shape), strict=True):
         if shape[axis] > 1 and strides[axis] != stride:
             raise ValueError(f"its strides {strides} do not fit its shape {shape}.")
-    return values.astype(real).reshape(stored_shape).transpose(np.argsort(order))
+    return values.reshape(stored_shape).transpose(np.argsort(order))

@@ -2,9 +2,8 @@
 
 import io
 import json
-import lzma
 import math
-import tokenize
+import re
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -15,7 +14,8 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from relight._core.errors import FormatError
-from relight._formats.files import guess_contents
+from relight._core.specs import MAX_RANK
+from relight._formats.files import guess_contents, most_unpacked, read_at_most
 
 Arrays = dict[str, NDArray[Any]]
 MODEL, AUXILIARY = 0, 1
@@ -24,8 +24,14 @@ DTYPE_CODES = {np.dtype("float32"): 0, np.dtype("float16"): 1, np.dtype("int32")
 
 _ARRAYS, _DESCRIPTION = "tensor_dict.npz", "states_attr.json"
 _MAX_INFLATION = 1100  # Deflating once shrinks nothing further than this.
+_MAX_DESCRIPTION = 1 << 22  # Enough for some 40,000 states. A larger one must not be larger than the whole file.
 _MAX_OVERHEAD = 1 << 12  # The bytes of headers that one array may have in the inner archive, besides its name.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OSError, TypeError, OverflowError)
+_DIRECTORY_ENTRY = b"PK\1\2"
+# NumPy would evaluate this as a Python literal.
+_NPY_HEADER = re.compile(
+    rb"\{'descr': (.{1,200}?), 'fortran_order': (True|False), 'shape': \(([\dL, ]{0,2000})\),? ?\}\s*"
+)
 
 
 def write_states(file: BinaryIO, states: Mapping[str, NDArray[Any]], auxiliary: Mapping[str, NDArray[Any]]) -> None:
@@ -43,30 +49,36 @@ def write_states(file: BinaryIO, states: Mapping[str, NDArray[Any]], auxiliary: 
         archive.writestr(_DESCRIPTION, json.dumps(description))
 
 
-def read_states(file: BinaryIO) -> tuple[Arrays, Arrays]:
-    """Return the model's states and the further arrays. Memory is bounded by the file's size, not by its claims."""
+def read_states(file: BinaryIO, expected: int = 0) -> tuple[Arrays, Arrays]:
+    """Return the model's states and the further arrays.
+
+    Memory is bounded by the file's size and by the number of elements that are `expected`, whatever the file claims.
+    """
     start = file.read(64)
     if not start.startswith(b"PK"):
         raise FormatError(f"this is not a zip of a SINGA model's states.{guess_contents(start)}")
-    budget = _MAX_INFLATION * file.seek(0, io.SEEK_END)
+    size = file.seek(0, io.SEEK_END)
+    budget = min(_MAX_INFLATION * size, most_unpacked(size) + 8 * expected)
     try:
         with zipfile.ZipFile(file) as archive:
-            description = _read_description(archive, budget)
+            description = _read_description(archive, max(size, _MAX_DESCRIPTION))
             needs = (8 * (math.prod(each["shape"]) + len(name)) + _MAX_OVERHEAD for name, each in description.items())
             limit = min(budget, sum(needs) + _MAX_OVERHEAD)
-            inner = io.BytesIO(_read_member(archive, _ARRAYS, limit))
+            inner = _read_member(archive, _ARRAYS, limit)
+        if inner.count(_DIRECTORY_ENTRY) > 2 * len(description) + 1000:  # Opening it would list them all.
+            raise FormatError(f"{_ARRAYS} has far more members than {_DESCRIPTION} describes.")
         groups: tuple[Arrays, Arrays] = {}, {}
-        with zipfile.ZipFile(inner) as arrays:
+        with zipfile.ZipFile(io.BytesIO(inner)) as arrays:
             if sum(member.file_size for member in arrays.infolist()) > limit:
                 raise FormatError(f"the arrays in {_ARRAYS} are far larger than they have reason to be.")
             if strays := set(arrays.namelist()) ^ {f"{name}.npy" for name in description}:
                 raise FormatError(f"{_ARRAYS} and {_DESCRIPTION} disagree on {min(strays).removesuffix('.npy')!r}.")
             for name, entry in description.items():
-                with arrays.open(f"{name}.npy") as member:
+                with _opened(arrays, f"{name}.npy") as member:
                     groups[entry["state_type"]][name] = _read_array(member, name, tuple(entry["shape"]))
     except FormatError:
         raise
-    except (*_DAMAGE, lzma.LZMAError, SyntaxError, tokenize.TokenError) as error:
+    except _DAMAGE as error:
         raise FormatError(f"the archive is damaged: {error}") from None
     return groups
 
@@ -76,16 +88,15 @@ def _read_member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
         raise FormatError(f"the archive has no {name}.")
     if archive.getinfo(name).file_size > limit:
         raise FormatError(f"{name} is far larger than it has reason to be.")
-    with archive.open(name) as member:
-        return _read_at_most(member, limit)
+    with _opened(archive, name) as member:
+        return read_at_most(member, limit)
 
 
-def _read_at_most(member: IO[bytes], limit: int) -> bytes:
-    """Read in pieces, so that a size which is merely claimed allocates nothing."""
-    found = io.BytesIO()
-    while piece := member.read(min(1 << 24, limit - found.tell())):
-        found.write(piece)
-    return found.getvalue()
+def _opened(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
+    # With its other methods, `zipfile` unpacks all that it reads, however little was asked for.
+    if archive.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise FormatError(f"{name} is compressed in a way that SINGA never used. Zip it again with deflate.")
+    return archive.open(name)
 
 
 def _read_description(archive: zipfile.ZipFile, limit: int) -> dict[str, Any]:
@@ -94,22 +105,29 @@ def _read_description(archive: zipfile.ZipFile, limit: int) -> dict[str, Any]:
         raise FormatError(f"{_DESCRIPTION} does not describe states by name.")
     for name, entry in description.items():
         match entry:
-            case {"state_type": int(0 | 1), "shape": [*sizes]} if all(type(s) is int and s >= 0 for s in sizes):
+            case {"state_type": int(0 | 1), "shape": [*sizes]} if _is_shape(sizes):
                 pass
             case _:
                 raise FormatError(f"{_DESCRIPTION} gives {name!r} no valid state_type and shape.")
     return description
 
 
+def _is_shape(sizes: list[Any]) -> bool:
+    return len(sizes) <= MAX_RANK and all(type(size) is int and 0 <= size < 2**63 for size in sizes)
+
+
 def _read_array(member: IO[bytes], name: str, described: tuple[int, ...]) -> NDArray[Any]:
-    read_header = npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
-    shape, fortran_order, dtype = read_header(member)
-    if dtype.kind not in "fiub" or dtype.itemsize > 8:
-        raise FormatError(f"{name!r} holds {dtype}, and not numbers.")
+    length = int.from_bytes(member.read(2 if npy.read_magic(member) == (1, 0) else 4), "little")
+    if not (header := _NPY_HEADER.fullmatch(member.read(min(length, _MAX_OVERHEAD)))) or length > _MAX_OVERHEAD:
+        raise FormatError(f"the header of {name!r} is damaged.")
+    code, fortran_order = header[1].decode("latin-1").strip("'"), header[2] == b"True"
+    if not re.fullmatch(r"[<>|=]?[fiub][1248]", code):
+        raise FormatError(f"{name!r} holds {'objects' if code == '|O' else code}, and not numbers.")
+    dtype, shape = np.dtype(code), tuple(map(int, re.findall(rb"\d+", header[3])))
     if shape != described:
         raise FormatError(f"{name!r} has shape {shape}, but is described as having shape {described}.")
     size = math.prod(shape) * dtype.itemsize
-    data = _read_at_most(member, size + 1)
+    data = read_at_most(member, size + 1)
     if len(data) != size:
         raise FormatError(f"{name!r} does not hold the {size} bytes that its shape {shape} needs.")
     return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran_order else "C")

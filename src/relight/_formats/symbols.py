@@ -1,5 +1,6 @@
 """Symbol JSON: written as MXNet 1.9.1 writes it, and read from any version."""
 
+import functools
 import itertools
 import json
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from relight._graph.inference import declared_facts
 
 _VERSION = 10901
 _UNSTAMPED_VERSION = 800
+_LONGEST_NAME = 4096  # The name of each of a node's outputs repeats it.
 
 
 def graph_to_json(graph: Graph, np_shape: bool) -> str:
@@ -60,7 +62,8 @@ def _dumps(value: Any) -> str:
 def graph_from_json(source: str | bytes, np_shape: bool) -> Graph:
     """Read a graph for use in or outside NumPy shape mode, upgrading what older versions of MXNet wrote."""
     document = _parse(source)
-    return _read_graph(document, _Setting(_version_of(document), np_shape and not _is_np_shape(document), depth=0))
+    respell_shapes = np_shape and not _is_np_shape(document)
+    return _read_graph(document, _Setting(_version_of(document), respell_shapes, _Allowance(len(source))))
 
 
 class Survey(NamedTuple):
@@ -79,8 +82,20 @@ def survey(source: str | bytes) -> Survey:
     document = _parse(source)
     version = _version_of(document)
     unsupported: dict[Node, str] = {}
-    graph = _read_graph(document, _Setting(version, respell_shapes=False, depth=0, unsupported=unsupported))
+    graph = _read_graph(document, _Setting(version, False, _Allowance(len(source)), unsupported=unsupported))
     return Survey(graph, None if version == _UNSTAMPED_VERSION else version, _is_np_shape(document), unsupported)
+
+
+class _Allowance:
+    """Keeps a graph's outputs in proportion to its file, in which a few bytes can ask for tens of thousands."""
+
+    def __init__(self, size: int) -> None:
+        self._limit = self._left = (1 << 17) + size // 16
+
+    def spend_on(self, node: Node) -> None:
+        self._left -= len(node.call.outputs) if node.call else 1
+        if self._left < 0:
+            raise FormatError(f"the nodes have more than {self._limit} outputs, which is far more than the file uses.")
 
 
 class _Setting(NamedTuple):
@@ -89,8 +104,9 @@ class _Setting(NamedTuple):
     version: int
     #: Whether its writer's 0 was an unknown size, and would now be an empty axis.
     respell_shapes: bool
+    allowance: _Allowance
     #: How many control-flow nodes it is inside of.
-    depth: int
+    depth: int = 0
     #: Where to note the nodes that cannot run. Without it, the first of them is an error.
     unsupported: dict[Node, str] | None = None
 
@@ -98,16 +114,18 @@ class _Setting(NamedTuple):
 def _read_graph(document: Any, setting: _Setting) -> Graph:
     control.check_depth(setting.depth)
     nodes: list[Node] = []
+    outputs_read = functools.cache(lambda: _outputs_read(document))
     for number, description in enumerate(_field(document, "nodes", list)):
         try:
-            nodes.append(_read_node(description, nodes, setting))
+            node = _read_node(description, nodes, setting)
         except MXNetError as error:
-            if setting.unsupported is not None and isinstance(error, UnsupportedError | ArgumentError):
-                nodes.append(_stand_in(document, nodes))
-                setting.unsupported[nodes[-1]] = str(error)
-                continue
-            name = description.get("name") if isinstance(description, dict) else None
-            raise type(error)(f"node {number}{f' ({name!r:.100})' if name else ''}: {error}") from None
+            if setting.unsupported is None or not isinstance(error, UnsupportedError | ArgumentError):
+                name = description.get("name") if isinstance(description, dict) else None
+                raise type(error)(f"node {number}{f' ({name!r:.100})' if name else ''}: {error}") from None
+            node = _stand_in(description, nodes, outputs_read().get(number, 1))
+            setting.unsupported[node] = str(error)
+        setting.allowance.spend_on(node)
+        nodes.append(node)
     heads = [_read_edge(edge, nodes) for edge in _field(document, "heads", list)]
     if not heads:
         raise FormatError("the graph has no outputs.")
@@ -119,16 +137,20 @@ def _read_graph(document: Any, setting: _Setting) -> Graph:
     return graph
 
 
-def _stand_in(document: Any, earlier: Sequence[Node]) -> Node:
-    """Return the next node as a call that only has its name, its inputs, and as many outputs as are read."""
-    description = document["nodes"][len(earlier)]
-    inputs = [_read_edge(edge, earlier) for edge in _field(description, "inputs", list, [])]
-    count = 1
+def _outputs_read(document: Any) -> dict[int, int]:
+    """Return how many outputs each node must have for the edges that read it."""
+    counts: dict[int, int] = {}
     for edges in [_field(document, "heads", list), *(_field(each, "inputs", list, []) for each in document["nodes"])]:
         for edge in edges:
             match edge:
-                case [number, int(index), *_] if number == len(earlier):
-                    count = max(count, index + 1)
+                case [int(number), int(index), *_]:
+                    counts[number] = max(counts.get(number, 1), index + 1)
+    return counts
+
+
+def _stand_in(description: Any, earlier: Sequence[Node], count: int) -> Node:
+    """Return a node as a call that only has its name, its inputs and `count` outputs."""
+    inputs = [_read_edge(edge, earlier) for edge in _field(description, "inputs", list, [])]
     op = Op(
         description["op"],
         (lambda *data: None) if inputs else (lambda: None),
@@ -189,11 +211,13 @@ def _read_edge(edge: Any, earlier: Sequence[Node]) -> Entry:
 
 def _read_node(description: Any, earlier: Sequence[Node], setting: _Setting) -> Node:
     name, op_name = _field(description, "name", str), _field(description, "op", str)
+    if len(name) > _LONGEST_NAME:
+        raise FormatError(f"a name may have {_LONGEST_NAME} characters, but this has {len(name)}.")
     inputs = [_read_edge(edge, earlier) for edge in _field(description, "inputs", list, [])]
     text = {}
     for section in ("param", "attr", "attrs"):  # Settings and annotations have moved twice.
         for key, value in _field(description, section, dict, {}).items():
-            text[annotation_key(key)] = value if isinstance(value, str) else to_text(value)
+            text[annotation_key(key)] = _as_text(key, value)
     if op_name == "null":
         if inputs:
             raise FormatError("a variable cannot have inputs.")
@@ -217,6 +241,14 @@ def _read_node(description: Any, earlier: Sequence[Node], setting: _Setting) -> 
         if target is not None and target.is_variable:
             target.text[annotation_key(shorthand)] = value
     return node
+
+
+def _as_text(key: str, value: Any) -> str:
+    """MXNet wrote every attribute as text, but other tools write numbers and lists."""
+    try:
+        return value if isinstance(value, str) else to_text(value)
+    except RecursionError:
+        raise FormatError(f"the brackets of {key!r:.100} are nested too deeply.") from None
 
 
 def _split_shorthand(key: str) -> tuple[str, str] | None:

@@ -95,7 +95,7 @@ def _arange_shape(out: Slot, start: Scalar, stop: Scalar | None, step: Scalar, r
     if stop is None and infer_range:
         return
     first, last = (0, start) if stop is None else (start, stop)
-    if step == 0 or not math.isfinite(last - first) or (last - first) / step < 0:
+    if step == 0 or not 0 <= (last - first) / step < math.inf:
         raise ArgumentError(f"steps of {step} do not lead from {first} to {last}.")
     out.has_shape((math.ceil((last - first) / step) * repeat,))
 

@@ -17,6 +17,7 @@ from relight._core.shapes import UNKNOWN, Shape
 from relight._core.specs import Slot, Spec, same_dtype, same_shape
 from relight._core.value import Value
 from relight._ops.plumbing import given_shape, reshaped
+from relight._ops.reshaping import check_code_count
 from relight._ops.rows import destination, first_input_dtype, numbers_dtype
 from relight._ops.slicing import scalar_tensor
 
@@ -37,6 +38,7 @@ def _with_inferred(sizes: Shape, count: int) -> Shape:
 
 def _decoded(source: Shape, codes: Shape) -> Shape:
     """Return the shape that the codes ask for. Each uses up the next axes of `source`."""
+    check_code_count(codes)
     sizes: list[int] = []
     rest = source
     while codes:

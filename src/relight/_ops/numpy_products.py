@@ -12,7 +12,7 @@ from torch import Tensor
 from relight._core.errors import ArgumentError, ShapeError
 from relight._core.operator import op
 from relight._core.shapes import UNKNOWN, Shape, broadcast_shapes, normalize_axes
-from relight._core.specs import Slot, Spec
+from relight._core.specs import MAX_RANK, Slot, Spec
 from relight._core.value import Value
 from relight._ops.derived import derive_gradient
 from relight._ops.layout import inverse_order, transpose
@@ -20,7 +20,7 @@ from relight._ops.numpy_binary import as_dtype_of, common_dtype, promoted_dtype
 from relight._ops.plumbing import broadcast, reshaped
 from relight._ops.products import matmul
 
-_product = functools.partial(op, dtype=promoted_dtype, widen="on_cpu", fresh=True)
+_product = functools.partial(op, dtype=promoted_dtype, widen="on_cpu", needs_blas=True, fresh=True)
 
 
 class _Summed(NamedTuple):
@@ -41,6 +41,8 @@ def _given_axes(a: Slot | Spec, b: Slot | Spec, a_axes_summed: Shape, b_axes_sum
 def _adjacent_axes(a: Slot | Spec, b: Slot | Spec, axes: int) -> _Summed:
     if axes < 0:
         raise ArgumentError(f"axes must not be negative, but is {axes}.")
+    if axes > MAX_RANK:
+        raise ArgumentError(f"axes is {axes}, but no array has so many.")
     return _given_axes(a, b, tuple(range(-axes, 0)), tuple(range(axes)))
 
 
@@ -225,7 +227,7 @@ def _einsum_dtype(data: list[Slot], out: Slot) -> None:
     out.has_dtype(functools.reduce(common_dtype, [slot.dtype for slot in data]))
 
 
-@op("_npi_einsum", shape=_einsum_shape, dtype=_einsum_dtype, counted_by="num_args", widen="on_cpu")
+@op("_npi_einsum", shape=_einsum_shape, dtype=_einsum_dtype, counted_by="num_args", widen="on_cpu", needs_blas=True)
 def einsum(*data: Tensor, subscripts: str = "", optimize: int = 0) -> Tensor:
     """Sum products as Einstein's notation describes. `optimize` is only a hint."""
     return torch.einsum(subscripts.replace(" ", ""), *_alike(*data))

@@ -9,7 +9,7 @@ from torch import Tensor
 from relight._core.errors import ArgumentError, ShapeError
 from relight._core.operator import Op, op
 from relight._core.shapes import UNKNOWN, Shape, normalize_axes, normalize_axis
-from relight._core.specs import Slot, Spec, same_dtype
+from relight._core.specs import MAX_RANK, Slot, Spec, same_dtype
 from relight._core.value import Value
 from relight._ops.plumbing import passes_through, reshaped
 
@@ -64,8 +64,15 @@ def _factors(size: int, given: Shape) -> Shape:
     return factors
 
 
+def check_code_count(codes: Shape) -> None:
+    """Refuse more codes than any reshaping needs, since decoding them takes quadratic time."""
+    if len(codes) > 4 * MAX_RANK:
+        raise ArgumentError(f"the new shape has {len(codes)} items, but an array can have only {MAX_RANK} axes.")
+
+
 def _decoded(source: Shape, codes: Shape) -> Shape:
     """Return the shape that Reshape's codes ask for. Each code uses up the next axes of `source`."""
+    check_code_count(codes)
     sizes: list[int] = []
     # The axes that no code carries over are shared between the plain sizes and -1. Leaving the
     # others out of the division gives -1 a value even if the batch size is zero or unknown.
