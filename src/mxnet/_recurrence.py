@@ -99,6 +99,7 @@ def same_padding(kernel: Sequence[int], dilate: Sequence[int]) -> tuple[int, ...
     return tuple(step * (size // 2) for size, step in zip(kernel, dilate, strict=True))
 
 
+@classic_code
 def zone_out(rate: float, new: Any, old: Any) -> Any:
     """In training, keep each old element with probability `rate`. An `old` of `None` is zero."""
     if not rate:

@@ -40,6 +40,7 @@ BLOCKS = {
     "layer norm": nn.LayerNorm,
     "instance norm": nn.InstanceNorm,
     "embedding": lambda: nn.Embedding(3, 2),
+    "named function": lambda: nn.HybridLambda("tanh"),
     "swish": nn.Swish,
     "prelu": nn.PReLU,
     "concurrent": concurrent,
@@ -89,6 +90,72 @@ def test_a_loss_takes_labels_and_weights_of_any_dtype(labels, result, hybridize)
     loss = gluon.loss.L1Loss()
     loss.hybridize(hybridize)
     check(loss(np.array([[0.5, 3], [1, 1]]), np.eye(2, dtype=labels), np.array([[1], [0]]) > 0), [1.75, 0], result)
+
+
+class Gated(rnn.HybridRecurrentCell):
+    """A user's cell, which works only on mx.np arrays."""
+
+    def state_info(self, batch_size=0):
+        return [{"shape": (batch_size, 2), "__layout__": "NC"}]
+
+    def hybrid_forward(self, F, x, states):
+        output = F.np.add(x, states[0])
+        return output, [output]
+
+
+WRAPPERS = {
+    "residual": (rnn.ResidualCell, [2, 3, 4]),
+    "zoneout": (lambda cell: rnn.ZoneoutCell(cell, 0.5, 0.5), [1, 2, 3]),
+    "variational": (lambda cell: gluon.contrib.rnn.VariationalDropoutCell(cell, 0.5, 0, 0.5), [1, 2, 3]),
+    "variational states": (lambda cell: gluon.contrib.rnn.VariationalDropoutCell(cell, 0.5, 0.5, 0.5), [1, 2, 3]),
+}
+
+
+def run(function, hybridize, *inputs):
+    block = nn.HybridLambda(function)
+    block.hybridize(hybridize)
+    output = block(*inputs)
+    assert type(output) is np.ndarray
+    return output
+
+
+@both_ways
+@pytest.mark.parametrize("name", WRAPPERS)
+@npx.use_np
+def test_a_users_cell_gets_numpy_arrays_inside_a_modifier(name, hybridize):
+    wrap, expected = WRAPPERS[name]
+
+    def unrolled(F, x, state, lengths):
+        return wrap(Gated()).unroll(3, x, [state], merge_outputs=True, valid_length=lengths)[0][0, :, 0]
+
+    def stepped(F, x, state):
+        return wrap(Gated())(x[:, 0], [state])[0][0, 0]
+
+    inputs = np.ones((1, 3, 2)), np.zeros((1, 2)), np.array([3])
+    check(run(unrolled, hybridize, *inputs), expected)
+    check(run(stepped, hybridize, *inputs[:2]), expected[0])
+
+
+@both_ways
+@pytest.mark.parametrize("has_lengths", [False, True])
+@npx.use_np
+def test_a_users_cell_gets_numpy_arrays_in_a_loop(has_lengths, hybridize):
+    def looped(F, x, state, lengths=None):
+        unroll = gluon.contrib.rnn.rnn_cell.dynamic_unroll
+        return unroll(Gated(), x, [state], valid_length=lengths)[0][:, 0, 0]
+
+    inputs = np.ones((3, 1, 2)), np.zeros((1, 2)), np.array([2])
+    check(run(looped, hybridize, *inputs[: 2 + has_lengths]), [1, 2, 0 if has_lengths else 3])
+
+
+@both_ways
+@npx.use_np
+def test_a_cells_own_activation_gets_numpy_arrays(hybridize):
+    activation = nn.HybridLambda(lambda F, x: F.np.exp(x))
+    cell = rnn.RNNCell(2, activation, "zeros", "zeros")
+    cell.initialize()
+    cell.hybridize(hybridize)
+    check(cell(np.ones((1, 3)), cell.begin_state(1))[0], [[1, 1]])
 
 
 class Scaled(gluon.HybridBlock):

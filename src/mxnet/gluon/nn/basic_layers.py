@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from mxnet import ndarray, symbol
-from mxnet._kinds import classic_code
+from mxnet._kinds import classic_code, like
 from mxnet.gluon._modules import adopt as _adopt
 from mxnet.gluon.block import Block, HybridBlock
 from mxnet.gluon.nn._normalization import BatchNorm, BatchNormReLU, GroupNorm, InstanceNorm, LayerNorm, _BatchNorm
@@ -199,7 +199,7 @@ class Lambda(Block):
 
     def forward(self, *args: Any) -> Any:
         """Call the function."""
-        return getattr(ndarray, self._func)(*args) if isinstance(self._func, str) else self._func(*args)
+        return like(getattr(ndarray, self._func)(*args), args) if isinstance(self._func, str) else self._func(*args)
 
 
 class HybridLambda(HybridBlock):
@@ -214,7 +214,7 @@ class HybridLambda(HybridBlock):
 
     def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:
         """Call the function."""
-        return getattr(F, self._func)(x, *args) if isinstance(self._func, str) else self._func(F, x, *args)
+        return like(getattr(F, self._func)(x, *args), x) if isinstance(self._func, str) else self._func(F, x, *args)
 
 
 def _name_of(function: Any, *namespaces: Any) -> str:

@@ -117,7 +117,7 @@ class RecurrentCell(Block):
     def _get_activation(self, F: Any, inputs: Any, activation: Any, **kwargs: Any) -> Any:
         """Apply an activation that is given as a name, a block or a function."""
         if isinstance(activation, str):
-            return F.Activation(inputs, act_type=activation, **kwargs)
+            return like(F.Activation(inputs, act_type=activation, **kwargs), inputs)
         return activation(inputs) if isinstance(activation, Block) else activation(inputs, **kwargs)
 
 
@@ -164,4 +164,6 @@ class WeightedCell(HybridRecurrentCell):
         return {"squash": self._applying(F, self._activation)}
 
     def _applying(self, F: Any, activation: Any) -> _recurrence.Activate:
-        return lambda x, name: self._get_activation(F, x, activation, name=name)
+        if isinstance(activation, str):
+            return lambda x, name: self._get_activation(F, x, activation, name=name)
+        return lambda x, name: as_classic(self._get_activation(F, as_current(x), activation, name=name))

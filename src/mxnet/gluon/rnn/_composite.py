@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from mxnet import _recurrence, symbol
-from mxnet._kinds import classic_code
+from mxnet._kinds import like
 from mxnet._recurrence import Result, backwards, in_form, is_merged, masked, namespace_of, time_axis
 from mxnet.gluon.parameter import ParameterDict
 from mxnet.gluon.rnn._base import HybridRecurrentCell, RecurrentCell, StateInfo, _format_sequence, _get_begin_state
@@ -186,7 +186,6 @@ class ZoneoutCell(ModifierCell):
         super().reset()
         self._prev_output: Any = None
 
-    @classic_code
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Result:
         """Take one step."""
         output, following = self.base_cell(inputs, states)
@@ -201,13 +200,11 @@ class ZoneoutCell(ModifierCell):
 class ResidualCell(ModifierCell):
     """Adds a cell's input to its output."""
 
-    @classic_code
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Result:
         """Take one step."""
         output, states = self.base_cell(inputs, states)
-        return F.elemwise_add(output, inputs, name=f"t{self._counter}_fwd"), states
+        return like(F.elemwise_add(output, inputs, name=f"t{self._counter}_fwd"), output), states
 
-    @classic_code
     def unroll(
         self,
         length: int,
@@ -223,4 +220,4 @@ class ResidualCell(ModifierCell):
             outputs, states = cell.unroll(length, inputs, begin_state, layout, merge_outputs, valid_length=valid_length)
         axis, add = time_axis(layout), namespace_of(outputs).elemwise_add
         inputs = in_form(masked(inputs, valid_length, axis), is_merged(outputs), length, axis)
-        return add(outputs, inputs) if is_merged(outputs) else list(map(add, outputs, inputs)), states
+        return like(add(outputs, inputs) if is_merged(outputs) else list(map(add, outputs, inputs)), outputs), states

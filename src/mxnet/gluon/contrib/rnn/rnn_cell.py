@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from mxnet import _recurrence
-from mxnet._kinds import classic_code
+from mxnet._kinds import as_classic, classic_code, like
 from mxnet._recurrence import Result, in_form, masked
 from mxnet.base import _as_list
 from mxnet.gluon.parameter import ParameterDict
@@ -39,7 +39,6 @@ class VariationalDropoutCell(ModifierCell):
         super().reset()
         self.drop_inputs_mask = self.drop_states_mask = self.drop_outputs_mask = None
 
-    @classic_code
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Result:
         """Take one step."""
 
@@ -47,14 +46,13 @@ class VariationalDropoutCell(ModifierCell):
             if not (rate := getattr(self, role)):
                 return x
             if getattr(self, f"{role}_mask") is None:
-                setattr(self, f"{role}_mask", F.Dropout(F.ones_like(x), p=rate))
+                setattr(self, f"{role}_mask", like(F.Dropout(F.ones_like(x), p=rate), x))
             return x * getattr(self, f"{role}_mask")
 
         states = [*[dropped("drop_states", first) for first in states[:1]], *states[1:]]
         output, states = self.base_cell(dropped("drop_inputs", inputs), states)
         return dropped("drop_outputs", output), states
 
-    @classic_code
     def unroll(
         self,
         length: int,
@@ -80,6 +78,7 @@ class VariationalDropoutCell(ModifierCell):
         return "vardrop"
 
 
+@classic_code
 def _dropped_alike(sequence: Any, rate: float, axis: int) -> Any:
     """Apply one dropout mask to every step of a merged sequence."""
     return _recurrence.namespace_of(sequence).Dropout(sequence, p=rate, axes=(axis,)) if rate else sequence
@@ -155,21 +154,25 @@ def dynamic_unroll(
 
     Dropout uses one mask for all steps. `valid_length` is as in `RecurrentCell.unroll`.
     """
-    whole, axis, ops, _ = _base._format_sequence(None, inputs, layout, True)
+    whole, axis, ops, _ = _base._format_sequence(None, as_classic(inputs), layout, True)
+    begin_state, valid_length = as_classic([begin_state, valid_length])
+
+    def plain_step(step: Any, states: Any) -> Result:
+        return as_classic(cell(*like([step, states], inputs)))
 
     def swapped(x: Any) -> Any:
         return ops.swapaxes(x, dim1=0, dim2=axis) if axis else x
 
     def counted_step(step: Any, carried: list[Any]) -> Result:
         *states, time = carried
-        output, following = cell(step, states)
+        output, following = plain_step(step, states)
         is_valid = ops.broadcast_greater(ops.cast(valid_length, dtype="float32"), time)
         return output, [*[ops.where(is_valid, new, old) for new, old in zip(following, states, strict=True)], time + 1]
 
     steps = _dropped_alike(swapped(whole), drop_inputs, 0)
     if valid_length is None:
-        outputs, states = ops.contrib.foreach(cell, steps, begin_state)
+        outputs, states = ops.contrib.foreach(plain_step, steps, begin_state)
     else:
         start = ops.cast(ops.zeros_like(valid_length), dtype="float32")
         outputs, (*states, _) = ops.contrib.foreach(counted_step, steps, [*_as_list(begin_state), start])
-    return swapped(masked(_dropped_alike(outputs, drop_outputs, 0), valid_length, 0)), states
+    return like((swapped(masked(_dropped_alike(outputs, drop_outputs, 0), valid_length, 0)), states), inputs)
