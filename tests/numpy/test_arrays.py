@@ -20,6 +20,7 @@ from tests.helpers import check
         (3, "float32"),
         ([], "float32"),
         (onp.arange(2), "int64"),
+        (onp.arange(2, dtype=">i4"), "int32"),
         (onp.float64(2), "float64"),
         (onp.array([True]), "bool"),
     ],
@@ -179,6 +180,31 @@ def test_what_mx_np_lacks_runs_in_numpy():
         assert type(result) is np.ndarray and result.ctx == mx.cpu(1)
         check(result, expected)
     assert np.allclose(x, x) is True and np.trapz(x) == 3.5
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: onp.sum(x, where=x > 1),
+        lambda x: onp.repeat(x, [1, 0, 2]),
+        lambda x: onp.diff(x, prepend=0),
+        lambda x: onp.pad(x, 1, mode="wrap"),
+        lambda x: onp.take(x, [-1]),
+        lambda x: onp.append(x, 1),
+        lambda x: onp.copy(x, order="F"),
+        lambda x: onp.maximum(x, onp.full(3, 2.5)),
+        lambda x: onp.ones(3, "int16") + x,
+    ],
+)
+def test_numpy_takes_over_a_call_that_only_it_accepts(call):
+    values = onp.array([3, 1, 2], "float32")
+    result = call(np.array(values))
+    check(result, call(values), call(values).dtype)
+
+
+def test_a_refusal_stands_while_recording():
+    with autograd.record(), pytest.raises(NotImplementedError, match="prepend"):
+        onp.diff(np.ones(2), prepend=0)
 
 
 def test_numpy_writes_only_where_it_is_told_to():

@@ -129,3 +129,11 @@ def test_a_symbol_refuses_what_needs_a_shape():
         x[[0, 1]]
     with pytest.raises(TypeError, match="no length"):
         list(x)
+
+
+def test_arrays_in_an_assigned_list_keep_their_axes():
+    x, values = np.zeros((2, 2)), np.array([3, 1])
+    x[:] = [values[:1], values[1:]]
+    check(x, [[3, 3], [1, 1]])
+    x[:] = [values[0], values[1]]
+    check(x, [[3, 1], [3, 1]])

@@ -8,6 +8,7 @@ import pytest
 import mxnet as mx
 from mxnet import autograd, np
 from mxnet.numpy._functions import elementwise
+from tests import helpers
 
 VALUES = {
     "a": onp.array([[0.1, 0.7, 0.3], [0.9, 0.2, 0.6]], "float32"),
@@ -178,6 +179,8 @@ def test_graphs_name_operators_as_mxnet_does():
     [
         (lambda x: np.add(x, [1, 2]), TypeError, "not a list"),
         (lambda x: np.exp(onp.ones(2)), TypeError, "not a numpy.ndarray"),
+        (lambda x: np.dot(x, onp.ones(2)), TypeError, "dot takes mx.np arrays, not a numpy.ndarray"),
+        (lambda x: np.equal(x, None), TypeError, "not a NoneType"),
         (lambda x: np.exp(x, where=False), NotImplementedError, "only where=True"),
         (lambda x: np.exp(x, axis=0), TypeError, "unexpected keyword"),
         (lambda x: np.add(x, x, casting="any"), TypeError, "not a casting rule"),
@@ -192,3 +195,49 @@ def test_graphs_name_operators_as_mxnet_does():
 def test_bad_calls_say_what_is_wrong(call, error, says):
     with pytest.raises(error, match=says):
         call(np.ones(2))
+
+
+@pytest.mark.parametrize("name", ["sum", "prod", "mean", "max", "min", "all", "any"])
+def test_reductions_take_arguments_in_numpys_order_as_methods_and_through_numpy(name):
+    values = onp.array([[1, 0, 3], [4, 5, 6]], "float32")
+    args = (1, None, None, True) if name in ("sum", "prod", "mean") else (1, None, True)
+    x, expected = np.array(values), getattr(onp, name)(values, *args)
+    x.attach_grad()
+    with autograd.record():  # So that NumPy cannot step in.
+        helpers.check(getattr(x, name)(*args), expected)
+        helpers.check(getattr(onp, name)(x, *args), expected)
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_an_array_without_axes_can_be_reduced_along_its_first(axis):
+    x = np.array(3)
+    x.attach_grad()
+    with autograd.record():
+        y = x.sum(axis) * x.max(axis)
+    y.backward()
+    assert (y.item(), x.grad.item(), x.argmax(axis).item()) == (9, 6, 0)
+
+
+def test_a_mask_can_be_negated():
+    helpers.check(-(np.arange(2) > 0), [0, -1], "int64")
+
+
+def test_an_update_in_place_keeps_its_dtype():
+    x = np.ones(2, "float16")
+    x += np.arange(2, dtype="float64")
+    helpers.check(x, [1, 2], "float16")
+
+
+def test_functions_that_were_operators_take_their_keywords():
+    x = np.eye(2)
+    helpers.check(np.roll(data=x, shift=1, axis=0, out=x, name="rolled"), [[0, 1], [1, 0]])
+    with mx.name.Prefix("net_"):
+        variable = mx.sym.var("x").as_np_ndarray()
+        total = mx.sym.np.sum(data=variable, name="total", attr={"__group__": "a"})
+        both = mx.sym.np.add(total, total, name="both")
+    assert (total.name, total.attr("__group__"), both.name, both.attr("__group__")) == (
+        "net_total",
+        "a",
+        "net_both",
+        None,
+    )

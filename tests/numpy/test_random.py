@@ -82,3 +82,18 @@ def test_shapes():
     out = np.zeros((2, 3), "float64")
     assert np.random.uniform(1, 2, out=out) is out
     assert out.min() >= 1
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [np.random.rand, np.random.gumbel, lambda: np.random.choice(2), lambda: np.random.beta(1, 1), npx.random.normal_n],
+)
+def test_draws_are_made_on_the_current_context(draw):
+    with mx.cpu(1):
+        assert draw().ctx == mx.cpu(1)
+
+
+def test_draws_are_made_beside_their_parameters_or_their_destination():
+    x = np.ones(2, ctx=mx.cpu(1))
+    assert np.random.normal(x).ctx == np.random.choice(2, p=x / 2).ctx == mx.cpu(1)
+    assert np.random.uniform(2, 2, out=x).tolist() == [2, 2]

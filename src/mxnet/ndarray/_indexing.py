@@ -135,7 +135,8 @@ def _prepared(value: Any, array: Array, shape: Shape, chosen: Box | Lookup | Non
     """Return `value` in the dtype and on the device of `array`, and in a shape that broadcasts to `shape`."""
     values = _as_array(value, array)
     given = values.shape
-    if shape[-1:] == (1,) and given[-1:] != (1,) and isinstance(value, list | tuple) and _arrays_in(value):
+    has_numbers = isinstance(value, list | tuple) and not state.mode.np_shape and _arrays_in(value)
+    if has_numbers and shape[-1:] == (1,) and given[-1:] != (1,):
         given = (*given, 1)  # The arrays of one element in the list were rows after all.
     while len(given) > len(shape) and given[0] == 1:
         given = given[1:]
@@ -160,10 +161,10 @@ def _as_array(value: Any, like: Array) -> Array:
         array = array if array.dtype is dtype else cast(array, dtype=dtype)
         return array if array.spec.device == device else to_device(array, ctx=device)
     if _arrays_in(value):
-        # An array of shape (1,) is what MXNet gives for one element, so in a list it stands for a number.
-        parts = [_as_array(item, like) for item in value]
+        # An array in the shape that MXNet gives for one element stands, in a list, for a number.
+        parts, one = [_as_array(item, like) for item in value], _visible(())
         scalars = [
-            part.shape == (1,) and _engine_array(item) is not None for item, part in zip(value, parts, strict=True)
+            part.shape == one and _engine_array(item) is not None for item, part in zip(value, parts, strict=True)
         ]
         return registry.get("stack")(*[_reshaped(p, ()) if s else p for p, s in zip(parts, scalars, strict=True)])
     numbers = np.asarray(value)

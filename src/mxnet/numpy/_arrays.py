@@ -18,10 +18,8 @@ from relight._core.specs import Spec
 __all__ = [
     "array",
     "empty",
-    "genfromtxt",
     "may_share_memory",
     "ndim",
-    "set_printoptions",
     "shape",
     "shares_memory",
     "size",
@@ -32,6 +30,7 @@ def array(object: Any, dtype: Any = None, ctx: Context | None = None) -> ndarray
     """Copy anything array-like. The dtype is float32, unless it is given or the source has one."""
     if dtype is None:
         dtype = getattr(object, "dtype", None)
+        dtype = dtype.newbyteorder("=") if isinstance(dtype, onp.dtype) else dtype
     if isinstance(object, ndarray):
         return object.astype(dtype).as_in_ctx(Context(*_device_of(ctx)))
     if isinstance(object, NDArray):
@@ -44,15 +43,12 @@ def array(object: Any, dtype: Any = None, ctx: Context | None = None) -> ndarray
         raise TypeError(f"cannot make an array from this {type(object).__name__}: {error}") from None
 
 
-def empty(shape: int | Sequence[int], dtype: Any = None, order: str = "C", ctx: Context | None = None) -> ndarray:
+def empty(
+    shape: int | Sequence[int], dtype: Any = onp.float32, order: str = "C", ctx: Context | None = None
+) -> ndarray:
     """Return an array whose values have not been set."""
     check_order(order)
     return ndarray(Array.empty(Spec(_parse_shape(shape), _dtypes.to_engine(dtype), _device_of(ctx))))
-
-
-def genfromtxt(*args: Any, ctx: Context | None = None, **kwargs: Any) -> ndarray:
-    """Read a table of numbers from text, as `numpy.genfromtxt` does."""
-    return array(onp.genfromtxt(*args, **kwargs), ctx=ctx)
 
 
 def shape(a: Any) -> tuple[int, ...]:
@@ -76,8 +72,3 @@ def shares_memory(a: ndarray, b: ndarray, max_work: int | None = None) -> bool:
 
 
 may_share_memory = shares_memory
-
-
-def set_printoptions(precision: int | None = None, threshold: int | None = None, **kwargs: Any) -> None:
-    """Set how arrays are printed. The settings are NumPy's own, so its arrays follow them too."""
-    onp.set_printoptions(precision=precision, threshold=threshold, **kwargs)

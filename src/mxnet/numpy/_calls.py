@@ -8,11 +8,13 @@ import functools
 import threading
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, TypeVar
 
 from mxnet import _calls
 from mxnet._namespaces import Function, Operators
+from mxnet.attribute import AttrScope
 from mxnet.base import _as_list
+from mxnet.name import NameManager
 from mxnet.ndarray.ndarray import NDArray, _invoke
 from mxnet.numpy._methods import Methods
 from mxnet.numpy._symbol import _Symbol
@@ -24,6 +26,7 @@ from relight._core.operator import Op
 
 Operand = ndarray | _Symbol
 
+_Function = TypeVar("_Function", bound=Function)
 _OPERANDS = NDArray, Symbol
 _ALWAYS_LISTS = frozenset(["_npi_split", "_npi_hsplit"])
 
@@ -54,7 +57,17 @@ def apply(op_name: str, *inputs: Any, **attrs: Any) -> Any:
         attrs.pop("out", None)  # The common call has nothing to sort out.
         results = _calls.invoke(op.bind(**attrs) if attrs else op.bare, handles)
         return ndarray(results[0]) if len(results) == 1 else [ndarray(result) for result in results]
-    return _apply(op, op_name.removeprefix("_np_").removeprefix("_npi_"), inputs, attrs)
+    name = op_name.removeprefix("_np_").removeprefix("_npi_")
+    for value in inputs:
+        if value is not None and not isinstance(value, _OPERANDS):
+            raise not_an_array(name, value)
+    return _apply(op, name, inputs, attrs)
+
+
+def not_an_array(name: str, value: Any, wanted: str = "mx.np arrays") -> TypeError:
+    """Return the error for a list, one of NumPy's own arrays or the like, where a function wants one of ours."""
+    kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
+    return TypeError(f"{name} takes {wanted}, not a {kind}. Convert it with mx.np.array.")
 
 
 def apply_many(op_name: str, *inputs: Any, **attrs: Any) -> list[Any]:
@@ -92,25 +105,42 @@ def for_symbols(module: ModuleType) -> dict[str, Function]:
 
 
 def symbolic(function: Function) -> Function:
-    """Return a form of a function that makes a symbol even from no inputs, and takes a `name` for its last node."""
-    names_itself = hasattr(function, "__signature__")  # It is an operator under its own name.
+    """Return a form of a function that makes a symbol even from no inputs, and takes `name` and `attr`."""
+    is_operator = hasattr(function, "__signature__")  # Those take both already.
+    inner = function if is_operator else like_an_operator(function)
 
     @functools.wraps(function)
     def build(*args: Any, **kwargs: Any) -> Any:
-        name = None if names_itself else kwargs.pop("name", None)
         was_symbolic, _namespace.is_symbolic = _namespace.is_symbolic, True
         try:
-            result = function(*args, **kwargs)
+            return inner(*args, **kwargs)
         finally:
             _namespace.is_symbolic = was_symbolic
-        last = result[0] if isinstance(result, list | tuple) and result else result
-        if name and isinstance(last, Symbol) and not any(last is each for each in args):
-            last.handle.heads[0].node.name = name
-        return result
 
     return build
 
 
+def like_an_operator(function: _Function) -> _Function:
+    """Let a function also take the keywords of an operator, as those do that MXNet generated from one.
+
+    `data` is its first argument. In a graph, `attr` annotates its nodes and `name` names the last of them.
+    """
+
+    @functools.wraps(function)
+    def call(*args: Any, data: Any = None, name: str | None = None, attr: Any = None, **kwargs: Any) -> Any:
+        args = args if data is None else (data, *args)
+        if not (name or attr):
+            return function(*args, **kwargs)
+        with AttrScope(**attr or {}):
+            result = function(*args, **kwargs)
+        last = result[0] if isinstance(result, list | tuple) and result else result
+        if name and isinstance(last, Symbol) and not any(last is each for each in (*args, *kwargs.values())):
+            last.handle.heads[0].node.name = NameManager._current.value.get(name, name)
+        return result
+
+    return call  # type: ignore[return-value]
+
+
 def operator_functions(module: str, prefix: str) -> dict[str, Callable[..., Any]]:
     """Return a function for each operator whose name starts with `prefix`, named without it."""
-    return Operators(_apply, extras=("out", "name")).namespace(module, prefix)
+    return Operators(_apply, extras=("out", "name", "attr")).namespace(module, prefix)

@@ -1,6 +1,7 @@
 """What NumPy's own functions do with `mx.np` arrays: call ours of the same name, or else run on copies."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache, partial, reduce
 from typing import Any
 
@@ -11,6 +12,7 @@ from mxnet.context import Context
 from mxnet.numpy._arrays import array
 from mxnet.numpy.multiarray import ndarray
 from relight._core import dtypes
+from relight._core.errors import MXNetError
 from relight._core.modes import state
 
 #: The functions of `mx.np` that take and return what NumPy's do, and so can stand in for them.
@@ -31,6 +33,8 @@ UFUNCS = """
     remainder rint sign sin sinh sqrt square subtract tan tanh true_divide trunc
 """.split()
 
+#: For these, only the method takes its arguments in NumPy's order.
+_METHODS = {"all": "all", "any": "any", "sum": "sum", "max": "max", "amax": "max", "min": "min", "amin": "min"}
 _SUPPORTED = frozenset(dtype.numpy for dtype in dtypes.ALL)
 
 
@@ -39,7 +43,8 @@ def _counterparts() -> dict[Any, Callable[..., Any]]:
     def find(module: Any, path: str) -> Any:
         return reduce(lambda found, name: vars(found).get(name), path.split("."), module)
 
-    return {find(onp, name): find(np, name) for name in FUNCTIONS + UFUNCS}  # NumPy 2 has dropped a few.
+    found = {find(onp, name): find(np, name) for name in FUNCTIONS + UFUNCS}  # NumPy 2 has dropped a few.
+    return found | {find(onp, name): getattr(ndarray, method) for name, method in _METHODS.items()}
 
 
 def call_function(function: Callable[..., Any], types: Iterable[type], args: Any, kwargs: Mapping[str, Any]) -> Any:
@@ -47,22 +52,32 @@ def call_function(function: Callable[..., Any], types: Iterable[type], args: Any
     if not all(issubclass(kind, ndarray | onp.ndarray) for kind in types):
         return NotImplemented
     ours = _counterparts().get(function)
-    if ours is None or not all(issubclass(kind, ndarray) for kind in types):
-        return on_copies(function, args, kwargs)
-    return ours(*args, **kwargs)
+    if ours is not None and all(issubclass(kind, ndarray) for kind in types):
+        with _unless_refused():
+            return ours(*args, **kwargs)
+    return on_copies(function, args, kwargs)
 
 
 def call_ufunc(ufunc: onp.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Answer NumPy's `__array_ufunc__`."""
     ours, outs = _counterparts().get(ufunc), kwargs.get("out", ())
     is_plain = method == "__call__" and kwargs.keys() <= {"out"} and all(isinstance(out, ndarray) for out in outs)
-    if ours is None or not is_plain:
-        return on_copies(getattr(ufunc, method), inputs, kwargs)
-    ctx = next(each.ctx for each in (*inputs, *outs) if isinstance(each, ndarray))
-    operands = [
-        (array(each, ctx=ctx) if each.ndim else each[()]) if isinstance(each, onp.ndarray) else each for each in inputs
-    ]
-    return ours(*operands, **({"out": outs[0]} if outs else {}))
+    if ours is not None and is_plain:
+        ctx = next(each.ctx for each in (*inputs, *outs) if isinstance(each, ndarray))
+        with _unless_refused():
+            return ours(*(_as_operand(each, ctx) for each in inputs), **({"out": outs[0]} if outs else {}))
+    return on_copies(getattr(ufunc, method), inputs, kwargs)
+
+
+def _as_operand(value: Any, ctx: Context) -> Any:
+    if not isinstance(value, onp.ndarray):
+        return value
+    return array(value, ctx=ctx) if value.ndim else value[()]
+
+
+def _unless_refused() -> AbstractContextManager[None]:
+    """NumPy's functions take more than ours, so a refused call is left to them, unless that could lose a gradient."""
+    return nullcontext() if state.recording else suppress(TypeError, ValueError, NotImplementedError, MXNetError)
 
 
 def on_copies(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> Any:

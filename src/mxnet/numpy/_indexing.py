@@ -29,6 +29,10 @@ def read(array: Array, key: Any) -> Array:
 
 def write(array: Array, key: Any, value: Any) -> None:
     """Carry out `array[key] = value`."""
+    if not state.mode.np_shape:
+        with switched(np_shape=True):
+            write(array, key, value)
+        return
     if isinstance(value, int | float) and not state.recording and (mask := _as_mask(key, array)) is not None:
         dispatch.invoke(fill_masked.bind(value=value), [array, mask], [array])
         return

@@ -27,6 +27,15 @@ def _forward(name: str) -> Callable[..., Any]:
     return method
 
 
+def _reduction(name: str) -> Callable[..., Any]:
+    def method(self: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+        return getattr(np, name)(self, axis, keepdims, out)
+
+    method.__name__ = name
+    method.__doc__ = f"Call `np.{name}`. The arguments are in NumPy's order, which that function's are not."
+    return method
+
+
 def _binary(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
     return lambda self, other: getattr(np, name)(self, other), lambda self, other: getattr(np, name)(other, self)
 
@@ -49,15 +58,23 @@ class Methods:
     __eq__, __ne__ = _forward("equal"), _forward("not_equal")
     __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
     __lt__, __le__ = _forward("less"), _forward("less_equal")
-    __neg__, __abs__, __invert__ = _forward("negative"), _forward("absolute"), _forward("invert")
+    __abs__, __invert__ = _forward("absolute"), _forward("invert")
 
-    all, any = _forward("all"), _forward("any")
+    all, any, max, min = _reduction("all"), _reduction("any"), _reduction("max"), _reduction("min")
     argmax, argmin, argsort = _forward("argmax"), _forward("argmin"), _forward("argsort")
-    max, min, sum, prod = _forward("max"), _forward("min"), _forward("sum"), _forward("prod")
     mean, std, var, cumsum = _forward("mean"), _forward("std"), _forward("var"), _forward("cumsum")
     round, dot, take = _forward("round"), _forward("dot"), _forward("take")
     repeat, squeeze, swapaxes = _forward("repeat"), _forward("squeeze"), _forward("swapaxes")
-    nonzero, ravel = _forward("nonzero"), _forward("ravel")
+    prod, nonzero, ravel = _forward("prod"), _forward("nonzero"), _forward("ravel")
+
+    def __neg__(self) -> Any:
+        return self * -1  # Unlike `np.negative`, this takes a mask.
+
+    def sum(
+        self, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, initial: float | None = None
+    ) -> Any:
+        """Call `np.sum`. The arguments are in NumPy's order, which that function's are not."""
+        return np.sum(self, axis, dtype, keepdims, initial, out)
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         """Limit the values to a range. Either bound may be left out."""
@@ -91,6 +108,8 @@ class _Absent:
         self._name = name
 
     def __get__(self, instance: object, owner: type) -> Any:
+        if instance is None:  # As for a property, so that tools can list the class.
+            return self
         advice = "Use item()." if self._name == "asscalar" else "Use a function of np or npx, or as_nd_ndarray()."
         raise AttributeError(f"an mx.np {owner.__name__} has no method {self._name}. {advice}")
 

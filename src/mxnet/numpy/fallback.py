@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as onp
 
+from mxnet.numpy._arrays import ndim, size  # noqa: F401 - MXNet has them here, though they need no copy.
 from mxnet.numpy._dispatch import on_copies
 
 __all__ = """

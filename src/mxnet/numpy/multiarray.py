@@ -17,7 +17,12 @@ from relight._formats.arrays import array_from_bytes, array_to_bytes
 
 
 def _in_place(name: str) -> Callable[["ndarray", Any], "ndarray"]:
-    return lambda self, other: getattr(np, name)(self, other, out=self)
+    def method(self: "ndarray", other: Any) -> "ndarray":
+        if isinstance(other, ndarray) and self.handle.dtype.is_float and other.handle.dtype is not self.handle.dtype:
+            other = other.astype(self.dtype)  # As in NumPy, a wider operand does not stop an update.
+        return getattr(np, name)(self, other, out=self)
+
+    return method
 
 
 class ndarray(Methods, NDArray):  # type: ignore[misc]  # noqa: N801

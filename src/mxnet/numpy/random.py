@@ -11,7 +11,7 @@ import numpy as onp
 from mxnet.context import Context
 from mxnet.numpy._arrays import array
 from mxnet.numpy._calls import Operand, apply, is_operand
-from mxnet.numpy._draws import Size, as_size, draw
+from mxnet.numpy._draws import Size, as_size, context_for, draw
 
 __all__ = """
     beta chisquare choice exponential gamma gumbel logistic lognormal multinomial multivariate_normal normal pareto
@@ -166,7 +166,7 @@ def choice(
     weights = [] if p is None else [p]
     if is_operand(a):
         return apply("_npi_take", a, apply("_npi_choice", a, *weights, a=None, **attrs), out=out)
-    return apply("_npi_choice", *weights, a=a, **attrs, **({} if weights else {"ctx": ctx}), out=out)
+    return apply("_npi_choice", *weights, a=a, **attrs, ctx=context_for(ctx, p, out), out=out)
 
 
 def multinomial(n: int, pvals: Any, size: Size = None) -> Any:

@@ -31,8 +31,8 @@ from relight._ops.unary import keep_where_equal, logical_not
 
 
 def axes_of(ndim: int, axis: Shape | None) -> Shape:
-    """Return the axes that `axis` names. `None` means all of them."""
-    return tuple(range(ndim)) if axis is None else normalize_axes(axis, ndim)
+    """Return the axes that `axis` names. `None` means all of them, and so do 0 and -1 if there are none."""
+    return tuple(range(ndim)) if axis is None or (not ndim and axis in ((0,), (-1,))) else normalize_axes(axis, ndim)
 
 
 def count_over(shape: Shape, axis: Shape | None) -> int:
@@ -201,7 +201,7 @@ _quantifier("_np_any", torch.any, "Return whether some element over `axis` is no
 
 
 def _position_shape(data: Slot, out: Slot, axis: int | None, keepdims: bool) -> None:
-    axes = None if axis is None or (not data.ndim and axis in (0, -1)) else (axis,)
+    axes = None if axis is None else (axis,)
     _shape([data], out, axes, keepdims)
     check_not_empty(data, axes)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as onp
 
 from mxnet.context import Context
-from mxnet.numpy._calls import Operand, apply, is_operand
+from mxnet.numpy._calls import Operand, apply, is_operand, like_an_operator
 from mxnet.numpy._methods import check_order
 
 __all__ = [
@@ -39,7 +39,7 @@ def zeros(shape: _Shape, dtype: Any = None, order: str = "C", ctx: Context | Non
     return apply("_npi_zeros", shape=_sizes(shape), dtype=dtype, ctx=ctx)
 
 
-def ones(shape: _Shape, dtype: Any = None, order: str = "C", ctx: Context | None = None) -> Any:
+def ones(shape: _Shape, dtype: Any = onp.float32, order: str = "C", ctx: Context | None = None) -> Any:
     """Return ones, by default float32."""
     check_order(order)
     return apply("_npi_ones", shape=_sizes(shape), dtype=dtype, ctx=ctx)
@@ -98,6 +98,7 @@ def empty_like(prototype: Operand, dtype: Any = None, order: str = "C", subok: b
     return zeros_like(prototype, dtype, order)
 
 
+@like_an_operator
 def copy(a: Operand, out: Operand | None = None) -> Any:
     """Return a copy."""
     return apply("_np_copy", a, out=out)
@@ -149,7 +150,7 @@ def logspace(
 
 
 def eye(
-    N: int, M: int | None = None, k: int = 0, dtype: Any = None, order: str = "C", ctx: Context | None = None
+    N: int, M: int | None = None, k: int = 0, dtype: Any = onp.float32, order: str = "C", ctx: Context | None = None
 ) -> Any:
     """Return an `N` by `M` matrix with ones on diagonal `k`. `M` is `N` unless it is given."""
     check_order(order)
@@ -170,17 +171,17 @@ def indices(dimensions: Sequence[int], dtype: Any = onp.int32, ctx: Context | No
     return apply("_npi_indices", dimensions=_sizes(dimensions), dtype=dtype, ctx=ctx)
 
 
-def hanning(M: int, dtype: Any = None, ctx: Context | None = None) -> Any:
+def hanning(M: int, dtype: Any = onp.float32, ctx: Context | None = None) -> Any:
     """Return the Hann window of `M` points."""
     return apply("_npi_hanning", M=M, dtype=dtype, ctx=ctx)
 
 
-def hamming(M: int, dtype: Any = None, ctx: Context | None = None) -> Any:
+def hamming(M: int, dtype: Any = onp.float32, ctx: Context | None = None) -> Any:
     """Return the Hamming window of `M` points."""
     return apply("_npi_hamming", M=M, dtype=dtype, ctx=ctx)
 
 
-def blackman(M: int, dtype: Any = None, ctx: Context | None = None) -> Any:
+def blackman(M: int, dtype: Any = onp.float32, ctx: Context | None = None) -> Any:
     """Return the Blackman window of `M` points."""
     return apply("_npi_blackman", M=M, dtype=dtype, ctx=ctx)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as onp
 
 from mxnet._namespaces import Function
-from mxnet.numpy._calls import Operand, apply, is_operand, is_symbolic
+from mxnet.numpy._calls import Operand, apply, is_operand, is_symbolic, not_an_array
 from mxnet.numpy.multiarray import ndarray
 from relight._core import dtypes
 
@@ -117,9 +117,8 @@ def _check_options(name: str, options: dict[str, Any]) -> None:
 def _on_numbers(name: str, out: Any, *args: Any, **kwargs: Any) -> Any:
     """Leave a call without arrays to NumPy."""
     for value in args:
-        if value is not None and not is_number(value):
-            kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
-            raise TypeError(f"{name} takes mx.np arrays and numbers, not a {kind}. Convert it with mx.np.array.")
+        if not is_number(value):
+            raise not_an_array(name, value, "mx.np arrays and numbers")
     result = getattr(onp, name)(*args, **kwargs)
     if out is None:
         return result
@@ -269,11 +268,9 @@ def clip(a: Any, a_min: Any, a_max: Any, out: Operand | None = None) -> Any:
     """Limit the elements to a range. One of its bounds may be `None`."""
     if a_min is None and a_max is None:
         raise ValueError("clip needs a_min, a_max or both.")
-    if is_operand(a_min) or is_operand(a_max):
+    if is_operand(a_min) or is_operand(a_max) or not is_operand(a):
         raised = a if a_min is None else maximum(a, a_min, out if a_max is None else None)
         return raised if a_max is None else minimum(raised, a_max, out)
-    if not is_operand(a):
-        return _on_numbers("clip", out, a, a_min, a_max)
     low, high = -math.inf if a_min is None else a_min, math.inf if a_max is None else a_max
     return apply("_npi_clip", a, a_min=low, a_max=high, out=out)
 

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as onp
 
-from mxnet.numpy._calls import Operand, apply
+from mxnet.numpy._calls import Operand, apply, like_an_operator
 from mxnet.numpy._functions.shapes import as_tuple, ravel
 
 __all__ = ["dot", "einsum", "inner", "matmul", "outer", "tensordot", "vdot"]
 
 
+@like_an_operator
 def dot(a: Operand, b: Operand, out: Operand | None = None) -> Any:
     """Sum products over the last axis of `a`, and the last but one or the only axis of `b`."""
     return apply("_np_dot", a, b, out=out)

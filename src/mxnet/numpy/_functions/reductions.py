@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mxnet.numpy._calls import Operand, apply
+from mxnet.numpy._calls import Operand, apply, like_an_operator
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "cumsum", "max", "mean", "min", "prod", "product", "sometrue",
@@ -13,6 +13,7 @@ __all__ = [
 Axes = int | Sequence[int] | None
 
 
+@like_an_operator
 def sum(
     a: Operand,
     axis: Axes = None,
@@ -25,6 +26,7 @@ def sum(
     return apply("_np_sum", a, axis=axis, dtype=dtype, keepdims=keepdims, initial=initial, out=out)
 
 
+@like_an_operator
 def prod(
     a: Operand,
     axis: Axes = None,
@@ -37,6 +39,7 @@ def prod(
     return apply("_np_prod", a, axis=axis, dtype=dtype, keepdims=keepdims, initial=initial, out=out)
 
 
+@like_an_operator
 def cumsum(a: Operand, axis: int | None = None, dtype: Any = None, out: Operand | None = None) -> Any:
     """Return the running sums along an axis, or along the flattened array."""
     return apply("_np_cumsum", a, axis=axis, dtype=dtype, out=out)
@@ -61,21 +64,25 @@ def std(
     return apply("_npi_std", a, axis=axis, dtype=dtype, ddof=ddof, keepdims=keepdims, out=out)
 
 
+@like_an_operator
 def max(a: Operand, axis: Axes = None, keepdims: bool = False, out: Operand | None = None) -> Any:
     """Return the largest element over some axes, or over all."""
     return apply("_np_max", a, axis=axis, keepdims=keepdims, out=out)
 
 
+@like_an_operator
 def min(a: Operand, axis: Axes = None, keepdims: bool = False, out: Operand | None = None) -> Any:
     """Return the smallest element over some axes, or over all."""
     return apply("_np_min", a, axis=axis, keepdims=keepdims, out=out)
 
 
+@like_an_operator
 def all(a: Operand, axis: Axes = None, keepdims: bool = False, out: Operand | None = None) -> Any:
     """Return whether no element is zero, over some axes or over all."""
     return apply("_np_all", a, axis=axis, keepdims=keepdims, out=out)
 
 
+@like_an_operator
 def any(a: Operand, axis: Axes = None, keepdims: bool = False, out: Operand | None = None) -> Any:
     """Return whether some element is not zero, over some axes or over all."""
     return apply("_np_any", a, axis=axis, keepdims=keepdims, out=out)

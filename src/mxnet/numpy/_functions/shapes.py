@@ -7,7 +7,7 @@ from typing import Any
 import numpy as onp
 
 from mxnet.numpy._arrays import array
-from mxnet.numpy._calls import Operand, apply, is_operand, is_symbolic
+from mxnet.numpy._calls import Operand, apply, is_operand, is_symbolic, like_an_operator
 from mxnet.numpy._functions.creation import full, zeros
 from mxnet.numpy._methods import check_order
 
@@ -25,6 +25,7 @@ def as_tuple(sizes: Any) -> tuple[int, ...]:
     return tuple(sizes) if onp.iterable(sizes) else (sizes,)
 
 
+@like_an_operator
 def reshape(a: Operand, newshape: _Axes, order: str = "C", out: Operand | None = None) -> Any:
     """Return the elements in another shape. One size may be -1, for whatever is left over."""
     check_order(order)
@@ -36,6 +37,7 @@ def ravel(x: Any, order: str = "C") -> Any:
     return reshape(x, -1, order) if is_operand(x) or not onp.isscalar(x) else onp.reshape(x, -1)
 
 
+@like_an_operator
 def squeeze(a: Operand, axis: _Axes | None = None, out: Operand | None = None) -> Any:
     """Remove the given axes of size 1, or all of them."""
     return apply("_np_squeeze", a, axis=axis, out=out)
@@ -61,9 +63,10 @@ def atleast_3d(*arys: Operand) -> Any:
     return apply("_np_atleast_3d", *arys, num_args=len(arys))
 
 
-def transpose(a: Operand, axes: Sequence[int] | None = None) -> Any:
+@like_an_operator
+def transpose(a: Operand, axes: Sequence[int] | None = None, out: Operand | None = None) -> Any:
     """Put the axes in the given order, or reverse them."""
-    return apply("_np_transpose", a, axes=axes)
+    return apply("_np_transpose", a, axes=axes, out=out)
 
 
 def swapaxes(a: Operand, axis1: int, axis2: int) -> Any:
@@ -71,9 +74,10 @@ def swapaxes(a: Operand, axis1: int, axis2: int) -> Any:
     return apply("_npi_swapaxes", a, dim1=axis1, dim2=axis2)
 
 
-def moveaxis(a: Operand, source: _Axes, destination: _Axes) -> Any:
+@like_an_operator
+def moveaxis(a: Operand, source: _Axes, destination: _Axes, out: Operand | None = None) -> Any:
     """Move some axes to new places, and keep the others in order."""
-    return apply("_np_moveaxis", a, source=source, destination=destination)
+    return apply("_np_moveaxis", a, source=source, destination=destination, out=out)
 
 
 def flip(m: Any, axis: _Axes | None = None, out: Operand | None = None) -> Any:
@@ -91,9 +95,10 @@ def fliplr(m: Operand) -> Any:
     return flip(m, 1)
 
 
-def roll(a: Operand, shift: _Axes, axis: _Axes | None = None) -> Any:
+@like_an_operator
+def roll(a: Operand, shift: _Axes, axis: _Axes | None = None, out: Operand | None = None) -> Any:
     """Shift the elements along some axes, or along the flattened array. What leaves one end enters at the other."""
-    return apply("_np_roll", a, shift=shift, axis=axis)
+    return apply("_np_roll", a, shift=shift, axis=axis, out=out)
 
 
 def rot90(m: Operand, k: int = 1, axes: Sequence[int] = (0, 1)) -> Any:
@@ -141,9 +146,10 @@ def tile(A: Any, reps: _Axes) -> Any:
     return onp.tile(A, reps) if onp.isscalar(A) else apply("_npi_tile", A, reps=as_tuple(reps))
 
 
-def repeat(a: Any, repeats: int, axis: int | None = None) -> Any:
+@like_an_operator
+def repeat(a: Any, repeats: int, axis: int | None = None, out: Operand | None = None) -> Any:
     """Repeat each element along `axis`, or along the flattened array."""
-    return apply("_np_repeat", a, repeats=repeats, axis=axis)
+    return apply("_np_repeat", a, repeats=repeats, axis=axis, out=out)
 
 
 def resize(a: Any, new_shape: _Axes) -> Any:
@@ -174,21 +180,25 @@ def tril(m: Operand, k: int = 0) -> Any:
     return apply("_npi_tril", m, k=k)
 
 
-def diag(array: Operand, k: int = 0) -> Any:
+@like_an_operator
+def diag(array: Operand, k: int = 0, out: Operand | None = None) -> Any:
     """Make a matrix with a vector on diagonal `k`, or return that diagonal of a matrix."""
-    return apply("_np_diag", array, k=k)
+    return apply("_np_diag", array, k=k, out=out)
 
 
-def diagflat(array: Operand, k: int = 0) -> Any:
+@like_an_operator
+def diagflat(array: Operand, k: int = 0, out: Operand | None = None) -> Any:
     """Make a matrix with the flattened array on diagonal `k`."""
-    return apply("_np_diagflat", array, k=k)
+    return apply("_np_diagflat", array, k=k, out=out)
 
 
-def diagonal(a: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+@like_an_operator
+def diagonal(a: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1, out: Operand | None = None) -> Any:
     """Move a diagonal of two axes to a new last axis."""
-    return apply("_np_diagonal", a, offset=offset, axis1=axis1, axis2=axis2)
+    return apply("_np_diagonal", a, offset=offset, axis1=axis1, axis2=axis2, out=out)
 
 
+@like_an_operator
 def trace(a: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1, out: Operand | None = None) -> Any:
     """Sum a diagonal of two axes."""
     return apply("_np_trace", a, offset=offset, axis1=axis1, axis2=axis2, out=out)
