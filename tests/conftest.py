@@ -9,6 +9,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--cuda", action="store_true", help="run tests/devices on real GPUs, and not on simulated ones")
+
+
 @pytest.fixture(autouse=True)
 def no_repository(monkeypatch):
     """A test that would download a model or a data set fails instead, because this is no URL."""

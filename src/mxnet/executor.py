@@ -12,10 +12,11 @@ from mxnet.ndarray.ndarray import NDArray, _handle
 from relight._autograd.tape import as_grad_req
 from relight._compiler.executor import BoundGraph
 from relight._compiler.inspection import gradient_storage
+from relight._compiler.placement import place
 from relight._compiler.staged import Compiled, compile_graph
 from relight._core.array import Array
 from relight._core.devices import Device
-from relight._core.errors import MXNetError, UnsupportedError
+from relight._core.errors import MXNetError
 from relight._core.modes import switched
 from relight._core.specs import Spec, StorageType
 from relight._graph.graph import Graph, Node
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Executor"]
 
+_GROUP = "__ctx_group__"
 _GradReqs = str | Sequence[str] | Mapping[str, str]
 _Groups = Mapping[str, Context] | None
 
@@ -47,21 +49,19 @@ class Executor:
     ) -> None:
         graph, device = symbol.handle, _device_of(ctx)
         for node, array in (*arrays.items(), *grads.items()):
-            if _handle(array).spec.device.to_torch() != device.to_torch():
-                fault = f"{node.name} is on {array.context}, but the whole graph runs on {ctx}."
-                if group2ctx:
-                    raise UnsupportedError(f"{fault} group2ctx can spread a graph over CPU contexts only.")
-                raise MXNetError(fault)
+            if not (_handle(array).spec.device.shares_memory_with(device) or group2ctx):
+                raise MXNetError(f"{node.name} is on {array.context}, but the whole graph runs on {ctx}.")
         self._symbol, self._ctx, self._reqs, self._group2ctx = symbol, ctx, reqs, group2ctx
         self.arg_arrays = [arrays[node] for node in graph.arguments]
         self.aux_arrays = [arrays[node] for node in graph.auxiliaries]
         self.grad_arrays = [grads.get(node) for node in graph.arguments]
         buffers = {node: (grad.handle, as_grad_req(reqs[node])) for node, grad in grads.items()}
         handles = {node: array.handle for node, array in arrays.items()}
-        self._bound = BoundGraph(compiled or compile_graph(graph), handles, buffers, device)
-        if group2ctx:
-            for output, home in zip(self._bound.outputs, _output_devices(graph, handles, ctx, group2ctx), strict=True):
-                output.spec = output.spec._replace(device=home if home.to_torch() == device.to_torch() else device)
+        placed, homes = _placed(graph, handles, ctx, group2ctx) if group2ctx else (graph, [])
+        self._bound = BoundGraph(compiled or compile_graph(placed), handles, buffers, device)
+        for output, home in zip(self._bound.outputs, homes, strict=False):
+            if home.shares_memory_with(output.spec.device):
+                output.spec = output.spec._replace(device=home)
         self._fixed_scales = [arrays[node] for node in _fixed_scales(graph) if arrays[node].writable]
         #: Says who is to watch a pass that begins now, if anyone is.
         self._watcher: Callable[[], Reporter | None] = lambda: None
@@ -230,7 +230,7 @@ def _simple_bind(
 
 
 def _device_for(node: Node, ctx: Context, group2ctx: _Groups) -> Device:
-    return _device_of((group2ctx or {}).get(node.text.get("__ctx_group__", ""), ctx))
+    return _device_of((group2ctx or {}).get(node.text.get(_GROUP, ""), ctx))
 
 
 def _fixed_scales(graph: Graph) -> list[Node]:
@@ -244,13 +244,12 @@ def _fixed_scales(graph: Graph) -> list[Node]:
     ]
 
 
-def _output_devices(graph: Graph, arrays: Mapping[Node, Array], ctx: Context, group2ctx: _Groups) -> list[Device]:
-    """Return where each output belongs: with its group, or failing that, with its operator's first input."""
-    homes = {node: array.spec.device for node, array in arrays.items()}
-    for node in graph.nodes:
-        if node.call:
-            homes[node] = _device_for(node, Context(*homes[node.inputs[0].node]) if node.inputs else ctx, group2ctx)
-    return [homes[head.node] for head in graph.heads]
+def _placed(
+    graph: Graph, arrays: Mapping[Node, Array], ctx: Context, group2ctx: Mapping[str, Context]
+) -> tuple[Graph, list[Device]]:
+    groups = {group: _device_of(context) for group, context in group2ctx.items()}
+    variables = {node: array.spec.device for node, array in arrays.items()}
+    return place(graph, variables, lambda node: groups.get(node.text.get(_GROUP, "")), _device_of(ctx))
 
 
 def _reused(array: NDArray | None, spec: Spec) -> NDArray:

@@ -114,7 +114,7 @@ def test_softmax_within_lengths(any_size):
 
     check(masked(), plainly(masked))
     for extra in -1, 1:
-        with pytest.raises(MXNetError, match="does not fit an axis of size 41"):
+        with pytest.raises(MXNetError, match="is out of bounds for an axis of size 41"):
             masked(extra)
 
 

@@ -72,6 +72,10 @@ def wanted(case):
     return [position for position, each in enumerate(case.inputs) if each.differentiable]
 
 
+def has_gradients(case, dtype):
+    return bool(wanted(case)) and dtype != "bool"
+
+
 def on_the_tape(function, case, dtype, arrays, gradients):
     if not gradients:
         with autograd.pause(train_mode=case.training):
@@ -98,7 +102,7 @@ def symbolic(case, dtype, arrays, gradients):
     named = {f"in{position}": array for position, array in enumerate(arrays)}
     grads = {position: nd.ones_like(arrays[position]) for position in wanted(case) if gradients}
     buffers = {f"in{position}": grad for position, grad in grads.items()}
-    executor = graph.bind(mx.cpu(), named, buffers, aux_states=named)
+    executor = graph.bind(mx.current_context(), named, buffers, aux_states=named)
     outputs = executor.forward(is_train=case.training)
     if gradients:
         executor.backward(heads_for(case, outputs, dtype))

@@ -68,30 +68,33 @@ def assert_close(array, want, dtype, what):
         np.testing.assert_array_equal(got[defined], want[defined].astype(np.int64).astype(own), err_msg=what)
 
 
+def check_values(case, run, dtype, gradients):
+    want, output_dtypes = expected(case, dtype)
+    random.seed(1)
+    result = run(case, dtype, running.arrays_for(case, dtype), gradients)
+    assert len(result.outputs) == sum(key.startswith("output") for key in want)
+    assert output_dtypes in (None, [name_of(out.dtype) for out in result.outputs]), dtype
+    for at, out in enumerate(result.outputs):
+        assert_close(out, want[f"output {at}"], dtype, f"output {at} in {dtype}")
+        out[...] = 1  # Were it a view, an input would change.
+    for at, array in enumerate(result.inputs):
+        assert_close(array, want[f"input {at}"], dtype, f"input {at} afterwards in {dtype}")
+    for at, grad in result.grads.items():
+        assert (grad.shape, grad.dtype) == (result.inputs[at].shape, result.inputs[at].dtype)
+        true_grad = want.get(f"grad {at}")
+        # An integer gradient is checked wherever the true one is whole.
+        if true_grad is not None and (dtype in table.FLOATS or np.array_equal(true_grad, true_grad.round())):
+            assert_close(grad, true_grad, dtype, f"gradient {at} in {dtype}")
+    return result
+
+
 @each(CASES)
 @pytest.mark.parametrize("run", [imperative, symbolic, hybridized])
 def test_gives_the_expected_values_in_every_dtype(case, run):
     with mx.np_shape(case.np_shape):
         for dtype in case.dtypes:
-            want, output_dtypes = expected(case, dtype)
-            for gradients in {False, bool(running.wanted(case)) and dtype != "bool"}:
-                random.seed(1)
-                result = run(case, dtype, running.arrays_for(case, dtype), gradients)
-                assert len(result.outputs) == sum(key.startswith("output") for key in want)
-                assert output_dtypes in (None, [name_of(out.dtype) for out in result.outputs]), dtype
-                for at, out in enumerate(result.outputs):
-                    assert_close(out, want[f"output {at}"], dtype, f"output {at} in {dtype}")
-                    out[...] = 1  # Were it a view, an input would change.
-                for at, array in enumerate(result.inputs):
-                    assert_close(array, want[f"input {at}"], dtype, f"input {at} afterwards in {dtype}")
-                for at, grad in result.grads.items():
-                    assert (grad.shape, grad.dtype) == (result.inputs[at].shape, result.inputs[at].dtype)
-                    true_grad = want.get(f"grad {at}")
-                    # An integer gradient is checked wherever the true one is whole.
-                    if true_grad is not None and (
-                        dtype in table.FLOATS or np.array_equal(true_grad, true_grad.round())
-                    ):
-                        assert_close(grad, true_grad, dtype, f"gradient {at} in {dtype}")
+            for gradients in {False, running.has_gradients(case, dtype)}:
+                check_values(case, run, dtype, gradients)
 
 
 @each([case for case in CASES if case.smooth and "float64" in case.dtypes and running.wanted(case)])

@@ -11,8 +11,7 @@ from mxnet._namespaces import histogram_bins
 from mxnet.context import Context, _device_of
 from mxnet.ndarray import sparse
 from mxnet.ndarray.ndarray import NDArray, _apply, _parse_shape
-from relight._core import devices
-from relight._core.array import Array
+from relight._core.array import Array, wait_for_all
 from relight._core.errors import ShapeError
 from relight._core.shapes import normalize_axes
 
@@ -174,5 +173,5 @@ def from_numpy(ndarray: np.ndarray[Any, Any], zero_copy: bool = True) -> NDArray
 
 
 def waitall() -> None:
-    """Wait for all queued work. On a CPU there is none: every call has finished when it returns."""
-    devices.synchronize()
+    """Wait for all queued work, and raise any error that it met. A call on a CPU has ended when it returns."""
+    wait_for_all()

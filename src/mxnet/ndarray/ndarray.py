@@ -12,7 +12,7 @@ from mxnet.base import NDArrayHandle
 from mxnet.context import Context, _device_of
 from mxnet.ndarray import _indexing, _keys
 from relight._autograd import tape
-from relight._core import devices, dispatch, dtypes, registry
+from relight._core import dispatch, dtypes, registry
 from relight._core.array import Array
 from relight._core.attributes import Attribute
 from relight._core.errors import ShapeError
@@ -104,9 +104,8 @@ class NDArray(Arithmetic):
         return self.asnumpy().reshape(())[()]
 
     def wait_to_read(self) -> None:
-        """Wait until the values have been computed, which on a CPU they always have."""
-        if self.handle.spec.device.is_gpu:
-            devices.synchronize()
+        """Wait until the values have been computed."""
+        self.handle.wait()
 
     def to_dlpack_for_read(self) -> Any:
         """Return a DLPack capsule that shares this array's memory."""
@@ -376,11 +375,10 @@ def _sorted_arguments(
     # Names and annotations matter only in graphs, but hybrid code passes them in both modes.
     kwargs = {key: value for key, value in kwargs.items() if key not in _GRAPH_ONLY and not key.startswith("__")}
     arrays, named, attrs = split_arguments(op, args, kwargs, NDArray)
-    if not op.inputs:
-        if attrs.get("ctx") is None:
-            attrs["ctx"] = _device_of(out.context if isinstance(out, NDArray) else None)
-        if out is not None and (targets := _destinations(out)):
-            attrs = _like_destination(op, attrs, targets[0])
+    if not (arrays or named) and "ctx" in op.attributes and attrs.get("ctx") is None:
+        attrs["ctx"] = _device_of(out.context if isinstance(out, NDArray) else None)
+    if not op.inputs and out is not None and (targets := _destinations(out)):
+        attrs = _like_destination(op, attrs, targets[0])
     if op.resolve is not None:  # Only the attributes say what its inputs are called.
         named |= {key: attrs.pop(key) for key, value in list(attrs.items()) if isinstance(value, NDArray)}
         names = op.bind(**attrs).labels[len(arrays) :]

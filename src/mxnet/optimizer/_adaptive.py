@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mxnet import ndarray as nd
+from mxnet.context import cpu
 from mxnet.ndarray import NDArray
 from mxnet.ndarray.ndarray import _apply
 from mxnet.optimizer._base import Index, Optimizer, built_in
@@ -74,7 +75,7 @@ class Adam(Optimizer):
             for index in indices:
                 self._update_count(index)
                 rates.append(self._get_lr(index) * self._correction(index))
-            vectors = nd.array([rates, [self._get_wd(index) for index in indices]], weights[0].context)
+            vectors = nd.array([rates, [self._get_wd(index) for index in indices]], cpu())
             arrays = [array for _, weight, grad, state in group for array in (weight, grad, *state)]
             settings = {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon, **self._gradient_settings()}
             _apply("_multi_adam_update", *arrays, *vectors, num_weights=len(group), out=weights, **settings)

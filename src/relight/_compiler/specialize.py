@@ -9,12 +9,18 @@ from relight._core.plan import plan_for
 from relight._core.specs import Facts, Spec
 from relight._graph.graph import Entry, Graph, Node
 from relight._graph.inference import infer
+from relight._ops.plumbing import to_device
 
 
 def specialize(graph: Graph, specs: Sequence[Spec], device: Device, mode: Mode) -> tuple[Graph, list[Node]]:
-    """Return the typed graph, and the typed twin of each variable."""
+    """Return the typed graph, and the typed twin of each variable. What `device` can read counts as its own."""
     pairs = list(zip(graph.variables, specs, strict=True))
-    twins = {variable: Node.placeholder(variable.name, spec._replace(device=device)) for variable, spec in pairs}
+    twins = {
+        variable: Node.placeholder(
+            variable.name, spec._replace(device=device if spec.device.shares_memory_with(device) else None)
+        )
+        for variable, spec in pairs
+    }
     try:
         # Going forwards is nearly always enough, and plans are cached, so repeated layers cost nothing.
         typed = _typed(graph, twins, device, mode, None)
@@ -32,6 +38,8 @@ def _typed(
             return twins[node].outputs
         expected = None if facts is None else tuple(facts[entry] for entry in node.outputs)
         specs = tuple(entry.spec for entry in inputs)
-        return Node.planned(node.name, plan_for(node.call, specs, mode, device, expected), inputs).outputs
+        # A `ctx` attribute says where the graph's writer ran, except in the copies that `place` adds.
+        home = None if node.call.op is to_device else specs[0].device if specs else device
+        return Node.planned(node.name, plan_for(node.call, specs, mode, home, expected), inputs).outputs
 
     return graph.rewrite(plan)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from relight._autograd.symbolic import differentiate
@@ -13,8 +12,9 @@ from relight._compiler.passes import cut, drop_identities, merge_duplicates, ord
 from relight._compiler.patterns import recognize
 from relight._compiler.program import Program
 from relight._compiler.weights import PreparedWeights, Recipe
-from relight._core import dispatch, heap
+from relight._core import backlog, dispatch, heap
 from relight._core.array import Array, tensor_of
+from relight._core.errors import UnsupportedError
 from relight._core.modes import state
 from relight._core.plan import KERNEL_ERRORS
 from relight._core.specs import Spec
@@ -49,7 +49,7 @@ class Variant:
                 inputs[position].mark_written()
         heap.trim_if_grown()
         outputs = [
-            Array(result.contiguous() if private else result.clone(memory_format=torch.contiguous_format), spec)
+            Array(result.contiguous() if private else backlog.copy_of(result), spec)
             for result, private, spec in zip(results, self._program.private, self.outputs, strict=False)
         ]
         return outputs, results[len(outputs) :]
@@ -116,6 +116,8 @@ class Learner(Variant):
         self, inputs: Sequence[Array], kept: list[Tensor], head_grads: Sequence[Array | None]
     ) -> list[Array | None]:
         """Do what `backward` does, call by call on the tape, so that the gradients can be differentiated."""
+        if any(node.plan and node.plan.meets for node in self._graph.nodes):
+            raise UnsupportedError("a gradient that passes between devices in SyncBatchNorm cannot be differentiated.")
         gradients, placeholders = self._gradients(tuple(grad.spec if grad else None for grad in head_grads))
         pairs = zip([*self._variables, *placeholders], [*inputs, *head_grads], strict=True)
         arrays = {Entry(variable): array for variable, array in pairs if array is not None}

@@ -64,6 +64,8 @@ class PreparedWeights:
         made = self._made.get(recipe.key)
         if made is not None and made[0] == stamp:
             return made[1]
+        for array in arrays:
+            array.settle()
         tensors: Sequence[Tensor] = recipe.plan.run(*[array.tensor for array in arrays])
         if any(array.storage.exposed for array in arrays):
             self._made.pop(recipe.key, None)

@@ -3,6 +3,7 @@
 import itertools
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relight._core import dtypes, heap
+from relight._core import backlog, devices, dtypes, heap, late_checks
 from relight._core.devices import CPU, Device
 from relight._core.errors import DTypeError, MXNetError
 from relight._core.records import Source
@@ -74,7 +75,8 @@ class Array(Value):
         try:
             if spec.stype != "default":
                 return cls(zeros_for(spec), spec)
-            return cls(torch.empty(spec.shape, dtype=spec.dtype.torch, device=spec.device.to_torch()), spec)
+            tensor = torch.empty(spec.shape, dtype=spec.dtype.torch, device=spec.device.to_torch())
+            return cls(spec.device.receive(tensor), spec)
         except (RuntimeError, TypeError) as error:
             raise MXNetError(f"cannot allocate a {spec.as_facts()} array: {error}") from None
 
@@ -101,12 +103,12 @@ class Array(Value):
             tensor = torch.from_numpy(np.array(values, np.float32, order="C")).bfloat16()
         else:
             tensor = _share(np.array(values, dtype.numpy, order="C"))
-        return cls.wrap(tensor.to(device.to_torch()), device)
+        return cls.wrap(device.receive(tensor), device)
 
     @classmethod
     def adopt_numpy(cls, values: np.ndarray[Any, Any], device: Device = CPU) -> "Array":
         """Take ownership of a NumPy array that nobody else will write to. `device` is a name for main memory."""
-        return cls.wrap(_share(values), device)
+        return cls.wrap(device.receive(_share(values)), device)
 
     @classmethod
     def share_numpy(cls, values: np.ndarray[Any, Any]) -> "Array":
@@ -123,15 +125,30 @@ class Array(Value):
 
     def to_dlpack(self) -> Any:
         """Return a DLPack capsule of this array's memory."""
+        self.wait()
         return torch.to_dlpack(self._dense("DLPack")._exposed().tensor)
 
     def to_numpy(self) -> np.ndarray[Any, Any]:
         """Return a copy of the values."""
+        self.settle()
         return _unshare(to_storage(self.tensor, "default").to("cpu", copy=self.spec.stype == "default"))
 
     def numpy_view(self) -> np.ndarray[Any, Any]:
         """Return the values of a dense array in main memory without a copy, to be read at once."""
+        self.settle()
         return _unshare(self.tensor)
+
+    def settle(self) -> None:
+        """Prepare for the host to read the tensor itself. Raise what has gone wrong unnoticed."""
+        if backlog.tasks:
+            backlog.wait_for([self.tensor])
+        late_checks.run()
+
+    def wait(self) -> None:
+        """Return once the values have been computed."""
+        self.settle()
+        if self.spec.device.is_gpu:
+            devices.synchronize()
 
     @property
     def storage(self) -> Storage:
@@ -156,13 +173,15 @@ class Array(Value):
     def write(self, values: Tensor | Sparse) -> None:
         """Overwrite the values, which are broadcast, cast and moved as needed. The tape sees nothing."""
         if values is not self.tensor:
-            if isinstance(values, Sparse) and self.spec.stype == "default":
-                values = values.to_dense()
-            self.tensor.copy_(values.clone() if shares_memory(values, [self.tensor]) else values)
+            if backlog.tasks:
+                backlog.in_turn(partial(_overwrite, self.tensor, values), [values], [self.tensor])
+            else:
+                _overwrite(self.tensor, values)
         self.mark_written()
 
     def become(self, other: "Array") -> None:
         """Take another array's values and its spec, leaving this one's memory to its views."""
+        other.settle()
         self.mark_written()
         self.tensor, self.spec, self._storage = other.tensor.clone(), other.spec, None
 
@@ -210,6 +229,14 @@ spec_of: Callable[[Array], Spec] = attrgetter("spec")
 tensor_of: Callable[[Array], Any] = attrgetter("tensor")
 
 
+def wait_for_all() -> None:
+    """Return once every array has been computed."""
+    if backlog.tasks:
+        backlog.wait_for()
+    devices.synchronize()
+    late_checks.run()
+
+
 def overlap_exactly(inputs: Sequence[Array], out: Sequence[Array]) -> bool:
     """Whether each destination overlaps no other, and overlaps an input exactly or not at all."""
     written: dict[Storage | None, Any] = {array.storage: array.tensor for array in out}
@@ -223,6 +250,16 @@ def shares_memory(tensor: Tensor | Sparse, others: Sequence[Tensor | Sparse]) ->
     """Whether the tensor lies in the same allocation as any of the others."""
     address = tensor.untyped_storage().data_ptr()
     return address in [other.untyped_storage().data_ptr() for other in others]
+
+
+def _overwrite(target: Tensor | Sparse, values: Tensor | Sparse) -> None:
+    if isinstance(target, Sparse):
+        return target.copy_(values)
+    if isinstance(values, Sparse):
+        values = values.to_dense()
+    elif shares_memory(values, [target]):
+        values = values.clone()
+    target.copy_(values, non_blocking=target.is_cuda and devices.is_staged(values))
 
 
 def _unshare(tensor: Tensor) -> np.ndarray[Any, Any]:

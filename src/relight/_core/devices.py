@@ -1,8 +1,11 @@
 """Where arrays live."""
 
+import os
+from functools import cache
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from relight._core.errors import MXNetError
 
@@ -24,7 +27,18 @@ class Device(NamedTuple):
             return _MAIN_MEMORY
         if not 0 <= self.id < gpu_count():
             raise MXNetError(f"{self} does not exist: PyTorch {torch.__version__} sees {gpu_count()} GPUs here.")
+        _set_precision()
         return torch.device("cuda", self.id)
+
+    def shares_memory_with(self, other: "Device") -> bool:
+        """Whether a kernel on one device can read the arrays of the other."""
+        return self == other or not (self.is_gpu or other.is_gpu)
+
+    def receive(self, tensor: Tensor) -> Tensor:
+        """Return a tensor on this device: the same one if it is here already."""
+        moved = tensor.to(self.to_torch(), non_blocking=self.is_gpu and is_staged(tensor))
+        # Pinning would start CUDA, which a program that uses no GPU should be spared, and a forked child cannot do.
+        return moved.pin_memory() if self.kind == "cpu_pinned" and torch.cuda.is_initialized() else moved
 
     def __str__(self) -> str:
         return f"{self.kind}({self.id})"
@@ -33,6 +47,25 @@ class Device(NamedTuple):
 CPU = Device("cpu")
 KIND_CODES = {"cpu": 1, "gpu": 2, "cpu_pinned": 3, "cpu_shared": 5}
 _MAIN_MEMORY = torch.device("cpu")
+
+
+def is_staged(tensor: Tensor) -> bool:
+    """Whether a copy to a GPU need not be waited for.
+
+    CUDA takes ordinary memory into a buffer before it returns. Pinned memory it reads later, when it may have changed.
+    """
+    return tensor.is_cpu and not tensor.is_pinned()
+
+
+@cache
+def _set_precision() -> None:
+    """Make float32 mean float32, and half precision sum in float32. These switches are the whole process's."""
+    if os.environ.get("RELIGHT_TF32") == "1":
+        torch.backends.cuda.matmul.allow_tf32 = True
+    else:
+        torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
 
 
 def gpu_count() -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from relight._core import heap, profiling
+from relight._core import backlog, heap, profiling
 from relight._core.array import Array, overlap_exactly, shares_memory
 from relight._core.call import Call
 from relight._core.errors import ArgumentError, MXNetError
@@ -26,6 +26,8 @@ def invoke(call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = No
         tensors.append(array.tensor)
     plan = plan_for(call, tuple(specs), state.mode)
     run = plan.run if profiling.on_call is None else profiling.timed(plan, profiling.on_call)
+    if backlog.tasks:
+        run = backlog.patient(plan, run)
     if out is not None:
         run, tensors = _aimed_at(out, plan, run, inputs, tensors)
     try:
@@ -133,7 +135,7 @@ def _aimed_at(
     is_exact = _check_destinations(plan, out)
     written = [array.tensor for array in out]
     if state.recording:  # The rules must see an input as it was before `out` overwrote it.
-        tensors = [tensor.clone() if shares_memory(tensor, written) else tensor for tensor in tensors]
+        tensors = [backlog.copy_of(tensor) if shares_memory(tensor, written) else tensor for tensor in tensors]
     if is_exact and plan.takes_into and overlap_exactly(inputs, out):
         run = partial(run, into=written if plan.many else written[0])
     return run, tensors

@@ -99,6 +99,10 @@ class Op:
     updates_when: Callable[..., bool] | bool = True
     #: A hook that says whether this call really draws from its `generator`.
     random_when: Callable[..., bool] | bool = True
+    #: A hook that says whether the kernel waits for other devices' calls; see `relight._core.backlog`.
+    meets: Callable[..., bool] | bool = False
+    #: How many of the last inputs are numbers that steer the kernel, and stay in main memory whatever the device.
+    host_inputs: int = 0
     #: The `__init__` annotation that a variable gets by feeding one of these inputs.
     initializers: Mapping[str, str] = field(default_factory=dict)
 
@@ -108,6 +112,8 @@ class Op:
     elementwise: bool = False
     #: Compute float16 and bfloat16 in float32: everywhere, or only on CPUs if GPU kernels do so themselves.
     widen: Literal["never", "always", "on_cpu"] = "never"
+    #: Whether it needs BLAS, which on a GPU knows no integers. Those are then multiplied in main memory.
+    needs_blas: bool = False
     #: A promise that outputs need no cast to their inferred dtypes, so that `into` can be offered in every dtype.
     exact_dtypes: bool = False
     #: A promise that outputs never share memory with inputs. Taking `into` makes it too.

@@ -47,6 +47,7 @@ class Plan:
         self.writes = call.state_positions() if self.ask(op.updates_when) else ()
         self.is_large = any(spec.size * spec.dtype.numpy.itemsize >= heap.LARGE_BYTES for spec in outputs)
         self.is_random = "generator" in op.supplied and self.ask(op.random_when)
+        self.meets = self.ask(op.meets)
         self.pullbacks: dict[tuple[bool, ...], Any] = {}
 
         stypes = [spec.stype for spec in inputs]
@@ -121,6 +122,11 @@ class Plan:
             # Sparse and faster kernels widen as they read, which spares them a copy of each operand.
             widened = self._widened() if kernel is op.kernel else frozenset()
             self.run = _converting(self.run, widened, self.outputs, self.many)
+        out = self.outputs[0]
+        if op.needs_blas and out.device.is_gpu and not out.dtype.is_float:
+            self.run = _in_main_memory(self.run, out.device)
+        elif out.device.kind == "cpu_pinned" and not (self.inputs or self.many or sparse_kernel):
+            self.run = _in_main_memory(self.run, out.device)  # Arrays that are made for staging are pinned.
         self.takes_into = "into" in wanted and (exact or sparse_kernel is not None)
 
     def _setting(self, name: str) -> Any:
@@ -172,11 +178,21 @@ def _plan(
     device = device or call.attrs.get("ctx") or (inputs[0].device if inputs else CPU)
     try:
         call.input_names(len(inputs))  # No hook may see the wrong number.
+        _check_devices(call, inputs, device)
         stypes = call.sparse_kernel([spec.stype for spec in inputs])[1]
         outputs = _infer(_AsInferred(call, call.inference_key(), tuple(stypes)), inputs, mode, device, expected)
         return Plan(call, inputs, outputs, mode)
     except MXNetError as error:
         raise call.explain(error, [spec.as_facts() for spec in inputs]) from None
+
+
+def _check_devices(call: Call, inputs: tuple[Spec, ...], device: Device) -> None:
+    if call.op.name == "_to_device":
+        return
+    for position, spec in enumerate(inputs[: len(inputs) - call.op.host_inputs]):
+        if not spec.device.shares_memory_with(device):
+            name = call.input_names(len(inputs))[position]
+            raise MXNetError(f"{name} is on {spec.device}, but the call runs on {device}. Move it with as_in_context.")
 
 
 @dataclass(frozen=True)
@@ -223,6 +239,16 @@ def _complete(facts: Facts, device: Device) -> Spec:
 def _by_name(run: Callable[..., Any], names: Sequence[str]) -> Callable[..., Any]:
     """Pass inputs by name, because an optional one before the last is absent."""
     return lambda *tensors, **into: run(**dict(zip(names, tensors, strict=True)), **into)
+
+
+def _in_main_memory(run: Callable[..., Any], device: Device) -> Callable[..., Any]:
+    """Run a kernel on copies in ordinary memory, and move its result to a device."""
+
+    def moving(*tensors: Tensor | Sparse, **into: Any) -> Any:
+        result = run(*[tensor.to(CPU.to_torch()) for tensor in tensors], **into)
+        return device.receive(result) if isinstance(result, Tensor) else result.to(device.to_torch())
+
+    return moving
 
 
 def _with_residual(run: Callable[..., Any]) -> Callable[..., Any]:

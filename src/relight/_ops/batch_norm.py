@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from relight._core.call import Call
-from relight._core.errors import UnsupportedError
 from relight._core.operator import Op, op
 from relight._core.shapes import normalize_axis
 from relight._core.specs import Slot, same_dtype, same_shape
@@ -41,6 +40,11 @@ def _folding(data: Tensor, axis: int) -> tuple[_Reshaper, _Reshaper]:
     )
 
 
+def _aten_batch_norm(data: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    """Return the output, the mean and the inverse deviation. On a GPU, ATen takes cuDNN's kernel where that applies."""
+    return torch._batch_norm_impl_index(data, *rest, True)[:3] if data.is_cuda else torch.native_batch_norm(data, *rest)
+
+
 class _Normalized(NamedTuple):
     """The output, and the statistics that were used for it."""
 
@@ -55,7 +59,7 @@ def _by_moving_statistics(
 ) -> _Normalized:
     if data.numel():
         fold, unfold = _folding(data, axis)
-        output = unfold(torch.native_batch_norm(fold(data), gamma, beta, moving_mean, moving_var, False, 0, eps)[0])
+        output = unfold(_aten_batch_norm(fold(data), gamma, beta, moving_mean, moving_var, False, 0, eps)[0])
     else:
         output = data.clone()
     return _Normalized(output, moving_mean.clone(), moving_var.clone(), (moving_var + eps).rsqrt_())
@@ -65,7 +69,7 @@ def _by_batch_statistics(data: Tensor, gamma: Tensor | None, beta: Tensor, axis:
     fold, unfold = _folding(data, axis)
     # ATen hands out the variance only as a running estimate, and unbiased. A momentum of 1 makes that this batch's.
     unused, unbiased = beta.new_zeros(2, len(beta))
-    output, mean, inverse_std = torch.native_batch_norm(fold(data), gamma, beta, unused, unbiased, True, 1, eps)
+    output, mean, inverse_std = _aten_batch_norm(fold(data), gamma, beta, unused, unbiased, True, 1, eps)
     count = data.numel() // len(beta)
     variance = unbiased.mul_((count - 1) / count) if count > 1 else unbiased.zero_()
     return _Normalized(unfold(output), mean, variance, inverse_std)
@@ -110,7 +114,7 @@ def _batch_norm_dtype(inputs: list[Slot], outs: list[Slot]) -> None:
         slot.has_dtype(wide_dtype(data.dtype))
 
 
-_PROPERTIES: dict[str, Any] = {
+PROPERTIES: dict[str, Any] = {
     "dtype": _batch_norm_dtype,
     "outputs": ("output", "mean", "var"),
     "visible": lambda output_mean_var: 3 if output_mean_var else 1,
@@ -122,7 +126,7 @@ _PROPERTIES: dict[str, Any] = {
 }
 
 
-@op("BatchNorm", "_npx_batch_norm", shape=_batch_norm_shape, **_PROPERTIES)
+@op("BatchNorm", "_npx_batch_norm", shape=_batch_norm_shape, **PROPERTIES)
 def batch_norm(
     data: Tensor,
     gamma: Tensor,
@@ -153,7 +157,7 @@ def batch_norm(
     return [found.output, found.mean, found.inverse_std]
 
 
-@op("BatchNorm_v1", shape=lambda inputs, outs: _batch_norm_shape(inputs, outs, axis=1), **_PROPERTIES)
+@op("BatchNorm_v1", shape=lambda inputs, outs: _batch_norm_shape(inputs, outs, axis=1), **PROPERTIES)
 def batch_norm_v1(
     data: Tensor,
     gamma: Tensor,
@@ -170,32 +174,6 @@ def batch_norm_v1(
 ) -> list[Tensor]:
     """The `BatchNorm` of old checkpoints. Channels are on axis 1, and the third output is the variance itself."""
     scale, from_batch = None if fix_gamma else gamma, uses_batch(training, use_global_stats)
-    found = _normalize(data, scale, beta, moving_mean, moving_var, 1, eps, momentum, from_batch)
-    return [found.output, found.mean, found.variance]
-
-
-@op("_contrib_SyncBatchNorm", shape=batch_norm_v1.shape, **_PROPERTIES)
-def sync_batch_norm(
-    data: Tensor,
-    gamma: Tensor,
-    beta: Tensor,
-    moving_mean: Tensor,
-    moving_var: Tensor,
-    *,
-    eps: float = 1e-3,
-    momentum: float = 0.9,
-    fix_gamma: bool = True,
-    use_global_stats: bool = False,
-    output_mean_var: bool = False,
-    ndev: int = 1,
-    key: str,
-    training: bool,
-) -> list[Tensor]:
-    """`BatchNorm_v1` for the `ndev` devices whose calls share `key`. Only one device can train."""
-    scale, from_batch = None if fix_gamma else gamma, uses_batch(training, use_global_stats)
-    if from_batch and ndev != 1:
-        # A call ends before the next device's begins, so waiting for the others' statistics would never end.
-        raise UnsupportedError(f"statistics cannot be shared by {ndev} devices. Train with num_devices=1.")
     found = _normalize(data, scale, beta, moving_mean, moving_var, 1, eps, momentum, from_batch)
     return [found.output, found.mean, found.variance]
 
@@ -277,8 +255,7 @@ def _gradients(
 
 
 @batch_norm_v1.gradient("data", "gamma", "beta")
-@sync_batch_norm.gradient("data", "gamma", "beta")
-def _(
+def gradients_by_variance(
     grad: Value,
     data: Value,
     gamma: Value,
@@ -289,6 +266,7 @@ def _(
     use_global_stats: bool,
     training: bool,
 ) -> tuple[Value, Value | None, Value]:
+    """The rule of the operators whose third output is the variance itself."""
     return _gradients(grad, data, gamma, mean, rsqrt(var + eps), 1, eps, fix_gamma, use_global_stats, training)
 
 
@@ -303,7 +281,7 @@ batch_norm_relu = Op(
     _then_relu,
     doc="`BatchNorm`, and then `relu`.",
     shape=_batch_norm_shape,
-    **_PROPERTIES,
+    **PROPERTIES,
 )
 
 

@@ -13,8 +13,7 @@ import torch
 from torch import Tensor
 
 from relight._core.call import Call
-from relight._core.errors import BoundsError, ShapeError
-from relight._core.exporting import has_values
+from relight._core.errors import ShapeError
 from relight._core.operator import Op, op
 from relight._core.rules import filled
 from relight._core.shapes import Shape, is_known
@@ -24,6 +23,7 @@ from relight._ops._layers import all_same_float, check_float, check_min_ndim, wi
 from relight._ops.activations import sigmoid
 from relight._ops.derived import derive_gradient
 from relight._ops.plumbing import broadcast, cast, reshaped, sum_to
+from relight._ops.rows import within
 from relight._ops.softmax import softmax
 from relight._ops.unary import logical_not
 
@@ -98,10 +98,7 @@ def _cross_entropy_shape(data: Slot, label: Slot, out: Slot) -> None:
 @op("softmax_cross_entropy", shape=_cross_entropy_shape, widen="always", fresh=True, **_CLASSIFIER)
 def softmax_cross_entropy(data: Tensor, label: Tensor) -> Tensor:
     """Return the sum over the rows of `-log(softmax(row)[label])`."""
-    classes = label.long()
-    wrong = (classes < 0) | (classes >= data.shape[1])
-    if has_values(wrong) and wrong.any():
-        raise BoundsError(f"label {label[wrong][0].item()} is not one of the {data.shape[1]} classes.")
+    classes = within(label.long(), 0, data.shape[1] - 1, "label", f"{data.shape[1]} classes")
     return -data.log_softmax(1).gather(1, classes[:, None]).sum(0)
 
 

@@ -49,7 +49,7 @@ def stop_gradient(data: Tensor) -> Tensor:
 @op("_to_device", internal=True)
 def to_device(data: Tensor, *, ctx: Device) -> Tensor:
     """Copy `data` to a device."""
-    return data.to(ctx.to_torch())
+    return ctx.receive(data)
 
 
 @op("Cast", "cast", "_npi_cast", "_npx_cast", dtype=given_dtype, identity_when=lambda data, dtype: data.dtype is dtype)

@@ -35,13 +35,13 @@ def _matmul_shape(lhs: Slot, rhs: Slot, out: Slot, transpose_a: bool, transpose_
     out.has_shape((*rhs.shape[:-2], rows, columns))
 
 
-@op("_matmul", internal=True, shape=_matmul_shape, widen="on_cpu", fresh=True)
+@op("_matmul", internal=True, shape=_matmul_shape, widen="on_cpu", needs_blas=True, fresh=True)
 def matmul(lhs: Tensor, rhs: Tensor, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     """Multiply two matrices, or two stacks of them."""
     return torch.matmul(lhs.mT if transpose_a else lhs, rhs.mT if transpose_b else rhs)
 
 
-@op("batch_dot", "_npx_batch_dot", shape=_matmul_shape, widen="on_cpu", fresh=True)
+@op("batch_dot", "_npx_batch_dot", shape=_matmul_shape, widen="on_cpu", needs_blas=True, fresh=True)
 def batch_dot(
     lhs: Tensor,
     rhs: Tensor,
@@ -84,7 +84,7 @@ def _dot_shape(lhs: Slot, rhs: Slot, out: Slot, transpose_a: bool, transpose_b: 
     out.has_shape(rows + columns or (1,))
 
 
-@op("dot", shape=_dot_shape, widen="on_cpu", fresh=True)
+@op("dot", shape=_dot_shape, widen="on_cpu", needs_blas=True, fresh=True)
 def dot(
     lhs: Tensor,
     rhs: Tensor,
@@ -143,6 +143,7 @@ def _fully_connected_shape(
     shape=_fully_connected_shape,
     uses={"bias": lambda no_bias: not no_bias},
     widen="on_cpu",
+    needs_blas=True,
     fresh=True,
 )
 def fully_connected(

@@ -22,7 +22,7 @@ from relight._core.value import Value
 from relight._ops._layers import check_float
 from relight._ops._recurrence import CellKind, Network, Sweep, step_by_step
 from relight._ops.derived import Trace, derive_gradient
-from relight._ops.rows import check_range
+from relight._ops.rows import within
 
 #: The trace that each ticket stands for. It goes when the ticket does.
 _traces = WeakIdKeyDictionary()
@@ -89,7 +89,7 @@ def forward(
     inputs = [tensor for tensor in given if tensor is not None]
     data = inputs[0]
     if network.use_sequence_length:
-        check_range(inputs[-1].long(), 0, len(data), "sequence_length", f"sequences of up to {len(data)} steps")
+        inputs[-1] = within(inputs[-1].long(), 0, len(data), "sequence_length", f"sequences of up to {len(data)} steps")
     count = (network.num_layers - 1) * _drops(network.p, network.num_layers, training)
     draws = torch.rand((count, *data.shape[:2], network.output_size), generator=generator, device=data.device)
     masks = draws.lt_(1 - network.p).to(data.dtype).div_((1 - network.p) or 1)

@@ -7,13 +7,13 @@ lookups share three operators: take rows, sum into rows, and overwrite rows.
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from relight._core import dtypes
+from relight._core import dtypes, late_checks
 from relight._core.array import shares_memory
 from relight._core.errors import BoundsError
 from relight._core.exporting import has_values
@@ -28,6 +28,11 @@ from relight._ops.plumbing import given_shape
 Overflow = Literal["clip", "wrap", "raise", "python"]
 
 
+def _check_extremes(low: int, high: int, what: str, limit: str, smallest: int, largest: int) -> None:
+    if smallest < low or largest > high:
+        raise BoundsError(f"{what} {smallest if smallest < low else largest} is out of bounds for {limit}.")
+
+
 def check_range(values: Tensor, low: int, high: int, what: str, limit: str) -> int:
     """Raise unless all values lie in `low..high`, and return the smallest."""
     if not has_values(values):
@@ -35,9 +40,17 @@ def check_range(values: Tensor, low: int, high: int, what: str, limit: str) -> i
     if not values.numel():
         return 0
     smallest, largest = map(int, values.aminmax())
-    if smallest < low or largest > high:
-        raise BoundsError(f"{what} {smallest if smallest < low else largest} is out of bounds for {limit}.")
+    _check_extremes(low, high, what, limit, smallest, largest)
     return smallest
+
+
+def within(values: Tensor, low: int, high: int, what: str, limit: str) -> Tensor:
+    """Like `check_range`, for kernels that must not stall a GPU. There it raises later, and returns clamped values."""
+    if not (values.is_cuda and has_values(values) and values.numel() and low <= high):
+        check_range(values, low, high, what, limit)
+        return values
+    late_checks.postpone(partial(_check_extremes, low, high, what, limit), torch.stack(values.aminmax()))
+    return values.clamp(low, high)
 
 
 def positions(indices: Tensor, size: int, mode: Overflow) -> Tensor:
@@ -47,8 +60,10 @@ def positions(indices: Tensor, size: int, mode: Overflow) -> Tensor:
         return found.clamp(0, size - 1)
     if size and mode == "wrap":
         return found.remainder(size)
-    smallest = check_range(found, -size if mode == "python" else 0, size - 1, "index", f"an axis of size {size}")
-    return found.remainder(size) if smallest < 0 else found
+    bounds = -size if mode == "python" else 0, size - 1, "index", f"an axis of size {size}"
+    if found.is_cuda:
+        return within(found, *bounds).remainder(size)
+    return found.remainder(size) if check_range(found, *bounds) < 0 else found
 
 
 def row_numbers(indices: Sequence[Tensor], sizes: Shape, mode: Overflow = "python") -> Tensor:

@@ -39,7 +39,9 @@ class Source:
 
     def parameter(self, value: Tensor | float) -> Tensor:
         """Return a parameter whose axes line up with the leading axes of the output."""
-        tensor = torch.as_tensor(value, dtype=self._dtype, device=self.result.device.to_torch())
+        tensor = torch.as_tensor(value, dtype=self._dtype)
+        if not isinstance(value, Tensor):
+            tensor = self.result.device.receive(tensor)
         return tensor.reshape(tensor.shape + (1,) * (self.result.ndim - tensor.ndim))
 
     def uniform(self) -> Tensor:

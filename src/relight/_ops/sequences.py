@@ -13,7 +13,7 @@ from relight._core.shapes import with_size
 from relight._core.specs import Slot, Spec, same_dtype, same_shape
 from relight._core.value import Value
 from relight._ops.plumbing import cast, reshaped
-from relight._ops.rows import check_range, rows_along, sum_rows
+from relight._ops.rows import rows_along, sum_rows, within
 from relight._ops.slicing import scalar_tensor, unslice_axis
 
 
@@ -48,7 +48,7 @@ def _lengths(sequence_length: Tensor, data: Tensor, axis: int, shortest: int | N
     """Return the lengths, ready to broadcast against `data`. Given `shortest`, check that they fit it."""
     lengths, steps = sequence_length.long(), data.shape[axis]
     if shortest is not None:
-        check_range(lengths, shortest, steps, "sequence_length", f"sequences of {shortest} to {steps} steps")
+        lengths = within(lengths, shortest, steps, "sequence_length", f"sequences of {shortest} to {steps} steps")
     return lengths.reshape(with_size((1,) * data.ndim, 1 - axis, lengths.numel()))
 
 

@@ -38,7 +38,7 @@ def _contraction_shape(lhs: Slot, rhs: Slot, out: Slot, subscripts: str) -> None
     out.has_shape(tuple(sizes[letter] for letter in found[3]))
 
 
-@op("_contract", shape=_contraction_shape, no_gradient=True, widen="on_cpu")
+@op("_contract", shape=_contraction_shape, no_gradient=True, widen="on_cpu", needs_blas=True)
 def contract(lhs: Tensor, rhs: Tensor, *, subscripts: str) -> Tensor:
     """Multiply two arrays and sum over the axes that the output lacks, as in `ij,jk->ik`. No gradient flows."""
     return torch.einsum(subscripts, lhs, rhs)

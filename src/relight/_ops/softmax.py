@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from relight._core.dtypes import DType
-from relight._core.errors import ArgumentError, BoundsError, UnsupportedError
-from relight._core.exporting import has_values
+from relight._core.errors import ArgumentError, UnsupportedError
 from relight._core.operator import op
 from relight._core.shapes import normalize_axis
 from relight._core.specs import Slot, same_dtype, same_shape
 from relight._core.value import Value
 from relight._ops._layers import all_same_float, check_float, check_min_ndim, wide_tensor
 from relight._ops.plumbing import sum_to
+from relight._ops.rows import within
 from relight._ops.unary import exp
 
 _aten = torch.ops.aten
@@ -56,9 +56,7 @@ def _cooled(gradient: Value, temperature: float | None) -> Value:
 
 def check_lengths(length: Tensor, size: int) -> None:
     """Raise unless each row's length fits its axis."""
-    wrong = (length.long() < 0) | (length.long() > size)
-    if has_values(wrong) and wrong.any():
-        raise BoundsError(f"length {length[wrong][0].item()} does not fit an axis of size {size}.")
+    within(length.long(), 0, size, "length", f"an axis of size {size}")
 
 
 def _beyond(data: Tensor, length: Tensor, axis: int) -> Tensor:

@@ -65,6 +65,4 @@ CASES += [
     normalize("one device", IMAGE, op="_contrib_SyncBatchNorm", key="one"),
     normalize("predicting on two", IMAGE, op="_contrib_SyncBatchNorm", key="two", ndev=2, training=False),
 ]
-REFUSED += [
-    Refusal("_contrib_SyncBatchNorm", "training on two", IMAGE, *parameters(3), key="k", ndev=2, says="2 devices")
-]
+REFUSED += [Refusal("_contrib_SyncBatchNorm", "no devices", IMAGE, *parameters(3), key="k", ndev=0, says="at least 1")]

@@ -62,7 +62,7 @@ REFUSED = [
     Refusal("SoftmaxOutput", "too few labels", ROWS, constant([0, 1]), says=r"needs \(3,\) or \(3, 4\)"),
     Refusal("SoftmaxOutput", "labels by row", CUBE, BY_ROW, multi_output=True, says=r"needs \(2, 4\)"),
     Refusal("SoftmaxOutput", "integers", ROWS, CLASSES, dtype_of_inputs="int32", says="floating-point"),
-    Refusal("softmax_cross_entropy", "no such class", ROWS, constant([0, 4, 1]), says="not one of the 4 classes"),
+    Refusal("softmax_cross_entropy", "no such class", ROWS, constant([0, 4, 1]), says="out of bounds for 4 classes"),
     Refusal("softmax_cross_entropy", "not a matrix", CUBE, BY_ROW, says="needs 2"),
     Refusal("LinearRegressionOutput", "too few labels", ROWS, CLASSES, says="a value for each element"),
     Refusal("SVMOutput", "too few labels", ROWS, constant([0, 1]), says="label has shape"),

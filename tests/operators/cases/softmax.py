@@ -33,7 +33,7 @@ REFUSED = [
     Refusal("softmax", "no such axis", ANY, axis=3, says="axis 3 is out of range"),
     Refusal("softmax", "no temperature", ANY, temperature=0, says="temperature must not be 0"),
     Refusal("softmax", "integers", ANY, dtype_of_inputs="int32", says="floating-point"),
-    Refusal("softmax", "too long", uniform(1, 3), index([4], "int32"), use_length=True, says="length 4 does not fit"),
+    Refusal("softmax", "too long", uniform(1, 3), index([4], "int32"), use_length=True, says="length 4 is out of"),
     Refusal("softmax", "too few lengths", ANY, index([1, 2], "int32"), use_length=True, says="length has shape"),
     Refusal("log_softmax", "lengths", ANY, use_length=True, says="only softmax takes a length"),
     Refusal("SoftmaxActivation", "a vector", uniform(3), says="at least 2 axes"),

@@ -1,0 +1,22 @@
+import pytest
+
+import mxnet as mx
+from tests.devices.simulation import simulated_gpus
+
+
+@pytest.fixture(autouse=True)
+def simulation(request):
+    """The tests in this folder run on simulated GPUs, or with `--cuda` on real ones, and then this is `None`."""
+    if request.config.getoption("--cuda"):
+        assert mx.context.num_gpus(), "PyTorch sees no GPU. Is it a build for CUDA?"
+        yield None
+    else:
+        with simulated_gpus() as simulation:
+            yield simulation
+
+
+@pytest.fixture
+def gpus(simulation):
+    if mx.context.num_gpus() < 2:
+        pytest.skip("this needs two GPUs")
+    return [mx.gpu(0), mx.gpu(1)]

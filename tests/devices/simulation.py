@@ -1,0 +1,200 @@
+"""Two GPUs that compute real values on the CPU, and refuse what CUDA would refuse.
+
+Relight runs unchanged on them: it asks PyTorch for "cuda" tensors, and sees `is_cuda` in return. They are ordinary
+tensors whose memory carries a label. Like every PyTorch mode, the simulation holds only in the thread that enters it.
+"""
+
+import contextlib
+import traceback
+from pathlib import Path
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+COUNT = 2
+CPU = torch.device("cpu")
+
+#: These have no CUDA kernel for integers or bools, according to PyTorch's own table of operators.
+FLOATS_ONLY = set(
+    """
+    addmm addmv baddbmm bmm dot einsum inner linear matmul mm mv tensordot convolution conv1d conv2d conv3d
+    avg_pool1d avg_pool2d avg_pool3d max_pool1d max_pool2d max_pool3d max_pool2d_with_indices max_pool3d_with_indices
+    interpolate
+    """.split()
+)
+#: These take half precision on CUDA, but not, or not in the same form, on a CPU.
+_WIDENED = {"avg_pool3d", "avg_pool3d_backward", "native_layer_norm_backward"}
+MAIN_MEMORY_ONLY = {"histogram", "numpy", "array"}
+#: These make the host wait for all that the GPU has queued, because it needs values, or a shape that they decide.
+WAITING = set(
+    """
+    item tolist bool int float index nonzero argwhere masked_select unique unique_consecutive
+    bincount equal allclose is_nonzero format ctc_loss
+    """.split()
+)
+#: The arguments, by position, that may be in main memory beside tensors on a GPU.
+_FROM_ANYWHERE = {"getitem": 1, "setitem": 1, "index_put": 1, "ctc_loss": 2}
+
+
+def home_of(tensor):
+    return getattr(tensor.untyped_storage(), "home", CPU)
+
+
+def _tensors_in(value):
+    if isinstance(value, Tensor):
+        return [value]
+    if isinstance(value, dict):
+        value = list(value.values())
+    return [tensor for item in value for tensor in _tensors_in(item)] if isinstance(value, list | tuple) else []
+
+
+def _placed(result, device):
+    for tensor in _tensors_in(result):
+        if device != CPU:
+            tensor.untyped_storage().home = device
+    return result
+
+
+def _named(device):
+    device = torch.device(device)
+    return torch.device("cuda", device.index or 0) if device.type == "cuda" else CPU
+
+
+class _Generator(torch.Generator):
+    def __new__(cls, device="cpu"):
+        return super().__new__(cls)
+
+    def __init__(self, device="cpu"):
+        self.home = _named(device)
+
+
+class Simulation(TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        #: Each call at which a real GPU would have made the host wait, and the line that made it.
+        self.waits = []
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs = dict(kwargs or {})
+        name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__
+        if name in ("device", "is_cpu", "is_cuda") and isinstance(args[0], Tensor):
+            home = home_of(args[0])
+            return {"device": home, "is_cpu": home == CPU, "is_cuda": home != CPU}[name]
+        if name in ("to", "cpu", "copy_", "pin_memory", "is_pinned"):
+            return getattr(self, f"_{name}")(*args, **kwargs)
+        if name == "device":
+            return function(*args, **kwargs)
+
+        tensors = _tensors_in([args, kwargs])
+        is_method = not name.startswith("__") and name in ("bool", "int", "float")  # Casts, not conversions.
+        name = "cast" if is_method else name.partition(".")[0].strip("_")
+        source = self._common_device(name, args, kwargs)
+        target = source if kwargs.get("device") is None else _named(kwargs["device"])
+        if kwargs.get("device") is not None:
+            kwargs["device"] = CPU
+        if (generator := kwargs.get("generator")) and getattr(generator, "home", CPU) != target:
+            raise RuntimeError(f"{name}: the generator is on another device than {target}")
+        if source != CPU:
+            self._check(name, tensors, args, kwargs)
+        if target != source and name in ("tensor", "as_tensor", "new_tensor") and tensors:
+            args = [each.clone() if isinstance(each, Tensor) else each for each in args]
+            self._wait(name)
+        elif target != CPU and (name in ("tensor", "new_tensor") or (name == "as_tensor" and not tensors)):
+            self._wait(name)  # So does any copy to a GPU that is not asked to be non-blocking.
+        if source != CPU and name in _WIDENED and (dtype := tensors[0].dtype).itemsize == 2:
+            results = function(*[each.float() if isinstance(each, Tensor) else each for each in args], **kwargs)
+            return _placed(results.to(dtype) if isinstance(results, Tensor) else [r.to(dtype) for r in results], target)
+        return _placed(function(*args, **kwargs), target)
+
+    def _common_device(self, name, args, kwargs):
+        free = _FROM_ANYWHERE.get(name)
+        if name == "setitem" and not _tensors_in(args[1]):
+            return home_of(args[0])  # Assigning to a slice is a copy.
+        tensors = _tensors_in([[each for at, each in enumerate(args) if at != free], kwargs])
+        if name in ("grad", "view_as", "expand_as", "reshape_as", "new_tensor"):
+            tensors = tensors[:1]
+        homes = {home_of(each) for each in tensors if each.ndim or home_of(each) != CPU} or {CPU}
+        if free is not None and len(args) > free:
+            homes |= {home_of(each) for each in _tensors_in(args[free])} - {CPU}
+        if len(homes) > 1:
+            raise RuntimeError(f"{name}: expected all tensors to be on one device, but found {sorted(map(str, homes))}")
+        return homes.pop()
+
+    def _check(self, name, tensors, args, kwargs):
+        if name in MAIN_MEMORY_ONLY or (name == "linalg_lstsq" and kwargs.get("driver") not in (None, "gels")):
+            raise TypeError(f"{name} takes no tensor that is on a GPU")
+        if name == "data_ptr" and "_kernels" in Path(_caller().filename).parts:
+            raise TypeError("a native kernel cannot read a GPU's memory")
+        if name in FLOATS_ONLY and not tensors[0].is_floating_point():
+            raise NotImplementedError(f"{name} is not implemented on CUDA for {tensors[0].dtype}")
+        keys = _tensors_in(args[1]) if name in ("getitem", "setitem", "index_put") else []
+        if (
+            name in WAITING
+            or any(key.dtype is torch.bool or (key.ndim == 0) != (home_of(key) == CPU) for key in keys)
+            or (name == "repeat_interleave" and "output_size" not in kwargs and not isinstance(args[-1], int))
+        ):
+            self._wait(name)
+
+    def _to(self, tensor, *args, device=None, non_blocking=False, copy=False, **kwargs):
+        args = list(args)
+        if args and isinstance(args[0], Tensor):
+            device, args = home_of(args[0]), [args[0].dtype]
+        elif args and isinstance(args[0], str | torch.device):
+            device = args.pop(0)
+        source = home_of(tensor)
+        target = source if device is None else _named(device)
+        self._transfer(tensor, target, non_blocking)
+        return _placed(tensor.to(*args, copy=copy or target != source, **kwargs), target)
+
+    def _cpu(self, tensor):
+        return self._to(tensor, CPU)
+
+    def _copy_(self, tensor, source, non_blocking=False):
+        self._transfer(source, home_of(tensor), non_blocking)
+        return tensor.copy_(source)
+
+    def _transfer(self, tensor, target, non_blocking):
+        source = home_of(tensor)
+        if non_blocking and source != target and (target == CPU or self._is_pinned(tensor)):
+            raise RuntimeError("the host could use this memory before the copy has ended")
+        if (source == CPU) != (target == CPU) and not non_blocking:
+            self._wait("copy")
+
+    def _pin_memory(self, tensor):
+        if home_of(tensor) != CPU:
+            raise RuntimeError("only main memory can be pinned")
+        pinned = tensor if self._is_pinned(tensor) else tensor.clone()
+        pinned.untyped_storage().pinned = True
+        return pinned
+
+    def _is_pinned(self, tensor):
+        return hasattr(tensor.untyped_storage(), "pinned")
+
+    def _wait(self, name):
+        caller = _caller()
+        self.waits.append(f"{name} at {Path(caller.filename).name}:{caller.lineno}")
+
+
+def _caller():
+    frames = traceback.StackSummary.extract(traceback.walk_stack(None), limit=12, lookup_lines=False)
+    return next(each for each in frames if each.filename != __file__ and "torch" not in Path(each.filename).parts)
+
+
+@contextlib.contextmanager
+def simulated_gpus():
+    """Make this machine seem to have `COUNT` GPUs."""
+    simulation = Simulation()
+    answers = {
+        "is_available": lambda: True,
+        "is_initialized": lambda: True,
+        "device_count": lambda: COUNT,
+        "device": lambda device: contextlib.nullcontext(),
+        "synchronize": lambda device=None: simulation._wait("synchronize"),
+        "mem_get_info": lambda device: (3 << 30, 4 << 30),
+        "get_device_capability": lambda device: (9, 0),
+        "empty_cache": lambda: None,
+    }
+    with mock.patch.multiple(torch.cuda, **answers), mock.patch.object(torch, "Generator", _Generator), simulation:
+        yield simulation
