@@ -26,6 +26,8 @@ def gluoncv_detection(name, side):
 
     image = nd.array(normal(1, 3, side, side))
     net = seeded(get_model(name, pretrained=False, pretrained_base=False), image)
+    for parameter in net.collect_params(".*(bias|beta|gamma|_mean|_var)$").values():  # SSD's start out random.
+        parameter.set_data(nd.full(parameter.shape, parameter.name.endswith(("gamma", "_var")) * 1.0))
     return lambda: net(image)[1].asnumpy()  # The scores, since boxes whose scores nearly tie can change places.
 
 
