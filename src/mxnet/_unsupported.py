@@ -15,6 +15,7 @@ def stand_ins(module: str, names: str, reason: str) -> dict[str, Callable[..., N
 
         function.__name__ = function.__qualname__ = name
         function.__module__, function.__doc__ = module, reason
+        function.refusal = reason  # type: ignore[attr-defined]  # For `relight check`.
         return function
 
     return {name: stand_in(name) for name in names.split()}

@@ -142,9 +142,14 @@ def _id(node: Node) -> str:
 
 
 def _label(node: Node) -> str:
+    return graphviz_label(*_title(node) or [node.name])
+
+
+def _title(node: Node) -> list[str]:
+    """Return the lines that describe one of the common layers, and none for any other node."""
     if node.call is None or node.call.op.name not in _LABELS:
-        return graphviz_label(node.name)
+        return []
     attrs = {**node.text, **node.call.attrs}
     for key, absent in ("kernel", "[]"), ("stride", "1"):
         attrs[key] = "x".join(map(str, node.call.attrs.get(key) or ())) or absent
-    return graphviz_label(*(line.format_map(attrs) for line in _LABELS[node.call.op.name].splitlines()))
+    return [line.format_map(attrs) for line in _LABELS[node.call.op.name].splitlines()]

@@ -9,14 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from relight._cli.output import CommandError, shape_text
+from relight._cli.output import CommandError, note, shape_text
 from relight._core import dtypes
 from relight._core.array import Array
+from relight._core.devices import CPU, Device
 from relight._core.errors import MXNetError
 from relight._core.shapes import Shape, is_known
 from relight._core.specs import Facts, Spec
 from relight._graph.graph import Entry
-from relight._tools.checkpoints import Checkpoint, find, listed
+from relight._tools.checkpoints import Checkpoint, epochs, find, listed, prefix_of
 
 _INPUT = re.compile(r"((?P<name>.+)=)?[(\[]?(?P<sizes>\d+(\s*[,x]\s*\d+)*),?[)\]]?(:(?P<dtype>\w+))?", re.DOTALL)
 _USUAL_SIDES = 224, 32, 28, 299, 227, 112, 96, 64, 128, 256, 416, 512, *range(63, 0, -1)
@@ -38,9 +39,24 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_device_option(parser: argparse.ArgumentParser) -> None:
+    """Add `--device`."""
+    parser.add_argument("--device", type=_parse_device, default=CPU, help="cpu (the default), gpu, or gpu:N")
+
+
+def positive(text: str) -> int:
+    """Read an option's count."""
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
 def load(args: argparse.Namespace) -> Checkpoint:
     """Load the model that the arguments name. `check_runnable` says whether it is whole."""
     graph, params = find(args.model, args.epoch)
+    is_chosen = args.params or args.epoch is not None or params == Path(args.model)
+    if params and not is_chosen and len(epochs(prefix_of(graph))) > 1:
+        note(f"using the last epoch, {params.name}; --epoch chooses another.")
     return Checkpoint(graph, args.params or params)
 
 
@@ -114,6 +130,17 @@ def sample_inputs(model: Checkpoint, specs: Mapping[str, Spec], seed: int = 0) -
     for name in model.named("data"):
         arrays[name] = Array.from_numpy(generator.random(specs[name].shape), specs[name].dtype)
     return arrays
+
+
+def on_device(array: Array, device: Device) -> Array:
+    """Return the array, or a copy of it on another device."""
+    return array if array.spec.device == device else Array.wrap(array.tensor.to(device.to_torch()), device)
+
+
+def _parse_device(text: str) -> Device:
+    if not (parts := re.fullmatch(r"cpu|gpu(?::(\d+))?", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not cpu, gpu, or like gpu:1")
+    return Device(text[:3], int(parts[1] or 0))
 
 
 def _parse_input(text: str) -> tuple[str | None, Facts]:

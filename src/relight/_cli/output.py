@@ -12,6 +12,7 @@ from typing import Any, TextIO
 from relight._core.text import inert
 
 _WIDEST_COLUMN = 60  # A longer cell is shown whole, but does not widen the other rows.
+_ERASE = "\r\x1b[K"
 
 
 class CommandError(Exception):
@@ -60,7 +61,7 @@ def progress() -> Iterator[Callable[[str], None]]:
 
     def show(text: str) -> None:
         if sys.stderr.isatty():
-            sys.stderr.write(f"\r\x1b[K{inert(text)[: shutil.get_terminal_size().columns - 1]}")
+            sys.stderr.write(f"{_ERASE}{inert(text)[: shutil.get_terminal_size().columns - 1]}")
             sys.stderr.flush()
 
     try:
@@ -89,6 +90,9 @@ def counted(count: int, noun: str) -> str:
 
 def _write(text: str, stream: TextIO) -> None:
     encoding = stream.encoding or "utf-8"
+    if stream is sys.stderr:
+        sys.stdout.flush()  # A remark follows what it is about, in a pipe too.
+        stream.write(_ERASE * stream.isatty())
     print(inert(text).encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 

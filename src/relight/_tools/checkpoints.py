@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from mxnet import rnn
+from mxnet.ndarray import NDArray
 from mxnet.symbol._inference import input_specs
 from relight._compiler.staged import Compiled, compile_graph
 from relight._core.array import Array
@@ -35,17 +37,21 @@ def find(name: str | os.PathLike[str], epoch: int | None = None) -> tuple[Path, 
     """Return a model's graph and its weights, if it has any: those of `epoch`, or else of the last epoch."""
     text, params = os.fspath(name), None
     if text.endswith(".json"):
-        prefix, graphs = text.removesuffix(".json").removesuffix("-symbol"), [text]
+        prefix, graphs = prefix_of(text), [text]
     else:
         prefix = text
         if named := _PARAMS.fullmatch(text):
             prefix, params = named["prefix"], Path(text)
+            if not params.exists():
+                raise FileError(f"cannot find a model: there is no file {text!r}.")
             if epoch is not None and epoch != int(named["epoch"] or -1):
                 raise ArgumentError(f"{text!r} is not the file of epoch {epoch}; name the model by its prefix.")
         elif os.path.isdir(text) and not os.path.isfile(f"{text}-symbol.json"):
             prefix = _only_model_in(Path(text))
         graphs = [f"{prefix}-symbol.json", f"{prefix}.json"]
     graph = next((Path(each) for each in graphs if os.path.isfile(each)), None)
+    if graph is None and params is None and os.path.isfile(text):
+        raise FileError(f"{text!r} is neither a model's graph (.json) nor its weights (.params).")
     if graph is None:
         raise FileError(f"cannot find a model: there is no file {graphs[0]!r}.")
     if params is not None:
@@ -59,6 +65,11 @@ def find(name: str | os.PathLike[str], epoch: int | None = None) -> tuple[Path, 
     return graph, Path(f"{prefix}.params") if os.path.isfile(f"{prefix}.params") else None
 
 
+def prefix_of(graph_file: str | Path) -> str:
+    """Return what the names of a model's files start with."""
+    return str(graph_file).removesuffix(".json").removesuffix("-symbol")
+
+
 def epochs(prefix: str) -> dict[int, Path]:
     """Return the file of each epoch that was saved under a prefix."""
     folder, stem = os.path.split(prefix)
@@ -67,7 +78,7 @@ def epochs(prefix: str) -> dict[int, Path]:
 
 
 def _only_model_in(folder: Path) -> str:
-    prefixes = sorted(str(path).removesuffix("-symbol.json") for path in folder.glob("*-symbol.json"))
+    prefixes = sorted(map(prefix_of, folder.glob("*-symbol.json")))
     if len(prefixes) != 1:
         found = f"several models; name one of {listed(prefixes)}" if prefixes else "no *-symbol.json file"
         raise FileError(f"the folder {str(folder)!r} holds {found}.")
@@ -87,7 +98,7 @@ class Checkpoint:
         with reading(graph_file) as file:
             self.graph, self.version, self.np_shape, self.unsupported = survey(file.read())
         #: All that the file of weights holds, by name, without `arg:` and `aux:`.
-        self.saved = _read_weights(params_file) if params_file else {}
+        self.saved = _with_gates_packed(self.graph, _read_weights(params_file)) if params_file else {}
         #: What each of the graph's variables is for, by name.
         self.roles = {variable.name: self._role(variable) for variable in self.graph.variables}
 
@@ -128,7 +139,7 @@ class Checkpoint:
         """Return all that follows from the weights, and from what is given for some inputs."""
         facts = self._infer(given)
         shapes = {node.name: facts[Entry(node)].shape for node in self.graph.variables}
-        if labels := [name for name in self.named("label") if not is_known(shapes[name])]:
+        if not self.unsupported and (labels := [name for name in self.named("label") if not is_known(shapes[name])]):
             # A label that is reshaped before its loss does not follow from the data, but is laid out like it.
             for shape in [shapes[name] or () for name in self.named("data") if is_known(shapes[name])]:
                 for rank in range(len(shape), 0, -1):
@@ -192,6 +203,22 @@ def _uses(graph: Graph, variable: Node) -> list[tuple[str, str]]:
                 names = zip(node.call.input_names(len(node.inputs)), node.inputs, strict=True)
                 uses += [(node.call.op.name, name) for name, read in names if read == entry]
     return uses
+
+
+def _with_gates_packed(graph: Graph, saved: dict[str, Array]) -> dict[str, Array]:
+    """Undo what `save_rnn_checkpoint` does: it saves each gate's weights apart, though the graph reads them as one."""
+    cells: list[rnn.BaseRNNCell] = []
+    for node in graph.nodes:
+        if node.call and node.call.op.name == "RNN" and (name := node.inputs[1].name) not in saved:
+            layers = [node.call.attrs[key] for key in ("state_size", "num_layers", "mode", "bidirectional")]
+            cells.append(rnn.FusedRNNCell(*layers, prefix=name.removesuffix("parameters")))
+        elif node.is_variable and node.name.endswith("i2h_weight") and node.name not in saved:
+            cells += [kind(1, prefix=node.name.removesuffix("i2h_weight")) for kind in (rnn.LSTMCell, rnn.GRUCell)]
+    for cell in cells if saved else ():
+        with contextlib.suppress(KeyError):  # The gates are missing too, or are another kind of cell's.
+            packed = cell.pack_weights({name: NDArray(array) for name, array in saved.items()})
+            saved = {name: array.handle for name, array in packed.items()}
+    return saved
 
 
 def _read_weights(path: Path) -> dict[str, Array]:

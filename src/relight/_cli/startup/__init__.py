@@ -1,0 +1,1 @@
+"""The folder that `relight run` puts on PYTHONPATH, so that every Python that it starts runs `sitecustomize`."""
