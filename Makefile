@@ -3,13 +3,16 @@ BIN := .venv/bin
 READY := .venv/.installed
 LIBRARIES := build/libraries
 
-.PHONY: demo test test-libraries test-sanitized lint race clean
+.PHONY: demo test test-gpu test-libraries test-sanitized lint race clean
 
 demo: $(READY)  ## Train a small network on handwritten digits, export it, and test the export.
 	$(BIN)/python examples/train_digits.py --prefix build/digits
 
 test: $(READY)  ## Run the tests.
 	OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2
+
+test-gpu: $(READY)  ## Run the devices' tests on real GPUs. The PyTorch in .venv must be a build for CUDA.
+	$(BIN)/python -m pytest -q --cuda tests/devices
 
 test-libraries: $(LIBRARIES)/.installed  ## Check GluonCV, GluonTS, GluonNLP and others against real MXNet's results.
 	OMP_NUM_THREADS=1 $(LIBRARIES)/bin/python -m pytest -q -n 2 tests/libraries

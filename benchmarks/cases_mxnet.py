@@ -10,10 +10,14 @@ from functools import partial
 import numpy as np
 from inputs import RESNET_BATCH, labels, normal, sparse_rows
 
-from mxnet import autograd, gluon, nd
+from mxnet import autograd, cpu, current_context, gluon, gpu, nd
 from mxnet.gluon import nn
 
 STATIC = {"static_alloc": True, "static_shape": True}
+
+
+def use(device):
+    (gpu() if device == "cuda" else cpu()).__enter__()
 
 
 def finish(result):
@@ -87,7 +91,7 @@ def train(net, *shape, kvstore="device"):
 def infer(name):
     images = itertools.cycle([nd.array(normal(1, 3, 224, 224, seed=seed)) for seed in range(2)])
     net = seeded(gluon.model_zoo.vision.get_model(name), next(images))
-    if not importlib.util.find_spec("relight"):  # MXNet at its best; Relight gets no such hint.
+    if current_context() == cpu() and not importlib.util.find_spec("relight"):  # MXNet at its best.
         net.optimize_for(nd.zeros((1, 3, 224, 224)), backend="MKLDNN", **STATIC)
     return lambda: net(next(images))
 

@@ -9,14 +9,27 @@ from torch import nn
 from torch.nn import functional
 
 MODE = os.environ["RACE_CONTESTANT"]
+DEVICE = "cpu"
+
+
+def use(device):
+    global DEVICE
+    DEVICE = device
+    torch.backends.cudnn.allow_tf32 = False  # The race is in float32.
+
+
+def placed(values):
+    return torch.from_numpy(values).to(DEVICE)
 
 
 def finish(result):
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
     return result
 
 
 def tensor(*shape, seed=0, dtype=torch.float32):
-    return torch.from_numpy(normal(*shape, seed=seed)).to(dtype)
+    return placed(normal(*shape, seed=seed)).to(dtype)
 
 
 def conv(inputs, outputs, kernel, stride=1, groups=1):
@@ -98,8 +111,8 @@ def tuned(net, x):
 
 
 def train(layers, *shape):
-    net, x = tuned(nn.Sequential(*layers), tensor(*shape))
-    y = torch.from_numpy(labels(shape[0], 10))
+    net, x = tuned(nn.Sequential(*layers).to(DEVICE), tensor(*shape))
+    y = placed(labels(shape[0], 10))
     optimizer = torch.optim.SGD(net.parameters(), 1e-4, momentum=0.9, fused=True)
 
     def step():
@@ -111,7 +124,7 @@ def train(layers, *shape):
 
 
 def infer(net):
-    net, x = net.eval(), tensor(1, 3, 224, 224)
+    net, x = net.to(DEVICE).eval(), tensor(1, 3, 224, 224)
     for layer in net.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.running_mean.normal_(0, 0.1)  # Equal tensors would be merged on export.
@@ -121,14 +134,17 @@ def infer(net):
         model, options = io.BytesIO(), onnxruntime.SessionOptions()
         torch.onnx.export(net, (x,), model, dynamo=False, input_names=["x"])
         options.intra_op_num_threads = torch.get_num_threads()
-        session = onnxruntime.InferenceSession(model.getvalue(), options)
-        return lambda: session.run(None, {"x": x.numpy()})
+        provider = ("CUDAExecutionProvider", {"use_tf32": 0}) if DEVICE == "cuda" else ("CPUExecutionProvider", {})
+        if provider[0] not in onnxruntime.get_available_providers():
+            raise RuntimeError(f"this ONNX Runtime has no {provider[0]}")
+        session, image = onnxruntime.InferenceSession(model.getvalue(), options, [provider]), x.cpu().numpy()
+        return lambda: session.run(None, {"x": image})
     net, x = tuned(net, x)
     return torch.no_grad()(lambda: net(x))
 
 
 def gather_backward(count, rows, width, dtype):
-    index, g = torch.from_numpy(labels(count, rows)), tensor(count, width, dtype=dtype).squeeze(1)
+    index, g = placed(labels(count, rows)), tensor(count, width, dtype=dtype).squeeze(1)
     return lambda: g.new_zeros(rows, *g.shape[1:]).index_add_(0, index, g)
 
 
@@ -141,7 +157,7 @@ def l2_normalization(axes, dtype):
 
 def csr_dot(transpose):
     matrix = sparse_rows()
-    csr = torch.sparse_csr_tensor(*map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data)), matrix.shape)
+    csr = torch.sparse_csr_tensor(*map(placed, (matrix.indptr, matrix.indices, matrix.data)), matrix.shape)
     dense = tensor(matrix.shape[not transpose], 32)
     return lambda: (csr.t() if transpose else csr) @ dense
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time Relight beside its peers, in one run, and check its first result against MXNet's.
 
-    python benchmarks/race.py [--mxnet PYTHON] [--compile] [train infer/resnet50 ...]
+    python benchmarks/race.py [--mxnet PYTHON] [--compile] [--device cuda] [train infer/resnet50 ...]
 
 Run it with the interpreter that has Relight (and scipy, onnx and onnxruntime), on a quiet machine.
 Each figure is the best of several rounds' medians. A ratio above 1 means Relight is faster.
@@ -32,9 +32,10 @@ def median_seconds(step, finish, seconds):
     return statistics.median(times)
 
 
-def compete(contestant, chosen, seconds):
+def compete(contestant, chosen, seconds, device):
     """Print a JSON line for each case: its name, its time and a sample of its first result."""
     cases = importlib.import_module("cases_mxnet" if contestant in ("relight", "mxnet") else "cases_torch")
+    cases.use(device)
     for name, build in cases.CASES.items():
         if name.startswith(tuple(chosen)):
             try:
@@ -69,6 +70,7 @@ def main():
     parser.add_argument("cases", nargs="*", default=GROUPS, help="prefixes of case names")
     parser.add_argument("--mxnet", help="an interpreter that has MXNet 1.9.1")
     parser.add_argument("--compile", action="store_true", help="race torch.compile too (slow to start)")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="peers need their builds for CUDA")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1.0)
     parser.add_argument("--mean", type=float, default=0, help="least geometric mean of the ratios")
@@ -76,7 +78,7 @@ def main():
     parser.add_argument("--contestant", help=argparse.SUPPRESS)
     args = parser.parse_intermixed_args()
     if args.contestant:
-        return compete(args.contestant, args.cases, args.seconds)
+        return compete(args.contestant, args.cases, args.seconds, args.device)
 
     pythons = dict.fromkeys(["relight", "torch", "onnxruntime"] + ["torch.compile"] * args.compile, sys.executable)
     if args.mxnet:
@@ -84,13 +86,16 @@ def main():
     times, samples = {}, {}
     for _ in range(args.rounds):
         for contestant, python in pythons.items():
-            command = [python, "-B", __file__, *args.cases, f"--contestant={contestant}", f"--seconds={args.seconds}"]
+            options = f"--contestant={contestant}", f"--seconds={args.seconds}", f"--device={args.device}"
+            command = [python, "-B", __file__, *args.cases, *options]
             run = subprocess.run(command, env=environment(contestant), stdout=subprocess.PIPE, text=True)
             for name, took, sample in (json.loads(line) for line in run.stdout.splitlines() if line.startswith('["')):
                 row = times.setdefault(name, {})
                 row[contestant] = min(took, row.get(contestant, took))
                 samples.setdefault(name, {})[contestant] = sample
 
+    if not times:
+        return "No contestant finished any case."
     ratios = []
     print(f"{'ms':34}", *(f"{name:>14}" for name in pythons), "  vs fastest peer")
     for name, row in sorted(times.items()):

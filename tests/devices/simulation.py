@@ -133,7 +133,7 @@ class Simulation(TorchFunctionMode):
         if (
             name in WAITING
             or any(key.dtype is torch.bool or (key.ndim == 0) != (home_of(key) == CPU) for key in keys)
-            or (name == "repeat_interleave" and "output_size" not in kwargs and not isinstance(args[-1], int))
+            or (name == "repeat_interleave" and "output_size" not in kwargs and not isinstance(args[1], int))
         ):
             self._wait(name)
 

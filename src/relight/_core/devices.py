@@ -2,7 +2,7 @@
 
 import os
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -55,6 +55,11 @@ def is_staged(tensor: Tensor) -> bool:
     CUDA takes ordinary memory into a buffer before it returns. Pinned memory it reads later, when it may have changed.
     """
     return tensor.is_cpu and not tensor.is_pinned()
+
+
+def tensor_beside(like: Tensor, numbers: Any, dtype: torch.dtype | None = None) -> Tensor:
+    """Do what `like.new_tensor` does, without making the host wait for a GPU."""
+    return torch.tensor(numbers, dtype=dtype or like.dtype, device=_MAIN_MEMORY).to(like.device, non_blocking=True)
 
 
 @cache

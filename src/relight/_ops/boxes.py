@@ -8,6 +8,7 @@ from torch import Tensor
 
 from relight._core import dtypes
 from relight._core.call import numbered_outputs
+from relight._core.devices import tensor_beside
 from relight._core.errors import ArgumentError, ShapeError
 from relight._core.exporting import has_values
 from relight._core.operator import op
@@ -215,7 +216,7 @@ def box_decode(
     format: Format = "center",
 ) -> Tensor:
     """Return the corners of `anchors` moved by the offsets `data * std`. A positive `clip` bounds the log of growth."""
-    offsets = data.movedim(-1, 0).contiguous() * data.new_tensor([std0, std1, std2, std3]).view(4, 1, 1)
+    offsets = data.movedim(-1, 0).contiguous() * tensor_beside(data, [std0, std1, std2, std3]).view(4, 1, 1)
     if clip > 0:
         offsets[2:].clamp_max_(clip)
     return _boxes.moved_by(anchors, offsets.movedim(0, -1), format)

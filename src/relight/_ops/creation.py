@@ -7,7 +7,7 @@ from torch import Tensor
 
 from relight._core import dtypes
 from relight._core.attributes import Scalar
-from relight._core.devices import Device
+from relight._core.devices import Device, tensor_beside
 from relight._core.dtypes import DType, float32
 from relight._core.errors import ArgumentError
 from relight._core.operator import op
@@ -174,10 +174,10 @@ def _int64_output(out: Slot) -> None:
 )
 def shape_array(data: Tensor) -> Tensor:
     """Return the shape of `data`."""
-    return torch.tensor(data.shape, dtype=torch.int64, device=data.device)
+    return tensor_beside(data, data.shape, torch.int64)
 
 
 @op("size_array", shape=lambda out: out.has_shape((1,)), dtype=_int64_output, no_gradient=True, fresh=True)
 def size_array(data: Tensor) -> Tensor:
     """Return the number of elements in `data`."""
-    return torch.tensor([data.numel()], device=data.device)
+    return tensor_beside(data, [data.numel()], torch.int64)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from relight._core import dtypes
 from relight._core.call import Call
+from relight._core.devices import tensor_beside
 from relight._core.errors import ArgumentError, ShapeError
 from relight._core.operator import Op, op
 from relight._core.shapes import UNKNOWN
@@ -69,7 +70,9 @@ def multibox_prior(
     if not (height and width):
         return data.new_empty(1, 0, 4)
     kinds = [(size, ratios[0]) for size in sizes] + [(sizes[0], ratio) for ratio in ratios[1:]]
-    halves = data.new_tensor([(size * height / width * ratio**0.5 / 2, size / ratio**0.5 / 2) for size, ratio in kinds])
+    halves = tensor_beside(
+        data, [(size * height / width * ratio**0.5 / 2, size / ratio**0.5 / 2) for size, ratio in kinds]
+    )
     rows, columns = (
         (torch.arange(count, dtype=data.dtype, device=data.device) + offset) * (step if min(steps) > 0 else 1 / count)
         for count, offset, step in zip((height, width), offsets, steps, strict=True)
@@ -147,7 +150,7 @@ def multibox_target(
 
     images, places = positive = torch.where(objects >= 0)
     matched = label[images, objects[positive]]
-    offsets[positive] = _boxes.offsets_between(anchors[places], matched[:, 1:5]) / label.new_tensor(variances)
+    offsets[positive] = _boxes.offsets_between(anchors[places], matched[:, 1:5]) / tensor_beside(label, variances)
     mask[positive], classes[positive] = 1, matched[:, 0] + 1
     return [offsets.flatten(1), mask.flatten(1), classes]
 
@@ -192,7 +195,7 @@ def multibox_detection(
     scores = cls_prob.amax(1)
     valid = scores >= single(threshold)
     images, places = torch.where(valid)
-    offsets = loc_pred.reshape(batch, count, 4)[images, places] * out.new_tensor(variances)
+    offsets = loc_pred.reshape(batch, count, 4)[images, places] * tensor_beside(out, variances)
     boxes = _boxes.moved_by(anchor[0, places], offsets)
     classes = cls_prob[images, :, places].argmax(1, keepdim=True)
     ranks, counts = _boxes.ranks_within(images, batch)
@@ -270,11 +273,11 @@ def _propose(
     batch, channels, height, width = cls_prob.shape
     kinds, count = channels // 2, channels // 2 * height * width
     rows, columns = (torch.arange(size, dtype=cls_prob.dtype, device=cls_prob.device) for size in (height, width))
-    base = cls_prob.new_tensor(_base_anchors(feature_stride, scales, ratios))
+    base = tensor_beside(cls_prob, _base_anchors(feature_stride, scales, ratios))
     anchors = _tiled(base, rows * feature_stride, columns * feature_stride)
     offsets = bbox_pred.movedim(1, -1).reshape(batch, count, 4)
     # These boxes include their last pixel, so they reach one further than their corners say.
-    reach = anchors.new_tensor([0, 0, 1, 1])
+    reach = tensor_beside(anchors, [0, 0, 1, 1])
     boxes = anchors + offsets if iou_loss else _boxes.moved_by(anchors + reach, offsets) - reach
     boxes = boxes.minimum(im_info[:, None, [1, 0, 1, 0]] - 1).clamp_min_(0)
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from relight._core.devices import tensor_beside
 from relight._core.dtypes import float32
 from relight._core.errors import ShapeError
 from relight._core.operator import op
@@ -56,7 +57,7 @@ def _normalize_shape(data: Slot, out: Slot, mean: tuple[float, ...], std: tuple[
 def normalize(data: Tensor, *, mean: tuple[float, ...] = (0.0,), std: tuple[float, ...] = (1.0,)) -> Tensor:
     """Return `(data - mean) / std` for (channels, height, width) images, with one value or one for each channel."""
     values = data if data.is_floating_point() else data.double()
-    return (values - values.new_tensor(mean).reshape(-1, 1, 1)).div_(values.new_tensor(std).reshape(-1, 1, 1))
+    return (values - tensor_beside(values, mean).reshape(-1, 1, 1)).div_(tensor_beside(values, std).reshape(-1, 1, 1))
 
 
 @normalize.gradient("data")

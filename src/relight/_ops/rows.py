@@ -176,7 +176,10 @@ def overwrite_rows(target: Tensor, values: Tensor, rows: Tensor, axes: int) -> T
     """Write `values` to some rows of a contiguous tensor, and return that. The last of repeats stays."""
     table, rows = _table(target, axes), rows.reshape(-1)
     values = values.reshape(len(rows), *table.shape[1:])
-    if len(rows) > 1 and not (last := _is_last(rows)).all():
+    if rows.is_cuda:  # Dropping the earlier repeats would stall it, so they all write what the last one does.
+        ordered, order = rows.sort(stable=True)
+        values = values[order[torch.searchsorted(ordered, rows.contiguous(), right=True) - 1]]
+    elif len(rows) > 1 and not (last := _is_last(rows)).all():
         rows, values = rows[last], values[last]
     table.index_copy_(0, *(each.clone() if shares_memory(each, [target]) else each for each in (rows, values)))
     return target
