@@ -24,6 +24,8 @@ def capabilities() -> set[str]:
     found = {
         "CUDA": has_gpu,
         "CUDNN": has_gpu and torch.backends.cudnn.is_available(),
+        "NCCL": has_gpu and torch.distributed.is_available() and torch.distributed.is_nccl_available(),
+        "DIST_KVSTORE": torch.distributed.is_available(),
         "CPU_SSE CPU_SSE2": is_x86,
         "CPU_SSE3 CPU_SSE4_1 CPU_SSE4_2 CPU_AVX CPU_AVX2 F16C": has_avx2,
         "OPENMP": torch.backends.openmp.is_available(),
