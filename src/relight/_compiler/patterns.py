@@ -1,6 +1,7 @@
 """Finding formulas that have an operator of their own. Those have gradients, so this comes before differentiation."""
 
 from relight._compiler.fusion import calls
+from relight._compiler.unrolling import roll_up
 from relight._graph.graph import Entry, Graph, Node
 from relight._kernels.rows import suits_rows
 from relight._ops.fused import log_likelihood
@@ -9,6 +10,11 @@ from relight._ops.softmax import log_softmax
 
 
 def recognize(graph: Graph) -> Graph:
+    """Find unrolled recurrent cells, and cross-entropies."""
+    return _pick_likelihoods(roll_up(graph))
+
+
+def _pick_likelihoods(graph: Graph) -> Graph:
     """Let a cross-entropy find only the log-probabilities that it picks, if nothing else reads the others."""
 
     def replace(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:

@@ -1,4 +1,4 @@
-"""Faster sweeps for `RNN`: the native one, or else ATen's, which is cuDNN's on a GPU."""
+"""Faster sweeps for `RNN` and unrolled cells: the native one, or else ATen's, which is cuDNN's on a GPU."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,6 +9,7 @@ from relight._core.specs import Spec
 from relight._kernels import native
 from relight._kernels.conditions import float32_on_cpu
 from relight._kernels.sweeps import native_sweep
+from relight._ops import unrolled
 from relight._ops._recurrence import Network, Sweep, Weights, is_inside
 from relight._ops.recurrent import forward, rnn
 
@@ -44,6 +45,22 @@ def _(network: Network, data: Spec) -> Callable[..., list[Tensor]]:
         return forward(network, sweep, [data, parameters, state, state_cell, sequence_length], training, generator)
 
     return kernel
+
+
+def sweeps_natively(inputs: list[Spec]) -> bool:
+    """Whether an unrolled cell that reads these has a native kernel."""
+    return float32_on_cpu(inputs) and native.library() is not None
+
+
+@unrolled.unrolled.faster(when=sweeps_natively)
+def _(*data: Tensor, network: Network, training: bool) -> list[Tensor]:
+    return unrolled.forward(_masked_native_sweep, *data, network=network, training=training)
+
+
+def _masked_native_sweep(
+    network: Network, data: Tensor, weights: Weights, states: Sequence[Tensor], masks: Tensor | None
+) -> Sequence[Tensor]:
+    return native_sweep(network, data, weights, states, None, masks)
 
 
 def _aten_sweep(

@@ -4,9 +4,11 @@ Whatever does not depend on the step before is one large product for all steps. 
 """
 
 import ctypes
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import Function
@@ -26,17 +28,34 @@ class _Sweep(ctypes.Structure):
 
 
 def native_sweep(
-    network: Network, data: Tensor, weights: Weights, states: Sequence[Tensor], lengths: Tensor | None
+    network: Network,
+    data: Tensor,
+    weights: Weights,
+    states: Sequence[Tensor],
+    lengths: Tensor | None,
+    masks: Tensor | None = None,
 ) -> Sequence[Tensor]:
-    """A `Sweep` for a network that has neither projection nor clipping."""
+    """A `Sweep` for a network that has neither projection nor clipping. `masks` are those of a `MaskedSweep`."""
     data = data.contiguous()
     given = _Given.apply(data.flatten(0, 1), weights.i2h.detach())
-    results: Sequence[Tensor] = _NativeSweep.apply(network.mode, lengths, given, data.detach(), *weights[:4], *states)
+    moves = None if masks is None else masks.numpy() != 0
+    results: Sequence[Tensor] = _NativeSweep.apply(
+        network.mode, lengths, moves, given, data.detach(), *weights[:4], *states
+    )
     return results
 
 
-def _describe(mode: str, sizes: Sequence[int], *arrays: Tensor | None) -> Any:
-    return ctypes.byref(_Sweep((_CELLS.index(mode), *sizes), tuple(addresses(*arrays))))
+def _row_addresses(tensor: Tensor) -> Iterator[int]:
+    return itertools.count(tensor.data_ptr(), tensor.stride(0) * tensor.element_size())
+
+
+def _describe(mode: str, h2h: Tensor, gates: Tensor, history: Tensor, lengths: Tensor | None) -> list[Any]:
+    """Describe each stretch of steps that is one native call. `history` holds their states, from the first ones on."""
+    count, _, states, batch, size = history.shape
+    sizes = _CELLS.index(mode), states - 1, batch, size
+    weight, ends = addresses(h2h, lengths)
+    places = zip(*map(_row_addresses, [gates, history[:, 0], history[:, -1]]), strict=True)
+    return [ctypes.byref(_Sweep(sizes, (weight, *place, ends))) for place in itertools.islice(places, count)]
 
 
 class _Given(Function):
@@ -53,56 +72,52 @@ class _Given(Function):
 
 
 class _NativeSweep(Function):
+    """Without masks, all the steps are one stretch. With them each is its own, and NumPy mixes the states between."""
+
     @staticmethod
     def forward(
-        ctx: Any, mode: str, lengths: Tensor | None, _: Tensor, data: Tensor, *tensors: Tensor
+        ctx: Any, mode: str, lengths: Tensor | None, moves: Any, _: Tensor, data: Tensor, *tensors: Tensor
     ) -> tuple[Tensor, ...]:
         i2h, h2h, i2h_bias, h2h_bias, *first = (tensor.contiguous() for tensor in tensors)
-        steps, batch, size = sizes = len(data), *first[0].shape
+        stretches = 1 if moves is None else len(data)
         rows = data.flatten(0, 1)
-        hidden = data.new_empty(1 + steps, batch, size)
-        memory = torch.empty_like(hidden) if mode in ("gru", "lstm") else hidden
-        histories = [hidden, memory][: len(first)]
-        for history, state in zip(histories, first, strict=True):
-            history[0] = state
-        arrays = (
-            h2h,
-            multiply(rows, i2h.T, i2h_bias),
-            hidden,
-            memory,
-            lengths if lengths is None else lengths.contiguous(),
-        )
-        description = _describe(mode, sizes, *arrays)
-        native.check(native.loaded().relight_sweep(description, h2h_bias.data_ptr(), torch.get_num_threads()))
-        ctx.mode, ctx.sizes = mode, sizes
+        gates = multiply(rows, i2h.T, i2h_bias).view(stretches, -1, len(h2h))
+        history = data.new_empty(stretches, 1 + (mode in ("gru", "lstm")), 1 + len(data) // stretches, *first[0].shape)
+        arrays = h2h, gates, history, lengths if lengths is None else lengths.contiguous()
+        sweep, bias, threads = native.loaded().relight_sweep, h2h_bias.data_ptr(), torch.get_num_threads()
+        states = torch.stack(first).numpy()
+        for at, (description, stretch) in enumerate(zip(_describe(mode, *arrays), history.numpy(), strict=True)):
+            before, after = stretch[: len(first), 0], stretch[: len(first), -1]
+            before[...] = states
+            native.check(sweep(description, bias, threads))
+            states = after.copy() if moves is None else np.where(moves[at], after, before)
+        ctx.mode, ctx.moves = mode, moves
         ctx.save_for_backward(rows, *arrays)
-        return hidden[1:], *[history[-1].clone() for history in histories]
+        return history[:, 0, 1:].flatten(0, 1), *map(torch.from_numpy, states)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         rows, *arrays = ctx.saved_tensors
-        gates, hidden = arrays[1:3]
-        of_output = grads[0].contiguous()
-        of_states = [grad.clone(memory_format=torch.contiguous_format) for grad in grads[1:]]
+        gates, history = arrays[1:3]
+        of_output = grads[0].contiguous().view(len(gates), -1)
+        of_states = torch.stack(grads[1:]).contiguous()
         # The gradients of the input's and of the state's share of the gates. A GRU's reset gate scales only the latter.
         of_given = torch.empty_like(gates)
         of_recalled = torch.empty_like(gates) if ctx.mode == "gru" else of_given
-        native.check(
-            native.loaded().relight_sweep_backward(
-                _describe(ctx.mode, ctx.sizes, *arrays),
-                *addresses(of_output, of_states[0], of_states[-1], of_given, of_recalled),
-                torch.get_num_threads(),
-            )
+        sweep, threads = native.loaded().relight_sweep_backward, torch.get_num_threads()
+        passing, state_places = of_states.numpy(), addresses(of_states[0], of_states[-1])
+        calls = zip(
+            _describe(ctx.mode, *arrays), *map(_row_addresses, [of_output, of_given, of_recalled]), strict=False
         )
-        of_weights = multiply(of_given.T, rows), multiply(of_recalled.T, hidden[:-1].flatten(0, 1))
+        for at, (description, output_place, *gate_places) in reversed(list(enumerate(calls))):
+            if ctx.moves is not None:
+                bypassing = np.where(ctx.moves[at], 0, passing)
+                passing[...] = np.where(ctx.moves[at], passing, 0)
+            native.check(sweep(description, output_place, *state_places, *gate_places, threads))
+            if ctx.moves is not None:
+                of_states += torch.from_numpy(bypassing)  # NumPy would warn of infinities.
+        of_given, of_recalled = of_given.flatten(0, 1), of_recalled.flatten(0, 1)
+        of_weights = multiply(of_given.T, rows), multiply(of_recalled.T, history[:, 0, :-1].flatten(0, 2))
         of_bias = of_given.sum(0)
-        return (
-            None,
-            None,
-            of_given,
-            None,
-            *of_weights,
-            of_bias,
-            of_bias if of_recalled is of_given else of_recalled.sum(0),
-            *of_states,
-        )
+        of_biases = of_bias, of_recalled.sum(0) if ctx.mode == "gru" else of_bias
+        return None, None, None, of_given, None, *of_weights, *of_biases, *of_states

@@ -1,0 +1,111 @@
+"""The steps of an unrolled recurrent cell as one operator, which the compiler puts in their place.
+
+As for `RNN`, PyTorch derives its gradient, from a `Trace` that a hidden ticket stands for.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from relight._core.call import numbered_outputs
+from relight._core.operator import op
+from relight._core.specs import Slot, same_shape
+from relight._core.value import Value
+from relight._ops._recurrence import Network, Weights, step_by_step
+from relight._ops.derived import Trace, derive_gradient
+
+#: Like a `Sweep`, but in the place of lengths it takes masks, by step and state. Where one is zero, that element of
+#: the state stays as it was, which is zoneout. A step's output is its hidden state before that.
+MaskedSweep = Callable[[Network, Tensor, Weights, Sequence[Tensor], Tensor | None], Sequence[Tensor]]
+
+_FIRST_STATE = 5  # Among the inputs, after the steps and the four weights.
+
+_traces = WeakIdKeyDictionary()
+
+
+def _masked_steps(
+    network: Network, data: Tensor, weights: Weights, states: Sequence[Tensor], masks: Tensor | None
+) -> list[Tensor]:
+    if masks is None:
+        return step_by_step(network, data, weights, states, None)
+    outputs = []
+    for step, moves in zip(data, masks.bool(), strict=True):
+        output, *new = step_by_step(network, step[None], weights, states, None)
+        states = list(map(torch.where, moves, new, states))
+        outputs.append(output)
+    return [torch.cat(outputs), *states]
+
+
+def _smooth_inputs(network: Network) -> int:
+    return _FIRST_STATE + len(network.state_sizes)
+
+
+def _run(network: Network, sweep: MaskedSweep, *data: Tensor) -> Sequence[Tensor]:
+    end = _smooth_inputs(network)
+    masks = data[end] if data[end:] else None
+    return sweep(network, data[0], Weights(*data[1:_FIRST_STATE]), data[_FIRST_STATE:end], masks)
+
+
+def _trace(network: Network, sweep: MaskedSweep, data: Sequence[Tensor]) -> Trace:
+    return Trace(partial(_run, network, sweep), data, of=range(_smooth_inputs(network)))
+
+
+def forward(sweep: MaskedSweep, *data: Tensor, network: Network, training: bool) -> list[Tensor]:
+    """Return all the outputs of `unrolled`, for any way of sweeping."""
+    ticket = data[0].new_zeros(1)
+    if not training:
+        return [*_run(network, sweep, *data), ticket]
+    trace = _traces[ticket] = _trace(network, sweep, data)
+    return [*[result.data for result in trace.results], ticket]
+
+
+def _unrolled_shape(data: list[Slot], outs: list[Slot], network: Network) -> None:
+    output, *last, ticket = outs
+    output.has_shape((*data[0].shape[:2], network.state_size))
+    same_shape(data[_FIRST_STATE], *last)
+    ticket.has_shape((1,))
+
+
+# It is not `fresh`, since the trace reads the output, which must therefore never be overwritten.
+@op(
+    "_unrolled",
+    internal=True,
+    shape=_unrolled_shape,
+    outputs=lambda network: [*numbered_outputs(1 + len(network.state_sizes)), "ticket"],
+    visible=lambda network: 1 + len(network.state_sizes),
+)
+def unrolled(*data: Tensor, network: Network, training: bool) -> list[Tensor]:
+    """Map the steps, a cell's `Weights`, its first states and any masks to its outputs and its last states."""
+    return forward(_masked_steps, *data, network=network, training=training)
+
+
+def _backward_shape(data: list[Slot], outs: list[Slot]) -> None:
+    for out, source in zip(outs, data[1:], strict=False):
+        out.has_shape(source.shape)
+
+
+@op(
+    "_backward_unrolled",
+    internal=True,
+    shape=_backward_shape,
+    outputs=lambda network: numbered_outputs(_smooth_inputs(network)),
+)
+def _unrolled_backward(*data: Tensor, network: Network) -> Sequence[Tensor]:
+    """Map the ticket, the inputs and the outputs' gradients to those of the steps, the weights and the states."""
+    ticket, *rest = data
+    count = len(rest) - 1 - len(network.state_sizes)
+    nested = any(tensor.requires_grad for tensor in data)  # The native sweep has no second derivative.
+    trace = None if nested else _traces.get(ticket)
+    trace = trace or _trace(network, _masked_steps, rest[:count])
+    return trace.gradients(rest[count:], nested)
+
+
+derive_gradient(_unrolled_backward, "data")
+
+
+@unrolled.gradient("data")
+def _(grads: list[Value], ticket: Value, data: list[Value], network: Network) -> list[Value | None]:
+    return [*_unrolled_backward(ticket, *data, *grads, network=network), None][: len(data)]
