@@ -1,12 +1,13 @@
 """Shapes, dtypes and storage types for a whole graph, from whatever is known of it."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 from relight._core import dtypes
 from relight._core.attributes import Attribute
-from relight._core.call import ASPECTS
+from relight._core.call import ASPECTS, Call
 from relight._core.errors import ArgumentError, MXNetError
 from relight._core.modes import Mode
 from relight._core.shapes import Shape, with_unknowns
@@ -37,10 +38,12 @@ def infer(
 
     waiting = deque(node for node in graph.nodes if not node.is_variable)
     queued = set(waiting)
+    # The steps of an unrolled loop ask the same questions, and so do repeated layers.
+    apply_rules = cache(partial(Call.infer, mode=mode, aspects=aspects))
     while waiting:
         node = waiting.popleft()
         queued.remove(node)
-        for entry in _refine(node, facts, mode, aspects):
+        for entry in _refine(node, facts, apply_rules):
             for neighbour in (entry.node, *graph.readers.get(entry, ())):
                 if neighbour is not None and not neighbour.is_variable and neighbour not in queued:
                     queued.add(neighbour)
@@ -65,14 +68,14 @@ def declared_facts(variable: Node, mode: Mode) -> Facts:
     return slot.facts
 
 
-def _refine(node: Node, facts: dict[Entry, Facts], mode: Mode, aspects: Sequence[str]) -> list[Entry]:
+def _refine(node: Node, facts: dict[Entry, Facts], apply_rules: Callable[..., Any]) -> list[Entry]:
     """Apply one node's rules, and return the entries about which something was learnt."""
     assert node.call is not None
     outputs = node.outputs
-    before = [facts[entry] for entry in node.inputs]
+    before = tuple(facts[entry] for entry in node.inputs)
     changed = []
     try:
-        found = node.call.infer(before, [facts[entry] for entry in outputs], mode, aspects)
+        found = apply_rules(node.call, before, tuple(facts[entry] for entry in outputs))
         for entry, learnt in zip((*node.inputs, *outputs), found[0] + found[1], strict=True):
             if learnt != facts[entry]:
                 slot = Slot(entry.name, facts[entry])  # An entry that is read twice may have learnt two things.
