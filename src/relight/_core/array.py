@@ -14,6 +14,7 @@ from torch import Tensor
 from relight._core import backlog, devices, dtypes, heap, late_checks
 from relight._core.devices import CPU, Device
 from relight._core.errors import DTypeError, MXNetError
+from relight._core.exporting import has_values
 from relight._core.records import Source
 from relight._core.shapes import Shape
 from relight._core.sparse import Sparse, to_storage, zeros_for
@@ -247,7 +248,9 @@ def overlap_exactly(inputs: Sequence[Array], out: Sequence[Array]) -> bool:
 
 
 def shares_memory(tensor: Tensor | Sparse, others: Sequence[Tensor | Sparse]) -> bool:
-    """Whether the tensor lies in the same allocation as any of the others."""
+    """Whether the tensor lies in the same allocation as any of the others. Under the tracer, it may."""
+    if not has_values(tensor):
+        return True
     address = tensor.untyped_storage().data_ptr()
     return address in [other.untyped_storage().data_ptr() for other in others]
 

@@ -35,7 +35,7 @@ def _index_copy_shape(old_tensor: Slot, index_vector: Slot, new_tensor: Slot, ou
 )
 def index_copy(old_tensor: Tensor, index_vector: Tensor, new_tensor: Tensor, *, into: Tensor | None = None) -> Tensor:
     """Return `old_tensor` with row `index_vector[i]` replaced by `new_tensor[i]`. The last of repeats stays."""
-    rows = positions(index_vector, len(old_tensor), "raise")
+    rows = positions(index_vector, old_tensor.shape[0], "raise")
     return overwrite_rows(destination(old_tensor, into), new_tensor, rows, 1)
 
 

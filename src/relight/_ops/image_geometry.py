@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from relight._core.errors import ArgumentError, ShapeError
+from relight._core.exporting import has_values
 from relight._core.operator import op
 from relight._core.shapes import Shape, is_known
 from relight._core.specs import Slot, Spec, same_shape
@@ -21,7 +22,9 @@ _OPENCV_DTYPES = (torch.uint8, torch.float32, torch.float64)
 
 
 def _suits_opencv(data: Tensor) -> bool:
-    return data.is_cpu and data.dtype in _OPENCV_DTYPES and data.shape[-1] <= 4 and data.numel() > 0
+    return (
+        data.is_cpu and has_values(data) and data.dtype in _OPENCV_DTYPES and data.shape[-1] <= 4 and data.numel() > 0
+    )
 
 
 def _one_image(data: Slot) -> None:

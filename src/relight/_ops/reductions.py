@@ -38,7 +38,6 @@ def kept_shape(shape: Shape, axes: Shape) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
-@lru_cache(1024)
 def reduced_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
     """Return the shape that is left, which may have no axes."""
     return kept_shape(shape, axes) if keepdims else tuple(n for axis, n in enumerate(shape) if axis not in axes)
@@ -53,11 +52,14 @@ def spread(reduced: Value, shape: Shape, axes: Shape) -> Value:
     return broadcast(reshaped(reduced, kept_shape(shape, axes)), shape)
 
 
+_remembered_shape = lru_cache(1024)(reduced_shape)
+
+
 def reduce_over(reducer: Reducer, data: Tensor, axes: Shape, keepdims: bool) -> Tensor:
     """Reduce over exactly these axes. The result has at least one axis."""
     # PyTorch reads "no axes" as "all axes", so reduce over a new one.
     result = reducer(data, axes) if axes else reducer(data.unsqueeze(0), (0,))
-    find = reduced_shape if has_values(data) else reduced_shape.__wrapped__  # The tracer's sizes cannot be hashed.
+    find = _remembered_shape if has_values(data) else reduced_shape  # The tracer's sizes cannot be hashed.
     shape = find(tuple(data.shape), axes, keepdims) or (1,)
     return result if result.shape == shape else result.reshape(shape)
 
