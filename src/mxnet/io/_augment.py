@@ -15,6 +15,7 @@ from relight._ops import _opencv
 from relight._ops._opencv import Pixels, opencv, with_channels
 
 _NO_LIMIT = 1e10
+_MOST_PIXELS = 1 << 27
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Augmentation:
     def _resized(self, image: Pixels, height: int, width: int, rng: Random) -> Pixels:
         if image.shape[:2] == (height, width):
             return image
+        if height * width > max(_MOST_PIXELS, image.size):  # An image that is a thin line grows without bound.
+            raise ShapeError(f"an image of {image.shape[:2]} would have to be enlarged to {height, width}.")
         return _opencv.resized(image, max(height, 1), max(width, 1), self._method(image, height, width, rng))
 
     def _rescaled(self, image: Pixels, rng: Random) -> Pixels:

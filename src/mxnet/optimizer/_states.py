@@ -40,11 +40,21 @@ def decode(data: bytes, schedule: object = None) -> tuple[dict[Index, Any], Opti
         case dict(states):
             return states, None
         case dict(states), Optimizer() as optimizer:
-            if not isinstance(getattr(optimizer, "aggregate_num", None), int):
+            if not _is_sound(optimizer):
                 raise FormatError(f"the {type(optimizer).__name__} optimizer's settings are damaged.")
             return states, optimizer
         case other:
             raise FormatError(f"this pickle holds a {type(other).__name__}, not an optimizer's states.")
+
+
+def _is_sound(optimizer: Optimizer) -> bool:
+    """Whether it has what loading goes on to use. Any other setting is checked by the update that takes it."""
+    by_device = getattr(optimizer, "_all_index_update_counts", None)
+    counts = [
+        getattr(optimizer, "_index_update_count", None),
+        *(by_device.values() if isinstance(by_device, dict) else [None]),
+    ]
+    return isinstance(getattr(optimizer, "aggregate_num", None), int) and all(isinstance(each, dict) for each in counts)
 
 
 def _classes_in(schedule: object) -> list[type]:

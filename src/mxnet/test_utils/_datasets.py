@@ -117,10 +117,16 @@ def get_cifar10() -> None:
 
 def get_zip_data(data_dir: str, url: str, data_origin_name: str) -> None:
     """Fetch a ZIP archive as `data_origin_name`, and unpack the files that `data_dir` lacks."""
+    import shutil
     import zipfile
 
     with zipfile.ZipFile(download(url, data_origin_name, data_dir)) as archive:
-        archive.extractall(data_dir, [name for name in archive.namelist() if not Path(data_dir, name).exists()])
+        for entry in archive.infolist():
+            target = Path(data_dir, *(part for part in entry.filename.split("/") if part != ".."))
+            (target if entry.is_dir() else target.parent).mkdir(parents=True, exist_ok=True)
+            if not target.exists():  # So a file that was cut short must never be left there.
+                with archive.open(entry) as packed, replacing(target) as unpacked:
+                    shutil.copyfileobj(packed, unpacked)
 
 
 def get_bz2_data(data_dir: str, data_name: str, url: str, data_origin_name: str) -> None:

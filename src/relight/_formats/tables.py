@@ -85,10 +85,9 @@ def _libsvm_row(line: Line, width: int) -> SparseRow:
     return SparseRow(label, np.array(columns, np.int64), np.array([entries[column] for column in columns], np.float64))
 
 
+_LABEL = r"(?:[-+.\deE]++|nan)"
 # The separator after the key must be the one after each label, or else a decimal comma would make two labels.
-_LEADING_NUMBERS = re.compile(
-    r"[+-]?\d++(?:(?:\s++|$)(?:[-+.\deE]++(?:\s++|$))*+|([,;])\s*+(?:[-+.\deE]++(?:\1\s*+|$))*+)"
-)
+_LEADING_NUMBERS = re.compile(rf"[+-]?\d++(?:\s++(?:{_LABEL}(?:\s++|$))*+|([,;])\s*+(?:{_LABEL}(?:\1\s*+|$))*+)")
 
 
 class ListedImage(NamedTuple):

@@ -1,0 +1,232 @@
+"""Each parser as a function of bytes, with valid files to start from. `tools/fuzz.py` and `test_parsers.py` run them.
+
+A parser may return, or raise what `Parser.refusal` names. Anything else is a fault.
+"""
+
+import gzip
+import io
+import json
+import pickle
+import struct
+import zipfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+import mxnet as mx
+from mxnet import gluon, nd, recordio
+from mxnet.contrib.text._files import read_vectors
+from relight._core.attributes import to_text
+from relight._formats import delimited, image_sizes, records, singa_snapshots, singa_states, symbols, tables
+from relight._formats.arrays import write_arrays
+from tests.operators.table import families
+
+
+class Parser(NamedTuple):
+    #: Takes the bytes, and the path of a file that it may put them in.
+    parse: Callable[[bytes, Path], object]
+    seeds: Callable[[], Iterable[bytes]]
+    refusal: type | tuple = mx.MXNetError
+
+
+PARSERS = {}
+
+
+def parser(seeds, **settings):
+    def register(parse):
+        PARSERS[parse.__name__] = Parser(parse, seeds, **settings)
+        return parse
+
+    return register
+
+
+def written(write, *arguments):
+    file = io.BytesIO()
+    write(file, *arguments)
+    return file.getvalue()
+
+
+def stored(data, path):
+    path.unlink(missing_ok=True)  # Some file systems flush a file that is emptied and written again.
+    path.write_bytes(data)
+    return path
+
+
+def texts(*samples):
+    return lambda: [*(text.encode() for text in samples), samples[0].encode("utf-16")]
+
+
+def array_files():
+    dense = nd.array([[0, 1], [2, 0], [0, 0]])
+    sparse = dense.tostype("csr"), dense.tostype("row_sparse"), nd.sparse.zeros("csr", (2, 2))
+    yield written(write_arrays, [each.handle for each in sparse], ["a", "b", "é"], False)
+    yield written(write_arrays, [dense.astype(dtype).handle for dtype in ("float16", "bool", "int64")], [], True)
+    yield struct.pack("<3Q2I3i2fQ", 0x112, 0, 1, 1, 2, 2, 0, 0, 1, 2, 0)  # Version 0.
+
+
+@parser(array_files)
+def arrays(data, path):
+    loaded = nd.load_frombuffer(data)
+    for array in loaded.values() if isinstance(loaded, dict) else loaded:
+        if array.stype == "default":
+            assert array.size <= len(data)
+        elif max(array.shape) < 50 and array.size < 10_000:
+            array.tostype("default")  # Its indices are followed.
+
+
+def graphs():
+    x = mx.sym.var("x", shape=(2, 1, 4, 4), lr_mult=2)
+    layers = mx.sym.BatchNorm(mx.sym.Convolution(x, kernel=(3, 3), num_filter=2)).split(2)[1]
+    loop = mx.sym.contrib.foreach(lambda row, total: (row, total + row), x, mx.sym.var("total"))[0]
+    branch = mx.sym.contrib.cond(x.sum() > 0, lambda: x * 2, lambda: -x)
+    repeat = mx.sym.contrib.while_loop(lambda y: y.sum() < 9, lambda y: ([y], [y + 1]), [x], 3)[1][0]
+    yield from (each.tojson().encode() for each in (layers, loop, branch, repeat))
+    for case in {case.op: case for family in families().values() for case in family.CASES}.values():
+        shapes = [values.shape for values in case.values(case.dtypes[0])]
+        nodes = [
+            {"op": "null", "name": f"x{at}", "attrs": {"__shape__": str(shape)}} for at, shape in enumerate(shapes)
+        ]
+        attrs = {name: to_text(value) for name, value in case.attributes(case.dtypes[0]).items()}
+        nodes.append({"op": case.op, "name": "y", "attrs": attrs, "inputs": [[at, 0] for at in range(len(shapes))]})
+        yield json.dumps({"nodes": nodes, "heads": [[len(shapes), 0]]}, separators=(",", ":")).encode()
+
+
+@parser(graphs)
+def symbol(data, path):
+    symbols.survey(data)
+    loaded = mx.sym.load(stored(data, path))
+    loaded.infer_shape_partial()
+    loaded.infer_type_partial()
+    loaded.tojson()
+
+
+def state_files():
+    optimizer = mx.optimizer.Adam(lr_scheduler=mx.lr_scheduler.MultiFactorScheduler([2, 4], base_lr=0.001))
+    updater = mx.optimizer.get_updater(optimizer)
+    updater(0, nd.ones(2), nd.ones(2))
+    yield updater.get_states(dump_optimizer=True)
+    plain = {"w": (nd.ones(1).tostype("row_sparse"), None, np.float32(2), np.ones(2))}
+    yield from (pickle.dumps(plain, protocol) for protocol in (0, 2, 4))
+
+
+@parser(state_files)
+def optimizer_states(data, path):
+    weight = gluon.Parameter("weight", shape=(2,))
+    weight.initialize("zeros")
+    gluon.Trainer([weight], "sgd", kvstore=None).load_states(stored(data, path))
+
+
+def record_files():
+    labelled = recordio.pack((0, [1, 2], 3, 4), b"pixels"), recordio.pack((0, 1, 3, 4), records.framed(b"") * 2)
+    yield b"".join(map(records.framed, labelled))
+
+
+@parser(record_files)
+def record_file(data, path):
+    file = records.RecordFile(stored(data, path))
+    for start in len(data) // 2, 0:
+        for offset in file.offsets(start, len(data)):
+            record = file.record(offset)
+            assert len(record) < len(data)
+            recordio.unpack(record)
+
+
+def zipped(description, member):
+    """Return a sound archive around any contents, which mutating a whole one would seldom give."""
+
+    def write(file, members):
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, contents in members.items():
+                archive.writestr(zipfile.ZipInfo(name), contents, zipfile.ZIP_DEFLATED)
+
+    return written(write, {"tensor_dict.npz": written(write, {"w.npy": member}), "states_attr.json": description})
+
+
+def singa_archives():
+    parts = b'{"w": {"state_type": 0, "shape": [2, 1], "dtype": 0}}', written(np.save, np.ones((2, 1), "f4"))
+    yield from (b"\n".join(parts), zipped(*parts))
+    yield written(singa_states.write_states, {"w": np.ones(2, "f2")}, {"n": np.ones(1, "i4")})
+
+
+@parser(singa_archives)
+def singa_archive(data, path):
+    singa_states.read_states(io.BytesIO(data if data.startswith(b"PK") else zipped(*data.partition(b"\n")[::2])))
+
+
+def snapshots():
+    yield written(singa_snapshots.write_snapshot, {"w": np.ones((2, 3), "f4"), "n": np.array([300, -1], "i4")})
+    yield written(singa_snapshots.write_snapshot, {"h": np.ones((1, 2, 2), "f2")})
+
+
+@parser(snapshots)
+def singa_snapshot(data, path):
+    assert sum(each.size for each in singa_snapshots.read_snapshot(io.BytesIO(data)).values()) <= len(data)
+
+
+@parser(texts("0\t0\r\n# note\n1\t24", "\ufeffa b\t12\n"))
+def record_index(data, path):
+    for key_type in str, int:
+        assert all(offset >= 0 for _, offset in records.read_index(stored(data, path), key_type))
+
+
+@parser(texts("a,b\r\n1,2e1\r\n-3,4.0 # note", 'sep=;\n1,5;"2"\n;7;', "1\t2\n\n3\t4", '1 2.5\n"3" 4'))
+def csv(data, path):
+    for dtype in np.float32, np.int32:
+        assert all(row.shape == (2,) for row in delimited.csv_rows(stored(data, path), 2, np.dtype(dtype)))
+
+
+@parser(texts("+1 0:0.5 2:2\r\n-1\n", "1:2 qid:7 2:1 0:3 # note"))
+def libsvm(data, path):
+    for row in tables.libsvm_rows(tables.libsvm_lines(stored(data, path)), 3):
+        assert row.columns.tolist() == sorted(set(row.columns.tolist()) & {0, 1, 2})
+        assert len(row.values) == len(row.columns)
+
+
+@parser(texts("0\t1.0\ta b.jpg\r\n1\t2\t3\té.PNG", '0 1 a b.jpg\n1,2,"c,d.png"'))
+def image_list(data, path):
+    for width in 1, None:
+        assert all(entry.labels for entry in tables.image_list(stored(data, path), width))
+
+
+def image_files():
+    for extension in ".jpg .png .gif .bmp .webp .tiff .jp2 .avif".split():
+        if cv2.haveImageWriter(extension):
+            yield cv2.imencode(extension, np.zeros((40, 50, 3), np.uint8))[1].tobytes()
+
+
+@parser(image_files)
+def image_header(data, path):
+    image_sizes.check_size(data)
+
+
+def mnist_files():
+    images = struct.pack(">4I", 0x803, 2, 2, 1) + bytes(4)
+    return images, gzip.compress(images, mtime=0)
+
+
+@parser(mnist_files)
+def mnist(data, path):
+    assert tables.idx_array(stored(data, path), 3).ndim == 3
+
+
+def network():
+    net = gluon.nn.HybridSequential(prefix="net_")
+    net.add(gluon.nn.Activation("relu", prefix="relu_"))
+    net.hybridize()
+    net(nd.ones(1))
+    return net
+
+
+@parser(lambda: [json.dumps(gluon.block._structure.describe(network())).encode()])
+def block_structure(data, path):
+    stored(data, path.with_name("net-model.json"))
+    stored(written(write_arrays, [], [], False), path.with_name("net-model.params"))
+    network().load(path.with_name("net"))
+
+
+@parser(texts("2 2\nthe 0.5 1\né -1 2e1\n"), refusal=(ValueError, AssertionError))  # As in MXNet.
+def word_vectors(data, path):
+    read_vectors(str(stored(data, path)), " ", "utf8")
