@@ -168,7 +168,7 @@ def test_every_shape_shares_one_copy_of_the_weights_and_old_shapes_are_forgotten
     for rows in range(1, compiled._MAX_VARIANTS + 10):
         x = random_array(rows, 3)
         check(function(x, weight), nd.dot(x, weight.T), tol=1e-4)
-    assert len(function._compiled._variants) == compiled._MAX_VARIANTS
+    assert function._compiled._variants.cache_info().currsize == compiled._MAX_VARIANTS
     assert len(function._compiled._weights._made) == 1
 
 

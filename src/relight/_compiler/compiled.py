@@ -1,9 +1,7 @@
 """A graph that can be called on arrays of any shape. Hybridized blocks and executors both run on this."""
 
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 from torch import Tensor
@@ -17,7 +15,7 @@ from relight._core import dispatch
 from relight._core.array import Array, spec_of, tensor_of
 from relight._core.devices import Device
 from relight._core.errors import ArgumentError
-from relight._core.modes import state
+from relight._core.modes import Mode, state
 from relight._core.records import Record, Source
 from relight._core.rules import Gradients
 from relight._core.specs import Spec
@@ -31,9 +29,9 @@ class CompiledGraph:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._variants: OrderedDict[Hashable, Any] = OrderedDict()
         self._weights = PreparedWeights()
-        self._lock = threading.Lock()
+        # It takes no lock, which a fork could inherit. Threads that race to a new shape each compile it.
+        self._variants = lru_cache(_MAX_VARIANTS)(partial(_compile, graph, self._weights))
 
     def __call__(self, inputs: Sequence[Array], device: Device) -> list[Array]:
         """Run the graph. If the tape is on, the whole graph goes on it as one step."""
@@ -76,19 +74,21 @@ class CompiledGraph:
         return self._variant(inputs, device, wanted)
 
     def _variant(self, inputs: Sequence[Array], device: Device, wanted: tuple[bool, ...] | None) -> Any:
-        specs = tuple(map(spec_of, inputs))
-        key = specs, device, state.mode, wanted
-        with self._lock:
-            variant = self._variants.pop(key, None)
-            if variant is None:
-                if len(specs) != len(self.graph.variables):
-                    raise ArgumentError(f"the graph has {len(self.graph.variables)} inputs, but got {len(specs)}.")
-                typed = specialize(self.graph, specs, device, state.mode)
-                variant = Predictor(*typed, self._weights) if wanted is None else Learner(*typed, wanted)
-            self._variants[key] = variant
-            if len(self._variants) > _MAX_VARIANTS:
-                self._variants.popitem(last=False)
-        return variant
+        return self._variants(tuple(map(spec_of, inputs)), device, state.mode, wanted)
+
+
+def _compile(
+    graph: Graph,
+    weights: PreparedWeights,
+    specs: tuple[Spec, ...],
+    device: Device,
+    mode: Mode,
+    wanted: tuple[bool, ...] | None,
+) -> Predictor | Learner:
+    if len(specs) != len(graph.variables):
+        raise ArgumentError(f"the graph has {len(graph.variables)} inputs, but got {len(specs)}.")
+    typed = specialize(graph, specs, device, mode)
+    return Predictor(*typed, weights) if wanted is None else Learner(*typed, wanted)
 
 
 class _GraphRecord(Record):

@@ -1,12 +1,11 @@
 """Reporting kernels to whoever asks. While nobody does, the cost is one look at a name for each call or graph."""
 
-import os
-import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from relight._core import devices
+from relight._core.locks import fork_safe_lock
 from relight._core.plan import Plan
 
 
@@ -37,9 +36,7 @@ Listeners = tuple[Listener, ...]
 #: Who listens to single calls, and who to the steps of compiled graphs.
 on_call: Listeners | None = None
 on_step: Listeners | None = None
-_changing = threading.RLock()
-if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from a thread that it does not have.
-    os.register_at_fork(before=_changing.acquire, after_in_parent=_changing.release, after_in_child=_changing.release)
+_changing = fork_safe_lock()
 
 
 def subscribe(listener: Listener, calls: bool, steps: bool) -> None:

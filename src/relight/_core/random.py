@@ -1,17 +1,17 @@
 """Random state: one stream for each device, apart from PyTorch's global one."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 
 from relight._core.devices import KIND_CODES, Device
+from relight._core.locks import fork_safe_lock
 
 _generators: dict[Device, torch.Generator] = {}
 _root = np.random.SeedSequence()  # From the operating system, until the program sets a seed.
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 
 
 def generator_for(device: Device) -> torch.Generator:
@@ -34,7 +34,8 @@ def seed(value: int | None, device: Device | None = None) -> None:
         return
     _root = root
     for each, generator in list(_generators.items()):
-        generator.manual_seed(_stream_seed(each))
+        if not each.is_gpu or torch.cuda.is_initialized():  # A forked child must not touch its parent's CUDA.
+            generator.manual_seed(_stream_seed(each))
 
 
 @contextlib.contextmanager

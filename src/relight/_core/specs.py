@@ -1,8 +1,6 @@
 """What is known of an array apart from its values."""
 
 import math
-import os
-import threading
 import weakref
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -10,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from relight._core.devices import CPU, Device
 from relight._core.dtypes import DType
 from relight._core.errors import DTypeError, ShapeError
+from relight._core.locks import fork_safe_lock
 from relight._core.shapes import UNKNOWN, Shape, is_known
 
 StorageType = Literal["default", "row_sparse", "csr"]
@@ -59,9 +58,7 @@ class Spec:
 
 
 _in_use: "weakref.WeakValueDictionary[tuple[Any, ...], Spec]" = weakref.WeakValueDictionary()
-_adding = threading.RLock()
-if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from a thread that it does not have.
-    os.register_at_fork(before=_adding.acquire, after_in_parent=_adding.release, after_in_child=_adding.release)
+_adding = fork_safe_lock()
 
 
 @lru_cache(4096)  # This also keeps alive the specs of arrays that come and go.
