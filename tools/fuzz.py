@@ -73,7 +73,9 @@ def fuzz(name: str, parser: tuple, folder: Path, scratch: Path, seconds: float) 
     signal.signal(signal.SIGPROF, too_slow)
     cap = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + CAP_BYTES
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
-    atheris.Setup([name, str(corpus), "-max_len=8192", f"-artifact_prefix={folder}/{name}-"], attempt)
+    atheris.Setup(
+        [name, str(corpus), "-max_len=8192", "-len_control=10", f"-artifact_prefix={folder}/{name}-"], attempt
+    )
     atheris.Fuzz()
 
 

@@ -16,6 +16,7 @@ import mxnet as mx
 from relight._formats import files, singa_snapshots, singa_states, tables
 from relight._formats.image_sizes import claimed_size
 from relight._formats.pickles import read_pickle
+from relight._graph import inference
 from tests.formats.parsers import image_files, written
 
 
@@ -35,6 +36,7 @@ GRAPHS = {
     "9999 items": chain("Reshape", 1, shape=str((1,) * 9999)),
     "no array has so many": chain("_npi_tensordot_int_axes", 1, reads=2, axes=str(2**62)),
     "out of range": chain("_arange", 1, reads=0, start="9" * 400),
+    "num_outputs is 1, but there are 2": chain("amp_multicast", 1, reads=2, num_outputs="1"),
     "do not lead": chain("_arange", 1, reads=0, start="1", step="nan"),
 }
 
@@ -43,6 +45,19 @@ GRAPHS = {
 def test_a_greedy_graph_is_refused(says):
     with pytest.raises(mx.MXNetError, match=says):
         mx.sym.load_json(GRAPHS[says]).infer_shape()
+
+
+def test_a_node_that_joins_a_whole_chain_is_not_inferred_again_for_each_link(monkeypatch):
+    links = [mx.sym.var("x")]
+    for _ in range(200):
+        links.append(mx.sym.relu(links[-1]))
+    graph = mx.sym.Group([mx.sym.concat(*links, dim=0), links[-1] + mx.sym.var("y", shape=(2,))])
+    visits, refine = [], inference._refine
+    monkeypatch.setattr(
+        inference, "_refine", lambda node, *rest: visits.append(len(node.inputs)) or refine(node, *rest)
+    )
+    assert graph.infer_shape()[1][0] == (402,)
+    assert visits.count(201) <= 3
 
 
 def test_no_text_is_evaluated(monkeypatch):

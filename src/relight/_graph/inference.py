@@ -37,17 +37,19 @@ def infer(
         facts[head] = slot.facts
 
     waiting = deque(node for node in graph.nodes if not node.is_variable)
+    # A node that joins every step of a long chain waits for the chain to settle, or it would be redone for each step.
+    wide: deque[Node] = deque()
     queued = set(waiting)
     # The steps of an unrolled loop ask the same questions, and so do repeated layers.
     apply_rules = cache(partial(Call.infer, mode=mode, aspects=aspects))
-    while waiting:
-        node = waiting.popleft()
+    while waiting or wide:
+        node = (waiting or wide).popleft()
         queued.remove(node)
         for entry in _refine(node, facts, apply_rules):
             for neighbour in (entry.node, *graph.readers.get(entry, ())):
                 if neighbour is not None and not neighbour.is_variable and neighbour not in queued:
                     queued.add(neighbour)
-                    waiting.append(neighbour)
+                    (wide if _is_wide(neighbour) else waiting).append(neighbour)
     return facts
 
 
@@ -66,6 +68,10 @@ def declared_facts(variable: Node, mode: Mode) -> Facts:
     except MXNetError as error:
         raise type(error)(f"variable {variable.name!r}: {error}") from None
     return slot.facts
+
+
+def _is_wide(node: Node) -> bool:
+    return node.call is not None and len(node.inputs) + len(node.call.outputs) > 32
 
 
 def _refine(node: Node, facts: dict[Entry, Facts], apply_rules: Callable[..., Any]) -> list[Entry]:

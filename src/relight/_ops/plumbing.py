@@ -11,7 +11,7 @@ from relight._core.attributes import Scalar
 from relight._core.call import numbered_outputs
 from relight._core.devices import Device
 from relight._core.dtypes import DType
-from relight._core.errors import ShapeError
+from relight._core.errors import ArgumentError, ShapeError
 from relight._core.operator import op
 from relight._core.plan import convert
 from relight._core.shapes import UNKNOWN, Shape, broadcast_shapes
@@ -77,14 +77,20 @@ for _each in copy, to_device, cast, amp_cast:
     _each.gradient("data")(passes_through)
 
 
+def _paired(data: list[Slot], outs: list[Slot]) -> list[tuple[Slot, Slot]]:
+    if len(data) != len(outs):
+        raise ArgumentError(f"num_outputs is {len(outs)}, but there are {len(data)} inputs.")
+    return list(zip(data, outs, strict=True))
+
+
 def _multicast_shape(data: list[Slot], outs: list[Slot]) -> None:
-    for source, out in zip(data, outs, strict=True):
+    for source, out in _paired(data, outs):
         same_shape(source, out)
 
 
 def _multicast_dtype(data: list[Slot], outs: list[Slot], cast_narrow: bool) -> None:
     floats = sorted((slot.dtype for slot in data if slot.dtype.is_float), key=lambda dtype: dtype.numpy.itemsize)
-    for source, out in zip(data, outs, strict=True):
+    for source, out in _paired(data, outs):
         out.has_dtype(floats[0 if cast_narrow else -1] if source.dtype.is_float else source.dtype)
 
 
