@@ -1,5 +1,7 @@
 """Workers that share each batch learn what one process learns from the whole of it."""
 
+import tempfile
+
 import numpy as np
 import pytest
 
@@ -107,6 +109,24 @@ def with_module(rank, size, on_store=True, contexts=None):
         return fitted(symbolic.network(), X, Y, rank, size, contexts)
 
 
+def with_resumed_module(rank, size):
+    """Workers save and load after each step, and the process that they are compared with does not."""
+    module = mx.mod.Module(symbolic.network())
+    with tempfile.TemporaryDirectory() as folder:
+        for step in range(STEPS):
+            batch = mx.io.NDArrayIter(share(X[step], rank, size), share(Y[step], rank, size), BATCH // size)
+            if not module.binded:
+                module.bind(batch.provide_data, batch.provide_label)
+                if step == 0:
+                    module.init_params(arg_params=symbolic.start())
+                module.init_optimizer(store_for(size), "sgd", MOMENTUM)
+            symbolic.train(module, batch)
+            if size > 1:
+                module.save_checkpoint(f"{folder}/model", step, save_optimizer_states=True)
+                module = mx.mod.Module.load(f"{folder}/model", step, load_optimizer_states=True)
+        return [value.asnumpy() for _, value in sorted(module.get_params()[0].items())]
+
+
 def with_sparse_module(rank, size):
     table = mx.sym.var("table_weight", stype="row_sparse")
     scores = mx.sym.Embedding(mx.sym.var("data"), table, 10, 3, sparse_grad=True)
@@ -130,6 +150,7 @@ RUNS = {
     "row_sparse weight": (with_embedding, {"sparse_weight": True}),
     "module": (with_module, {}),
     "module, two devices each, outside the store": (with_module, {"contexts": TWO, "on_store": False}),
+    "module, resumed": (with_resumed_module, {}),
     "module, row_sparse weight": (with_sparse_module, {}),
 }
 

@@ -11,7 +11,7 @@ from relight._core import dtypes
 from relight._core.array import Array
 from relight._core.dtypes import DType
 from relight._core.sparse import RowSparse, to_storage
-from relight._distributed.group import Group
+from relight._distributed.group import Group, finish
 from relight._kernels.sparse.entries import merge
 
 #: Small arrays travel together, in buckets of up to so many elements. One is sent while the next is filled.
@@ -43,7 +43,6 @@ def all_sum_in_place(group: Group, arrays: Labelled, wire: DType | None = None) 
 
 def broadcast(group: Group, arrays: Labelled) -> None:
     """Overwrite each array with the first worker's."""
-    # Dense arrays travel as bytes, since gloo and NCCL lack some dtypes.
     tensors = [_as_rows(array.tensor) for array in arrays.values()]
     sparse = [tensor for tensor in tensors if isinstance(tensor, RowSparse)]
     with group.meeting("sharing first values", _items(arrays), [len(each.indices) for each in sparse]) as counts:
@@ -53,12 +52,12 @@ def broadcast(group: Group, arrays: Labelled) -> None:
             tensor.indices = tensor.indices.new_empty(count) if group.rank else tensor.indices.clone()
         parts = [tensor for tensor in tensors if isinstance(tensor, Tensor)]
         parts += [part for tensor in sparse for part in (tensor.indices, tensor.values)]
-        raw = [part.view(-1).view(torch.uint8) for part in parts if part.numel()]
+        raw = [part.view(-1).view(torch.uint8) for part in parts if part.numel()]  # gloo lacks some dtypes.
         for target, values in zip(raw, _in_buckets(group, raw, None, True, group.start_broadcast), strict=True):
             if values is not target:
                 target.copy_(values)
-    for array, tensor in zip(arrays.values(), tensors, strict=True):
-        array.write(tensor)
+    for array, received in zip(arrays.values(), tensors, strict=True):
+        array.write(received)
 
 
 def _sum(group: Group, arrays: Labelled, note: Any, wire: DType | None, overwrite: bool) -> Sums:
@@ -103,10 +102,10 @@ def _in_buckets(
             bucket = torch.empty(sum(sizes), dtype=dtype, device=post)
             for member, run in zip(members, bucket.split(sizes), strict=True):
                 results[member] = run.view(tensors[member].shape)
-            torch._foreach_copy_([results[member] for member in members], [tensors[member] for member in members])
+            sources = [tensors[member].to(post) for member in members]
+            torch._foreach_copy_([results[member] for member in members], sources)
         works.append(start(bucket))
-    for work in works:
-        work.wait()
+    finish(*works)
     return [result.to(tensor.device, tensor.dtype) for result, tensor in zip(results, tensors, strict=True)]
 
 

@@ -70,10 +70,10 @@ class Group:
                 yield notes
             except JobError:
                 raise
-            except RuntimeError as error:
+            except dist.DistError as error:
                 raise JobError(self._fail(self._lost_contact(action, error))) from None
             except BaseException:
-                self._fail(f"worker {self.rank} was interrupted while {action}, and is out of step with the others.")
+                self._fail(f"worker {self.rank} has left its job, since it was stopped half-way through {action}.")
                 raise
 
     def any(self, action: str, flags: Sequence[bool]) -> list[bool]:
@@ -97,8 +97,9 @@ class Group:
             owners = self._exchange(str(torch.cuda.get_device_properties(device).uuid))
             self._gpu = device if len(set(owners)) == self.size else _MAIN_MEMORY  # NCCL refuses to share a GPU.
             if self._gpu is device:
-                store = dist.PrefixStore("nccl", self._store)
-                self._nccl = dist.ProcessGroupNCCL(store, self.rank, self.size, self._timeout)  # type: ignore[call-arg]
+                options = dist.ProcessGroupNCCL.Options()
+                options._timeout = self._timeout
+                self._nccl = dist.ProcessGroupNCCL(dist.PrefixStore("nccl", self._store), self.rank, self.size, options)
         return self._gpu
 
     def start_sum(self, tensor: Tensor) -> dist.Work:
@@ -115,7 +116,7 @@ class Group:
         padded[: len(tensor)] = tensor
         parts = [torch.empty_like(padded) for _ in lengths]
         if padded.numel():
-            self._backend_for(tensor).allgather(parts, padded).wait()
+            finish(self._backend_for(tensor).allgather(parts, padded))
         return [part[:length] for part, length in zip(parts, lengths, strict=True)]
 
     def _backend_for(self, tensor: Tensor) -> Any:
@@ -147,10 +148,10 @@ class Group:
     def _gather_bytes(self, data: bytes, width: int, timeout: timedelta | None = None) -> list[bytes]:
         own = torch.frombuffer(bytearray(data.ljust(width)), dtype=torch.uint8)
         parts = [torch.empty_like(own) for _ in range(self.size)]
-        self._gloo.allgather(parts, own, timeout or self._timeout).wait()
+        finish(self._gloo.allgather(parts, own, timeout or self._timeout))
         return [part.numpy().tobytes() for part in parts]
 
-    def _lost_contact(self, action: str, error: RuntimeError) -> str:
+    def _lost_contact(self, action: str, error: Exception) -> str:
         cause = re.sub(r"^\[\S+\] *|\. This is typically.*|\n.*", "", str(error), flags=re.DOTALL)
         return (
             f"worker {self.rank} of {self.size} lost contact with another worker while {action}. That one has died, "
@@ -184,6 +185,15 @@ class Group:
     def _disown(self) -> None:
         # A forked child must never destroy the connections, for that waits on threads which it did not inherit.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+
+def finish(*works: dist.Work) -> None:
+    """Wait for calls that were started in a meeting."""
+    try:
+        for work in works:
+            work.wait()
+    except RuntimeError as error:  # gloo's errors have no class of their own.
+        raise dist.DistError(str(error)) from None
 
 
 def _connect(store: dist.Store, place: Place, host: str | None, timeout: timedelta) -> Any:

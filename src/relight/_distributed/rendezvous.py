@@ -93,7 +93,8 @@ def _roll_call(store: dist.Store, place: Place) -> dist.Store:
         return ours
     name, limit = secrets.token_hex(8), settings.timeout()
     ours, deadline = dist.PrefixStore(name, store), time.monotonic() + limit.total_seconds()
-    absent, told = list(range(1, place.size)), set()
+    absent = list(range(1, place.size))
+    told: set[str] = set()
     while absent := [rank for rank in absent if not ours.check([f"present/{rank}"])]:
         if time.monotonic() > deadline:
             raise JobError(f"workers {absent} of {place.size} did not join within {settings.described(limit)}.")

@@ -3,7 +3,7 @@
 The scheduler hosts the rendezvous. Servers have nothing to do, since the workers sum among themselves, but they stay
 as long as the job does, because some launchers end it when any process exits.
 
-Each worker and server holds a lifeline to the scheduler: a connection on which only its role is ever sent. The
+Each worker and server holds a lifeline to the scheduler: a connection that carries only a greeting. The
 system closes it however a process ends, so nobody is left waiting for one that was killed.
 """
 
@@ -22,7 +22,7 @@ from relight._distributed.errors import JobError
 from relight._distributed.settings import Address, Place
 
 _WORKER, _SERVER = b"w", b"s"
-#: How long the scheduler of a finished job stays for servers that have yet to find it.
+#: How long the scheduler of a job that is over stays for workers that have yet to notice, and for late servers.
 _GRACE_SECONDS = 30
 
 
@@ -84,8 +84,9 @@ def schedule() -> None:
         while lifelines.ended[_WORKER] < workers and not (lifelines.ended[_WORKER] and store.add("failures", 0)):
             lifelines.watch(None)
         deadline = time.monotonic() + min(_GRACE_SECONDS, limit.total_seconds())
-        while lifelines.joined[_SERVER] < servers and lifelines.watch(deadline):
-            pass
+        while lifelines.ended[_WORKER] < workers or lifelines.joined[_SERVER] < servers:
+            if not lifelines.watch(deadline):
+                break
     if store.add("failures", 0):
         raise JobError("the job has failed, because its workers lost contact. Their errors say more.")
 
@@ -122,6 +123,7 @@ class _Lifelines:
         with contextlib.suppress(OSError):
             if role := line.recv(1):
                 self.joined[self._roles.setdefault(line, role)] += 1
+                line.sendall(role)
                 return
         self.ended[self._roles.pop(line, b"")] += 1
         self._selector.unregister(line)
@@ -135,6 +137,7 @@ def _scheduler_store() -> dist.Store:
 def _lifeline(store: dist.Store, role: bytes) -> socket.socket:
     line = socket.create_connection((settings.scheduler_address().host, int(store.get("lifelines"))))
     line.sendall(role)
+    line.recv(1)  # The echo says that this process has been counted.
     return _kept_alive(line)
 
 

@@ -50,7 +50,7 @@ def described(limit: timedelta) -> str:
 
 def has_scheduler() -> bool:
     """Whether the process was started by one of MXNet's launchers."""
-    return "DMLC_PS_ROOT_URI" in os.environ or "DMLC_ROLE" in os.environ
+    return "DMLC_PS_ROOT_URI" in os.environ
 
 
 def scheduler_address() -> Address:
