@@ -11,6 +11,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 Repair = Callable[[ModuleType], None]
 
 
@@ -21,6 +23,11 @@ def _skip_the_torch_check(gluoncv: ModuleType) -> None:
         raise ImportError("GluonCV's PyTorch models need PyTorch 1.")
 
     vars(gluoncv)["_require_pytorch_version"] = find_none
+
+
+def _let_int_take_vectors(module: ModuleType) -> None:
+    """The module calls `int` on vectors of one element, which NumPy 2.4 refuses."""
+    vars(module)["int"] = lambda value: int(value.item() if isinstance(value, np.ndarray) else value)
 
 
 def _restore(imported_as: str, **names: Any) -> Repair:
@@ -43,6 +50,7 @@ _REPAIRS: dict[str, Repair] = {
     "gluoncv.data.kitti.kitti_utils": _restore_aliases,
     "gluoncv.data.kitti.mono_dataset": _restore("Image", ANTIALIAS=1),  # `LANCZOS`, its only name since Pillow 10.
     "gluoncv.data.transforms.track": _restore_aliases,
+    "gluoncv.model_zoo.center_net.target_generator": _let_int_take_vectors,
     "gluoncv.model_zoo.hrnet": _restore_aliases,
     "gluoncv.model_zoo.rcnn.rpn.anchor": _restore_aliases,
     "gluoncv.utils.data.tracking": _restore_aliases,

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+import mxnet as mx
 from mxnet import _repairs
 
 FILES = {
@@ -21,6 +22,7 @@ except ImportError:
     found_torch = False
 """,
     "gluoncv/model_zoo/hrnet.py": "import numpy as np\ndef width(sizes): return np.int(np.sum(sizes))",
+    "gluoncv/model_zoo/center_net/target_generator.py": "def kinds(rows): return [int(row) for row in rows]",
     "gluoncv/model_zoo/dla.py": "import numpy as np",
 }
 
@@ -54,6 +56,17 @@ def test_only_the_module_that_needs_them_sees_numpys_old_aliases():
     assert dla.np is np and "int" not in vars(np)
     assert type(hrnet.__loader__) is type(hrnet.__spec__.loader) is type(dla.__loader__)
     assert importlib.reload(hrnet).width([4]) == 4
+
+
+def test_center_net_reads_a_column_of_classes():
+    targets = importlib.import_module("gluoncv.model_zoo.center_net.target_generator")
+    assert targets.kinds(np.float32([[2], [0]])) == targets.kinds([2.5, 0]) == [2, 0]
+
+
+def test_gluoncv_can_see_which_operators_there_are():
+    """It looks in these dicts to choose its R-CNN's graph, so an operator that was made on demand would change that."""
+    for space in mx.nd.contrib, mx.sym.contrib:
+        assert {"box_encode", "box_decode"} <= vars(space).keys()
 
 
 def test_a_missing_module_is_still_missing():

@@ -20,6 +20,12 @@ def normal(*shape, seed=0):
     return nd.array(noise(*shape, seed=seed))
 
 
+def photo(height, width):
+    """Return smooth, colourful pixels, as `mx.image.imread` would."""
+    rows, columns, channels = np.ogrid[:height, :width, 1:4]
+    return nd.array(128 + 100 * np.sin(rows / 9 / channels) * np.cos(columns * channels / 23), dtype="uint8")
+
+
 class Seeded(mx.init.Initializer):
     """Values of the size that a trained parameter has, by the end of its name."""
 
@@ -69,7 +75,8 @@ def expect_gradients(expect, net, tol=1e-2):
     norms = [np.linalg.norm(grad) for grad in grads]
     assert 0 < max(norms) < np.inf
     expect("gradient norms", norms, tol)
-    expect("gradient products", [grad @ noise(grad.size, seed=1) for grad in grads], tol)
+    # Rounding turns a few ReLUs on or off, which turns a gradient more than it stretches it.
+    expect("gradient products", [grad @ noise(grad.size, seed=1) for grad in grads], 5 * tol)
 
 
 def uneven_sum(nested):
