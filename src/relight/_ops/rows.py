@@ -175,8 +175,8 @@ def destination(data: Tensor, into: Tensor | None) -> Tensor:
 def overwrite_rows(target: Tensor, values: Tensor, rows: Tensor, axes: int) -> Tensor:
     """Write `values` to some rows of a contiguous tensor, and return that. The last of repeats stays."""
     table, rows = _table(target, axes), rows.reshape(-1)
-    values = values.reshape(len(rows), *table.shape[1:])
-    if rows.is_cuda:  # Dropping the earlier repeats would stall it, so they all write what the last one does.
+    values = values.reshape(rows.shape[0], *table.shape[1:])
+    if rows.is_cuda or not has_values(rows):  # The earlier repeats cannot be dropped, so all write what the last does.
         ordered, order = rows.sort(stable=True)
         values = values[order[torch.searchsorted(ordered, rows.contiguous(), right=True) - 1]]
     elif len(rows) > 1 and not (last := _is_last(rows)).all():
