@@ -17,12 +17,14 @@ _HOMES = {
     "AnomalyError": "relight._core.errors",
     "check_gradients": "relight._tools.gradients",
     "detect_anomaly": "relight._tools.anomalies",
+    "to_torch": "relight._tools.torch_modules",
 }
 
 if _typing.TYPE_CHECKING:
     from relight._core.errors import AnomalyError as AnomalyError
     from relight._tools.anomalies import detect_anomaly as detect_anomaly
     from relight._tools.gradients import check_gradients as check_gradients
+    from relight._tools.torch_modules import to_torch as to_torch
 else:
 
     def __getattr__(name):

@@ -1,0 +1,104 @@
+"""What is converted: a graph that predicts, and its weights."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+from relight._compiler.staged import Compiled, compile_graph
+from relight._core.array import Array
+from relight._core.devices import CPU
+from relight._core.errors import UnsupportedError
+from relight._core.modes import Mode, switched
+from relight._core.sparse import to_storage
+from relight._core.specs import Facts
+from relight._graph.graph import Entry, Graph, Node
+from relight._graph.inference import infer
+from relight._ops.activations import sigmoid
+from relight._ops.plumbing import copy
+from relight._ops.reshaping import flatten, reshape_like
+from relight._ops.softmax import softmax
+
+
+class LayerError(UnsupportedError):
+    """A node that cannot be converted."""
+
+    def __init__(self, node: Node, reason: str) -> None:
+        assert node.call is not None
+        super().__init__(f"cannot convert the operator {node.call.op.name} (layer {node.name!r}): {reason}")
+
+
+class Model:
+    """A graph without its labels. Those of its variables that have no weights are its inputs."""
+
+    def __init__(self, graph: Graph, weights: Mapping[str, Array], np_shape: bool) -> None:
+        self.graph, self.mode = without_labels(graph), Mode(np_shape=np_shape, tuned=False)
+        names = list(dict.fromkeys(variable.name for variable in self.graph.variables))
+        self.weights = {name: _dense_on_cpu(weights[name]) for name in names if name in weights}
+        self.inputs = [name for name in names if name not in weights]
+        #: A name for each head: MXNet's, unless that is taken.
+        self.outputs = distinct([head.name for head in graph.heads], names)
+
+    def infer(self, inputs: Mapping[str, Facts]) -> dict[Entry, Facts]:
+        """Return all that follows from the weights and the inputs."""
+        known = {name: array.spec.as_facts() for name, array in self.weights.items()} | dict(inputs)
+        return infer(self.graph, {node: known.get(node.name, Facts()) for node in self.graph.variables}, self.mode)
+
+    def run(self, inputs: Mapping[str, Array]) -> list[Array]:
+        """Predict with Relight."""
+        arrays = {**self.weights, **inputs}
+        with switched(recording=False, training=False, np_shape=self.mode.np_shape):
+            return self._compiled([arrays[variable.name] for variable in self.graph.variables], CPU)
+
+    @cached_property
+    def _compiled(self) -> Compiled:
+        return compile_graph(self.graph)
+
+
+def without_labels(graph: Graph) -> Graph:
+    """Replace each loss head by what it predicts. Its label, which only its gradient reads, is then gone."""
+
+    def predict(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
+        match node.call and node.call.op.name:
+            case "SoftmaxOutput":
+                return [_probabilities(node, inputs[0])]
+            case "LogisticRegressionOutput":
+                return Node(node.name, sigmoid.bind(), inputs[:1]).outputs
+            case "LinearRegressionOutput" | "MAERegressionOutput" | "SVMOutput":
+                return Node(node.name, copy.bind(), inputs[:1]).outputs
+        return None
+
+    return graph.rewrite(predict)
+
+
+def distinct(wishes: Sequence[str], taken: Iterable[str] = ()) -> list[str]:
+    """Return the names, with a number after each one that is taken or repeated."""
+    used, names = set(taken), []
+    for wish in wishes:
+        name, number = wish, 0
+        while not name or name in used:
+            number += 1
+            name = f"{wish}_{number}"
+        used.add(name)
+        names.append(name)
+    return names
+
+
+def _probabilities(node: Node, scores: Entry) -> Entry:
+    assert node.call is not None
+    name, attrs = node.name, node.call.attrs
+    if attrs["multi_output"] or attrs["preserve_shape"]:
+        return Entry(Node(name, softmax.bind(axis=1 if attrs["multi_output"] else -1), [scores]))
+    rows = Entry(Node(f"{name}_rows", flatten.bind(), [scores]))
+    return Entry(Node(name, reshape_like.bind(), [Entry(Node(f"{name}_softmax", softmax.bind(), [rows])), scores]))
+
+
+def _dense_on_cpu(array: Array) -> Array:
+    is_ready = array.spec.stype == "default" and array.spec.device == CPU
+    return array if is_ready else Array.wrap(to_storage(array.tensor, "default").cpu())
+
+
+def in_calling_order(names: Sequence[str]) -> list[str]:
+    """Order inputs as the block that was exported took them. Gluon numbers them, and a graph may read any first."""
+    if all(re.fullmatch(r"data\d{1,9}", name) for name in names):
+        return sorted(names, key=lambda name: int(name.removeprefix("data")))
+    return list(names)

@@ -1,0 +1,157 @@
+"""A `torch.nn.Module` that Relight computes.
+
+PyTorch sees one step, whose backward pass is a walk of Relight's tape. So gradients are MXNet's, also where those are
+not the derivatives of a kernel, and any shape works.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, Protocol, Self
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from relight._autograd.walk import ancestry, backpropagate
+from relight._core import dispatch
+from relight._core.array import Array, shares_memory
+from relight._core.modes import state, switched
+from relight._core.records import Record
+from relight._core.sparse import to_storage
+
+
+class Weight(NamedTuple):
+    """What a module needs to know of one of its arrays."""
+
+    #: Its keys in the state dict. A tied weight has several.
+    paths: Sequence[str]
+    kind: Literal["trained", "frozen", "buffer"]
+    #: Whether it stays float32 beside half precision, as those of a batch norm do.
+    is_wide: bool
+
+
+class Function(Protocol):
+    """A model without its weights. It can be copied and pickled."""
+
+    def __call__(self, weights: list[Array], /, *args: Any, **kwargs: Any) -> Any:
+        """Compute arrays from arrays, which may be nested in lists, tuples and dicts among other things."""
+
+
+class _Part(nn.Module):
+    """Holds the weights of one layer, so that they have their paths."""
+
+
+class RelightModule(nn.Module):
+    """A model whose weights are PyTorch's, and whose operators and gradients are Relight's."""
+
+    def __init__(self, function: Function, weights: Sequence[tuple[Weight, Array]]) -> None:
+        super().__init__()
+        self._function, self._weights = function, [weight for weight, _ in weights]
+        for weight, array in weights:
+            tensor = to_storage(array.tensor, "default").clone()
+            if weight.kind != "buffer":
+                tensor = nn.Parameter(tensor, requires_grad=weight.kind == "trained")
+            for path in weight.paths:  # Not by `register_parameter`, which refuses names such as `type`.
+                owner, name = self._owner(path)
+                (owner._buffers if weight.kind == "buffer" else owner._parameters)[name] = tensor
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Run the model on tensors, which it reads where they lie."""
+        weights, inputs = [self._tensor(weight) for weight in self._weights], _leaves((args, kwargs), Tensor)
+        results = []
+
+        def run(arrays: list[Array]) -> list[Array]:
+            ours = iter(arrays[len(weights) :])
+            positional, named = map_nested(lambda _: next(ours), (args, kwargs), Tensor)
+            results.append(self._function(arrays[: len(weights)], *positional, **named))
+            return _leaves(results, Array)
+
+        written = {at for at, weight in enumerate(self._weights) if weight.kind == "buffer"}
+        recording = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*weights, *inputs))
+        with switched(recording=recording, training=self.training):
+            outputs = iter(_Step.apply(run, written, *weights, *inputs))
+        return map_nested(lambda _: next(outputs), results[0], Array)
+
+    def extra_repr(self) -> str:
+        return str(self._function)
+
+    def _owner(self, path: str) -> tuple[Any, str]:
+        *parents, name = path.split(".")
+        owner: Any = self
+        for parent in parents:
+            if parent not in owner._modules:
+                owner._modules[parent] = _Part()
+            owner = owner._modules[parent]
+        return owner, name
+
+    def _tensor(self, weight: Weight) -> Tensor:
+        """Look a weight up each time, since `.to()`, pruning and `functional_call` replace tensors."""
+        owner, name = self._owner(weight.paths[0])
+        table = owner._parameters if name in owner._parameters else owner._buffers
+        return table[name] if name in table else getattr(owner, name)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        wide = [(weight, self._tensor(weight).detach()) for weight in self._weights if weight.is_wide]
+        super()._apply(fn, recurse)
+        for weight, before in wide:
+            if (tensor := self._tensor(weight)).dtype in (torch.float16, torch.bfloat16):
+                tensor.data, tensor.grad = before.to(tensor.device, torch.float32), None
+        return self
+
+
+class _Step(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, run: Callable[[list[Array]], list[Array]], written: set[int], *tensors: Tensor) -> Any:
+        arrays = list(map(_shared, tensors))
+        if not state.recording:
+            results = [to_storage(array.tensor, "default") for array in run(arrays)]
+            return tuple(each.clone() if shares_memory(each, tensors) else each for each in results)
+        ctx.starts = [
+            Record((), (each.spec,), wanted) for each, wanted in zip(arrays, ctx.needs_input_grad[2:], strict=True)
+        ]
+        for array, start in zip(arrays, ctx.starts, strict=True):
+            array.source = (start, 0) if start.needed else None
+        outputs = run(arrays)
+        ctx.heads, ctx.mode = dispatch.sources_of(outputs)[0], state.mode
+        ctx.set_materialize_grads(False)
+        # The tape reads live values. So PyTorch must guard the inputs, and may change only copies of the outputs.
+        ctx.save_for_backward(*(tensor for at, tensor in enumerate(tensors) if at not in written))
+        return tuple(to_storage(array.tensor, "default").clone() for array in outputs)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *grads: Tensor | None) -> Any:
+        _ = ctx.saved_tensors  # Raises if one was written, or if the graph was freed.
+        seeds = [(head, _shared(grad)) for head, grad in zip(ctx.heads, grads, strict=True) if grad is not None]
+        release = not torch._C._autograd._get_current_graph_task_keep_graph()
+        with switched(recording=False, **ctx.mode._asdict()):
+            found = dict(backpropagate(ancestry(head for head, _ in seeds), seeds, release))
+
+        def gradient(start: Record) -> Tensor | None:
+            if start not in found:
+                return None
+            total: Any = found[start] or Array.zeros(start.outputs[0])
+            return to_storage(total.tensor, "default")
+
+        return None, None, *map(gradient, ctx.starts)
+
+
+def map_nested(function: Callable[[Any], Any], nested: Any, kind: type) -> Any:
+    """Apply a function to each value of one kind within lists, tuples and dicts."""
+    if isinstance(nested, kind):
+        return function(nested)
+    if isinstance(nested, dict):
+        return {key: map_nested(function, value, kind) for key, value in nested.items()}
+    if isinstance(nested, list | tuple):
+        items = [map_nested(function, item, kind) for item in nested]
+        return getattr(nested, "_make", type(nested))(items)
+    return nested
+
+
+def _leaves(nested: Any, kind: type) -> list[Any]:
+    found: list[Any] = []
+    map_nested(found.append, nested, kind)
+    return found
+
+
+def _shared(tensor: Tensor) -> Array:
+    return Array.from_dlpack(tensor.detach().contiguous())

@@ -1,0 +1,34 @@
+"""Writing a traced model as torch.export's archive, and running the file."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import torch
+
+from relight._core.array import Array
+from relight._core.errors import UnsupportedError
+from relight._export.examples import Axis
+from relight._export.model import Model
+from relight._export.tracing import Traced
+
+
+def write(model: Model, traced: Traced, inputs: Sequence[str], varying: Collection[Axis], path: str) -> None:
+    """Write the file. The program already has its names, and its sizes."""
+    with open(path, "wb") as file:
+        torch.export.save(traced.program, file)
+
+
+def load(model: Model, path: str) -> Callable[[Mapping[str, Array]], list[Array]]:
+    """Return the file as a function of its inputs."""
+    with open(path, "rb") as file:
+        module = torch.export.load(file).module()
+
+    def run(inputs: Mapping[str, Array]) -> list[Array]:
+        try:
+            with torch.no_grad():
+                outputs = module(*(array.tensor for array in inputs.values()))
+        except (RuntimeError, AssertionError, IndexError) as error:
+            shapes = ", ".join(str(array.shape) for array in inputs.values())
+            raise UnsupportedError(f"the converted model fails on {shapes}: {str(error).splitlines()[0]}") from error
+        return [Array.wrap(each) for each in (outputs if isinstance(outputs, tuple) else [outputs])]
+
+    return run

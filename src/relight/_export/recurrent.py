@@ -1,0 +1,80 @@
+"""`RNN` as the target's own recurrent layers, which take sequences of any length. Other kinds are unrolled."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from relight._export.lowerings import lowering
+from relight._ops._recurrence import GATES, Network, Sweep, Weights
+
+# ONNX's operator, the order in which it wants MXNet's gates, and its attributes.
+_ONNX_LAYERS: dict[str, tuple[str, list[int], dict[str, int | list[str]]]] = {
+    "lstm": ("LSTM", [0, 3, 1, 2], {}),
+    "gru": ("GRU", [1, 0, 2], {"linear_before_reset": 1}),
+    "rnn_relu": ("RNN", [0], {"activations": ["Relu"]}),
+    "rnn_tanh": ("RNN", [0], {"activations": ["Tanh"]}),
+}
+
+
+def _is_basic(projection_size: int | None, lstm_state_clip_min: float | None) -> bool:
+    return projection_size is None and lstm_state_clip_min is None
+
+
+def _run(sweep: Sweep, network: Network, inputs: Sequence[Tensor | None]) -> list[Tensor]:
+    return network.run(sweep, torch.empty(0), *(each for each in inputs if each is not None))
+
+
+@lowering("RNN", when=_is_basic, target="onnx")
+def _onnx_rnn(
+    data: Tensor,
+    parameters: Tensor,
+    state: Tensor,
+    state_cell: Tensor | None = None,
+    sequence_length: Tensor | None = None,
+    *,
+    network: Network,
+) -> list[Tensor]:
+    return _run(_onnx_sweep, network, [data, parameters, state, state_cell, sequence_length])
+
+
+@lowering(
+    "RNN",
+    when=lambda lstm_state_clip_min, use_sequence_length: lstm_state_clip_min is None and not use_sequence_length,
+    target="torch",
+)
+def _torch_rnn(*inputs: Tensor, network: Network) -> list[Tensor]:
+    return _run(_torch_sweep, network, inputs)
+
+
+def _onnx_sweep(
+    network: Network, data: Tensor, weights: Weights, states: Sequence[Tensor], lengths: Tensor | None
+) -> list[Tensor]:
+    name, order, attributes = _ONNX_LAYERS[network.mode]
+
+    def reordered(packed: Tensor) -> Tensor:
+        gates = packed.chunk(GATES[network.mode])
+        return torch.cat([gates[at] for at in order])[None]
+
+    i2h, h2h, *biases = map(reordered, weights[:4])
+    firsts, (steps, batch, _) = [state[None] for state in states], data.shape
+    output, *lasts = torch.onnx.ops.symbolic_multi_out(
+        name,
+        [data, i2h, h2h, torch.cat(biases, 1), None if lengths is None else lengths.int(), *firsts],
+        {"hidden_size": network.state_size, **attributes},
+        dtypes=[data.dtype] * (1 + len(states)),
+        shapes=[[steps, 1, batch, network.state_size], *[[1, batch, network.state_size]] * len(states)],
+    )
+    if lengths is not None:  # ONNX gives an empty sequence zeros, and not its first states.
+        lasts = [last.where(lengths[:, None] > 0, first) for last, first in zip(lasts, firsts, strict=True)]
+    return [output.squeeze(1), *(last.squeeze(0) for last in lasts)]
+
+
+def _torch_sweep(
+    network: Network, data: Tensor, weights: Weights, states: Sequence[Tensor], lengths: Tensor | None
+) -> list[Tensor]:
+    firsts, matrices = [state[None] for state in states], [each for each in weights if each is not None]
+    settings = {"has_biases": True, "num_layers": 1, "dropout": 0.0, "bidirectional": False, "batch_first": False}
+    layer = getattr(torch, network.mode)
+    output, *lasts = layer(data, firsts if network.mode == "lstm" else firsts[0], matrices, train=False, **settings)
+    return [output, *(last.squeeze(0) for last in lasts)]

@@ -1,0 +1,268 @@
+"""A model as a program of torch.export, made by running its plain kernels under PyTorch's tracer.
+
+The tracer's tensors have no values, so a kernel that asks for one fails, and none can be frozen into the program.
+A size that varies is a symbol, on which the operators' own shape rules do their arithmetic.
+"""
+
+import contextlib
+import inspect
+import keyword
+import math
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import SymInt, Tensor, nn
+from torch.export import Dim, ExportedProgram
+
+from relight._core import dtypes
+from relight._core.array import Array
+from relight._core.call import Call
+from relight._core.devices import CPU
+from relight._core.dtypes import DType
+from relight._core.errors import MXNetError, UnsupportedError
+from relight._core.hooks import ask, keywords_among
+from relight._core.modes import Mode
+from relight._core.plan import convert, plan_for
+from relight._core.shapes import UNKNOWN, Shape
+from relight._core.specs import Facts
+from relight._export import control, lowerings, onnx_lowerings, recurrent  # noqa: F401 - Some only fill the table.
+from relight._export.examples import Axis
+from relight._export.model import LayerError, Model, distinct
+from relight._graph.control import ControlCall
+from relight._graph.graph import Entry, Graph, Node
+from relight._graph.inference import infer
+from relight._ops._layers import wide_tensor
+
+_LARGEST_CONSTANT = 1 << 14  # A larger one, such as a block of zeros, takes less room as its recipe.
+
+
+class Traced(NamedTuple):
+    """A program, and how it corresponds to the model."""
+
+    program: ExportedProgram
+    #: The model's name for each of the program's weights.
+    weights: dict[str, str]
+    #: The node that each submodule stands for, by the submodule's path.
+    layers: dict[str, Node]
+    #: Why the program takes only one size, for each of the axes that were to vary and do not.
+    fixed: dict[Axis, str]
+
+
+def trace(model: Model, example: Mapping[str, Array], varying: Collection[Axis], target: lowerings.Target) -> Traced:
+    """Trace a model. The program takes its inputs in the example's order."""
+    module = _Network(model, list(example), varying, target)
+    shapes = [{axis.number: Dim.AUTO for axis in varying if axis.input == name} for name in example]
+    with torch.no_grad():
+        tensors = tuple(array.tensor for array in example.values())
+        try:
+            program = torch.export.export(module, tensors, dynamic_shapes=shapes, strict=False)
+        except MXNetError:
+            raise
+        except Exception as error:
+            raise UnsupportedError(f"cannot convert the model: {_reason(error)}") from error
+    for part in program.graph_module.modules():
+        part.graph.eliminate_dead_code()  # Such as the outputs that only gradients read.
+        part.recompile()
+        for step in part.graph.nodes:
+            step.meta.pop("stack_trace", None)  # It holds this machine's paths.
+    layers = {f"layers.{number}": node for node, number in module.numbers.items()}
+    return Traced(program, {ours: name for name, ours in module.names.items()}, layers, module.fixed)
+
+
+def identifiers(names: Sequence[str], taken: Collection[str] = ()) -> list[str]:
+    """Return names that are safe in the Python source which PyTorch generates. Usual ones stay as they are."""
+    plain = [re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII) for name in names]
+    return distinct(plain, [*taken, *keyword.kwlist, "self"])
+
+
+class _Layer(nn.Module):
+    """Runs a node. PyTorch notes in which submodule each step was taken, which later tells whose step it is."""
+
+    def forward(self, run: Callable[[], list[Tensor]]) -> list[Tensor]:
+        return run()
+
+
+class _Network(nn.Module):
+    def __init__(self, model: Model, inputs: list[str], varying: Collection[Axis], target: lowerings.Target) -> None:
+        super().__init__()
+        calls = [node for node in model.graph.nodes if node.call]
+        self.numbers = {node: number for number, node in enumerate(calls)}
+        self.layers = nn.ModuleList(_Layer() for _ in calls)
+        self.fixed: dict[Axis, str] = {}
+        self.names: dict[str, str] = {}
+        # The tracer undoes changes to a module's attributes, so whatever it must not touch is kept in a closure.
+        fixed, tracer = self.fixed, _Tracer(model.mode, target, _constants(model))
+
+        def forward(*tensors: Tensor) -> Tensor | tuple[Tensor, ...]:
+            values = dict(zip(inputs, tensors, strict=True))
+            values |= {name: getattr(self, ours) for name, ours in self.names.items()}
+
+            def step(node: Node, run: Callable[[], list[Tensor]]) -> list[Tensor]:
+                results = self.layers[self.numbers[node]](run)
+                for axis in varying:
+                    if axis not in fixed and not _is_symbol(values[axis.input].shape[axis.number]):
+                        assert node.call is not None
+                        fixed[axis] = f"{node.call.op.name} (layer {node.name!r}) converts only for one size of it."
+                return results
+
+            heads = tracer.evaluate(model.graph, [values[node.name] for node in model.graph.variables], step)
+            seen = set(map(id, [*values.values(), *tracer.constants.values()]))
+            for number, head in enumerate(heads):  # Each output needs a name, and so a value, of its own.
+                heads[number] = head.clone() if id(head) in seen else head
+                seen.add(id(head))
+            return heads[0] if len(heads) == 1 else tuple(heads)
+
+        arguments = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in identifiers(inputs)]
+        forward.__signature__ = inspect.Signature(arguments)  # type: ignore[attr-defined]
+        self.forward = forward
+        taken = {*dir(self), *dir(torch.fx.GraphModule), "meta"}
+        self.names.update(zip(model.weights, identifiers(list(model.weights), taken), strict=True))
+        states = {variable.name for variable in model.graph.state_variables}
+        for name, array in model.weights.items():
+            if name in states or not array.dtype.is_float:
+                self.register_buffer(self.names[name], array.tensor.detach())
+            else:
+                self.register_parameter(self.names[name], nn.Parameter(array.tensor))
+
+
+class _Described:
+    """What kernels and hooks use of a `Spec`. Its shape may hold symbols, and is worked out only if it is read."""
+
+    device, stype = CPU, "default"
+
+    def __init__(self, dtype: DType, find_shape: Callable[[], Shape]) -> None:
+        self.dtype, self._find_shape = dtype, find_shape
+
+    @cached_property
+    def shape(self) -> Shape:
+        return self._find_shape()
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class _Tracer(NamedTuple):
+    mode: Mode
+    target: lowerings.Target
+    constants: Mapping[Node, Tensor]
+
+    def evaluate(
+        self,
+        graph: Graph,
+        tensors: Sequence[Tensor],
+        step: Callable[[Node, Callable[[], list[Tensor]]], list[Tensor]] = lambda _, run: run(),
+    ) -> list[Tensor]:
+        """Return a graph's heads, given its variables."""
+        values = dict(zip(map(Entry, graph.variables), tensors, strict=True))
+        pending = [node for node in graph.nodes if node.call and not node.inputs and node not in self.constants]
+        sources = _facts_of_sources(graph, pending, tensors, self.mode) if pending else {}
+        for node in graph.nodes:
+            if node in self.constants:
+                values[Entry(node)] = self.constants[node]
+            elif node.call:
+                inputs = [values[entry] for entry in node.inputs]
+                expected = [sources.get(entry, Facts()) for entry in node.outputs]
+                try:
+                    results = step(node, partial(self._apply, node.call, inputs, expected))
+                except LayerError:
+                    raise
+                except Exception as error:
+                    raise LayerError(node, _reason(error)) from error
+                values.update(zip(node.outputs, results, strict=False))  # A lowering leaves out hidden outputs.
+        return [values[head] for head in graph.heads]
+
+    def _apply(self, call: Call, tensors: list[Tensor], expected: list[Facts]) -> list[Tensor]:
+        """Do what a `Plan` does. That looks sizes up in caches and compares them with limits, which symbols forbid."""
+        op = call.op
+        if isinstance(call, ControlCall):
+            return control.lowered(call, self.evaluate, tensors)
+        if op.name == "Custom":
+            raise MXNetError("it is Python code, which no file of this kind can hold.")
+        facts = [Facts(tuple(each.shape), dtypes.BY_TORCH[each.dtype], "default") for each in tensors]
+
+        def shape_of(index: int) -> Shape:
+            return call.infer(facts, expected, self.mode, ["shape"])[1][index].shape or ()
+
+        inputs = [_Described(dtypes.BY_TORCH[each.dtype], partial(tuple, each.shape)) for each in tensors]
+        typed = enumerate(call.infer(facts, expected, self.mode, ["dtype"])[1])
+        outputs = [_Described(each.dtype or dtypes.float32, partial(shape_of, index)) for index, each in typed]
+        scope = call.scope(inputs, outputs, self.mode)
+        if call.state_positions() and ask(op.updates_when, scope):
+            raise MXNetError("it changes its inputs, and only predictions are converted.")
+        scope |= {"result": outputs[0], "generator": None, "into": None, **control.SUBSTITUTES}
+        kernel = lowerings.kernel_for(op, self.target, scope)
+        wanted = keywords_among(op.supplied.union(call.attrs), kernel)
+        settings = {name: scope[name] if name in scope else ask(op.derived[name], scope) for name in wanted}
+        if op.widen == "always":  # The others' half precision is for the runtime to handle, as it is on a GPU.
+            tensors = list(map(wide_tensor, tensors))
+        if call.inputs == op.inputs[: len(call.inputs)]:
+            results = kernel(*tensors, **settings)
+        else:
+            results = kernel(**dict(zip(call.inputs, tensors, strict=True)), **settings)
+        results = [results] if isinstance(results, Tensor) else results
+        return [convert(result, out.dtype.torch) for result, out in zip(results, outputs, strict=False)]
+
+
+def _constants(model: Model) -> dict[Node, Tensor]:
+    """Compute the small arrays that depend on nothing, not even on their readers' shapes."""
+    found = {}
+    for node in model.graph.nodes:
+        if node.call and not node.inputs:
+            with contextlib.suppress(MXNetError):
+                plan = plan_for(node.call, (), model.mode, CPU)
+                if plan.is_pure and not plan.many and plan.outputs[0].size <= _LARGEST_CONSTANT:
+                    found[node] = plan.run().contiguous()
+    return found
+
+
+def _facts_of_sources(graph: Graph, nodes: Sequence[Node], tensors: Sequence[Tensor], mode: Mode) -> dict[Entry, Facts]:
+    """Complete constants such as `zeros((0, 5))`, which their readers settle.
+
+    Inference over a graph needs plain numbers. A size that doubles when a symbol's number does has it as a factor.
+    """
+    sources = [entry for node in nodes for entry in node.outputs]
+
+    def inferred(doubled: int | None) -> dict[Entry, Facts]:
+        shapes = [[_hint(n) * (1 + (_is_symbol(n) and _hint(n) == doubled)) for n in each.shape] for each in tensors]
+        known = [Facts(tuple(shape), dtypes.BY_TORCH[each.dtype]) for shape, each in zip(shapes, tensors, strict=True)]
+        return infer(graph, dict(zip(graph.variables, known, strict=True)), mode)
+
+    base = inferred(None)
+    shapes = {entry: list(base[entry].shape or ()) for entry in sources}
+    for hint, symbol in {_hint(size): size for each in tensors for size in each.shape if _is_symbol(size)}.items():
+        try:
+            other = inferred(hint)
+        except MXNetError:
+            continue
+        for entry, shape in shapes.items():
+            for axis, (old, new) in enumerate(zip(base[entry].shape or (), other[entry].shape or (), strict=True)):
+                if old != new:
+                    shape[axis] = shape[axis] * symbol // hint
+    return {entry: Facts(tuple(shape) or None, base[entry].dtype) for entry, shape in shapes.items()}
+
+
+def _is_symbol(size: Any) -> bool:
+    return isinstance(size, SymInt) and not size.node.expr.is_number
+
+
+def _hint(size: Any) -> int:
+    """Return the size in the example. One that depends on values has none."""
+    if not isinstance(size, SymInt):
+        return size
+    return UNKNOWN if size.node.hint is None else size.node.hint
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, MXNetError):
+        return str(error)
+    if "DataDependent" in type(error).__name__ or ".numpy()" in str(error):
+        return "what it computes is decided in Python, from the values of its inputs."
+    return f"PyTorch cannot trace it: {str(error).strip().partition(chr(10))[0]}"

@@ -1,0 +1,146 @@
+"""Running a converted model beside the original."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+
+from relight._core import dtypes
+from relight._core.array import Array
+from relight._core.errors import MXNetError
+from relight._core.hooks import ask
+from relight._core.shapes import Shape
+from relight._export.model import Model
+from relight._graph.build import extract
+from relight._graph.control import subgraphs_of
+from relight._graph.graph import Entry, Graph, Node
+
+Inputs = Mapping[str, Array]
+Runner = Callable[[Inputs], list[Array]]
+
+# Operators whose answer can change altogether with the last bit of an input.
+_DECIDING = re.compile(r".*(sort|topk|argm(ax|in)|nms|Detection|Proposal|matching|floor|ceil|round|rint|fix|trunc).*")
+
+
+class DisagreementError(MXNetError):
+    """A converted model that does not compute what the original does."""
+
+
+class Comparison(NamedTuple):
+    """How far one output is from the original's, on one set of inputs."""
+
+    inputs: dict[str, Shape]
+    output: str
+    shape: Shape
+    #: The largest difference, and that as a share of the original's largest magnitude.
+    difference: float
+    relative: float
+    #: Why this output need not agree, if it does not. Each layer was then checked on its own.
+    excuse: str | None = None
+
+
+def default_tolerance(model: Model, inputs: Iterable[dtypes.DType]) -> float:
+    """Return the share of an output's largest magnitude by which it may differ."""
+    used = {*inputs, *(array.dtype for array in model.weights.values())}
+    used |= {node.call.attrs.get("dtype") for node in model.graph.nodes if node.call}
+    return 5e-2 if dtypes.bfloat16 in used else 1e-2 if dtypes.float16 in used else 1e-4
+
+
+def verify(
+    model: Model, converted: Runner, examples: Iterable[Inputs], tolerance: float, convert: Callable[[Model], Runner]
+) -> list[Comparison]:
+    """Compare every output on every example, and raise unless they agree. `convert` can convert another model.
+
+    Random draws never agree, and two scores that rounding puts in the other order change all that follows. Such an
+    output passes if every layer agrees when it is given the converted model's own values.
+    """
+    comparisons, audit = [], None
+    for inputs in examples:
+        shapes = {name: array.shape for name, array in inputs.items()}
+        pairs = zip(model.outputs, model.graph.heads, model.run(inputs), converted(inputs), strict=True)
+        found = []
+        for name, head, ours, theirs in pairs:
+            difference, relative = _distance(ours, theirs)
+            excuse = None if relative <= tolerance else _excuse(head)
+            found.append(Comparison(shapes, name, ours.shape, difference, relative, excuse))
+        if failed := [each for each in found if each.relative > tolerance]:
+            audit = audit or _Audit(model, convert)
+            fault = audit.first_fault(inputs, tolerance)
+            if worst := next((each for each in failed if fault or not each.excuse), None):
+                how = f"by {worst.relative:.2g} of its largest value, and {tolerance:g} is allowed"
+                raise DisagreementError(
+                    f"the converted model disagrees with the original on {', '.join(map(str, shapes.values()))}: "
+                    f"{worst.output!r} differs {how if worst.relative < math.inf else 'in its shape, or in a NaN'}. "
+                    f"{fault or 'Each layer agrees on its own, so rounding errors have added up.'}"
+                )
+        comparisons += found
+    return comparisons
+
+
+class _Audit:
+    """A conversion whose outputs are all of the model's values."""
+
+    def __init__(self, model: Model, convert: Callable[[Model], Runner]) -> None:
+        self._model = model
+        self._entries = [entry for node in model.graph.nodes if node.call for entry in node.visible_outputs]
+        self._opened = Model(Graph(self._entries), model.weights, model.mode.np_shape)
+        self._converted = convert(self._opened)
+
+    def first_fault(self, inputs: Inputs, tolerance: float) -> str | None:
+        """Return a sentence on the first layer that computes something else from the same values."""
+        given = {**self._model.weights, **inputs}
+        values = {Entry(variable): given[variable.name] for variable in self._model.graph.variables}
+        values.update(zip(self._entries, self._converted(inputs), strict=True))
+        originals = dict(zip(self._entries, self._opened.run(inputs), strict=True))
+        for node in self._model.graph.nodes:
+            if node.call is None:
+                continue
+            outputs = node.visible_outputs
+            # Only the whole graph can tell the shape of some constants.
+            expected = self._alone(node, values) if node.inputs else [originals[entry] for entry in outputs]
+            for ours, theirs in zip(expected, map(values.__getitem__, outputs), strict=True):
+                if ours.spec != theirs.spec or (not _is_random(node) and _distance(ours, theirs)[1] > tolerance):
+                    return f"The operator {node.call.op.name} (layer {node.name!r}) is converted wrongly."
+        return None
+
+    def _alone(self, node: Node, values: Mapping[Entry, Array]) -> Sequence[Array]:
+        graph, reads = extract([node], node.visible_outputs)
+        for number, variable in enumerate(graph.variables):
+            variable.name = str(number)
+        arrays = {str(number): values[entry] for number, entry in enumerate(reads)}
+        return Model(graph, {}, self._model.mode.np_shape).run(arrays)
+
+
+def _distance(ours: Array, theirs: Array) -> tuple[float, float]:
+    """Return the largest difference, and its share of the largest finite magnitude. Whole numbers must be equal."""
+    if ours.spec._replace(stype="default") != theirs.spec:
+        return math.inf, math.inf
+    expected, found = (
+        each.tensor if each.spec.stype == "default" else each.tensor.to_dense() for each in (ours, theirs)
+    )
+    differs = (expected != found) & ~(expected.isnan() & found.isnan())
+    if not differs.any():
+        return 0.0, 0.0
+    gaps = (expected[differs].double() - found[differs].double()).abs()
+    difference = float(gaps.nan_to_num(math.inf, math.inf).max())
+    peak = float(torch.nan_to_num(expected.double(), 0, 0, 0).abs().max())
+    return difference, difference / peak if peak and ours.dtype.is_float else math.inf
+
+
+def _is_random(node: Node) -> bool:
+    if node.call is None:
+        return False
+    if "generator" in node.call.op.supplied:
+        return ask(node.call.op.random_when, {**node.call.attrs, "training": False})
+    return any(_is_random(inner) for graph in subgraphs_of(node) for inner in graph.nodes)
+
+
+def _excuse(head: Entry) -> str | None:
+    nodes = Graph([head]).nodes
+    if any(map(_is_random, nodes)):
+        return "it is drawn at random"
+    nodes += [inner for node in nodes for graph in subgraphs_of(node) for inner in graph.nodes]
+    names = [node.call.op.name for node in nodes if node.call and _DECIDING.fullmatch(node.call.op.name)]
+    return f"rounding decides near-ties in {names[0]}" if names else None
