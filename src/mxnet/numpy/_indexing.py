@@ -14,7 +14,7 @@ from relight._core.modes import state, switched
 from relight._core.shapes import Shape
 from relight._ops.numpy_extension import fill_masked, nonzero
 
-_BASIC = frozenset([int, slice, type(None), type(...)])
+_BASIC = frozenset([int, onp.int64, onp.int32, slice, type(None), type(...)])
 _KEEP, _DROP, _KEEP_REST = -2, -3, -4  # Codes of npx.reshape.
 
 
@@ -47,7 +47,7 @@ def write(array: Array, key: Any, value: Any) -> None:
 
 
 def _without_masks(array: Array, key: Any) -> tuple[Shape, Any]:
-    """Return a key that has positions for masks, and the shape it is for: a mask without axes indexes a new one."""
+    """Return a key that has positions for masks, and the shape it is for, in which each mask's axes are one."""
     items = key if isinstance(key, tuple) else (key,)
     if _BASIC.issuperset(map(type, items)):
         return array.shape, key
@@ -68,9 +68,9 @@ def _without_masks(array: Array, key: Any) -> tuple[Shape, Any]:
         elif mask.shape != tuple(sizes):
             raise BoundsError(f"a mask of shape {mask.shape} does not match the axes that it indexes: {tuple(sizes)}.")
         else:
-            shape += sizes or [1]
-            found = nonzero(mask)
-            plain += [_indexing.read(found, (slice(None), axis)) for axis in range(found.shape[1])]
+            shape.append(mask.spec.size)
+            found = nonzero(mask.view((mask.spec.size,)))
+            plain.append(found.view(found.shape[:1]))
     return (*shape, *rest), tuple(plain)
 
 
