@@ -177,10 +177,10 @@ def test_graphs_name_operators_as_mxnet_does():
 @pytest.mark.parametrize(
     ("call", "error", "says"),
     [
-        (lambda x: np.add(x, [1, 2]), TypeError, "not a list"),
-        (lambda x: np.exp(onp.ones(2)), TypeError, "not a numpy.ndarray"),
-        (lambda x: np.dot(x, onp.ones(2)), TypeError, "dot takes mx.np arrays, not a numpy.ndarray"),
-        (lambda x: np.equal(x, None), TypeError, "not a NoneType"),
+        (lambda x: np.add(x, [1, 2]), TypeError, "got list"),
+        (lambda x: np.exp(onp.ones(2)), TypeError, "got numpy.ndarray"),
+        (lambda x: np.dot(x, onp.ones(2)), TypeError, "dot takes mx.np arrays, but got numpy.ndarray"),
+        (lambda x: np.equal(x, None), TypeError, "got NoneType"),
         (lambda x: np.exp(x, where=False), NotImplementedError, "only where=True"),
         (lambda x: np.exp(x, axis=0), TypeError, "unexpected keyword"),
         (lambda x: np.add(x, x, casting="any"), TypeError, "not a casting rule"),

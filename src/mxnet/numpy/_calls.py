@@ -67,7 +67,7 @@ def apply(op_name: str, *inputs: Any, **attrs: Any) -> Any:
 def not_an_array(name: str, value: Any, wanted: str = "mx.np arrays") -> TypeError:
     """Return the error for a list, one of NumPy's own arrays or the like, where a function wants one of ours."""
     kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
-    return TypeError(f"{name} takes {wanted}, not a {kind}. Convert it with mx.np.array.")
+    return TypeError(f"{name} takes {wanted}, but got {kind}. Convert it with mx.np.array.")
 
 
 def apply_many(op_name: str, *inputs: Any, **attrs: Any) -> list[Any]:
@@ -80,7 +80,7 @@ def _apply(op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     operands = [value for value in (*args, *kwargs.values()) if isinstance(value, _OPERANDS)]
     for value in operands:
         if not isinstance(value, Methods):
-            raise TypeError(f"{name} takes mx.np arrays, not a {type(value).__name__}. Convert with as_np_ndarray().")
+            raise TypeError(f"{name} takes mx.np arrays, not {type(value).__name__}s. Convert with as_np_ndarray().")
     if isinstance(operands[0], Symbol) if operands else _namespace.is_symbolic:
         kwargs = {key: value for key, value in kwargs.items() if value is not None or key not in ("ctx", "dtype")}
         outputs: list[Any] = [_Symbol(output.handle) for output in _compose(op, name, args, kwargs)]

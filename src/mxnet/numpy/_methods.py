@@ -31,7 +31,7 @@ def _reduction(name: str) -> Callable[..., Any]:
     def method(self: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
         return getattr(np, name)(self, axis, keepdims, out)
 
-    method.__name__ = name
+    method.__name__ = method.__qualname__ = name
     method.__doc__ = f"Call `np.{name}`. The arguments are in NumPy's order, which that function's are not."
     return method
 
