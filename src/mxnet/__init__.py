@@ -1,5 +1,7 @@
 """The API of MXNet 1.9.1, running on Relight."""
 
+import typing as _typing
+
 from mxnet import (
     _lazy,
     _repairs,
@@ -49,6 +51,13 @@ from mxnet.symbol import numpy as _sym_np
 from mxnet.symbol import numpy_extension as _sym_npx
 from mxnet.symbol.numpy import _symbol as np_symbol
 from mxnet.util import is_np_array, is_np_shape, np_array, np_shape, set_np_shape, use_np, use_np_array, use_np_shape
+
+if _typing.TYPE_CHECKING:  # Editors cannot see what is imported on demand.
+    from mxnet import callback, contrib, image, io, metric, model, module, recordio, rnn, test_utils, visualization
+
+    img = image
+    mod = module
+    viz = visualization
 
 # These are built on NDArray and Symbol, so the packages of those cannot import them.
 vars(nd).update(np=_nd_np, npx=_nd_npx)

@@ -3,11 +3,16 @@
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from mxnet.base import numeric_types
 from relight._core import registry
 from relight._core.operator import Op
+
+if TYPE_CHECKING:
+    from mxnet._stubs.operators import Methods as _OperatorMethods
+else:
+    _OperatorMethods = object  # NDArray and Symbol get them from the registry.
 
 
 class Spelling(NamedTuple):
@@ -53,7 +58,7 @@ def _method(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     return lambda self, other: self._combine(spelling, other, reflected)
 
 
-class Arithmetic:
+class Arithmetic(_OperatorMethods):
     """Python's operators, for a class that says how to apply an operator to its objects."""
 
     __slots__ = ()

@@ -1,6 +1,7 @@
 """The contributed operators."""
 
 import math
+from typing import TYPE_CHECKING
 
 from mxnet._contrib_updates import (
     adamw_update,
@@ -19,10 +20,13 @@ from mxnet.ndarray.ndarray import NDArray, _operators
 
 _functions = _operators.namespace(__name__, "_contrib_")
 globals().update(_functions)
-__all__ = [*_functions, "cond", "foreach", "while_loop"]
-__all__ += ["isfinite", "isinf", "isnan", "rand_zipfian"]
-__all__ += ["adamw_update", "mp_adamw_update", "multi_adamw_update", "multi_mp_adamw_update"]
-__all__ += ["multi_lamb_update", "multi_mp_lamb_update"]
+if TYPE_CHECKING:
+    from mxnet._stubs.ndarray_contrib import *  # noqa: F403
+else:
+    __all__ = [*_functions, "cond", "foreach", "while_loop"]
+    __all__ += ["isfinite", "isinf", "isnan", "rand_zipfian"]
+    __all__ += ["adamw_update", "mp_adamw_update", "multi_adamw_update", "multi_mp_adamw_update"]
+    __all__ += ["multi_lamb_update", "multi_mp_lamb_update"]
 
 __getattr__ = _missing_attribute(__name__)
 

@@ -1,10 +1,15 @@
 """The image operators."""
 
+from typing import TYPE_CHECKING
+
 from mxnet.base import _missing_attribute
 from mxnet.ndarray.ndarray import _operators
 
 _functions = _operators.namespace(__name__, "_image_")
 globals().update(_functions)
-__all__ = list(_functions)
+if TYPE_CHECKING:
+    from mxnet._stubs.ndarray_image import *  # noqa: F403
+else:
+    __all__ = list(_functions)
 
 __getattr__ = _missing_attribute(__name__)

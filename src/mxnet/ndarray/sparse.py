@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,21 +22,24 @@ _ShapeLike = int | Sequence[int]
 
 _functions = _operators.sparse_namespace(__name__)
 globals().update(_functions)  # These hide some builtins, such as `sum` and `slice`.
-__all__ = [
-    *_functions,
-    "BaseSparseNDArray",
-    "CSRNDArray",
-    "RowSparseNDArray",
-    "add",
-    "array",
-    "csr_matrix",
-    "divide",
-    "empty",
-    "multiply",
-    "row_sparse_array",
-    "subtract",
-    "zeros",
-]
+if TYPE_CHECKING:
+    from mxnet._stubs.ndarray_sparse import *  # noqa: F403
+else:
+    __all__ = [
+        *_functions,
+        "BaseSparseNDArray",
+        "CSRNDArray",
+        "RowSparseNDArray",
+        "add",
+        "array",
+        "csr_matrix",
+        "divide",
+        "empty",
+        "multiply",
+        "row_sparse_array",
+        "subtract",
+        "zeros",
+    ]
 
 
 def csr_matrix(arg1: Any, shape: _ShapeLike | None = None, ctx: Context | None = None, dtype: Any = None) -> NDArray:

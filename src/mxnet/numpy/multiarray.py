@@ -84,7 +84,7 @@ class ndarray(Methods, NDArray):  # type: ignore[misc]  # noqa: N801
         """Broadcast to a shape."""
         return np.broadcast_to(self, shape)
 
-    def sort(self, axis: int = -1, kind: str | None = None, order: None = None) -> None:
+    def sort(self, axis: int = -1, kind: str | None = None, order: None = None) -> None:  # type: ignore[override]
         """Sort in place along an axis."""
         self[...] = np.sort(self, axis, kind, order)
 

@@ -37,7 +37,8 @@ __all__ = [
 ]
 
 register, create = Optimizer.register, Optimizer.create_optimizer
-NDabs = nd.abs  # MXNet exported it, and custom optimizers that import * use it.
+# MXNet exported it, and custom optimizers that import * use it.
+NDabs = nd.abs  # type: ignore[has-type, unused-ignore]
 
 
 @built_in

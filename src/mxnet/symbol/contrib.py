@@ -1,5 +1,7 @@
 """The contributed operators."""
 
+from typing import TYPE_CHECKING
+
 from mxnet._contrib_updates import adamw_update, mp_adamw_update
 from mxnet._samplers import zipfian_candidates
 from mxnet.base import _missing_attribute
@@ -9,9 +11,12 @@ from mxnet.symbol.symbol import Symbol, _operators
 
 _functions = _operators.namespace(__name__, "_contrib_")
 globals().update(_functions)
-__all__ = [*_functions, "cond", "foreach", "while_loop"]
-__all__ += ["rand_zipfian"]
-__all__ += ["adamw_update", "mp_adamw_update"]
+if TYPE_CHECKING:
+    from mxnet._stubs.symbol_contrib import *  # noqa: F403
+else:
+    __all__ = [*_functions, "cond", "foreach", "while_loop"]
+    __all__ += ["rand_zipfian"]
+    __all__ += ["adamw_update", "mp_adamw_update"]
 
 __getattr__ = _missing_attribute(__name__)
 

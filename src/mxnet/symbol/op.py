@@ -1,10 +1,15 @@
 """A function for each operator."""
 
+from typing import TYPE_CHECKING
+
 from mxnet.base import _missing_attribute
 from mxnet.symbol.symbol import _operators
 
 _functions = _operators.namespace(__name__)
 globals().update(_functions)
-__all__ = list(_functions)
+if TYPE_CHECKING:
+    from mxnet._stubs.symbol_op import *  # noqa: F403
+else:
+    __all__ = list(_functions)
 
 __getattr__ = _missing_attribute(__name__)

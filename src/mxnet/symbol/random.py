@@ -1,6 +1,6 @@
 """Symbols that draw random numbers whenever they run."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mxnet._samplers import Samplers
 from mxnet.base import _missing_attribute
@@ -9,7 +9,10 @@ from mxnet.symbol.symbol import Symbol, _apply, _operators
 _samplers = Samplers(_apply, Symbol, default_shape=None)
 _functions = _operators.namespace(__name__, "_random_") | _samplers.namespace()
 globals().update(_functions)
-__all__ = list(_functions)
+if TYPE_CHECKING:
+    from mxnet._stubs.symbol_random import *  # noqa: F403
+else:
+    __all__ = list(_functions)
 __getattr__ = _missing_attribute(__name__)
 
 
