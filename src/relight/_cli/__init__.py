@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(stop.code or 0)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: output.note(str(message))  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: output.note(str(message))
             status = args.run(args)
         sys.stdout.flush()
     except KeyboardInterrupt:

@@ -149,20 +149,16 @@ def _clashes() -> Iterator[str]:
 
 def _changed_files(package: str) -> list[str]:
     """Return the files that differ from what pip recorded. An editable install records none."""
-
-    def digest(path: Path, algorithm: str) -> str | None:
-        found = hashlib.new(algorithm, path.read_bytes()).digest() if path.is_file() else None
-        return found and base64.urlsafe_b64encode(found).decode().rstrip("=")
-
-    installed = next(iter(metadata.distributions(name="relight")), None)
-    # Not `files`, which leaves out those that are missing.
-    rows = csv.reader(((installed and installed.read_text("RECORD")) or "").splitlines())
-    recorded = [(row[0], *row[1].split("=", 1)) for row in rows if row and row[0].startswith(f"{package}/") and row[1]]
-    return [
-        name
-        for name, algorithm, value in recorded
-        if digest(Path(str(installed.locate_file(name))), algorithm) != value
-    ]
+    changed = []
+    for installed in metadata.distributions(name="relight"):
+        # Its `files` would leave out those that are missing.
+        for name, recorded, _ in filter(None, csv.reader((installed.read_text("RECORD") or "").splitlines())):
+            if name.startswith(f"{package}/") and recorded:
+                path, algorithm = Path(str(installed.locate_file(name))), recorded.partition("=")[0]
+                digest = hashlib.new(algorithm, path.read_bytes()).digest() if path.is_file() else b""
+                if recorded != f"{algorithm}={base64.urlsafe_b64encode(digest).decode().rstrip('=')}":
+                    changed.append(name)
+    return changed
 
 
 def _trial() -> Iterator[str]:

@@ -168,7 +168,7 @@ def _usual_shapes(model: Checkpoint, name: str) -> Iterator[Shape]:
             if node.call.op.name in ("Convolution", "Deconvolution", "FullyConnected", "Embedding", "RNN"):
                 break
     else:
-        yield from [(1, 16), (1, 3, 224, 224)]
+        yield from [(1, 3, 224, 224), (1, 16)]
         return
     weight = model.weights.get(node.inputs[1].node.name)
     if node.call.op.name.endswith("onvolution"):

@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> None:
     def is_shown(array: Array) -> bool:
         return not args.output if args.json else array.spec.size <= _VALUES_SHOWN
 
-    reports = [
+    reports: list[dict[str, Any]] = [
         {
             "files": [path for _, path in files],
             "outputs": [
@@ -122,7 +122,7 @@ def _save(results: Sequence[Mapping[str, Array]], path: Path) -> None:
         raise CommandError("the outputs differ in shape, so one file cannot hold them. Give --input a size.") from None
     with replacing(path) as file:
         if path.suffix == ".npy":
-            np.save(file, *joined.values())
+            np.save(file, next(iter(joined.values())))
             return
         # `np.savez` would take some names for its options. None may lead out of a folder when the archive is unpacked.
         with zipfile.ZipFile(file, "w") as archive:

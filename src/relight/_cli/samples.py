@@ -7,7 +7,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -112,10 +112,9 @@ class Reader:
 
     def _with_batch_axis(self, found: dict[str, Values]) -> dict[str, Values]:
         for name, values in found.items():
-            if (shape := self._given.get(name, Facts()).shape) and shape != values.shape:
-                if math.prod(shape) != values.size:
-                    raise CommandError(f"{name} has the shape {values.shape}, which cannot become --input's {shape}.")
-                found[name] = values.reshape(shape)
+            # The batch may have any size. To reshape more than that could scramble the values unnoticed.
+            if (shape := self._given.get(name, Facts()).shape) and shape[1:] not in (values.shape, values.shape[1:]):
+                raise CommandError(f"{name} has the shape {values.shape}, but --input says {shape}.")
         shapes = {name: values.shape for name, values in found.items()}
         if not self._fits(shapes) and self._fits({name: (1, *shape) for name, shape in shapes.items()}):
             self._remarks.add("the input has no batch axis, so it was taken as one sample.")
@@ -137,39 +136,33 @@ class Reader:
         return arrays
 
     def _from_image(self, name: str, encoded: bytes, path: str) -> Values:
-        args, self._has_seen_image = self._args, True
+        self._has_seen_image = True
         usual, is_fixed = self._image_shape(name)
-        if len(usual) not in (2, 4):
+        layout = _layout_of(usual)
+        if layout is None:
             raise FormatError(f"it is no NumPy file, and {name!r}, of shape {usual}, is no input for images.")
-        if len(usual) == 2:  # A dense layer reads a grey square.
-            axis, channels, size = 1, 1, (math.isqrt(usual[1]),) * 2
+        pixels = images.decode(encoded, layout.channels, path, upright=True)
+        if not is_fixed and self._fits({name: layout.arranged(pixels).shape}):
+            self._remarks.add(f"images ran at their own size; --input {name}=1,3,HEIGHT,WIDTH resizes them.")
         else:
-            axis = 3 if usual[1] not in (1, 3, 4) else 1
-            channels, size = usual[axis], usual[2:] if axis == 1 else usual[1:3]
-        if channels not in (1, 3, 4) or math.prod(size) * channels != math.prod(usual[1:]):
-            raise FormatError(f"it is no NumPy file, and {name!r}, of shape {usual}, is no input for images.")
-
-        def arranged(pixels: Values) -> Values:
-            return pixels.reshape(1, -1) if len(usual) == 2 else np.moveaxis(pixels[None], 3, axis)
-
-        pixels = images.decode(encoded, channels, path, upright=True)
-        if not is_fixed and self._fits({name: arranged(pixels).shape}):
-            self._remarks.add(f"images ran at their own size. To resize them, give one: --input {name}=1,3,224,224.")
-        else:
-            pixels = _fitted(pixels, *size, crop=args.crop)
+            pixels = _fitted(pixels, layout.height, layout.width, self._args.crop)
             if not is_fixed:
-                self._remarks.add(f"images were resized to {size[0]}x{size[1]}, a guess that fits. See --input.")
-        mean, std = (
-            given or default
-            for given, default in zip((args.mean, args.std), _IMAGENET if args.imagenet else ((0,), (1,)), strict=True)
-        )
+                self._remarks.add(f"images were resized to {layout.height}x{layout.width}, a guess. See --input.")
+        return layout.arranged(self._normalized(pixels))
+
+    def _normalized(self, pixels: Pixels) -> Values:
+        args, channels = self._args, pixels.shape[2]
+        mean, std = _IMAGENET if args.imagenet else ((0,), (1,))
+        mean, std = args.mean or mean, args.std or std
         if not (args.imagenet or args.mean or args.std):
             self._remarks.add("pixels went in from 0 to 255. Many models need --imagenet, or --mean and --std.")
         if not all(std) or {len(mean), len(std)} - {1, channels}:
-            raise CommandError(f"--mean and --std need one number for each of {channels} channels, and no --std of 0.")
+            raise CommandError(
+                f"--mean and --std need a number for each channel (here {channels}), and --std cannot be 0."
+            )
         swapped = [2, 1, 0, 3][:channels] if channels > 1 else [0]  # OpenCV decodes blue first.
-        values = (pixels[..., swapped] - np.float32(mean)) / np.float32(std)
-        return arranged(values[..., swapped] if args.bgr else values)
+        values = (pixels[..., swapped] - np.array(mean, np.float32)) / np.array(std, np.float32)
+        return values[..., swapped] if args.bgr else values
 
     def _image_shape(self, name: str) -> tuple[Shape, bool]:
         """Return a shape that the input takes, and whether the user or the file said so."""
@@ -181,6 +174,30 @@ class Reader:
         if guess is None or guess.shape is None:
             raise CommandError(f"the model does not say the shape of {name}. Give it as --input {name}=1,3,224,224.")
         return guess.shape, False
+
+
+class _Layout(NamedTuple):
+    """How an input holds an image."""
+
+    height: int
+    width: int
+    channels: int
+    #: The axis of the channels, or `None` if the image is flattened.
+    axis: int | None
+
+    def arranged(self, pixels: Values) -> Values:
+        return pixels.reshape(1, -1) if self.axis is None else np.moveaxis(pixels[None], 3, self.axis)
+
+
+def _layout_of(shape: Shape) -> _Layout | None:
+    match shape:
+        case (_, 1 | 3 | 4 as channels, height, width):
+            return _Layout(height, width, channels, axis=1)
+        case (_, height, width, 1 | 3 | 4 as channels):
+            return _Layout(height, width, channels, axis=3)
+        case (_, size) if (side := math.isqrt(size)) ** 2 == size:  # A dense layer can read a grey square.
+            return _Layout(side, side, 1, axis=None)
+    return None
 
 
 def _fitted(pixels: Pixels, height: int, width: int, crop: bool) -> Pixels:

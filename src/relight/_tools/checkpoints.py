@@ -210,8 +210,10 @@ def _with_gates_packed(graph: Graph, saved: dict[str, Array]) -> dict[str, Array
     cells: list[rnn.BaseRNNCell] = []
     for node in graph.nodes:
         if node.call and node.call.op.name == "RNN" and (name := node.inputs[1].name) not in saved:
-            layers = [node.call.attrs[key] for key in ("state_size", "num_layers", "mode", "bidirectional")]
-            cells.append(rnn.FusedRNNCell(*layers, prefix=name.removesuffix("parameters")))
+            layers = {key: node.call.attrs[key] for key in ("num_layers", "mode", "bidirectional")}
+            cells.append(
+                rnn.FusedRNNCell(node.call.attrs["state_size"], **layers, prefix=name.removesuffix("parameters"))
+            )
         elif node.is_variable and node.name.endswith("i2h_weight") and node.name not in saved:
             cells += [kind(1, prefix=node.name.removesuffix("i2h_weight")) for kind in (rnn.LSTMCell, rnn.GRUCell)]
     for cell in cells if saved else ():
@@ -223,7 +225,7 @@ def _with_gates_packed(graph: Graph, saved: dict[str, Array]) -> dict[str, Array
 
 def _read_weights(path: Path) -> dict[str, Array]:
     with reading(path) as file:
-        arrays = read_arrays(file)
-        if isinstance(arrays, list) and arrays:
-            raise FormatError("its arrays have no names, so they are not a model's weights.")
-    return {re.sub("^(arg|aux):", "", name): array for name, array in dict(arrays or {}).items()}
+        arrays = read_arrays(file) or {}  # A model without weights saves an empty list.
+        if isinstance(arrays, list):
+            raise FormatError("it has no named arrays, so it does not hold a model's weights.")
+    return {re.sub("^(arg|aux):", "", name): array for name, array in arrays.items()}

@@ -256,7 +256,7 @@ def _sample(gradient: Values, stored: Values, count: int | None) -> list[tuple[i
     """Return the indices to compare: the largest element, which sets the tolerance, and others at random."""
     places = np.random.default_rng(0).permutation(gradient.size)
     places = places[stored.ravel()[places]]
-    largest = places[[np.abs(gradient.ravel()[places]).argmax()]] if places.size else []  # NaN is largest.
+    largest = places[np.argsort(np.abs(gradient.ravel()[places]))[-1:]]  # NaN sorts last.
     return [tuple(map(int, np.unravel_index(place, gradient.shape))) for place in sorted({*largest, *places[:count]})]
 
 
@@ -278,7 +278,7 @@ def _same_draws() -> Iterator[None]:
 
 
 def _parameters(function: Any) -> Mapping[str, Any]:
-    return function.collect_params() if isinstance(function, Block) else {}
+    return dict(function.collect_params().items()) if isinstance(function, Block) else {}
 
 
 def _arrays_in(results: Any) -> list[NDArray]:

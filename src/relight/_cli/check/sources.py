@@ -11,7 +11,7 @@ from pathlib import Path
 
 #: Each turns a form of Python 2 into one that parses, on the same line and with the same names. They may spoil strings.
 _PYTHON_2 = [
-    (r"\b(print|exec)[ \t]+(?=[^\s(=,.)\]:;#])", r"\1, "),
+    (r"\b(print|exec)[ \t]+(?=[^\s(=,.)\]:;#>])", r"\1, "),
     (r"\bprint(?=[\"'])", "print, "),
     (r"(?m)^(\s*except\b.*),\s*(\w+)\s*:", r"\1 as \2:"),
     (r"\b(raise [\w.]+)\s*,", r"\1 and"),

@@ -38,7 +38,7 @@ class Use(NamedTuple):
 class _Scope:
     def __init__(self, outer: "_Scope | None", is_class: bool = False) -> None:
         self.outer: _Scope | None = outer.outer if outer and outer.is_class else outer  # A class's names stay in it.
-        self.is_class = is_class
+        self.is_class: bool = is_class
         self.bindings: dict[str, list[_Binding]] = defaultdict(list)
         self.starred: list[str] = []
         self._known: dict[str, tuple[str, ...]] = {}
@@ -47,7 +47,8 @@ class _Scope:
         """Return the dotted names that an expression may stand for, or none if it may be anything else."""
         attributes = ""
         while isinstance(node, ast.Attribute):
-            node, attributes = node.value, f".{node.attr}{attributes}"
+            attributes = f".{node.attr}{attributes}"
+            node = node.value
         names: tuple[str, ...] = ()
         if isinstance(node, ast.IfExp):
             names = self._any_of([node.body, node.orelse], depth)
@@ -88,7 +89,7 @@ def find(tree: ast.Module) -> Iterator[Use]:
         match node:
             case ast.Attribute(ctx=ast.Store()):
                 provided.update(scope.meanings(node))
-            case ast.Call(func=ast.Name("hasattr" | "getattr" | "setattr"), args=[holder, ast.Constant(name), *_]):
+            case ast.Call(func=ast.Name("hasattr" | "getattr" | "setattr"), args=[holder, ast.Constant(str(name)), *_]):
                 provided.update(f"{each}.{name}" for each in scope.meanings(holder))
 
     for node, is_guarded in imports:

@@ -1,0 +1,140 @@
+import os
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import mxnet as mx
+from mxnet import nd, sym
+from tests.cli.models import classifier, save
+
+
+def values(result, run=0):
+    return np.array(result.json[run]["outputs"][0]["values"])
+
+
+def test_as_a_process(relight_process, tmp_path):
+    batch = np.random.randn(1, 3, 8, 8)
+    (expected,) = classifier(str(tmp_path / "net")).forward(data=batch)
+    np.save(tmp_path / "batch.npy", batch)
+    (tmp_path / "names.txt").write_text("ant\nbee\ncat\ndog\n")
+    result = relight_process("predict", "net", "batch.npy", "--labels", "names.txt", "--top", "1", "-o", "out.npy")
+    assert_allclose(np.load(tmp_path / "out.npy"), expected.asnumpy(), atol=1e-6)
+    best = expected.asnumpy().argmax()
+    assert result.out.splitlines()[-1].split()[:2] == [str(best), ["ant", "bee", "cat", "dog"][best]]
+    assert "cannot load 'names.txt'" in relight_process("predict", "net", "names.txt").error
+
+
+def test_batches_and_single_samples_are_joined_in_the_output(relight):
+    executor, batch = classifier(), np.random.randn(13, 3, 8, 8)
+    np.save("many.npy", batch[:12])
+    np.savez("one.npz", batch[12])
+    result = relight("predict", "net", "many.npy", "one.npz", "-o", "out.npz")
+    assert "and 2 more samples" in result.out
+    assert "taken as one sample" in result.err
+    expected = [executor.forward(data=each[None])[0].asnumpy()[0] for each in batch]
+    with np.load("out.npz") as saved:
+        assert_allclose(saved["softmax_output"], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "files", [["a.npy", "b.npy"], ["b=b.npy", "a=a.npy"], ["b.npy", "a=a.npy"], ["both.npz"]], ids=" ".join
+)
+def test_several_inputs(relight, files):
+    (sym.var("a") - sym.var("b")).save("net-symbol.json")
+    np.save("a.npy", [5, 7]), np.save("b.npy", [1, 2]), np.savez("both.npz", b=[1, 2], a=[5, 7])
+    assert values(relight("predict", "net", *files, "--json")).tolist() == [4, 5]
+    assert relight("predict", "net", *files).out.endswith("_output: 4 5\n")
+    assert "no file is given for b" in relight("predict", "net", "a.npy").error
+
+
+@pytest.mark.parametrize("make_cell", [lambda: mx.rnn.FusedRNNCell(3, 2), lambda: mx.rnn.GRUCell(3)])
+def test_a_language_model_with_states_a_reshaped_label_and_unpacked_gates(relight, make_cell):
+    cell = make_cell()
+    states = cell.begin_state(sym.var)
+    steps, _ = cell.unroll(4, sym.Embedding(sym.var("data"), input_dim=9, output_dim=2), states, merge_outputs=True)
+    scores = sym.SoftmaxOutput(steps.reshape((-1, 3)), sym.var("softmax_label").reshape(-1))
+    shapes = {state.name: (2, 5, 3) if len(states) == 2 else (5, 3) for state in states}
+    executor = save(scores, "net", data=(5, 4), softmax_label=(5, 4), **shapes)
+    _, weights, _ = mx.model.load_checkpoint("net", 0)
+    mx.rnn.save_rnn_checkpoint(cell, "net", 0, scores, weights, {})
+    np.save("words.npy", words := np.random.randint(0, 9, (5, 4)))
+    found = values(relight("predict", "net", "words.npy", "--json"))
+    assert_allclose(found, executor.forward(data=words)[0].asnumpy(), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ([], lambda rgb: rgb.transpose(2, 0, 1)),
+        (["--mean", "1,2,3", "--std", "2", "--bgr"], lambda rgb: ((rgb - [1, 2, 3]) / 2).transpose(2, 0, 1)[::-1]),
+        (["--imagenet"], lambda rgb: ((rgb / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(2, 0, 1)),
+        (["--input", "1,3,6,6", "--crop"], lambda rgb: rgb[:, 2:8].transpose(2, 0, 1)),
+        (["--input", "1,6,10,3"], lambda rgb: rgb),
+        (["--input", "1,3,3,5"], lambda rgb: cv2.resize(rgb, (5, 3), interpolation=cv2.INTER_AREA).transpose(2, 0, 1)),
+    ],
+)
+def test_an_image_becomes_an_array(relight, options, expected):
+    sym.identity(sym.var("data")).save("net-symbol.json")
+    rgb = np.random.randint(0, 256, (6, 10, 3), np.uint8)
+    cv2.imwrite("a.png", rgb[..., ::-1])
+    assert_allclose(values(relight("predict", "net", "a.png", "--json", *options))[0], expected(rgb), atol=1e-5)
+
+
+def test_an_image_is_resized_to_what_the_weights_need(relight):
+    cv2.imwrite("a.png", np.full((20, 30), 2, np.uint8))
+    (expected,) = classifier().forward(data=nd.full((1, 3, 8, 8), 2))
+    result = relight("predict", "net", "a.png", "--json")
+    assert_allclose(values(result), expected.asnumpy(), atol=1e-6)
+    assert "resized to 8x8" in result.err
+    flat = save(sym.FullyConnected(sym.var("data"), num_hidden=2), "flat", data=(1, 16))
+    (expected,) = flat.forward(data=nd.full((1, 16), 2))
+    assert_allclose(values(relight("predict", "flat", "a.png", "--json")), expected.asnumpy(), atol=1e-5)
+
+
+def test_an_outputs_name_cannot_lead_out_of_the_archive(relight):
+    sym.Group([sym.exp(sym.var("data"), name="../up")] * 2).save("net-symbol.json")
+    np.save("a.npy", [np.nan])
+    assert relight("predict", "net", "a.npy", "--json").json[0]["outputs"][0]["values"] == [None]
+    relight("predict", "net", "a.npy", "-o", "out.npz")
+    with np.load("out.npz") as saved:
+        assert list(saved) == ["..%2Fup_output", "..%2Fup_output_1"]
+
+
+@pytest.mark.parametrize(
+    ("words", "says"),
+    [
+        (["absent.npy"], "No such file"),
+        (["small.npy"], "It does take --input data=1,3,8,8."),
+        (["small.npy", "--input", "1,3,8,8"], "but --input says"),
+        (["objects.npy"], "not a NumPy file of numbers"),
+        (["cut.npy"], "damaged"),
+        (["words.npy"], "other than real numbers"),
+        (["keys.npz"], "it holds x, y, but the inputs are data"),
+        (["x=good.npy"], "nor an input 'x'"),
+        (["data=good.npy", "good.npy"], "has a file already"),
+        (["good.npy", "--labels", "names.txt"], "names 2 classes"),
+        (["good.npy", "-o", "out.txt"], "-o writes"),
+        (["good.npy", "-o", "absent/out.npy"], "cannot save"),
+        (["a.png", "--std", "0"], "cannot be 0"),
+    ],
+)
+def test_bad_input(relight, words, says):
+    classifier()
+    np.save("good.npy", np.ones((1, 3, 8, 8))), np.save("small.npy", np.ones((1, 3, 4, 4)))
+    np.save("objects.npy", np.array([{}])), np.save("words.npy", ["a"]), np.savez("keys.npz", x=[1], y=[1])
+    Path("cut.npy").write_bytes(Path("good.npy").read_bytes()[:200])
+    Path("names.txt").write_text("a\nb")
+    cv2.imwrite("a.png", np.zeros((8, 8, 3), np.uint8))
+    assert says in relight("predict", "net", *words).error
+
+
+def test_values_that_the_dtype_cannot_hold_and_a_graph_without_weights(relight):
+    sym.abs(sym.var("data", dtype="uint8")).save("bytes-symbol.json")
+    np.save("a.npy", [300])
+    assert "must be uint8" in relight("predict", "bytes", "a.npy").error
+    classifier()
+    os.remove("net-0000.params")
+    assert "only a graph" in relight("predict", "net", "a.npy").error
