@@ -70,7 +70,11 @@ class KVStoreBase:
     def _allreduce(self, groups: Mapping[Key, list[NDArray]]) -> None:
         """Replace all of a step's gradients with their sums."""
         for position, (key, grads) in enumerate(groups.items()):
-            self.pushpull(key, grads, priority=-position)
+            if grads[0].stype != "default" and hasattr(self, "push") and hasattr(self, "pull"):
+                self.push(key, grads, priority=-position)
+                self.pull(key, grads, priority=-position, ignore_sparse=False)
+            else:
+                self.pushpull(key, grads, priority=-position)
 
     def _lacks(self, name: str) -> NotImplementedError:
         return NotImplementedError(f"{type(self).__name__} does not define {name}.")

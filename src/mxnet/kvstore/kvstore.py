@@ -152,11 +152,6 @@ class KVStore(_InOneProcess):
     def _borrow(self, key: Key, array: NDArray) -> None:
         self._values[key] = array
 
-    def _allreduce(self, groups: Mapping[Key, list[NDArray]]) -> None:
-        for key, grads in groups.items():
-            self.push(key, grads)
-            self.pull(key, grads, ignore_sparse=False)
-
     def _forget(self, keys: Iterable[Key]) -> None:
         for key in keys:
             self._values.pop(key, None)

@@ -73,16 +73,16 @@ def _initialize_kvstore(
     update_on_kvstore: bool,
 ) -> None:
     named = dict(zip(param_names, param_arrays, strict=True))
-    if not isinstance(kvstore, KVStore):
-        for name, replicas in named.items():
-            kvstore.broadcast(name, arg_params[name], out=replicas)
+    if isinstance(kvstore, KVStore) and kvstore.num_workers > 1:
+        # Wherever the weights are updated, they must start from the first worker's.
+        kvstore.init(list(named), [arg_params[name].tostype(replicas[0].stype) for name, replicas in named.items()])
+        kvstore.pull(list(named), [[arg_params[name], *named[name]] for name in named], ignore_sparse=False)
         return
-    kvstore.init(list(named), [arg_params[name].tostype(replicas[0].stype) for name, replicas in named.items()])
     for name, replicas in named.items():
-        if kvstore.num_workers > 1:  # Wherever the weights are updated, they must start from the first worker's.
-            kvstore.pull(name, [arg_params[name], *replicas], ignore_sparse=False)
-        elif update_on_kvstore and replicas[0].stype == "default":
-            kvstore.pull(name, replicas)
+        if not hasattr(kvstore, "init") or (update_on_kvstore and replicas[0].stype == "default"):
+            kvstore.broadcast(name, arg_params[name], out=replicas)
+        else:
+            kvstore.init(name, arg_params[name].tostype(replicas[0].stype))
 
 
 def _update_params_on_kvstore(

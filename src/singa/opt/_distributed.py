@@ -34,6 +34,7 @@ class DistOpt:
         world_size: int | None = None,
         buffSize: int = 4194304,
     ) -> None:
+        require(isinstance(opt, Optimizer | None), f"DistOpt wraps one of singa.opt's optimizers, not {opt!r}.")
         self.opt = SGD() if opt is None else opt
         rank, size = (None if each is None else operator.index(each) for each in (local_rank, world_size))
         self.communicator = joined = singa_wrap.Communicator(
