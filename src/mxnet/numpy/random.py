@@ -128,7 +128,7 @@ def pareto(a: _Parameter, size: Size = None, ctx: _Context = None, out: _Out = N
 
 def power(a: _Parameter, size: Size = None) -> Any:
     """Draw from [0, 1] with a density that grows as the power `a - 1`."""
-    return draw("_npi_powerd", {"a": a}, size)
+    return draw("_npi_powerd", {"a": a}, size, ctx=None)
 
 
 def gamma(

@@ -190,7 +190,7 @@ _Distribution(
     ("a",),
     lambda source, a: source.uniform().pow_(1 / a),
     _POSITIVE_A,
-).define("_npi_powerd")
+).define("_npi_powerd", _CTX)
 
 _CHANCE = Domain("prob must lie between 0 and 1", lambda prob: (prob >= 0) & (prob <= 1))
 
