@@ -1,6 +1,7 @@
 """The repairs of retired libraries, tried on stand-ins that have the same faults."""
 
 import importlib
+import runpy
 import sys
 
 import numpy as np
@@ -73,3 +74,9 @@ def test_a_missing_module_is_still_missing():
     with pytest.raises(ModuleNotFoundError, match=r"gluoncv\.model_zoo\.rcnn"):
         importlib.import_module("gluoncv.model_zoo.rcnn.rpn.anchor")
     assert importlib.util.find_spec("gluoncv.model_zoo.hrnet").loader.get_source("gluoncv.model_zoo.hrnet")
+
+
+def test_contrib_is_imported_after_gluoncv_has_taken_an_operator_away(monkeypatch):
+    monkeypatch.delattr(mx.sym.contrib, "box_encode")
+    namespace = runpy.run_path(importlib.util.find_spec("mxnet.contrib.symbol").origin)
+    assert namespace["box_encode"].__name__ == "box_encode" and namespace["foreach"] is mx.sym.contrib.foreach
