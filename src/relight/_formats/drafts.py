@@ -29,7 +29,7 @@ class Draft:
             raise PermissionError(errno.EACCES, "the file is write-protected")
         hidden = os.path.join(os.path.dirname(self.target), f".relight-{secrets.token_hex(8)}.tmp")
         mode = stat.S_IMODE(old.st_mode) if old else 0o666
-        self.file = open(hidden, "xb", buffering, opener=lambda *args: os.open(*args, mode))  # noqa: SIM115
+        self.file = open(os.open(hidden, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb", buffering)  # noqa: SIM115
         self._hidden = hidden
         if old:
             # Only root may give a file away, and some file systems have no owners or modes at all.

@@ -71,7 +71,7 @@ class RecordWriter:
 
     def _append(self, draft: Draft, data: bytes) -> None:
         if draft.file.closed:
-            raise FileError(f"cannot write to {draft.path!r}: an earlier write failed.")
+            raise FileError(f"cannot write to {draft.path!r}: an earlier write failed, or the program is ending.")
         rest = memoryview(data)
         try:
             while rest:

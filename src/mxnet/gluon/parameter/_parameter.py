@@ -3,7 +3,7 @@
 import warnings
 import weakref
 from collections.abc import Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from mxnet.symbol import Symbol
 from mxnet.util import is_np_array, is_np_shape
 from relight._core.array import Array
 from relight._core.errors import MXNetError
-from relight._core.specs import STORAGE_CODES
+from relight._core.specs import STORAGE_CODES, StorageType
 
 Contexts = Context | Sequence[Context] | None
 _Item = TypeVar("_Item")
@@ -364,9 +364,8 @@ class Parameter:
         if self.grad_req == "null":
             grads = None
         else:
-            grads = grads or [
-                NDArray(Array.idle_zeros(each.handle.spec._replace(stype=self._grad_stype))) for each in data
-            ]
+            stype = cast(StorageType, self._grad_stype)
+            grads = grads or [NDArray(Array.idle_zeros(each.handle.spec._replace(stype=stype))) for each in data]
             autograd.mark_variables(data, grads, self.grad_req)
         self._grad = like(grads, data)
         self._data = data  # Last, because other threads take it as the sign that all is ready.
