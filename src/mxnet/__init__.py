@@ -53,7 +53,20 @@ from mxnet.symbol.numpy import _symbol as np_symbol
 from mxnet.util import is_np_array, is_np_shape, np_array, np_shape, set_np_shape, use_np, use_np_array, use_np_shape
 
 if _typing.TYPE_CHECKING:  # Editors cannot see what is imported on demand.
-    from mxnet import callback, contrib, image, io, metric, model, module, recordio, rnn, test_utils, visualization
+    from mxnet import (
+        callback,
+        contrib,
+        image,
+        io,
+        metric,
+        model,
+        module,
+        onnx,
+        recordio,
+        rnn,
+        test_utils,
+        visualization,
+    )
 
     img = image
     mod = module
@@ -69,8 +82,8 @@ __version__ = "1.9.1"  # Libraries compare it. Relight's own version is `relight
 __getattr__, __dir__ = _lazy.on_demand(
     __name__,
     """
-    callback contrib executor_manager image io metric model module monitor notebook recordio rnn test_utils
-    visualization
+    callback contrib executor_manager image io metric model module monitor notebook onnx recordio rnn
+    test_utils visualization
     """,
     img="image",
     mod="module",

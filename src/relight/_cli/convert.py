@@ -177,7 +177,7 @@ def _print(report: "Report", as_json: bool) -> None:
     if strict:
         output.say(f"The result agrees with the original to {max(strict):.2g}; {report.tolerance:g} is allowed.")
     if report.varying:
-        output.say(f"Any size works for {', '.join(map(str, report.varying))}.")
+        output.say(f"These may have any size: {', '.join(map(str, report.varying))}.")
     written = " and ".join(f"{path} ({output.amount(Path(path).stat().st_size, 'B')})" for path in report.files)
     output.say(f"Wrote {written}{'' if report.comparisons else ', without running it'}.")
 

@@ -2,11 +2,9 @@
 
 import contextlib
 import importlib
-import logging
 import os
 import shutil
 import tempfile
-import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Literal, NamedTuple
 
@@ -56,18 +54,11 @@ def convert(
         tolerance = verification.default_tolerance(model, (each.dtype for each in inputs.values()))
 
     def write(what: Model, draft: str) -> dict[Axis, str]:
-        with _quietly():
-            traced = trace(what, examples.for_tracing(), examples.varying, "onnx" if format == "onnx" else "torch")
-            _require(must_vary, traced.fixed)
-            progress("writing")
-            writer.write(
-                what, traced, list(inputs), [axis for axis in examples.varying if axis not in traced.fixed], draft
-            )
+        traced = trace(what, examples.for_tracing(), examples.varying, "onnx" if format == "onnx" else "torch")
+        _require(must_vary, traced.fixed)
+        progress("writing")
+        writer.write(what, traced, draft)
         return traced.fixed
-
-    def load(what: Model, draft: str) -> Runner:
-        with _quietly():
-            return writer.load(what, draft)
 
     with _drafting(path) as (draft, files):
 
@@ -75,7 +66,7 @@ def convert(
             progress("checking layer by layer")
             aside = os.path.join(tempfile.mkdtemp(dir=os.path.dirname(draft)), os.path.basename(draft))
             write(other, aside)
-            return load(other, aside)
+            return writer.load(other, aside)
 
         progress("tracing")
         fixed = examples.fixed | write(model, draft)
@@ -83,7 +74,7 @@ def convert(
         if verify:
             progress("verifying")
             samples = examples.for_verifying(varying)
-            comparisons = verification.verify(model, load(model, draft), samples, tolerance, convert_aside)
+            comparisons = verification.verify(model, writer.load(model, draft), samples, tolerance, convert_aside)
     return Report(files, varying, fixed, comparisons, tolerance)
 
 
@@ -112,16 +103,3 @@ def _drafting(path: Path) -> Iterator[tuple[str, list[str]]]:
             files.append(f"{files[0]}.data")
             with open(f"{draft}.data", "rb") as finished, replacing(files[1]) as weights:
                 shutil.copyfileobj(finished, weights)
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Silence PyTorch's exporters, which speak of their own deprecations and of packages that we do not need."""
-    before = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="(?!relight._export.conversion)")
-            yield
-    finally:
-        logging.disable(before)

@@ -19,7 +19,7 @@ from relight._core.errors import MXNetError, UnsupportedError
 from relight._export.examples import Axis
 from relight._export.model import LayerError, Model, distinct
 from relight._export.support import OPSET
-from relight._export.tracing import Traced
+from relight._export.tracing import Traced, quietly
 from relight._graph.graph import Node
 
 try:
@@ -40,14 +40,15 @@ _IR_VERSION = 8  # The oldest that has this opset, so that the most runtimes can
 LARGEST_INLINE = 2**31 - 2**27
 
 
-def write(model: Model, traced: Traced, inputs: Sequence[str], varying: Collection[Axis], path: str) -> None:
+@quietly()
+def write(model: Model, traced: Traced, path: str) -> None:
     """Write the file, and `PATH.data` if the weights need it."""
     if any(array.dtype is dtypes.bfloat16 for array in model.weights.values()):
         raise UnsupportedError("ONNX has few operators for bfloat16. Cast the model to float32 or float16.")
     result = _translated(traced)
     _simplify(result, traced)
-    _rename(result, model, traced, inputs)
-    _name_sizes(result.graph, varying)
+    _rename(result, model, traced)
+    _name_sizes(result.graph, traced.varying)
     passes.ClearMetadataAndDocStringPass()(result)
     for value in *result.graph.inputs, *result.graph.outputs, *result.graph.initializers.values():
         value.metadata_props.clear()
@@ -126,10 +127,10 @@ def _simplify(result: ir.Model, traced: Traced) -> None:
         each()(result)
 
 
-def _rename(result: ir.Model, model: Model, traced: Traced, inputs: Sequence[str]) -> None:
+def _rename(result: ir.Model, model: Model, traced: Traced) -> None:
     """Give inputs, outputs and weights the model's names, and name each node and its values after its layer."""
     graph = result.graph
-    kept = dict(zip([*graph.inputs, *graph.outputs], [*inputs, *model.outputs], strict=True))
+    kept = dict(zip([*graph.inputs, *graph.outputs], [*traced.inputs, *model.outputs], strict=True))
     kept |= {value: traced.weights[name] for name, value in graph.initializers.items() if name in traced.weights}
     nodes = list(ir.traversal.RecursiveGraphIterator(graph))
     # A node that simplifying made belongs to the layer of the one before it.

@@ -1,22 +1,23 @@
 """Writing a traced model as torch.export's archive, and running the file."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import torch
 
 from relight._core.array import Array
 from relight._core.errors import UnsupportedError
-from relight._export.examples import Axis
 from relight._export.model import Model
-from relight._export.tracing import Traced
+from relight._export.tracing import Traced, quietly
 
 
-def write(model: Model, traced: Traced, inputs: Sequence[str], varying: Collection[Axis], path: str) -> None:
+@quietly()
+def write(model: Model, traced: Traced, path: str) -> None:
     """Write the file. The program already has its names, and its sizes."""
     with open(path, "wb") as file:
         torch.export.save(traced.program, file)
 
 
+@quietly()
 def load(model: Model, path: str) -> Callable[[Mapping[str, Array]], list[Array]]:
     """Return the file as a function of its inputs."""
     with open(path, "rb") as file:

@@ -7,9 +7,11 @@ A size that varies is a symbol, on which the operators' own shape rules do their
 import contextlib
 import inspect
 import keyword
+import logging
 import math
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -43,6 +45,8 @@ class Traced(NamedTuple):
     """A program, and how it corresponds to the model."""
 
     program: ExportedProgram
+    inputs: list[str]
+    varying: list[Axis]
     #: The model's name for each of the program's weights.
     weights: dict[str, str]
     #: The node that each submodule stands for, by the submodule's path.
@@ -51,6 +55,20 @@ class Traced(NamedTuple):
     fixed: dict[Axis, str]
 
 
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Silence PyTorch's exporters, which speak of their own deprecations and of packages that we do not need."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)
+
+
+@quietly()
 def trace(model: Model, example: Mapping[str, Array], varying: Collection[Axis], target: lowerings.Target) -> Traced:
     """Trace a model. The program takes its inputs in the example's order."""
     module = _Network(model, list(example), varying, target)
@@ -69,10 +87,11 @@ def trace(model: Model, example: Mapping[str, Array], varying: Collection[Axis],
         for step in part.graph.nodes:
             step.meta.pop("stack_trace", None)  # It holds this machine's paths.
     layers = {f"layers.{number}": node for node, number in module.numbers.items()}
-    return Traced(program, {ours: name for name, ours in module.names.items()}, layers, module.fixed)
+    weights, kept = {ours: name for name, ours in module.names.items()}, [x for x in varying if x not in module.fixed]
+    return Traced(program, list(example), kept, weights, layers, module.fixed)
 
 
-def identifiers(names: Sequence[str], taken: Collection[str] = ()) -> list[str]:
+def _identifiers(names: Sequence[str], taken: Collection[str] = ()) -> list[str]:
     """Return names that are safe in the Python source which PyTorch generates. Usual ones stay as they are."""
     plain = [re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII) for name in names]
     return distinct(plain, [*taken, *keyword.kwlist, "self"])
@@ -115,11 +134,11 @@ class _Network(nn.Module):
                 seen.add(id(head))
             return heads[0] if len(heads) == 1 else tuple(heads)
 
-        arguments = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in identifiers(inputs)]
+        arguments = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in _identifiers(inputs)]
         forward.__signature__ = inspect.Signature(arguments)  # type: ignore[attr-defined]
         self.forward = forward
         taken = {*dir(self), *dir(torch.fx.GraphModule), "meta"}
-        self.names.update(zip(model.weights, identifiers(list(model.weights), taken), strict=True))
+        self.names.update(zip(model.weights, _identifiers(list(model.weights), taken), strict=True))
         states = {variable.name for variable in model.graph.state_variables}
         for name, array in model.weights.items():
             if name in states or not array.dtype.is_float:
