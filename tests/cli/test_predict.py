@@ -50,6 +50,21 @@ def test_several_inputs(relight, files):
     assert "no file is given for b" in relight("predict", "net", "a.npy").error
 
 
+def test_files_go_to_a_blocks_inputs_in_the_order_of_its_arguments(relight):
+    (sym.var("data1") - sym.var("data0")).save("net-symbol.json")
+    np.save("a.npy", [1]), np.save("b.npy", [5])
+    assert values(relight("predict", "net", "a.npy", "b.npy", "--json")).tolist() == [4]
+
+
+def test_a_detector_that_takes_channels_last_has_no_top_classes(relight):
+    image = sym.broadcast_sub(sym.var("data"), sym.ones((1, 1, 1, 3))).transpose((0, 3, 1, 2))
+    save(sym.Convolution(image, kernel=(1, 1), num_filter=2).reshape((0, -1, 1)), "net", data=(1, 2, 2, 3))
+    assert relight("inspect", "net", "--json").json["inputs"][0]["shape"] == [1, 224, 224, 3]
+    cv2.imwrite("a.png", np.zeros((4, 5, 3), np.uint8))
+    (found,) = relight("predict", "net", "a.png", "--json").json[0]["outputs"]
+    assert (found["shape"], found["top"]) == ([1, 40, 1], None)
+
+
 @pytest.mark.parametrize("make_cell", [lambda: mx.rnn.FusedRNNCell(3, 2), lambda: mx.rnn.GRUCell(3)])
 def test_a_language_model_with_states_a_reshaped_label_and_unpacked_gates(relight, make_cell):
     cell = make_cell()

@@ -129,6 +129,11 @@ def test_overflow_counts_but_masks_do_not():
 
 def test_nan_from_outside_is_told_apart():
     assert "data held NaN already" in anomaly(nd.relu, nd.array([np.nan]))
+    garbage = nd.full((2, 2), np.nan)
+    with relight.detect_anomaly():
+        garbage[:, 0] = 1
+        garbage[[0, 1], [1, 1]] = nd.ones(2)
+        assert garbage.sum().asscalar() == 4
 
 
 def test_updates_in_place_sparse_arrays_and_other_front_ends():

@@ -6,6 +6,7 @@ then runs node by node; so does the reverse walk, which hands it each step.
 
 import contextlib
 import math
+import re
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ import torch
 
 from relight._core import origins, profiling
 from relight._core.array import Array
-from relight._core.errors import AnomalyError
+from relight._core.errors import AnomalyError, ArgumentError
 from relight._core.modes import state
 from relight._core.origins import Origin
 from relight._core.plan import Plan
@@ -23,6 +24,8 @@ from relight._core.records import OpRecord, Record
 from relight._core.rules import Gradients
 
 _REMEMBERED = 100_000  # The recorded calls whose lines are kept for a backward pass.
+#: Assignments compute nothing, and the rest of what they write to may be the garbage in a new `empty` array.
+_FILLS = re.compile(r"_slice_assign|_scatter_set_nd|_npi_boolean_mask_assign")
 
 #: The least and the greatest element of an array, both NaN if any is. Only floats have one.
 _Range = tuple[float, float] | None
@@ -88,17 +91,20 @@ class Detector(profiling.Listener):
         self._recorded.append((Record((), (), needed=False).time, name, site))
 
     def before(self, plan: Plan, tensors: Sequence[Any]) -> tuple[Sequence[Any], list[_Range]] | None:
-        is_checked = current.detector is self and not self._pulling and not plan.call.op.prepares_weights
+        op = plan.call.op
+        is_checked = current.detector is self and not (self._pulling or op.prepares_weights or _FILLS.match(op.name))
         return (tensors, [_range_of(tensor) for tensor in tensors]) if is_checked else None
 
     def after(self, run: profiling.Run, noted: tuple[Sequence[Any], list[_Range]] | None) -> None:
         call = run.plan.call
         if noted is not None:
             tensors, ranges = noted
-            names = call.input_names(len(tensors)) if len(tensors) == len(call.inputs) else None
-            read = dict(zip(names or [f"input {at}" for at in range(len(tensors))], ranges, strict=True))
+            names: Sequence[str] = [f"input {at}" for at in range(len(tensors))]
+            with contextlib.suppress(ArgumentError):  # A fused step may have one more.
+                names = call.input_names(len(tensors))
+            read = dict(zip(names, ranges, strict=True))
             made = {f"its {name}": each for name, each in zip(call.outputs[: call.visible], run.results, strict=False)}
-            made |= {f"its input {[*read][at]}": tensors[at] for at in run.plan.writes}
+            made |= {f"its input {names[at]}": tensors[at] for at in run.plan.writes}
             settings = [each for each in call.attrs.values() if isinstance(each, float)]
             if fault := self._fault(made, read, may_be_infinite=any(map(math.isinf, settings))):
                 raise AnomalyError(f"{fault}{_Site(origins.caller(), *self._node)}")

@@ -129,7 +129,7 @@ def _report(model: Checkpoint, facts: _Facts, assumed: Mapping[str, Facts]) -> d
         "mxnet_version": version and f"{version // 10000}.{version // 100 % 100}.{version % 100}",
         "np_shape": model.np_shape,
         "inputs": [
-            described(entry) | {"role": model.roles[name], "assumed": name in assumed} for name, entry in inputs.items()
+            described(inputs[name]) | {"role": model.roles[name], "assumed": name in assumed} for name in model.inputs
         ],
         "outputs": [described(head) for head in graph.heads],
         "layers": layers,

@@ -20,7 +20,7 @@ from relight._graph.graph import Entry
 from relight._tools.checkpoints import Checkpoint, epochs, find, listed, prefix_of
 
 _INPUT = re.compile(r"((?P<name>.+)=)?[(\[]?(?P<sizes>\d+(\s*[,x]\s*\d+)*),?[)\]]?(:(?P<dtype>\w+))?", re.DOTALL)
-_USUAL_SIDES = 224, 32, 28, 299, 227, 112, 96, 64, 128, 256, 416, 512, *range(63, 0, -1)
+_USUAL_SIDES = 224, 32, 28, 299, 227, 112, 96, 64, 128, 256, 416, 512
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -173,9 +173,10 @@ def _usual_shapes(model: Checkpoint, name: str) -> Iterator[Shape]:
     weight = model.weights.get(node.inputs[1].node.name)
     if node.call.op.name.endswith("onvolution"):
         rank = len(node.call.attrs["kernel"])
-        for count in [size * node.call.attrs["num_group"] for size in weight.shape[1:2]] if weight else [3, 1]:
-            yield from ((1, count, *[side] * rank) for side in _USUAL_SIDES)
-        yield from ((1, *[side] * rank, 3) for side in _USUAL_SIDES)
+        channels = [size * node.call.attrs["num_group"] for size in weight.shape[1:2]] if weight else [3, 1]
+        for sides in _USUAL_SIDES, range(63, 0, -1):
+            yield from ((1, count, *[side] * rank) for count in channels for side in sides)
+            yield from ((1, *[side] * rank, 3) for side in sides)  # GluonCV's exports transpose for themselves.
     elif node.call.op.name == "RNN":
         yield from ((1, 1, size) for size in range(1, 1025))
     else:

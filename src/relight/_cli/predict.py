@@ -59,15 +59,14 @@ def run(args: argparse.Namespace) -> None:
             show(f"predicting: {number + 1} of {len(batches)}")
             results.append(_predict(model, weights, reader.read(files), args.device))
 
-    def is_shown(array: Array) -> bool:
-        return not args.output if args.json else array.spec.size <= _VALUES_SHOWN
-
+    is_small = all(array.spec.size <= _VALUES_SHOWN for outputs in results for array in outputs.values())
+    with_values = not args.output if args.json else is_small
     reports: list[dict[str, Any]] = [
         {
             "files": [path for _, path in files],
             "outputs": [
                 {"name": name, **contents.summary(array), "top": _top(array, args.top, labels)}
-                | ({"values": _values(array).tolist()} if is_shown(array) else {})
+                | ({"values": _values(array).tolist()} if with_values else {})
                 for name, array in outputs.items()
             ],
         }
@@ -97,9 +96,9 @@ def _values(array: Array) -> Values:
 
 
 def _top(array: Array, count: int, labels: Sequence[str] | None) -> list[list[dict[str, Any]]] | None:
-    """Return the best classes of each sample, if the array looks like scores."""
+    """Return the best classes of each sample, if the array looks like scores. With three axes it is a detector's."""
     shape = array.shape
-    if not array.dtype.is_float or len(shape) < 2 or shape[1] < 2 or array.spec.size != shape[0] * shape[1]:
+    if not array.dtype.is_float or len(shape) not in (2, 4) or shape[1] < 2 or array.spec.size != shape[0] * shape[1]:
         return None
     scores = _values(array).reshape(shape[:2])
     names = labels if labels and len(labels) == shape[1] else None

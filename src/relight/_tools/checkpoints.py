@@ -1,6 +1,7 @@
 """A saved model, found by its prefix or by either file, and what can be told of its inputs."""
 
 import contextlib
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -100,11 +101,11 @@ class Checkpoint:
         #: All that the file of weights holds, by name, without `arg:` and `aux:`.
         self.saved = _with_gates_packed(self.graph, _read_weights(params_file)) if params_file else {}
         #: What each of the graph's variables is for, by name.
-        self.roles = {variable.name: self._role(variable) for variable in self.graph.variables}
+        self.roles = {variable.name: self._role(variable) for variable in sorted(self.graph.variables, key=_place)}
 
     @property
     def inputs(self) -> list[str]:
-        """The names of the variables that are not weights, in the graph's order."""
+        """The names of the variables that are not weights."""
         return [name for name, role in self.roles.items() if role != "weight"]
 
     @property
@@ -187,6 +188,12 @@ class Checkpoint:
             return "weight"
         is_for_unknown_loss = all(node in self.unsupported for node in self.graph.readers[Entry(variable)])
         return "label" if name.endswith("label") and is_for_unknown_loss else "data"
+
+
+def _place(variable: Node) -> float:
+    """Gluon numbers a block's arguments, which its graph may read in another order."""
+    numbered = re.fullmatch(r"data(\d{1,4})", variable.name)
+    return int(numbered[1]) if numbered else math.inf
 
 
 def _uses(graph: Graph, variable: Node) -> list[tuple[str, str]]:
