@@ -3,7 +3,7 @@
     python tools/fuzz.py FOLDER [PARSER ...] [--seconds 600]
 
 Each parser gets a process, and a line in the output. A finding is an exception other than the parser's refusal, a
-crash, or an input that takes more than 2 s or 256 MB. Its input is kept in FOLDER, beside each corpus and log.
+crash, an input that takes more than 2 s, or 256 MB of growth. Its input is kept in FOLDER, beside each corpus and log.
 """
 
 import argparse
@@ -46,16 +46,18 @@ def fuzz(name: str, parser: tuple, folder: Path, scratch: Path, seconds: float) 
     for number, seed in enumerate(seeds()):
         (corpus / f"seed-{number}").write_bytes(seed)
     runs, findings, start = 0, set(), time.process_time()
+    allowed = peak_bytes() + GREEDY_BYTES
 
     def attempt(data: bytes) -> None:
-        nonlocal runs
-        runs, before = runs + 1, peak_bytes()
+        nonlocal runs, allowed
+        runs += 1
         try:
             signal.setitimer(signal.ITIMER_PROF, SLOW_SECONDS)
             with contextlib.suppress(refusal):
                 parse(data, scratch / "file")
-            if peak_bytes() - before > GREEDY_BYTES:
-                raise TooCostly(f"it took {peak_bytes() - before >> 20} MB")
+            if peak_bytes() > allowed:
+                allowed = peak_bytes() + GREEDY_BYTES
+                raise TooCostly(f"the process has grown to {peak_bytes() >> 20} MB")
         except (Exception, TooCostly) as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             if (kind := (type(error), place.filename, place.lineno)) not in findings:

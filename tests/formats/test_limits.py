@@ -4,9 +4,12 @@ import ast
 import gzip
 import io
 import json
+import mmap
 import pickle
 import struct
+import sys
 import zipfile
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -67,6 +70,20 @@ def test_no_text_is_evaluated(monkeypatch):
         assert singa_states.read_states(io.BytesIO(archive))[0]["w"].tolist() == [1, 1]
         with pytest.raises(mx.MXNetError, match="must be a dtype"):
             mx.sym.load_json(chain("Cast", 1, dtype="(2,3)f4,i4"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_matrix_that_stores_nothing_takes_no_memory_for_its_rows():
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    # As MXNet saves a csr matrix that it never wrote to: without its indptr.
+    matrix = struct.pack("<Iiiqi2q3i", 0xF993FAC9, 2, 1, 0, 2, 8000, 3, 1, 0, 0) + struct.pack("<iiq", 6, 1, 0) * 2
+    before = resident()
+    loaded = mx.nd.load_frombuffer(struct.pack("<3Q", 0x112, 0, 2000) + matrix * 2000 + bytes(8))
+    assert resident() - before < 16 << 20  # The zeros are 128 MB.
+    assert loaded[0].indptr.asnumpy().tolist() == [0] * 8001
+    assert not loaded[1].asnumpy().any()
 
 
 def test_keys_that_all_collide_are_refused():

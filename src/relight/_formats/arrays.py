@@ -2,18 +2,18 @@
 
 import io
 import math
+import mmap
 import struct
 import warnings
 from collections.abc import Sequence
 from typing import Any, BinaryIO
 
-import numpy as np
 import torch
 
 from relight._core import dtypes, sparse_parts
 from relight._core.array import Array
 from relight._core.devices import CPU, KIND_CODES, Device, gpu_count
-from relight._core.errors import FormatError
+from relight._core.errors import FormatError, ShapeError
 from relight._core.shapes import Shape
 from relight._core.sparse import Csr
 from relight._core.specs import MAX_RANK, STORAGE_CODES, Spec, StorageType
@@ -157,12 +157,12 @@ class _Reader:
         try:
             if spec.stype == "csr" and spec.ndim == 2 and all(each.shape == (0,) for each in specs.values()):
                 # MXNet leaves out the indptr of a matrix that it never wrote to. No bytes in the file vouch
-                # for its length, but NumPy's zeros take no memory until they are used.
-                indptr = torch.from_numpy(np.zeros(spec.shape[0] + 1, np.int64))
+                # for its length, so it gets fresh pages, which take no memory until they are used.
+                indptr = torch.frombuffer(mmap.mmap(-1, 8 * (spec.shape[0] + 1), mmap.MAP_PRIVATE), dtype=torch.int64)
                 return Array(Csr(spec.shape, parts["values"].tensor, parts["indices"].tensor, indptr), spec)
             array = sparse_parts.assemble(spec.shape, **parts)
             sparse_parts.check_format(array, order=False)  # MXNet saves entries in the order that it was given.
-        except (ValueError, MemoryError) as error:
+        except (ShapeError, OSError, OverflowError) as error:
             raise FormatError(f"{what} is damaged: {error}") from None
         return array
 
