@@ -19,6 +19,7 @@ from relight._kernels.products import multiply
 from relight._ops._recurrence import Network, Weights
 
 _CELLS = ("rnn_relu", "rnn_tanh", "gru", "lstm")  # Mirrors `Cell` in native/recurrent.cc.
+_MIN_SHARED_WORK = 1 << 19  # A native call with fewer multiplications is no faster on several threads.
 
 
 class _Sweep(ctypes.Structure):
@@ -43,6 +44,10 @@ def native_sweep(
         network.mode, lengths, moves, given, data.detach(), *weights[:4], *states
     )
     return results
+
+
+def _threads(h2h: Tensor, gates: Tensor) -> int:
+    return torch.get_num_threads() if gates.stride(0) * h2h.shape[1] >= _MIN_SHARED_WORK else 1
 
 
 def _row_addresses(tensor: Tensor) -> Iterator[int]:
@@ -84,7 +89,7 @@ class _NativeSweep(Function):
         gates = multiply(rows, i2h.T, i2h_bias).view(stretches, -1, len(h2h))
         history = data.new_empty(stretches, 1 + (mode in ("gru", "lstm")), 1 + len(data) // stretches, *first[0].shape)
         arrays = h2h, gates, history, lengths if lengths is None else lengths.contiguous()
-        sweep, bias, threads = native.loaded().relight_sweep, h2h_bias.data_ptr(), torch.get_num_threads()
+        sweep, bias, threads = native.loaded().relight_sweep, h2h_bias.data_ptr(), _threads(h2h, gates)
         states = torch.stack(first).numpy()
         for at, (description, stretch) in enumerate(zip(_describe(mode, *arrays), history.numpy(), strict=True)):
             before, after = stretch[: len(first), 0], stretch[: len(first), -1]
@@ -96,26 +101,28 @@ class _NativeSweep(Function):
         return history[:, 0, 1:].flatten(0, 1), *map(torch.from_numpy, states)
 
     @staticmethod
+    @np.errstate(all="ignore")
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         rows, *arrays = ctx.saved_tensors
-        gates, history = arrays[1:3]
+        h2h, gates, history, _ = arrays
         of_output = grads[0].contiguous().view(len(gates), -1)
         of_states = torch.stack(grads[1:]).contiguous()
         # The gradients of the input's and of the state's share of the gates. A GRU's reset gate scales only the latter.
         of_given = torch.empty_like(gates)
         of_recalled = torch.empty_like(gates) if ctx.mode == "gru" else of_given
-        sweep, threads = native.loaded().relight_sweep_backward, torch.get_num_threads()
+        sweep, threads = native.loaded().relight_sweep_backward, _threads(h2h, gates)
+        holds = None if ctx.moves is None else (~ctx.moves).astype(np.float32)
         passing, state_places = of_states.numpy(), addresses(of_states[0], of_states[-1])
         calls = zip(
             _describe(ctx.mode, *arrays), *map(_row_addresses, [of_output, of_given, of_recalled]), strict=False
         )
         for at, (description, output_place, *gate_places) in reversed(list(enumerate(calls))):
-            if ctx.moves is not None:
-                bypassing = np.where(ctx.moves[at], 0, passing)
-                passing[...] = np.where(ctx.moves[at], passing, 0)
+            if holds is not None:
+                bypassing = passing * holds[at]
+                passing -= bypassing
             native.check(sweep(description, output_place, *state_places, *gate_places, threads))
-            if ctx.moves is not None:
-                of_states += torch.from_numpy(bypassing)  # NumPy would warn of infinities.
+            if holds is not None:
+                passing += bypassing
         of_given, of_recalled = of_given.flatten(0, 1), of_recalled.flatten(0, 1)
         of_weights = multiply(of_given.T, rows), multiply(of_recalled.T, history[:, 0, :-1].flatten(0, 2))
         of_bias = of_given.sum(0)
