@@ -14,7 +14,7 @@ from mxnet.ndarray.ndarray import NDArray
 from relight._core.array import Array
 from relight._core.devices import Device
 from relight._core.dtypes import DType, as_dtype
-from relight._core.errors import MXNetError
+from relight._core.errors import AnomalyError, MXNetError
 from relight._core.shapes import Shape, without_unknowns
 from relight._core.specs import STORAGE_CODES, Spec, StorageType
 from relight._ops.custom import Operands
@@ -28,6 +28,8 @@ def _running(owner: type, hook: str) -> Iterator[None]:
     """Turn whatever a user's method raises into an `MXNetError` that is chained to it."""
     try:
         yield
+    except AnomalyError:  # It names its own place, and is caught by its kind.
+        raise
     except Exception as error:
         raise MXNetError(f"{owner.__name__}.{hook} raised {type(error).__name__}: {error}") from error
 

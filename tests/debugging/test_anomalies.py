@@ -160,6 +160,28 @@ def test_a_function_with_its_own_gradient_is_named():
     assert "Careless()(x)" in message
 
 
+def test_a_python_operator_is_named_and_so_is_a_call_inside_it():
+    class Careless(mx.operator.CustomOp):
+        def forward(self, is_train, req, in_data, out_data, aux):
+            self.assign(out_data[0], req[0], nd.log(in_data[0]))
+
+        def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+            self.assign(in_grad[0], req[0], nd.array([np.nan]))
+
+    @mx.operator.register("careless")
+    class CarelessProp(mx.operator.CustomOpProp):
+        def create_operator(self, ctx, shapes, dtypes):
+            return Careless()
+
+    def apply(x):
+        return nd.Custom(x, op_type="careless")
+
+    message = anomaly(eagerly, nd.ones(1), apply)
+    assert "its backward pass made NaN" in message
+    assert 'op_type="careless"' in message
+    assert "nd.log(in_data[0])" in anomaly(eagerly, -nd.ones(1), apply)
+
+
 def test_a_nan_that_a_rule_masks_is_none():
     with relight.detect_anomaly():
         _, grad = eagerly(nd.array([0, 2]), lambda x: nd.prod(x) + nd.power(x, 2).sum())

@@ -28,7 +28,7 @@ from relight._core.modes import Mode
 from relight._kernels import halves, native, winograd
 
 _FRONT_ENDS = "mxnet", "singa"
-_REINSTALL = "pip install --force-reinstall --no-deps relight"
+_REINSTALL = "install Relight again as you first did, adding --force-reinstall --no-deps"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -138,13 +138,13 @@ def _clashes() -> Iterator[str]:
             names = " ".join(dict.fromkeys(rival.split()[0] for rival in rivals))
             yield (
                 f"{rivals[0]} is installed too, and both provide `{package}`. "
-                f"Run `pip uninstall {names}`, and then `{_REINSTALL}`."
+                f"Run `pip uninstall {names}`, and then {_REINSTALL}."
             )
         elif origin and origin != home / package:
             yield f"`import {package}` finds {origin} before Relight's. Rename it, or take it off PYTHONPATH."
         elif not origin or (changed := _changed_files(package)):
             damage = f"{counted(len(changed), 'file')} of `{package}`" if origin else f"`{package}`"
-            yield f"{damage} went missing or changed, as when pip removes the original. Run `{_REINSTALL}`."
+            yield f"{damage} went missing or changed, as when pip removes the original. To mend that, {_REINSTALL}."
 
 
 def _changed_files(package: str) -> list[str]:
