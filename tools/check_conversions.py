@@ -44,9 +44,12 @@ def torch_difference(arguments: list[str]) -> float:
     saved = models.load(args)
     model, specs = Model(saved.graph, saved.weights, saved.np_shape), models.input_specs(saved, dict(args.input))
     inputs = Examples(model, {name: specs[name] for name in model.inputs}, []).for_tracing()
+    mx.random.seed(0)
+    expected = model.run(inputs)
+    mx.random.seed(0)
     with torch.no_grad():
         found = relight.to_torch(args.model).eval()(**{name: array.tensor for name, array in inputs.items()})
-    pairs = zip(model.run(inputs), found if isinstance(found, tuple) else [found], strict=True)
+    pairs = zip(expected, found if isinstance(found, tuple) else [found], strict=True)
     return max(float((a.tensor - b).abs().max() / a.tensor.abs().max().clamp_min(1e-30)) for a, b in pairs)
 
 

@@ -90,10 +90,10 @@ def _drafting(path: Path) -> Iterator[tuple[str, list[str]]]:
 
     Runtimes load a model by its path, and find the weights of a large one by their name, beside it.
     """
-    files = [os.fspath(path)]
+    files, parent = [os.fspath(path)], os.path.dirname(os.path.abspath(path))
     with (
         replacing(path) as file,
-        tempfile.TemporaryDirectory(".tmp", ".relight-", os.path.dirname(file.name)) as folder,
+        tempfile.TemporaryDirectory(".tmp", ".relight-", parent) as folder,
     ):
         draft = os.path.join(folder, os.path.basename(path))
         yield draft, files

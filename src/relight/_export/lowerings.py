@@ -7,6 +7,7 @@ it hides a standard layer from other runtimes, or works out in Python what must 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -34,7 +35,7 @@ _LOWERINGS: dict[Callable[..., Any], list[_Lowering]] = defaultdict(list)
 def lowering(
     *names: str, when: Callable[..., bool] | bool = True, target: Target | None = None
 ) -> Callable[[Function], Function]:
-    """Register a kernel for the calls that `when` accepts. It names only the keywords that it needs."""
+    """Register a kernel for the calls that `when` accepts. It names only the keywords that it needs, or `target`."""
 
     def register(kernel: Function) -> Function:
         for name in names:  # By the plain kernel, so that other spellings of the operator get it too.
@@ -85,6 +86,7 @@ def _upsampling(data: Tensor, *, scale: int) -> Tensor:
     return functional.interpolate(data, scale_factor=scale, mode="nearest")
 
 
+@lowering("Pooling")
 def _pool(
     data: Tensor,
     *,
@@ -120,12 +122,7 @@ def _pool(
     return out.movedim(1, -1) if is_last else out
 
 
-def _pool_v1(data: Tensor, *, result: Any, training: bool, **attrs: Any) -> Tensor:
-    return _pool(data, **{name: value for name, value in attrs.items() if name != "pool"}, is_v1=True)
-
-
-lowering("Pooling")(_pool)
-lowering("Pooling_v1")(_pool_v1)
+lowering("Pooling_v1")(partial(_pool, is_v1=True))
 
 
 def _overhang(size: int, kernel: int, stride: int, pad: int, convention: str) -> int:
@@ -165,7 +162,8 @@ class _Windows(NamedTuple):
         return self._average(self._padded(data, border, 0), self.kernel, self.stride)
 
     def averages(self, data: Tensor, counts_padding: bool) -> Tensor:
-        if self.is_usual:
+        # In three dimensions, PyTorch refuses a kernel that fits only with the padding.
+        if self.is_usual and not (len(self.kernel) == 3 and any(self.pad)):
             return self._average(data, self.kernel, self.stride, self.pad, count_include_pad=counts_padding)
         shares = self.means(data.new_ones(1, 1, *data.shape[2:]), float(counts_padding))
         return self.means(data) / shares.clamp_min(1 / math.prod(self.kernel))

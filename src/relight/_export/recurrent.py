@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from relight._export.lowerings import lowering
-from relight._ops._recurrence import GATES, Network, Sweep, Weights
+from relight._export.lowerings import Target, lowering
+from relight._ops._recurrence import GATES, Network, Sweep, Weights, step_by_step
 
 # ONNX's operator, the order in which it wants MXNet's gates, and its attributes.
 _ONNX_LAYERS: dict[str, tuple[str, list[int], dict[str, int | list[str]]]] = {
@@ -17,16 +17,8 @@ _ONNX_LAYERS: dict[str, tuple[str, list[int], dict[str, int | list[str]]]] = {
 }
 
 
-def _is_basic(projection_size: int | None, lstm_state_clip_min: float | None) -> bool:
-    return projection_size is None and lstm_state_clip_min is None
-
-
-def _run(sweep: Sweep, network: Network, inputs: Sequence[Tensor | None]) -> list[Tensor]:
-    return network.run(sweep, torch.empty(0), *(each for each in inputs if each is not None))
-
-
-@lowering("RNN", when=_is_basic, target="onnx")
-def _onnx_rnn(
+@lowering("RNN")
+def _rnn(
     data: Tensor,
     parameters: Tensor,
     state: Tensor,
@@ -34,17 +26,15 @@ def _onnx_rnn(
     sequence_length: Tensor | None = None,
     *,
     network: Network,
+    target: Target,
 ) -> list[Tensor]:
-    return _run(_onnx_sweep, network, [data, parameters, state, state_cell, sequence_length])
-
-
-@lowering(
-    "RNN",
-    when=lambda lstm_state_clip_min, use_sequence_length: lstm_state_clip_min is None and not use_sequence_length,
-    target="torch",
-)
-def _torch_rnn(*inputs: Tensor, network: Network) -> list[Tensor]:
-    return _run(_torch_sweep, network, inputs)
+    sweep: Sweep = step_by_step
+    if target == "onnx" and network.is_basic:
+        sweep = _onnx_sweep
+    elif target == "torch" and network.lstm_state_clip_min is None and sequence_length is None:
+        sweep = _torch_sweep
+    optional = [each for each in (state_cell, sequence_length) if each is not None]
+    return network.run(sweep, torch.empty(0), data, parameters, state, *optional)
 
 
 def _onnx_sweep(

@@ -216,9 +216,9 @@ class _Tracer(NamedTuple):
         scope = call.scope(inputs, outputs, self.mode)
         if call.state_positions() and ask(op.updates_when, scope):
             raise MXNetError("it changes its inputs, and only predictions are converted.")
-        scope |= {"result": outputs[0], "generator": None, "into": None, **control.SUBSTITUTES}
+        scope |= {"result": outputs[0], "generator": None, "into": None, "target": self.target, **control.SUBSTITUTES}
         kernel = lowerings.kernel_for(op, self.target, scope)
-        wanted = keywords_among(op.supplied.union(call.attrs), kernel)
+        wanted = keywords_among(op.supplied.union(call.attrs, () if kernel is op.kernel else ["target"]), kernel)
         settings = {name: scope[name] if name in scope else ask(op.derived[name], scope) for name in wanted}
         if op.widen == "always":  # The others' half precision is for the runtime to handle, as it is on a GPU.
             tensors = list(map(wide_tensor, tensors))
