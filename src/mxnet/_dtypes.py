@@ -7,7 +7,9 @@ from relight._core.dtypes import DType
 
 
 def to_engine(dtype: Any) -> DType:
-    """Read a user's dtype. `None` is float32."""
+    """Read a user's dtype. `None` is float32, and an array stands for its own, as it did for MXNet's NumPy."""
+    if hasattr(dtype, "asnumpy"):
+        dtype = dtype.dtype
     return dtypes.float32 if dtype is None else dtypes.as_dtype(dtype)
 
 

@@ -4,6 +4,7 @@ A repair rebinds a global of one module of the library, once that module has bee
 other code sees a difference: `torch.__version__` stays true, and `numpy` gains no name. `docs/libraries.md` lists them.
 """
 
+import multiprocessing.pool  # noqa: F401 - Sockeye names it without importing it, since MXNet always had.
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -25,9 +26,13 @@ def _skip_the_torch_check(gluoncv: ModuleType) -> None:
     vars(gluoncv)["_require_pytorch_version"] = find_none
 
 
-def _let_int_take_vectors(module: ModuleType) -> None:
-    """The module calls `int` on vectors of one element, which NumPy 2.4 refuses."""
-    vars(module)["int"] = lambda value: int(value.item() if isinstance(value, np.ndarray) else value)
+def _let_take_vectors(kind: type) -> Repair:
+    """Return a repair for a module that calls `int` or `float` on vectors of one element, which NumPy 2.4 refuses."""
+
+    def repair(module: ModuleType) -> None:
+        vars(module)[kind.__name__] = lambda value: kind(value.item() if isinstance(value, np.ndarray) else value)
+
+    return repair
 
 
 def _restore(imported_as: str, **names: Any) -> Repair:
@@ -50,7 +55,7 @@ _REPAIRS: dict[str, Repair] = {
     "gluoncv.data.kitti.kitti_utils": _restore_aliases,
     "gluoncv.data.kitti.mono_dataset": _restore("Image", ANTIALIAS=1),  # `LANCZOS`, its only name since Pillow 10.
     "gluoncv.data.transforms.track": _restore_aliases,
-    "gluoncv.model_zoo.center_net.target_generator": _let_int_take_vectors,
+    "gluoncv.model_zoo.center_net.target_generator": _let_take_vectors(int),
     "gluoncv.model_zoo.hrnet": _restore_aliases,
     "gluoncv.model_zoo.rcnn.rpn.anchor": _restore_aliases,
     "gluoncv.utils.data.tracking": _restore_aliases,
@@ -58,6 +63,7 @@ _REPAIRS: dict[str, Repair] = {
     "gluoncv2.models.ntsnet_cub": _restore_aliases,
     "gluoncv2.models.regnet": _restore_aliases,
     "gluoncv2.models.regnetv": _restore_aliases,
+    "sockeye.inference": _let_take_vectors(float),
 }
 
 

@@ -7,6 +7,7 @@ import os, sys
 import mxnet as mx
 
 assert not {"mxnet.module", "mxnet.io", "mxnet.contrib", "mxnet.gluon.data"} & sys.modules.keys()
+assert "multiprocessing.pool" in sys.modules  # Sockeye counts on it.
 assert {"mod", "nd", "test_utils"} <= set(dir(mx)) and not hasattr(mx, "modules")
 for package in mx, mx.gluon:
     for name in set(dir(package)) - vars(package).keys():

@@ -202,3 +202,8 @@ def test_an_attribute_without_effect_is_reported():
 def test_mistakes_get_an_error_that_names_the_cause(mistake, error, says):
     with pytest.raises(error, match=says):
         mistake(nd.ones(2))
+
+
+def test_an_array_stands_for_its_dtype():
+    labels = nd.ones(2, dtype="int32")
+    assert nd.ones(3).astype(labels, copy=False).dtype == np.int32

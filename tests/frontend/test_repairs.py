@@ -25,6 +25,7 @@ except ImportError:
     "gluoncv/model_zoo/hrnet.py": "import numpy as np\ndef width(sizes): return np.int(np.sum(sizes))",
     "gluoncv/model_zoo/center_net/target_generator.py": "def kinds(rows): return [int(row) for row in rows]",
     "gluoncv/model_zoo/dla.py": "import numpy as np",
+    "sockeye/inference.py": "def score(vector): return float(vector)",
 }
 
 
@@ -35,7 +36,7 @@ def stand_ins(tmp_path, monkeypatch):
         (tmp_path / name).write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
     yield
-    for name in [name for name in sys.modules if name.startswith("gluoncv")]:
+    for name in [name for name in sys.modules if name.startswith(("gluoncv", "sockeye"))]:
         del sys.modules[name]
 
 
@@ -62,6 +63,10 @@ def test_only_the_module_that_needs_them_sees_numpys_old_aliases():
 def test_center_net_reads_a_column_of_classes():
     targets = importlib.import_module("gluoncv.model_zoo.center_net.target_generator")
     assert targets.kinds(np.float32([[2], [0]])) == targets.kinds([2.5, 0]) == [2, 0]
+
+
+def test_sockeye_reads_a_score_from_a_vector():
+    assert importlib.import_module("sockeye.inference").score(np.float32([0.5])) == 0.5
 
 
 def test_gluoncv_can_see_which_operators_there_are():
