@@ -11,6 +11,7 @@ import argparse
 import json
 import subprocess
 import sys
+import time
 from functools import partial
 
 import numpy as np
@@ -31,6 +32,36 @@ def gluoncv_detection(name, side):
     return lambda: net(image)[1].asnumpy()  # The scores, since boxes whose scores nearly tie can change places.
 
 
+def deepar_epoch(count, length, horizon):
+    """Train DeepAR with its defaults, 50 batches of 32, on hourly series. Time the second epoch."""
+    from gluonts.dataset.common import ListDataset
+    from gluonts.mx import DeepAREstimator, Trainer
+    from gluonts.mx.trainer.callback import Callback
+
+    from mxnet import nd
+
+    ends, losses = [], []
+
+    class Clock(Callback):
+        def on_train_epoch_end(self, epoch_loss, **_):
+            nd.waitall()
+            ends.append(time.perf_counter())
+            losses.append(epoch_loss)
+            return True
+
+    hourly = (1 + np.arange(count))[:, None] * (2 + np.sin(np.arange(length) * np.pi / 12) + normal(count, length) / 10)
+    data = ListDataset([{"start": "2021-01-01", "target": series} for series in hourly], freq="h")
+    DeepAREstimator("h", horizon, trainer=Trainer(epochs=2, callbacks=[Clock()])).train(data)
+    if not losses[-1] < losses[0] - 0.5:
+        sys.exit(f"DeepAR did not learn: its losses were {losses}.")
+    return ends[1] - ends[0]
+
+
+#: These return their own time, since a library runs the loop. Their results are random, so they check those too.
+SELF_TIMED = {
+    "gluonts/deepar-m4": partial(deepar_epoch, 414, 700, 48),  # The sizes of M4's hourly set.
+    "gluonts/deepar-long": partial(deepar_epoch, 50, 1440, 24),  # Half of this is GluonTS's own work, in pandas.
+}
 #: Each case returns a function that does one step. What that returns is compared, unless it is None.
 CASES = {
     "gluoncv/ssd-mobilenet": partial(gluoncv_detection, "ssd_512_mobilenet1.0_voc", 512),
@@ -41,6 +72,8 @@ CASES = {
 
 def compete(name, seconds):
     """Print a case's time, and a sample of its first result."""
+    if name in SELF_TIMED:
+        return print(json.dumps([SELF_TIMED[name](), [0]]), flush=True)
     step = CASES[name]()
     first = np.ravel(0 if (result := step()) is None else result)
     took = median_seconds(step, lambda result: result, seconds)
@@ -70,7 +103,7 @@ def main():
     pythons = {"relight": sys.executable} | ({"mxnet": args.mxnet} if args.mxnet else {})
     print(f"{'ms':26}", *(f"{contestant:>10}" for contestant in pythons))
     passed = True
-    for name in (name for name in CASES if name.startswith(tuple(args.cases))):
+    for name in (name for name in CASES | SELF_TIMED if name.startswith(tuple(args.cases))):
         times, samples = dict.fromkeys(pythons, np.inf), {}
         for _ in range(args.rounds):
             for contestant, python in pythons.items():
