@@ -89,7 +89,8 @@ class _Reader:
         seen, gated = self._operands(self._activated(candidate, "tanh"), "elemwise_add")
         reset, recalled = self._operands(gated, "elemwise_mul")
         shares = [self._operands(self._activated(gate, "sigmoid"), "elemwise_add") for gate in (reset, update)]
-        step = self._step("gru", *map(self._whole, zip(*shares, (seen, recalled), strict=True)), [], [output])
+        i2h, h2h = map(self._whole, zip(*shares, (seen, recalled), strict=True))
+        step = self._step("gru", i2h, h2h, [], [output])
         _require(self._taken_from_one(complement) == update and step.before == [old])
         return step
 

@@ -123,7 +123,8 @@ def _find_runs(graph: Graph) -> list[_Run]:
 
 
 def _join_steps(graph: Graph) -> Graph:
-    runs = _find_runs(graph)
+    if not (runs := _find_runs(graph)):
+        return graph
     waiting = {entry.node: run for run in runs for entry in run.gives}
     became: dict[Entry, Entry] = {}
 
@@ -135,6 +136,4 @@ def _join_steps(graph: Graph) -> Graph:
         return [became[entry] for entry in node.outputs]
 
     # In this order, all that a run reads has been rewritten before any of its results is met.
-    return (
-        Graph(graph.heads, first=[entry.node for run in runs for entry in run.reads]).rewrite(join) if runs else graph
-    )
+    return Graph(graph.heads, first=[entry.node for run in runs for entry in run.reads]).rewrite(join)
