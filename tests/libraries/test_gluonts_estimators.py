@@ -16,9 +16,10 @@ from tests.libraries.forecasting import ESTIMATORS, estimator, reseed, summary
 from tests.libraries.scenarios import check_training, noise
 
 # What GluonTS cannot do on MXNet either.
-IMPERATIVE = {"DeepRenewal", "DeepVARHierarchical", "NBEATS-interpretable"}
+IMPERATIVE = {"NBEATS-interpretable"}  # It keeps arrays from an imperative call, so it cannot change modes.
 NOT_SAVED = {"DeepVAR-copula", "MLPForecaster"}
-NO_SYMBOL_BLOCK = {*IMPERATIVE, *NOT_SAVED, "DeepState", "MQCNN", "MQRNN", "TemporalFusionTransformer", "WaveNet"}
+QUANTILES = {"MQCNN", "MQRNN", "TemporalFusionTransformer"}
+NO_SYMBOL_BLOCK = {*IMPERATIVE, *NOT_SAVED, *QUANTILES, "DeepRenewal", "DeepState", "DeepVARHierarchical"}
 
 
 def first_batch(model, data):
