@@ -2,7 +2,7 @@
 
     python tools/fuzz.py FOLDER [PARSER ...] [--seconds 600]
 
-Each parser gets a process, and a line in the output. A finding is an exception other than the parser's refusal, a
+Each parser gets a line in the output. A finding is an exception other than the parser's refusal, a
 crash, an input that takes more than 2 s, or 256 MB of growth. Its input is kept in FOLDER, beside each corpus and log.
 """
 
@@ -18,10 +18,13 @@ import time
 import traceback
 import warnings
 from pathlib import Path
+from typing import Any
 
 import atheris
 
 SLOW_SECONDS, GREEDY_BYTES, CAP_BYTES = 2, 256 << 20, 1 << 30
+# Atheris leaks the result of each comparison of arrays, so each round has a new process. The corpus carries over.
+ROUND_SECONDS = 30
 WATCHED = ["relight._formats", "relight._graph", "relight._ops", "relight._core", "mxnet.optimizer._states"]
 
 
@@ -39,46 +42,59 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
 
 
-def fuzz(name: str, parser: tuple, folder: Path, scratch: Path, seconds: float) -> None:
-    """Fuzz one parser for some seconds of CPU time, and end the process with the number of findings."""
-    parse, seeds, refusal = parser
-    (corpus := folder / name).mkdir(parents=True, exist_ok=True)
-    for number, seed in enumerate(seeds()):
-        (corpus / f"seed-{number}").write_bytes(seed)
-    runs, findings, start = 0, set(), time.process_time()
-    allowed = peak_bytes() + GREEDY_BYTES
+def fuzz_round(name: str, parser: Any, folder: Path, scratch: Path, seconds: float, runs: Any) -> None:
+    """Fuzz one parser for some seconds of CPU time, counting its `runs`, and end the process."""
+    allowed, stop = peak_bytes() + GREEDY_BYTES, time.process_time() + seconds
 
     def attempt(data: bytes) -> None:
-        nonlocal runs, allowed
-        runs += 1
+        nonlocal allowed
+        runs.value += 1
         try:
             signal.setitimer(signal.ITIMER_PROF, SLOW_SECONDS)
-            with contextlib.suppress(refusal):
-                parse(data, scratch / "file")
+            with contextlib.suppress(parser.refusal):
+                parser.parse(data, scratch / "file")
             if peak_bytes() > allowed:
                 allowed = peak_bytes() + GREEDY_BYTES
                 raise TooCostly(f"the process has grown to {peak_bytes() >> 20} MB")
         except (Exception, TooCostly) as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
-            if (kind := (type(error), place.filename, place.lineno)) not in findings:
-                findings.add(kind)
-                (folder / f"{name}-finding-{len(findings)}").write_bytes(data)
+            finding = folder / f"{name}-finding-{type(error).__name__}-{Path(place.filename).stem}-{place.lineno}"
+            if not finding.exists():
+                finding.write_bytes(data)
                 traceback.print_exc()
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
-        if (spent := time.process_time() - start) > seconds:
-            print(f"{name}: {spent:.0f} s of CPU, {runs} runs, {len(findings)} findings", flush=True)
-            os._exit(min(len(findings), 50))
+        if time.process_time() > stop:
+            os._exit(0)
 
-    os.dup2(os.open(folder / f"{name}.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), sys.stderr.fileno())
+    os.dup2(os.open(folder / f"{name}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), sys.stderr.fileno())
     warnings.simplefilter("ignore")
     signal.signal(signal.SIGPROF, too_slow)
     cap = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + CAP_BYTES
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
-    atheris.Setup(
-        [name, str(corpus), "-max_len=8192", "-len_control=10", f"-artifact_prefix={folder}/{name}-"], attempt
-    )
+    flags = "-max_len=8192", "-len_control=10", "-report_slow_units=1200", f"-artifact_prefix={folder}/{name}-"
+    atheris.Setup([name, str(folder / name), *flags], attempt)
     atheris.Fuzz()
+
+
+def fuzz(name: str, parser: Any, folder: Path, seconds: float) -> bool:
+    """Fuzz one parser, print its line, and return whether nothing was found."""
+    (corpus := folder / name).mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(parser.seeds()):
+        (corpus / f"seed-{number}").write_bytes(seed)
+    forking = multiprocessing.get_context("fork")
+    runs, spent, status = forking.RawValue("q"), 0.0, 0
+    while spent < seconds and not status:
+        with tempfile.TemporaryDirectory() as scratch:
+            share = min(seconds - spent, ROUND_SECONDS)
+            child = forking.Process(target=fuzz_round, args=(name, parser, folder, Path(scratch), share, runs))
+            child.start()
+            child.join()
+        spent, status = spent + share, child.exitcode
+    findings = len(list(folder.glob(f"{name}-finding-*")))
+    ending = f", and then it crashed with status {status}" if status else ""
+    print(f"{name}: {spent:.0f} s of CPU, {runs.value} runs, {findings} findings{ending}", flush=True)
+    return not (findings or status)
 
 
 def main() -> int:
@@ -92,17 +108,8 @@ def main() -> int:
     with atheris.instrument_imports(include=WATCHED):
         from tests.formats.parsers import PARSERS
 
-    failures = 0
-    for name in arguments.parsers or PARSERS:
-        with tempfile.TemporaryDirectory() as scratch:
-            settings = name, PARSERS[name], arguments.folder, Path(scratch), arguments.seconds
-            child = multiprocessing.get_context("fork").Process(target=fuzz, args=settings)
-            child.start()
-            child.join()
-        if child.exitcode:
-            failures += 1
-            print(f"{name}: ended with status {child.exitcode}; see {arguments.folder / name}.log", flush=True)
-    return failures
+    chosen = arguments.parsers or PARSERS
+    return sum(not fuzz(name, PARSERS[name], arguments.folder, arguments.seconds) for name in chosen)
 
 
 if __name__ == "__main__":
