@@ -158,6 +158,20 @@ def test_export_model_keeps_recurrent_layers_and_splits_off_large_weights(tmp_pa
     assert_agree(run_onnx(path, data=x), predicted(graph, weights, data=x))
 
 
+def test_pt2_takes_any_number_of_steps_and_names_what_fixes_a_size(tmp_path, capsys):
+    graph = sym.RNN(sym.var("data"), state=sym.zeros((1, 0, 3)), state_size=3, num_layers=1, mode="gru")
+    prefix, weights = saved(tmp_path, graph, data=(2, 1, 2))
+    options = ["convert", prefix, "-o", str(tmp_path / "m.pt2"), "--input=data=2,1,2", "--dynamic=data=0"]
+    assert main(options) == 0
+    x = random(7, 1, 2)
+    with torch.no_grad():
+        assert_agree([torch.export.load(options[3]).module()(torch.from_numpy(x))], predicted(graph, weights, data=x))
+
+    saved(tmp_path, sym.slice(sym.var("data"), [None], [None], [-2], name="back"), data=(2, 1, 2))
+    assert main(options) == 1
+    assert "cannot vary: slice (layer 'back') converts only for one size" in capsys.readouterr().err
+
+
 def decisions():
     x = sym.var("data")
     rows = x.transpose((1, 0, 2))

@@ -177,7 +177,8 @@ def _print(report: "Report", as_json: bool) -> None:
     if strict:
         output.say(f"The result agrees with the original to {max(strict):.2g}; {report.tolerance:g} is allowed.")
     if report.varying:
-        output.say(f"These may have any size: {', '.join(map(str, report.varying))}.")
+        axes = {name: [str(axis.number) for axis in report.varying if axis.input == name] for name, _ in report.varying}
+        output.say(f"Dynamic axes: {' '.join(name + '=' + ','.join(sorted(each)) for name, each in axes.items())}")
     written = " and ".join(f"{path} ({output.amount(Path(path).stat().st_size, 'B')})" for path in report.files)
     output.say(f"Wrote {written}{'' if report.comparisons else ', without running it'}.")
 

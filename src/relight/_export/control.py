@@ -6,6 +6,7 @@ operators themselves just call a body under the tracer. A body gets every tensor
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,29 +25,44 @@ _Run = Callable[[_Tensors], list[Tensor]]
 def lowered(call: ControlCall, evaluate: Callable[[Graph, _Tensors], list[Tensor]], inputs: _Tensors) -> list[Tensor]:
     """Return the outputs of `foreach`, `while_loop` or `cond`."""
 
+    def read(body: Body, tensors: _Tensors) -> list[Tensor]:
+        return evaluate(body.graph, [tensors[at] for at in body.reads])
+
     def run(body: Body, tensors: _Tensors) -> list[Tensor]:
-        return _new(evaluate(body.graph, [tensors[at] for at in body.reads]))
+        return _new(read(body, tensors))
 
     bodies = [partial(run, body) for body in call.bodies]
     if isinstance(call, Foreach):
-        return _foreach(call, bodies[0], _new(inputs))
+        return _foreach(call, partial(read, call.bodies[0]), inputs)
     if isinstance(call, WhileLoop):
         return _while_loop(call, bodies[0], bodies[1], _new(inputs))
     then, otherwise = (lambda *tensors: tuple(bodies[1](tensors))), (lambda *tensors: tuple(bodies[2](tensors)))
     return list(cond_op(_holds(bodies[0], inputs), then, otherwise, tuple(_new(inputs))))
 
 
-def _foreach(call: Foreach, body: _Run, inputs: list[Tensor]) -> list[Tensor]:
-    sliced, count = call.sliced, len(call.carried)
-    data = [each if each.ndim > 1 else each[:, None] for each in inputs[:sliced]]
+def scan(
+    step: Callable[[_Tensors, _Tensors, _Tensors], list[Tensor]], data: _Tensors, states: _Tensors, others: _Tensors
+) -> list[Tensor]:
+    """Return stacks and then last states. `step(rows, states, others)` returns a row of each and then new states."""
+    count, sliced = len(states), len(data)
 
-    def step(counter: Tensor, *tensors: Tensor) -> list[Tensor]:  # The counter is there since a scan needs a state.
-        results = body([*tensors[count : count + sliced], *tensors[:count], *tensors[count + sliced :]])
-        return [counter + 1, *results[call.stacked :], *results[: call.stacked]]
+    def body(counter: Tensor, *tensors: Tensor) -> list[Tensor]:  # The counter is there since a scan needs a state.
+        results = _new(step(tensors[count : count + sliced], tensors[:count], tensors[count + sliced :]))
+        stacked = len(results) - count
+        return [counter + 1, *results[stacked:], *results[:stacked]]
 
-    states = [torch.zeros(1, dtype=torch.int64), *inputs[sliced : sliced + count]]
-    _, *results = scan_op(step, states, data, tuple(inputs[sliced + count :]))
+    _, *results = scan_op(body, [torch.zeros(1, dtype=torch.int64), *_new(states)], _new(data), tuple(_new(others)))
     return [*results[count:], *results[:count]]
+
+
+def _foreach(call: Foreach, body: _Run, inputs: _Tensors) -> list[Tensor]:
+    data, end = (
+        [each if each.ndim > 1 else each[:, None] for each in inputs[: call.sliced]],
+        call.sliced + len(call.carried),
+    )
+    return scan(
+        lambda rows, states, others: body([*rows, *states, *others]), data, inputs[call.sliced : end], inputs[end:]
+    )
 
 
 def _while_loop(call: WhileLoop, condition: _Run, body: _Run, inputs: list[Tensor]) -> list[Tensor]:
@@ -64,7 +80,7 @@ def _while_loop(call: WhileLoop, condition: _Run, body: _Run, inputs: list[Tenso
 
     # This step is traced only for its shapes.
     blank = [torch.zeros(limit, *row.shape, dtype=row.dtype) for row in body(inputs)[:stacked]] if stacked else []
-    carried = torch.zeros(1, dtype=torch.int64), *blank, *(inputs[at] for at in call.carried)
+    carried: Any = torch.zeros(1, dtype=torch.int64), *blank, *(inputs[at] for at in call.carried)
     return list(while_loop_op(goes_on, step, carried, tuple(inputs[at] for at in others))[1:])
 
 
@@ -96,7 +112,7 @@ def _suppress(boxes: Tensor, classes: Tensor, valid: Tensor, threshold: float, l
         beats = overlaps(boxes.gather(1, best[..., None].expand(-1, -1, 4)), boxes) > threshold
         return (is_open - chosen) * (~(beats & (classes.gather(1, best) == classes))).int(), kept + chosen
 
-    start = valid.int().contiguous(), torch.zeros(valid.shape, dtype=torch.int32)
+    start: Any = valid.int().contiguous(), torch.zeros(valid.shape, dtype=torch.int32)
     kept = while_loop_op(any_open, settle, start, tuple(_new([boxes, classes])))[1]
     return (kept > 0) & (kept.cumsum(1) <= limit)
 

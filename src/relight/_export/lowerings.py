@@ -105,7 +105,7 @@ def _pool(
     data = data.movedim(-1, 1) if is_last else data
     rank, terms = data.ndim - 2, data**p_value if pool_type == "lp" and p_value else data
     if global_pool:
-        reduce = {"max": torch.amax, "avg": torch.mean}.get(pool_type, torch.sum)
+        reduce: Any = {"max": torch.amax, "avg": torch.mean}.get(pool_type, torch.sum)
         out = reduce(terms, tuple(range(2, data.ndim)), keepdim=True)
     else:
         stride, pad = (stride or (1,) * rank)[:rank], (pad or (0,) * rank)[:rank]

@@ -25,7 +25,7 @@ from relight._graph.graph import Node
 try:
     import onnx
     import onnx_ir as ir
-    import onnxruntime
+    import onnxruntime  # type: ignore[import-untyped, unused-ignore]
     import onnxscript.optimizer
 except ModuleNotFoundError as error:
     advice = f"converting to ONNX needs the package {error.name}: pip install 'relight[onnx]'"
@@ -134,7 +134,8 @@ def _rename(result: ir.Model, model: Model, traced: Traced) -> None:
     kept |= {value: traced.weights[name] for name, value in graph.initializers.items() if name in traced.weights}
     nodes = list(ir.traversal.RecursiveGraphIterator(graph))
     # A node that simplifying made belongs to the layer of the one before it.
-    layers = itertools.accumulate((_layer_of(node, traced) for node in nodes), lambda before, own: own or before)
+    own = [_layer_of(node, traced) for node in nodes]
+    layers: Iterator[str] = itertools.accumulate(own, lambda before, layer: layer or before)
     wishes = [f"{layer}/{node.op_type}" for layer, node in zip(layers, nodes, strict=True)]
     for node, name in zip(nodes, distinct(wishes), strict=True):
         node.name = name
@@ -160,11 +161,11 @@ def _layer_of(node: ir.Node, traced: Traced) -> str:
 
 def _name_sizes(graph: ir.Graph, varying: Collection[Axis]) -> None:
     """Call the varying sizes after their inputs, and not `s77`."""
-    ports = {value.name: value for value in graph.inputs}
+    shapes: dict[Any, Any] = {value.name: value.shape for value in graph.inputs}
     names: dict[str, str] = {}
     for axis in varying:
         word = re.sub(r"\W", "_", axis.input)
-        names.setdefault(str(ports[axis.input].shape[axis.number]), f"{word}_{axis.number}")
+        names.setdefault(str(shapes[axis.input][axis.number]), f"{word}_{axis.number}")
     values = [*graph.inputs, *(value for node in ir.traversal.RecursiveGraphIterator(graph) for value in node.outputs)]
 
     def renamed(size: Any) -> Any:

@@ -1,10 +1,11 @@
-"""`RNN` as the target's own recurrent layers, which take sequences of any length. Other kinds are unrolled."""
+"""`RNN` as the target's own recurrent layers, or where those cannot serve, as a scan over its steps."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from relight._export.control import scan
 from relight._export.lowerings import Target, lowering
 from relight._ops._recurrence import GATES, Network, Sweep, Weights, step_by_step
 
@@ -28,11 +29,11 @@ def _rnn(
     network: Network,
     target: Target,
 ) -> list[Tensor]:
-    sweep: Sweep = step_by_step
+    sweep: Sweep = _scanned_sweep
     if target == "onnx" and network.is_basic:
         sweep = _onnx_sweep
-    elif target == "torch" and network.lstm_state_clip_min is None and sequence_length is None:
-        sweep = _torch_sweep
+    elif target == "torch" and network.is_basic and sequence_length is None and isinstance(data.shape[0], int):
+        sweep = _torch_sweep  # Tracing it would fix the number of steps.
     optional = [each for each in (state_cell, sequence_length) if each is not None]
     return network.run(sweep, torch.empty(0), data, parameters, state, *optional)
 
@@ -63,8 +64,22 @@ def _onnx_sweep(
 def _torch_sweep(
     network: Network, data: Tensor, weights: Weights, states: Sequence[Tensor], lengths: Tensor | None
 ) -> list[Tensor]:
-    firsts, matrices = [state[None] for state in states], [each for each in weights if each is not None]
+    firsts, matrices = [state[None] for state in states], list(weights[:4])
     settings = {"has_biases": True, "num_layers": 1, "dropout": 0.0, "bidirectional": False, "batch_first": False}
     layer = getattr(torch, network.mode)
     output, *lasts = layer(data, firsts if network.mode == "lstm" else firsts[0], matrices, train=False, **settings)
     return [output, *(last.squeeze(0) for last in lasts)]
+
+
+def _scanned_sweep(
+    network: Network, data: Tensor, weights: Weights, states: Sequence[Tensor], lengths: Tensor | None
+) -> list[Tensor]:
+    count = len(states)
+
+    def step(rows: Sequence[Tensor], carried: Sequence[Tensor], matrices: Sequence[Tensor]) -> list[Tensor]:
+        left = None if lengths is None else carried[count]
+        output, *new = step_by_step(network, rows[0][None], Weights(*matrices), carried[:count], left)
+        return [output[0], *new, *([] if left is None else [left - 1])]
+
+    firsts = [*states, *([] if lengths is None else [lengths])]
+    return scan(step, [data], firsts, [each for each in weights if each is not None])[: 1 + count]

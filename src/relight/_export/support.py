@@ -16,9 +16,9 @@ _LEFT_OUT = [
     r"_npi_(insert_\w+|delete|percentile|bincount|unique|choice|multinomial|share_memory) _npx_constraint_check",
     r"_sample_unique_zipfian",
     # ONNX, or PyTorch's exporter, has nothing for them.
-    r"gamma(ln)? erfinv col2im _shuffle _random_randint _npi_lcm\w* _contrib_i?fft _random_pdf_\w+",
-    r"_(random|sample)_(poisson|\w*negative_binomial)\w*",
-    r"_linalg_(gelqf|inverse|potr[fi]|syevd|trsm) _npi_(cholesky|eig\w*|pinv\w*|solve|svd|tensorinv|tensorsolve)",
+    r"gamma(ln)? erfinv col2im _shuffle _random_randint _npi_lcm\w*",
+    r"_(random(_pdf)?|sample)_(poisson|\w*negative_binomial)\w* _random_pdf_(gamma|dirichlet)",
+    r"_linalg_(gelqf|inverse|potr[fi]|slogdet|syevd|trsm) _npi_(cholesky|eig\w*|pinv\w*|solve|svd|tensor(inv|solve))",
 ]
 
 

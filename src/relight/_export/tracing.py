@@ -71,7 +71,8 @@ def quietly() -> Iterator[None]:
 @quietly()
 def trace(model: Model, example: Mapping[str, Array], varying: Collection[Axis], target: lowerings.Target) -> Traced:
     """Trace a model. The program takes its inputs in the example's order."""
-    module = _Network(model, list(example), varying, target)
+    fixed: dict[Axis, str] = {}
+    module = _Network(model, list(example), varying, target, fixed)
     shapes = [{axis.number: Dim.AUTO for axis in varying if axis.input == name} for name in example]
     with torch.no_grad():
         tensors = tuple(array.tensor for array in example.values())
@@ -87,14 +88,14 @@ def trace(model: Model, example: Mapping[str, Array], varying: Collection[Axis],
         for step in part.graph.nodes:
             step.meta.pop("stack_trace", None)  # It holds this machine's paths.
     layers = {f"layers.{number}": node for node, number in module.numbers.items()}
-    weights, kept = {ours: name for name, ours in module.names.items()}, [x for x in varying if x not in module.fixed]
-    return Traced(program, list(example), kept, weights, layers, module.fixed)
+    weights, kept = {ours: name for name, ours in module.names.items()}, [x for x in varying if x not in fixed]
+    return Traced(program, list(example), kept, weights, layers, fixed)
 
 
 def _identifiers(names: Sequence[str], taken: Collection[str] = ()) -> list[str]:
     """Return names that are safe in the Python source which PyTorch generates. Usual ones stay as they are."""
     plain = [re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII) for name in names]
-    return distinct(plain, [*taken, *keyword.kwlist, "self"])
+    return distinct(plain, [*taken, *keyword.kwlist, "self", "torch"])
 
 
 class _Layer(nn.Module):
@@ -105,15 +106,21 @@ class _Layer(nn.Module):
 
 
 class _Network(nn.Module):
-    def __init__(self, model: Model, inputs: list[str], varying: Collection[Axis], target: lowerings.Target) -> None:
+    def __init__(
+        self,
+        model: Model,
+        inputs: list[str],
+        varying: Collection[Axis],
+        target: lowerings.Target,
+        fixed: dict[Axis, str],
+    ) -> None:
+        """Tracing fills in `fixed`. It is no attribute, since the tracer undoes changes to those."""
         super().__init__()
         calls = [node for node in model.graph.nodes if node.call]
         self.numbers = {node: number for number, node in enumerate(calls)}
         self.layers = nn.ModuleList(_Layer() for _ in calls)
-        self.fixed: dict[Axis, str] = {}
         self.names: dict[str, str] = {}
-        # The tracer undoes changes to a module's attributes, so whatever it must not touch is kept in a closure.
-        fixed, tracer = self.fixed, _Tracer(model.mode, target, _constants(model))
+        tracer = _Tracer(model.mode, target, _constants(model))
 
         def forward(*tensors: Tensor) -> Tensor | tuple[Tensor, ...]:
             values = dict(zip(inputs, tensors, strict=True))

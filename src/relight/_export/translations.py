@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 import torch
 from onnxscript import opset18
@@ -48,6 +49,14 @@ def _signbit(data: _Value) -> _Value:
 def _hypot(first: _Value, second: _Value) -> _Value:
     x, y = (op.Cast(each, to=ir.DataType.DOUBLE) for each in (first, second))  # So that the squares do not overflow.
     return op.Cast(op.Sqrt(op.Add(op.Mul(x, x), op.Mul(y, y))), to=first.dtype)
+
+
+@_translates(_prims.nextafter.default)
+def _next_after(start: _Value, goal: _Value) -> _Value:
+    limits = np.finfo(start.dtype.numpy())
+    # This is between 0.6 and 1.2 times the gap to the next number, so the sum rounds to that.
+    step = op.Max(op.Mul(op.Abs(start), _like(0.6 * float(limits.eps), start)), _like(float(limits.tiny), start))
+    return op.Add(start, op.Mul(op.Sign(op.Sub(goal, start)), step))
 
 
 @_translates(_aten.remainder.Scalar)

@@ -43,7 +43,7 @@ class Comparison(NamedTuple):
 
 def default_tolerance(model: Model, inputs: Iterable[dtypes.DType]) -> float:
     """Return the share of an output's largest magnitude by which it may differ."""
-    used = {*inputs, *(array.dtype for array in model.weights.values())}
+    used: set[object] = {*inputs, *(array.dtype for array in model.weights.values())}
     used |= {node.call.attrs.get("dtype") for node in model.graph.nodes if node.call}
     return 5e-2 if dtypes.bfloat16 in used else 1e-2 if dtypes.float16 in used else 1e-4
 
@@ -69,14 +69,19 @@ def verify(
             audit = audit or _Audit(model, convert)
             fault = audit.first_fault(inputs, tolerance)
             if worst := next((each for each in failed if fault or not each.excuse), None):
-                how = f"by {worst.relative:.2g} of its largest value, and {tolerance:g} is allowed"
                 raise DisagreementError(
                     f"the converted model disagrees with the original on {', '.join(map(str, shapes.values()))}: "
-                    f"{worst.output!r} differs {how if worst.relative < math.inf else 'in its shape, or in a NaN'}. "
+                    f"{worst.output!r} differs {_how(worst, tolerance)}. "
                     f"{fault or 'Each layer agrees on its own, so rounding errors have added up.'}"
                 )
         comparisons += found
     return comparisons
+
+
+def _how(comparison: Comparison, tolerance: float) -> str:
+    if comparison.relative < math.inf:
+        return f"by {comparison.relative:.2g} of its largest value, and {tolerance:g} is allowed"
+    return f"by {comparison.difference:g}" if comparison.difference < math.inf else "in its shape, or in a NaN"
 
 
 class _Audit:

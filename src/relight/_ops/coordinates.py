@@ -62,7 +62,7 @@ def _chosen_axes(axes: Shape | None, ndim: int) -> list[int]:
 )
 def index_array(data: Tensor, *, axes: Shape | None = None, result: Spec) -> Tensor:
     """Return each element's own position along `axes`, or along all axes, on a new last axis."""
-    out = data.new_empty(result.shape, dtype=torch.int64)
-    for column, axis in enumerate(_chosen_axes(axes, data.ndim)):
-        out[..., column].movedim(axis, -1).copy_(torch.arange(data.shape[axis], device=data.device))
-    return out
+    counts = [torch.arange(size, device=data.device) for size in data.shape]
+    grids = torch.meshgrid(counts, indexing="ij") if counts else ()
+    columns = [grids[axis] for axis in _chosen_axes(axes, data.ndim)]
+    return torch.stack(columns, -1) if columns else data.new_empty(result.shape, dtype=torch.int64)
