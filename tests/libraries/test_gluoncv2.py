@@ -17,8 +17,8 @@ CLASSIFIERS = """
 """.split()
 #: These take any size, if they are told it.
 DENSE = ["fastscnn_cityscapes", "lffd20x5s320v2_widerface", "lwopenpose3d_mobilenet_cmupan_coco", "sinet_cityscapes"]
-#: MXNet's gradients are no reference here: rounding moves the first two by a fifth, and the last has many PReLUs.
-FORWARDS_ONLY = {"dicenet_wd5", "fishnet99", "sinet_cityscapes"}
+#: MXNet's gradients are no reference here: rounding moves the first three by a fifth, and the last has many PReLUs.
+FORWARDS_ONLY = {"dicenet_wd5", "fishnet99", "sqnxt23_w1", "sinet_cityscapes"}
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS + DENSE)
