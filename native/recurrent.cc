@@ -22,6 +22,8 @@ struct Sweep {
   float* hidden;         // [1 + step][batch][size], from the first state on.
   float* memory;         // Likewise: an LSTM's cell states, or the state's share of a GRU's candidates.
   const Index* lengths;  // Null if every sequence takes every step.
+  const float* masks;    // [step][state][batch][size], or null. Where one is zero, that state stays as it was.
+  float* outputs;        // [step][batch][size]. Without masks, this is the rest of `hidden`.
 };
 
 namespace {
@@ -29,6 +31,7 @@ namespace {
 constexpr Index kBand = 8 * kTileRows;
 
 constexpr Index gates_of(Cell cell) { return cell == Cell::kLstm ? 4 : cell == Cell::kGru ? 3 : 1; }
+constexpr Index states_of(Cell cell) { return cell == Cell::kLstm ? 2 : 1; }
 
 // How a step is cut into tasks: its units into groups that fit a panel, and its sequences into bands.
 class Tasks {
@@ -86,7 +89,14 @@ struct Units {
         before(step * s.batch * size + own),
         after(before + s.batch * size),
         first_gate((step * s.batch + sequence) * gates_of(kCell) * size + unit),
-        has_ended(s.lengths && step >= s.lengths[sequence]) {}
+        has_ended(s.lengths && step >= s.lengths[sequence]),
+        masks(s.masks ? s.masks + step * states_of(kCell) * s.batch * size + own : nullptr) {}
+
+  // Picks `moved` where a state changes in this step, and `held` where it does not.
+  RELIGHT_INLINE Vector choose(Index state, Vector moved, Vector held) const {
+    if (!masks) return moved;
+    return load(masks + state * (after - before), lanes) != 0 ? moved : held;
+  }
 
   RELIGHT_INLINE Vector gate(const float* gates, Index g) const { return load(gates + first_gate + g * size, lanes); }
 
@@ -99,6 +109,7 @@ struct Units {
   // Where they lie in one state, among all the states on either side of the step, and among the gates.
   const Index size, lanes, own, before, after, first_gate;
   const bool has_ended;
+  const float* const masks;
 };
 
 // `sums` is the state's share of the first gate. Those of the others follow, a band apart.
@@ -106,27 +117,29 @@ template <Cell kCell>
 RELIGHT_INLINE void advance(const Sweep& s, const Units<kCell>& u, const float* sums) {
   auto recalled = [&](Index g) RELIGHT_LAMBDA { return load(sums + g * kBand * kPanel); };
   auto total = [&](Index g) RELIGHT_LAMBDA { return u.gate(s.gates, g) + recalled(g); };
+  const Vector old = load(s.hidden + u.before, u.lanes);
   Vector state;
   if (u.has_ended) {
-    state = load(s.hidden + u.before, u.lanes);
+    state = old;
     if (kCell == Cell::kLstm) store(s.memory + u.after, load(s.memory + u.before, u.lanes), u.lanes);
   } else if constexpr (kCell == Cell::kLstm) {
     const Vector admit = sigmoid(total(0)), forget = sigmoid(total(1));
     const Vector candidate = tanh(total(2)), emit = sigmoid(total(3));
-    const Vector cell = forget * load(s.memory + u.before, u.lanes) + admit * candidate;
+    const Vector old_cell = load(s.memory + u.before, u.lanes), cell = forget * old_cell + admit * candidate;
     u.put_gates(s.gates, admit, forget, candidate, emit);
-    store(s.memory + u.after, cell, u.lanes);
+    store(s.memory + u.after, u.choose(1, cell, old_cell), u.lanes);
     state = emit * tanh(cell);
   } else if constexpr (kCell == Cell::kGru) {
     const Vector reset = sigmoid(total(0)), update = sigmoid(total(1));
     const Vector candidate = tanh(u.gate(s.gates, 2) + reset * recalled(2));
     u.put_gates(s.gates, reset, update, candidate);
     store(s.memory + u.after, recalled(2), u.lanes);
-    state = (1 - update) * candidate + update * load(s.hidden + u.before, u.lanes);
+    state = (1 - update) * candidate + update * old;
   } else {
     state = kCell == Cell::kTanh ? tanh(total(0)) : clamp(total(0), Vector{}, splat(INFINITY));
   }
-  store(s.hidden + u.after, state, u.lanes);
+  if (u.masks) store(s.outputs + u.before, state, u.lanes);
+  store(s.hidden + u.after, u.choose(0, state, old), u.lanes);
 }
 
 template <Cell kCell>
@@ -175,21 +188,22 @@ struct Gradients {
 // `sums` is what comes back to the step's output through the weight.
 template <Cell kCell>
 RELIGHT_INLINE void retreat(const Sweep& s, const Gradients& to, const Units<kCell>& u, const float* sums) {
-  const Vector grad = load(to.of_output + u.before, u.lanes) + load(to.of_hidden + u.own, u.lanes) + load(sums);
-  Vector direct{};
+  const Vector of_state = load(to.of_hidden + u.own, u.lanes) + load(sums);
+  const Vector grad = load(to.of_output + u.before, u.lanes) + u.choose(0, of_state, Vector{});
+  Vector direct = u.choose(0, Vector{}, of_state);
   if (u.has_ended) {
-    direct = grad;
+    direct += grad;
     for (Index g = 0; g < gates_of(kCell); ++g)
       for (float* gates : {to.of_given, to.of_recalled}) u.put_gates(gates + g * u.size, Vector{});
   } else if constexpr (kCell == Cell::kLstm) {
     const Vector admit = u.gate(s.gates, 0), forget = u.gate(s.gates, 1);
     const Vector candidate = u.gate(s.gates, 2), emit = u.gate(s.gates, 3);
-    const Vector squashed = tanh(load(s.memory + u.after, u.lanes));
-    const Vector of_cell = load(to.of_cell + u.own, u.lanes) + grad * emit * (1 - squashed * squashed);
-    u.put_gates(to.of_given, of_cell * candidate * admit * (1 - admit),
-                of_cell * load(s.memory + u.before, u.lanes) * forget * (1 - forget),
+    const Vector old_cell = load(s.memory + u.before, u.lanes), of_next = load(to.of_cell + u.own, u.lanes);
+    const Vector squashed = tanh(forget * old_cell + admit * candidate);  // A mask may have kept it from `memory`.
+    const Vector of_cell = u.choose(1, of_next, Vector{}) + grad * emit * (1 - squashed * squashed);
+    u.put_gates(to.of_given, of_cell * candidate * admit * (1 - admit), of_cell * old_cell * forget * (1 - forget),
                 of_cell * admit * (1 - candidate * candidate), grad * squashed * emit * (1 - emit));
-    store(to.of_cell + u.own, of_cell * forget, u.lanes);
+    store(to.of_cell + u.own, of_cell * forget + u.choose(1, Vector{}, of_next), u.lanes);
   } else if constexpr (kCell == Cell::kGru) {
     const Vector reset = u.gate(s.gates, 0), update = u.gate(s.gates, 1), candidate = u.gate(s.gates, 2);
     const Vector of_candidate = grad * (1 - update) * (1 - candidate * candidate);
@@ -197,9 +211,9 @@ RELIGHT_INLINE void retreat(const Sweep& s, const Gradients& to, const Units<kCe
     const Vector of_update = grad * (load(s.hidden + u.before, u.lanes) - candidate) * update * (1 - update);
     u.put_gates(to.of_given, of_reset, of_update, of_candidate);
     u.put_gates(to.of_recalled, of_reset, of_update, of_candidate * reset);
-    direct = grad * update;
+    direct += grad * update;
   } else {
-    const Vector state = load(s.hidden + u.after, u.lanes);
+    const Vector state = load(s.outputs + u.before, u.lanes);
     u.put_gates(to.of_given, kCell == Cell::kTanh ? grad * (1 - state * state) : state <= 0 ? Vector{} : grad);
   }
   store(to.of_hidden + u.own, direct, u.lanes);
