@@ -25,6 +25,7 @@ from relight._formats.symbols import survey
 __all__ = ["export_model", "get_model_metadata", "get_operator_support"]
 
 _Params = Mapping[str, NDArray]
+_log = logging.getLogger(__name__)
 
 
 def export_model(
@@ -78,8 +79,11 @@ def export_model(
     report = convert(model, {name: specs[name] for name in model.inputs}, onnx_file_path, "onnx", may_vary=axes)
     for axis, reason in report.fixed.items() if dynamic_input_shapes else ():
         warnings.warn(f"{axis} keeps its size in the ONNX file: {reason}", stacklevel=2)
-    for each in report.comparisons if verbose else ():
-        logging.info("%s differs from the original by at most %g on %s.", each.output, each.difference, each.inputs)
+    for each in report.comparisons:
+        if each.excuse:
+            _log.warning("%s differs from the original because %s. Each layer agrees alone.", each.output, each.excuse)
+        elif verbose:
+            _log.info("%s differs from the original by at most %g on %s.", each.output, each.difference, each.inputs)
     return onnx_file_path
 
 

@@ -175,7 +175,8 @@ def _print(report: "Report", as_json: bool) -> None:
     for name, excuse in {each.output: each.excuse for each in report.comparisons if each.excuse}.items():
         output.say(f"{name} differs because {excuse}. Each layer was checked on its own, and agrees.")
     if strict:
-        output.say(f"The result agrees with the original to {max(strict):.2g}; {report.tolerance:g} is allowed.")
+        subject = "The result" if len(strict) == len(report.comparisons) else "The rest"
+        output.say(f"{subject} agrees with the original to {max(strict):.2g}; {report.tolerance:g} is allowed.")
     if report.varying:
         axes = {name: [str(axis.number) for axis in report.varying if axis.input == name] for name, _ in report.varying}
         output.say(f"Dynamic axes: {' '.join(name + '=' + ','.join(sorted(each)) for name, each in axes.items())}")
