@@ -42,7 +42,9 @@ def _folding(data: Tensor, axis: int) -> tuple[_Reshaper, _Reshaper]:
 
 def _aten_batch_norm(data: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     """Return the output, the mean and the inverse deviation. On a GPU, ATen takes cuDNN's kernel where that applies."""
-    return torch._batch_norm_impl_index(data, *rest, True)[:3] if data.is_cuda else torch.native_batch_norm(data, *rest)
+    if data.is_cuda:
+        return _aten._batch_norm_impl_index(data, *rest, True)[:3]
+    return torch.native_batch_norm(data, *rest)
 
 
 class _Normalized(NamedTuple):

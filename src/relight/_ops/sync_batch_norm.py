@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -76,7 +77,7 @@ def sync_batch_norm(
 ) -> list[Tensor]:
     """`BatchNorm_v1` by the statistics of all the `ndev` devices whose calls share `key`."""
     inputs = data, gamma, beta, moving_mean, moving_var
-    settings = {"eps": eps, "momentum": momentum, "fix_gamma": fix_gamma}
+    settings: dict[str, Any] = {"eps": eps, "momentum": momentum, "fix_gamma": fix_gamma}
     if _is_shared(ndev, training, use_global_stats):
         return backlog.meet(f"SyncBatchNorm {key!r}", ndev, partial(_forward, **settings), inputs, inputs[3:], specs)
     return batch_norm_v1.kernel(*inputs, **settings, use_global_stats=use_global_stats, training=training)
