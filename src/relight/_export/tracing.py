@@ -135,7 +135,7 @@ class _Network(nn.Module):
                 return results
 
             heads = tracer.evaluate(model.graph, [values[node.name] for node in model.graph.variables], step)
-            seen = set(map(id, [*values.values(), *tracer.constants.values()]))
+            seen = set(map(id, values.values()))
             for number, head in enumerate(heads):  # Each output needs a name, and so a value, of its own.
                 heads[number] = head.clone() if id(head) in seen else head
                 seen.add(id(head))
@@ -192,7 +192,8 @@ class _Tracer(NamedTuple):
         sources = _facts_of_sources(graph, pending, tensors, self.mode) if pending else {}
         for node in graph.nodes:
             if node in self.constants:
-                values[Entry(node)] = self.constants[node]
+                # The copy is the tracer's. Given values, a kernel would read them, or cache what it makes beside them.
+                values[Entry(node)] = self.constants[node].clone()
             elif node.call:
                 inputs = [values[entry] for entry in node.inputs]
                 expected = [sources.get(entry, Facts()) for entry in node.outputs]

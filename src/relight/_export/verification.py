@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -63,6 +64,8 @@ def verify(
         found = []
         for name, head, ours, theirs in pairs:
             difference, relative = _distance(ours, theirs)
+            if theirs.spec.size and theirs.tensor.isnan().all() and not difference:
+                warnings.warn(f"{name!r} is all NaN on these inputs, so its agreement shows little.", stacklevel=2)
             excuse = None if relative <= tolerance else _excuse(head)
             found.append(Comparison(shapes, name, ours.shape, difference, relative, excuse))
         if failed := [each for each in found if each.relative > tolerance]:
