@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from mxnet import nd, sym
@@ -16,6 +17,8 @@ from tests.cli.models import classifier, save
     [
         (["m/net"], 12),
         (["m"], 12),
+        (["m/net-"], 12),
+        (["m/net-symbol"], 12),
         (["m/net-symbol.json"], 12),
         (["m/net-0003.params"], 3),
         (["m/net", "--epoch", "3"], 3),
@@ -52,6 +55,7 @@ def test_an_input_is_spelled_in_any_way(relight, option):
         (["net", "--params", "list.params"], 1, "no named arrays"),
         (["net", "--params", "gluon.params"], 1, "save_parameters"),
         (["net", "--input", "image=1,3,8,8"], 1, "its inputs are data, softmax_label"),
+        (["net", "--input", "conv_bias=2"], 1, "no input 'conv_bias'"),
         (["net", "--input", "1,3,9,9"], 1, "It does take --input data=1,3,8,8."),
         (["net", "--input", "1,3,8,8", "--input", "1,3,8,8"], 1, "twice"),
         (["net", "--input", "1,3,8,8:int8"], 1, "cannot take"),
@@ -73,6 +77,29 @@ def test_a_fault_takes_one_line(relight, words, status, says):
     result = relight("bench", *words)
     assert (result.status, result.out) == (status, "")
     assert says in result.error
+
+
+@pytest.mark.parametrize(
+    "words", ["predict net x.npy -o ./x.npy", "convert net -o link.safetensors", "inspect net --plot link.dot"]
+)
+def test_no_file_that_is_read_is_replaced(relight, words):
+    classifier()
+    np.save("x.npy", np.ones((1, 3, 8, 8)))
+    os.symlink("net-0000.params", "link.safetensors")
+    os.symlink("net-symbol.json", "link.dot")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert "which this command reads" in relight(*words.split()).error
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_advice_can_be_pasted_into_a_shell(relight):
+    save(sym.FullyConnected(sym.var("a b"), num_hidden=1), "net", **{"a b": (1, 4)})
+    assert "--input 'a b=1,4'" in relight("inspect", "net").err
+
+
+def test_a_model_does_not_pass_for_code(relight):
+    classifier()
+    assert "`relight inspect`" in relight("check", "net-symbol.json").error
 
 
 def test_an_input_whose_shape_cannot_be_guessed_is_asked_for(relight):

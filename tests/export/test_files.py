@@ -127,7 +127,9 @@ def test_safetensors_from_a_process(classifier, tmp_path):
         ("-o m.onnx --input data=1,2,8,8 --dynamic data=1", "axis 1 of 'data' cannot vary: Convolution"),
         ("-o m.onnx --input data=1,2,8,8 --dynamic data=4", "there is no axis 4"),
         ("-o m.onnx --input data=1,2,8,8 --dynamic image=0", "no input 'image'"),
-        ("-o m.onnx --sample m-symbol.json", "no .npy or .npz"),
+        ("-o m.onnx --sample m-symbol.json", "not a NumPy file"),
+        ("-o m.pt2 --sample none.npy", "cannot load 'none.npy'"),
+        ("-o m.safetensors --input image=1,2,8,8", "no input 'image'"),
         ("-o m.safetensors --dynamic-batch", "only weights"),
     ],
 )
@@ -215,6 +217,14 @@ def test_random_draws_keep_their_distribution(tmp_path):
     onnxruntime.set_seed(0)
     (draws,) = run_onnx(tmp_path / "m.onnx", alpha=np.float32([0.5, 3]))
     np.testing.assert_allclose([draws.mean(1), draws.var(1)], [[0.5, 3]] * 2, rtol=0.25)
+
+
+def test_nothing_of_the_tracer_stays_behind_in_kernels_that_read_constants(tmp_path):
+    """Scalar operands are cached, so this one must be new to the process."""
+    graph = sym.Group([sym.var("x") + sym.ones(2) * 0.371904, sym.topk(sym.arange(12), k=2), sym.log(-sym.var("x"))])
+    with pytest.warns(UserWarning, match="'log.*' is all NaN"):
+        convert(Model(graph.handle, {}, False), {"x": nd.ones(2).handle}, tmp_path / "m.pt2", "pt2")
+    assert (nd.ones(1) * 0.371904).asscalar() == np.float32(0.371904)
 
 
 def test_a_wrong_lowering_is_caught_and_named(tmp_path, monkeypatch):

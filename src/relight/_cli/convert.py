@@ -11,17 +11,16 @@ import argparse
 import contextlib
 import math
 import re
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from relight._cli import models, output
 from relight._cli.output import CommandError, shape_text
+from relight._cli.samples import Values, load_numpy
 from relight._core.array import Array
 from relight._core.specs import Facts, Spec
+from relight._formats.files import reading
 from relight._formats.symbols import graph_to_json
 from relight._tools.checkpoints import Checkpoint, listed
 
@@ -50,13 +49,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="compare on the array in this .npy file, or the named ones in this .npz, and not on random numbers",
     )
-    parser.add_argument(
+    checking = parser.add_mutually_exclusive_group()
+    checking.add_argument(
         "--tolerance",
         type=_parse_tolerance,
         metavar="SHARE",
         help="the difference allowed, as a share of an output's largest value (default: 1e-4, or 1e-2 in float16)",
     )
-    parser.add_argument("--no-verify", action="store_true", help="do not run the result")
+    checking.add_argument("--no-verify", action="store_true", help="do not run the result")
     output.add_json_option(parser)
 
 
@@ -69,6 +69,7 @@ def run(args: argparse.Namespace) -> None:
         )
     saved = models.load(args)
     saved.check_runnable()
+    models.check_destination(args.output, saved, args.sample)
     if suffix == ".safetensors":
         _save_weights(saved, args)
         return
@@ -85,6 +86,8 @@ def _save_weights(saved: Checkpoint, args: argparse.Namespace) -> None:
         raise CommandError(
             "a .safetensors file holds only weights, so it has no axes to vary and no outputs to compare."
         )
+    if args.input:  # One command line can serve every format, so shapes are taken, if they are the model's.
+        models.infer(saved, models.given_inputs(saved, args))
     safetensors.save(saved.weights, args.output, graph_to_json(saved.graph, saved.np_shape))
     if args.json:
         output.print_json({"files": [str(args.output)], "weights": len(saved.weights), "largest_difference": 0.0})
@@ -131,19 +134,10 @@ def _convert(saved: Checkpoint, args: argparse.Namespace, suffix: str, show: Cal
     )
 
 
-def _read_samples(path: Path, saved: Checkpoint) -> dict[str, np.ndarray]:
-    try:
-        found = np.load(path, allow_pickle=False)
-        if isinstance(found, np.ndarray):
-            samples = dict.fromkeys(saved.named("data")[:1], found)
-        else:
-            with found:
-                samples = dict(found)
-    except (ValueError, EOFError, zipfile.BadZipFile):
-        raise CommandError(f"{str(path)!r} is no .npy or .npz file of numbers.") from None
-    if strays := [name for name in samples if name not in saved.inputs]:
-        raise CommandError(f"the model has no input {strays[0]!r}; its inputs are {listed(saved.inputs)}.")
-    return samples
+def _read_samples(path: Path, saved: Checkpoint) -> dict[str, Values]:
+    with reading(path) as file:
+        found = load_numpy(file, saved)
+    return found if isinstance(found, dict) else dict.fromkeys(saved.named("data")[:1], found)
 
 
 def _print(report: "Report", as_json: bool) -> None:

@@ -57,6 +57,7 @@ def run(args: argparse.Namespace) -> None:
         facts = _typed(model, given | assumed)
         if args.plot:
             show("drawing")
+            models.check_destination(args.plot, model)
             plot.draw(model, facts, args.plot)
     if args.arrays:
         if model.params_file is None:

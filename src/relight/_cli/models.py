@@ -3,7 +3,9 @@
 import argparse
 import contextlib
 import math
+import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -60,13 +62,20 @@ def load(args: argparse.Namespace) -> Checkpoint:
     return Checkpoint(graph, args.params or params)
 
 
+def check_destination(path: Path, model: Checkpoint, *sources: str | Path | None) -> None:
+    """Raise if writing a file would destroy one of the model's, or another that the command reads."""
+    for source in filter(None, [model.graph_file, model.params_file, *sources]):
+        if path.exists() and os.path.exists(source) and path.samefile(source):
+            raise CommandError(f"writing {str(path)!r} would replace {str(source)!r}, which this command reads.")
+
+
 def given_inputs(model: Checkpoint, args: argparse.Namespace) -> dict[str, Facts]:
     """Return what `--input` says, by name."""
     given = {}
     for name, facts in args.input:
         if name is None and len(model.named("data")) == 1:
             (name,) = model.named("data")
-        if name not in model.roles:
+        if name not in model.roles or name in model.weights:
             fault = "--input needs a name" if name is None else f"the model has no input {name!r}"
             raise CommandError(f"{fault}; its inputs are {listed(model.inputs)}.")
         if name in given:
@@ -120,7 +129,8 @@ def guess_inputs(model: Checkpoint, given: Mapping[str, Facts], even_if_declared
 
 def as_options(inputs: Mapping[str, Facts]) -> str:
     """Write inputs as the options that would give them."""
-    return " ".join(f"--input {name}={','.join(map(str, facts.shape or ()))}" for name, facts in inputs.items())
+    values = (f"{name}={','.join(map(str, facts.shape or ()))}" for name, facts in inputs.items())
+    return " ".join(f"--input {shlex.quote(value)}" for value in values)
 
 
 def sample_inputs(model: Checkpoint, specs: Mapping[str, Spec], seed: int = 0) -> dict[str, Array]:

@@ -47,12 +47,14 @@ def run(args: argparse.Namespace) -> None:
         show("loading")
         model = models.load(args)
         model.check_runnable()
-        if args.output and args.output.suffix not in (".npz", ".npy")[: 1 + (len(model.graph.heads) == 1)]:
+        if args.output and args.output.suffix.lower() not in (".npz", ".npy")[: 1 + (len(model.graph.heads) == 1)]:
             raise CommandError(
                 f"-o writes an .npz file, or a .npy file if there is one output; not {args.output.name!r}."
             )
         labels = _read_labels(args.labels) if args.labels else None
         reader, batches = samples.Reader(model, args), samples.batches(model, args.files)
+        if args.output:
+            models.check_destination(args.output, model, args.labels, *(path for each in batches for _, path in each))
         weights = {name: models.on_device(array, args.device) for name, array in model.weights.items()}
         results = []
         for number, files in enumerate(batches):
@@ -120,7 +122,7 @@ def _save(results: Sequence[Mapping[str, Array]], path: Path) -> None:
     except ValueError:
         raise CommandError("the outputs differ in shape, so one file cannot hold them. Give --input a size.") from None
     with replacing(path) as file:
-        if path.suffix == ".npy":
+        if path.suffix.lower() == ".npy":
             np.save(file, next(iter(joined.values())))
             return
         # `np.savez` would take some names for its options. None may lead out of a folder when the archive is unpacked.

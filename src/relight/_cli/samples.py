@@ -1,4 +1,4 @@
-"""Reading what `predict` is given: NumPy files and images."""
+"""Reading the inputs that a model is given: NumPy files and images."""
 
 import argparse
 import contextlib
@@ -7,7 +7,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -80,15 +80,10 @@ class Reader:
             with reading(path) as file:
                 is_numpy = file.read(6).startswith(_NUMPY_STARTS) or path.endswith((".npy", ".npz"))
                 file.seek(0)
-                content = _load_numpy(file) if is_numpy else file.read()
-                if isinstance(content, dict) and (named or not content.keys() & model.inputs) and len(content) == 1:
-                    (content,) = content.values()
-                if isinstance(content, dict):
-                    if strays := [key for key in content if key not in model.inputs]:
-                        raise FormatError(f"it holds {listed(strays)}, but the inputs are {listed(model.inputs)}.")
-                elif name is None:
-                    raise FormatError("every input has a file already.")
-                else:
+                content = load_numpy(file, model, is_named=bool(named)) if is_numpy else file.read()
+                if not isinstance(content, dict):
+                    if name is None:
+                        raise FormatError("every input has a file already.")
                     content = {name: self._from_image(name, content, path) if isinstance(content, bytes) else content}
                 if twice := content.keys() & found.keys():
                     raise FormatError(f"{min(twice)!r} has a file already.")
@@ -210,7 +205,8 @@ def _fitted(pixels: Pixels, height: int, width: int, crop: bool) -> Pixels:
     return resized(pixels, height, width, opencv().INTER_AREA if shrinks else opencv().INTER_LINEAR)
 
 
-def _load_numpy(file: Any) -> Values | dict[str, Values]:
+def load_numpy(file: BinaryIO, model: Checkpoint, is_named: bool = False) -> Values | dict[str, Values]:
+    """Return a file's arrays by the names of their inputs, or a lone one that the file does not or need not name."""
     try:
         loaded = np.load(file, allow_pickle=False)
         content = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
@@ -219,4 +215,10 @@ def _load_numpy(file: Any) -> Values | dict[str, Values]:
     for values in content.values() if isinstance(content, dict) else [content]:
         if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf" or not values.size:
             raise FormatError("it holds something other than real numbers, or none at all.")
+    if not isinstance(content, dict):
+        return content
+    if len(content) == 1 and (is_named or not content.keys() & model.inputs):
+        return next(iter(content.values()))
+    if strays := [key for key in content if key not in model.inputs]:
+        raise FormatError(f"it holds {listed(strays)}, but the inputs are {listed(model.inputs)}.")
     return content

@@ -49,6 +49,9 @@ def find(name: str | os.PathLike[str], epoch: int | None = None) -> tuple[Path, 
                 raise ArgumentError(f"{text!r} is not the file of epoch {epoch}; name the model by its prefix.")
         elif os.path.isdir(text) and not os.path.isfile(f"{text}-symbol.json"):
             prefix = _only_model_in(Path(text))
+        elif not os.path.isfile(f"{text}-symbol.json"):  # A shell completes a prefix as far as its dash.
+            stem = re.sub("-(symbol)?$", "", text)
+            prefix = stem if os.path.isfile(f"{stem}-symbol.json") else text
         graphs = [f"{prefix}-symbol.json", f"{prefix}.json"]
     graph = next((Path(each) for each in graphs if os.path.isfile(each)), None)
     if graph is None and params is None and os.path.isfile(text):

@@ -70,6 +70,8 @@ def run(args: argparse.Namespace) -> int:
 def _files_in(path: Path) -> Iterator[Path]:
     """Yield the code in a folder, but not that in its hidden folders and virtual environments."""
     if path.is_file():
+        if path.suffix in (".json", ".params"):  # A graph parses as Python, and would pass.
+            raise CommandError(f"{str(path)!r} is not code. `relight inspect` tells whether a model runs.")
         yield path
         return
     if not path.is_dir():
