@@ -224,7 +224,9 @@ def _simple_bind(
         return array
 
     arrays = {node: array_for(node, node.name, specs[node].stype) for node in graph.variables}
-    stypes = gradient_storage(graph, specs, [node for node, req in reqs.items() if req != "null"], _device_of(ctx))
+    device = _device_of(ctx)
+    together = {node: spec._replace(device=device) for node, spec in specs.items()}  # Beside the graph's constants.
+    stypes = gradient_storage(graph, together, [node for node, req in reqs.items() if req != "null"], device)
     grads = {node: array_for(node, f"grad of {node.name}", stype) for node, stype in stypes.items()}
     return Executor(symbol, ctx, arrays, grads, reqs, group2ctx)
 

@@ -34,6 +34,13 @@ WAITING = set(
     bincount equal allclose is_nonzero format ctc_loss
     """.split()
 )
+#: These take a tensor without axes from main memory beside tensors on a GPU. `where` waits while it copies one.
+_TAKE_SCALARS = set(
+    """
+    add sub rsub mul div pow remainder maximum minimum hypot atan2 copysign eq ne lt le gt ge logical_and logical_or
+    logical_xor fill masked_fill where getitem setitem result_type
+    """.split()
+)
 #: The arguments, by position, that may be in main memory beside tensors on a GPU.
 _FROM_ANYWHERE = {"getitem": 1, "setitem": 1, "index_put": 1, "ctc_loss": 2}
 
@@ -48,6 +55,10 @@ def _tensors_in(value):
     if isinstance(value, dict):
         value = list(value.values())
     return [tensor for item in value for tensor in _tensors_in(item)] if isinstance(value, list | tuple) else []
+
+
+def _is_host_scalar(value):
+    return not isinstance(value, Tensor) or (not value.ndim and home_of(value) == CPU)
 
 
 def _placed(result, device):
@@ -103,6 +114,11 @@ class Simulation(TorchFunctionMode):
             self._wait(name)
         elif target != CPU and (name in ("tensor", "new_tensor") or (name == "as_tensor" and not tensors)):
             self._wait(name)  # So does any copy to a GPU that is not asked to be non-blocking.
+        if source != CPU and name == "div" and not kwargs.get("rounding_mode") and _is_host_scalar(args[1]):
+            # CUDA multiplies by the reciprocal, which is not always the same.
+            wide = torch.promote_types(args[0].dtype, torch.float32)
+            reciprocal = torch.as_tensor(args[1], dtype=wide).reciprocal().item()
+            function, args = Tensor.mul_ if function is Tensor.div_ else torch.mul, (args[0], reciprocal)
         if source != CPU and name in _WIDENED and (dtype := tensors[0].dtype).itemsize == 2:
             results = function(*[each.float() if isinstance(each, Tensor) else each for each in args], **kwargs)
             return _placed(results.to(dtype) if isinstance(results, Tensor) else [r.to(dtype) for r in results], target)
@@ -115,7 +131,7 @@ class Simulation(TorchFunctionMode):
         tensors = _tensors_in([[each for at, each in enumerate(args) if at != free], kwargs])
         if name in ("grad", "view_as", "expand_as", "reshape_as", "new_tensor"):
             tensors = tensors[:1]
-        homes = {home_of(each) for each in tensors if each.ndim or home_of(each) != CPU} or {CPU}
+        homes = {home_of(each) for each in tensors if not (name in _TAKE_SCALARS and _is_host_scalar(each))} or {CPU}
         if free is not None and len(args) > free:
             homes |= {home_of(each) for each in _tensors_in(args[free])} - {CPU}
         if len(homes) > 1:
@@ -132,6 +148,7 @@ class Simulation(TorchFunctionMode):
         keys = _tensors_in(args[1]) if name in ("getitem", "setitem", "index_put") else []
         if (
             name in WAITING
+            or (name == "where" and any(map(_is_host_scalar, tensors)))
             or any(key.dtype is torch.bool or (key.ndim == 0) != (home_of(key) == CPU) for key in keys)
             or (name == "repeat_interleave" and "output_size" not in kwargs and not isinstance(args[1], int))
         ):

@@ -1,6 +1,7 @@
 """Arrays on GPUs: where they are made, how they move, and what is refused."""
 
 import copy
+import multiprocessing
 import pickle
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 
 import mxnet as mx
 from mxnet import autograd, nd, sym
+from relight._core import devices, process
 from relight._core.operator import Op
 from tests.helpers import check, leaf, random_array
 
@@ -137,6 +139,47 @@ def test_a_bad_index_is_harmless_until_the_host_reads_a_result():
     check(data, [0, 1, 2])
 
 
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+def test_a_forked_child_leaves_the_checks_to_its_parent():
+    nd.take(nd.arange(3, ctx=mx.gpu()), nd.array([7], mx.gpu()), mode="raise")
+    child = multiprocessing.get_context("fork").Process(target=nd.ones(2).asnumpy)
+    child.start()
+    child.join()
+    with pytest.raises(IndexError, match="index 7"):
+        nd.waitall()
+    assert child.exitcode == 0
+
+
+def test_listing_features_leaves_the_driver_for_forked_children_to_start(monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    monkeypatch.delattr(torch.__config__, "show")
+    monkeypatch.delattr(torch.cuda, "is_available")
+    assert "CUDA" in process.capabilities()
+
+
+def test_waiting_touches_no_other_gpu(gpus, monkeypatch):
+    waited = []
+    monkeypatch.setattr(devices, "_used_gpus", set())
+    monkeypatch.setattr(torch.cuda, "synchronize", waited.append)
+    nd.array([1], gpus[1]).wait_to_read()
+    nd.waitall()
+    assert waited == [1, 1]
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("float32", 41), ("float64", 49), ("int32", 41)])
+def test_a_place_divided_by_a_width_gives_its_row(dtype, width):
+    places = nd.array([width, 2 * width], mx.gpu(), dtype)
+    for rows in places / width, places.as_np_ndarray() / width:
+        assert rows.asnumpy().tolist() == [1, 2]
+
+
+def test_a_bound_graph_makes_its_constants_on_its_gpu():
+    executor = (sym.var("x") * sym.ones((0, 2))).simple_bind(mx.gpu(), x=(1, 2))
+    executor.forward(is_train=True)
+    executor.backward()
+    check(executor.grad_dict["x"], [[1, 1]])
+
+
 def test_python_operators_get_arrays_on_their_gpu():
     class Double(mx.operator.CustomOp):
         def forward(self, is_train, req, in_data, out_data, aux):
@@ -179,3 +222,10 @@ def test_one_graph_spreads_over_several_devices(gpus):
     for kind in "outputs", "grad_arrays", "aux_arrays":
         for got, want in zip(getattr(spread, kind), getattr(whole, kind), strict=True):
             check(got, want, tol=1e-4)
+
+
+def test_a_loop_makes_its_constants_on_the_device_of_its_group(gpus):
+    with mx.AttrScope(ctx_group="second"):
+        rows, _ = sym.contrib.foreach(lambda row, states: (row + sym.ones(2), states), sym.var("data"), [])
+    (out,) = rows.simple_bind(gpus[0], group2ctx={"second": gpus[1]}, data=(1, 2)).forward()
+    check(out, [[1, 1]])

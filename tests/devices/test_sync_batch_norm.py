@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import mxnet as mx
+import relight
 from mxnet import autograd, gluon, nd, sym
 from mxnet.gluon import nn
 from mxnet.gluon.contrib.nn import SyncBatchNorm
@@ -107,11 +108,13 @@ def test_on_gpus(gpus, hybrid):
     check_equal_to_one_device(gpus, hybrid, forward_then_backward)
 
 
-def test_in_a_module():
+@pytest.mark.parametrize("watched", [False, True])
+def test_in_a_module(watched):
     def stepped(norm, contexts):
         net = sym.LinearRegressionOutput(norm(sym.var("data"), fix_gamma=False, name="norm"), name="out")
         module = mx.mod.Module(net, label_names=["out_label"], context=contexts)
-        module.fit(mx.io.NDArrayIter(data, {"out_label": labels}, 6), eval_metric="mse", num_epoch=2)
+        batches, monitor = mx.io.NDArrayIter(data, {"out_label": labels}, 6), mx.mon.Monitor(1) if watched else None
+        module.fit(batches, eval_metric="mse", num_epoch=2, monitor=monitor)
         return [array for params in module.get_params() for array in params.values()]
 
     data, labels = random_array(6, 2), random_array(6, 2)
@@ -138,7 +141,45 @@ def test_a_write_waits_for_the_reads_before_it():
         check(got, [[want]] * 2)
 
 
-@pytest.mark.parametrize("read", [nd.NDArray.asnumpy, nd.NDArray.wait_to_read, lambda _: nd.waitall()])
+def test_a_python_operator_that_was_put_off_has_its_gradient():
+    class Square(mx.operator.CustomOp):
+        def forward(self, is_train, req, in_data, out_data, aux):
+            self.slope = 2 * in_data[0]
+            self.assign(out_data[0], req[0], in_data[0].square())
+
+        def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+            self.assign(in_grad[0], req[0], out_grad[0] * self.slope)
+
+    @mx.operator.register("square_after_sync")
+    class Described(mx.operator.CustomOpProp):
+        def create_operator(self, ctx, shapes, dtypes):
+            return Square()
+
+    norm, *parts = pair()
+    at_once([lambda part=part: nd.Custom(norm(part), op_type="square_after_sync") for part in parts])
+    check(norm.beta.grad(CPUS[0]), [-4])
+
+
+def test_an_array_without_values_is_no_anomaly(monkeypatch):
+    blank = backlog._blank
+    monkeypatch.setattr(backlog, "_blank", lambda spec: blank(spec).fill_(np.nan))
+    norm, *parts = pair()
+    with relight.detect_anomaly():
+        at_once([lambda part=part: norm(part) * 2 for part in parts])
+    check(norm.beta.grad(CPUS[0]), [4])
+
+
+READS = {
+    "asnumpy": nd.NDArray.asnumpy,
+    "wait_to_read": nd.NDArray.wait_to_read,
+    "waitall": lambda _: nd.waitall(),
+    "condition": lambda early: nd.contrib.cond(early.sum(), lambda: early, lambda: -early),
+    "sparse part": lambda early: early.tostype("csr").data,
+    "sparse whole": lambda early: nd.sparse.row_sparse_array((early, [0, 1]), shape=(2, 1)),
+}
+
+
+@pytest.mark.parametrize("read", READS.values(), ids=READS)
 def test_reading_too_early_is_an_error_and_no_hang(read):
     norm, first, second = pair()
     with autograd.train_mode():

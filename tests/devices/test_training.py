@@ -127,6 +127,19 @@ def test_the_host_never_waits_within_a_step(simulation, name, optimizer, hybrid,
     assert simulation.waits
 
 
+def test_the_host_never_waits_for_padded_sequences(simulation):
+    if simulation is None:
+        pytest.skip("only the simulation counts waits")
+    lstm = gluon.rnn.LSTM(2, use_sequence_length=True)
+    lstm.initialize(ctx=mx.gpu())
+    steps, lengths = nd.ones((3, 2, 2), mx.gpu()), nd.array([1, 3], mx.gpu(), "int32")
+    with autograd.record():
+        masked = nd.SequenceMask(lstm(steps, sequence_length=lengths), lengths, True)
+        loss = masked % 2 * nd.one_hot(lengths / 2 % 2, 2)
+    loss.backward()
+    assert not simulation.waits
+
+
 @pytest.mark.parametrize("kvstore", ["local", "device"])
 def test_module(gpus, kvstore):
     def fitted(contexts):

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from relight._core import origins, profiling
+from relight._core import backlog, origins, profiling
 from relight._core.array import Array
 from relight._core.errors import AnomalyError, ArgumentError
 from relight._core.modes import state
@@ -168,7 +168,7 @@ def _values(tensor: Any) -> torch.Tensor:
 
 def _range_of(tensor: Any) -> _Range:
     values = _values(tensor)
-    if not (values.is_floating_point() and values.numel()):
+    if backlog.is_blank(tensor) or not (values.is_floating_point() and values.numel()):
         return None
     low, high = torch.aminmax(values)
     return float(low), float(high)

@@ -37,6 +37,7 @@ def is_true(condition: Array) -> bool:
     """Return whether the one element of a condition is not zero."""
     if condition.spec.size != 1:
         raise ShapeError(f"a condition must have one element, but this one has shape {condition.shape}.")
+    condition.settle()
     return bool(condition.tensor if condition.spec.stype == "default" else condition.tensor.to_dense())
 
 

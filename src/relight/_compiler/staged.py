@@ -106,8 +106,14 @@ def _dynamic_runner(node: Node) -> Runner:
     call = node.call
     assert call is not None
     if isinstance(call, ControlCall):
-        return control_runner(call, compile_graph)
+        return partial(_beside_inputs, control_runner(call, compile_graph))
     return lambda inputs, device: dispatch.invoke(call, inputs)
+
+
+def _beside_inputs(run: Runner, inputs: Sequence[Array], device: Device) -> list[Array]:
+    """In a graph that is spread over devices, a body must make its constants where its inputs have been brought."""
+    home = inputs[0].spec.device if inputs else device
+    return run(inputs, device if home.shares_memory_with(device) else home)
 
 
 def _is_unsettled(node: Node) -> bool:

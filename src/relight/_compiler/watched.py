@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from relight._autograd.walk import backpropagate
-from relight._core import profiling
+from relight._core import backlog, profiling
 from relight._core.array import Array
 from relight._core.errors import UnsupportedError
 from relight._core.plan import KERNEL_ERRORS
@@ -88,6 +88,8 @@ def run_node(node: Node, operands: Sequence[Array]) -> list[Array]:
     plan = node.plan
     assert plan is not None
     run = plan.run if profiling.on_step is None else profiling.timed(plan, profiling.on_step, node.name)
+    if backlog.tasks:
+        run = backlog.patient(plan, run)
     try:
         results = run(*[array.tensor for array in operands])
     except KERNEL_ERRORS as error:

@@ -149,7 +149,7 @@ class Array(Value):
         """Return once the values have been computed."""
         self.settle()
         if self.spec.device.is_gpu:
-            devices.synchronize()
+            torch.cuda.synchronize(self.spec.device.id)
 
     @property
     def storage(self) -> Storage:

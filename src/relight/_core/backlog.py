@@ -129,6 +129,12 @@ def copy_of(tensor: Any) -> Any:
     return copy
 
 
+def is_blank(tensor: _Memory) -> bool:
+    """Whether a tensor is yet to get its values."""
+    with _changed:
+        return bool(tasks and _blockers([tensor], ()))
+
+
 def wait_for(tensors: Sequence[_Memory] | None = None) -> None:
     """Return once these tensors, or all, have their values. Only a thread that has others beside it can wait."""
     with _changed:
@@ -227,3 +233,5 @@ def _outputs(plan: "Plan", run: Callable[..., Any], tensors: Sequence[_Memory]) 
 def _fill(blanks: Iterable[Any], results: Iterable[Any]) -> None:
     for blank, result in zip(blanks, results, strict=True):
         blank.copy_(result)
+        if isinstance(result, Tensor):  # A Python operator's instance travels on one.
+            vars(blank).update(vars(result))

@@ -28,6 +28,7 @@ class Device(NamedTuple):
         if not 0 <= self.id < gpu_count():
             raise MXNetError(f"{self} does not exist: PyTorch {torch.__version__} sees {gpu_count()} GPUs here.")
         _set_precision()
+        _used_gpus.add(self.id)
         return torch.device("cuda", self.id)
 
     def shares_memory_with(self, other: "Device") -> bool:
@@ -47,6 +48,7 @@ class Device(NamedTuple):
 CPU = Device("cpu")
 KIND_CODES = {"cpu": 1, "gpu": 2, "cpu_pinned": 3, "cpu_shared": 5}
 _MAIN_MEMORY = torch.device("cpu")
+_used_gpus: set[int] = set()
 
 
 def is_staged(tensor: Tensor) -> bool:
@@ -59,7 +61,23 @@ def is_staged(tensor: Tensor) -> bool:
 
 def tensor_beside(like: Tensor, numbers: Any, dtype: torch.dtype | None = None) -> Tensor:
     """Do what `like.new_tensor` does, without making the host wait for a GPU."""
-    return torch.tensor(numbers, dtype=dtype or like.dtype, device=_MAIN_MEMORY).to(like.device, non_blocking=True)
+    return moved_beside(like, torch.tensor(numbers, dtype=dtype or like.dtype, device=_MAIN_MEMORY))
+
+
+def moved_beside(like: Tensor, small: Tensor) -> Tensor:
+    """Bring a tensor to the GPU that `like` may be on, without the wait that `torch.where` would take to do so."""
+    return small.to(like.device, non_blocking=True) if like.is_cuda else small
+
+
+def exact_divisor(data: Tensor, divisor: Tensor | float) -> Tensor | float:
+    """Return the divisor in a form that gives correctly rounded quotients.
+
+    CUDA multiplies by the reciprocal of a number in main memory, which makes 41 / 41 less than 1. Half precision is
+    too coarse to show that, and too narrow to hold every divisor.
+    """
+    if not data.is_cuda or data.dtype.itemsize == 2:
+        return divisor
+    return moved_beside(data, torch.as_tensor(divisor, dtype=torch.promote_types(data.dtype, torch.float32)))
 
 
 @cache
@@ -89,9 +107,9 @@ def compute_capability(device: Device) -> tuple[int, int]:
 
 
 def synchronize() -> None:
-    """Wait for all queued work. Only GPUs queue any."""
+    """Wait for all queued work. Only GPUs queue any, and to wait for an unused one would take memory on it."""
     if torch.cuda.is_initialized():
-        for index in range(gpu_count()):
+        for index in sorted(_used_gpus):
             torch.cuda.synchronize(index)
 
 

@@ -19,6 +19,11 @@ def postpone(check: Callable[..., None], numbers: Tensor) -> None:
         run()
 
 
+def forget() -> None:
+    """Drop the checks that are waiting."""
+    _waiting.clear()
+
+
 def run() -> None:
     """Make the checks that are waiting. The first that fails is raised, and the others are forgotten."""
     while _waiting:
@@ -29,6 +34,6 @@ def run() -> None:
         try:
             check(*numbers.tolist())
         except MXNetError as error:
-            _waiting.clear()
+            forget()
             advice = "To find the call, run on a CPU, or put mx.nd.waitall() after those that you suspect."
             raise type(error)(f"an earlier call on a GPU failed: {error} {advice}") from None

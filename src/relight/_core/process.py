@@ -5,7 +5,7 @@ import platform
 
 import torch
 
-from relight._core import heap, random
+from relight._core import devices, heap, late_checks, random
 
 
 def prepare() -> None:
@@ -16,9 +16,17 @@ def prepare() -> None:
         os.register_at_fork(after_in_child=_after_fork)
 
 
+def is_built_with(setting: str) -> bool:
+    """Whether PyTorch reports a build setting.
+
+    A build for GPUs is not asked. It would start the driver to answer, and then no forked child could use a GPU.
+    """
+    return not torch.backends.cuda.is_built() and setting in torch.__config__.show()
+
+
 def capabilities() -> set[str]:
     """Return what the kernels can use here, under the names of MXNet's build flags."""
-    build, has_gpu = torch.__config__.show(), torch.cuda.is_available()
+    has_gpu = devices.gpu_count() > 0
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     has_avx2 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     found = {
@@ -29,9 +37,9 @@ def capabilities() -> set[str]:
         "CPU_SSE CPU_SSE2": is_x86,
         "CPU_SSE3 CPU_SSE4_1 CPU_SSE4_2 CPU_AVX CPU_AVX2 F16C": has_avx2,
         "OPENMP": torch.backends.openmp.is_available(),
-        "BLAS_MKL": "BLAS_INFO=mkl" in build,
-        "BLAS_OPEN": "BLAS_INFO=open" in build,
-        "BLAS_APPLE": "BLAS_INFO=accelerate" in build,
+        "BLAS_MKL": torch.backends.mkl.is_available(),
+        "BLAS_OPEN": is_built_with("BLAS_INFO=open"),
+        "BLAS_APPLE": is_built_with("BLAS_INFO=accelerate"),
         "LAPACK": torch._C.has_lapack,
         "MKLDNN": torch.backends.mkldnn.is_available(),
         "INT64_TENSOR_SIZE": True,
@@ -42,3 +50,4 @@ def capabilities() -> set[str]:
 def _after_fork() -> None:
     torch.set_num_threads(1)  # OpenMP's threads are not inherited, and it would wait for them forever.
     random.seed(None)  # Otherwise every child would repeat its parent's numbers.
+    late_checks.forget()  # They lie on the parent's GPUs, which a child cannot read.

@@ -41,6 +41,8 @@ class _UnreadableRowSparse(_Unreadable, RowSparse):
 
 def assemble(shape: Shape, values: Array, indices: Array, indptr: Array | None = None) -> Array:
     """Return a csr matrix, or without `indptr` a row_sparse array. It takes over the parts' memory."""
+    for part in filter(None, (values, indices, indptr)):
+        part.settle()
     stored: Sparse
     if indptr is None:
         stored = RowSparse(shape, values.tensor, indices.tensor)
@@ -63,6 +65,8 @@ def from_coordinates(shape: Shape, values: Array, rows: Array, columns: Array) -
     if values.ndim != 1 or not values.shape == rows.shape == columns.shape:
         shapes = values.shape, rows.shape, columns.shape
         raise ShapeError(f"data, row and col must be vectors of one length, but have shapes {shapes}.")
+    for part in values, rows, columns:
+        part.settle()
     check_range(rows.tensor, shape[0], "row")
     check_range(columns.tensor, shape[1], "column")
     return Array.wrap(_csr_of(shape, values.tensor, rows.tensor, columns.tensor), values.spec.device)
@@ -70,6 +74,7 @@ def from_coordinates(shape: Shape, values: Array, rows: Array, columns: Array) -
 
 def part_of(array: Array, name: Part) -> Array:
     """Return a copy of one part of a sparse array."""
+    array.settle()
     return Array.wrap(getattr(array.tensor, name).clone(), array.spec.device)
 
 

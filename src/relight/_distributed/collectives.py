@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.distributed import Work
 
-from relight._core import dtypes
+from relight._core import backlog, dtypes
 from relight._core.array import Array
 from relight._core.dtypes import DType
 from relight._core.sparse import RowSparse, to_storage
@@ -61,6 +61,8 @@ def broadcast(group: Group, arrays: Labelled) -> None:
 
 
 def _sum(group: Group, arrays: Labelled, note: Any, wire: DType | None, overwrite: bool) -> Sums:
+    if backlog.tasks:
+        backlog.wait_for([array.tensor for array in arrays.values()])
     dense = [array.tensor for array in arrays.values() if array.spec.stype == "default"]
     sparse = [array.tensor for array in arrays.values() if array.spec.stype != "default"]
     action = "summing" if wire is None else f"summing in {wire}"

@@ -5,11 +5,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from relight._core.call import Call
 from relight._core.operator import Activation
+from relight._core.process import is_built_with
 from relight._core.shapes import Shape
 from relight._core.specs import Spec
 from relight._kernels import native
@@ -20,7 +20,7 @@ from relight._ops.products import as_matrix, batch_dot, dot, fully_connected, ma
 
 # A thinner product cannot repay the packing of its right factor, or fill a vector. A smaller one is mostly overhead.
 _MIN_SIDE, _MIN_MULTIPLICATIONS = 4, 1 << 16
-_HAS_MATRIX_UNIT = "BLAS_INFO=accelerate" in torch.__config__.show()  # Apple's library uses one that we cannot.
+_HAS_MATRIX_UNIT = is_built_with("BLAS_INFO=accelerate")  # Apple's library uses one that we cannot.
 
 
 class _Matmul(ctypes.Structure):

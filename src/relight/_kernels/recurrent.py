@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from relight._core.devices import tensor_beside
 from relight._core.specs import Spec
 from relight._kernels import native
 from relight._kernels.conditions import float32_on_cpu
@@ -70,7 +71,7 @@ def _aten_sweep(
         return _whole_sweep(network, data, weights, states)
     # One more feature marks the padding. Its weights saturate the gates, so an LSTM's cell state passes through
     # exactly. Its hidden state does not, and is read from the outputs.
-    column = data.new_tensor(_HOLDING[network.mode]).repeat_interleave(network.state_size)[:, None]
+    column = tensor_beside(data, _HOLDING[network.mode]).repeat_interleave(network.state_size)[:, None]
     marked = weights._replace(i2h=torch.cat([weights.i2h, column * (torch.finfo(data.dtype).max / 8)], 1))
     output, _, *cell = _whole_sweep(network, torch.cat([data, ~is_inside(data, lengths)], 2), marked, states)
     last = output[lengths - 1, torch.arange(len(lengths), device=data.device)]

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from relight._core import dtypes
 from relight._core.attributes import Scalar
+from relight._core.devices import exact_divisor, moved_beside
 from relight._core.exporting import has_values
 from relight._core.operator import Op, op
 from relight._core.shapes import broadcast_shapes
@@ -41,7 +42,7 @@ def _operands(data: Tensor, scalar: Scalar, is_int: bool) -> tuple[Tensor, Tenso
     """Return the array and the scalar as tensors. Beside an integer array, a scalar is truncated first."""
     if not data.is_floating_point():
         if is_int and math.isfinite(scalar):
-            return data.long(), torch.scalar_tensor(int(scalar), dtype=torch.int64)
+            return data.long(), moved_beside(data, torch.scalar_tensor(int(scalar), dtype=torch.int64))
         data = data.double()
     make = _float_operand if has_values(data) else _float_operand.__wrapped__  # The tracer's tensors must not be kept.
     return data, make(scalar, math.copysign(1, scalar), data.dtype)
@@ -114,12 +115,13 @@ class Binary:
 
 def _divide(lhs: Tensor, rhs: Tensor) -> Tensor:
     if lhs.is_floating_point():
-        return lhs / rhs
+        return lhs / exact_divisor(lhs, rhs)
     # The smallest integer divided by -1 overflows, and x86 kills the process for it.
     return torch.where(rhs == -1, -lhs, torch.div(lhs, torch.where(rhs == -1, 1, rhs), rounding_mode="trunc"))
 
 
 def _modulo(lhs: Tensor, rhs: Tensor) -> Tensor:
+    rhs = moved_beside(lhs, rhs)
     always_zero = rhs == 0 if rhs.is_floating_point() else (rhs == 0) | (rhs.long() == -1)
     return torch.where(always_zero, 0, torch.remainder(lhs, torch.where(always_zero, 1, rhs)))
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from relight._core import dtypes
 from relight._core.call import Call
-from relight._core.devices import tensor_beside
+from relight._core.devices import exact_divisor, tensor_beside
 from relight._core.errors import ArgumentError, ShapeError
 from relight._core.operator import Op, op
 from relight._core.shapes import UNKNOWN
@@ -281,7 +281,7 @@ def _propose(
     boxes = anchors + offsets if iou_loss else _boxes.moved_by(anchors + reach, offsets) - reach
     boxes = boxes.minimum(im_info[:, None, [1, 0, 1, 0]] - 1).clamp_min_(0)
 
-    used = (im_info[:, :2, None, None, None] / feature_stride).trunc()
+    used = (im_info[:, :2, None, None, None] / exact_divisor(im_info, feature_stride)).trunc()
     outside = (rows[:, None, None] >= used[:, 0]) | (columns[:, None] >= used[:, 1])
     scores = cls_prob[:, kinds:].movedim(1, -1).masked_fill(outside, -1).reshape(batch, count)
     least = rpn_min_size * im_info[:, 2:]

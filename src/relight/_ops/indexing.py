@@ -8,6 +8,7 @@ from torch import Tensor
 
 from relight._core import dtypes
 from relight._core.attributes import Scalar
+from relight._core.devices import moved_beside
 from relight._core.dtypes import DType
 from relight._core.errors import ArgumentError, ShapeError
 from relight._core.operator import op
@@ -232,7 +233,9 @@ def one_hot(
         return encoded
     wanted = indices.long().unsqueeze(-1)
     inside = wanted.clamp(0, depth - 1)
-    return encoded.scatter_(-1, inside, torch.where(inside == wanted, on, off))
+    return encoded.scatter_(
+        -1, inside, torch.where(inside == wanted, moved_beside(inside, on), moved_beside(inside, off))
+    )
 
 
 # Along several axes at once. Each column of `indices` is one position.

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from relight._core import dtypes
 from relight._core.attributes import Scalar
+from relight._core.devices import exact_divisor
 from relight._core.dtypes import DType
 from relight._core.errors import DTypeError
 from relight._core.operator import Op, op
@@ -110,7 +111,7 @@ _define("true_divide", replace(QUOTIENT, compute=torch.div), _promoted_to_float,
 @op("_npi_true_divide_scalar", dtype=lambda data, out: out.has_dtype(floating(data.dtype)))
 def true_divide_scalar(data: Tensor, *, scalar: Scalar = 1, is_int: bool = True, into: Tensor | None = None) -> Tensor:
     """Return `data / scalar`. Integers give float32, whatever `is_int` says."""
-    return torch.div(data, float(scalar), out=into)
+    return torch.div(data, exact_divisor(data, float(scalar)), out=into)
 
 
 @op("_npi_rtrue_divide_scalar", dtype=true_divide_scalar.dtype)

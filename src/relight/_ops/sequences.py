@@ -7,6 +7,7 @@ from torch import Tensor
 
 from relight._core import dtypes
 from relight._core.attributes import Scalar
+from relight._core.devices import moved_beside
 from relight._core.errors import ArgumentError, ShapeError
 from relight._core.operator import op
 from relight._core.shapes import with_size
@@ -70,7 +71,7 @@ def sequence_mask(
     if sequence_length is None:
         return data
     inside = _times(data, axis) < _lengths(sequence_length, data, axis)
-    return torch.where(inside, data, scalar_tensor(value, data.dtype))
+    return torch.where(inside, data, moved_beside(data, scalar_tensor(value, data.dtype)))
 
 
 @sequence_mask.gradient("data")
