@@ -5,7 +5,7 @@ from tests.devices.simulation import simulated_gpus
 
 
 @pytest.fixture(autouse=True)
-def simulation(request):
+def simulation(request, monkeypatch):
     """The tests in this folder run on simulated GPUs, or with `--cuda` on real ones, and then this is `None`."""
     if request.config.getoption("--cuda"):
         assert mx.context.num_gpus(), "PyTorch sees no GPU. Is it a build for CUDA?"
@@ -13,6 +13,7 @@ def simulation(request):
     else:
         with simulated_gpus() as simulation:
             yield simulation
+            monkeypatch.undo()  # Any later, it would put the simulation's own patches back.
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import copy
 import multiprocessing
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -103,15 +104,15 @@ def test_pinned_arrays_are_pinned():
         assert array.context == pinned and array.handle.tensor.is_pinned()
 
 
-def test_saved_arrays_come_back_to_their_gpu_or_else_to_the_cpu(tmp_path, monkeypatch):
+def test_saved_arrays_come_back_to_their_gpu_or_else_to_the_cpu(tmp_path):
     arrays = [random_array(2, 3).tostype(stype).copyto(mx.gpu()) for stype in ("default", "csr", "row_sparse")]
     nd.save(str(tmp_path / "arrays"), arrays)
     for loaded in nd.load(str(tmp_path / "arrays")), pickle.loads(pickle.dumps(arrays)), copy.deepcopy(arrays):
         for got, want in zip(loaded, arrays, strict=True):
             assert on_gpu(got) and got.stype == want.stype
             check(got, want)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
-    assert {array.context for array in nd.load(str(tmp_path / "arrays"))} == {mx.cpu()}
+    with mock.patch.object(torch.cuda, "device_count", lambda: 0):
+        assert {array.context for array in nd.load(str(tmp_path / "arrays"))} == {mx.cpu()}
 
 
 def test_each_gpu_has_a_random_stream_of_its_own(gpus):

@@ -9,9 +9,11 @@ from tests.operators.test_table import CASES, REFUSED, check_values, each
 
 
 @each(CASES)
-def test_gives_the_expected_values(case):
+def test_gives_the_expected_values(case, simulation):
+    # The simulation tells only these kinds apart. A real GPU has other kernels for each dtype.
+    kinds = [each for each in case.dtypes if each in (case.dtypes[0], "float16", "int32", "bool") or not simulation]
     with mx.gpu(), mx.np_shape(case.np_shape):
-        for run, dtypes in (imperative, case.dtypes), (hybridized, case.dtypes[:1]), (symbolic, case.dtypes[:1]):
+        for run, dtypes in (imperative, kinds), (hybridized, kinds[:1]), (symbolic, kinds[:1]):
             for dtype in dtypes:
                 result = check_values(case, run, dtype, gradients=running.has_gradients(case, dtype))
                 for array in *result.outputs, *result.grads.values():
