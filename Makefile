@@ -8,8 +8,8 @@ LIBRARIES := build/libraries
 demo: $(READY)  ## Train a small network on handwritten digits, export it, and test the export.
 	$(BIN)/python examples/train_digits.py --prefix build/digits
 
-test: $(READY)  ## Run the tests.
-	OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2
+test: $(READY)  ## Run the tests. Many start a process, which is much quicker with bytecode.
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2
 
 test-gpu: $(READY)  ## Run the devices' tests on real GPUs. The PyTorch in .venv must be a build for CUDA.
 	$(BIN)/python -m pytest -q --cuda tests/devices

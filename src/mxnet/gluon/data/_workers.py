@@ -110,8 +110,13 @@ class _Worker:
         self._waiting: deque[tuple[weakref.ref[_Answer], int]] = deque()
         context: Any = multiprocessing.get_context("fork")
         self.process = context.Process(target=_serve, args=(far_end, self.pipe, self.spool, seed, prepare), daemon=True)
-        with contextlib.closing(far_end):
+        # The worker inherits the mask, so Ctrl-C cannot strike it before it has begun to ignore that.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
             self.process.start()
+        finally:
+            far_end.close()
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def ask(self, function: Callable[..., Any], args: Sequence[Any]) -> _Answer:
         answer, task = _Answer(self), pickle.dumps((function, args))
@@ -145,6 +150,7 @@ def _serve(pipe: Pipe, parents_end: Pipe, spool: Spool, seed: int, prepare: Call
     """Be a worker. Threads tend the pipe, so that work goes on while the parent is not reading."""
     parents_end.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is for the parent to handle.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     mxnet.random.seed(seed)
     # NumPy and Python share an algorithm, so they would draw the same numbers from the same seed.
     np.random.seed([*divmod(seed, 2**32), 0])
