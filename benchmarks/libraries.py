@@ -60,7 +60,7 @@ def deepar_epoch(count, length, horizon):
 #: These return their own time, since a library runs the loop. Their results are random, so they check those too.
 SELF_TIMED = {
     "gluonts/deepar-m4": partial(deepar_epoch, 414, 700, 48),  # The sizes of M4's hourly set.
-    "gluonts/deepar-long": partial(deepar_epoch, 50, 1440, 24),  # Half of this is GluonTS's own work, in pandas.
+    "gluonts/deepar-long": partial(deepar_epoch, 50, 1440, 24),  # Much of this is GluonTS's own work, in pandas.
 }
 #: Each case returns a function that does one step. What that returns is compared, unless it is None.
 CASES = {
