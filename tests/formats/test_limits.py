@@ -35,7 +35,7 @@ GRAPHS = {
     r"2\*\*63": chain("repeat", 99, repeats=str(2**62)),
     "far more than the file uses": chain("split", 99, num_outputs="65536"),
     "a name may have": chain("relu", 1, name="n" * 5000),
-    "nested too deeply": chain("sum", 1, axis=0).replace('"axis": 0', f'"axis": {"[" * 600}{"]" * 600}'),
+    "nested too deeply": chain("sum", 1, axis=0).replace('"axis": 0', f'"axis": {"[" * 50000}{"]" * 50000}'),
     "9999 items": chain("Reshape", 1, shape=str((1,) * 9999)),
     "no array has so many": chain("_npi_tensordot_int_axes", 1, reads=2, axes=str(2**62)),
     "out of range": chain("_arange", 1, reads=0, start="9" * 400),

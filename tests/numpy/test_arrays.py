@@ -190,7 +190,7 @@ def test_what_mx_np_lacks_runs_in_numpy():
         lambda x: onp.diff(x, prepend=0),
         lambda x: onp.pad(x, 1, mode="wrap"),
         lambda x: onp.take(x, [-1]),
-        lambda x: onp.append(x, 1),
+        lambda x: onp.append(x, onp.int64(1)),
         lambda x: onp.copy(x, order="F"),
         lambda x: onp.maximum(x, onp.full(3, 2.5)),
         lambda x: onp.ones(3, "int16") + x,

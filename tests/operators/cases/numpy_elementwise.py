@@ -48,7 +48,8 @@ def typed(given, dtype):
 
 
 CASES = [
-    *like_numpy("negative absolute sign square ceil floor trunc fix rint", "any", ANY, dtypes=(*TWO_FLOATS, "int32")),
+    *like_numpy("negative absolute sign square ceil floor trunc rint", "any", ANY, dtypes=(*TWO_FLOATS, "int32")),
+    Case("_npi_fix", "any", ANY, reference=np.trunc, dtypes=(*TWO_FLOATS, "int32")),
     *like_numpy(
         "reciprocal cbrt exp expm1 sin cos arctan sinh cosh tanh arcsinh degrees radians", "any", ANY, dtypes=TWO_FLOATS
     ),

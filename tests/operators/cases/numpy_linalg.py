@@ -35,7 +35,7 @@ def eigh(a):
 CASES = [
     Case("_np_dot", "vectors", VECTOR, VECTOR, reference=np.dot),
     Case("_np_dot", "a number", uniform(), MATRIX, reference=np.dot),
-    Case("_np_dot", "a matrix and a block", MATRIX, BLOCK, reference=np.dot),
+    Case("_np_dot", "a matrix and a block", MATRIX, BLOCK, reference=lambda a, b: np.tensordot(a, b, (-1, -2))),
     Case("_npi_matmul", "a stack and a vector", BLOCK, uniform(4), reference=np.matmul),
     Case("_npi_matmul", "a vector and a stack", VECTOR, BLOCK, reference=np.matmul),
     Case("_npi_matmul", "stacks that broadcast", uniform(3, 1, 2, 3), BLOCK, reference=np.matmul),
