@@ -123,10 +123,10 @@ class Plan:
             widened = self._widened() if kernel is op.kernel else frozenset()
             self.run = _converting(self.run, widened, self.outputs, self.many)
         out = self.outputs[0]
-        if op.needs_blas and out.device.is_gpu and not out.dtype.is_float:
+        lacks_blas = op.needs_blas and out.device.is_gpu and not out.dtype.is_float
+        needs_pinning = out.device.kind == "cpu_pinned" and not (self.inputs or self.many or sparse_kernel)
+        if lacks_blas or needs_pinning:
             self.run = _in_main_memory(self.run, out.device)
-        elif out.device.kind == "cpu_pinned" and not (self.inputs or self.many or sparse_kernel):
-            self.run = _in_main_memory(self.run, out.device)  # Arrays that are made for staging are pinned.
         self.takes_into = "into" in wanted and (exact or sparse_kernel is not None)
 
     def _setting(self, name: str) -> Any:
