@@ -10,7 +10,9 @@ import resource
 import shutil
 import signal
 import stat
+import struct
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ import pytest
 import mxnet as mx
 from mxnet import gluon, nd
 from mxnet.recordio import MXIndexedRecordIO, MXRecordIO
+from relight._formats.files import reading
 from singa import layer, model, snapshot, tensor
 
 # Each of these takes a size, and returns a function that saves something of that size and one that opens it.
@@ -147,7 +150,12 @@ OLD, NEW = 2, 3
 
 def visible():
     """Return each file's contents. A zip holds the time, so its size stands for it."""
-    return {p.name: p.stat().st_size if p.suffix == ".zip" else p.read_bytes() for p in Path().glob("[!.]*")}
+    return {p.name: p.stat().st_size if p.suffix == ".zip" else contents_of(p) for p in Path().glob("[!.]*")}
+
+
+def contents_of(path):
+    with reading(path) as file:
+        return file.read()
 
 
 class Saving:
@@ -195,29 +203,46 @@ def stop_at(step, stop):
     def watch(frame, event, function):
         if event == "c_call":
             writes = isinstance(getattr(function, "__self__", None), io.BufferedWriter | io.FileIO)
-            if (writes or function in (os.open, os.fchmod, os.fsync, os.replace, os.unlink)) and next(steps) == step:
+            changes = os.open, os.fchmod, os.fsync, os.symlink, os.replace, os.unlink
+            if (writes or function in changes) and next(steps) == step:
                 stop(function)
 
     sys.setprofile(watch)
 
 
+@pytest.mark.filterwarnings("ignore:a save stopped just before")
 def test_a_kill_at_any_point_leaves_the_old_files_or_the_new(saving):
     def save():
         stop_at(step, lambda _: os.kill(os.getpid(), signal.SIGKILL))
         saving.save()
 
-    mixed = 0
     for step in itertools.count():  # noqa: B007
         saving.restore()
         if (code := forked(save)) == 0:
             break
         assert code == -signal.SIGKILL
-        if (found := visible()) not in (saving.old, saving.new):
-            mixed += 1
-            assert all(found[name] in (saving.old[name], saving.new[name]) for name in saving.new)
+        assert visible() in (saving.old, saving.new)
     assert step > 4
     assert visible() == saving.new
-    assert mixed < len(saving.new)  # No system call renames two files, so there is one gap between each pair.
+    assert not list(Path().glob(".*"))
+
+
+def test_an_index_that_a_kill_left_in_its_draft_is_read_until_the_file_changes():
+    def save(key):
+        with MXIndexedRecordIO("a.idx", "a.rec", "w") as writer:
+            writer.write_idx(key, b"record")
+
+    def save_and_die():
+        replace = os.replace
+        os.replace = lambda *paths: (replace(*paths), os._exit(9))
+        save(2)
+
+    save(1)
+    assert forked(save_and_die) == 9
+    with pytest.warns(UserWarning, match=r"Rename that to .*a\.idx"):
+        assert MXIndexedRecordIO("a.idx", "a.rec", "r").keys == [2]
+    save(3)
+    assert MXIndexedRecordIO("a.idx", "a.rec", "r").keys == [3]
 
 
 def test_ctrl_c_at_any_point_never_mixes_old_and_new(saving):
@@ -260,6 +285,30 @@ def test_links_are_followed_and_permissions_kept(saving, tmp_path_factory):
     saving.save()
     assert visible() == saving.new
     assert all(Path(name).is_symlink() and stat.S_IMODE(os.stat(name).st_mode) == 0o604 for name in saving.old)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets an extended attribute")
+def test_an_access_control_list_is_kept():
+    entries = (1, 6, -1), (2, 6, 1234), (4, 0, -1), (16, 6, -1), (32, 0, -1)  # The owner and one more user.
+    name, access = "system.posix_acl_access", b"\2\0\0\0" + b"".join(struct.pack("<HHi", *each) for each in entries)
+    nd.save("a.nd", [])
+    try:
+        os.setxattr("a.nd", name, access)
+    except OSError:
+        pytest.skip("this file system has no access control lists")
+    nd.save("a.nd", [])
+    assert os.getxattr("a.nd", name) == access
+
+
+def test_what_is_saved_to_a_temporary_file_can_be_read_through_its_handle():
+    with tempfile.NamedTemporaryFile() as named, tempfile.TemporaryFile() as nameless:
+        for file, path in (named, named.name), (nameless, f"/dev/fd/{nameless.fileno()}"):
+            with pytest.raises(KeyError), MXRecordIO(path, "w") as writer:
+                writer.write(b"half")
+                raise KeyError
+            assert file.read() == b""
+            nd.save(path, nd.ones(2))
+            assert nd.load_frombuffer(file.read())[0].shape == (2,)
 
 
 def test_a_write_protected_file_is_not_replaced(monkeypatch):

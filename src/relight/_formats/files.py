@@ -9,6 +9,7 @@ from typing import IO, BinaryIO
 
 from relight._core.errors import MXNetError
 from relight._formats.drafts import Draft, publish
+from relight._formats.handovers import open_latest
 
 Path = str | os.PathLike[str]
 
@@ -38,7 +39,7 @@ class FileError(MXNetError, OSError):
 def reading(path: Path) -> Iterator[BinaryIO]:
     """Open a file. Any `MXNetError` in the block gains the file's name."""
     try:
-        with open(_local(path), "rb") as file:
+        with open_latest(_local(path)) as file:
             yield file
     except MXNetError as error:
         raise type(error)(f"cannot load {os.fspath(path)!r}: {error}") from None

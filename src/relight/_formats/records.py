@@ -106,7 +106,7 @@ def _finish(drafts: list[Draft]) -> None:
 
 def _rescue(drafts: list[Draft]) -> None:
     """Finish for a writer that was dropped, perhaps after its folder was deleted."""
-    (_finish if drafts[0].is_hidden else _discard)(drafts)
+    (_discard if drafts[0].is_gone else _finish)(drafts)
 
 
 def _discard(drafts: list[Draft]) -> None:
