@@ -4,6 +4,7 @@ import functools
 import os
 import pickle
 import random
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -69,6 +70,16 @@ def test_no_function_runs(tmp_path):
 
 def test_a_large_memo_index_costs_nothing():
     assert read(b"K\x07r\xff\xff\xff\x7f.") == 7
+
+
+def test_the_bytes_of_an_array_are_dropped_once_it_is_built():
+    data = pickle.dumps([np.full(100_000, number, np.uint8) for number in range(20)], 4)
+    tracemalloc.start()
+    try:
+        assert read(data)[7][0] == 7
+        assert tracemalloc.get_traced_memory()[1] < 1.3 * len(data)
+    finally:
+        tracemalloc.stop()
 
 
 BLOCK = bytes(1000)

@@ -36,6 +36,7 @@ _SIMPLE: dict[str, Callable[[], object]] = {
     **{"EMPTY_TUPLE": tuple, "EMPTY_LIST": list, "EMPTY_DICT": dict, "EMPTY_SET": set},
     **{"NEWTRUE": lambda: True, "NEWFALSE": lambda: False},
 }
+_RECALLS = "GET", "BINGET", "LONG_BINGET"
 # How many items an opcode takes from the stack. The others take all since the last mark.
 _ITEM_COUNTS = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3, "APPEND": 1, "SETITEM": 2}
 _NUMBER_CODE = re.compile(r"[biuf][1248]")
@@ -56,8 +57,11 @@ def read_pickle(data: bytes, find: Finder) -> Any:
     """
     if not isinstance(data, bytes | bytearray | memoryview):
         raise TypeError(f"a pickle is bytes, not {type(data).__name__}.")
-    machine, file = _Machine(find, _MAX_GROWTH * len(data)), io.BytesIO(data)
+    file = io.BytesIO(data)
     try:
+        recalled = {argument for opcode, argument, _ in pickletools.genops(file) if opcode.name in _RECALLS}
+        machine = _Machine(find, _MAX_GROWTH * len(data), recalled)
+        file.seek(0)
         for opcode, argument, _ in pickletools.genops(file):
             machine.run(opcode.name, argument)
         return machine.result()
@@ -102,18 +106,20 @@ class _DType:
 class _Machine:
     """The pickle virtual machine, with a budget.
 
-    The memo lets two bytes stand for a value of any size, so values are paid for wherever they are used.
+    The memo lets two bytes stand for a value of any size, so values are paid for wherever they are used. It keeps
+    only the slots that will be `recalled`, or else it would hold two more copies of every array until the end.
     """
 
-    def __init__(self, find: Finder, budget: int) -> None:
-        self._find, self._budget = find, budget
+    def __init__(self, find: Finder, budget: int, recalled: set[Any]) -> None:
+        self._find, self._budget, self._recalled = find, budget, recalled
         self._stack: list[Any] = []
         self._below_marks: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
-        # Both by id. They hold the instances, so that no id is used twice.
+        # These three go by id. They hold the objects, so that no id is used twice.
         self._blank: dict[int, Any] = {}
         self._built: dict[int, tuple[Any, int]] = {}
-        #: How many keys of each hash each container was given.
+        self._keyed: dict[int, Any] = {}
+        #: How many keys of each hash each of the `_keyed` containers was given.
         self._hashes: Counter[tuple[int, int]] = Counter()
 
     def run(self, opcode: str, argument: Any) -> None:
@@ -126,8 +132,9 @@ class _Machine:
             case "PROTO" | "FRAME" | "STOP":
                 pass
             case "PUT" | "BINPUT" | "LONG_BINPUT" | "MEMOIZE":
-                self._memo[(len(self._memo) if argument is None else argument) % 2**32] = stack[-1]
-            case "GET" | "BINGET" | "LONG_BINGET":
+                slot = (len(self._memo) if argument is None else argument) % 2**32
+                self._memo[slot] = stack[-1] if slot in self._recalled else None
+            case _ if opcode in _RECALLS:
                 stack.append(self._memo[argument])
             case "MARK":
                 self._below_marks.append(stack)
@@ -181,9 +188,11 @@ class _Machine:
     def _pay_for_keys(self, container: Any, keys: list[Any]) -> None:
         """Hashing walks all of a key, and it is then compared with each earlier one that has the same hash."""
         for key in keys:
-            cost, slot = self._pay(key), (id(container), hash(key))
-            self._spend(cost * self._hashes[slot])
-            self._hashes[slot] += 1
+            cost = self._pay(key)
+            if not isinstance(key, str):  # Nobody can choose the hash of a text.
+                self._keyed[id(container)], slot = container, (id(container), hash(key))
+                self._spend(cost * self._hashes[slot])
+                self._hashes[slot] += 1
 
     def _look_up(self, module: str, name: str) -> Any:
         if not isinstance(module, str) or not isinstance(name, str) or len(module) + len(name) > 500:
