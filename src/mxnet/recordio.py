@@ -1,6 +1,7 @@
 """Files of records, which keep a data set in one piece, and the headers that label an image in a record."""
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -100,6 +101,9 @@ class MXIndexedRecordIO(MXRecordIO):
         if not self.writable:
             for key, offset in _records.read_index(self.idx_path, self.key_type):
                 self._remember(key, offset)
+            if repeats := len(self.keys) - len(self.idx):
+                fault = f"{repeats} of its keys came before, and only the last record of each key can be read."
+                warnings.warn(f"{os.fspath(self.idx_path)!r}: {fault}", stacklevel=1)
 
     def seek(self, idx: Any) -> None:
         """Make the record with this key the next to be read."""

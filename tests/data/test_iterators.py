@@ -113,7 +113,8 @@ def test_csv_integers_are_exact_and_fields_may_be_quoted_or_empty(put):
 
 def test_libsvm_columns_may_be_in_any_order_and_labels_sparse(put):
     paths = {"data_libsvm": put("1:0.5 qid:7 2:1 0:3"), "label_libsvm": put("0 1:9", "labels")}
-    (batch,) = LibSVMIter(**paths, data_shape=3, label_shape=2, batch_size=1)
+    with pytest.warns(UserWarning, match="read as label:weight"):  # Or else the labels were left out.
+        (batch,) = LibSVMIter(**paths, data_shape=3, label_shape=2, batch_size=1)
     batch.data[0].check_format()
     check(batch.data[0], [[3, 0, 1]])
     check(batch.label[0], [[0, 9]])

@@ -32,6 +32,9 @@ def read_csv(path, **settings):
         '"1,5","-2","3"\n"4","0,25","6"',
         '"1.5,-2,3"\n"4,0.25,6"',
         'Sales of 2020,,\n\n"label","1x1","a, b"\n1.5,-2,3\n4,0.25,6',
+        "Sales,,\r\n,,\r\na,b,c\r\n1.5,-2,3\r\n4,0.25,6",
+        "% From Matlab\nx,y,z\n(m),(s),[kg]\n1.5,-2,3,,\n4,0.25,6,,",
+        "特征,标签,重量\n1.5,-2,3\n4,0.25,6".encode("gbk"),
         "#N is 2\n1.5,-2,3#first\n4,0.25,6",
     ],
 )
@@ -61,6 +64,9 @@ def test_each_file_of_a_folder_has_its_own_dialect_and_header(put, tmp_path):
         ("1,5\n2,5", 1, "line 1: .*decimal comma"),
         ("1;2\n3,4", 2, "line 2: there are 1 values"),
         ("NA\n1", 1, "line 1: column 1 is 'NA'"),
+        ("a,b\n,\n1,x\n3,4", 2, "line 1: column 1 is 'a'"),
+        ("1,2;\n3,4;", 2, "line 1: column 2 is '2;'"),
+        ("1,2,\n3,4,5", 2, "line 2: there are 3 values"),
         ("cat\ndog", 1, "line 1: column 1 is 'cat'"),
         ("a,b,c\n1,2,3", 2, "line 2: there are 3 values"),
         ("1,2\na,b\n3,4", 2, "line 2: column 1 is 'a'"),
@@ -78,6 +84,7 @@ def test_a_doubtful_csv_file_is_refused(put, contents, width, says):
     ("contents", "labels", "says"),
     [
         ("0,1,2\n0.5,1.5,2.5", "0\n1", "line 1 is read as data, but may be a header"),
+        (",0,1\n0,5,6", "0\n1", "line 1 is read as data, but may be a header"),
         ("1,2,3\n,,", "0\n1", "every field is empty"),
         ("1,2,3\n4,5,6", "0\n1\n0", "more rows than the data"),
     ],
@@ -112,6 +119,12 @@ def test_an_index_may_have_other_separators_but_is_not_a_list(put):
     assert list(read_index(put("# note\ncat 1 24"), str)) == [("cat 1", 24)]
     with pytest.raises(mx.MXNetError, match="line 1: expected a key"):
         list(read_index(put("0\t0\tcat.jpg")))
+
+
+def test_a_key_that_an_index_repeats_gets_a_warning(put):
+    with pytest.warns(UserWarning, match="1 of its keys"):
+        reader = mx.recordio.MXIndexedRecordIO(put("0\t0\n1\t8\n0\t16"), put(b"", "a.rec"), "r")
+    assert reader.idx == {0: 16, 1: 8}
 
 
 def test_word_vectors_may_have_a_byte_order_mark_and_blank_lines(put):

@@ -19,6 +19,8 @@ _SEPARATORS = ",;\t| "
 _MAX_HEADER_LINES = 4
 _DECIMAL_COMMA = re.compile(r"[+-]?\d*+,\d++(?:[eE][+-]?\d++)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+# A word, perhaps as a unit in brackets or after another language's comment mark; or text in an unknown encoding.
+_NAME = re.compile(r"[(\[%/ ]*+[^\W\d]|[\udc80-\udcff]\D*+$")
 _MISSING = frozenset("na n/a null none missing true false".split())
 
 
@@ -49,7 +51,7 @@ class _Dialect:
             if len(fields) == 1 < self._width:  # A spreadsheet had the whole row in one cell.
                 fields = fields[0].split(self._separator)
         fields = [field.strip().strip('"') for field in fields]
-        return fields[:-1] if len(fields) == self._width + 1 and not fields[-1] else fields
+        return fields if any(fields[self._width :]) else fields[: self._width]
 
     def is_row(self, text: str) -> bool:
         fields = self.fields(text)
@@ -58,7 +60,12 @@ class _Dialect:
     def is_header(self, text: str) -> bool:
         names = [field for field in self.fields(text) if field]
         has_value = any(self._is_number(name) or name.lower() in _MISSING for name in names)
-        return not has_value and any(name[0].isalpha() for name in names)
+        return not has_value and any(map(_NAME.match, names))
+
+    def is_heading(self, lines: list[Line]) -> bool:
+        """Whether lines are a title and a header. A spreadsheet saves a blank row between those as empty fields."""
+        inner = [line for line in lines[1:-1] if any(self.fields(line.text))]
+        return all(self.is_header(line.text) for line in [*lines[:1], *inner, *lines[-1:]])
 
     def rows(self, block: list[Line]) -> Iterator[NDArray[Any]]:
         rows = self._plain_rows([line.text for line in block])
@@ -122,22 +129,28 @@ class _Dialect:
 
 def _recognize(start: list[Line], width: int, dtype: np.dtype[Any]) -> tuple[_Dialect, int]:
     """Return the dialect of a file that starts with these lines, and how many of them are its title and header."""
+
+    def shows(line: Line, separator: str) -> bool:
+        return separator in (line.text.rstrip(separator) if width > 1 else line.text)  # "1,5;" need not be 1.5 and 0.
+
     for position, line in enumerate(start):
         # Without a separator in sight, "1,5" is more likely two values than one with a decimal comma.
-        dialects = (_Dialect(each, width, dtype) for each in _SEPARATORS if each == "," or each in line.text)
+        dialects = (_Dialect(each, width, dtype) for each in _SEPARATORS if each == "," or shows(line, each))
         if dialect := next((each for each in dialects if each.is_row(line.text)), None):
             _check_for_numbered_columns([dialect.fields(each.text) for each in start[position:][:2]], line)
-            return dialect, position if all(dialect.is_header(each.text) for each in start[:position]) else 0
+            return dialect, position if dialect.is_heading(start[:position]) else 0
     # The file will be refused, or begins with empty rows. The likeliest separator makes the best message.
-    dialect = _Dialect(next((each for each in ";|,\t " if each in start[-1].text), ","), width, dtype)
+    dialect = _Dialect(next((each for each in ";|,\t " if shows(start[-1], each)), ","), width, dtype)
     has_header = len(start) > 1 and dialect.is_header(start[0].text) and not dialect.is_header(start[1].text)
     return dialect, int(has_header)
 
 
 def _check_for_numbered_columns(rows: list[list[str]], line: Line) -> None:
-    """The header that pandas writes for an array is a row of numbers too."""
-    counts_up = len(rows[0]) > 2 and all(field == str(column) for column, field in enumerate(rows[0]))
-    if counts_up and all("." in field for field in rows[-1]):
+    """The header that pandas writes for an array is a row of numbers too, with an empty field above any index."""
+    has_index = not rows[0][0] and rows[-1][0] == "0"
+    names = rows[0][has_index:]
+    counts_up = all(field == str(column) for column, field in enumerate(names))
+    if counts_up and (has_index or (len(names) > 1 and all("." in field for field in rows[-1]))):
         warnings.warn(f"{line.path!r}, line {line.number} is read as data, but may be a header.", stacklevel=1)
 
 

@@ -4,6 +4,7 @@ import gzip
 import io
 import math
 import re
+import warnings
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -66,6 +67,9 @@ def _libsvm_row(line: Line, width: int) -> SparseRow:
     except ValueError:
         hint = " Several labels go in a file of their own, label_libsvm." if "," in head and fields else ""
         raise line.fault(f"the label {head!r:.60} is not a number.{hint}") from None
+    if ":" in head:
+        doubt = "They are read as label:weight, and the weight is dropped. If they have no label, give each a 0."
+        warnings.warn(f"{line.path!r} has lines that start with a pair. {doubt}", stacklevel=1)
     entries: dict[int, float] = {}
     for field in fields:
         name, _, text = field.partition(":")
