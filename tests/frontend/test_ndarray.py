@@ -128,6 +128,7 @@ def test_creation():
     check(nd.arange(1, 3, repeat=2), [1, 1, 2, 2])
     check(nd.eye(2, k=1), [[0, 1], [0, 0]])
     check(nd.linspace(0, 1, 3), [0, 0.5, 1])
+    assert nd.arange(2, dtype=None).dtype is nd.linspace(0, 1, 2, dtype=None).dtype is np.float64
     check(nd.concatenate([nd.ones(1), nd.zeros(2)]), [1, 0, 0])
     assert nd.moveaxis(nd.empty((2, 3, 4)), [0, 1], [-1, 0]).shape == (3, 4, 2)
     assert nd.ones(3).broadcast_to((2, 3)).shape == (2, 3)

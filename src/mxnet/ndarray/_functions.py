@@ -93,7 +93,7 @@ def arange(
     **kwargs: Any,
 ) -> NDArray:
     """Count from `start` to just before `stop`, repeating each value. Given one bound, count from 0."""
-    attrs = {"step": step, "repeat": repeat, "infer_range": infer_range, "ctx": ctx, "dtype": dtype}
+    attrs = {"step": step, "repeat": repeat, "infer_range": infer_range, "ctx": ctx, "dtype": _as_numpy_reads(dtype)}
     return _apply("_arange", start=start, stop=stop, **attrs, **kwargs)
 
 
@@ -101,7 +101,14 @@ def linspace(
     start: float, stop: float, num: int, endpoint: bool = True, ctx: Context | None = None, dtype: Any = np.float32
 ) -> NDArray:
     """Return `num` evenly spaced values from `start` to `stop`."""
-    return _apply("_linspace", start=start, stop=stop, num=num, endpoint=endpoint, ctx=ctx, dtype=dtype)
+    return _apply(
+        "_linspace", start=start, stop=stop, num=num, endpoint=endpoint, ctx=ctx, dtype=_as_numpy_reads(dtype)
+    )
+
+
+def _as_numpy_reads(dtype: Any) -> Any:
+    """MXNet handed the dtype of a range to NumPy, for which `None` is float64."""
+    return np.float64 if dtype is None else dtype
 
 
 def eye(N: int, M: int = 0, k: int = 0, ctx: Context | None = None, dtype: Any = None, **kwargs: Any) -> NDArray:
