@@ -78,7 +78,7 @@ vars(sym).update(np=_sym_np, npx=_sym_npx)
 
 _repairs.install()
 
-__version__ = "1.9.1"  # Libraries compare it. Relight's own version is `relight.__version__`.
+__version__ = libinfo.__version__
 __getattr__, __dir__ = _lazy.on_demand(
     __name__,
     """

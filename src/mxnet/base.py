@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
+from mxnet.libinfo import __version__ as __version__
 from relight._core.array import Array
 from relight._core.errors import MXNetError
 from relight._core.unsupported import C_API, refuse, why_no_operator
@@ -20,6 +21,12 @@ integer_types = (int, np.integer)
 numeric_types = (float, int, np.generic)
 mx_real_t = np.float32
 
+# The types of the C API. Programs import them at the top, and seldom go on to call it.
+mx_int, mx_uint, mx_int64, mx_float = ctypes.c_int, ctypes.c_uint, ctypes.c_int64, ctypes.c_float
+mx_float_p = ctypes.POINTER(ctypes.c_float)
+CachedOpHandle = ExecutorHandle = FunctionHandle = OpHandle = ctypes.c_void_p
+DataIterCreatorHandle = DataIterHandle = KVStoreHandle = RecordIOHandle = ctypes.c_void_p
+CudaKernelHandle = CudaModuleHandle = DLPackHandle = ProfileHandle = RtcHandle = ctypes.c_void_p
 SymbolHandle = Graph  # The type of a symbol's `handle`, which is opaque.
 
 
@@ -40,21 +47,31 @@ class NDArrayHandle(ctypes.c_void_p):
         return array.handle
 
 
-class NotImplementedForSymbol(MXNetError):  # noqa: N818
+class _WrongKindError(MXNetError):
+    """A function that does not serve this kind of tensor. `alias` is the name that users know it by, if another."""
+
+    _complaint: str
+
+    def __init__(self, function: Callable[..., Any] | str, alias: str | None = None, *args: Any) -> None:
+        self.function, self.alias = function if isinstance(function, str) else function.__name__, alias
+        super().__init__(self.function, alias)  # Unpickling passes these again.
+
+    def __str__(self) -> str:
+        return f"{self.alias or self.function} {self._complaint}"
+
+
+class NotImplementedForSymbol(_WrongKindError):  # noqa: N818
     """Raised when a symbol is asked for something that only an array, which has values, can do."""
 
-    def __init__(self, function: Callable[..., Any], alias: str | None = None, *args: Any) -> None:
-        super().__init__(
-            f"{alias or function.__name__} works on an NDArray, but not on a Symbol. "
-            "Inside a hybridized block, inputs are symbols and have no values."
-        )
+    _complaint = (
+        "works on an NDArray, but not on a Symbol. Inside a hybridized block, inputs are symbols and have no values."
+    )
 
 
-class NotSupportedForSparseNDArray(MXNetError):  # noqa: N818
+class NotSupportedForSparseNDArray(_WrongKindError):  # noqa: N818
     """Raised when a sparse array is asked for something that only a dense one can do."""
 
-    def __init__(self, function: Callable[..., Any], alias: str | None = None, *args: Any) -> None:
-        super().__init__(f"{alias or function.__name__} needs a dense array. Convert with tostype('default').")
+    _complaint = "needs a dense array. Convert with tostype('default')."
 
 
 class _NoLibrary:

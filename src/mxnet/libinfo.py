@@ -4,7 +4,7 @@ from typing import NoReturn
 
 from relight._core.errors import UnsupportedError
 
-__version__ = "1.9.1"
+__version__ = "1.9.1"  # Libraries compare it. Relight's own version is `relight.__version__`.
 
 
 def find_lib_path(prefix: str = "libmxnet") -> NoReturn:

@@ -2,6 +2,7 @@
 
 import abc
 import ctypes
+import pickle
 import pkgutil
 import struct
 
@@ -52,6 +53,23 @@ def test_mnist_iterators_read_the_files_that_are_there(tmp_path, monkeypatch):
     train, test = (each.next() for each in mx.test_utils.get_mnist_iterator(2, (784,)))
     assert train.data[0].shape == (2, 784)
     check(train.label[0] * 10 + test.label[0], [12, 12])
+
+
+def test_the_plain_names_of_base():
+    assert (mx.base.mx_uint, mx.base.mx_float_p._type_) == (ctypes.c_uint, ctypes.c_float)
+    assert mx.base.KVStoreHandle().value is None
+    assert mx.base.__version__ == mx.libinfo.__version__ == mx.__version__ == "1.9.1"
+
+
+@pytest.mark.parametrize(
+    ("call", "function"),
+    [(sym.var("x").asnumpy, "asnumpy"), (lambda: nd.zeros((1, 1), stype="csr").reshape(1), "reshape")],
+)
+def test_a_refusal_can_come_back_from_another_process(call, function):
+    with pytest.raises(mx.MXNetError, match=f"^{function} ") as raised:
+        call()
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert (type(copy), str(copy), copy.function) == (raised.type, str(raised.value), function)
 
 
 def test_small_helpers():

@@ -44,7 +44,7 @@ class BaseSparseNDArray(NDArray):
 
     def reshape(self, *shape: Any, **kwargs: Any) -> NoReturn:
         """Refuse: a sparse array has no views."""
-        raise NotSupportedForSparseNDArray(self.reshape, None, shape)
+        raise NotSupportedForSparseNDArray(self.reshape)
 
     def __getitem__(self, key: Any) -> NDArray:
         if not _indexing.is_whole(key):

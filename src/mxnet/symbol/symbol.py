@@ -33,7 +33,7 @@ __all__ = ["Symbol"]
 
 def _needs_values(name: str) -> Callable[..., NoReturn]:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedForSymbol(refuse, name)
+        raise NotImplementedForSymbol(name)
 
     return refuse
 
