@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from mxnet import _naming
 from mxnet.base import numeric_types
 from relight._core import registry
 from relight._core.operator import Op
@@ -108,6 +109,4 @@ def arithmetic_function(name: str, module: str) -> Callable[..., Any]:
             raise TypeError(f"{name} cannot combine {type(lhs).__name__} and {type(rhs).__name__}.")
         return spelling.of_numbers(lhs, rhs)
 
-    function.__name__ = function.__qualname__ = name
-    function.__module__, function.__doc__ = module, f"Return `{name}` of each pair of elements. Either may be a number."
-    return function
+    return _naming.named(function, module, name, f"Return `{name}` of each pair of elements. Either may be a number.")

@@ -5,6 +5,7 @@ from functools import cache
 from inspect import Parameter, Signature
 from typing import Any
 
+from mxnet import _naming
 from relight._core import registry
 from relight._core.attributes import REQUIRED
 from relight._core.operator import Op
@@ -55,10 +56,8 @@ class Operators:
         def function(*args: Any, **kwargs: Any) -> Any:
             return apply(op, name, args, kwargs)
 
-        function.__name__ = function.__qualname__ = name
-        function.__module__, function.__doc__ = module, _documentation(op)
         function.__signature__ = _signature(op, self._extras)  # type: ignore[attr-defined]
-        return function
+        return _naming.named(function, module, name, _documentation(op))
 
     def add_methods(self, cls: type, names: Sequence[str]) -> None:
         """Make operators methods of a class: the object is their first input."""

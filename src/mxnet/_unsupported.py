@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from mxnet._naming import named
 from relight._core.unsupported import refuse
 
 
@@ -13,9 +14,7 @@ def stand_ins(module: str, names: str, reason: str) -> dict[str, Callable[..., N
         def function(*args: Any, **kwargs: Any) -> NoReturn:
             refuse(f"{module}.{name}", reason)
 
-        function.__name__ = function.__qualname__ = name
-        function.__module__, function.__doc__ = module, reason
         function.refusal = reason  # type: ignore[attr-defined]  # For `relight check`.
-        return function
+        return named(function, module, name, reason)
 
     return {name: stand_in(name) for name in names.split()}

@@ -2,6 +2,7 @@
 
 import abc
 import ctypes
+import inspect
 import pickle
 import pkgutil
 import struct
@@ -70,6 +71,16 @@ def test_a_refusal_can_come_back_from_another_process(call, function):
         call()
     copy = pickle.loads(pickle.dumps(raised.value))
     assert (type(copy), str(copy), copy.function) == (raised.type, str(raised.value), function)
+
+
+@pytest.mark.parametrize(
+    "namespace",
+    [nd, nd.sparse, sym, sym.np, sym.np.random, sym.npx, mx.np, mx.np.linalg, mx.rtc, mx.gluon.model_zoo.vision],
+)
+def test_generated_functions_pickle_by_name(namespace):
+    functions = [value for name, value in vars(namespace).items() if inspect.isfunction(value) and name[0] != "_"]
+    assert functions
+    assert pickle.loads(pickle.dumps(functions)) == functions
 
 
 def test_small_helpers():

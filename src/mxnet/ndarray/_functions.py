@@ -40,8 +40,9 @@ __all__ = [
     "zeros",
 ]
 
-globals().update({name: arithmetic_function(name, "mxnet.ndarray") for name in SPELLINGS})
-true_divide = arithmetic_function("divide", "mxnet.ndarray")
+_arithmetic = {name: arithmetic_function(name, "mxnet.ndarray") for name in SPELLINGS}
+globals().update(_arithmetic)
+true_divide = _arithmetic["divide"]
 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from mxnet import _dtypes
 from mxnet._arithmetic import arithmetic_function
+from mxnet._naming import named as _named
 from mxnet.base import _missing_attribute, integer_types
 from mxnet.context import Context, _device_of
 from mxnet.ndarray._sparse_arrays import ELEMENTWISE, BaseSparseNDArray, CSRNDArray, RowSparseNDArray
@@ -125,9 +126,7 @@ def _arithmetic(name: str) -> Callable[[Any, Any], Any]:
             return _apply(ELEMENTWISE[name].of_arrays, lhs, rhs)
         return broadcasting(lhs, rhs)
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"{broadcasting.__doc__} The result is sparse where that is possible."
-    return function
+    return _named(function, __name__, name, f"{broadcasting.__doc__} The result is sparse where that is possible.")
 
 
 add, subtract, multiply, divide = map(_arithmetic, ("add", "subtract", "multiply", "divide"))

@@ -12,6 +12,7 @@ from typing import Any, TypeGuard, TypeVar
 
 from mxnet import _calls
 from mxnet._namespaces import Function, Operators
+from mxnet._naming import named
 from mxnet.attribute import AttrScope
 from mxnet.base import _as_list
 from mxnet.name import NameManager
@@ -99,12 +100,12 @@ def exported(*modules: ModuleType) -> dict[str, Any]:
     return {name: getattr(module, name) for module in modules for name in module.__all__}
 
 
-def for_symbols(module: ModuleType) -> dict[str, Function]:
-    """Return a module's functions as `mx.sym` has them."""
-    return {name: symbolic(function) for name, function in exported(module).items()}
+def for_symbols(module: ModuleType, home: str) -> dict[str, Function]:
+    """Return a module's functions as `mx.sym` has them, for the module named `home`."""
+    return {name: named(_symbolic(each), home, name, each.__doc__) for name, each in exported(module).items()}
 
 
-def symbolic(function: Function) -> Function:
+def _symbolic(function: Function) -> Function:
     """Return a form of a function that makes a symbol even from no inputs, and takes `name` and `attr`."""
     is_operator = hasattr(function, "__signature__")  # Those take both already.
     inner = function if is_operator else like_an_operator(function)

@@ -5,6 +5,7 @@ from typing import Any
 
 from mxnet import numpy as np
 from mxnet._namespaces import METHODS
+from mxnet._naming import named
 
 
 def check_order(order: str, accepted: str = "C") -> None:
@@ -23,17 +24,15 @@ def _forward(name: str) -> Callable[..., Any]:
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         return getattr(np, name)(self, *args, **kwargs)
 
-    method.__name__, method.__doc__ = name, f"Call `np.{name}` with this as its first argument."
-    return method
+    return named(method, __name__, name, f"Call `np.{name}` with this as its first argument.")
 
 
 def _reduction(name: str) -> Callable[..., Any]:
     def method(self: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
         return getattr(np, name)(self, axis, keepdims, out)
 
-    method.__name__ = method.__qualname__ = name
-    method.__doc__ = f"Call `np.{name}`. The arguments are in NumPy's order, which that function's are not."
-    return method
+    doc = f"Call `np.{name}`. The arguments are in NumPy's order, which that function's are not."
+    return named(method, __name__, name, doc)
 
 
 def _binary(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:

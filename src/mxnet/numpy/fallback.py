@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as onp
 
+from mxnet._naming import named
 from mxnet.numpy._arrays import ndim, size  # noqa: F401 - MXNet has them here, though they need no copy.
 from mxnet.numpy._dispatch import on_copies
 
@@ -28,15 +29,13 @@ _RETIRED: dict[str, Callable[..., Any]] = {
 }
 
 
-def _borrowed(module: ModuleType, name: str) -> Callable[..., Any]:
+def _borrowed(module: ModuleType, name: str, home: str) -> Callable[..., Any]:
     original = _RETIRED.get(name) or getattr(module, name)
 
     def function(*args: Any, **kwargs: Any) -> Any:
         return on_copies(original, args, kwargs)
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"Call `{module.__name__}.{name}` on copies of the arrays. It has no gradient."
-    return function
+    return named(function, home, name, f"Call `{module.__name__}.{name}` on copies of the arrays. It has no gradient.")
 
 
-globals().update({name: _borrowed(onp, name) for name in __all__})
+globals().update({name: _borrowed(onp, name, __name__) for name in __all__})

@@ -6,4 +6,4 @@ from mxnet.numpy.fallback import _borrowed
 
 __all__ = "cond lstsq matrix_power matrix_rank multi_dot qr".split()
 
-globals().update({name: _borrowed(onp.linalg, name) for name in __all__})
+globals().update({name: _borrowed(onp.linalg, name, __name__) for name in __all__})

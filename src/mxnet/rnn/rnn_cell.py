@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mxnet import _recurrence, initializer, ndarray, symbol
+from mxnet._naming import adopt as _adopt
 from mxnet._recurrence import Result
 from mxnet.base import numeric_types
-from mxnet.gluon._modules import adopt as _adopt
 from mxnet.ndarray import NDArray
 from mxnet.rnn import _base
 from mxnet.rnn._base import BaseRNNCell, RNNParams

@@ -1,6 +1,6 @@
 """The base classes of all layers and networks."""
 
-from mxnet.gluon._modules import adopt as _adopt
+from mxnet._naming import adopt as _adopt
 from mxnet.gluon.block._block import Block
 from mxnet.gluon.block._hybrid import HybridBlock
 from mxnet.gluon.block._nesting import _flatten, _regroup

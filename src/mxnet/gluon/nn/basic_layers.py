@@ -6,7 +6,7 @@ from typing import Any
 
 from mxnet import ndarray, symbol
 from mxnet._kinds import classic_code, like
-from mxnet.gluon._modules import adopt as _adopt
+from mxnet._naming import adopt as _adopt
 from mxnet.gluon.block import Block, HybridBlock
 from mxnet.gluon.nn._normalization import BatchNorm, BatchNormReLU, GroupNorm, InstanceNorm, LayerNorm, _BatchNorm
 from mxnet.gluon.nn.activations import Activation, _activation_of  # noqa: F401 - Libraries import it from here.

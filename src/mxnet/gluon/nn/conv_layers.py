@@ -4,7 +4,7 @@ from typing import Any
 
 from mxnet import symbol
 from mxnet._kinds import classic_code
-from mxnet.gluon._modules import adopt as _adopt
+from mxnet._naming import adopt as _adopt
 from mxnet.gluon.block import HybridBlock
 from mxnet.gluon.nn import _pooling
 from mxnet.gluon.nn._pooling import (

@@ -1,6 +1,6 @@
 """The weights of blocks, and dictionaries of them."""
 
-from mxnet.gluon._modules import adopt as _adopt
+from mxnet._naming import adopt as _adopt
 from mxnet.gluon.parameter._dict import ParameterDict
 from mxnet.gluon.parameter._parameter import Constant, DeferredInitializationError, Parameter
 from mxnet.ndarray import NDArray

@@ -5,9 +5,9 @@ from typing import Any
 
 from mxnet import _recurrence
 from mxnet._kinds import classic_code
+from mxnet._naming import adopt as _adopt
 from mxnet._recurrence import Result
 from mxnet.base import numeric_types
-from mxnet.gluon._modules import adopt as _adopt
 from mxnet.gluon.parameter import ParameterDict
 from mxnet.gluon.rnn import _base
 from mxnet.gluon.rnn._base import (  # noqa: F401 - Cells that users write import the private helpers from here.

@@ -7,85 +7,18 @@ from typing import Any
 import numpy as onp
 
 from mxnet._namespaces import Function
+from mxnet._naming import named
 from mxnet.numpy._calls import Operand, apply, is_operand, is_symbolic, not_an_array
 from mxnet.numpy.multiarray import ndarray
 from relight._core import dtypes
 
-__all__ = [
-    "abs",
-    "absolute",
-    "add",
-    "arccos",
-    "arccosh",
-    "arcsin",
-    "arcsinh",
-    "arctan",
-    "arctan2",
-    "arctanh",
-    "around",
-    "bitwise_and",
-    "bitwise_not",
-    "bitwise_or",
-    "bitwise_xor",
-    "cbrt",
-    "ceil",
-    "clip",
-    "copysign",
-    "cos",
-    "cosh",
-    "deg2rad",
-    "degrees",
-    "divide",
-    "equal",
-    "exp",
-    "expm1",
-    "fabs",
-    "fix",
-    "floor",
-    "greater",
-    "greater_equal",
-    "hypot",
-    "invert",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "isneginf",
-    "isposinf",
-    "lcm",
-    "ldexp",
-    "less",
-    "less_equal",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "logical_not",
-    "maximum",
-    "minimum",
-    "mod",
-    "multiply",
-    "nan_to_num",
-    "negative",
-    "not_equal",
-    "power",
-    "rad2deg",
-    "radians",
-    "reciprocal",
-    "remainder",
-    "rint",
-    "round",
-    "round_",
-    "sign",
-    "sin",
-    "sinh",
-    "sqrt",
-    "square",
-    "subtract",
-    "tan",
-    "tanh",
-    "true_divide",
-    "trunc",
-]  # fmt: skip
+__all__ = """
+    abs absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh around bitwise_and bitwise_not bitwise_or
+    bitwise_xor cbrt ceil clip copysign cos cosh deg2rad degrees divide equal exp expm1 fabs fix floor greater
+    greater_equal hypot invert isfinite isinf isnan isneginf isposinf lcm ldexp less less_equal log log1p log2 log10
+    logical_not maximum minimum mod multiply nan_to_num negative not_equal power rad2deg radians reciprocal remainder
+    rint round round_ sign sin sinh sqrt square subtract tan tanh true_divide trunc
+""".split()
 
 _DEFAULT_OPTIONS = {"casting": "same_kind", "order": "K", "dtype": None, "subok": True, "where": True}
 
@@ -127,9 +60,7 @@ def _on_numbers(name: str, out: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _named(function: Function, name: str, doc: str) -> Function:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"Return {doc}, element by element."
-    return function
+    return named(function, __name__, name, f"Return {doc}, element by element.")
 
 
 def _unary(name: str, doc: str, op: str = "", gives_bool: bool = False) -> Function:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from mxnet._naming import named
 from mxnet.context import Context, cpu
 from mxnet.gluon import nn
 from mxnet.gluon.block import HybridBlock
@@ -32,12 +33,8 @@ def member(name: str, function_name: str, family: Callable[..., Any], *size: Any
     def build(**kwargs: Any) -> Any:
         return family(*size, **kwargs | fixed)
 
-    build.__name__ = build.__qualname__ = function_name
-    build.__module__, build.__doc__ = (
-        family.__module__,
-        f"Return {name}. The keywords are those of `{family.__name__}`.",
-    )
-    BUILDERS[name] = build
+    doc = f"Return {name}. The keywords are those of `{family.__name__}`."
+    BUILDERS[name] = named(build, family.__module__, function_name, doc)
     return build
 
 
