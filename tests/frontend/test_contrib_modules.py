@@ -92,8 +92,9 @@ def test_published_vectors_are_downloaded_once_and_checked(published, tmp_path):
         check(glove.get_vecs_by_tokens("owl"), [5, 6])
         (tmp_path / "glove" / "glove.6B.50d.txt").write_text("damaged 0 0")
     assert published == ["/gluon/embeddings/glove/glove.6B.zip"]
-    with pytest.raises(ValueError, match="does not hold the published"):
+    with pytest.raises(ValueError, match=r"glove.6B.100d.txt in .* has the SHA-1"):
         text.embedding.GloVe("glove.6B.100d.txt", tmp_path)
+    assert not (tmp_path / "glove" / "glove.6B.100d.txt").exists()
     assert "wiki.simple.vec" in text.embedding.get_pretrained_file_names("fasttext")
 
 

@@ -2,6 +2,7 @@
 
 import abc
 import ctypes
+import gzip
 import inspect
 import pickle
 import pkgutil
@@ -45,7 +46,7 @@ def test_an_executor_group_shares_a_batch():
     assert module._exec_group.slices == [slice(0, 2), slice(2, 4)]
 
 
-def test_mnist_iterators_read_the_files_that_are_there(tmp_path, monkeypatch):
+def test_mnist_is_read_from_the_files_that_are_there(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "data").mkdir()
     for stem, label in ("train", 1), ("t10k", 2):
@@ -54,6 +55,12 @@ def test_mnist_iterators_read_the_files_that_are_there(tmp_path, monkeypatch):
     train, test = (each.next() for each in mx.test_utils.get_mnist_iterator(2, (784,)))
     assert train.data[0].shape == (2, 784)
     check(train.label[0] * 10 + test.label[0], [12, 12])
+
+    for file in (tmp_path / "data").iterdir():
+        (tmp_path / f"{file.name}.gz").write_bytes(gzip.compress(file.read_bytes()))
+    mnist = mx.test_utils.get_mnist()
+    assert (mnist["train_data"].shape, mnist["train_data"].dtype) == ((2, 1, 28, 28), "float32")
+    assert mnist["test_label"].tolist() == [2, 2]
 
 
 def test_the_plain_names_of_base():

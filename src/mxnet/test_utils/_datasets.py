@@ -10,6 +10,7 @@ import numpy as np
 from mxnet import io
 from mxnet.gluon import utils
 from relight._formats.files import replacing
+from relight._formats.tables import idx_array
 
 __all__ = [
     "download",
@@ -66,16 +67,14 @@ def download_model(
 
 def get_mnist() -> dict[str, Any]:
     """Return MNIST's `train_data`, `train_label`, `test_data` and `test_label`, with pixels between 0 and 1."""
-    import gzip
 
-    def read(name: str, header_bytes: int) -> Any:
-        packed = Path(download(f"{_SITE}/data/mnist/{name}-ubyte.gz")).read_bytes()
-        return np.frombuffer(gzip.decompress(packed), np.uint8, offset=header_bytes)
+    def read(name: str, ndim: int) -> Any:
+        return idx_array(download(f"{_SITE}/data/mnist/{name}-idx{ndim}-ubyte.gz"), ndim)
 
     mnist = {}
     for split, stem in ("train", "train"), ("test", "t10k"):
-        labels = mnist[f"{split}_label"] = read(f"{stem}-labels-idx1", 8).astype(np.int8)
-        mnist[f"{split}_data"] = read(f"{stem}-images-idx3", 16).reshape(len(labels), 1, 28, 28) / np.float32(255)
+        mnist[f"{split}_label"] = read(f"{stem}-labels", 1).astype(np.int8)
+        mnist[f"{split}_data"] = read(f"{stem}-images", 3)[:, None] / np.float32(255)
     return mnist
 
 

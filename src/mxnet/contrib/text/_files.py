@@ -1,7 +1,6 @@
 """Fetching and reading files of word vectors."""
 
 import os
-import shutil
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from relight._formats.files import replacing
+from mxnet.gluon._downloads import download, unpack_download
 
 Vector = np.ndarray[Any, np.dtype[np.float32]]
 
@@ -23,20 +22,11 @@ def published(family: str) -> tuple[dict[str, str], dict[str, str]]:
 
 def fetched(url: str, folder: str, name: str, digests: Mapping[str, str]) -> str:
     """Return the path of a sound copy of a file, which is downloaded, and taken out of its archive, if need be."""
-    import zipfile
-
-    from mxnet.gluon.utils import check_sha1, download
-
     path, source = os.path.join(folder, name), url.rpartition("/")[2]
-    if os.path.isfile(path) and check_sha1(path, digests[name]):
-        return path
-    archive = download(url, os.path.join(folder, source), sha1_hash=digests.get(source))
-    # Only the wanted member is read, and it is written under a name of our choosing.
     if source.endswith(".zip"):
-        with zipfile.ZipFile(archive) as zipped, zipped.open(name) as member, replacing(path) as target:
-            shutil.copyfileobj(member, target)
-    if not os.path.isfile(path) or not check_sha1(path, digests[name]):
-        raise ValueError(f"{archive} does not hold the published {name}.")
+        unpack_download(url, digests.get(source), folder, {name: digests[name]})
+    else:
+        download(url, path, sha1_hash=digests[name])
     return path
 
 

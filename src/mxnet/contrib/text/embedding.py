@@ -11,6 +11,7 @@ from mxnet._kinds import as_current
 from mxnet.base import _as_list, data_dir
 from mxnet.contrib.text import _files
 from mxnet.contrib.text.vocab import Vocabulary
+from mxnet.gluon.utils import _get_repo_file_url
 from mxnet.ndarray import NDArray
 from mxnet.registry import _Class, _Factory
 
@@ -76,8 +77,6 @@ class _TokenEmbedding(Vocabulary):
 
     @classmethod
     def _get_pretrained_file_url(cls, pretrained_file_name: str) -> str:
-        from mxnet.gluon.utils import _get_repo_file_url
-
         namespace = f"gluon/embeddings/{cls.__name__.lower()}"
         return _get_repo_file_url(namespace, cls._get_download_file_name(pretrained_file_name))
 
