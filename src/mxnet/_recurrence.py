@@ -10,6 +10,7 @@ from typing import Any
 
 from mxnet import ndarray, symbol
 from mxnet._kinds import classic_code, like
+from mxnet._settings import choose
 from mxnet.base import _as_list
 from mxnet.ndarray import NDArray
 from mxnet.symbol import Symbol
@@ -27,9 +28,7 @@ GATE_NAMES = {"rnn_relu": [""], "rnn_tanh": [""], "lstm": ["_i", "_f", "_c", "_o
 
 def gates_of(mode: str) -> list[str]:
     """Return the names of a fused network's gates."""
-    if mode not in GATE_NAMES:
-        raise ValueError(f"mode must be one of {', '.join(map(repr, GATE_NAMES))}, not {mode!r}.")
-    return GATE_NAMES[mode]
+    return choose("mode", mode, GATE_NAMES)
 
 
 def namespace_of(sequence: Any) -> Any:

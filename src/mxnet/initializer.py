@@ -13,6 +13,8 @@ import numpy as np
 
 from mxnet import _recurrence
 from mxnet import ndarray as nd
+from mxnet._settings import choose as _choose
+from mxnet._settings import plain as _plain
 from mxnet.ndarray import NDArray
 from mxnet.registry import _Factory
 from relight._core.errors import ShapeError
@@ -206,7 +208,8 @@ class Orthogonal(Initializer):
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
         noise = nd.empty((arr.shape[0], math.prod(arr.shape[1:])))
-        _choose("rand_type", self.rand_type, uniform=_draw_uniform, normal=_draw_normal)(1.0, noise)
+        draw = _choose("rand_type", self.rand_type, {"uniform": _draw_uniform, "normal": _draw_normal})
+        draw(1.0, noise)
         left, _, right = np.linalg.svd(noise.asnumpy(), full_matrices=False)
         arr[...] = self.scale * (left if left.shape == noise.shape else right).reshape(arr.shape)
 
@@ -227,8 +230,8 @@ class Xavier(Initializer):
             raise ValueError(f"{type(self).__name__} needs at least 2 axes, but {name} has shape {arr.shape}.")
         outputs, inputs, *window = arr.shape
         channels = {"in": inputs, "out": outputs, "avg": (inputs + outputs) / 2}
-        fan = _choose("factor_type", self.factor_type, **channels) * math.prod(window)
-        draw = _choose("rnd_type", self.rnd_type, uniform=_draw_uniform, gaussian=_draw_normal)
+        fan = _choose("factor_type", self.factor_type, channels) * math.prod(window)
+        draw = _choose("rnd_type", self.rnd_type, {"uniform": _draw_uniform, "gaussian": _draw_normal})
         if arr.size:
             draw(math.sqrt(self.magnitude / fan), arr)
 
@@ -346,18 +349,6 @@ def _draw_uniform(scale: float, out: NDArray) -> None:
 
 def _draw_normal(scale: float, out: NDArray) -> None:
     nd.random.normal(0, scale, out.shape, dtype=out.dtype, out=out)
-
-
-def _choose(setting: str, choice: str, **options: Any) -> Any:
-    if choice not in options:
-        raise ValueError(f"{setting} must be one of {', '.join(map(repr, options))}, not {choice!r}.")
-    return options[choice]
-
-
-def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the settings with arrays and NumPy scalars as Python's lists and numbers."""
-    arrays = NDArray, np.ndarray, np.generic
-    return {key: np.asarray(value).tolist() if isinstance(value, arrays) else value for key, value in settings.items()}
 
 
 def _root_mean_square(arr: NDArray) -> float:

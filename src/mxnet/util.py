@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
-from mxnet.context import Context, _device_of
+from mxnet.context import Context, _device_of, gpu_memory_info, num_gpus
 from relight._core import devices, modes
 
 __all__ = [
@@ -153,12 +153,12 @@ def _run_in(scope: Callable[[], AbstractContextManager[Any]], func: _Decorated) 
 
 def get_gpu_count() -> int:
     """Return the number of CUDA devices."""
-    return devices.gpu_count()
+    return num_gpus()
 
 
 def get_gpu_memory(gpu_dev_id: int) -> tuple[int, int]:
     """Return a GPU's free and total bytes."""
-    return devices.gpu_memory(devices.Device("gpu", gpu_dev_id))
+    return gpu_memory_info(gpu_dev_id)
 
 
 def get_cuda_compute_capability(ctx: Context) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 
 from mxnet import ndarray as nd
 from mxnet._kinds import classic_code
+from mxnet._settings import plain
 from mxnet.image import _functions
 from mxnet.image._functions import Size
 from mxnet.ndarray import NDArray
@@ -24,10 +25,7 @@ class Described:
     """Something that can write its settings as JSON."""
 
     def __init__(self, **kwargs: Any) -> None:
-        self._kwargs = {
-            name: np.asarray(value).tolist() if isinstance(value, NDArray | np.ndarray | np.generic) else value
-            for name, value in kwargs.items()
-        }
+        self._kwargs = plain(kwargs)
 
     def dumps(self) -> Any:
         """Return the name of the class in lower case, and the settings."""

@@ -15,12 +15,12 @@ from mxnet._kinds import as_current
 from mxnet.image import _functions
 from mxnet.image._augmenters import CreateAugmenter
 from mxnet.io import DataBatch, DataDesc, DataIter
+from mxnet.io._base import check_batching
 from mxnet.ndarray import NDArray
 from relight._core.errors import FormatError, MXNetError
 from relight._formats import files, tables
 from relight._formats.files import Path
 
-_ENDINGS = ("pad", "discard", "roll_over")
 _LABEL_DTYPES = ("float32", "float64", "int32", "int64")
 _Sample = tuple[NDArray, Any]
 
@@ -59,10 +59,7 @@ class ImageIter(DataIter):
             raise ValueError("one of path_imgrec, path_imglist and imglist must say where the images are.")
         if np.dtype(dtype).name not in _LABEL_DTYPES:
             raise ValueError(f"dtype must be one of {_LABEL_DTYPES}, not {dtype!r}.")
-        if last_batch_handle not in _ENDINGS:
-            raise ValueError(f"last_batch_handle must be one of {_ENDINGS}, not {last_batch_handle!r}.")
-        if batch_size < 1:
-            raise ValueError(f"batch_size must be at least 1, but is {batch_size}.")
+        check_batching(batch_size, last_batch_handle)
         if not 0 <= part_index < num_parts:
             raise ValueError(f"there is no part {part_index} of {num_parts}.")
         if path_imgrec and not path_imgidx and (shuffle or num_parts > 1):

@@ -6,12 +6,10 @@ import numpy as np
 
 from mxnet import autograd
 from mxnet import ndarray as nd
-from mxnet.io._base import DataDesc, DataIter
+from mxnet.io._base import DataDesc, DataIter, check_batching
 from mxnet.io.utils import _has_instance, _init_data, _is_on_disk, _Named, _take
 from mxnet.ndarray import NDArray
 from mxnet.ndarray.sparse import CSRNDArray
-
-_ENDINGS = ("pad", "discard", "roll_over")
 
 
 class NDArrayIter(DataIter):
@@ -38,10 +36,7 @@ class NDArrayIter(DataIter):
         layout: str = "NCHW",
     ) -> None:
         super().__init__(batch_size)
-        if batch_size < 1:
-            raise ValueError(f"batch_size must be at least 1, but is {batch_size}.")
-        if last_batch_handle not in _ENDINGS:
-            raise ValueError(f"last_batch_handle must be one of {_ENDINGS}, not {last_batch_handle!r}.")
+        check_batching(batch_size, last_batch_handle)
         if "N" not in layout:
             raise ValueError(f"layout must have an 'N' for the axis of samples, but is {layout!r}.")
         self.data, self.label = _init_data(data, False, data_name), _init_data(label, True, label_name)

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+_ENDINGS = ("pad", "discard", "roll_over")
+
 
 class _NameAndShape(NamedTuple):
     name: str
@@ -149,3 +151,11 @@ class WholeBatchIter(DataIter):
         if self.current_batch is None:
             raise RuntimeError("there is no current batch yet; call next() or iter_next() first.")
         return self.current_batch
+
+
+def check_batching(batch_size: int, last_batch_handle: str) -> None:
+    """Refuse an empty batch, or an unknown way to treat the samples that are left over."""
+    if batch_size < 1:
+        raise ValueError(f"batch_size must be at least 1, but is {batch_size}.")
+    if last_batch_handle not in _ENDINGS:
+        raise ValueError(f"last_batch_handle must be one of {_ENDINGS}, not {last_batch_handle!r}.")

@@ -8,6 +8,7 @@ from mxnet import model as _model
 from mxnet import symbol as _symbol
 from mxnet._recurrence import Result
 from mxnet.base import _as_list
+from mxnet.callback import _is_due
 from mxnet.rnn._base import Arrays, BaseRNNCell
 from mxnet.symbol import Symbol
 
@@ -52,7 +53,7 @@ def do_rnn_checkpoint(cells: _Cells, prefix: str, period: int = 1) -> Callable[.
     """Return an `epoch_end_callback` that calls `save_rnn_checkpoint` after every `period` epochs."""
 
     def save(iter_no: int, sym: Any = None, arg: Any = None, aux: Any = None) -> None:
-        if (finished := iter_no + 1) % max(int(period), 1) == 0:
-            save_rnn_checkpoint(cells, prefix, finished, sym, arg, aux)
+        if _is_due(iter_no, period):
+            save_rnn_checkpoint(cells, prefix, iter_no + 1, sym, arg, aux)
 
     return save

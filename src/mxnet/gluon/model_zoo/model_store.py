@@ -5,10 +5,10 @@ import os
 from mxnet.base import data_dir
 from mxnet.gluon._downloads import unpack_download
 from mxnet.gluon.utils import _get_repo_file_url
+from relight._formats.files import Path
 
 __all__ = ["get_model_file", "purge"]
 
-_Path = str | os.PathLike[str]
 
 #: The SHA-1 of the published weights of each model in MXNet's zoo. Libraries add their own.
 _model_sha1 = {
@@ -56,7 +56,7 @@ def short_hash(name: str) -> str:
     return _model_sha1[name][:8]
 
 
-def get_model_file(name: str, root: _Path | None = None) -> str:
+def get_model_file(name: str, root: Path | None = None) -> str:
     """Return the path of a model's weights in `root`, and download them if they are missing or damaged.
 
     `root` is `models` under `mx.base.data_dir()` by default. `MXNET_GLUON_REPO` may name a mirror.
@@ -67,12 +67,12 @@ def get_model_file(name: str, root: _Path | None = None) -> str:
     return os.path.join(folder, f"{stem}.params")
 
 
-def purge(root: _Path | None = None) -> None:
+def purge(root: Path | None = None) -> None:
     """Delete every `.params` file in `root`."""
     for entry in list(os.scandir(_folder(root))):
         if entry.name.endswith(".params"):
             os.remove(entry.path)
 
 
-def _folder(root: _Path | None) -> str:
+def _folder(root: Path | None) -> str:
     return os.path.expanduser(os.path.join(data_dir(), "models") if root is None else root)

@@ -1,16 +1,16 @@
 """What the families of networks share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from mxnet._naming import named
-from mxnet.context import Context, cpu
+from mxnet.context import cpu
 from mxnet.gluon import nn
 from mxnet.gluon.block import HybridBlock
 from mxnet.gluon.contrib.nn import HybridConcurrent
-from mxnet.gluon.model_zoo.model_store import _Path, get_model_file
-
-Contexts = Context | list[Context] | None
+from mxnet.gluon.model_zoo.model_store import get_model_file
+from mxnet.gluon.parameter._parameter import Contexts
+from relight._formats.files import Path
 
 #: The function that builds each model, by the name that `get_model` and the weight files use.
 BUILDERS: dict[str, Callable[..., Any]] = {}
@@ -38,16 +38,9 @@ def member(name: str, function_name: str, family: Callable[..., Any], *size: Any
     return build
 
 
-def load_pretrained(net: HybridBlock, name: str, ctx: Contexts, root: _Path | None) -> None:
+def load_pretrained(net: HybridBlock, name: str, ctx: Contexts, root: Path | None) -> None:
     """Give a network the published weights of the model `name`."""
     net.load_parameters(get_model_file(name, root), ctx=cpu() if ctx is None else ctx)
-
-
-def size_of(sizes: Mapping[Any, Any], choice: Any, setting: str) -> Any:
-    """Return the description of one size of a family."""
-    if choice not in sizes:
-        raise ValueError(f"{setting} must be one of {', '.join(map(repr, sizes))}, not {choice!r}.")
-    return sizes[choice]
 
 
 def chain(*blocks: HybridBlock) -> Any:

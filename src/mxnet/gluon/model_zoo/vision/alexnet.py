@@ -3,8 +3,8 @@
 from typing import Any
 
 from mxnet.gluon import nn
-from mxnet.gluon.model_zoo.model_store import _Path
 from mxnet.gluon.model_zoo.vision._family import BUILDERS, Classifier, Contexts, chain, load_pretrained
+from relight._formats.files import Path
 
 __all__ = ["AlexNet", "alexnet"]
 
@@ -29,7 +29,7 @@ class AlexNet(Classifier):
             self.output = nn.Dense(classes)
 
 
-def alexnet(pretrained: bool = False, ctx: Contexts = None, root: _Path | None = None, **kwargs: Any) -> Any:
+def alexnet(pretrained: bool = False, ctx: Contexts = None, root: Path | None = None, **kwargs: Any) -> Any:
     """Return an `AlexNet`. With `pretrained`, load its weights from `root` onto `ctx`."""
     net = AlexNet(**kwargs)
     if pretrained:

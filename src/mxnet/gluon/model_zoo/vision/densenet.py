@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from mxnet._settings import choose
 from mxnet.gluon import nn
 from mxnet.gluon.block import HybridBlock
 from mxnet.gluon.contrib.nn import Identity
-from mxnet.gluon.model_zoo.model_store import _Path
-from mxnet.gluon.model_zoo.vision._family import Classifier, Contexts, branches, chain, load_pretrained, member, size_of
+from mxnet.gluon.model_zoo.vision._family import Classifier, Contexts, branches, chain, load_pretrained, member
+from relight._formats.files import Path
 
 __all__ = ["DenseNet", "densenet121", "densenet161", "densenet169", "densenet201"]
 
@@ -67,10 +68,10 @@ class DenseNet(Classifier):
 
 
 def get_densenet(
-    num_layers: int, pretrained: bool = False, ctx: Contexts = None, root: _Path | None = None, **kwargs: Any
+    num_layers: int, pretrained: bool = False, ctx: Contexts = None, root: Path | None = None, **kwargs: Any
 ) -> Any:
     """Return a `DenseNet` with 121, 161, 169 or 201 layers. With `pretrained`, load weights from `root` onto `ctx`."""
-    net = DenseNet(*size_of(densenet_spec, num_layers, "num_layers"), **kwargs)
+    net = DenseNet(*choose("num_layers", num_layers, densenet_spec), **kwargs)
     if pretrained:
         load_pretrained(net, f"densenet{num_layers}", ctx, root)
     return net

@@ -8,8 +8,8 @@ from typing import Any
 
 from mxnet.gluon import nn
 from mxnet.gluon.contrib.nn import HybridConcurrent
-from mxnet.gluon.model_zoo.model_store import _Path
 from mxnet.gluon.model_zoo.vision._family import BUILDERS, Classifier, Contexts, branches, chain, load_pretrained
+from relight._formats.files import Path
 
 __all__ = ["Inception3", "inception_v3"]
 
@@ -104,7 +104,7 @@ class Inception3(Classifier):
             self.output = nn.Dense(classes)
 
 
-def inception_v3(pretrained: bool = False, ctx: Contexts = None, root: _Path | None = None, **kwargs: Any) -> Any:
+def inception_v3(pretrained: bool = False, ctx: Contexts = None, root: Path | None = None, **kwargs: Any) -> Any:
     """Return an `Inception3`. With `pretrained`, load its weights from `root` onto `ctx`."""
     net = Inception3(**kwargs)
     if pretrained:

@@ -10,8 +10,8 @@ from typing import Any
 from mxnet._kinds import classic_code
 from mxnet.gluon import nn
 from mxnet.gluon.block import HybridBlock
-from mxnet.gluon.model_zoo.model_store import _Path
-from mxnet.gluon.model_zoo.vision._family import Classifier, Contexts, load_pretrained, member
+from mxnet.gluon.model_zoo.vision._family import Classifier, Contexts, chain, load_pretrained, member
+from relight._formats.files import Path
 
 __all__ = [
     "MobileNet",
@@ -93,8 +93,7 @@ class MobileNet(Classifier):
             layers = _convolution(int(_STEM_CHANNELS * multiplier), _relu, 3, 2)
             for before, after, stride in _units(_STAGES_V1, multiplier):
                 layers += _convolution(before, _relu, 3, stride, depthwise=True) + _convolution(after, _relu)
-            self.features = nn.HybridSequential(prefix="")
-            self.features.add(*layers, nn.GlobalAvgPool2D(), nn.Flatten())
+            self.features = chain(*layers, nn.GlobalAvgPool2D(), nn.Flatten())
             self.output = nn.Dense(classes)
 
 
@@ -115,7 +114,7 @@ class MobileNetV2(Classifier):
 
 
 def get_mobilenet(
-    multiplier: float, pretrained: bool = False, ctx: Contexts = None, root: _Path | None = None, **kwargs: Any
+    multiplier: float, pretrained: bool = False, ctx: Contexts = None, root: Path | None = None, **kwargs: Any
 ) -> Any:
     """Return a `MobileNet`. With `pretrained`, load its weights from `root` onto `ctx`."""
     net = MobileNet(multiplier, **kwargs)
@@ -125,7 +124,7 @@ def get_mobilenet(
 
 
 def get_mobilenet_v2(
-    multiplier: float, pretrained: bool = False, ctx: Contexts = None, root: _Path | None = None, **kwargs: Any
+    multiplier: float, pretrained: bool = False, ctx: Contexts = None, root: Path | None = None, **kwargs: Any
 ) -> Any:
     """Return a `MobileNetV2`. With `pretrained`, load its weights from `root` onto `ctx`."""
     net = MobileNetV2(multiplier, **kwargs)

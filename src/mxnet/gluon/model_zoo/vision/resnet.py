@@ -10,8 +10,8 @@ from typing import Any
 from mxnet._kinds import classic_code
 from mxnet.gluon import nn
 from mxnet.gluon.block import HybridBlock
-from mxnet.gluon.model_zoo.model_store import _Path
-from mxnet.gluon.model_zoo.vision._family import Classifier, Contexts, load_pretrained, member
+from mxnet.gluon.model_zoo.vision._family import Classifier, Contexts, chain, load_pretrained, member
+from relight._formats.files import Path
 
 __all__ = [
     "BasicBlockV1",
@@ -44,12 +44,6 @@ def _conv1x1(channels: int, stride: int = 1, in_channels: int = 0, use_bias: boo
     return nn.Conv2D(channels, 1, stride, use_bias=use_bias, in_channels=in_channels)
 
 
-def _chain(*layers: HybridBlock) -> nn.HybridSequential:
-    chain = nn.HybridSequential(prefix="")
-    chain.add(*layers)
-    return chain
-
-
 class _UnitV1(HybridBlock):
     """Computes `relu(body(x) + x)`. With `downsample`, `x` is first projected to the shape of `body(x)`."""
 
@@ -58,10 +52,10 @@ class _UnitV1(HybridBlock):
     ) -> None:
         super().__init__(**kwargs)
         first, *others = self._convolutions(channels, stride, in_channels)
-        self.body = _chain(first, nn.BatchNorm())
+        self.body = chain(first, nn.BatchNorm())
         for convolution in others:
             self.body.add(nn.Activation("relu"), convolution, nn.BatchNorm())
-        self.downsample = _chain(_conv1x1(channels, stride, in_channels), nn.BatchNorm()) if downsample else None
+        self.downsample = chain(_conv1x1(channels, stride, in_channels), nn.BatchNorm()) if downsample else None
 
     def _convolutions(self, channels: int, stride: int, in_channels: int) -> list[HybridBlock]:
         raise NotImplementedError
@@ -155,7 +149,7 @@ class _ResNet(Classifier):
         if len(channels) != len(layers) + 1:
             raise ValueError(f"{len(layers)} stages need {len(layers) + 1} numbers of channels, not {len(channels)}.")
         with self.name_scope():
-            self.features = _chain(*self._stem(channels[0], thumbnail))
+            self.features = chain(*self._stem(channels[0], thumbnail))
             for stage, (count, (before, after)) in enumerate(zip(layers, pairwise(channels), strict=True), 1):
                 self.features.add(self._make_layer(block, count, after, 1 if stage == 1 else 2, stage, before))
             self.features.add(*self._pooling())
@@ -218,7 +212,7 @@ def get_resnet(
     num_layers: int,
     pretrained: bool = False,
     ctx: Contexts = None,
-    root: _Path | None = None,
+    root: Path | None = None,
     **kwargs: Any,
 ) -> Any:
     """Return a ResNet of a published depth. With `pretrained`, load its weights from `root` onto `ctx`."""

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from mxnet._settings import choose
 from mxnet.gluon import nn
-from mxnet.gluon.model_zoo.model_store import _Path
-from mxnet.gluon.model_zoo.vision._family import Classifier, Contexts, branches, chain, load_pretrained, member, size_of
+from mxnet.gluon.model_zoo.vision._family import Classifier, Contexts, branches, chain, load_pretrained, member
+from relight._formats.files import Path
 
 __all__ = ["SqueezeNet", "squeezenet1_0", "squeezenet1_1"]
 
@@ -27,7 +28,7 @@ class SqueezeNet(Classifier):
     """SqueezeNet, for images of 224 by 224. `version` is "1.0" or "1.1"."""
 
     def __init__(self, version: str, classes: int = 1000, **kwargs: Any) -> None:
-        channels, size, stages = size_of(_VERSIONS, version, "version")
+        channels, size, stages = choose("version", version, _VERSIONS)
         super().__init__(**kwargs)
         with self.name_scope():
             self.features = chain(nn.Conv2D(channels, size, 2), nn.Activation("relu"))
@@ -38,7 +39,7 @@ class SqueezeNet(Classifier):
 
 
 def get_squeezenet(
-    version: str, pretrained: bool = False, ctx: Contexts = None, root: _Path | None = None, **kwargs: Any
+    version: str, pretrained: bool = False, ctx: Contexts = None, root: Path | None = None, **kwargs: Any
 ) -> Any:
     """Return a `SqueezeNet`. With `pretrained`, load its weights from `root` onto `ctx`."""
     net = SqueezeNet(version, **kwargs)

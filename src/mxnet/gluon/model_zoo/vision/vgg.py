@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from mxnet._settings import choose
 from mxnet.gluon import nn
-from mxnet.gluon.model_zoo.model_store import _Path
-from mxnet.gluon.model_zoo.vision._family import Classifier, Contexts, chain, load_pretrained, member, size_of
+from mxnet.gluon.model_zoo.vision._family import Classifier, Contexts, chain, load_pretrained, member
 from mxnet.initializer import Xavier
+from relight._formats.files import Path
 
 __all__ = ["VGG", "get_vgg", "vgg11", "vgg11_bn", "vgg13", "vgg13_bn", "vgg16", "vgg16_bn", "vgg19", "vgg19_bn"]
 
@@ -45,10 +46,10 @@ class VGG(Classifier):
 
 
 def get_vgg(
-    num_layers: int, pretrained: bool = False, ctx: Contexts = None, root: _Path | None = None, **kwargs: Any
+    num_layers: int, pretrained: bool = False, ctx: Contexts = None, root: Path | None = None, **kwargs: Any
 ) -> Any:
     """Return a `VGG` with 11, 13, 16 or 19 layers. With `pretrained`, load its weights from `root` onto `ctx`."""
-    net = VGG(*size_of(vgg_spec, num_layers, "num_layers"), **kwargs)
+    net = VGG(*choose("num_layers", num_layers, vgg_spec), **kwargs)
     if pretrained:
         load_pretrained(net, f"vgg{num_layers}{'_bn' if kwargs.get('batch_norm') else ''}", ctx, root)
     return net
