@@ -39,9 +39,18 @@ Status convolve_squares(const Layer& layer, const float* data, const float* weig
             for (int at = 0; at < kRun; ++at) sums[at] += inputs[at * Stride + tap] * weight;
           }
         }
+        // With a test for each sum, the compiler would put off each until its test, and they would not overlap.
+        const Index first = (line * l.out_width + x) * channels + c;
+        if (count >= kRun) {
 #pragma GCC unroll 8
-        for (int at = 0; at < kRun; ++at)
-          if (at < count) output.put((line * l.out_width + x + at) * channels + c, sums[at], lanes);
+          for (int at = 0; at < kRun; ++at) output.put(first + at * channels, sums[at], lanes);
+          return;
+        }
+        float spare[kRun][kLanes];
+#pragma GCC unroll 8
+        for (int at = 0; at < kRun; ++at) store(spare[at], sums[at]);
+#pragma GCC unroll 1
+        for (Index at = 0; at < count; ++at) output.put(first + at * channels, load(spare[at]), lanes);
       });
     }
   });

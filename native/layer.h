@@ -12,6 +12,7 @@ namespace relight {
 
 constexpr Index kTasksPerThread = 4;
 constexpr Index kSerialWork = 1 << 16;  // Multiplications below which waking a thread costs more than it saves.
+constexpr Index kCachedFloats = (kLanes == 16 ? 384 << 10 : 192 << 10) / sizeof(float);  // Well within the L2 cache.
 
 // Negative values are multiplied by `slope`, and then all are clamped. Mirrors `Activation` in relight/_core.
 struct Activation {
@@ -39,6 +40,12 @@ struct Output {
     if (residual) sum += load(residual + at, count);
     if (activation.slope != 1) sum = sum < 0 ? sum * activation.slope : sum;
     store(values + at, clamp(sum, splat(activation.low), splat(activation.high)), count);
+  }
+
+  // Starts to fetch the line that `put` will need.
+  RELIGHT_INLINE void expect(Index at) const {
+    __builtin_prefetch(values + at, 1);
+    if (residual) __builtin_prefetch(residual + at);
   }
 
   void put_run(Index at, const float* sums, Index count) const {

@@ -5,13 +5,13 @@ namespace {
 
 // A task's packed panels and its band of rows should stay in the L2 cache together.
 constexpr Index kMinChunk = 192, kMaxChunk = 512;
-constexpr Index kPackedFloats = (kLanes == 16 ? 384 << 10 : 192 << 10) / sizeof(float), kBand = 16 * kTileRows;
+constexpr Index kBand = 16 * kTileRows;
 constexpr Index kMinRows = 16 * kTileRows;  // Fewer do not repay the packing of a panel.
 
 // Returns how much of the depth is packed at a time. Each group of panels copies a transposed left factor anew, so
 // for that a shorter chunk pays if it lets all the panels into one group.
 Index chunk_of(const Product& p) {
-  const Index fitting = kPackedFloats / (ceil_div(p.columns, kPanel) * kPanel);
+  const Index fitting = kCachedFloats / (ceil_div(p.columns, kPanel) * kPanel);
   return p.lhs.depth_step && fitting >= kMinChunk ? std::min(fitting, kMaxChunk) : kMaxChunk;
 }
 
@@ -19,8 +19,10 @@ Index chunk_of(const Product& p) {
 bool multiply_part(const Product& p, Index item, Range rows, Range panels, Range depth, const float* bias,
                    Output output) {
   const Index chunks = ceil_div(depth.count, chunk_of(p)), longest = ceil_div(depth.count, chunks);
-  const Index bands = ceil_div(rows.count, kBand), pitch = spread(kBand);
-  const Scratch<float> packed(panels.count * (longest + 1) * kPanel), copied(p.lhs.depth_step ? longest * pitch : 0);
+  // A lone band is done with each panel before the next is packed, so they take turns in one place that stays cached.
+  const Index bands = rows.count <= kMaxBand ? 1 : ceil_div(rows.count, kBand), places = bands > 1 ? panels.count : 1;
+  const Index pitch = spread(ceil_div(rows.count, bands));
+  const Scratch<float> packed(places * (longest + 1) * kPanel), copied(p.lhs.depth_step ? longest * pitch : 0);
   if (!packed || !copied) return false;
   const Matrix rhs{p.rhs.values + item * p.rhs_step, p.rhs.row_step, p.rhs.column_step};
   auto width_of = [&](Index panel) { return std::min(kPanel, p.columns - (panels.first + panel) * kPanel); };
@@ -35,20 +37,20 @@ bool multiply_part(const Product& p, Index item, Range rows, Range panels, Range
     for (Index band = 0; band < bands; ++band) {
       const Range r(rows.count, bands, band);
       const Index top = rows.first + r.first;
-      const float *lhs = p.lhs.values + item * p.lhs_step, *corners[kBand];
+      const float *lhs = p.lhs.values + item * p.lhs_step, *corners[kMaxBand];
       if (const Index step = p.lhs.depth_step)
         copy_matrix({lhs + p.lhs.rows[top] + from * step, step, 1}, k.count, r.count, copied, pitch);
       for (Index at = 0; at < r.count; ++at) corners[at] = p.lhs.depth_step ? copied + at : lhs + p.lhs.rows[top + at];
       const Rows factor{corners, r.count, p.lhs.depth_step ? copied_depths : p.lhs.depths + from, k.count};
       for (Index panel = 0; panel < panels.count; ++panel) {
         const Index left = (panels.first + panel) * kPanel, width = width_of(panel);
-        float *start = packed + panel * stride, *weights = start + kPanel;
+        float *start = packed + panel % places * stride, *weights = start + kPanel;
         if (band == 0) {
           std::fill_n(start, width % kLanes ? stride : kPanel, 0.0f);  // Stray denormals in spare lanes would be slow.
           if (bias && chunk == 0) std::copy_n(bias + left, width, start);
           copy_matrix(rhs.from(from, left), k.count, width, weights, kPanel);
         }
-        alignas(64) float sums[kBand * kPanel];
+        alignas(64) float sums[kMaxBand * kPanel];
         const Place place{to, (item * p.rows + top) * p.columns + left, p.columns};
         multiply(factor, {weights, start, width}, {sums, kPanel}, &place);
       }
@@ -63,7 +65,7 @@ Status multiply(const Product& p, int threads) {
   if (double(p.batch) * p.rows * p.depth * p.columns < 16 * kSerialWork) threads = 1;
   // Work is shared out by the batch and the panels first, which repeats no packing; then by rows, or by depth.
   const Index panels = ceil_div(p.columns, kPanel), wanted = ceil_div(threads, p.batch);
-  Index groups = ceil_div(panels, std::max<Index>(1, kPackedFloats / (std::min(p.depth, chunk_of(p)) * kPanel)));
+  Index groups = ceil_div(panels, std::max<Index>(1, kCachedFloats / (std::min(p.depth, chunk_of(p)) * kPanel)));
   if (p.rows < wanted * 4 * kMinRows || groups >= wanted) groups = std::min(panels, ceil_div(groups, wanted) * wanted);
   const Index parts = groups % wanted == 0 || groups >= kTasksPerThread * wanted ? 1 : wanted;
   const bool by_depth = p.batch == 1 && p.depth >= parts * kMaxChunk && p.depth >= 8 * p.rows;

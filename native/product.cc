@@ -30,6 +30,10 @@ void multiply_tile(Cursor& c) {
     for (int v = 0; v < Vectors; ++v) sums[r][v] = load(c.start + r * c.start_step + v * kLanes);
   }
 
+  // Rows of the output are too far apart for the processor to foresee, and their lines can arrive meanwhile.
+  for (int r = 0; c.place && r < Height; ++r)
+    for (int at = 0; at < Vectors * kLanes; at += kLine) c.place->output.expect(c.at + r * c.place->step + at);
+
   const float* weights = c.weights;
   std::uintptr_t ahead = c.ahead;
 #pragma GCC unroll 2

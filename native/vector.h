@@ -22,6 +22,8 @@ constexpr int kLanes = 8;
 constexpr int kLanes = 4;
 #endif
 
+constexpr int kLine = 16;  // Floats in a cache line.
+
 using Index = std::int64_t;
 using Vector = float __attribute__((vector_size(kLanes * sizeof(float))));
 
@@ -107,6 +109,6 @@ RELIGHT_INLINE void for_each_vector(Index count, const Visit& visit) {
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 
 // A row length of at least `count` floats that is an odd number of cache lines, so that rows spread over all the sets.
-constexpr Index spread(Index count) { return (ceil_div(count, 16) | 1) * 16; }
+constexpr Index spread(Index count) { return (ceil_div(count, kLine) | 1) * kLine; }
 
 }  // namespace relight

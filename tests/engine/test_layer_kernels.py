@@ -247,6 +247,35 @@ def test_a_network_whose_layers_run_in_one_call(library, name):
     assert np.abs(net(image).asnumpy() - expected).max() < 1e-4 * np.abs(expected).max()
 
 
+@settings(max_examples=60, suppress_health_check=SHARED_LIBRARY)
+@given(
+    shape=st.tuples(st.integers(1, 3), st.integers(2, 9), st.integers(12, 70), st.integers(9, 70)),
+    width=st.one_of(st.integers(2, 40), st.integers(200, 300)),  # Wide layers go through in several bands.
+    window=st.one_of(
+        st.sampled_from([{"kernel": (side, side), "pad": (side // 2, side // 2)} for side in (3, 5)]),
+        st.fixed_dictionaries(
+            {"kernel": pairs(1, 4), "stride": pairs(1, 3), "pad": pairs(0, 3), "dilate": pairs(1, 2)}
+        ),
+    ),
+    expands=st.booleans(),
+    threads=st.integers(1, 3),
+)
+def test_layers_that_pass_on_a_few_lines_at_a_time(library, shape, width, window, expands, threads):
+    def block(x, window):
+        wide = sym.Convolution(x, kernel=(1, 1), num_filter=width).relu() if expands else x
+        channels = width if expands else shape[1]
+        spread = sym.Convolution(wide, num_filter=channels, num_group=channels, **window).relu()
+        return sym.Convolution(spread, kernel=(1, 1), num_filter=shape[1])
+
+    # The second block's residual is also its input, whose lines others still read once it has written its own.
+    first = block(sym.var("x"), window)
+    graph = sym.Convolution(block(first, {"kernel": (3, 3), "pad": (1, 1)}) + first, kernel=(1, 1), num_filter=3)
+    arrays = [random_array(*each) / each[1 % len(each)] ** 0.5 for each in graph.infer_shape(x=shape)[0]]
+    found = with_threads(threads, lambda: nd.CachedOp(graph)(*arrays)).asnumpy()
+    expected = plainly(nd.CachedOp(graph), *arrays).asnumpy()
+    assert np.abs(found - expected).max() <= 1e-4 * np.abs(expected).max()
+
+
 @settings(max_examples=40, suppress_health_check=SHARED_LIBRARY)
 @given(
     shape=st.tuples(st.integers(1, 2), st.integers(2, 40), st.integers(5, 20), st.integers(5, 20)),

@@ -27,7 +27,8 @@ def _applies(filters: Spec, geometry: Geometry) -> bool:
     return len(geometry.kernel) == 2 and float32_on_cpu([filters]) and native.library() is not None
 
 
-def _is_depthwise(channels: int, filters: int, geometry: Geometry) -> bool:
+def is_depthwise(channels: int, filters: int, geometry: Geometry) -> bool:
+    """Whether each channel has one filter of its own."""
     return channels == filters == geometry.groups
 
 
@@ -36,7 +37,7 @@ def pack_layer(*tensors: Tensor, geometry: Geometry, winograd: bool, **arguments
     """Fold, and then lay the weights out in the order in which the native kernel reads them."""
     weight, bias = prepare_layer.kernel(*tensors, geometry=geometry, winograd=winograd, **arguments)
     groups, width = geometry.groups, native.loaded().relight_panel_width()
-    if _is_depthwise(weight.shape[1] * groups, len(weight), geometry):
+    if is_depthwise(weight.shape[1] * groups, len(weight), geometry):
         return [weight.flatten(1).T.contiguous(), bias.contiguous()]
 
     def in_panels(values: Tensor) -> Tensor:
@@ -51,7 +52,7 @@ def pack_layer(*tensors: Tensor, geometry: Geometry, winograd: bool, **arguments
 def _choose(data: Spec, geometry: Geometry, image: Shape, winograd: bool, then: Activation) -> tuple[Any, Descriptions]:
     library = native.loaded()
     function = library.relight_convolve_winograd if winograd else library.relight_convolve
-    function = library.relight_convolve_depthwise if _is_depthwise(data.shape[1], image[1], geometry) else function
+    function = library.relight_convolve_depthwise if is_depthwise(data.shape[1], image[1], geometry) else function
     return function, Descriptions(data.shape, image, geometry, then)
 
 

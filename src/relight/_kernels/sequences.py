@@ -3,6 +3,7 @@
 import array
 import ctypes
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,11 +14,12 @@ from relight._core.dtypes import float32
 from relight._core.operator import op
 from relight._core.plan import Plan
 from relight._kernels import native
-from relight._kernels.convolution import native_layer
+from relight._kernels.convolution import is_depthwise, native_layer
 from relight._kernels.layers import laid_out, strides_with_last
 from relight._ops.fused import prepared_layer
 
 _ALIGNMENT = 16  # A cache line, in floats.
+_MIN_LINES = 4  # For each thread of a chain. With fewer, too many lines would be computed twice.
 
 
 class Step(NamedTuple):
@@ -30,7 +32,7 @@ class Step(NamedTuple):
 class _Step(ctypes.Structure):
     """Mirrors `Step` in native/sequence.cc."""
 
-    _fields_ = (("addresses", ctypes.c_void_p * 2), ("places", ctypes.c_int64 * 6))
+    _fields_ = (("addresses", ctypes.c_void_p * 2), ("places", ctypes.c_int64 * 7))
 
 
 def can_join(plan: Plan) -> bool:
@@ -54,9 +56,8 @@ class Layers:
             for place, spec in images.items()
             if (place or first_is_shared) and place < count
         ]
-        self._starts, self._arena_size = _place_in_arena(steps, count)
         self._steps, self._layers = steps, [native_layer(plan) for plan, _ in steps]
-        self._tables: dict[Any, Any] = {}
+        self._tables: dict[Any, tuple[Any, int]] = {}
         self._strides, self._blanks = strides_with_last(self.shape), [0] * (len(steps) - 1)
 
     def __call__(self, *inputs: Tensor) -> Tensor:
@@ -64,40 +65,88 @@ class Layers:
         tensors = list(inputs)
         for place, strides in self._images:
             tensors[place] = laid_out(tensors[place], strides)
-        out, strides = tensors[0].new_empty_strided(self.shape, self._strides), tensors[0].stride()
-        table = self._tables.get(strides) or self._tables.setdefault(strides, self._table(strides))
+        out, threads = tensors[0].new_empty_strided(self.shape, self._strides), torch.get_num_threads()
+        key = tensors[0].stride(), threads
+        table, arena_size = self._tables.get(key) or self._tables.setdefault(key, self._table(*key))
         values = array.array("Q", [0, *map(Tensor.data_ptr, tensors), *self._blanks, out.data_ptr()])
         run = native.loaded().relight_run_layers
-        native.check(run(table, len(table), values.buffer_info()[0], self._arena_size, torch.get_num_threads()))
+        native.check(run(table, len(table), values.buffer_info()[0], arena_size, threads))
         return out
 
-    def _table(self, first_strides: tuple[int, ...]) -> Any:
+    def _table(self, first_strides: tuple[int, ...], threads: int) -> tuple[Any, int]:
+        """Return the native steps, and the size of their arena."""
+        chained = _chained(self._steps, self._count, threads)
+        starts, arena_size = _place_in_arena(self._steps, self._count, chained)
         table = (_Step * len(self._steps))()
         for at, ((plan, reads), (function, descriptions)) in enumerate(zip(self._steps, self._layers, strict=True)):
             description = descriptions[strides_with_last(plan.inputs[0].shape) if at else first_strides]
             addresses = tuple(ctypes.cast(each, ctypes.c_void_p).value for each in (function, description))
             places = [*(place + 1 for place in reads), 0][:4]
-            table[at] = _Step(addresses, (*places, self._count + at + 1, self._starts[at]))
-        return table
+            table[at] = _Step(addresses, (*places, self._count + at + 1, starts.get(at, 0), at in chained))
+        return table, arena_size
 
 
-def _place_in_arena(steps: Sequence[Step], count: int) -> tuple[list[int], int]:
-    """Give each output the lowest memory that is free while it lives, or that of a residual which it ends."""
-    last_reads = {place: at for at, step in enumerate(steps) for place in step.reads}
+def _chained(steps: Sequence[Step], count: int, threads: int) -> set[int]:
+    """Return the steps that hand their output to the next a few lines at a time.
+
+    A chain is a depthwise layer with the pointwise ones on either side of it.
+    """
+    readers = Counter(place for step in steps for place in step.reads)
+    chained: set[int] = set()
+    for at, (step, following) in enumerate(itertools.pairwise(steps)):
+        if following.reads[0] == count + at and readers[count + at] == 1:
+            opens = at - 1 not in chained and _is_light_pointwise(step.plan) and _slides(following.plan, threads)
+            if opens or (_slides(step.plan, threads) and _is_light_pointwise(following.plan)):
+                chained.add(at)
+    return chained
+
+
+def _slides(plan: Plan, threads: int) -> bool:
+    """Whether a layer is depthwise, has lines enough to share out, and has no window that lies wholly in padding."""
+    geometry, (batch, filters, height, _) = plan.scope["geometry"], plan.outputs[0].shape
+    return (
+        is_depthwise(plan.inputs[0].shape[1], filters, geometry)
+        and batch * height >= _MIN_LINES * threads
+        and geometry.pad[0] <= (geometry.kernel[0] - 1) * geometry.dilate[0]
+    )
+
+
+def _is_light_pointwise(plan: Plan) -> bool:
+    """Whether a layer mixes each pixel's channels, with weights that are smaller than its two images."""
+    geometry, channels, (_, filters, height, width) = (
+        plan.scope["geometry"],
+        plan.inputs[0].shape[1],
+        plan.outputs[0].shape,
+    )
+    is_pointwise = geometry.kernel == geometry.stride == (1, 1) and geometry.pad == (0, 0) and geometry.groups == 1
+    return is_pointwise and 1 < channels * filters < height * width * (channels + filters)
+
+
+def _place_in_arena(steps: Sequence[Step], count: int, chained: set[int]) -> tuple[dict[int, int], int]:
+    """Give each whole output but the last the lowest memory that is free while it lives, or that of a residual it ends.
+
+    A chain reads all that it reads for as long as it writes, so it counts as one step, at the place of its last.
+    """
+    ends = [at for at in range(len(steps)) if at not in chained]
+    reads = {
+        last: [place for step in steps[before + 1 : last + 1] for place in step.reads]
+        for before, last in itertools.pairwise([-1, *ends])
+    }
+    last_reads = {place: at for at in ends for place in reads[at]}
     living: dict[int, tuple[int, int]] = {}
-    starts, end = [], 0
-    for at, (plan, (data, _, _, *residual)) in enumerate(steps[:-1]):
+    starts, end = {}, 0
+    for at in ends[:-1]:
         living = {place: span for place, span in living.items() if last_reads[place] >= at}
+        plan, (_, _, _, *residual) = steps[at]
         size = -(-plan.outputs[0].size // _ALIGNMENT) * _ALIGNMENT
-        if residual and residual[0] in living and last_reads[residual[0]] == at and residual[0] != data:
+        if residual and residual[0] in living and last_reads[residual[0]] == at and reads[at].count(residual[0]) == 1:
             start = living.pop(residual[0])[0]
         else:
             spans = [(0, 0), *sorted(living.values())]
             start = next((low for (_, low), (high, _) in itertools.pairwise(spans) if high - low >= size), spans[-1][1])
         living[count + at] = start, start + size
-        starts.append(start)
-        end = max(end, start + size)
-    return [*starts, 0], end
+        starts[at], end = start, max(end, start + size)
+    return starts, end
 
 
 @op("_layers", registered=False, shape=lambda out, layers: out.has_shape(layers.shape), fresh=True)
