@@ -38,10 +38,9 @@ class Context(metaclass=_HasDefault):
         devices.release_cached_memory(_device_of(self))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Context) and (other.device_typeid, other.device_id) == (
-            self.device_typeid,
-            self.device_id,
-        )
+        if not isinstance(other, Context):
+            return False
+        return other.device_typeid == self.device_typeid and other.device_id == self.device_id
 
     def __hash__(self) -> int:
         return hash((self.device_typeid, self.device_id))

@@ -1,6 +1,5 @@
 """The exceptions that MXNet raises."""
 
-from collections.abc import Callable
 from typing import Any
 
 from mxnet.base import MXNetError
@@ -17,5 +16,6 @@ def register(func_name: str | type | None = None, cls: type | None = None) -> An
 
     MXNet had to be told of a class to raise it from C++. Here all errors are Python's own, and need no introduction.
     """
-    unchanged: Callable[[type], type] = lambda error_class: error_class  # noqa: E731
-    return func_name if isinstance(func_name, type) else cls or unchanged
+    if callable(func_name):
+        return func_name
+    return register if cls is None else cls

@@ -151,16 +151,15 @@ class FeedForward:
     def predict(self, X: Any, num_batch: int | None = None, return_data: bool = False, reset: bool = True) -> Any:
         """Return the outputs as NumPy arrays, and with `return_data` the data and the labels too."""
         data = self._iterator(X, None, training=False)
-        rows: list[list[list[Any]]] = []
-        for outputs, _, batch in self._predictor_for(data).iter_predict(data, num_batch, reset):
-            rows.append([[output.asnumpy() for output in outputs]])
-            for arrays in (batch.data, batch.label or ()) if return_data else ():
-                rows[-1].append([array.asnumpy()[: len(array) - (batch.pad or 0)] for array in arrays])
-        if not rows:
+        outputs, samples, labels = [], [], []
+        for own, _, batch in self._predictor_for(data).iter_predict(data, num_batch, reset):
+            outputs.append([output.asnumpy() for output in own])
+            if return_data:
+                samples.append(_without_padding(batch.data, batch.pad))
+                labels.append(_without_padding(batch.label or (), batch.pad))
+        if not outputs:
             raise ValueError("the iterator has no batches left.")
-        results = [[np.concatenate(parts) for parts in zip(*kind, strict=True)] for kind in zip(*rows, strict=True)]
-        unwrapped = tuple(arrays[0] if len(arrays) == 1 else arrays for arrays in results)
-        return unwrapped if return_data else unwrapped[0]
+        return (_joined(outputs), _joined(samples), _joined(labels)) if return_data else _joined(outputs)
 
     def score(
         self,
@@ -220,6 +219,16 @@ class FeedForward:
             self._predictor = key, module
         self._predictor[1].set_params(self.arg_params, self.aux_params)
         return self._predictor[1]
+
+
+def _without_padding(arrays: Sequence[NDArray], pad: int | None) -> list[Any]:
+    return [array.asnumpy()[: len(array) - (pad or 0)] for array in arrays]
+
+
+def _joined(batches: Sequence[Sequence[Any]]) -> Any:
+    """Join each array over the batches. A lone one is returned without a list."""
+    arrays = [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+    return arrays[0] if len(arrays) == 1 else arrays
 
 
 def _counting_from_one(callback: Callable[[BatchEndParam], Any]) -> Callable[[BatchEndParam], Any]:

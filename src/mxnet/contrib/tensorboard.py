@@ -21,6 +21,8 @@ class LogMetricsCallback:
 
     def __call__(self, param: Any) -> None:
         """Write the metrics of a `BatchEndParam`."""
-        for name, value in () if param.eval_metric is None else param.eval_metric.get_name_value():
+        if param.eval_metric is None:
+            return
+        for name, value in param.eval_metric.get_name_value():
             tag = name if self.prefix is None else f"{self.prefix}-{name}"
             self.summary_writer.add_scalar(tag, value, global_step=param.epoch)

@@ -45,9 +45,8 @@ def split_and_load(
     """Cut a batch into a slice for each context, and put each slice there."""
     if not ctx_list:
         raise ValueError("ctx_list is empty.")
-    batch = (
-        data if isinstance(data, NDArray) else (numpy.array if is_np_array() else ndarray.array)(data, ctx=ctx_list[0])
-    )
+    make_array = numpy.array if is_np_array() else ndarray.array
+    batch = data if isinstance(data, NDArray) else make_array(data, ctx=ctx_list[0])
     slices = split_data(batch, len(ctx_list), batch_axis, even_split) if len(ctx_list) > 1 else [batch]
     return [part.as_in_context(ctx) for part, ctx in zip(slices, ctx_list, strict=True)]
 

@@ -191,8 +191,10 @@ class Classification(Augmentation):
         return _window(image, height, width, place)
 
     def _random_size(self, image: Pixels, rng: Random) -> tuple[int, int] | None:
+        if self._areas == self._ratios == (1, 1):
+            return None
         rows, columns, _ = image.shape
-        for _ in range(0 if self._areas == self._ratios == (1, 1) else 10):
+        for _ in range(10):
             area, ratio = rows * columns * rng.uniform(*self._areas), max(rng.uniform(*self._ratios), 1e-9)
             ratio = ratio if rng.random() < 0.5 else 1 / ratio
             height, width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
@@ -215,11 +217,11 @@ class Classification(Augmentation):
 
     def _jittered(self, image: Pixels, rng: Random) -> Pixels:
         """Move the image from or towards black, its mean grey and its own grey version, in any order."""
-        cv2 = opencv()
+        cv2, saturation = opencv(), self.saturation if image.shape[2] > 1 else 0
         steps: list[tuple[float, Any]] = [
             (self.brightness, lambda image: 0.0),
             (self.contrast, lambda image: cv2.mean(_grey(image))[0]),
-            (self.saturation * (image.shape[2] > 1), lambda image: cv2.cvtColor(_grey(image), cv2.COLOR_GRAY2BGR)),
+            (saturation, lambda image: cv2.cvtColor(_grey(image), cv2.COLOR_GRAY2BGR)),
         ]
         rng.shuffle(steps)
         for limit, neutral in steps:

@@ -168,7 +168,7 @@ class MXDataIter(WholeBatchIter):
         self.first_batch = None
         with suppress(MXNetError):  # The next epoch will come to the fault, and report it.
             ahead = [outcome[0] for future in reversed(started) if (outcome := future.result())]
-            for group in islice(chain(ahead, self._groups), _MXNET_LEAD * self._batching.round_batch):
+            for group in islice(chain(ahead, self._groups), _MXNET_LEAD if self._batching.round_batch else 0):
                 self._rest = group.rest
         self._begin()
 

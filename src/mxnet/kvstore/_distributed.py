@@ -93,9 +93,8 @@ class DistributedKVStore(KVStore):
         signs = {key: compression.signs(key, 0, grad).astype(wire.name) for key, grad in own.items()}
         labelled = self._labelled(signs, f" in steps of {compression.threshold}")
         counts, notes = collectives.all_sum(self._group, labelled, note)
-        return {
-            key: compression.restore(NDArray(each), own[key]) for key, each in zip(sorted(own), counts, strict=True)
-        }, notes
+        pairs = zip(sorted(own), counts, strict=True)
+        return {key: compression.restore(NDArray(count), own[key]) for key, count in pairs}, notes
 
     def _labelled(self, values: Mapping[Key, NDArray], remark: str = "") -> collectives.Labelled:
         """Sort arrays by key, so that the workers may list those of one call in any order."""

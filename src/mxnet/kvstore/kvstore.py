@@ -46,7 +46,7 @@ class KVStore(_InOneProcess):
         return True
 
     def init(self, key: Any, value: Any) -> None:
-        """Store a copy of each new key's first value. In a job, that is the first worker's."""
+        """Store a copy of one value for each new key. In a job, that is the first worker's."""
         groups = by_key(key, value)
         self._check_new([each for each, arrays in groups.items() for _ in arrays])
         with autograd.pause():

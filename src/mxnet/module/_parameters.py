@@ -67,7 +67,8 @@ class Parameters:
                 done[name] = copies[name]
         group.set_params(*filled)
         self._publish(group, filled[0])
-        self.dirty &= sum(map(len, filled)) < len(self.arguments) + len(self.states)
+        if sum(map(len, filled)) == len(self.arguments) + len(self.states):  # No copy is left behind its replicas.
+            self.dirty = False
 
     def read(self, group: DataParallelExecutorGroup) -> None:
         """Bring the copies up to date."""

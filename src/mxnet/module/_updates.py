@@ -108,6 +108,8 @@ def _update_params(
     due = [index for index, grads in enumerate(grad_arrays) if grads[0] is not None]
     if kvstore:
         kvstore._allreduce({param_names[index]: list(grad_arrays[index]) for index in due})
-    for replica in range(num_device) if due else ():
+    if not due:
+        return
+    for replica in range(num_device):
         keys = [index * num_device + replica for index in due]
         updater(keys, [grad_arrays[index][replica] for index in due], [param_arrays[index][replica] for index in due])

@@ -92,6 +92,12 @@ class DataParallelExecutorGroup:
         if (data_shapes, label_shapes) != (self.data_shapes, self.label_shapes):
             self.bind_exec(data_shapes, label_shapes, reshape=True)
 
+    def decide_slices(self, data_shapes: Shapes) -> list[int]:
+        """Share the batch among the contexts, and return each input's batch axis, or -1 if it has none."""
+        inputs = described(data_shapes)
+        self.batch_size, self.slices = self._shares(inputs)
+        return [_batch_axis(each) for each in inputs]
+
     def install_monitor(self, mon: Any) -> None:
         """Let a `Monitor` watch every executor."""
         for executor in self.execs:
@@ -203,12 +209,6 @@ class DataParallelExecutorGroup:
         wanted = set(self.param_names).difference(self.fixed_param_names)
         wanted.update(data_names if self.inputs_need_grad else ())
         return {name: usual if name in wanted else "null" for name in self.arg_names} | special
-
-    def decide_slices(self, data_shapes: Shapes) -> list[int]:
-        """Share the batch among the contexts, and return each input's batch axis, or -1 if it has none."""
-        inputs = described(data_shapes)
-        self.batch_size, self.slices = self._shares(inputs)
-        return [_batch_axis(each) for each in inputs]
 
     def _shares(self, inputs: Sequence[DataDesc]) -> tuple[int, list[slice]]:
         """Return the batch size, and each context's rows."""

@@ -305,17 +305,15 @@ class Module(BaseModule):
         group, keys = self._exec_group, self._keys
         if group.grad_arrays is None:
             raise AssertionError("there are no gradients, since the module was bound with for_training=False.")
-        if keys.foreign and isinstance(
-            updater := self._updater or getattr(self._kvstore, "_updater", None), opt.Updater
-        ):
+        updater = self._updater or getattr(self._kvstore, "_updater", None)
+        if keys.foreign and isinstance(updater, opt.Updater):
             keys.adopt(updater)
         self._params.mark_updated()
         if self._update_on_kvstore:
             _updates._update_params_on_kvstore(group.param_arrays, group.grad_arrays, self._kvstore, self._param_names)
         else:
-            weights, grads = (
-                keys.arranged(self._param_names, each) for each in (group.param_arrays, group.grad_arrays)
-            )
+            weights = keys.arranged(self._param_names, group.param_arrays)
+            grads = keys.arranged(self._param_names, group.grad_arrays)
             _updates._update_params(weights, grads, self._updater, len(self._context), self._kvstore, keys.names)
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:

@@ -71,14 +71,18 @@ def export_model(
     patterns = dynamic_input_shapes or [[None] * len(shape) for shape in shapes]
     if dynamic and list(map(len, patterns)) != list(map(len, shapes)):
         raise ArgumentError(f"dynamic_input_shapes, {patterns}, must have the same axes as in_shapes, {shapes}.")
-    pairs = [
-        (name, pattern) for name, pattern in zip(names, patterns, strict=False) if dynamic and name in model.inputs
+    axes = [
+        Axis(name, number)
+        for name, pattern in zip(names, patterns, strict=False)
+        if dynamic and name in model.inputs
+        for number, size in enumerate(pattern)
+        if size is None
     ]
-    axes = [Axis(name, number) for name, pattern in pairs for number, size in enumerate(pattern) if size is None]
 
     report = convert(model, {name: specs[name] for name in model.inputs}, onnx_file_path, "onnx", may_vary=axes)
-    for axis, reason in report.fixed.items() if dynamic_input_shapes else ():
-        warnings.warn(f"{axis} keeps its size in the ONNX file: {reason}", stacklevel=2)
+    if dynamic_input_shapes:
+        for axis, reason in report.fixed.items():
+            warnings.warn(f"{axis} keeps its size in the ONNX file: {reason}", stacklevel=2)
     for each in report.comparisons:
         if each.excuse:
             _log.warning("%s differs from the original because %s. Each layer agrees alone.", each.output, each.excuse)

@@ -176,9 +176,8 @@ class LBSGD(_WithMomentum):
         """Return the sum and the count of one replica's gradients."""
         replicas = [counts for counts in self._all_index_update_counts.values() if index in counts]
         place = next(at for at, counts in enumerate(replicas) if counts is self._index_update_count)
-        return self.cumgrads.setdefault(
-            (index, place) if place else index, {"cum_grad": 0, "num_cums": self.init_updates}
-        )
+        key = (index, place) if place else index  # The first replica keeps MXNet's key.
+        return self.cumgrads.setdefault(key, {"cum_grad": 0, "num_cums": self.init_updates})
 
     def _warmth(self, seen: int) -> float:
         length = self.warmup_epochs * self.updates_per_epoch

@@ -50,11 +50,10 @@ def decode(data: bytes, schedule: object = None) -> tuple[dict[Index, Any], Opti
 def _is_sound(optimizer: Optimizer) -> bool:
     """Whether it has what loading goes on to use. Any other setting is checked by the update that takes it."""
     by_device = getattr(optimizer, "_all_index_update_counts", None)
-    counts = [
-        getattr(optimizer, "_index_update_count", None),
-        *(by_device.values() if isinstance(by_device, dict) else [None]),
-    ]
-    return isinstance(getattr(optimizer, "aggregate_num", None), int) and all(isinstance(each, dict) for each in counts)
+    if not isinstance(by_device, dict) or not isinstance(getattr(optimizer, "aggregate_num", None), int):
+        return False
+    counts = getattr(optimizer, "_index_update_count", None), *by_device.values()
+    return all(isinstance(each, dict) for each in counts)
 
 
 def _classes_in(schedule: object) -> list[type]:

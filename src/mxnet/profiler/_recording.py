@@ -80,10 +80,10 @@ def as_table(statistics: dict[Quantity, dict[str, _Rows]]) -> str:
     """Return a table for each category."""
     lines = ["Profile Statistics:"]
     for quantity, categories in statistics.items():
-        unit = _UNITS[quantity] and f" ({_UNITS[quantity]})"
+        unit = f" ({_UNITS[quantity]})" if _UNITS[quantity] else ""
+        titles = "".join((title if title == "Count" else title + unit).rjust(16) for title in COLUMNS.values())
         for category, rows in zip(map(inert, categories), categories.values(), strict=True):
             width = max(24, *(len(inert(name)) for name in rows))
-            titles = "".join(f"{title + unit * (title != 'Count'):>16}" for title in COLUMNS.values())
             lines += ["", category, "=" * len(category), f"{'Name':<{width}}{titles}"]
             for name, row in rows.items():
                 count, *values = row.values()

@@ -144,9 +144,8 @@ class WeightedCell(BaseRNNCell):
     @property
     def state_info(self) -> StateInfo:
         """The `shape` and the `__layout__` of each state."""
-        return [
-            {"shape": self._shape_of_a_state(), "__layout__": self._layout} for _ in range(1 + (self._mode == "lstm"))
-        ]
+        count = 2 if self._mode == "lstm" else 1
+        return [{"shape": self._shape_of_a_state(), "__layout__": self._layout} for _ in range(count)]
 
     @property
     def _gate_names(self) -> Sequence[str]:

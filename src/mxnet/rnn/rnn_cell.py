@@ -121,13 +121,8 @@ class FusedRNNCell(BaseRNNCell):
     ) -> None:
         super().__init__(f"{mode}_" if prefix is None else prefix, params)
         self._network = _recurrence.packing(mode, num_hidden, num_layers, bidirectional)
-        self._mode, self._num_hidden, self._num_layers, self._bidirectional = (
-            mode,
-            num_hidden,
-            num_layers,
-            bidirectional,
-        )
-        self._dropout, self._get_next_state = dropout, get_next_state
+        self._mode, self._num_hidden, self._num_layers = mode, num_hidden, num_layers
+        self._bidirectional, self._dropout, self._get_next_state = bidirectional, dropout, get_next_state
         init = initializer.FusedRNN(None, num_hidden, num_layers, mode, bidirectional, forget_bias)
         self._parameter = self.params.get("parameters", init=init)
 

@@ -315,11 +315,9 @@ class Symbol(Arithmetic):
         return _apply("abs", self)
 
     def __repr__(self) -> str:
-        return (
-            f"<Symbol {self.name}>"
-            if self.name
-            else f"<Symbol group [{', '.join(h.node.name for h in self.handle.heads)}]>"
-        )
+        if self.name:
+            return f"<Symbol {self.name}>"
+        return f"<Symbol group [{', '.join(head.node.name for head in self.handle.heads)}]>"
 
     __hash__ = object.__hash__
     __bool__ = _needs_values("bool")

@@ -96,9 +96,10 @@ def create_sparse_array(
 ) -> NDArray:
     """Return an array from `rand_sparse_ndarray`. `rsp_indices` may be in any order."""
     rows = None if rsp_indices is None else np.sort(values_of(rsp_indices))
-    return rand_sparse_ndarray(shape, stype, density, dtype, None, data_init, rows, modifier_func, shuffle_csr_indices)[
-        0
-    ]
+    made, _ = rand_sparse_ndarray(
+        shape, stype, density, dtype, None, data_init, rows, modifier_func, shuffle_csr_indices
+    )
+    return made
 
 
 def create_sparse_array_zd(

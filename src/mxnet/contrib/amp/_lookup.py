@@ -37,26 +37,22 @@ def list_lp16_fp32_ops(target_dtype: Any) -> list[str]:
 
 def list_fp32_ops(target_dtype: Any) -> list[str]:
     """Return the operators whose inputs are cast to float32."""
-    names: list[str] = _lists(target_dtype).FP32_FUNCS
-    return names
+    return _lists(target_dtype).FP32_FUNCS
 
 
 def list_conditional_fp32_ops(target_dtype: Any) -> Conditions:
     """Return `(operator, attribute, values)` for the calls that run in float32 if the attribute has such a value."""
-    conditions: Conditions = _lists(target_dtype).CONDITIONAL_FP32_FUNCS
-    return conditions
+    return _lists(target_dtype).CONDITIONAL_FP32_FUNCS
 
 
 def list_widest_type_cast(target_dtype: Any) -> list[str]:
     """Return the operators whose inputs are cast to the widest dtype among them."""
-    names: list[str] = _lists(target_dtype).WIDEST_TYPE_CASTS
-    return names
+    return _lists(target_dtype).WIDEST_TYPE_CASTS
 
 
 def list_loss_output_functions(target_dtype: Any) -> list[str]:
     """Return the loss layers. They ignore the gradient that reaches them, so their `grad_scale` is scaled instead."""
-    names: list[str] = _lists(target_dtype).LOSS_OUTPUT_FUNCTIONS
-    return names
+    return _lists(target_dtype).LOSS_OUTPUT_FUNCTIONS
 
 
 def list_lp16_use_fp32_params(target_dtype: Any) -> dict[str, list[str]] | None:

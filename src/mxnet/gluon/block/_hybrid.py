@@ -240,9 +240,11 @@ class HybridBlock(Block):
     def _finish_deferred_init(self, params: Iterable[Parameter], args: Sequence[Any]) -> None:
         with first_call:
             waiting = [param for param in params if param._deferred_init]
+            if not waiting:
+                return
             if not all(shape_is_known(param.shape) for param in waiting):
                 self._deferred_infer_shape(*args)
-            for param in (*waiting, *self.params.values()) if waiting else ():
+            for param in (*waiting, *self.params.values()):
                 if param in waiting or shape_is_known(param.shape):
                     param._finish_deferred_init()
 

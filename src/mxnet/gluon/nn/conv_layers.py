@@ -1,5 +1,6 @@
 """Convolutions, pools and padding."""
 
+from collections.abc import Sized
 from typing import Any
 
 from mxnet import symbol
@@ -271,8 +272,9 @@ class ReflectionPad2D(HybridBlock):
 
     def __init__(self, padding: Sizes = 0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        widths = per_axis(padding, 4)
-        self._padding = exactly("padding", padding if widths is padding else (0, 0, 0, 0, *widths), 8)
+        # One width is for both ends of the rows and the columns, and not for the batch or the channels.
+        widths = padding if isinstance(padding, Sized) else (0,) * 4 + (padding,) * 4
+        self._padding = exactly("padding", widths, 8)
 
     @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:

@@ -63,8 +63,12 @@ class _RNNLayer(HybridBlock):
 
     def __repr__(self) -> str:
         settings = [_base.mapping(self._reg_params["l0_i2h_weight"].shape[1], self._hidden_size), self._layout]
-        settings += [f"num_layers={self._num_layers}"] * (self._num_layers != 1)
-        settings += [f"dropout={self._dropout}"] * bool(self._dropout) + ["bidirectional"] * (self._dir - 1)
+        if self._num_layers != 1:
+            settings.append(f"num_layers={self._num_layers}")
+        if self._dropout:
+            settings.append(f"dropout={self._dropout}")
+        if self._dir == 2:
+            settings.append("bidirectional")
         return f"{type(self).__name__}({', '.join(settings)})"
 
     def __call__(self, inputs: Any, states: Any = None, sequence_length: Any = None) -> Any:
@@ -73,7 +77,7 @@ class _RNNLayer(HybridBlock):
             raise ValueError(f"{self.name!r} was made with use_sequence_length=True, so it needs sequence_length.")
         if sequence_length is not None and not self._use_sequence_length:
             warnings.warn("sequence_length has no effect unless the layer has use_sequence_length=True.", stacklevel=2)
-        if self.skip_states is (states is not None):
+        if self.skip_states not in (None, states is None):
             self._clear_cached_op()  # It was traced with the other set of outputs.
         self.skip_states = states is None
         if states is None and isinstance(inputs, NDArray):
@@ -83,11 +87,14 @@ class _RNNLayer(HybridBlock):
         states = like(as_classic([states] if _recurrence.is_merged(states) else states), inputs)
         if len(states) != (count := len(self.state_info())):
             raise ValueError(f"{self.name!r} has {count} states, but was given {len(states)}. See begin_state.")
-        return super().__call__(inputs, states, *[sequence_length] * bool(self._use_sequence_length))
+        lengths = [sequence_length] if self._use_sequence_length else []
+        return super().__call__(inputs, states, *lengths)
 
     def state_info(self, batch_size: int = 0) -> _base.StateInfo:
         """Return the `shape`, `__layout__` and `dtype` of each state, which has a row for each layer and direction."""
-        sizes = [self._projection_size or self._hidden_size] + [self._hidden_size] * (self._mode == "lstm")
+        sizes = [self._projection_size or self._hidden_size]
+        if self._mode == "lstm":
+            sizes.append(self._hidden_size)
         rows = self._num_layers * self._dir
         return [{"shape": (rows, batch_size, size), "__layout__": "LNC", "dtype": self._dtype} for size in sizes]
 
@@ -117,14 +124,13 @@ class _RNNLayer(HybridBlock):
         def swapped(x: Any) -> Any:
             return F.swapaxes(x, dim1=0, dim2=1) if self._layout == "NTC" else x
 
-        names = sorted(
-            (f"{side}{layer}_{part}" for layer, side, part in self._parts()), key=lambda name: "bias" in name
-        )
+        names = [f"{side}{layer}_{part}" for layer, side, part in self._parts()]
+        names.sort(key=lambda name: "bias" in name)  # The operator's vector has all the weights first.
         outputs, *states = F.RNN(
             swapped(inputs),
             F._internal._rnn_param_concat(*[weights[name].reshape(-1) for name in names], dim=0),
             *states,
-            *[sequence_length] * bool(self._use_sequence_length),
+            *([sequence_length] if self._use_sequence_length else []),
             mode=self._mode,
             state_size=self._hidden_size,
             projection_size=self._projection_size,

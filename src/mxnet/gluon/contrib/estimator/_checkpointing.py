@@ -102,7 +102,8 @@ class CheckpointHandler(Periodic, Judging):
         estimator.net.load_parameters(self._path(f"{name}.params"), ctx=estimator.context)
         estimator.trainer.load_states(self._path(f"{name}.states"))
         setattr(estimator, unit, left)
-        self._earlier_epochs, self._earlier_batches = self.trained_epoch + 1, self.trained_batch + by_batch
+        self._earlier_epochs = self.trained_epoch + 1
+        self._earlier_batches = self.trained_batch + 1 if by_batch else self.trained_batch
         estimator.logger.warning("CheckpointHandler: resumed from %s, with %d to go.", name, left)
 
     def _path(self, name: str) -> str:

@@ -71,8 +71,8 @@ class Judging:
                 f"{name} is NaN or was never updated, so it cannot be compared.", RuntimeWarning, stacklevel=2
             )
             return None
-        if improved := bool(
-            self.monitor_op(value - margin if self.monitor_op is np.greater else value + margin, self.best)
-        ):
+        handicapped = value - margin if self.monitor_op is np.greater else value + margin
+        improved = bool(self.monitor_op(handicapped, self.best))
+        if improved:
             self.best = value
         return improved
