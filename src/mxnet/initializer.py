@@ -53,6 +53,15 @@ class InitDesc(str):
         return described
 
 
+class _ByName(str):
+    """A variable's `__init__` for an initializer that is too large to spell out. A saved graph keeps only the name."""
+
+    initializer: "Initializer"
+
+    def __str__(self) -> Self:
+        return self  # A graph keeps the text of an attribute, and a plain copy would lose the initializer.
+
+
 class Initializer:
     """Fills a parameter according to its name. A subclass defines `_init_weight`, and passes on its settings."""
 
@@ -139,7 +148,12 @@ class Initializer:
 
 
 _factory = _Factory(Initializer, "initializer")
-register, alias, create = _factory.register, _factory.alias, _factory.create
+register, alias = _factory.register, _factory.alias
+
+
+def create(*args: Any, **kwargs: Any) -> Any:
+    """Make an initializer from a name and its settings, or from the text of `dumps`. One that is ready is returned."""
+    return args[0].initializer if args and isinstance(args[0], _ByName) else _factory.create(*args, **kwargs)
 
 
 @alias("zero", "zeros")

@@ -95,6 +95,24 @@ def test_a_copy_can_be_trained(duplicate):
     check(param.grad(mx.cpu(1)), [0, 0])
 
 
+@pytest.mark.parametrize("clone", [lambda each: each, copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+def test_a_module_gives_a_constant_its_value(clone):
+    constant = clone(Constant("position_weight", [1, 2]))
+    module = mx.mod.Module(mx.sym.var("data") * constant.var(), label_names=None)
+    module.bind([("data", (2,))])
+    module.init_params()
+    check(module.get_params()[0]["position_weight"], [1, 2])
+    assert "Constant_position_weight" in module.symbol.tojson()
+
+
+@pytest.mark.parametrize("value", [np.array([2**40 + 1]), np.array([True, False]), np.array(0.1)])
+def test_a_constant_keeps_its_exact_value(value):
+    with mx.np_shape(), mx.np_array():
+        constant = Constant("c", value)
+        constant.initialize()
+        np.testing.assert_array_equal(constant.data().asnumpy(), value, strict=True)
+
+
 def test_constant_ignores_the_default_initializer_and_grad_req():
     params = ParameterDict("net_")
     constant = params.get_constant("c", [0.1, 2])

@@ -197,7 +197,7 @@ class Parameter:
             raise ValueError(f"cannot initialize Parameter {self.name!r}: its shape {self.shape} is not fully known.")
         default_init = initializer.Uniform() if default_init is None else default_init
         chosen = next(each for each in (init, self.init, default_init) if each is not None)
-        plan = chosen, _as_contexts(ctx), default_init, self._own_value() if init is None else None
+        plan = chosen, _as_contexts(ctx), default_init, None
         if known:
             self._carry_out(*plan)
         else:
@@ -329,10 +329,6 @@ class Parameter:
         pairs = zip(self._shape, shape, strict=True)
         return len(self._shape) == len(shape) and all(old == new or old in UNKNOWN_SIZES for old, new in pairs)
 
-    def _own_value(self) -> NDArray | None:
-        """Return the value to start from when `initialize` is given no initializer, if there is one."""
-        return None
-
     def _finish_deferred_init(self) -> None:
         with first_call:
             if not self._deferred_init:
@@ -422,7 +418,9 @@ class Constant(Parameter):
 
     def __init__(self, name: str, value: Any) -> None:
         self.value = value if isinstance(value, NDArray) else (numpy.array if is_np_array() else ndarray.array)(value)
-        super().__init__(name, grad_req="null", shape=self.value.shape, dtype=self.value.dtype)
+        init = initializer._ByName(f"Constant_{name}")  # So that a Module, which has only the graph, finds the value.
+        init.initializer = initializer.Constant(self.value)
+        super().__init__(name, grad_req="null", shape=self.value.shape, dtype=self.value.dtype, init=init)
 
     def __repr__(self) -> str:
         return f"Constant {self.name} (shape={self.shape}, dtype={self.dtype})"
@@ -436,9 +434,6 @@ class Constant(Parameter):
     def grad_req(self, req: str) -> None:
         if req != "null":
             warnings.warn(f"Constant {self.name!r} has no gradient, so grad_req={req!r} is ignored.", stacklevel=2)
-
-    def _own_value(self) -> NDArray:
-        return self.value
 
 
 def _as_contexts(ctx: Contexts) -> list[Context]:
