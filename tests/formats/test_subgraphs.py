@@ -104,6 +104,19 @@ def test_damage_is_refused_on_loading(document, says):
         load(document)
 
 
+def test_inference_that_would_double_with_each_level_is_refused():
+    def nest(growing, depth):
+        """Each loop lengthens a state of its own, and the innermost reads them all."""
+        if not depth:
+            return sym.concat(*growing, dim=0).sum()
+        step = lambda h: (None, [sym.concat(h, nest([*growing, h], depth - 1), dim=0)])  # noqa: E731
+        return sym.contrib.while_loop(lambda h: h.sum(), step, [sym.zeros(1)], 1)[1][0].sum()
+
+    assert nest([sym.var("x")], 4).infer_shape(x=(2,))[1] == [(1,)]
+    with pytest.raises(mx.MXNetError, match="through one body 64 times"):
+        sym.load_json(nest([sym.var("x")], 24).tojson()).infer_shape(x=(2,))
+
+
 def test_the_deepest_nesting_works_and_deeper_is_refused():
     def nest(x, depth):
         step = lambda h: (None, [nest(h, depth - 1)])  # noqa: E731

@@ -4,7 +4,10 @@ Their attributes are those of MXNet's files, and say which of a node's inputs fe
 subgraph. Here they are checked, and inference is led through them. The compiler runs them.
 """
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache, partial
 from typing import Any, NoReturn
 
@@ -21,6 +24,11 @@ from relight._graph.inference import infer
 
 #: How deeply control flow may nest. Unlike the walks over one graph, those over the levels are recursive.
 MAX_DEPTH = 32
+#: How often inference may go through one subgraph for the sake of the outermost call. Twice is usual, but a loop
+#: asks its body about each change in its states' shapes, and so the questions can double with every level.
+_MAX_PASSES = 64
+
+_passes: ContextVar[Counter[Graph]] = ContextVar("passes")
 
 _Positions = tuple[int, ...]
 
@@ -52,9 +60,26 @@ class Body:
 
 def _infer_ends(graph: Graph, known: Sequence[Facts], mode: Mode, aspect: str) -> list[Facts]:
     """Refine what is known of the variables, followed by the heads."""
+    passes = _passes.get(Counter())
+    passes[graph] += 1
+    if passes[graph] > _MAX_PASSES:
+        raise ArgumentError(
+            f"the control flow is too intricate: inference has been through one body {_MAX_PASSES} times. "
+            "Nest fewer loops whose states change shape."
+        )
     given = dict(zip(graph.variables, known, strict=False))
     facts = infer(graph, given, mode, [aspect], heads=known[len(given) :])
     return [facts[entry] for entry in (*map(Entry, graph.variables), *graph.heads)]
+
+
+@contextmanager
+def _counting_passes() -> Iterator[None]:
+    """Start a count, unless an outer call has."""
+    token = _passes.set(_passes.get(Counter()))
+    try:
+        yield
+    finally:
+        _passes.reset(token)
 
 
 class ControlCall(Call):
@@ -228,6 +253,16 @@ def _shared(first: Shape | None, second: Shape | None) -> Shape | None:
 OPERATORS: dict[str, tuple[Op, type[ControlCall]]] = {}
 
 
+def _shape_rule(call: ControlCall, inputs: list[Slot], outs: list[Slot], np_shape: bool) -> None:
+    with _counting_passes():
+        call.infer_shapes(inputs, outs, Mode(np_shape=np_shape))
+
+
+def _dtype_rule(call: ControlCall, inputs: list[Slot], outs: list[Slot], np_shape: bool) -> None:
+    with _counting_passes():
+        call.infer_dtypes(inputs, outs, Mode(np_shape=np_shape))
+
+
 def _control(name: str, kind: type[ControlCall]) -> Callable[[Callable[..., Any]], Op]:
     def define(schema: Callable[..., Any]) -> Op:
         op = Op(
@@ -235,8 +270,8 @@ def _control(name: str, kind: type[ControlCall]) -> Callable[[Callable[..., Any]
             schema,
             registered=False,
             dynamic=True,
-            shape=lambda call, inputs, outs, np_shape: call.infer_shapes(inputs, outs, Mode(np_shape=np_shape)),
-            dtype=lambda call, inputs, outs, np_shape: call.infer_dtypes(inputs, outs, Mode(np_shape=np_shape)),
+            shape=_shape_rule,
+            dtype=_dtype_rule,
             outputs=lambda num_outputs: ["output"] if num_outputs == 1 else numbered_outputs(num_outputs),
         )
         OPERATORS[name] = op, kind
