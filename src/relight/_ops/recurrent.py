@@ -1,15 +1,10 @@
-"""The fused recurrent network.
-
-PyTorch derives its gradient. A training pass keeps its `Trace`, with oneDNN's or cuDNN's own workspace inside, so
-the backward pass repeats nothing. That has no shape, so a hidden output of one element stands for it.
-"""
+"""The fused recurrent network. PyTorch derives its gradient, from a trace that `_tickets` keeps."""
 
 from collections.abc import Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from relight._core import dtypes
 from relight._core.call import Call, numbered_outputs
@@ -21,11 +16,9 @@ from relight._core.specs import Slot, same_dtype
 from relight._core.value import Value
 from relight._ops._layers import check_float
 from relight._ops._recurrence import CellKind, Network, Sweep, step_by_step
-from relight._ops.derived import Trace, derive_gradient
+from relight._ops._tickets import redeem, run_with_ticket
+from relight._ops.derived import derive_gradient
 from relight._ops.rows import within
-
-#: The trace that each ticket stands for. It goes when the ticket does.
-_traces = WeakIdKeyDictionary()
 
 
 def _drops(p: float, num_layers: int, training: bool) -> bool:
@@ -78,8 +71,9 @@ def _rnn_dtype(inputs: list[Slot], outs: list[Slot], data: Slot, sequence_length
         sequence_length.has_dtype(sequence_length.facts.dtype or data.dtype)
 
 
-def _trace(network: Network, sweep: Sweep, masks: Tensor, inputs: Sequence[Tensor]) -> Trace:
-    return Trace(partial(network.run, sweep, masks), inputs, of=range(2 + len(network.state_sizes)))
+def _smooth_inputs(network: Network) -> int:
+    """Count the data, the parameters and the states."""
+    return 2 + len(network.state_sizes)
 
 
 def forward(
@@ -93,15 +87,10 @@ def forward(
     count = (network.num_layers - 1) * _drops(network.p, network.num_layers, training)
     draws = torch.rand((count, *data.shape[:2], network.output_size), generator=generator, device=data.device)
     masks = draws.lt_(1 - network.p).to(data.dtype).div_((1 - network.p) or 1)
-    ticket = torch.zeros(1, dtype=torch.float32, device=data.device)
-    if not training:
-        with torch.no_grad():  # Otherwise oneDNN fills a workspace.
-            return [*network.run(sweep, masks, *inputs), masks, ticket]
-    trace = _traces[ticket] = _trace(network, sweep, masks, inputs)
-    return [*[result.data for result in trace.results], masks, ticket]
+    outputs, ticket = run_with_ticket(partial(network.run, sweep, masks), inputs, _smooth_inputs(network), training)
+    return [*outputs, masks, ticket]
 
 
-# It is not `fresh`, since the trace reads the output, which must therefore never be overwritten.
 @op(
     "RNN",
     "_npx_rnn",
@@ -160,18 +149,15 @@ def _backward_shape(data: list[Slot], outs: list[Slot]) -> None:
     internal=True,
     shape=_backward_shape,
     dtype=lambda data, outs: same_dtype(data[2], *outs),
-    outputs=lambda network: numbered_outputs(2 + len(network.state_sizes)),
+    outputs=lambda network: numbered_outputs(_smooth_inputs(network)),
     widen="always",
 )
 def _rnn_backward(*data: Tensor, network: Network, of_data: bool) -> Sequence[Tensor]:
     """Map the ticket, the masks, the inputs and the outputs' gradients to those of the data, parameters and states."""
     ticket, masks, *rest = data
-    count = 2 + len(network.state_sizes) + network.use_sequence_length
-    nested = any(tensor.requires_grad for tensor in data)
-    # The fused kernels have no second derivative, and a pass in prediction mode has left no trace.
-    trace = None if nested else _traces.get(ticket)
-    trace = trace or _trace(network, step_by_step, masks, rest[:count])
-    found = trace.gradients(rest[count:], nested, skip=not of_data)
+    smooth = _smooth_inputs(network)
+    count, plain = smooth + network.use_sequence_length, partial(network.run, step_by_step, masks)
+    found = redeem(ticket, plain, rest[:count], smooth, rest[count:], skip=0 if of_data else 1)
     return found if of_data else [rest[0].new_zeros(()).expand(rest[0].shape), *found]
 
 

@@ -1,6 +1,6 @@
 """The steps of an unrolled recurrent cell as one operator, which the compiler puts in their place.
 
-As for `RNN`, PyTorch derives its gradient, from a `Trace` that a hidden ticket stands for.
+As for `RNN`, PyTorch derives its gradient, from a trace that `_tickets` keeps.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,22 +8,20 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from relight._core.call import numbered_outputs
 from relight._core.operator import op
 from relight._core.specs import Slot, same_shape
 from relight._core.value import Value
 from relight._ops._recurrence import Network, Weights, step_by_step
-from relight._ops.derived import Trace, derive_gradient
+from relight._ops._tickets import redeem, run_with_ticket
+from relight._ops.derived import derive_gradient
 
 #: Like a `Sweep`, but in the place of lengths it takes masks, by step and state. Where one is zero, that element of
 #: the state stays as it was, which is zoneout. A step's output is its hidden state before that.
 MaskedSweep = Callable[[Network, Tensor, Weights, Sequence[Tensor], Tensor | None], Sequence[Tensor]]
 
 _FIRST_STATE = 5  # Among the inputs, after the steps and the four weights.
-
-_traces = WeakIdKeyDictionary()
 
 
 def _masked_steps(
@@ -49,17 +47,10 @@ def _run(network: Network, sweep: MaskedSweep, *data: Tensor) -> Sequence[Tensor
     return sweep(network, data[0], Weights(*data[1:_FIRST_STATE]), data[_FIRST_STATE:end], masks)
 
 
-def _trace(network: Network, sweep: MaskedSweep, data: Sequence[Tensor]) -> Trace:
-    return Trace(partial(_run, network, sweep), data, of=range(_smooth_inputs(network)))
-
-
 def forward(sweep: MaskedSweep, *data: Tensor, network: Network, training: bool) -> list[Tensor]:
     """Return all the outputs of `unrolled`, for any way of sweeping."""
-    ticket = data[0].new_zeros(1)
-    if not training:
-        return [*_run(network, sweep, *data), ticket]
-    trace = _traces[ticket] = _trace(network, sweep, data)
-    return [*[result.data for result in trace.results], ticket]
+    outputs, ticket = run_with_ticket(partial(_run, network, sweep), data, _smooth_inputs(network), training)
+    return [*outputs, ticket]
 
 
 def _unrolled_shape(data: list[Slot], outs: list[Slot], network: Network) -> None:
@@ -69,7 +60,6 @@ def _unrolled_shape(data: list[Slot], outs: list[Slot], network: Network) -> Non
     ticket.has_shape((1,))
 
 
-# It is not `fresh`, since the trace reads the output, which must therefore never be overwritten.
 @op(
     "_unrolled",
     internal=True,
@@ -97,10 +87,7 @@ def _unrolled_backward(*data: Tensor, network: Network) -> Sequence[Tensor]:
     """Map the ticket, the inputs and the outputs' gradients to those of the steps, the weights and the states."""
     ticket, *rest = data
     count = len(rest) - 1 - len(network.state_sizes)
-    nested = any(tensor.requires_grad for tensor in data)  # The native sweep has no second derivative.
-    trace = None if nested else _traces.get(ticket)
-    trace = trace or _trace(network, _masked_steps, rest[:count])
-    return trace.gradients(rest[count:], nested)
+    return redeem(ticket, partial(_run, network, _masked_steps), rest[:count], _smooth_inputs(network), rest[count:])
 
 
 derive_gradient(_unrolled_backward, "data")
