@@ -99,6 +99,12 @@ def _scalar(value: Any) -> Scalar:
     return int(value) if isinstance(value, numbers.Integral) else float(value)
 
 
+def _operand(value: Any) -> Scalar:
+    """An integer that no tensor can hold, such as `10**20`, is as good as a float."""
+    number = _scalar(value)
+    return number if -(2**63) <= number < 2**63 else float(number)
+
+
 def _integer(value: Any) -> int:
     number = _scalar(value)
     if number != math.floor(number) or not -(2**63) <= number < 2**63:
@@ -126,7 +132,7 @@ def _device(value: Any) -> Device:
 _SIMPLE: dict[Any, tuple[str, Callable[[Any], Any]]] = {
     int: ("an integer", _integer),
     float: ("a number", lambda value: float(_scalar(value))),
-    Scalar: ("a number", _scalar),
+    Scalar: ("a number", _operand),
     bool: ("True or False", _boolean),
     str: ("a string", str),
     DType: ("a dtype such as 'float32' or 'int64'", _dtype),

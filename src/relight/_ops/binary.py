@@ -41,7 +41,7 @@ def _scalar_dtype(data: Slot, out: Slot, is_int: bool) -> None:
 def _operands(data: Tensor, scalar: Scalar, is_int: bool) -> tuple[Tensor, Tensor]:
     """Return the array and the scalar as tensors. Beside an integer array, a scalar is truncated first."""
     if not data.is_floating_point():
-        if is_int and math.isfinite(scalar):
+        if is_int and -(2**63) <= scalar < 2**63:
             return data.long(), moved_beside(data, torch.scalar_tensor(int(scalar), dtype=torch.int64))
         data = data.double()
     make = _float_operand if has_values(data) else _float_operand.__wrapped__  # The tracer's tensors must not be kept.

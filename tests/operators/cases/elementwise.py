@@ -54,6 +54,8 @@ CASES += [
         for name in "plus minus rminus mul div rdiv maximum minimum power".split()
     ),
     Case("_mul_scalar", "a fraction is truncated beside integers", ANY, scalar=2.5, mxnet_gradient=False),
+    Case("_div_scalar", "beyond int64", ANY, scalar=10**20, dtypes=("float64",), reference=lambda a: a / 1e20),
+    Case("_lesser_scalar", "beyond int64", ANY, scalar=10**20, dtypes=("float32", "int64"), reference=np.ones_like),
     Case("_mul_scalar", "unless it is declared one", ANY, scalar=2.5, is_int=False, mxnet_gradient=False),
     *remainders("_mod", "same shape", ANY, ANY),
     *remainders("broadcast_mod", "both ways", uniform(2, 1, 3), uniform(4, 1)),
