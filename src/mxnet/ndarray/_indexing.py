@@ -15,9 +15,9 @@ from relight._core.errors import ShapeError
 from relight._core.modes import state, switched
 from relight._core.shapes import Shape
 from relight._core.specs import Spec
-from relight._ops.plumbing import cast, np_broadcast_to, np_reshape, to_device
+from relight._ops.plumbing import cast, np_broadcast_to, np_reshape, scalar_tensor, to_device
 from relight._ops.rows import put_rows, rows_at, take_rows
-from relight._ops.slicing import scalar_tensor, slice_, slice_assign, slice_assign_scalar
+from relight._ops.slicing import slice_, slice_assign, slice_assign_scalar
 from relight._ops.storage import cast_storage
 
 _INTEGERS = (int, np.integer)

@@ -9,7 +9,7 @@ from relight._core.errors import DTypeError, ShapeError
 from relight._core.shapes import Shape
 from relight._core.specs import Slot, same_dtype
 from relight._core.value import Value
-from relight._ops.plumbing import cast
+from relight._ops.plumbing import in_dtype
 
 
 def check_float(slot: Slot) -> None:
@@ -37,7 +37,7 @@ def wide_dtype(dtype: DType) -> DType:
 
 def wide_value(value: Value) -> Value:
     """Return half precision as float32, and anything else as it is."""
-    return cast(value, dtype=dtypes.float32) if value.dtype.is_half else value
+    return in_dtype(value, wide_dtype(value.dtype))
 
 
 def wide_tensor(tensor: Tensor) -> Tensor:

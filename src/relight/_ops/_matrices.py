@@ -2,16 +2,9 @@
 
 from collections.abc import Hashable
 
-from relight._core.errors import DTypeError, ShapeError
+from relight._core.errors import ShapeError
 from relight._core.shapes import UNKNOWN
-from relight._core.specs import Slot, all_same_dtype
-
-
-def floats_only(inputs: list[Slot], outs: list[Slot]) -> None:
-    """The dtype rule of linear algebra."""
-    all_same_dtype(inputs, outs)
-    if not inputs[0].dtype.is_float:
-        raise DTypeError(f"{inputs[0].name} must hold floats, not {inputs[0].dtype}. Convert with astype or cast.")
+from relight._core.specs import Slot
 
 
 def stacks(*operands: tuple[Slot, str], row_axis: int = -2) -> None:

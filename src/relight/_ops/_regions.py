@@ -8,28 +8,19 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from relight._core.errors import ArgumentError
 from relight._core.shapes import Shape
-from relight._ops._taps import PIECE, Taps, add_samples, crossed, images_of, linear_taps, sample, table_of
+from relight._ops._boxes import single
+from relight._ops._taps import PIECE, Taps, add_samples, counting, crossed, images_of, linear_taps, sample, table_of
 from relight._ops.rows import check_range
+from relight._ops.unary import round_half_away
 
 #: A region may be sampled at this many points along an axis, or at twice the image's size if that is more.
 _MAX_POINTS = 4096
-
-
-def rounded(values: Tensor) -> Tensor:
-    """Round halves away from zero, as C does."""
-    whole = values.trunc()
-    return whole + ((values - whole) * 2).trunc()
-
-
-def _steps(count: int, like: Tensor) -> Tensor:
-    return torch.arange(count, dtype=like.dtype, device=like.device)
 
 
 def _corners(rois: Tensor) -> tuple[Tensor, Tensor]:
@@ -48,7 +39,7 @@ class Binning:
     @property
     def scale(self) -> float:
         """The scale in float32, as MXNet has it, which decides where a bin's edge falls."""
-        return float(np.float32(self.spatial_scale))
+        return single(self.spatial_scale)
 
     @property
     def parts(self) -> int:
@@ -124,8 +115,8 @@ class Aligned(Binning):
         found = []
         for axis, (bins, count) in enumerate(zip(self.bins, counts, strict=True)):
             width = extent[:, axis] / bins
-            edges = start[:, axis] + _steps(bins, rois)[:, None] * width
-            found.append(edges + (_steps(count, rois) + 0.5) * width / count)
+            edges = start[:, axis] + counting(bins, rois)[:, None] * width
+            found.append(edges + (counting(count, rois) + 0.5) * width / count)
         return found
 
     @staticmethod
@@ -160,7 +151,7 @@ class Covering(Binning):
 
     def frame(self, rois: Tensor) -> tuple[Tensor, Tensor]:
         """Return where each region starts, and its size."""
-        start, end = map(rounded, _corners(rois))
+        start, end = map(round_half_away, _corners(rois))
         return start * self.scale, ((end + 1) * self.scale - start * self.scale).clamp_min(0.1)
 
     def counts(self, rois: Tensor, sizes: Shape) -> Tensor:
@@ -169,7 +160,7 @@ class Covering(Binning):
     def taps(self, rois: Tensor, counts: Shape, sizes: Shape) -> Taps:
         axes = []
         for (firsts, lengths), count, size in zip(self._runs(rois, sizes), counts, sizes, strict=True):
-            steps, lengths = _steps(count, rois), lengths[..., None]
+            steps, lengths = counting(count, rois), lengths[..., None]
             # A short run repeats its last pixel without weight, which changes neither a mean nor a maximum.
             places = torch.where(lengths > 0, firsts[..., None] + steps.minimum(lengths - 1), size).long()
             axes.append(Taps(places, (steps < lengths) / lengths.clamp_min(1)))
@@ -183,7 +174,7 @@ class Covering(Binning):
         start, extent = self.frame(rois)
         width = extent / rois.new_tensor(self.bins)
         for axis, (bins, size) in enumerate(zip(self.bins, sizes, strict=True)):
-            edges = self._edges(start[:, axis, None], _steps(bins + 1, rois) * width[:, axis, None])
+            edges = self._edges(start[:, axis, None], counting(bins + 1, rois) * width[:, axis, None])
             below, above = (each.clamp(0, size) for each in edges)
             yield below[:, :-1], above[:, 1:] - below[:, :-1]
 
@@ -192,7 +183,7 @@ class Snapped(Covering):
     """Regions are rounded to whole pixels after scaling. Their bins' pixels are gathered, to find the largest."""
 
     def frame(self, rois: Tensor) -> tuple[Tensor, Tensor]:
-        start, end = (rounded(corner * self.scale) for corner in _corners(rois))
+        start, end = (round_half_away(corner * self.scale) for corner in _corners(rois))
         return start, (end - start + 1).clamp_min(1)
 
     def _edges(self, start: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:

@@ -34,6 +34,11 @@ class Taps(NamedTuple):
         return Taps(self.places, self.weights * (factors[..., None] if isinstance(factors, Tensor) else factors))
 
 
+def counting(count: int, like: Tensor) -> Tensor:
+    """Return the numbers below `count`, with the dtype and the device of a tensor."""
+    return torch.arange(count, dtype=like.dtype, device=like.device)
+
+
 def linear_taps(positions: Tensor, size: int, inside: Tensor | None = None) -> Taps:
     """Return the two pixels around each position on an axis.
 

@@ -1,7 +1,8 @@
 """Activation functions. The common ones have a backward operator of their own, which is twice as fast."""
 
 import math
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -19,24 +20,33 @@ _aten = torch.ops.aten
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
+def _direct(overload: Any) -> Callable[..., Tensor]:
+    """Skip the Python method around an ATen operator, which is a quarter of a small call's time."""
+    return getattr(overload, "_op", overload)
+
+
+_threshold_backward = _direct(_aten.threshold_backward.default)
+_sigmoid_backward, _tanh_backward = _direct(_aten.sigmoid_backward.default), _direct(_aten.tanh_backward.default)
+
+
 @op("_backward_relu", internal=True, no_gradient=["activated"])
 def relu_backward(head: Tensor, activated: Tensor, *, into: Tensor | None = None) -> Tensor:
     """Return `head` where `activated` is positive."""
     if into is None:
-        return _aten.threshold_backward.default(head, activated, 0)
+        return _threshold_backward(head, activated, 0)
     return _aten.threshold_backward.grad_input(head, activated, 0, grad_input=into)
 
 
 @op("_backward_sigmoid", internal=True, fresh=True)
 def sigmoid_backward(head: Tensor, activated: Tensor) -> Tensor:
     """Return `head * activated * (1 - activated)`."""
-    return _aten.sigmoid_backward.default(head, activated)
+    return _sigmoid_backward(head, activated)
 
 
 @op("_backward_tanh", internal=True, fresh=True)
 def tanh_backward(head: Tensor, activated: Tensor) -> Tensor:
     """Return `head * (1 - activated ** 2)`."""
-    return _aten.tanh_backward.default(head, activated)
+    return _tanh_backward(head, activated)
 
 
 @op("_backward_gelu", internal=True, fresh=True)

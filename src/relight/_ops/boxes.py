@@ -19,7 +19,8 @@ from relight._ops import _boxes
 from relight._ops._boxes import Format, Suppress, best_first, converted, picked, single
 from relight._ops._layers import all_same_float, check_float, check_min_ndim, wide_tensor
 from relight._ops.derived import derive_gradient
-from relight._ops.rows import check_range, first_input_dtype
+from relight._ops.plumbing import first_input_dtype
+from relight._ops.rows import check_range
 
 #: The properties of an operator whose outputs are targets or detections, and so carry no gradient.
 DECISION: dict[str, Any] = {"dtype": all_same_float, "no_gradient": True, "widen": "always"}
@@ -135,9 +136,8 @@ def _iou_shape(lhs: Slot, rhs: Slot, out: Slot) -> None:
 def box_iou(lhs: Tensor, rhs: Tensor, *, format: Format = "corner", result: Spec) -> Tensor:
     """Return the intersection over union of every box of `lhs` with every box of `rhs`."""
     first, second = (converted(boxes.reshape(-1, 4), format, "corner") for boxes in (lhs, rhs))
-    if has_values(first) and len(first) > len(
-        second
-    ):  # ATen's inner loop runs along the last axis, so that should be the longer.
+    # ATen's inner loop runs along the last axis, so that should be the longer.
+    if has_values(first) and len(first) > len(second):
         return _boxes.overlaps(first, second[:, None]).T.reshape(result.shape)
     return _boxes.overlaps(first[:, None], second).reshape(result.shape)
 

@@ -8,11 +8,11 @@ from relight._core.shapes import Shape, normalize_axis
 from relight._core.specs import Slot, Spec, same_dtype, same_shape
 from relight._core.value import Value
 from relight._ops._layers import check_min_ndim
+from relight._ops.plumbing import gives_int64
 from relight._ops.rows import (
     destination,
     gradient_of_overwritten,
     gradient_of_written,
-    numbers_dtype,
     overwrite_rows,
     positions,
     rows_at,
@@ -56,7 +56,7 @@ def _chosen_axes(axes: Shape | None, ndim: int) -> list[int]:
 @op(
     "_contrib_index_array",
     shape=lambda data, out, axes: out.has_shape((*data.shape, len(_chosen_axes(axes, data.ndim)))),
-    dtype=numbers_dtype,
+    dtype=gives_int64,
     no_gradient=True,
     fresh=True,
 )

@@ -14,7 +14,7 @@ from relight._core.operator import op
 from relight._core.plan import convert
 from relight._core.shapes import Shape, normalize_axis, with_unknowns
 from relight._core.specs import Slot, Spec
-from relight._ops.plumbing import given_dtype
+from relight._ops.plumbing import given_dtype, gives_int64, scalar_tensor
 
 
 def requested_shape(out: Slot, shape: Shape | None, np_shape: bool) -> None:
@@ -23,11 +23,8 @@ def requested_shape(out: Slot, shape: Shape | None, np_shape: bool) -> None:
 
 
 def _filled(spec: Spec, value: Scalar) -> Tensor:
-    # Going through a tensor makes a value that is out of range wrap or overflow, as in a cast.
-    source = torch.scalar_tensor(value, dtype=torch.int64 if isinstance(value, int) else torch.float64)
-    return torch.empty(spec.shape, dtype=spec.dtype.torch, device=spec.device.to_torch()).fill_(
-        convert(source, spec.dtype.torch)
-    )
+    blank = torch.empty(spec.shape, dtype=spec.dtype.torch, device=spec.device.to_torch())
+    return blank.fill_(scalar_tensor(value, blank.dtype))
 
 
 @op("_zeros", shape=requested_shape, dtype=given_dtype, fresh=True)
@@ -160,15 +157,11 @@ def eye(*, N: int, M: int = 0, k: int = 0, ctx: Device | None = None, dtype: DTy
     return matrix
 
 
-def _int64_output(out: Slot) -> None:
-    out.has_dtype(dtypes.int64)
-
-
 @op(
     "shape_array",
     "_npx_shape_array",
     shape=lambda data, out: out.has_shape((data.ndim,)),
-    dtype=_int64_output,
+    dtype=gives_int64,
     no_gradient=True,
     fresh=True,
 )
@@ -177,7 +170,7 @@ def shape_array(data: Tensor) -> Tensor:
     return tensor_beside(data, data.shape, torch.int64)
 
 
-@op("size_array", shape=lambda out: out.has_shape((1,)), dtype=_int64_output, no_gradient=True, fresh=True)
+@op("size_array", shape=lambda out: out.has_shape((1,)), dtype=gives_int64, no_gradient=True, fresh=True)
 def size_array(data: Tensor) -> Tensor:
     """Return the number of elements in `data`."""
     return tensor_beside(data, [data.numel()], torch.int64)

@@ -11,6 +11,7 @@ from relight._core.shapes import Shape, normalize_axes
 from relight._core.specs import Slot, same_shape
 from relight._ops._layers import all_same_float
 from relight._ops.plumbing import passes_through
+from relight._ops.reductions import kept_shape
 
 
 def _drops(p: float, mode: str, training: bool) -> bool:
@@ -22,8 +23,7 @@ def _drops_nothing(p: float, mode: str, training: bool) -> bool:
 
 
 def _mask_shape(shape: Shape, axes: Shape) -> Shape:
-    shared = normalize_axes(axes, len(shape))
-    return tuple(1 if axis in shared else size for axis, size in enumerate(shape))
+    return kept_shape(shape, normalize_axes(axes, len(shape)))
 
 
 def _dropout_shape(data: Slot, out: Slot, mask: Slot, p: float, axes: Shape) -> None:

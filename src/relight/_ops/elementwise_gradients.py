@@ -18,7 +18,7 @@ from relight._core.rules import BoundRule
 from relight._core.specs import Slot, Spec, same_shape
 from relight._core.value import Value
 from relight._ops.derived import derive_gradient
-from relight._ops.rows import first_input_dtype
+from relight._ops.plumbing import first_input_dtype
 
 
 class _Elements(Value):

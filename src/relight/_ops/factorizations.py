@@ -14,7 +14,8 @@ from relight._core.errors import ShapeError
 from relight._core.operator import op
 from relight._core.specs import Slot, Spec
 from relight._core.value import Value
-from relight._ops._matrices import floats_only, one_number_each, stacks
+from relight._ops._layers import all_same_float
+from relight._ops._matrices import one_number_each, stacks
 from relight._ops.derived import derive_gradient
 from relight._ops.linalg import (
     gemm2,
@@ -36,8 +37,15 @@ def _square(A: Slot, out: Slot) -> None:
     stacks((A, "nn"), (out, "nn"))
 
 
-def _finite(matrices: Tensor) -> Tensor:
+def is_finite(matrices: Tensor) -> Tensor:
+    """Return whether each matrix holds only finite numbers."""
     return matrices.isfinite().flatten(-2).all(-1)
+
+
+def divided_or_zero(numerator: Value, divisor: Value) -> Value:
+    """Divide, and give zero where the divisor is zero."""
+    nonzero = (divisor > 0) + (divisor < 0)
+    return numerator * nonzero / (divisor + (1 - nonzero))
 
 
 def _mirrored(matrices: Value) -> Value:
@@ -51,7 +59,7 @@ def potrf(A: Tensor, *, lower: bool = True) -> Tensor:
     factor, failed_at = torch.linalg.cholesky_ex(A, upper=not lower)
     if failed_at.any():
         failed = failed_at > 0
-        refuse(failed & _finite(triangle.kernel(A, lower=lower)), "is not positive definite")
+        refuse(failed & is_finite(triangle.kernel(A, lower=lower)), "is not positive definite")
         return triangle.kernel(factor.masked_fill(failed[..., None, None], math.nan), lower=lower)
     return factor
 
@@ -103,7 +111,7 @@ def _(grads: list[Value], outs: list[Value]) -> Value:
 @op(
     "_linalg_syevd",
     shape=lambda A, outs: stacks((A, "nn"), (outs[0], "nn"), (outs[1], "n")),
-    dtype=floats_only,
+    dtype=all_same_float,
     outputs=_PAIR,
     widen="always",
     fresh=True,
@@ -114,7 +122,7 @@ def syevd(A: Tensor) -> tuple[Tensor, Tensor]:
     Only the lower triangle is read. In each eigenvector, the first element of the largest magnitude is positive.
     """
     read = A.tril()
-    broken = ~_finite(read)[..., None, None]
+    broken = ~is_finite(read)[..., None, None]
     values, columns = torch.linalg.eigh(read.masked_fill_(broken, 0))
     rows = columns.mT
     if rows.numel():
@@ -129,10 +137,8 @@ def syevd_gradient(grads: list[Value], outs: list[Value]) -> Value:
     # Eigenvectors that share an eigenvalue can be rotated freely, so that rotation gets no gradient.
     (vectors, values), (vectors_grad, values_grad) = outs, grads
     column = reshaped(values, (*values.shape, 1))
-    gaps = column - transposed(column)
-    apart = (gaps > 0) + (gaps < 0)
     turn = gemm2(vectors_grad, vectors, transpose_b=True, alpha=0.5)
-    middle = makediag(values_grad) + (turn - transposed(turn)) * apart / (gaps + (1 - apart))
+    middle = makediag(values_grad) + divided_or_zero(turn - transposed(turn), column - transposed(column))
     return gemm2(vectors, gemm2(middle, vectors), transpose_a=True)
 
 
@@ -141,7 +147,7 @@ def inverse(A: Tensor) -> Tensor:
     """Invert each square matrix."""
     inverted, failed_at = torch.linalg.inv_ex(A)
     if failed_at.any():
-        refuse((failed_at > 0) & _finite(A), "is singular, so it has no inverse")
+        refuse((failed_at > 0) & is_finite(A), "is singular, so it has no inverse")
     return inverted
 
 
@@ -191,7 +197,7 @@ def _cofactors(A: Tensor) -> Tensor:
     determinant = factors.diagonal(0, -2, -1).prod(-1) * (1 - 2 * (swaps % 2))
     identity = torch.eye(side, dtype=A.dtype, device=A.device).expand(A.shape)
     found = determinant[..., None, None] * torch.linalg.lu_solve(factors, pivots, identity, adjoint=True)
-    singular = ~_finite(found) & _finite(A)
+    singular = ~is_finite(found) & is_finite(A)
     if singular.any():
         found[singular] = _cofactors_at_any_rank(A[singular])
     return found

@@ -18,14 +18,12 @@ from relight._core.sparse import RowSparse, to_storage
 from relight._core.specs import Slot, Spec, same_dtype, same_shape
 from relight._core.value import Value
 from relight._ops._layers import wide_tensor
-from relight._ops.plumbing import given_dtype, given_shape
+from relight._ops.plumbing import first_input_dtype, given_dtype, given_shape, gives_int64, scalar_tensor
 from relight._ops.rows import (
     check_range,
     destination,
-    first_input_dtype,
     gradient_of_overwritten,
     gradient_of_written,
-    numbers_dtype,
     overwrite_rows,
     positions,
     row_numbers,
@@ -33,7 +31,6 @@ from relight._ops.rows import (
     sum_rows,
     take_rows,
 )
-from relight._ops.slicing import scalar_tensor
 
 # Along one axis.
 
@@ -261,7 +258,7 @@ def _addressed(indices: Tensor, shape: Shape) -> Tensor:
     "_rows_nd",
     internal=True,
     shape=lambda indices, out: out.has_shape(indices.shape[1:]),
-    dtype=numbers_dtype,
+    dtype=gives_int64,
     no_gradient=True,
 )
 def _rows_nd(indices: Tensor, *, shape: Shape) -> Tensor:

@@ -248,16 +248,22 @@ def _(grad: Value, mode: PadMode, pad_width: Shape) -> Value:
     return pad(grad, mode=mode, pad_width=pad_width)
 
 
+def diagonals_shape(shape: Shape, offset: int, axis1: int, axis2: int) -> Shape:
+    """Return the shape that is left when two axes give way to their diagonal, which comes last."""
+    axes = normalize_axes((axis1, axis2), len(shape))
+    rows, columns = (shape[axis] for axis in axes)
+    length = UNKNOWN if columns is UNKNOWN else max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
+    return (*(size for axis, size in enumerate(shape) if axis not in axes), length)
+
+
 def _diag_shape(data: Slot, out: Slot, k: int, axis1: int, axis2: int) -> None:
     if data.ndim == 1:
         out.has_shape((data.shape[0] + abs(k),) * 2)
         return
-    axes = normalize_axes((axis1, axis2), data.ndim)
-    rows, columns = (data.shape[axis] for axis in axes)
+    rows, columns = (data.shape[axis] for axis in normalize_axes((axis1, axis2), data.ndim))
     if k > columns or -k > rows:
         raise ShapeError(f"a matrix of {rows} by {columns} has no diagonal {k}.")
-    length = UNKNOWN if columns is UNKNOWN else min(rows + min(k, 0), columns - max(k, 0))
-    out.has_shape((*(size for axis, size in enumerate(data.shape) if axis not in axes), length))
+    out.has_shape(diagonals_shape(data.shape, k, axis1, axis2))
 
 
 @op("diag", shape=_diag_shape)

@@ -12,7 +12,8 @@ from relight._core.operator import Op, op
 from relight._core.shapes import UNKNOWN
 from relight._core.specs import Slot, Spec, all_same_dtype
 from relight._core.value import Value
-from relight._ops._matrices import floats_only, one_number_each, stacks
+from relight._ops._layers import all_same_float
+from relight._ops._matrices import one_number_each, stacks
 from relight._ops.layout import swap_axes
 from relight._ops.plumbing import reshaped, sum_to
 from relight._ops.products import matmul
@@ -20,7 +21,7 @@ from relight._ops.products import matmul
 
 def linalg_op(name: str, *aliases: str, **properties: object) -> Callable[[Callable[..., object]], Op]:
     """Define `linalg.<name>` under both of MXNet's spellings. By default it takes floats, and widens halves."""
-    defaults = {"dtype": floats_only, "widen": "always", "fresh": True}
+    defaults = {"dtype": all_same_float, "widen": "always", "fresh": True}
     return op(f"_linalg_{name}", f"linalg_{name}", *aliases, **defaults | properties)
 
 

@@ -22,7 +22,7 @@ from relight._core.value import Value
 from relight._ops._layers import all_same_float, check_float, check_min_ndim, wide_value
 from relight._ops.activations import sigmoid
 from relight._ops.derived import derive_gradient
-from relight._ops.plumbing import broadcast, cast, reshaped, sum_to
+from relight._ops.plumbing import broadcast, first_input_dtype, in_dtype, reshaped, sum_to
 from relight._ops.rows import within
 from relight._ops.softmax import softmax
 from relight._ops.unary import logical_not
@@ -54,7 +54,7 @@ _CLASSIFIER: dict[str, Any] = {"dtype": _classifier_dtype, "no_gradient": ["labe
 _SLOPE: dict[str, Any] = {
     "internal": True,
     "shape": lambda inputs, out: same_shape(inputs[0], out),
-    "dtype": lambda inputs, out: same_dtype(inputs[0], out),
+    "dtype": first_input_dtype,
     "no_gradient": ["label"],
     "widen": "always",
     "fresh": True,
@@ -155,7 +155,7 @@ def _softmax_output_slope(data: Value, label: Value, call: Call) -> Value:
     shape = _class_shape(data.shape, attrs["multi_output"], attrs["preserve_shape"])
     probabilities = softmax(reshaped(wide_value(data), shape), axis=1)
     if label.shape == data.shape:
-        return (reshaped(probabilities, data.shape) - _like(label, probabilities)) * attrs["grad_scale"]
+        return (reshaped(probabilities, data.shape) - in_dtype(label, probabilities.dtype)) * attrs["grad_scale"]
     places = math.prod(shape[2:])
     if label.spec.size != shape[0] * places:
         raise ShapeError(
@@ -173,10 +173,6 @@ def _softmax_output_slope(data: Value, label: Value, call: Call) -> Value:
         per_valid=attrs["normalization"] == "valid",
     )
     return reshaped(slope, data.shape)
-
-
-def _like(label: Value, prediction: Value) -> Value:
-    return label if label.dtype is prediction.dtype else cast(label, dtype=prediction.dtype)
 
 
 softmax_output.gradient("data", when=lambda out_grad: not out_grad)(_softmax_output_slope)
@@ -240,9 +236,8 @@ def _regression(
         return slope(wide_value(data), reshaped(wide_value(label), data.shape)) * factor
 
     doc = f"Return {doc}, averaged within each sample and times `grad_scale`."
-    Op(name, kernel, doc=doc, shape=_regression_shape, dtype=all_same_float, no_gradient=["label"]).gradient("data")(
-        rule
-    )
+    defined = Op(name, kernel, doc=doc, shape=_regression_shape, dtype=all_same_float, no_gradient=["label"])
+    defined.gradient("data")(rule)
 
 
 _regression(

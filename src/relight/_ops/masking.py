@@ -4,8 +4,9 @@ from torch import Tensor
 
 from relight._core.operator import op
 from relight._core.shapes import UNKNOWN, normalize_axis, with_size
-from relight._core.specs import Slot, Spec, same_dtype
+from relight._core.specs import Slot, Spec
 from relight._core.value import Value
+from relight._ops.plumbing import first_input_dtype
 
 
 def _masked_shape(whole: Slot, index: Slot, part: Slot, axis: int) -> None:
@@ -19,7 +20,7 @@ def _masked_shape(whole: Slot, index: Slot, part: Slot, axis: int) -> None:
     "_npi_boolean_mask",
     dynamic=True,
     shape=lambda data, index, out, axis: _masked_shape(data, index, out, axis),
-    dtype=lambda data, out: same_dtype(data, out),
+    dtype=first_input_dtype,
     no_gradient=["index"],
     fresh=True,
 )
@@ -32,7 +33,7 @@ def boolean_mask(data: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
     "_backward_contrib_boolean_mask",
     internal=True,
     shape=lambda data, index, out, axis: out.has_shape(with_size(data.shape, axis, index.shape[0])),
-    dtype=lambda data, out: same_dtype(data, out),
+    dtype=first_input_dtype,
     no_gradient=["index"],
     fresh=True,
 )

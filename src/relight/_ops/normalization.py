@@ -25,6 +25,7 @@ from relight._ops._layers import (
     wide_tensor,
 )
 from relight._ops.derived import derive_gradient
+from relight._ops.reductions import kept_shape
 
 _aten = torch.ops.aten
 
@@ -222,8 +223,7 @@ def _lengths(data: Tensor, eps: float, mode: str) -> Tensor:
 def _l2_shape(data: Slot, out: Slot, norm: Slot, mode: str) -> None:
     same_shape(data, out)
     check_min_ndim(data, {"instance": 1, "channel": 2, "spatial": 3}[mode])
-    axes = _vector_axes(data.ndim, mode)
-    norm.has_shape(tuple(1 if axis in axes else size for axis, size in enumerate(data.shape)))
+    norm.has_shape(kept_shape(data.shape, _vector_axes(data.ndim, mode)))
 
 
 @op("L2Normalization", shape=_l2_shape, outputs=("output", "norm"), **_SCALING)

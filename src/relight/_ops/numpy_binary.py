@@ -11,7 +11,7 @@ from torch import Tensor
 
 from relight._core import dtypes
 from relight._core.attributes import Scalar
-from relight._core.devices import exact_divisor
+from relight._core.devices import exact_divisor, moved_beside
 from relight._core.dtypes import DType
 from relight._core.errors import DTypeError
 from relight._core.operator import Op, op
@@ -21,7 +21,7 @@ from relight._core.specs import Slot, Spec, same_dtype
 from relight._core.value import Value
 from relight._ops.binary import ADD, HYPOT, MULTIPLY, POWER, QUOTIENT, REMAINDER, SUBTRACT, Binary, Rule
 from relight._ops.numpy_unary import check_integers, gives_bool
-from relight._ops.plumbing import cast
+from relight._ops.plumbing import in_dtype, scalar_tensor
 from relight._ops.unary import sign, with_out
 
 
@@ -38,7 +38,7 @@ def floating(dtype: DType) -> DType:
 
 def as_dtype_of(model: Value, value: Any) -> Any:
     """Within a rule, give a value another's dtype. A number stays as it is."""
-    return cast(value, dtype=model.dtype) if isinstance(value, Value) and value.dtype is not model.dtype else value
+    return in_dtype(value, model.dtype) if isinstance(value, Value) else value
 
 
 def _broadcast_shape(inputs: list[Slot], out: Slot) -> None:
@@ -201,8 +201,7 @@ _CHOICE: dict[str, Any] = {"shape": _broadcast_shape, "no_gradient": ["condition
 
 
 def _beside(array: Tensor, scalar: Scalar) -> Tensor:
-    exact = torch.int64 if isinstance(scalar, int) and not array.is_floating_point() else torch.float64
-    return convert(array.new_full((), scalar, dtype=exact), array.dtype)
+    return moved_beside(array, scalar_tensor(scalar, array.dtype))
 
 
 @op("_npi_where", dtype=promoted_dtype, **_CHOICE)

@@ -14,8 +14,8 @@ from relight._core.operator import op
 from relight._core.shapes import UNKNOWN, Shape, normalize_axis, with_size
 from relight._core.specs import Slot, same_dtype
 from relight._ops.derived import derive_gradient
+from relight._ops.plumbing import first_input_dtype, scalar_tensor
 from relight._ops.rows import check_range
-from relight._ops.slicing import scalar_tensor
 
 
 def _edited(shape: Shape, axis: int | None) -> tuple[Shape, int]:
@@ -27,10 +27,6 @@ def _sliced(size: int, start: int | None, stop: int | None, step: int | None) ->
     if step == 0:
         raise ArgumentError("step must not be 0.")
     return range(size)[start:stop:step]
-
-
-def _edit_dtype(arr: Slot, out: Slot) -> None:
-    same_dtype(arr, out)
 
 
 def _indexed_edit_dtype(arr: Slot, obj: Slot | None, out: Slot) -> None:
@@ -130,7 +126,7 @@ _INSERTING = {"uses": {"values": lambda val: val is None}, "fresh": True}
 @op(
     "_npi_insert_scalar",
     shape=lambda arr, values, out, axis: _inserted_shape(arr, values, out, axis, ()),
-    dtype=_edit_dtype,
+    dtype=first_input_dtype,
     **_INSERTING,
 )
 def insert_at_index(
@@ -147,7 +143,7 @@ def _insert_slice_shape(
     _inserted_shape(arr, values, out, axis, (len(_sliced(shape[along], start, stop, step)),))
 
 
-@op("_npi_insert_slice", shape=_insert_slice_shape, dtype=_edit_dtype, **_INSERTING)
+@op("_npi_insert_slice", shape=_insert_slice_shape, dtype=first_input_dtype, **_INSERTING)
 def insert_at_slice(
     arr: Tensor,
     values: Tensor | None = None,

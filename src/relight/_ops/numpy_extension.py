@@ -16,24 +16,12 @@ from relight._core.rules import filled
 from relight._core.shapes import UNKNOWN, Shape
 from relight._core.specs import Slot, Spec, same_dtype, same_shape
 from relight._core.value import Value
-from relight._ops.plumbing import given_shape, reshaped
+from relight._ops.plumbing import first_input_dtype, given_shape, gives_int64, reshaped, scalar_tensor, with_inferred
 from relight._ops.reshaping import check_code_count
-from relight._ops.rows import destination, first_input_dtype, numbers_dtype
-from relight._ops.slicing import scalar_tensor
+from relight._ops.rows import destination
 
 # The sizes with a special meaning to npx.reshape.
 _INFER, _COPY, _DROP, _COPY_REST, _MERGE, _SPLIT = -1, -2, -3, -4, -5, -6
-
-
-def _with_inferred(sizes: Shape, count: int) -> Shape:
-    """Return sizes that hold `count` elements. One of those given may be -1."""
-    others = math.prod(size for size in sizes if size != _INFER)
-    if sizes.count(_INFER) > 1 or min(sizes, default=0) < _INFER:
-        raise ArgumentError(f"of the sizes {sizes}, one may be -1, and no other can be negative.")
-    found = tuple(count // max(others, 1) if size == _INFER else size for size in sizes)
-    if math.prod(found) != count:
-        raise ShapeError(f"{count} elements cannot be given the shape {sizes}.")
-    return found
 
 
 def _decoded(source: Shape, codes: Shape) -> Shape:
@@ -57,11 +45,11 @@ def _decoded(source: Shape, codes: Shape) -> Shape:
         elif code == _SPLIT:
             if len(codes) < 2:
                 raise ArgumentError("-6 needs two sizes after it.")
-            sizes += _with_inferred(codes[:2], axes[0])
+            sizes += with_inferred(codes[:2], axes[0])
             codes = codes[2:]
         else:
             sizes += [math.prod(axes)] if code == _MERGE else axes
-    return _with_inferred(tuple(sizes), math.prod(source))
+    return with_inferred(tuple(sizes), math.prod(source))
 
 
 def _reshape_shape(a: Slot, out: Slot, newshape: Shape, reverse: bool) -> None:
@@ -89,7 +77,7 @@ def _(grad: Value, a: Spec) -> Value:
     "_npi_nonzero",
     dynamic=True,
     shape=lambda x, out: out.has_shape((UNKNOWN, max(x.ndim, 1))),
-    dtype=numbers_dtype,
+    dtype=gives_int64,
     no_gradient=True,
     fresh=True,
 )

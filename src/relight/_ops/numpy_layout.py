@@ -7,13 +7,12 @@ from torch import Tensor
 
 from relight._core.errors import ArgumentError, ShapeError
 from relight._core.operator import op
-from relight._core.shapes import UNKNOWN, Shape, normalize_axes, normalize_axis
+from relight._core.shapes import Shape, normalize_axes, normalize_axis
 from relight._core.specs import Slot, Spec, same_shape
 from relight._core.value import Value
-from relight._ops.layout import axis_order, diag, inverse_order, on_diagonal, permuted, transpose
-from relight._ops.plumbing import broadcast, reshaped
+from relight._ops.layout import axis_order, diag, diagonals_shape, inverse_order, on_diagonal, permuted, transpose
+from relight._ops.plumbing import broadcast, gives_int64, reshaped
 from relight._ops.reshaping import plus_unit_axes, reshape_back, shape_changer
-from relight._ops.rows import numbers_dtype
 
 
 def _squeeze_shape(a: Slot, out: Slot, axis: Shape | None) -> None:
@@ -141,16 +140,8 @@ def _(grad: Value, k: int) -> Value:
     return tril(grad, k=k)
 
 
-def _diagonals(shape: Shape, offset: int, axis1: int, axis2: int) -> Shape:
-    """Return the shape that is left when two axes give way to their diagonal, which comes last."""
-    axes = normalize_axes((axis1, axis2), len(shape))
-    rows, columns = (shape[axis] for axis in axes)
-    length = UNKNOWN if columns is UNKNOWN else max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
-    return (*(size for axis, size in enumerate(shape) if axis not in axes), length)
-
-
 def _diagonal_shape(data: Slot, out: Slot, offset: int, axis1: int, axis2: int) -> None:
-    out.has_shape(_diagonals(data.shape, offset, axis1, axis2))
+    out.has_shape(diagonals_shape(data.shape, offset, axis1, axis2))
 
 
 @op("_np_diagonal", shape=_diagonal_shape)
@@ -166,7 +157,7 @@ def _(grad: Value, data: Spec, offset: int, axis1: int, axis2: int) -> Value | N
 
 @op(
     "_np_trace",
-    shape=lambda data, out, offset, axis1, axis2: out.has_shape(_diagonals(data.shape, offset, axis1, axis2)[:-1]),
+    shape=lambda data, out, offset, axis1, axis2: out.has_shape(diagonals_shape(data.shape, offset, axis1, axis2)[:-1]),
     widen="always",
     fresh=True,
 )
@@ -177,7 +168,7 @@ def trace(data: Tensor, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> T
 
 @trace.gradient("data")
 def _(grad: Value, data: Spec, offset: int, axis1: int, axis2: int) -> Value | None:
-    spread = broadcast(reshaped(grad, (*grad.shape, 1)), _diagonals(data.shape, offset, axis1, axis2))
+    spread = broadcast(reshaped(grad, (*grad.shape, 1)), diagonals_shape(data.shape, offset, axis1, axis2))
     return on_diagonal(spread, shape=data.shape, k=offset, axis1=axis1, axis2=axis2) if spread.spec.size else None
 
 
@@ -194,7 +185,7 @@ def diagflat(data: Tensor, *, k: int = 0) -> Tensor:
 def _diag_shape(data: Slot, out: Slot, k: int) -> None:
     if data.ndim not in (1, 2):
         raise ShapeError(f"data must be a vector or a matrix, but has {data.ndim} axes.")
-    out.has_shape((data.shape[0] + abs(k),) * 2 if data.ndim == 1 else _diagonals(data.shape, k, 0, 1))
+    out.has_shape((data.shape[0] + abs(k),) * 2 if data.ndim == 1 else diagonals_shape(data.shape, k, 0, 1))
 
 
 @op("_np_diag", shape=_diag_shape)
@@ -220,7 +211,7 @@ def _diag_indices_shape(data: Slot, out: Slot) -> None:
     out.has_shape((data.ndim, data.shape[0]))
 
 
-@op("_npi_diag_indices_from", shape=_diag_indices_shape, dtype=numbers_dtype, no_gradient=True, fresh=True)
+@op("_npi_diag_indices_from", shape=_diag_indices_shape, dtype=gives_int64, no_gradient=True, fresh=True)
 def diag_indices_from(data: Tensor) -> Tensor:
     """Return the positions of the main diagonal, with a row for each axis."""
     return torch.arange(len(data), device=data.device).repeat(data.ndim, 1)

@@ -15,10 +15,11 @@ from relight._core.specs import Slot
 from relight._core.value import Value
 from relight._ops._matrices import stacks
 from relight._ops.derived import derive_gradient
-from relight._ops.factorizations import inverse, potrf, syevd, syevd_gradient
+from relight._ops.factorizations import divided_or_zero, inverse, is_finite, potrf, syevd, syevd_gradient
 from relight._ops.linalg import gemm2, makediag, refuse, transposed
 from relight._ops.numpy_binary import common_dtype, floating
 from relight._ops.plumbing import reshaped
+from relight._ops.reductions import reduced_shape
 
 potrf.respelled("_npi_cholesky")
 
@@ -49,7 +50,7 @@ def _norm_shape(data: Slot, out: Slot, ord: float, axis: Shape | None, keepdims:
         raise ShapeError(f"this norm cannot be taken over {len(axes)} axes.")
     if len(axes) == 2 and abs(ord) not in (1, 2, math.inf):
         raise ShapeError(f"matrices have no norm of order {ord}.")
-    out.has_shape(tuple(1 if at in axes else size for at, size in enumerate(data.shape) if keepdims or at not in axes))
+    out.has_shape(reduced_shape(data.shape, axes, keepdims))
 
 
 @_linalg("_npi_norm", shape=_norm_shape)
@@ -81,11 +82,6 @@ def svd(A: Tensor) -> list[Tensor]:
     return list(torch.linalg.svd(_real(A), full_matrices=False))
 
 
-def _reciprocal_or_zero(value: Value) -> Value:
-    nonzero = (value > 0) + (value < 0)
-    return nonzero / (value + (1 - nonzero))
-
-
 @svd.gradient("A")
 def _(grads: list[Value], outs: list[Value]) -> Value:
     # Townsend 2016, "Differentiating the singular value decomposition". Vectors that share a singular value can be
@@ -95,11 +91,11 @@ def _(grads: list[Value], outs: list[Value]) -> Value:
     row = transposed(column)
     left, right = gemm2(u, u_grad, transpose_a=True), gemm2(v, v_grad, transpose_b=True)
     turns = (left - transposed(left)) * row + column * (right - transposed(right))
-    inner = gemm2(makediag(s_grad) + turns * _reciprocal_or_zero(row * row - column * column), v)
+    inner = gemm2(makediag(s_grad) + divided_or_zero(turns, row * row - column * column), v)
     if v.shape[-1] > s.shape[-1]:
-        inner = inner + (v_grad - gemm2(right, v, transpose_a=True)) * _reciprocal_or_zero(column)
+        inner = inner + divided_or_zero(v_grad - gemm2(right, v, transpose_a=True), column)
     if u.shape[-2] > s.shape[-1]:
-        return gemm2(u, inner) + gemm2((u_grad - gemm2(u, left)) * _reciprocal_or_zero(row), v)
+        return gemm2(u, inner) + gemm2(divided_or_zero(u_grad - gemm2(u, left), row), v)
     return gemm2(u, inner)
 
 
@@ -145,7 +141,7 @@ def solve(A: Tensor, B: Tensor) -> Tensor:
     dtype, is_vector = torch.promote_types(_real(A).dtype, _real(B).dtype), B.ndim < A.ndim
     solution, failed_at = torch.linalg.solve_ex(A.to(dtype), (B[..., None] if is_vector else B).to(dtype))
     if failed_at.any():
-        refuse((failed_at > 0) & A.isfinite().flatten(-2).all(-1), "is singular, so there is no one solution")
+        refuse((failed_at > 0) & is_finite(A), "is singular, so there is no one solution")
     return solution[..., 0] if is_vector else solution
 
 
@@ -235,7 +231,7 @@ def _(grad: Value, A: Value, UPLO: _Triangle) -> Value:
 @_linalg("_npi_eig", shape=_pairs_shape, outputs=numbered_outputs(2))
 def eig(A: Tensor) -> list[Tensor]:
     """Return the eigenvalues, which must be real, and the eigenvectors as columns."""
-    refuse(~A.isfinite().flatten(-2).all(-1), "must hold finite numbers")
+    refuse(~is_finite(A), "must hold finite numbers")
     values, vectors = torch.linalg.eig(A.double())
     # Rounding a matrix can part a double eigenvalue by about the square root of the precision.
     slack = math.sqrt(torch.finfo(_real(A).dtype).eps) * torch.linalg.matrix_norm(A.double())[..., None]

@@ -17,7 +17,7 @@ from relight._core.value import Value
 from relight._ops.derived import derive_gradient
 from relight._ops.numpy_binary import as_dtype_of, common_dtype, floating
 from relight._ops.numpy_unary import gives_bool
-from relight._ops.plumbing import cast, reshaped
+from relight._ops.plumbing import gives_int64, in_dtype, reshaped, scalar_tensor
 from relight._ops.reductions import (
     Reducer,
     accumulator_dtype,
@@ -66,7 +66,7 @@ def np_sum(
 ) -> Tensor:
     """Return the sum over `axis`, with NumPy's conventions."""
     sums = reduced(torch.sum, _terms(a, dtype), axis, keepdims)
-    return sums if initial is None else sums + convert(torch.scalar_tensor(initial, dtype=torch.float64), sums.dtype)
+    return sums if initial is None else sums + scalar_tensor(initial, sums.dtype)
 
 
 @np_sum.gradient("a")
@@ -123,8 +123,7 @@ def np_mean(
 
 @np_mean.gradient("a")
 def _(grad: Value, a: Spec, axis: Shape | None) -> Value:
-    dtype = common_dtype(grad.dtype, a.dtype)
-    share = (grad if grad.dtype is dtype else cast(grad, dtype=dtype)) / max(count_over(a.shape, axis), 1)
+    share = in_dtype(grad, common_dtype(grad.dtype, a.dtype)) / max(count_over(a.shape, axis), 1)
     return spread(share, a.shape, axes_of(a.ndim, axis))
 
 
@@ -210,11 +209,8 @@ def _position_of(name: str, find: Callable[..., Tensor], which: str) -> None:
     def kernel(data: Tensor, *, axis: int | None = None, keepdims: bool = False, result: Spec) -> Tensor:
         return find(data.byte() if data.dtype is torch.bool else data, axis).reshape(result.shape)
 
-    def dtype(out: Slot) -> None:
-        out.has_dtype(dtypes.int64)
-
     doc = f"Return the position of the first {which} element along `axis`, or in the flattened array, as an int64."
-    Op(name, kernel, doc=doc, shape=_position_shape, dtype=dtype, no_gradient=True, fresh=True)
+    Op(name, kernel, doc=doc, shape=_position_shape, dtype=gives_int64, no_gradient=True, fresh=True)
 
 
 _position_of("_npi_argmax", torch.argmax, "largest")

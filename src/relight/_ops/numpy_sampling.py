@@ -6,6 +6,7 @@ smooth function of its parameters and some noise, the noise is a hidden output, 
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from inspect import Parameter, Signature
@@ -24,7 +25,7 @@ from relight._core.shapes import Shape, broadcast_shapes
 from relight._core.specs import Slot, Spec
 from relight._core.value import Value
 from relight._ops.numpy_binary import as_dtype_of
-from relight._ops.rows import numbers_dtype
+from relight._ops.plumbing import gives_int64
 from relight._ops.sampling import Domain, Source, draw_uniform, keyword
 
 _INPUTS = "input1", "input2"
@@ -95,7 +96,7 @@ class _Distribution:
             doc=self.doc,
             shape=shape,
             dtype=_draws_dtype,
-            uses={each: self._hook(at.__lt__) for at, each in enumerate(inputs)},
+            uses={each: self._hook(functools.partial(operator.lt, at)) for at, each in enumerate(inputs)},
             outputs=self._hook(lambda count: ["output", "noise"] if count and self.noise else ["output"]),
             visible=1,
             no_gradient=() if self.slopes else True,
@@ -239,7 +240,7 @@ def _choice_shape(
 @op(
     "_npi_choice",
     shape=_choice_shape,
-    dtype=numbers_dtype,
+    dtype=gives_int64,
     uses={"input1": lambda a, weighted: a is None or weighted, "input2": lambda a, weighted: a is None and weighted},
     no_gradient=True,
     fresh=True,
@@ -283,7 +284,7 @@ def _multinomial_shape(a: Slot | None, out: Slot, n: int, pvals: tuple[float, ..
 @op(
     "_npi_multinomial",
     shape=_multinomial_shape,
-    dtype=numbers_dtype,
+    dtype=gives_int64,
     uses={"a": lambda pvals: pvals is None},
     no_gradient=True,
     fresh=True,

@@ -15,7 +15,7 @@ from relight._core.errors import ArgumentError, ShapeError
 from relight._core.operator import op
 from relight._core.plan import convert
 from relight._core.shapes import UNKNOWN, Shape, broadcast_shapes
-from relight._core.specs import Slot, Spec, StorageType, same_shape
+from relight._core.specs import Slot, Spec, StorageType, same_dtype, same_shape
 from relight._core.value import AnyValue, Value
 
 
@@ -32,6 +32,17 @@ def given_shape(out: Slot, shape: Shape) -> None:
 def given_dtype(out: Slot, dtype: DType) -> None:
     """The dtype rule of an operator whose `dtype` attribute is its output's dtype."""
     out.has_dtype(dtype)
+
+
+def first_input_dtype(inputs: list[Slot], out: Slot) -> None:
+    """The dtype rule of an operator whose other inputs, such as indices, may have any dtype."""
+    same_dtype(inputs[0], out)
+
+
+def gives_int64(outs: list[Slot]) -> None:
+    """The dtype rule of an operator that gives positions or counts."""
+    for out in outs:
+        out.has_dtype(dtypes.int64)
 
 
 @op("_copy", "identity", identity_when=True)
@@ -56,6 +67,11 @@ def to_device(data: Tensor, *, ctx: Device) -> Tensor:
 def cast(data: Tensor, *, dtype: DType) -> Tensor:
     """Convert `data` to another dtype. Floats become integers by truncation."""
     return convert(data, dtype.torch)
+
+
+def in_dtype(value: Value, dtype: DType) -> Value:
+    """Return `value` in a dtype, without a step if it has it."""
+    return value if value.dtype is dtype else cast(value, dtype=dtype)
 
 
 #: Mixed precision casts among these, and leaves other dtypes as they are.
@@ -110,21 +126,38 @@ def _(grads: list[Value]) -> list[Value]:
     return grads
 
 
+def scalar_tensor(value: Scalar, dtype: torch.dtype) -> Tensor:
+    """Return a number as a tensor, wrapped or overflowed as a cast would leave it."""
+    if isinstance(value, int) and -(2**63) <= value < 2**63:
+        return convert(torch.scalar_tensor(value, dtype=torch.int64), dtype)
+    return convert(torch.scalar_tensor(float(value), dtype=torch.float64), dtype)
+
+
 @op("_constant", internal=True, shape=given_shape, dtype=given_dtype, fresh=True)
 def constant(*, shape: Shape, dtype: DType, ctx: Device, stype: StorageType, value: Scalar) -> Tensor:
     """Return an array of exactly this shape, filled with `value`. Only zeros can be sparse."""
     return torch.full(shape, value, dtype=dtype.torch, device=ctx.to_torch())
 
 
+def _check_sizes(sizes: Shape) -> None:
+    if sizes.count(-1) > 1 or min(sizes, default=0) < -1:
+        raise ShapeError(f"of the sizes {sizes}, one may be -1, and no other can be negative.")
+
+
+def with_inferred(sizes: Shape, count: int) -> Shape:
+    """Return sizes that hold `count` elements. One of those given may be -1."""
+    _check_sizes(sizes)
+    others = math.prod(size for size in sizes if size != -1)
+    found = tuple(count // max(others, 1) if size == -1 else size for size in sizes)
+    if math.prod(found) != count:
+        raise ShapeError(f"{count} elements cannot be given the shape {sizes}.")
+    return found
+
+
 def _np_reshape_shape(a: Slot, out: Slot, newshape: Shape) -> None:
-    if newshape.count(-1) > 1 or any(size < -1 for size in newshape):
-        raise ShapeError(f"newshape {newshape} may hold one -1, and no other negative size.")
+    _check_sizes(newshape)
     out.has_shape(tuple(UNKNOWN if size == -1 else size for size in newshape))
-    count, others = math.prod(a.known_shape), math.prod(size for size in newshape if size != -1)
-    shape = tuple(count // max(others, 1) if size == -1 else size for size in newshape)
-    if math.prod(shape) != count:
-        raise ShapeError(f"{count} elements cannot be given the shape {newshape}.")
-    out.has_shape(shape)
+    out.has_shape(with_inferred(newshape, math.prod(a.known_shape)))
 
 
 @op("_np_reshape", shape=_np_reshape_shape)

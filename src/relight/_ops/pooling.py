@@ -17,7 +17,7 @@ from relight._core.value import Value
 from relight._ops import _windows
 from relight._ops._layers import check_float, wide_tensor, wide_value
 from relight._ops._windows import Divisor, Windows
-from relight._ops.plumbing import broadcast
+from relight._ops.plumbing import broadcast, first_input_dtype, gives_int64
 from relight._ops.unary import logical_not
 
 Layout = Literal["NCDHW", "NCHW", "NCW", "NDHWC", "NHWC", "NWC"]
@@ -64,55 +64,65 @@ def _window_count(size: int, kernel: int, stride: int, pad: int, convention: str
     return 1 + (room // stride if convention == "valid" else -(-room // stride))
 
 
-def _geometry(
-    sizes: Shape, kernel: Shape, stride: Shape, pad: Shape, global_pool: bool, convention: str
-) -> tuple[Shape, ...]:
-    """Return the sizes, kernel, stride, padding and number of windows along the pooled axes."""
-    count = len(sizes)
-    if any(size == 0 for size in sizes):
-        raise ShapeError(f"an empty axis cannot be pooled, but the sizes are {sizes}.")
-    if global_pool:
-        return sizes, sizes, (1,) * count, (0,) * count, (1,) * count
-    if len(kernel) != count:
-        raise ShapeError(f"kernel is {kernel}, but data has {count} axes besides the batch and the channels.")
-    if convention == "same" and (count > 1 or any(pad)):
-        raise ArgumentError("pooling_convention 'same' is for pooling along one axis, without pad.")
-    kernel = _per_axis("kernel", kernel, count, least=1)
-    stride, pad = _per_axis("stride", stride, count, least=1), _per_axis("pad", pad, count, least=0)
-    counts = tuple(_window_count(*axis, convention) for axis in zip(sizes, kernel, stride, pad, strict=True))
-    return sizes, kernel, stride, pad, counts
+class Settings(NamedTuple):
+    """What the attributes of either pooling operator say, whatever the sizes of the data."""
+
+    channels_last: bool
+    divisor: Divisor
+    zeros_compete: bool
+    convention: str
+    #: These have a value for each pooled axis, or none if the pooling is global.
+    kernel: Shape = ()
+    stride: Shape = ()
+    pad: Shape = ()
+
+    @classmethod
+    def of(cls, call: Call, ndim: int) -> "Settings":
+        """Read and check the attributes, for data with `ndim` axes."""
+        attrs, count, is_v1 = call.attrs, ndim - 2, call.op is pooling_v1
+        layout, convention = attrs.get("layout"), attrs["pooling_convention"]
+        if not 1 <= count <= 3:
+            raise ShapeError(f"data needs a batch axis, a channel axis and 1 to 3 others, but has {ndim} in all.")
+        if layout is not None and len(layout) != ndim:
+            raise ShapeError(f"layout is {layout}, but data has {ndim} axes.")
+        settings = cls(layout is not None and layout.endswith("C"), _divisor(call), is_v1, convention)
+        if attrs["global_pool"]:
+            return settings
+        if len(kernel := attrs["kernel"]) != count:
+            raise ShapeError(f"kernel is {kernel}, but data has {count} axes besides the batch and the channels.")
+        if convention == "same" and (count > 1 or any(attrs["pad"])):
+            raise ArgumentError("pooling_convention 'same' is for pooling along one axis, without pad.")
+        return settings._replace(
+            kernel=_per_axis("kernel", kernel, count, least=1),
+            stride=_per_axis("stride", attrs["stride"], count, least=1),
+            pad=_per_axis("pad", attrs["pad"], count, least=0),
+        )
 
 
-def _pool(
-    shape: Shape,
-    kernel: Shape,
-    pool_type: str,
-    global_pool: bool,
-    pooling_convention: str,
-    stride: Shape,
-    pad: Shape,
-    count_include_pad: bool | None = None,
-    layout: str | None = None,
-    is_v1: bool = False,
-) -> Pool:
-    if not 3 <= len(shape) <= 5:
-        raise ShapeError(f"data needs a batch axis, a channel axis and 1 to 3 others, but has {len(shape)} in all.")
-    if layout is not None and len(layout) != len(shape):
-        raise ShapeError(f"layout is {layout}, but data has {len(shape)} axes.")
-    last = layout is not None and layout.endswith("C")
-    geometry = _geometry(shape[1:-1] if last else shape[2:], kernel, stride, pad, global_pool, pooling_convention)
-    out_shape = (shape[0], *geometry[-1], shape[-1]) if last else (*shape[:2], *geometry[-1])
-    if len(shape) == 3:
-        geometry = tuple((first, *rest) for first, rest in zip((1, 1, 1, 0, 1), geometry, strict=True))
-    sizes, kernel, stride, pad, counts = geometry
-    averaged: Divisor = "kernel" if is_v1 else "inside" if count_include_pad is False else "padded"
-    windows = Windows(sizes, kernel, stride, pad, counts, averaged if pool_type == "avg" else "one", is_v1)
-    return Pool(windows, last, shape, out_shape)
+def _divisor(call: Call) -> Divisor:
+    if call.attrs["pool_type"] != "avg":
+        return "one"
+    if call.op is pooling_v1:
+        return "kernel"
+    return "inside" if call.attrs["count_include_pad"] is False else "padded"
 
 
 def _pool_of(call: Call, data: Slot | Spec) -> Pool:
-    settings = {name: value for name, value in call.attrs.items() if name not in ("cudnn_off", "p_value")}
-    return _pool(data.shape, **settings, is_v1=call.op is pooling_v1)
+    shape, settings = data.shape, Settings.of(call, data.ndim)
+    sizes = shape[1:-1] if settings.channels_last else shape[2:]
+    if any(size == 0 for size in sizes):
+        raise ShapeError(f"an empty axis cannot be pooled, but the sizes are {sizes}.")
+    if settings.kernel:
+        kernel, stride, pad = settings.kernel, settings.stride, settings.pad
+        axes = zip(sizes, kernel, stride, pad, strict=True)
+        counts = tuple(_window_count(*axis, settings.convention) for axis in axes)
+    else:
+        kernel, stride, pad, counts = sizes, (1,) * len(sizes), (0,) * len(sizes), (1,) * len(sizes)
+    out_shape = (shape[0], *counts, shape[-1]) if settings.channels_last else (*shape[:2], *counts)
+    if len(sizes) == 1:  # A sequence is pooled as an image of one row.
+        sizes, kernel, stride, pad, counts = (1, *sizes), (1, *kernel), (1, *stride), (0, *pad), (1, *counts)
+    windows = Windows(sizes, kernel, stride, pad, counts, settings.divisor, settings.zeros_compete)
+    return Pool(windows, settings.channels_last, shape, out_shape)
 
 
 def _pooling_shape(data: Slot, outs: list[Slot], call: Call) -> None:
@@ -210,7 +220,7 @@ def pooling_v1(
 
 _LINEAR: dict[str, Any] = {
     "internal": True,
-    "dtype": lambda inputs, out: same_dtype(inputs[0], out),
+    "dtype": first_input_dtype,
     "widen": "on_cpu",
     "fresh": True,
 }
@@ -258,7 +268,7 @@ _max_backward.gradient("head")(lambda grad, indices, pool: _take_maxima(grad, in
     "_find_maxima",
     internal=True,
     shape=_pooled_shape,
-    dtype=lambda out: out.has_dtype(dtypes.int64),
+    dtype=gives_int64,
     no_gradient=True,
     widen="on_cpu",
     fresh=True,

@@ -18,7 +18,7 @@ from relight._core.specs import Slot, Spec, same_dtype, same_shape
 from relight._core.value import Value
 from relight._ops.derived import derive_gradient
 from relight._ops.elementwise_gradients import scaled
-from relight._ops.plumbing import broadcast, cast, reshaped
+from relight._ops.plumbing import broadcast, in_dtype, reshaped
 from relight._ops.unary import keep_where_equal, logical_not, sign
 
 Reducer = Callable[[Tensor, Shape], Tensor]
@@ -154,7 +154,7 @@ def norm(
 @norm.gradient("data")
 def _(grad: Value, data: Value, out: Value, ord: int, axis: Shape | None) -> Value:
     shape = kept_shape(data.shape, reduced_axes(data.ndim, axis))
-    data = data if data.dtype is out.dtype else cast(data, dtype=out.dtype)
+    data = in_dtype(data, out.dtype)
     if ord == 1:
         return scaled(sign(data), reshaped(grad, shape))
     length = reshaped(out + logical_not(out), shape)

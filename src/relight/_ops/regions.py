@@ -14,10 +14,10 @@ from relight._core.specs import Slot, Spec
 from relight._core.value import Value
 from relight._ops._layers import all_same_float
 from relight._ops._regions import Aligned, Binning, Covering, Rotated, Snapped, maxima, places_of_maxima, pool, spread
-from relight._ops._taps import PIECE, crossed, linear_taps, sample, table_of
+from relight._ops._taps import PIECE, counting, crossed, linear_taps, sample, table_of
 from relight._ops.derived import derive_gradient
-from relight._ops.plumbing import given_shape, reshaped
-from relight._ops.rows import check_range, numbers_dtype, sum_rows
+from relight._ops.plumbing import given_shape, gives_int64, reshaped
+from relight._ops.rows import check_range, sum_rows
 from relight._ops.slicing import slice_, unslice
 
 _POOL: dict[str, Any] = {"dtype": all_same_float, "no_gradient": ["rois"], "widen": "always", "fresh": True}
@@ -167,7 +167,7 @@ def roi_pooling(data: Tensor, rois: Tensor, *, pooled_size: Shape, spatial_scale
     return pool(data, _within_batch(rois, data), Snapped(pooled_size, spatial_scale), maxima)
 
 
-@op("_region_maxima", internal=True, shape=_max_shape, dtype=numbers_dtype, no_gradient=True, widen="always")
+@op("_region_maxima", internal=True, shape=_max_shape, dtype=gives_int64, no_gradient=True, widen="always")
 def _region_maxima(data: Tensor, rois: Tensor, *, pooled_size: Shape, spatial_scale: float) -> Tensor:
     return places_of_maxima(data, _within_batch(rois, data), Snapped(pooled_size, spatial_scale))
 
@@ -226,7 +226,7 @@ def deformable_ps_roi_pooling(
     """
     binning, sizes = _covering(spatial_scale, pooled_size, group_size), data.shape[2:]
     check_range(rois[:, 0].long().clamp_min(0), 0, len(data) - 1, "image", f"a batch of {len(data)}")
-    bins = torch.arange(pooled_size, dtype=data.dtype, device=data.device)
+    bins = counting(pooled_size, data)
     if trans is None:
         moves = data.new_zeros(len(rois), 2, pooled_size, pooled_size)
     else:
@@ -235,7 +235,7 @@ def deformable_ps_roi_pooling(
     # Each class moves on its own, and so is an image of its own.
     classes = moves.shape[1] // 2
     table = table_of(data[:, : output_dim * binning.parts].unflatten(1, (classes, -1)).flatten(0, 1), binning.parts)
-    points = torch.arange(sample_per_part, dtype=data.dtype, device=data.device)
+    points = counting(sample_per_part, data)
 
     def pooled(rois: Tensor, moves: Tensor) -> Tensor:
         start, extent = (part[:, :, None, None, None] for part in binning.frame(rois))

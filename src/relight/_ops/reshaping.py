@@ -9,9 +9,9 @@ from torch import Tensor
 from relight._core.errors import ArgumentError, ShapeError
 from relight._core.operator import Op, op
 from relight._core.shapes import UNKNOWN, Shape, normalize_axes, normalize_axis
-from relight._core.specs import MAX_RANK, Slot, Spec, same_dtype
+from relight._core.specs import MAX_RANK, Slot, Spec
 from relight._core.value import Value
-from relight._ops.plumbing import passes_through, reshaped
+from relight._ops.plumbing import first_input_dtype, passes_through, reshaped
 
 # The sizes with a special meaning to Reshape.
 _COPY, _INFER, _COPY_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
@@ -19,10 +19,6 @@ _COPY, _INFER, _COPY_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
 
 def _keeps_shape(inputs: list[Spec], out: Spec) -> bool:
     return inputs[0].shape == out.shape
-
-
-def _first_dtype(inputs: list[Slot], out: Slot) -> None:
-    same_dtype(inputs[0], out)
 
 
 def reshape_back(grad: Value, inputs: list[Spec]) -> Value:
@@ -36,7 +32,7 @@ def shape_changer(
     """Define an operator that gives its first input a new shape. Any other input only lends its sizes."""
 
     def define(kernel: Callable[..., Any]) -> Op:
-        defined = op(*names, shape=shape, dtype=_first_dtype, identity_when=_keeps_shape)(kernel)
+        defined = op(*names, shape=shape, dtype=first_input_dtype, identity_when=_keeps_shape)(kernel)
         defined.gradient(defined.inputs[0])(gradient)
         defined.no_gradient = defined.inputs[1:]
         return defined

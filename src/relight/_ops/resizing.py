@@ -18,9 +18,8 @@ from relight._core.specs import Slot, Spec, same_dtype
 from relight._core.value import Value
 from relight._ops._layers import all_same_float, check_float
 from relight._ops.convolution import Geometry, convolve_tensors, deconvolution
-from relight._ops.plumbing import given_shape
+from relight._ops.plumbing import first_input_dtype, given_shape
 from relight._ops.pooling import pooling
-from relight._ops.rows import first_input_dtype
 from relight._ops.slicing import slice_axis, unslice
 
 _aten = torch.ops.aten

@@ -13,7 +13,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from relight._core import dtypes, late_checks
+from relight._core import late_checks
 from relight._core.array import shares_memory
 from relight._core.errors import BoundsError
 from relight._core.exporting import has_values
@@ -22,7 +22,7 @@ from relight._core.rules import filled
 from relight._core.shapes import Shape, broadcast_shapes
 from relight._core.specs import Slot, Spec, same_dtype, same_shape
 from relight._core.value import Value
-from relight._ops.plumbing import given_shape
+from relight._ops.plumbing import first_input_dtype, given_shape, gives_int64
 
 #: What becomes of an index outside its axis. "python" counts a negative one from the end, and refuses the rest.
 Overflow = Literal["clip", "wrap", "raise", "python"]
@@ -80,21 +80,11 @@ def _table(data: Tensor, axes: int) -> Tensor:
     return data.reshape(count) if width == 1 else data.reshape(count, width)
 
 
-def numbers_dtype(out: Slot) -> None:
-    """The dtype rule of an operator that gives row numbers."""
-    out.has_dtype(dtypes.int64)
-
-
-def first_input_dtype(inputs: list[Slot], out: Slot) -> None:
-    """The dtype rule of an operator whose other inputs, such as indices, may have any dtype."""
-    same_dtype(inputs[0], out)
-
-
 @op(
     "_rows_at",
     internal=True,
     shape=lambda indices, out: out.has_shape(reduce(broadcast_shapes, [index.shape for index in indices])),
-    dtype=numbers_dtype,
+    dtype=gives_int64,
     no_gradient=True,
 )
 def rows_at(*indices: Tensor, sizes: Shape) -> Tensor:
@@ -106,7 +96,7 @@ def _along_shape(index: Slot, out: Slot, sizes: Shape, axis: int, shared: bool) 
     out.has_shape((*sizes[:axis], *(index.shape if shared else ()), *sizes[axis + 1 :]))
 
 
-@op("_rows_along", internal=True, shape=_along_shape, dtype=numbers_dtype, no_gradient=True)
+@op("_rows_along", internal=True, shape=_along_shape, dtype=gives_int64, no_gradient=True)
 def rows_along(index: Tensor, *, sizes: Shape, axis: int, mode: Overflow, shared: bool = False, result: Spec) -> Tensor:
     """Return the rows at `index` on one of the axes `sizes`.
 

@@ -22,7 +22,7 @@ from relight._core.operator import Op, op
 from relight._core.shapes import Shape
 from relight._core.specs import Slot, Spec, same_dtype, same_shape
 from relight._core.value import Value
-from relight._ops._layers import check_float
+from relight._ops._layers import all_same_float, check_float
 from relight._ops.creation import requested_shape
 from relight._ops.derived import derive_gradient
 
@@ -84,11 +84,6 @@ def _drawn_dtype(inputs: list[Slot], out: Slot, dtype: DType | None) -> None:
     same_dtype(*inputs)
 
 
-def _like_dtype(data: Slot, out: Slot) -> None:
-    same_dtype(data, out)
-    check_float(data)
-
-
 def _draws_for_each_shape(inputs: list[Slot], out: Slot, shape: Shape) -> None:
     if out.ranked and out.ndim >= len(shape):
         inputs[0].has_shape(out.shape[: out.ndim - len(shape)])
@@ -132,7 +127,7 @@ class _Distribution:
         name, aliases = f"_random_{self.name}", (f"random_{self.name}", *aliases)
         self._define(name, kernel, [], numbers + placing, "", aliases=aliases, shape=shape_rule, dtype=_drawn_dtype)
         note = " The result has the shape and dtype of `data`."
-        self._define(f"{name}_like", kernel, ["data"], numbers, note, shape=like_rule, dtype=_like_dtype)
+        self._define(f"{name}_like", kernel, ["data"], numbers, note, shape=like_rule, dtype=all_same_float)
 
     def with_arrays(self, *names: str, domain: Domain | None) -> None:
         """Define `_sample_<name>`. Its parameters come out of models, so its domain may be more forgiving."""

@@ -13,9 +13,9 @@ from relight._core.operator import op
 from relight._core.shapes import with_size
 from relight._core.specs import Slot, Spec, same_dtype, same_shape
 from relight._core.value import Value
-from relight._ops.plumbing import cast, reshaped
+from relight._ops.plumbing import cast, reshaped, scalar_tensor
 from relight._ops.rows import rows_along, sum_rows, within
-from relight._ops.slicing import scalar_tensor, unslice_axis
+from relight._ops.slicing import unslice_axis
 
 
 def _check_batch(data: Slot, sequence_length: Slot | None, axis: int) -> None:

@@ -10,7 +10,7 @@ from relight._core.operator import op
 from relight._core.specs import Slot
 from relight._ops.unary import unary
 
-round_even = unary("_round_even", torch.round, "the nearest integer, with halves going to the even one")
+unary("_round_even", torch.round, "the nearest integer, with halves going to the even one")
 
 
 @op("_running_statistics", outputs=("new_mean", "new_variance"), no_gradient=True, widen="always", fresh=True)

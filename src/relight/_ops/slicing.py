@@ -2,32 +2,19 @@
 
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from relight._core.array import shares_memory
 from relight._core.attributes import Scalar
 from relight._core.errors import ArgumentError, BoundsError, ShapeError
 from relight._core.operator import op
-from relight._core.plan import convert
 from relight._core.shapes import UNKNOWN, Shape, normalize_axis, with_size
 from relight._core.specs import Slot, Spec, same_shape
 from relight._core.value import Value
-from relight._ops.plumbing import given_shape
-from relight._ops.rows import destination, first_input_dtype
+from relight._ops.plumbing import first_input_dtype, given_shape, scalar_tensor
+from relight._ops.rows import destination
 
 Bounds = tuple[int | None, ...]
-
-
-def scalar_tensor(value: Scalar, dtype: torch.dtype) -> Tensor:
-    """Return a number as a tensor, wrapped or overflowed as a cast would leave it."""
-    exact = isinstance(value, int) and -(2**63) <= value < 2**63
-    wide = (
-        torch.scalar_tensor(value, dtype=torch.int64)
-        if exact
-        else torch.scalar_tensor(float(value), dtype=torch.float64)
-    )
-    return convert(wide, dtype)
 
 
 def _slices(ndim: int, begin: Bounds, end: Bounds, step: Bounds) -> list[slice]:

@@ -12,7 +12,7 @@ from relight._core.shapes import normalize_axis
 from relight._core.specs import Slot, same_dtype, same_shape
 from relight._core.value import Value
 from relight._ops._layers import all_same_float, check_float, check_min_ndim, wide_tensor
-from relight._ops.plumbing import sum_to
+from relight._ops.plumbing import first_input_dtype, sum_to
 from relight._ops.rows import within
 from relight._ops.unary import exp
 
@@ -150,7 +150,7 @@ def log_softmax_backward(head: Tensor, activated: Tensor, *, axis: int) -> Tenso
     "_within_length",
     internal=True,
     shape=lambda head, out: same_shape(head, out),
-    dtype=lambda head, out: same_dtype(head, out),
+    dtype=first_input_dtype,
     no_gradient=["length"],
     fresh=True,
 )

@@ -3,16 +3,16 @@
 import torch
 from torch import Tensor
 
-from relight._core import dtypes, registry
+from relight._core import registry
 from relight._core.operator import Op, op
 from relight._core.shapes import Shape, normalize_axis
 from relight._core.specs import Slot, same_shape
 from relight._core.value import Value
 from relight._ops import binary  # noqa: F401 - It defines the operators that are looked up by name.
 from relight._ops.elementwise_gradients import scaled
-from relight._ops.plumbing import reshaped
-from relight._ops.reductions import reduced_axes, total
-from relight._ops.rows import first_input_dtype, positions
+from relight._ops.plumbing import first_input_dtype, gives_int64, reshaped
+from relight._ops.reductions import kept_shape, reduced_axes, total
+from relight._ops.rows import positions
 
 
 def _on_stored_only(name: str, ordinary: str) -> Op:
@@ -37,7 +37,7 @@ def square_sum(data: Tensor, *, axis: Shape | None = None, keepdims: bool = Fals
 @square_sum.gradient("data")
 def _(grad: Value, data: Value, axis: Shape | None, exclude: bool) -> Value:
     axes = reduced_axes(data.ndim, axis, exclude)
-    return scaled(data, reshaped(2 * grad, tuple(1 if at in axes else size for at, size in enumerate(data.shape))))
+    return scaled(data, reshaped(2 * grad, kept_shape(data.shape, axes)))
 
 
 def _retain_shape(data: Slot, out: Slot) -> None:
@@ -74,7 +74,7 @@ def _getnnz_shape(data: Slot, out: Slot, axis: int | None) -> None:
     out.has_shape((1 if axis is None else data.shape[1 - normalize_axis(axis, 2)],))
 
 
-@op("_contrib_getnnz", shape=_getnnz_shape, dtype=lambda out: out.has_dtype(dtypes.int64), no_gradient=True, fresh=True)
+@op("_contrib_getnnz", shape=_getnnz_shape, dtype=gives_int64, no_gradient=True, fresh=True)
 def getnnz(data: Tensor, *, axis: int | None = None) -> Tensor:
     """Count the values that a csr matrix stores, in all or along `axis`. Any other matrix counts its non-zeros."""
     return data.count_nonzero(axis).reshape(-1)

@@ -33,8 +33,8 @@ def unary(
     return defined
 
 
-def _round_half_away(x: Tensor) -> Tensor:
-    # Adding 0.5 first would round the float just below 0.5 up.
+def round_half_away(x: Tensor) -> Tensor:
+    """Round as C does. Adding 0.5 first would round the float just below 0.5 up."""
     whole = x.trunc()
     return torch.where((x - whole).abs() >= 0.5, whole + x.sign(), whole)
 
@@ -142,7 +142,7 @@ floor = unary("floor", torch.floor, "the nearest integer that is not larger")
 unary("ceil", torch.ceil, "the nearest integer that is not smaller")
 unary("trunc", torch.trunc, "the nearest integer towards zero")
 unary("fix", torch.trunc, "the nearest integer towards zero")
-unary("round", _round_half_away, "the nearest integer, with halves going away from zero")
+unary("round", round_half_away, "the nearest integer, with halves going away from zero")
 unary("rint", _round_half_down, "the nearest integer, with halves going down")
 logical_not = unary("logical_not", lambda x: (x == 0).to(x.dtype), "1 for zero and 0 otherwise")
 

@@ -16,7 +16,7 @@ from relight._core.shapes import UNKNOWN, Shape
 from relight._core.specs import Slot, Spec, same_shape
 from relight._core.value import Value
 from relight._ops._layers import all_same_float
-from relight._ops._taps import PIECE, crossed, linear_taps, sample, table_of
+from relight._ops._taps import PIECE, counting, crossed, linear_taps, sample, table_of
 from relight._ops.convolution import Geometry, convolution_shape
 from relight._ops.derived import derive_gradient
 from relight._ops.joining import concat
@@ -25,10 +25,6 @@ from relight._ops.slicing import slice_axis
 
 _WARP: dict[str, Any] = {"dtype": all_same_float, "widen": "always"}
 _Layout = Literal["NCHW", "NHWC"]
-
-
-def _count(size: int, like: Tensor) -> Tensor:
-    return torch.arange(size, dtype=like.dtype, device=like.device)
 
 
 def _step(size: int) -> float:
@@ -41,7 +37,7 @@ def _normalized(pixels: Tensor, size: int) -> Tensor:
 
 
 def _affine_grid(matrices: Tensor, sizes: Shape) -> Tensor:
-    y, x = (_normalized(_count(size, matrices), size) for size in sizes)
+    y, x = (_normalized(counting(size, matrices), size) for size in sizes)
     of_x, of_y, shift = matrices.reshape(matrices.shape[0], 2, 3, 1, 1).unbind(2)
     return of_x * x + (of_y * y[:, None] + shift)
 
@@ -70,13 +66,13 @@ def grid_generator(data: Tensor, *, transform_type: Literal["affine", "warp"], t
     if transform_type == "affine":
         return _affine_grid(data, target_shape)
     height, width = data.shape[2:]
-    x, y = data[:, 0] + _count(width, data), data[:, 1] + _count(height, data)[:, None]
+    x, y = data[:, 0] + counting(width, data), data[:, 1] + counting(height, data)[:, None]
     return torch.stack([_normalized(x, width), _normalized(y, height)], 1)
 
 
 @op("_backward_affine_grid", internal=True, shape=given_shape, **_WARP)
 def _affine_gradient(head: Tensor, *, shape: Shape) -> Tensor:
-    y, x = (_normalized(_count(size, head), size) for size in head.shape[2:])
+    y, x = (_normalized(counting(size, head), size) for size in head.shape[2:])
     by_row = head.sum(3)
     return torch.stack([head.sum(2) @ x, by_row @ y, by_row.sum(2)], -1).view(shape)
 
@@ -189,8 +185,8 @@ def _deformed_patches(data: Tensor, offset: Tensor, mask: Tensor | None, geometr
     moves = offset.reshape(count, *kernel, 2, *places).permute(3, 0, 4, 5, 1, 2)
     taps = []
     for axis, (move, size) in enumerate(zip(moves, sizes, strict=True)):
-        starts = _count(places[axis], move) * geometry.stride[axis] - geometry.pad[axis]
-        regular = starts[:, None] + _count(kernel[axis], move) * geometry.dilate[axis]
+        starts = counting(places[axis], move) * geometry.stride[axis] - geometry.pad[axis]
+        regular = starts[:, None] + counting(kernel[axis], move) * geometry.dilate[axis]
         moved = move + (regular[:, None, :, None] if axis == 0 else regular[:, None, :])
         # The first version of the layer stops dead at an image's edge; the modulated one fades to zero.
         taps.append(linear_taps(moved, size, (moved >= 0) & (moved < size) if mask is None else None))

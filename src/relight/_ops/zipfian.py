@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Generator, Tensor
 
-from relight._core import dtypes
 from relight._core.devices import Device
 from relight._core.errors import ArgumentError
 from relight._core.operator import op
 from relight._core.shapes import Shape
 from relight._core.specs import Slot, Spec
+from relight._ops.plumbing import gives_int64
 
 
 def _unique_shape(outs: list[Slot], range_max: int, shape: Shape) -> None:
@@ -22,11 +22,6 @@ def _unique_shape(outs: list[Slot], range_max: int, shape: Shape) -> None:
     outs[1].has_shape(shape[:1])
 
 
-def _unique_dtype(outs: list[Slot]) -> None:
-    for out in outs:
-        out.has_dtype(dtypes.int64)
-
-
 def _is_first(values: Tensor) -> Tensor:
     """Mark the first appearance of each value in its row."""
     ordered, order = values.sort(dim=1, stable=True)
@@ -34,7 +29,7 @@ def _is_first(values: Tensor) -> Tensor:
     return first.scatter_(1, order[:, 1:], ordered.diff(dim=1) != 0)
 
 
-@op("_sample_unique_zipfian", shape=_unique_shape, dtype=_unique_dtype, outputs=("output0", "output1"), fresh=True)
+@op("_sample_unique_zipfian", shape=_unique_shape, dtype=gives_int64, outputs=("output0", "output1"), fresh=True)
 def unique_zipfian(
     *, range_max: int, shape: Shape, ctx: Device | None = None, result: Spec, generator: Generator
 ) -> list[Tensor]:

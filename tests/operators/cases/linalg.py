@@ -123,9 +123,7 @@ REFUSED = [
     Refusal("_linalg_gemm2", "batches differ", uniform(1, 2, 2), uniform(3, 2, 2), says="B has shape"),
     Refusal("_linalg_gemm2", "vectors", uniform(3), uniform(3), says="A has 1 axes, but needs at least 2"),
     Refusal("_linalg_gemm2", "rows last", uniform(2, 2), uniform(2, 2), axis=-1, says="other than the last"),
-    Refusal(
-        "_linalg_gemm2", "integers", uniform(2, 2), uniform(2, 2), dtype_of_inputs="int32", says="must hold floats"
-    ),
+    Refusal("_linalg_gemm2", "integers", uniform(2, 2), uniform(2, 2), dtype_of_inputs="int32", says="floating-point"),
     Refusal("_linalg_gemm", "C does not broadcast", uniform(2, 3), uniform(3, 4), uniform(1, 4), says="C has shape"),
     Refusal("_linalg_trmm", "wrong side", uniform(2, 2), uniform(2, 3), rightside=True, says="B has shape"),
     Refusal("_linalg_trsm", "singular", exactly([[1, 5], [1, 0]]), uniform(2, 2), says="A is singular"),
