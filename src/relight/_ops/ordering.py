@@ -14,7 +14,7 @@ from relight._core.operator import op
 from relight._core.shapes import Shape, normalize_axis, with_size
 from relight._core.specs import Slot, Spec, same_dtype, same_shape
 from relight._core.value import Value
-from relight._ops.plumbing import given_dtype, given_shape, reshaped
+from relight._ops.plumbing import first_input_dtype, given_dtype, given_shape, reshaped
 
 Returned = Literal["both", "indices", "mask", "value"]
 
@@ -43,12 +43,17 @@ def _select(rows: Tensor, k: int, is_ascend: bool) -> Tensor:
     """Return, from left to right, the positions of the `k` elements of each row that would be sorted first."""
     values, positions = rows.topk(k + 1, largest=not is_ascend)
     chosen, last = positions[..., :k], values[..., k - 1 : k]
-    if (values[..., k:] == last).any():
+    if _ties(values[..., k:], last).any():
         # The cut goes through equal elements, of which PyTorch takes any. Swap those for the leftmost ones.
-        tied, size = values[..., :k] == last, rows.shape[-1]
-        leftmost = torch.where(rows == last, torch.arange(size, device=rows.device), size).topk(k, largest=False).values
+        tied, size = _ties(values[..., :k], last), rows.shape[-1]
+        places = torch.where(_ties(rows, last), torch.arange(size, device=rows.device), size)
+        leftmost = places.topk(k, largest=False).values
         chosen = torch.where(tied, leftmost.gather(-1, (tied.cumsum(-1) - 1).clamp(min=0)), chosen)
     return chosen.sort().values
+
+
+def _ties(first: Tensor, second: Tensor) -> Tensor:
+    return (first == second) | (first.isnan() & second.isnan())
 
 
 def _as_indices(positions: Tensor, dtype: DType, data: Tensor) -> Tensor:
@@ -138,11 +143,7 @@ def topk(
     return [indices] if ret_typ == "indices" else [values, indices, positions.clone()]
 
 
-def _moved_dtype(head: Slot, out: Slot) -> None:
-    same_dtype(head, out)
-
-
-@op("_backward_topk", internal=True, shape=given_shape, dtype=_moved_dtype, no_gradient=("positions",), fresh=True)
+@op("_backward_topk", internal=True, shape=given_shape, dtype=first_input_dtype, no_gradient=("positions",), fresh=True)
 def put_along(head: Tensor, positions: Tensor, *, axis: int, shape: Shape) -> Tensor:
     """Return zeros of `shape`, with `head` at distinct positions along `axis`."""
     return head.new_zeros(shape).scatter_(axis, positions, head)
@@ -152,7 +153,7 @@ def put_along(head: Tensor, positions: Tensor, *, axis: int, shape: Shape) -> Te
     "_backward_backward_topk",
     internal=True,
     shape=lambda positions, out: same_shape(positions, out),
-    dtype=_moved_dtype,
+    dtype=first_input_dtype,
     no_gradient=("positions",),
     fresh=True,
 )

@@ -24,6 +24,7 @@ LONG = distinct(2, 20, 2)
 TIES = exactly([[2, 5, 2, 5, 1, 5]])
 MANY_TIES = Input(lambda rng, kind: rng.randint(0, 12, (6, 40)).astype(np.float64))
 NANS = exactly([2, np.nan, 1, 3])
+MANY_NANS = exactly([np.nan] * 3 + list(range(9)))
 ORDERS = {"up the last axis": {"axis": -1}, "down axis 1": {"axis": 1, "is_ascend": False}, "flat": {"axis": None}}
 
 CASES = [
@@ -66,6 +67,7 @@ CASES = [
         for k in (1, 7)
         for up in (True, False)
     ),
+    Case("topk", "NaNs tie", MANY_NANS, k=2, dtypes=FLOATS, smooth=False, reference=lambda a: [[0, 1]]),
     Case("topk", "NaN is the largest", NANS, dtypes=FLOATS, smooth=False, reference=lambda a: [[1]]),
 ]
 
