@@ -16,7 +16,6 @@ from torch._higher_order_ops.while_loop import while_loop_op
 
 from relight._graph.control import Body, ControlCall, Foreach, Loop, WhileLoop
 from relight._graph.graph import Graph
-from relight._ops._boxes import overlaps
 
 _Tensors = Sequence[Tensor]
 _Run = Callable[[_Tensors], list[Tensor]]
@@ -29,15 +28,15 @@ def lowered(call: ControlCall, evaluate: Callable[[Graph, _Tensors], list[Tensor
         return evaluate(body.graph, [tensors[at] for at in body.reads])
 
     def run(body: Body, tensors: _Tensors) -> list[Tensor]:
-        return _new(read(body, tensors))
+        return copies(read(body, tensors))
 
     bodies = [partial(run, body) for body in call.bodies]
     if isinstance(call, Foreach):
         return _foreach(call, partial(read, call.bodies[0]), inputs)
     if isinstance(call, WhileLoop):
-        return _while_loop(call, bodies[0], bodies[1], _new(inputs))
-    then, otherwise = (lambda *tensors: tuple(bodies[1](tensors))), (lambda *tensors: tuple(bodies[2](tensors)))
-    return list(cond_op(_holds(bodies[0], inputs), then, otherwise, tuple(_new(inputs))))
+        return _while_loop(call, bodies[0], bodies[1], copies(inputs))
+    condition, then, otherwise = bodies
+    return list(cond_op(_holds(condition, inputs), _as_branch(then), _as_branch(otherwise), tuple(copies(inputs))))
 
 
 def scan(
@@ -47,22 +46,20 @@ def scan(
     count, sliced = len(states), len(data)
 
     def body(counter: Tensor, *tensors: Tensor) -> list[Tensor]:  # The counter is there since a scan needs a state.
-        results = _new(step(tensors[count : count + sliced], tensors[:count], tensors[count + sliced :]))
+        results = copies(step(tensors[count : count + sliced], tensors[:count], tensors[count + sliced :]))
         stacked = len(results) - count
         return [counter + 1, *results[stacked:], *results[:stacked]]
 
-    _, *results = scan_op(body, [torch.zeros(1, dtype=torch.int64), *_new(states)], _new(data), tuple(_new(others)))
+    first = [torch.zeros(1, dtype=torch.int64), *copies(states)]
+    _, *results = scan_op(body, first, copies(data), tuple(copies(others)))
     return [*results[count:], *results[:count]]
 
 
 def _foreach(call: Foreach, body: _Run, inputs: _Tensors) -> list[Tensor]:
-    data, end = (
-        [each if each.ndim > 1 else each[:, None] for each in inputs[: call.sliced]],
-        call.sliced + len(call.carried),
-    )
-    return scan(
-        lambda rows, states, others: body([*rows, *states, *others]), data, inputs[call.sliced : end], inputs[end:]
-    )
+    end = call.sliced + len(call.carried)
+    data = [each if each.ndim > 1 else each[:, None] for each in inputs[: call.sliced]]
+    states, others = inputs[call.sliced : end], inputs[end:]
+    return scan(lambda rows, states, others: body([*rows, *states, *others]), data, states, others)
 
 
 def _while_loop(call: WhileLoop, condition: _Run, body: _Run, inputs: list[Tensor]) -> list[Tensor]:
@@ -89,33 +86,14 @@ def _in_order(call: Loop, others: Sequence[int], tensors: _Tensors) -> list[Tens
     return [placed[at] for at in range(len(placed))]
 
 
+def _as_branch(body: _Run) -> Callable[..., tuple[Tensor, ...]]:
+    return lambda *tensors: tuple(body(tensors))
+
+
 def _holds(condition: _Run, inputs: _Tensors) -> Tensor:
     return condition(inputs)[0].reshape(()).bool()
 
 
-def _new(tensors: _Tensors) -> list[Tensor]:
+def copies(tensors: _Tensors) -> list[Tensor]:
+    """Return contiguous tensors that share no memory, as the operands and results of these operators must be."""
     return [tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors]
-
-
-def _suppress(boxes: Tensor, classes: Tensor, valid: Tensor, threshold: float, limit: int) -> Tensor:
-    """Do what `_boxes.suppress` does: keep each image's best open box, close those that it beats, and repeat.
-
-    ONNX's NonMaxSuppression would take a box with swapped corners for a real one, and ATen has no such operator.
-    """
-
-    def any_open(is_open: Tensor, *_: Tensor) -> Tensor:
-        return is_open.sum() > 0
-
-    def settle(is_open: Tensor, kept: Tensor, boxes: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
-        best = is_open.argmax(1, keepdim=True)
-        chosen = (torch.arange(is_open.shape[1]) == best).int() * is_open
-        beats = overlaps(boxes.gather(1, best[..., None].expand(-1, -1, 4)), boxes) > threshold
-        return (is_open - chosen) * (~(beats & (classes.gather(1, best) == classes))).int(), kept + chosen
-
-    start: Any = valid.int().contiguous(), torch.zeros(valid.shape, dtype=torch.int32)
-    kept = while_loop_op(any_open, settle, start, tuple(_new([boxes, classes])))[1]
-    return (kept > 0) & (kept.cumsum(1) <= limit)
-
-
-#: What kernels are given in place of the derived values of these names.
-SUBSTITUTES = {"suppress": _suppress}

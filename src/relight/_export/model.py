@@ -1,6 +1,7 @@
 """What is converted: a graph that predicts, and its weights."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
@@ -35,8 +36,7 @@ class Model:
         names = list(dict.fromkeys(variable.name for variable in self.graph.variables))
         self.weights = {name: _dense_on_cpu(weights[name]) for name in names if name in weights}
         self.inputs = [name for name in names if name not in weights]
-        #: A name for each head: MXNet's, unless that is taken.
-        self.outputs = distinct([head.name for head in graph.heads], names)
+        self.outputs = output_names(graph)
 
     def infer(self, inputs: Mapping[str, Facts]) -> dict[Entry, Facts]:
         """Return all that follows from the weights and the inputs."""
@@ -70,14 +70,19 @@ def without_labels(graph: Graph) -> Graph:
     return graph.rewrite(predict)
 
 
+def output_names(graph: Graph) -> list[str]:
+    """Return a name for each head: MXNet's, unless that is taken."""
+    return distinct([head.name for head in graph.heads], [variable.name for variable in graph.variables])
+
+
 def distinct(wishes: Sequence[str], taken: Iterable[str] = ()) -> list[str]:
     """Return the names, with a number after each one that is taken or repeated."""
-    used, names = set(taken), []
+    used, names, numbers = set(taken), [], Counter[str]()
     for wish in wishes:
-        name, number = wish, 0
+        name = wish
         while not name or name in used:
-            number += 1
-            name = f"{wish}_{number}"
+            numbers[wish] += 1
+            name = f"{wish}_{numbers[wish]}"
         used.add(name)
         names.append(name)
     return names

@@ -7,15 +7,8 @@ from torch import Tensor
 
 from relight._export.control import scan
 from relight._export.lowerings import Target, lowering
+from relight._formats.onnx_cells import ONNX_CELLS
 from relight._ops._recurrence import GATES, Network, Sweep, Weights, step_by_step
-
-# ONNX's operator, the order in which it wants MXNet's gates, and its attributes.
-_ONNX_LAYERS: dict[str, tuple[str, list[int], dict[str, int | list[str]]]] = {
-    "lstm": ("LSTM", [0, 3, 1, 2], {}),
-    "gru": ("GRU", [1, 0, 2], {"linear_before_reset": 1}),
-    "rnn_relu": ("RNN", [0], {"activations": ["Relu"]}),
-    "rnn_tanh": ("RNN", [0], {"activations": ["Tanh"]}),
-}
 
 
 @lowering("RNN")
@@ -41,18 +34,18 @@ def _rnn(
 def _onnx_sweep(
     network: Network, data: Tensor, weights: Weights, states: Sequence[Tensor], lengths: Tensor | None
 ) -> list[Tensor]:
-    name, order, attributes = _ONNX_LAYERS[network.mode]
+    cell = ONNX_CELLS[network.mode]
 
     def reordered(packed: Tensor) -> Tensor:
         gates = packed.chunk(GATES[network.mode])
-        return torch.cat([gates[at] for at in order])[None]
+        return torch.cat([gates[at] for at in cell.gate_order])[None]
 
     i2h, h2h, *biases = map(reordered, weights[:4])
     firsts, (steps, batch, _) = [state[None] for state in states], data.shape
     output, *lasts = torch.onnx.ops.symbolic_multi_out(
-        name,
+        cell.op_type,
         [data, i2h, h2h, torch.cat(biases, 1), None if lengths is None else lengths.int(), *firsts],
-        {"hidden_size": network.state_size, **attributes},
+        cell.attributes(network.state_size),
         dtypes=[data.dtype] * (1 + len(states)),
         shapes=[[steps, 1, batch, network.state_size], *[[1, batch, network.state_size]] * len(states)],
     )

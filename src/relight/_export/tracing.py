@@ -30,9 +30,10 @@ from relight._core.modes import Mode
 from relight._core.plan import convert, plan_for
 from relight._core.shapes import UNKNOWN, Shape
 from relight._core.specs import Facts
-from relight._export import control, lowerings, onnx_lowerings, recurrent  # noqa: F401 - Some only fill the table.
+from relight._export import control, lowerings, onnx_lowerings, pooling, recurrent  # noqa: F401 - For their lowerings.
 from relight._export.examples import Axis
 from relight._export.model import LayerError, Model, distinct
+from relight._export.suppression import suppress
 from relight._graph.control import ControlCall
 from relight._graph.graph import Entry, Graph, Node
 from relight._graph.inference import infer
@@ -88,8 +89,8 @@ def trace(model: Model, example: Mapping[str, Array], varying: Collection[Axis],
         for step in part.graph.nodes:
             step.meta.pop("stack_trace", None)  # It holds this machine's paths.
     layers = {f"layers.{number}": node for node, number in module.numbers.items()}
-    weights, kept = {ours: name for name, ours in module.names.items()}, [x for x in varying if x not in fixed]
-    return Traced(program, list(example), kept, weights, layers, fixed)
+    weights = {ours: name for name, ours in module.names.items()}
+    return Traced(program, list(example), [axis for axis in varying if axis not in fixed], weights, layers, fixed)
 
 
 def _identifiers(names: Sequence[str], taken: Collection[str] = ()) -> list[str]:
@@ -224,9 +225,10 @@ class _Tracer(NamedTuple):
         scope = call.scope(inputs, outputs, self.mode)
         if call.state_positions() and ask(op.updates_when, scope):
             raise MXNetError("it changes its inputs, and only predictions are converted.")
-        scope |= {"result": outputs[0], "generator": None, "into": None, "target": self.target, **control.SUBSTITUTES}
+        scope |= {"result": outputs[0], "generator": None, "into": None, "target": self.target, "suppress": suppress}
         kernel = lowerings.kernel_for(op, self.target, scope)
-        wanted = keywords_among(op.supplied.union(call.attrs, () if kernel is op.kernel else ["target"]), kernel)
+        for_lowerings = () if kernel is op.kernel else ("call", "target")
+        wanted = keywords_among(op.supplied.union(call.attrs, for_lowerings), kernel)
         settings = {name: scope[name] if name in scope else ask(op.derived[name], scope) for name in wanted}
         if op.widen == "always":  # The others' half precision is for the runtime to handle, as it is on a GPU.
             tensors = list(map(wide_tensor, tensors))
