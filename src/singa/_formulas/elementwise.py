@@ -6,28 +6,24 @@ from collections.abc import Callable
 from typing import Any
 
 from relight._core import registry
-from relight._core.dtypes import DType, float32
+from relight._core.dtypes import float32
 from relight._core.rules import filled
 from relight._core.shapes import broadcast_shapes
 from relight._core.value import Value
 from relight._ops import activations, indexing, plumbing, unary
+from relight._ops.plumbing import in_dtype
 
 Formula = Callable[..., Any]
 
 
-def as_type(x: Value, dtype: DType) -> Value:
-    """Return `x` in a dtype, without a copy if it has it."""
-    return x if x.dtype is dtype else plumbing.cast(x, dtype=dtype)
-
-
 def floating(x: Value) -> Value:
     """Return integers as float32, and floats as they are."""
-    return x if x.dtype.is_float else as_type(x, float32)
+    return x if x.dtype.is_float else in_dtype(x, float32)
 
 
 def alike(*xs: Value) -> list[Value]:
     """Return the operands in one dtype."""
-    return list(xs) if all(x.dtype is xs[0].dtype for x in xs) else [as_type(x, float32) for x in xs]
+    return list(xs) if all(x.dtype is xs[0].dtype for x in xs) else [in_dtype(x, float32) for x in xs]
 
 
 def full_like(x: Value, number: float) -> Value:

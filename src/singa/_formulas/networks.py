@@ -9,10 +9,10 @@ from relight._core.shapes import Shape, broadcast_shapes
 from relight._core.value import Value
 from relight._ops import activations, convolution, pooling, products, recurrent, rows, softmax, unary
 from relight._ops import batch_norm as norms
-from relight._ops.plumbing import broadcast, reshaped, to_device
+from relight._ops.plumbing import broadcast, in_dtype, reshaped, to_device
 from relight._ops.singa import running_statistics
 from singa._formulas import shapes
-from singa._formulas.elementwise import alike, as_type, floating, full_like, where
+from singa._formulas.elementwise import alike, floating, full_like, where
 
 if TYPE_CHECKING:
     from singa.singa_wrap import ConvHandle, CudnnRNNHandle, PoolingHandle
@@ -91,7 +91,7 @@ def pool(handle: "PoolingHandle", x: Value, odd: Shape = NO_ODD_PADDING) -> Valu
 
 def per_channel(*parameters: Value) -> list[Value]:
     """Return a normalisation's parameters, which SINGA accepts in any shape, as float32 vectors."""
-    return [as_type(reshaped(each, (each.spec.size,)), float32) for each in parameters]
+    return [in_dtype(reshaped(each, (each.spec.size,)), float32) for each in parameters]
 
 
 def batch_norm(x: Value, *parameters: Value, training: bool) -> Value | list[Value]:
@@ -103,9 +103,9 @@ def batch_norm(x: Value, *parameters: Value, training: bool) -> Value | list[Val
     return norms.batch_norm(floating(x), *per_channel(*parameters), **settings)
 
 
-def blended_statistics(*statistics: Value, rate: float, shape: Shape) -> list[Value]:
+def blended_statistics(*statistics: Value, rate: float, shape: Shape, eps: float) -> list[Value]:
     """Return the new running mean and variance, from the old ones and from what `batch_norm` found in `shape`."""
-    return running_statistics(*per_channel(*statistics), rate=rate, count=math.prod(shape) // shape[1], eps=EPSILON)
+    return running_statistics(*per_channel(*statistics), rate=rate, count=math.prod(shape) // shape[1], eps=eps)
 
 
 def rnn(
@@ -129,7 +129,7 @@ def target_rows(x: Value, target: Value) -> Value:
     if _holds_classes(x, target):
         numbers = rows.rows_along(target, sizes=x.shape, axis=1, mode="raise")
         return rows.sum_rows(full_like(shapes.reduce(x, 1), 1), numbers, axes=2, shape=x.shape)
-    target = as_type(target, x.dtype)
+    target = in_dtype(target, x.dtype)
     return target / shapes.reduce(target, 1, keepdims=True)
 
 
@@ -145,7 +145,7 @@ def row_losses(logarithms: Value, target: Value) -> Value:
 
 def _per_sample(terms: Value) -> Value:
     """Sum everything and divide by the size of the batch. Halves are widened, so that the sum cannot overflow."""
-    return as_type(shapes.reduce(as_type(terms, float32)) / terms.shape[0], terms.dtype)
+    return in_dtype(shapes.reduce(in_dtype(terms, float32)) / terms.shape[0], terms.dtype)
 
 
 def softmax_cross_entropy(x: Value, target: Value) -> Value:
@@ -156,21 +156,21 @@ def softmax_cross_entropy(x: Value, target: Value) -> Value:
 def cross_entropy(x: Value, target: Value) -> Value:
     """Return the mean cross-entropy of rows of probabilities. Rows of targets are taken as they are."""
     x = floating(x)
-    weights = target_rows(x, target) if _holds_classes(x, target) else as_type(target, x.dtype)
+    weights = target_rows(x, target) if _holds_classes(x, target) else in_dtype(target, x.dtype)
     return _per_sample(-weights * unary.log(x + unary.logical_not(weights)))
 
 
 def binary_cross_entropy(x: Value, target: Value) -> Value:
     """Return the cross-entropy of independent probabilities, for each sample. An offset keeps it finite."""
     x = floating(x)
-    target = reshaped(as_type(target, x.dtype), x.shape)
+    target = reshaped(in_dtype(target, x.dtype), x.shape)
     return -_per_sample(target * unary.log(x + 1e-4) + (1 - target) * unary.log(1 - x + 1e-4))
 
 
 def mean_square_error(x: Value, target: Value) -> Value:
     """Return the mean of all squared differences."""
     x = floating(x)
-    return shapes.reduce(unary.square(x - as_type(target, x.dtype)), average=True)
+    return shapes.reduce(unary.square(x - in_dtype(target, x.dtype)), average=True)
 
 
 def ranking_loss(positive: Value, negative: Value, margin: float) -> Value:

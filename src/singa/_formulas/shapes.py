@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from relight._core.errors import ArgumentError, ShapeError
 from relight._core.shapes import Shape, broadcast_shapes, normalize_axes, normalize_axis, with_size
 from relight._core.value import Value
 from relight._ops import creation, indexing, joining, layout, reductions, rows, slicing
-from relight._ops.plumbing import broadcast, reshaped
-from singa._formulas.elementwise import alike, as_type, floating
+from relight._ops.plumbing import broadcast, in_dtype, reshaped
+from singa._formulas.elementwise import alike, floating
 
 
 def integers(given: Any) -> Shape:
@@ -95,7 +96,7 @@ def split(x: Value, axis: int, parts: Shape) -> list[Value]:
     size = x.shape[normalize_axis(axis, x.ndim)]
     if sum(parts) != size or min(parts) < 0:
         raise ShapeError(f"an axis of size {size} cannot be split into {parts}.")
-    return [sliced(x, [(axis, slice(sum(parts[:at]), sum(parts[: at + 1])))]) for at in range(len(parts))]
+    return joining.split_at(x, indices=tuple(accumulate(parts[:-1], initial=0)), axis=axis)
 
 
 def gather(x: Value, indices: Value, axis: int) -> Value:
@@ -115,7 +116,7 @@ def scatter(x: Value, indices: Value, updates: Value, axis: int) -> Value:
         reshaped(_counting(x, size), with_size((1,) * x.ndim, each, size)) for each, size in enumerate(indices.shape)
     ]
     places[normalize_axis(axis, x.ndim)] = indices
-    return rows.put_rows(x, as_type(updates, x.dtype), rows.rows_at(*places, sizes=x.shape), axes=x.ndim)
+    return rows.put_rows(x, in_dtype(updates, x.dtype), rows.rows_at(*places, sizes=x.shape), axes=x.ndim)
 
 
 def _counting(like: Value, count: int) -> Value:
@@ -124,10 +125,10 @@ def _counting(like: Value, count: int) -> Value:
 
 def one_hot(indices: Value, axis: int, depth: int, off: float, on: float) -> Value:
     """Add an axis of size `depth` that is `on` at each index. A negative index counts from the end."""
-    rows_ = indexing.one_hot(indices + (indices < 0) * depth, depth=depth, off_value=off, on_value=on)
+    marks = indexing.one_hot(indices + (indices < 0) * depth, depth=depth, off_value=off, on_value=on)
     order = list(range(indices.ndim))
     order.insert(normalize_axis(axis, indices.ndim + 1), indices.ndim)
-    return transpose(rows_, order)
+    return transpose(marks, order)
 
 
 def expand(x: Value, shape: Shape) -> Value:

@@ -2,12 +2,13 @@
 
 from relight._core.dtypes import float32
 from relight._core.value import Value
+from relight._ops.plumbing import in_dtype
 from relight._ops.unary import rsqrt, square
-from singa._formulas.elementwise import as_type, scaled
+from singa._formulas.elementwise import scaled
 
 
 def _decayed(weight: Value, grad: Value, weight_decay: float) -> tuple[Value, Value]:
-    weight, grad = as_type(weight, float32), as_type(grad, float32)
+    weight, grad = in_dtype(weight, float32), in_dtype(grad, float32)
     return weight, grad + weight_decay * weight if weight_decay else grad
 
 

@@ -32,15 +32,25 @@ def infer_dependency(op: Operator) -> tuple[Counter[Operator], Counter[int]]:
     return operators, tensors
 
 
+def output_of(tensor: Tensor) -> Output:
+    """Return the output that a tensor is."""
+    return tensor.creator, tensor.creator.y_id2idx.get(id(tensor), 0)
+
+
+def sources_of(step: Operator) -> list[Output]:
+    """Return the output that each of an operator's inputs is."""
+    for source, tensor_id, _, _ in step.src:
+        if source._time >= step._time or tensor_id not in source.y_id2idx:
+            raise MXNetError(f"the operator {source.name} was called twice. Make a new one for each call.")
+    return [(source, source.y_id2idx[tensor_id]) for source, tensor_id, _, _ in step.src]
+
+
 def steps_to(last: Operator) -> list[Operator]:
     """Return the operators through which a gradient flows from `last` to a parameter, the latest first."""
     found = {last} if last._reaches_parameter else set()
     frontier = list(found)
     while frontier:
-        step = frontier.pop()
-        for source, tensor_id, _, _ in step.src:
-            if source._time >= step._time or tensor_id not in source.y_id2idx:
-                raise MXNetError(f"the operator {source.name} was called twice. Make a new one for each call.")
+        for source, _ in sources_of(frontier.pop()):
             if source._reaches_parameter and source not in found:
                 found.add(source)
                 frontier.append(source)
@@ -55,7 +65,7 @@ def backward(y: Tensor, dy: Tensor | float | None = None) -> Iterator[tuple[Tens
     require(isinstance(y, Tensor), f"backward starts from a Tensor, not from a {type(y).__name__}.")
     require(y.size() == 1, f"backward starts from a single number, not from shape {y.shape}.")
     current.observer.object("calls autograd.backward")
-    start = y.creator, y.creator.y_id2idx.get(id(y), 0)
+    start = output_of(y)
     seed = fitted(1.0 if dy is None else dy, y.data._array.spec, "dy")
     # The operator that comes last gets a number as a number. Any other `dy` is copied, since it may be overwritten.
     totals: dict[Output, Any] = {start: _copy(seed) if isinstance(dy, Tensor | Raw) else float(1 if dy is None else dy)}

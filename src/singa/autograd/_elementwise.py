@@ -6,7 +6,7 @@ from typing import Any
 
 from relight._core.value import Value
 from relight._ops.activations import hard_sigmoid
-from relight._ops.plumbing import stop_gradient
+from relight._ops.plumbing import in_dtype, stop_gradient
 from singa._checks import require
 from singa._formulas import elementwise
 from singa._formulas.elementwise import UNARY, Formula
@@ -173,7 +173,7 @@ class Cast(Builtin):
     def _compute(self, x: Value) -> Value:
         dtype = dtype_of(self.to)
         # Truncation has no slope, and `stop_gradient` says so; between floats the gradient is cast back.
-        return elementwise.as_type(x if dtype.is_float else stop_gradient(x), dtype)
+        return in_dtype(x if dtype.is_float else stop_gradient(x), dtype)
 
 
 def cast(x: Tensor, to: int) -> Tensor:

@@ -9,9 +9,9 @@ import numpy as np
 from relight._core.shapes import normalize_axis
 from relight._core.value import Value
 from relight._ops import creation, layout
-from relight._ops.plumbing import reshaped
+from relight._ops.plumbing import in_dtype, reshaped
 from singa._checks import require
-from singa._formulas import elementwise, shapes
+from singa._formulas import shapes
 from singa._formulas.shapes import integers
 from singa.autograd._operator import Builtin, raw_of
 from singa.singa_wrap import Tensor as Raw
@@ -350,7 +350,7 @@ class Shape(Builtin):
     """The operator of `shape`."""
 
     def _compute(self, x: Value) -> Value:
-        return elementwise.as_type(creation.shape_array(x), dtype_of(int32))
+        return in_dtype(creation.shape_array(x), dtype_of(int32))
 
     def backward(self, *dys: Any) -> list[int]:
         """Return the shape of `dy`, as SINGA does. `autograd.backward` does not call this: a shape has no gradient."""

@@ -21,10 +21,8 @@ class _BySquares(Optimizer):
     def apply(self, param_name: Any, param_value: Tensor, param_grad: Tensor) -> None:
         """Update one parameter."""
         check_gradient(param_value, param_grad)
-        squares, settings = (
-            buffer_for(getattr(self, self._buffers[0]), param_name, param_value),
-            self._settings(param_value),
-        )
+        squares = buffer_for(getattr(self, self._buffers[0]), param_name, param_value)
+        settings = self._settings(param_value)
         operands = param_value.data, param_grad.data, squares.data
         weight, total = evaluate_all(lambda *each: updates.by_root_of_squares(*each, **settings), *operands)
         param_value.data._assign(weight)

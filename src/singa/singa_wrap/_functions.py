@@ -8,6 +8,7 @@ from relight._core.dtypes import float32
 from relight._core.rules import conform
 from relight._core.value import Value
 from relight._ops import activations, plumbing, softmax
+from relight._ops.plumbing import in_dtype
 from singa._formulas import elementwise, networks, shapes
 from singa._formulas.elementwise import Formula
 from singa._tracing import current
@@ -93,7 +94,7 @@ def SumAll(t: Tensor) -> Tensor:
 
 def SumAsFloat(t: Tensor) -> float:
     """Return the sum of all elements."""
-    return float(evaluate(lambda x: shapes.reduce(elementwise.as_type(x, float32)), t)._values().item())
+    return float(evaluate(lambda x: shapes.reduce(in_dtype(x, float32)), t)._values().item())
 
 
 def SumRows(M: Tensor, v: Tensor) -> None:

@@ -5,6 +5,7 @@ of the input that it was made for, but serves any others too.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from relight._autograd.product import vjp
@@ -92,10 +93,12 @@ class BatchNormHandle:
         require(input.nDim() >= 2, f"a batch and a channel axis are needed, but the input has shape {input.shape()}.")
         self.factor, (self.batchsize, self.channels) = float(momentum), input.shape()[:2]
 
-    def _track(self, x: Tensor, running: Sequence[Tensor], found: Sequence[Tensor]) -> None:
+    def _track(
+        self, x: Tensor, running: Sequence[Tensor], found: Sequence[Tensor], eps: float = networks.EPSILON
+    ) -> None:
         """Update the running mean and variance from what `networks.batch_norm` found in `x`."""
-        rate, shape = self.factor, x.shape()
-        blended = evaluate_all(lambda *all: networks.blended_statistics(*all, rate=rate, shape=shape), *running, *found)
+        blend = partial(networks.blended_statistics, rate=self.factor, shape=x.shape(), eps=eps)
+        blended = evaluate_all(blend, *running, *found)
         for statistic, values in zip(running, blended, strict=True):
             statistic._assign(values)
 

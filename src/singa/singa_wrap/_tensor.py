@@ -15,6 +15,7 @@ from relight._core.rules import conform
 from relight._core.specs import Spec
 from relight._core.value import Value
 from relight._ops import layout, plumbing, reductions
+from relight._ops.plumbing import in_dtype
 from singa._formulas import elementwise, shapes
 from singa._formulas.elementwise import Formula
 from singa._tracing import current
@@ -177,7 +178,7 @@ class Tensor:
     def AsType(self, type: int) -> "Tensor":
         """Return a copy in another dtype. Floats become integers by truncation."""
         dtype = dtype_of(type)
-        return evaluate(lambda x: elementwise.as_type(x, dtype), self)
+        return evaluate(lambda x: in_dtype(x, dtype), self)
 
     def ToType(self, type: int) -> Self:
         """Change this tensor's dtype."""
@@ -260,7 +261,7 @@ class Tensor:
         return self._run(0, int(count))._values().astype(dtype, copy=False)
 
     def _norm(self, order: int) -> float:
-        norm = evaluate(lambda x: reductions.norm(elementwise.as_type(x, dtypes.float32), ord=order), self)
+        norm = evaluate(lambda x: reductions.norm(in_dtype(x, dtypes.float32), ord=order), self)
         return norm._values().item() / max(self.Size(), 1)
 
     def _run(self, start: int, count: int) -> "Tensor":

@@ -72,8 +72,8 @@ class SingaRep(Layer, BackendRep):
         # PyTorch writes weights that merely happen to be equal as one initializer and copies. They must train apart.
         copies = [node for node in nodes if node.op_type == "Identity" and node.inputs[0] in stored]
         stored |= {node.outputs[0]: stored[node.inputs[0]] for node in copies}
-        computed = [node for node in nodes if node.op_type != "Constant" and node not in copies]
-        self.layers = [_Layer(node, Step(node, opset)) for node in computed]
+        settled = {*copies, *(node for node in nodes if node.op_type == "Constant")}
+        self.layers = [_Layer(node, Step(node, opset)) for node in nodes if node not in settled]
         self.inputs = [_port(info) for info in graph.input if info.name not in stored]
         self.outputs = [_port(info) for info in graph.output]
         self._overridable = {info.name for info in graph.input} - {node.inputs[0] for node in copies}
@@ -154,9 +154,10 @@ class SingaRep(Layer, BackendRep):
         if last_layers is None:
             return total
         # SINGA 5 counts from the end in this way, and its examples say -3. Its -1 wraps round to the first node.
-        count = (
-            last_layers + 1 if last_layers >= 0 else max(total - 1, 1) if last_layers == -1 else total + last_layers + 2
-        )
+        if last_layers == -1:
+            count = max(total - 1, 1)
+        else:
+            count = last_layers + 1 if last_layers >= 0 else total + last_layers + 2
         if not 0 < count <= total:
             raise ArgumentError(f"last_layers is {last_layers}, but the model has {total} layers.")
         return count

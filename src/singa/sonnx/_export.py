@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import onnx
 
-from relight._core.errors import ArgumentError, MXNetError, UnsupportedError
+from relight._core.errors import ArgumentError, UnsupportedError
 from relight._formats import onnx as files
-from singa import autograd, tensor
+from singa import autograd
 from singa._graphs import CompiledForward
 from singa.autograd import Dummy, Operator
+from singa.autograd._backward import Output, output_of, sources_of
 from singa.singa_wrap import Tensor as Raw
 from singa.sonnx import _export_composites  # noqa: F401 - It adds to EXPORTS.
 from singa.sonnx._backend import OPSET
@@ -19,14 +20,8 @@ from singa.sonnx._export_rules import EXPORTS, Site
 from singa.sonnx._writer import Edge, Writer
 from singa.tensor import Tensor
 
-#: An operator, and the position of one of its outputs.
-Output = tuple[Operator, int]
 #: The attributes in which operators keep tensors that are no inputs of theirs.
 _HELD = "indices", "updates", "condition", "seq_lengths"
-
-
-def _output_of(given: Tensor) -> Output:
-    return given.creator, given.creator.y_id2idx.get(id(given), 0)
 
 
 def _unfolded(step: CompiledForward) -> list[Tensor]:
@@ -45,7 +40,7 @@ class _Walk:
     def __init__(self, inputs: Sequence[Tensor]) -> None:
         self.writer = Writer()
         self.inputs = {each: self.writer.edge(_name(each, "input", at), _dtype(each)) for at, each in enumerate(inputs)}
-        self._edges = {_output_of(each): edge for each, edge in self.inputs.items()}
+        self._edges = {output_of(each): edge for each, edge in self.inputs.items()}
         self._by_data = {each.data: edge for each, edge in self.inputs.items()}
         self._unfolded: dict[Operator, list[Tensor]] = {}
         self.defaulted: set[Edge] = set()
@@ -64,19 +59,13 @@ class _Walk:
                     self._edges.setdefault((step, position), edge)
         return self._edges[wanted]
 
-    def _sources(self, step: Operator) -> list[Output]:
-        for source, tensor_id, _, _ in step.src:
-            if source._time >= step._time or tensor_id not in source.y_id2idx:
-                raise MXNetError(f"the operator {source.name} was called twice. Make a new one for each call.")
-        return [(source, source.y_id2idx[tensor_id]) for source, tensor_id, _, _ in step.src]
-
     def _needs(self, step: Operator) -> list[Output]:
         if isinstance(step, CompiledForward):
             if step not in self._unfolded:
                 self._unfolded[step] = _unfolded(step)
-            return list(map(_output_of, self._unfolded[step]))
+            return list(map(output_of, self._unfolded[step]))
         held = [each for name in _HELD if isinstance(each := vars(step).get(name), Tensor)]
-        return [*self._sources(step), *map(_output_of, held)]
+        return [*sources_of(step), *map(output_of, held)]
 
     def _write(self, step: Operator) -> list[Edge]:
         if isinstance(step, CompiledForward):
@@ -85,14 +74,14 @@ class _Walk:
             return [self._stored(step.tensor.data, step.tensor.name if step.tensor.stores_grad else None)]
         if type(step) not in EXPORTS:
             raise UnsupportedError(f"the operator {type(step).__name__} cannot be exported to ONNX.")
-        site = Site(self.writer, step, [self._edges[each] for each in self._sources(step)], self._held)
+        site = Site(self.writer, step, [self._edges[each] for each in sources_of(step)], self._held)
         found = EXPORTS[type(step)](site)
         results = zip([found] if isinstance(found, Edge) else found, step._output_specs, strict=True)
         return [self.writer.cast(edge, spec.dtype.numpy) for edge, spec in results]
 
     def _held(self, given: Any, state_name: str | None = None) -> Edge:
         if isinstance(given, Tensor):
-            return self._edges[_output_of(given)]
+            return self._edges[output_of(given)]
         return self._stored(given, state_name) if isinstance(given, Raw) else self.writer.constant(given)
 
     def _stored(self, raw: Raw, name: str | None) -> Edge:
@@ -108,7 +97,7 @@ class _Walk:
 
 
 def _dtype(given: Tensor) -> np.dtype[Any]:
-    return np.dtype({tensor.float32: "f4", tensor.float16: "f2", tensor.int32: "i4"}[given.dtype])
+    return np.dtype(given.data._array.dtype.numpy)
 
 
 def _name(given: Tensor, role: str, position: int) -> str:
@@ -146,7 +135,7 @@ def to_onnx(inputs: Sequence[Any], y: Sequence[Tensor], model_name: str = "sonnx
     if any(isinstance(each, np.ndarray) and each.dtype.kind == "f" and each.ndim for each in listed):
         raise ArgumentError("the inputs must be the Tensors that the outputs were computed from, not arrays.")
     walk = _Walk(list(dict.fromkeys(each for each in listed if isinstance(each, Tensor))))
-    edges, writer = [walk.edge(_output_of(each)) for each in outputs], walk.writer
+    edges, writer = [walk.edge(output_of(each)) for each in outputs], walk.writer
     edges = _name_outputs(writer, edges, [_name(each, "output", at) for at, each in enumerate(outputs)])
     read = {name for node in writer.nodes for name in node.input}
     if unused := [edge.name for edge in walk.inputs.values() if edge.name not in read]:

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
+from relight._formats.onnx_cells import ONNX_CELLS
 from relight._ops._recurrence import GATES, Network
 from singa import autograd
 from singa.sonnx._export_rules import Site, exports
@@ -33,10 +33,8 @@ def _class_weights(site: Site, normalize: bool) -> Edge:
 @exports(autograd.SoftMaxCrossEntropy, autograd.CrossEntropy)
 def _cross_entropy(site: Site) -> Edge:
     of_scores = isinstance(site.step, autograd.SoftMaxCrossEntropy)
-    weights, logarithms = (
-        _class_weights(site, of_scores),
-        site.node("LogSoftmax" if of_scores else "Log", *site.floats()),
-    )
+    weights = _class_weights(site, of_scores)
+    logarithms = site.node("LogSoftmax" if of_scores else "Log", *site.floats())
     # A class that is ruled out has a logarithm of -inf, which its weight of 0 would turn into NaN.
     logarithms = site.node("Where", site.cast(weights, bool), logarithms, weights, dtype=site.dtype)
     return site.node("Neg", _mean(site, site.node("Mul", weights, logarithms), site.shapes[0][0]))
@@ -63,19 +61,10 @@ def _ranking_loss(site: Site) -> Edge:
     return _mean(site, site.node("Relu", shortfall), site.shapes[0][0])
 
 
-#: For each kind of cell: its node, where each of that node's gates is among ours, and its attributes.
-_CELLS = {
-    "lstm": ("LSTM", [0, 3, 1, 2], {}),
-    "gru": ("GRU", [1, 0, 2], {"linear_before_reset": 1}),
-    "rnn_tanh": ("RNN", [0], {}),
-    "rnn_relu": ("RNN", [0], {}),
-}
-
-
 def _unpacked(site: Site, network: Network, packed: Edge) -> Iterator[list[Edge]]:
     """Yield W, R and B for each layer. They are cut from the one parameter, so that it stays one when imported."""
     node, size, count = site.node, network.state_size, network.directions
-    gates, order = GATES[network.mode], _CELLS[network.mode][1]
+    gates, order = GATES[network.mode], ONNX_CELLS[network.mode].gate_order
     widths = [site.shapes[0][2]] + [network.output_size] * (network.num_layers - 1)
     matrices = [count * gates * size * (width + size) for width in widths]
     parts = matrices + [count * 2 * gates * size] * len(widths)
@@ -97,12 +86,8 @@ def _unpacked(site: Site, network: Network, packed: Edge) -> Iterator[list[Edge]
 def _rnn(site: Site) -> Edge:
     node, step, (x, h, c, packed) = site.node, site.step, site.floats()
     network = Network(**step.handle._network())
-    (op_type, _, attributes), count = _CELLS[network.mode], network.directions
-    settings: dict[str, Any] = {
-        "hidden_size": network.state_size,
-        "direction": "bidirectional" if count == 2 else "forward",
-    }
-    settings |= {"activations": ["Relu"] * count} if network.mode == "rnn_relu" else attributes
+    cell, count = ONNX_CELLS[network.mode], network.directions
+    op_type, settings = cell.op_type, cell.attributes(network.state_size, count)
     lengths = node("Reshape", site.cast(site.held(step.seq_lengths), np.int32), [-1]) if step.use_mask else None
     for layer, weights in enumerate(_unpacked(site, network, packed)):
         states = [

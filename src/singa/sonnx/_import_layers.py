@@ -10,12 +10,10 @@ from relight._core.shapes import normalize_axis
 from relight._core.value import Value
 from relight._formats.onnx import check_room
 from relight._ops import batch_norm, convolution, normalization
-from relight._ops.singa import running_statistics
 from singa import autograd, tensor
 from singa._formulas import networks
 from singa.singa_wrap import BatchNormHandle, ConvHandle, PoolingHandle
 from singa.singa_wrap import Tensor as Raw
-from singa.singa_wrap._tensor import evaluate_all
 from singa.sonnx._import_math import REDUCTIONS, in_dtype, in_shape
 from singa.sonnx._import_shapes import pad
 from singa.sonnx._rules import Context, Datum, Extra, Ints, imports, like, single
@@ -210,12 +208,7 @@ class BatchNorm(autograd._BatchNorm2d):
         running = [self.running_mean, self.running_var]
         y, *found = self._run(self._compute, xs, running)
         if self._training and y.Size():
-            settings = {"rate": self.handle.factor, "count": y.Size() // y.shape(1), "eps": self.epsilon}
-            new = evaluate_all(
-                lambda *all: running_statistics(*networks.per_channel(*all), **settings), *running, *found
-            )
-            for statistic, values in zip(running, new, strict=True):
-                statistic._assign(values)
+            self.handle._track(xs[0], running, found, self.epsilon)
         return y
 
 

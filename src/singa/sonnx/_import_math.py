@@ -7,15 +7,14 @@ from typing import Any, Literal
 import numpy as np
 from onnx import TensorProto
 
-from relight._core import registry
+from relight._core import dtypes, registry
 from relight._core.errors import UnsupportedError
 from relight._core.shapes import normalize_axes, normalize_axis
 from relight._core.value import Value
 from relight._formats.onnx import dtype_of
+from relight._ops import plumbing
 from relight._ops import softmax as softmaxes
 from singa import autograd, tensor
-from singa._formulas.elementwise import as_type
-from singa.singa_wrap._tensor import dtype_of as engine_dtype
 from singa.sonnx._rules import Context, Extra, Ints, imports, like, single
 from singa.tensor import Tensor
 
@@ -241,8 +240,8 @@ def _position(op_type: str) -> _Combining:
     def rule(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
         def first(x: Value) -> Value:
             # The engine counts in the dtype of its input, and a half cannot count past 2048.
-            x = as_type(x, engine_dtype(tensor.float32)) if x.dtype.is_float else x
-            return as_type(registry.get(op_type.lower())(x, axis=axis, keepdims=True), engine_dtype(tensor.int32))
+            x = plumbing.in_dtype(x, dtypes.float32) if x.dtype.is_float else x
+            return plumbing.in_dtype(registry.get(op_type.lower())(x, axis=axis, keepdims=True), dtypes.int32)
 
         size = x.shape[normalize_axis(axis, x.ndim())]
         x = autograd.slice(x, [-1], [-size - 1], [axis], [-1]) if select_last_index else x
