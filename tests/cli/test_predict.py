@@ -109,6 +109,14 @@ def test_an_image_is_resized_to_what_the_weights_need(relight):
     assert_allclose(values(relight("predict", "flat", "a.png", "--json")), expected.asnumpy(), atol=1e-5)
 
 
+def test_repeated_outputs_are_numbered_as_in_a_converted_file(relight):
+    first, second = sym.exp(sym.var("data"), name="a"), sym.sin(sym.var("data"), name="b")
+    sym.Group([first, second, second, first, second]).save("net-symbol.json")
+    np.save("a.npy", [1])
+    names = [each["name"] for each in relight("predict", "net", "a.npy", "--json").json[0]["outputs"]]
+    assert names == ["a_output", "b_output", "b_output_1", "a_output_1", "b_output_2"]
+
+
 def test_an_outputs_name_cannot_lead_out_of_the_archive(relight):
     sym.Group([sym.exp(sym.var("data"), name="../up")] * 2).save("net-symbol.json")
     np.save("a.npy", [np.nan])

@@ -45,7 +45,10 @@ def run(args: argparse.Namespace) -> None:
     with output.progress() as show:
         show("loading")
         model = models.load(args)
-        model.check_supported() if model.params_file is None else model.check_runnable()
+        if model.params_file is None:
+            model.check_supported()
+        else:
+            model.check_runnable()
         given = models.given_inputs(model, args)
         assumed = models.guess_inputs(model, given)
         inputs = models.input_specs(model, given | assumed)
@@ -79,7 +82,10 @@ def run(args: argparse.Namespace) -> None:
         "p90_ms": float(np.percentile(times, 90)),
         "layers": layers,
     }
-    output.print_json(report) if args.json else _print(report, args.top)
+    if args.json:
+        output.print_json(report)
+    else:
+        _print(report, args.top)
     if model.missing:
         output.note("the model has no weights, so it ran with random ones.")
     if assumed:
@@ -136,7 +142,10 @@ def _by_layer(
 def _print(report: Mapping[str, Any], top: int) -> None:
     layers = report["layers"]
     total, rest = sum(each["ms"] for each in layers), layers[top:]
-    others = {"name": f"({counted(len(rest), 'other')})", "operator": "", "ms": sum(each["ms"] for each in rest)}
+    shown = layers[:top]
+    if rest:
+        name = f"({counted(len(rest), 'other')})"
+        shown.append({"name": name, "operator": "", "ms": sum(each["ms"] for each in rest)})
     rows = [
         [
             each["name"],
@@ -145,7 +154,7 @@ def _print(report: Mapping[str, Any], top: int) -> None:
             f"{each['ms'] / total:.1%}",
             amount(each["flops"] / each["ms"] * 1e3) if each.get("flops") else "",
         ]
-        for each in layers[:top] + [others] * bool(rest)
+        for each in shown
     ]
     output.table(["Layer", "Operator", "ms", "Share", "FLOP/s"], rows, "<<>>>")
     say()

@@ -78,13 +78,8 @@ def describe_arrays(path: str | Path, as_json: bool) -> None:
 def describe_records(path: str, as_json: bool) -> None:
     """Read a RecordIO file through, and print what its records hold."""
     file = records.RecordFile(path)
-    kinds, widths, classes, first, offsets = (
-        Counter[str](),
-        set[int](),
-        set[float](),
-        list[dict[str, Any]](),
-        set[int](),
-    )
+    kinds, first = Counter[str](), list[dict[str, Any]]()
+    widths, classes, offsets = set[int](), set[float](), set[int]()
     with output.progress() as show:
         for number, offset in enumerate(file.offsets(0, file.size)):
             if number % 1000 == 0:

@@ -119,7 +119,7 @@ def guess_inputs(model: Checkpoint, given: Mapping[str, Facts], even_if_declared
     names = model.named("data") if even_if_declared else unknown_inputs(model, given)
     for shape in _usual_shapes(model, names[0]) if names else ():
         # The other inputs may follow from the first, be like it, or have one number for each sample.
-        for others in [None, shape, shape[:1]][: 3 if names[1:] else 1]:
+        for others in [None, shape, shape[:1]] if names[1:] else [None]:
             guess = {name: Facts(others) for name in names[1:] if others} | {names[0]: Facts(shape)}
             with contextlib.suppress(MXNetError):
                 if not _unknown(model, model.infer({**given, **guess})):
@@ -181,7 +181,7 @@ def _usual_shapes(model: Checkpoint, name: str) -> Iterator[Shape]:
         yield from [(1, 3, 224, 224), (1, 16)]
         return
     weight = model.weights.get(node.inputs[1].node.name)
-    if node.call.op.name.endswith("onvolution"):
+    if node.call.op.name in ("Convolution", "Deconvolution"):
         rank = len(node.call.attrs["kernel"])
         channels = [size * node.call.attrs["num_group"] for size in weight.shape[1:2]] if weight else [3, 1]
         for sides in _USUAL_SIDES, range(63, 0, -1):

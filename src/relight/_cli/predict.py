@@ -23,6 +23,7 @@ from relight._cli.samples import Values
 from relight._core import dtypes
 from relight._core.array import Array
 from relight._core.devices import Device
+from relight._export.model import output_names
 from relight._formats.files import reading, replacing
 from relight._tools.checkpoints import Checkpoint
 
@@ -47,7 +48,8 @@ def run(args: argparse.Namespace) -> None:
         show("loading")
         model = models.load(args)
         model.check_runnable()
-        if args.output and args.output.suffix.lower() not in (".npz", ".npy")[: 1 + (len(model.graph.heads) == 1)]:
+        suffixes = (".npz", ".npy") if len(model.graph.heads) == 1 else (".npz",)
+        if args.output and args.output.suffix.lower() not in suffixes:
             raise CommandError(
                 f"-o writes an .npz file, or a .npy file if there is one output; not {args.output.name!r}."
             )
@@ -78,7 +80,10 @@ def run(args: argparse.Namespace) -> None:
         raise CommandError(f"{str(args.labels)!r} names {len(labels)} classes, but no output has that many scores.")
     if args.output:
         _save(results, args.output)
-    output.print_json(reports) if args.json else _print(reports)
+    if args.json:
+        output.print_json(reports)
+    else:
+        _print(reports)
     reader.finish()
 
 
@@ -86,10 +91,7 @@ def _predict(model: Checkpoint, weights: dict[str, Array], given: dict[str, Arra
     """Return the outputs by name. Names that repeat get numbers."""
     specs = models.input_specs(model, {name: array.spec.as_facts() for name, array in given.items()})
     inputs = {name: models.on_device(given.get(name) or Array.zeros(spec), device) for name, spec in specs.items()}
-    outputs: dict[str, Array] = {}
-    for number, (head, array) in enumerate(zip(model.graph.heads, model.run(weights | inputs, device), strict=True)):
-        outputs[f"{head.name}_{number}" if head.name in outputs else head.name] = array
-    return outputs
+    return dict(zip(output_names(model.graph), model.run(weights | inputs, device), strict=True))
 
 
 def _values(array: Array) -> Values:
@@ -128,9 +130,8 @@ def _save(results: Sequence[Mapping[str, Array]], path: Path) -> None:
         # `np.savez` would take some names for its options. None may lead out of a folder when the archive is unpacked.
         with zipfile.ZipFile(file, "w") as archive:
             for name, values in joined.items():
-                with archive.open(
-                    f"{urllib.parse.quote(name, safe=' :', errors='replace')}.npy", "w", force_zip64=True
-                ) as member:
+                quoted = urllib.parse.quote(name, safe=" :", errors="replace")
+                with archive.open(f"{quoted}.npy", "w", force_zip64=True) as member:
                     np.save(member, values)
 
 

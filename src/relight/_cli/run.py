@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Become a fresh interpreter, so that arguments, tracebacks, signals and the exit status are Python's own."""
-    words = args.words[args.words[:1] == ["--"] :]
+    words = args.words[1:] if args.words[:1] == ["--"] else args.words
     if not words:
         raise CommandError("name a script to run.")
     if not args.is_module and not os.path.exists(words[0]):

@@ -21,8 +21,12 @@ _SHORT_NAMES = {
     "np": "numpy",
     "npx": "numpy_extension",
     "kv": "kvstore",
+    "mod": "module",
+    "viz": "visualization",
+    "img": "image",
+    "init": "initializer",
+    "rnd": "random",
 }
-_SHORT_NAMES |= {"mod": "module", "viz": "visualization", "img": "image", "init": "initializer", "rnd": "random"}
 #: The first cell of a row that is about some names as such: a list of them, maybe after a topic and before a keyword.
 _SUBJECT = re.compile(r"(?:[^`]+: )?(?P<names>`[\w.*]+`(?:(?:,| and) `[\w.*]+`)*)(?: with `(?P<keyword>\w+)`)?")
 
