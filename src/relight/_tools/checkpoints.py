@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -103,8 +104,9 @@ class Checkpoint:
             self.graph, self.version, self.np_shape, self.unsupported = survey(file.read())
         #: All that the file of weights holds, by name, without `arg:` and `aux:`.
         self.saved = _with_gates_packed(self.graph, _read_weights(params_file)) if params_file else {}
+        uses = _uses(self.graph)
         #: What each of the graph's variables is for, by name.
-        self.roles = {variable.name: self._role(variable) for variable in sorted(self.graph.variables, key=_place)}
+        self.roles = {node.name: self._role(node, uses[node]) for node in sorted(self.graph.variables, key=_place)}
 
     @property
     def inputs(self) -> list[str]:
@@ -175,8 +177,8 @@ class Checkpoint:
         facts = {node: known[node.name] for node in self.graph.variables if node.name in known}
         return infer(self.graph, facts, Mode(np_shape=self.np_shape))
 
-    def _role(self, variable: Node) -> Role:
-        name, uses = variable.name, _uses(self.graph, variable)
+    def _role(self, variable: Node, uses: set[tuple[str, str]]) -> Role:
+        name = variable.name
         if uses and all(use == "label" and _LOSS_HEADS.fullmatch(op) for op, use in uses):
             return "label"
         if name == "data":  # Some converters saved an input with the weights.
@@ -199,19 +201,17 @@ def _place(variable: Node) -> float:
     return int(numbered[1]) if numbered else math.inf
 
 
-def _uses(graph: Graph, variable: Node) -> list[tuple[str, str]]:
-    """Return each operator that reads a variable, with the name of that input. Reshaping on the way is seen through."""
-    uses, waiting = [], [Entry(variable)]
-    while waiting:
-        entry = waiting.pop()
-        for node in graph.readers.get(entry, ()):
-            if node is None or node.call is None:
-                uses.append(("", "output"))
-            elif node.call.op.name in ("Reshape", "Flatten", "transpose", "SwapAxis"):
-                waiting.append(Entry(node))
-            else:
-                names = zip(node.call.input_names(len(node.inputs)), node.inputs, strict=True)
-                uses += [(node.call.op.name, name) for name, read in names if read == entry]
+def _uses(graph: Graph) -> dict[Node, set[tuple[str, str]]]:
+    """Return the operators that read each variable, with the name of that input. Reshaping is seen through."""
+    uses: dict[Node, set[tuple[str, str]]] = defaultdict(set)
+    for head in graph.heads:
+        uses[head.node].add(("", "output"))
+    for node in reversed(graph.nodes):
+        if node.call and node.call.op.name in ("Reshape", "Flatten", "transpose", "SwapAxis"):
+            uses[node.inputs[0].node] |= uses[node]
+        elif node.call:
+            for name, entry in zip(node.call.input_names(len(node.inputs)), node.inputs, strict=True):
+                uses[entry.node].add((node.call.op.name, name))
     return uses
 
 
@@ -226,11 +226,11 @@ def _with_gates_packed(graph: Graph, saved: dict[str, Array]) -> dict[str, Array
             )
         elif node.is_variable and node.name.endswith("i2h_weight") and node.name not in saved:
             cells += [kind(1, prefix=node.name.removesuffix("i2h_weight")) for kind in (rnn.LSTMCell, rnn.GRUCell)]
+    arrays = {name: NDArray(array) for name, array in saved.items()}
     for cell in cells if saved else ():
         with contextlib.suppress(KeyError):  # The gates are missing too, or are another kind of cell's.
-            packed = cell.pack_weights({name: NDArray(array) for name, array in saved.items()})
-            saved = {name: array.handle for name, array in packed.items()}
-    return saved
+            arrays = cell.pack_weights(arrays)
+    return {name: array.handle for name, array in arrays.items()}
 
 
 def _read_weights(path: Path) -> dict[str, Array]:

@@ -135,12 +135,8 @@ class _GraphFunction:
     """A graph that takes its data, and then if they are given its recurrent states and its labels."""
 
     def __init__(self, graph: Graph, weights: Sequence[str], states: Sequence[str], np_shape: bool) -> None:
-        self._json, self._weights, self._states, self._np_shape = (
-            graph_to_json(graph, np_shape),
-            weights,
-            states,
-            np_shape,
-        )
+        self._json, self._np_shape = graph_to_json(graph, np_shape), np_shape
+        self._weights, self._states = weights, states
         known, predicting = {*weights, *states}, _variables(without_labels(graph))
         self._data = in_calling_order([name for name in predicting if name not in known])
         self._labels = [name for name in _variables(graph) if name not in known.union(predicting)]
