@@ -7,6 +7,7 @@ from relight._autograd import anomalies
 from relight._core.errors import MXNetError
 from relight._core.records import Record, Source
 from relight._core.rules import Gradients, conform
+from relight._core.specs import Spec
 from relight._core.value import Value
 from relight._ops._layers import wide_value
 from relight._ops.binary import add
@@ -38,32 +39,38 @@ def backpropagate(
     `None` is a gradient of zero. With `release`, each step lets go of what it kept once it has been used.
     """
     totals: dict[Record, Gradients] = {}
+    unfitted: set[Record] = set()  # The steps whose totals may not have their outputs' specs.
+
+    def collect(source: Source, grad: Value) -> None:
+        record, index = source
+        grads = totals.setdefault(record, [None] * len(record.outputs))
+        total = grads[index]
+        # A value with many readers sums many gradients, and half precision would soon stop counting.
+        grads[index] = grad if total is None else add(wide_value(total), wide_value(grad))
+        unfitted.add(record)
+
     detector = anomalies.current.detector
     for source, seed in seeds:
-        _add(totals, source, seed)
+        collect(source, seed)
     for step in steps:
         if step.needed:
             grads = totals.pop(step, None) or [None] * len(step.outputs)
-            for index, spec in enumerate(step.outputs):
-                if (grad := grads[index]) is not None and grad.spec is not spec:
-                    grads[index] = conform(grad, spec)
+            if step in unfitted:
+                grads = list(map(_fitted, grads, step.outputs))
             parents = step.parents
             if not parents:
                 yield step, grads[0]
-            for index, part in enumerate(
-                detector.pull(step, grads, release) if detector else step.pull(grads, release)
-            ):
+            parts = detector.pull(step, grads, release) if detector else step.pull(grads, release)
+            for at, part in enumerate(parts):
                 if part is not None:
-                    _add(totals, parents[index], part)
+                    parent = parents[at][0]
+                    if parent not in totals and parent.outputs == (part.spec,):  # By far the commonest case.
+                        totals[parent] = [part]
+                    else:
+                        collect(parents[at], part)
         if release:
             step.release()
 
 
-def _add(totals: dict[Record, Gradients], source: Source, grad: Value) -> None:
-    record, index = source
-    grads = totals.get(record)
-    if grads is None:
-        grads = totals[record] = [None] * len(record.outputs)
-    total = grads[index]
-    # A value with many readers sums many gradients, and half precision would soon stop counting.
-    grads[index] = grad if total is None else add(wide_value(total), wide_value(grad))
+def _fitted(grad: Value | None, spec: Spec) -> Value | None:
+    return None if grad is None else conform(grad, spec)

@@ -38,8 +38,9 @@ def invoke(call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = No
         heap.trim_if_grown()
 
     if out is None and plan.is_simple:
-        tensors.append(results.contiguous())
-        outputs = [Array(tensors[-1], plan.outputs[0])]
+        result = results.contiguous()
+        tensors.append(result)
+        outputs = [Array(result, plan.outputs[0])]
     else:
         results = list(results) if plan.many else [results]
         for position in plan.writes:
@@ -80,8 +81,11 @@ def record(plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], tensor
         step: Record = TapeRecord(plan.pullbacks.get(wanted) or Pullback.of(plan, wanted), parents, tensors)
     else:
         step = ConstantRecord(plan, parents)
-    for index, array in enumerate(outputs):
-        array.source = step, index
+    if len(outputs) == 1:
+        outputs[0].source = step, 0
+    else:
+        for index, array in enumerate(outputs):
+            array.source = step, index
 
 
 def sources_of(arrays: Sequence[Array]) -> tuple[list[Source], tuple[bool, ...]]:

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from relight._core.operator import Op
 
 _BY_NAME: dict[str, "Op"] = {}
+#: Returns an operator that is known to exist, internal or not.
+get = _BY_NAME.__getitem__
 
 
 def register(op: "Op") -> None:
@@ -17,11 +19,6 @@ def register(op: "Op") -> None:
     for name in (op.name, *op.aliases):
         if _BY_NAME.setdefault(name, op) is not op:
             raise ValueError(f"operator {name!r} is defined twice")
-
-
-def get(name: str) -> "Op":
-    """Return an operator that is known to exist, internal or not."""
-    return _BY_NAME[name]
 
 
 def find(name: str) -> "Op":
