@@ -3,7 +3,7 @@
 from relight._compiler.fusion import calls
 from relight._compiler.unrolling import roll_up
 from relight._graph.graph import Entry, Graph, Node
-from relight._kernels.rows import suits_rows
+from relight._kernels.rows import suits_likelihood
 from relight._ops.fused import log_likelihood
 from relight._ops.indexing import pick
 from relight._ops.softmax import log_softmax
@@ -26,9 +26,8 @@ def _pick_likelihoods(graph: Graph) -> Graph:
         (data,) = scores.inputs
         if data.node in graph.state_variables:
             return None  # It may be updated between the two steps.
-        if not all(
-            suits_rows([data.spec, *scores.specs], axis or 0) for axis in (attrs["axis"], scores.call.attrs["axis"])
-        ):
+        axes = attrs["axis"], scores.call.attrs["axis"]
+        if not all(suits_likelihood([data.spec, *scores.specs], axis or 0) for axis in axes):
             return None
         return [log_likelihood(data, inputs[1], mode=attrs["mode"], shape=node.specs[0].shape)]
 

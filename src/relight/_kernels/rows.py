@@ -19,21 +19,26 @@ from relight._ops.softmax import check_lengths, log_softmax, log_softmax_backwar
 
 # Shorter rows would leave a vector nearly empty, and a smaller array does not repay the call.
 _MIN_COLUMNS, _MIN_SIZE = 8, 1 << 12
-_MIN_TEMPERATURE, _MAX_TEMPERATURE = (
-    1e-30,
-    1e30,
-)  # The kernels multiply by its inverse, which must be a positive float32.
+# The kernels multiply by the temperature's inverse, which must be a positive float32.
+_MIN_TEMPERATURE, _MAX_TEMPERATURE = 1e-30, 1e30
 
 
-def suits_rows(specs: Sequence[Spec], axis: int) -> bool:
-    """Whether these kernels can take the arrays, and are the faster along this axis of the first."""
-    data = specs[0]
-    is_large = data.size >= _MIN_SIZE and data.shape[-1] >= _MIN_COLUMNS
-    return is_large and axis in (-1, data.ndim - 1) and float32_on_cpu(specs) and native.library() is not None
+def suits_likelihood(specs: Sequence[Spec], axis: int) -> bool:
+    """Whether a cross-entropy's kernels are the faster. They stand for several calls, so a small array repays them."""
+    return _can_take(specs, axis) and (specs[0].size < _MIN_SIZE or specs[0].shape[-1] >= _MIN_COLUMNS)
+
+
+def _suits_rows(specs: Sequence[Spec], axis: int) -> bool:
+    return _can_take(specs, axis) and specs[0].size >= _MIN_SIZE and specs[0].shape[-1] >= _MIN_COLUMNS
+
+
+def _can_take(specs: Sequence[Spec], axis: int) -> bool:
+    rank = specs[0].ndim
+    return rank > 0 and axis in (-1, rank - 1) and float32_on_cpu(specs) and native.library() is not None
 
 
 def _suits_softmax(data: Spec, out: Spec, axis: int, temperature: float | None) -> bool:
-    return suits_rows([data, out], axis) and _MIN_TEMPERATURE < (temperature or 1) < _MAX_TEMPERATURE
+    return _suits_rows([data, out], axis) and _MIN_TEMPERATURE < (temperature or 1) < _MAX_TEMPERATURE
 
 
 def _run(
@@ -65,35 +70,35 @@ def _(data: Tensor, *, temperature: float | None) -> Tensor:
     return _run(native.loaded().relight_log_softmax, data.shape, [data], [data.shape], 1 / (temperature or 1))[0]
 
 
-@softmax_backward.faster(when=lambda inputs, axis: suits_rows(inputs, axis))
+@softmax_backward.faster(when=lambda inputs, axis: _suits_rows(inputs, axis))
 def _(head: Tensor, activated: Tensor) -> Tensor:
     return _run(native.loaded().relight_softmax_backward, head.shape, [head, activated], [head.shape])[0]
 
 
-@log_softmax_backward.faster(when=lambda inputs, axis: suits_rows(inputs, axis))
+@log_softmax_backward.faster(when=lambda inputs, axis: _suits_rows(inputs, axis))
 def _(head: Tensor, activated: Tensor) -> Tensor:
     return _run(native.loaded().relight_log_softmax_backward, head.shape, [head, activated], [head.shape])[0]
 
 
-@log_likelihood.faster(when=lambda data: suits_rows([data], -1))
+@log_likelihood.faster(when=lambda data: suits_likelihood([data], -1))
 def _(data: Tensor, index: Tensor, *, mode: Overflow, shape: Shape) -> list[Tensor]:
     inputs = data, positions(index, data.shape[-1], mode)
     return _run(native.loaded().relight_log_likelihood, data.shape, inputs, [shape, (*data.shape[:-1], 2)])
 
 
-@log_likelihood_backward.faster(when=lambda data: suits_rows([data], -1))
+@log_likelihood_backward.faster(when=lambda data: suits_likelihood([data], -1))
 def _(head: Tensor, data: Tensor, index: Tensor, normalizers: Tensor, *, mode: Overflow) -> Tensor:
     inputs = head, data, positions(index, data.shape[-1], mode), normalizers
     return _run(native.loaded().relight_log_likelihood_backward, data.shape, inputs, [data.shape])[0]
 
 
-@layer_norm.faster(when=lambda inputs, axis: suits_rows(inputs, axis))
+@layer_norm.faster(when=lambda inputs, axis: _suits_rows(inputs, axis))
 def _(data: Tensor, gamma: Tensor, beta: Tensor, *, eps: float) -> list[Tensor]:
     outputs = [data.shape, *[(*data.shape[:-1], 1)] * 2]
     return _run(native.loaded().relight_layer_norm, data.shape, [data, gamma, beta], outputs, eps)
 
 
-@layer_norm_backward.faster(when=lambda inputs, axis: suits_rows(inputs, axis))
+@layer_norm_backward.faster(when=lambda inputs, axis: _suits_rows(inputs, axis))
 def _(head: Tensor, data: Tensor, gamma: Tensor, mean: Tensor, std: Tensor) -> list[Tensor]:
     inputs, outputs = (head, data, gamma, mean, std), (data.shape, gamma.shape, gamma.shape)
     return _run(native.loaded().relight_layer_norm_backward, data.shape, inputs, outputs)
