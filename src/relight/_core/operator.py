@@ -101,8 +101,8 @@ class Op:
     random_when: Callable[..., bool] | bool = True
     #: A hook that says whether the kernel waits for other devices' calls; see `relight._core.backlog`.
     meets: Callable[..., bool] | bool = False
-    #: How many of the last inputs are numbers that steer the kernel, and stay in main memory whatever the device.
-    host_inputs: int = 0
+    #: How many of the last inputs need not be on the call's device, such as numbers that steer the kernel.
+    foreign_inputs: int = 0
     #: The `__init__` annotation that a variable gets by feeding one of these inputs.
     initializers: Mapping[str, str] = field(default_factory=dict)
 

@@ -187,9 +187,7 @@ def _plan(
 
 
 def _check_devices(call: Call, inputs: tuple[Spec, ...], device: Device) -> None:
-    if call.op.name == "_to_device":
-        return
-    for position, spec in enumerate(inputs[: len(inputs) - call.op.host_inputs]):
+    for position, spec in enumerate(inputs[: len(inputs) - call.op.foreign_inputs]):
         if not spec.device.shares_memory_with(device):
             name = call.input_names(len(inputs))[position]
             raise MXNetError(f"{name} is on {spec.device}, but the call runs on {device}. Move it with as_in_context.")

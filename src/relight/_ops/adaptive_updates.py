@@ -56,7 +56,7 @@ def adam_update(
 
 # Adam's rates change at every step. As inputs they need no new plan.
 multi_adam_update = for_many(
-    "_multi_adam_update", adam_update, {"lrs": "lr", "wds": "wd"}, preloaded=True, internal=True, host_inputs=2
+    "_multi_adam_update", adam_update, {"lrs": "lr", "wds": "wd"}, preloaded=True, internal=True, foreign_inputs=2
 )
 
 

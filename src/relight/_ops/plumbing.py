@@ -57,7 +57,7 @@ def stop_gradient(data: Tensor) -> Tensor:
     return data
 
 
-@op("_to_device", internal=True)
+@op("_to_device", internal=True, foreign_inputs=1)
 def to_device(data: Tensor, *, ctx: Device) -> Tensor:
     """Copy `data` to a device."""
     return ctx.receive(data)
