@@ -189,6 +189,24 @@ def test_gelu(library, shape, order, step, threads):
     with_threads(threads, lambda: check_gradients(activation, [shape], 1e-5))
 
 
+@settings(max_examples=15, suppress_health_check=SHARED_LIBRARY)
+@given(sides=st.tuples(*[st.integers(17, 40)] * 3), order=st.permutations([0, 1, 2]), threads=THREADS)
+def test_clip_and_max(library, sides, order, threads):
+    def select(F, x):
+        clipped = x.transpose(order).clip(-1, 0.5)
+        return F.broadcast_add(clipped, clipped.max(axis=1, keepdims=True))
+
+    with_threads(threads, lambda: check_gradients(select, [sides], 1e-5))
+
+
+def test_clip_passes_a_gradient_at_its_bounds_and_stops_even_an_infinite_one(library):
+    x = leaf(np.tile([-1, 0, 3, 6, 7, np.nan], 1000))
+    with autograd.record():
+        y = x.clip(0, 6)
+    y.backward(nd.full(x.shape, np.inf))
+    np.testing.assert_array_equal(x.grad.asnumpy(), np.tile([0, np.inf, np.inf, np.inf, 0, 0], 1000))
+
+
 def test_the_slope_of_gelu_is_accurate_far_into_its_tail(library):
     x = leaf(spread_values(12))
     with autograd.record():

@@ -47,6 +47,7 @@ _SIGNATURES = {
     "relight_layer_norm": (None, [_INDEX, _INDEX, *[_POINTER] * 6, _FLOAT, _INT]),
     "relight_layer_norm_backward": (_INT, [_INDEX, _INDEX, *[_POINTER] * 8, _INT]),
     "relight_gelu_backward": (None, [_INDEX, *[_POINTER] * 3, _INT]),
+    "relight_keep_where_equal": (None, [_INDEX, *[_POINTER] * 4, _INT]),
     "relight_max_pool": (_INT, [*[_POINTER] * 3, _INT]),
     "relight_find_maxima": (_INT, [*[_POINTER] * 4, _INT]),
     "relight_mean_pool": (_INT, [*[_POINTER] * 3, _INT]),
