@@ -56,7 +56,8 @@ RELIGHT_EXPORT Status relight_convolve(const Layer* layer, const float* data, co
         group += skipped;
       }
       const Index offset = p % group_panels * kPanel;
-      const Panel panel{weights + p * depth * kPanel, bias + p * kPanel, std::min(kPanel, group_filters - offset)};
+      const Panel panel{weights + p * depth * kPanel, bias + p * kPanel, std::min(kPanel, group_filters - offset),
+                        weights + panels * depth * kPanel};
       const Place place{{out, residual, l.activation}, first * l.filters + group * group_filters + offset, l.filters};
       multiply({corners, count, offsets, depth}, panel, {sums, kPanel}, &place);
     }

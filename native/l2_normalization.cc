@@ -47,12 +47,13 @@ template <bool Both, typename T, typename Rule>
 void sum_then_combine(const Extents& size, const T* first, const T* second, T* out, const Rule& factors, int threads) {
   const auto [outer, length, inner] = size;
   const bool streams = can_stream(out, outer * length * inner, inner == 1 ? length : inner);
-  const Index ahead = inner > kColumns ? kColumns : length * inner;
+  const Index ahead = inner > kColumns ? kColumns : length * inner, last = outer * length * inner - 1;
   auto combine = [=](Index at, Index lanes, Vector a, Vector b) RELIGHT_LAMBDA {
     const Vector scaled = a * load(first + at, lanes);
     if (streams) {  // Meanwhile, what the next first pass reads can come from main memory.
-      __builtin_prefetch(first + at + ahead, 0, 1);
-      if (Both) __builtin_prefetch(second + at + ahead, 0, 1);
+      const Index later = std::min(at + ahead, last);  // Pages that are not mapped are slow to prefetch from.
+      __builtin_prefetch(first + later, 0, 1);
+      if (Both) __builtin_prefetch(second + later, 0, 1);
     }
     relight::put(out + at, Both ? scaled + b * load(second + at, lanes) : scaled, lanes, streams);
   };

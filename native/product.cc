@@ -92,6 +92,9 @@ void multiply(const Rows& rows, const Panel& panel, const Sums& sums, const Plac
   for (Index block = 0; block < blocks; ++block) {
     const Index begin = cut(rows.depth, blocks, block), end = cut(rows.depth, blocks, block + 1);
     const bool goes_on = block || !panel.bias;
+    // To prefetch from a page that is not mapped takes many times as long as a step of the sums, at every attempt.
+    const float *next = panel.weights + end * kPanel, *horizon = panel.horizon ? panel.horizon : next;
+    const Index reach = std::min<Index>(horizon - next, (end - begin) * kPanel);
     Cursor cursor{rows.corners,
                   rows.offsets + begin,
                   end - begin,
@@ -102,8 +105,8 @@ void multiply(const Rows& rows, const Panel& panel, const Sums& sums, const Plac
                   end == rows.depth ? place : nullptr,
                   place ? place->at : 0,
                   panel.count,
-                  reinterpret_cast<std::uintptr_t>(panel.weights + end * kPanel),
-                  kPanel * sizeof(float) / tiles};
+                  reinterpret_cast<std::uintptr_t>(next - 1),
+                  reach * sizeof(float) / ((end - begin) * tiles)};
     for (Index tile = 0; tile < tiles; ++tile) kernels[tile < taller](cursor);
   }
 }

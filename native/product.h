@@ -25,6 +25,7 @@ struct Rows {
 struct Panel {
   const float *weights, *bias;
   Index count;
+  const float* horizon = nullptr;  // The end of the panels that follow this one, if they are worth prefetching.
 };
 
 // Room for kPanel sums for each row, `step` apart.

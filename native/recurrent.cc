@@ -165,8 +165,8 @@ Status forward(const Sweep& sweep, const float* bias, int threads) {
       alignas(64) float sums[kGates * kBand * kPanel];
       for (Index g = 0; g < kGates; ++g) {
         const float* start = packed + (group * kGates + g) * stride;
-        multiply_band(s.hidden + step * s.batch * size, band, offsets, size, {start + kPanel, start, units.count},
-                      sums + g * kBand * kPanel);
+        const Panel panel{start + kPanel, start, units.count, packed + tasks.groups * kGates * stride};
+        multiply_band(s.hidden + step * s.batch * size, band, offsets, size, panel, sums + g * kBand * kPanel);
       }
       for (Index r = 0; r < band.count; ++r)
         for_each_vector(units.count, [&](Index at, Index lanes) RELIGHT_LAMBDA {
@@ -242,8 +242,8 @@ Status backward(const Sweep& sweep, const Gradients& gradients, int threads) {
       if (step + 1 == s.steps) {
         std::fill_n(sums, band.count * kPanel, 0.0f);
       } else {
-        multiply_band(to.of_recalled + (step + 1) * s.batch * depth, band, offsets, depth,
-                      {packed + group * stride, kZeros, units.count}, sums);
+        const Panel panel{packed + group * stride, kZeros, units.count, packed + tasks.groups * stride};
+        multiply_band(to.of_recalled + (step + 1) * s.batch * depth, band, offsets, depth, panel, sums);
       }
       for (Index r = 0; r < band.count; ++r) {
         if (step < 0) {

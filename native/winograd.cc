@@ -57,12 +57,12 @@ void prefetch(const Filters& w, Index filter, Index filters, Index channel, Inde
   const float* corner = w.values + filter * w.filter_step + channel * w.channel_step;
   const Index runs = w.flipped ? channels : filters, step = w.flipped ? w.channel_step : w.filter_step;
   for (Index run = cut(runs, shares, share); run < cut(runs, shares, share + 1); ++run)
-    for (Index at = 0; at < (w.flipped ? filters : channels) * 9; at += 16)
+    for (Index at = 0; at < (w.flipped ? filters : channels) * 9; at += kLine)
       __builtin_prefetch(corner + run * step + at, 0, 2);
 }
 
 // Prepared weights have a spare cache line after each point, or all the points would fall into one set.
-Index point_pitch(Index channels) { return channels * kPanel + 16; }
+Index point_pitch(Index channels) { return channels * kPanel + kLine; }
 
 Index prepared_size(Index filters, Index channels) {
   return ceil_div(filters, kPanel) * kPoints * point_pitch(channels);
@@ -116,6 +116,7 @@ Status convolve(const Layer& l, const float* data, const float* prepared, const 
   Index bands = ceil_div(patches, band);
   if (bands > 1) bands = std::min(ceil_div(bands, threads) * threads, ceil_div(patches, 2 * kTileRows));
   const Index ranges = std::min(panels, ceil_div(threads, bands)), block = prepared ? l.channels : kBlock;
+  const float* horizon = prepared ? prepared + prepared_size(l.filters, l.channels) : nullptr;
 
   std::atomic<Status> status{Status::kDone};
   parallel_for(bands * ranges, threads, [&](Index task) {
@@ -136,7 +137,7 @@ Status convolve(const Layer& l, const float* data, const float* prepared, const 
             prefetch(stored, filter, filters, next, std::min(block, l.channels - next), point, kPoints);
           const float* corners[kMaxPatches];
           for (Index at = 0; at < own.count; ++at) corners[at] = inputs + point * inputs_pitch + at * pitch + channel;
-          const Panel panel{weights + point * point_pitch(depth), channel ? nullptr : kZeros, filters};
+          const Panel panel{weights + point * point_pitch(depth), channel ? nullptr : kZeros, filters, horizon};
           multiply({corners, own.count, offsets, depth}, panel, {sums + point * sums_pitch, kPanel}, nullptr);
         }
       }

@@ -60,7 +60,7 @@ RELIGHT_EXPORT Status relight_weight_gradient_winograd(const Layer* layer, const
       for (Index point = 0; point < kPoints; ++point) {
         // The results' memory is cold, and can arrive while the last products run.
         for (Index f = cut(filters, kPoints, point); band + 1 == bands && f < cut(filters, kPoints, point + 1); ++f)
-          for (Index at = 0; at < channels * 9; at += 16) __builtin_prefetch(to + f * l.channels * 9 + at, 1, 2);
+          for (Index at = 0; at < channels * 9; at += kLine) __builtin_prefetch(to + f * l.channels * 9 + at, 1, 2);
         const float* corners[kChannels];
         for (Index c = 0; c < channels; ++c) corners[c] = of_data + point * kDataPitch + c;
         const Panel panel{of_head + point * kHeadPitch, band ? nullptr : kZeros, filters};
