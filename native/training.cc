@@ -22,16 +22,28 @@ void list_taps(const Layer& l, const Image& image, Index tap_step, Index channel
         to[c * channel_step] = (y * l.dilate_h * image.width + x * l.dilate_w) * l.channels + c;
 }
 
-// Adds the columns from `left` on of one pixel's window, ordered by tap and channel, to the image under it.
-void add_window(const Layer& l, Index pixel, const float* sums, Index left, Index count, float* out) {
-  const Index x = pixel % l.out_width * l.stride_w - l.pad_w, line = pixel / l.out_width;
-  const Index y = line % l.out_height * l.stride_h - l.pad_h, span = l.kernel_w * l.channels;
-  const Taps rows(y, l.height, l.kernel_h, 1), columns(x, l.width, l.kernel_w, 1);
-  for (Index row = rows.begin; row < rows.end; ++row) {
-    const Index begin = std::max(left, row * span + columns.begin * l.channels);
-    const Index end = std::min(left + count, row * span + columns.end * l.channels);
+// Where an output pixel's window lies on the images. Finding that takes divisions, which are slow.
+struct Footprint {
+  Footprint() = default;
+  Footprint(const Layer& l, Index pixel) {
+    const Index x = pixel % l.out_width * l.stride_w - l.pad_w, line = pixel / l.out_width;
+    const Index y = line % l.out_height * l.stride_h - l.pad_h;
+    corner = ((line / l.out_height * l.height + y) * l.width + x) * l.channels;
+    rows = {y, l.height, l.kernel_h, 1}, columns = {x, l.width, l.kernel_w, 1};
+  }
+
+  Index corner;  // It may be in the padding.
+  Taps rows, columns;
+};
+
+// Adds the columns from `left` on of one window, ordered by tap and channel, to the image under it.
+void add_window(const Layer& l, const Footprint& window, const float* sums, Index left, Index count, float* out) {
+  const Index span = l.kernel_w * l.channels;
+  for (Index row = window.rows.begin; row < window.rows.end && row * span < left + count; ++row) {
+    const Index begin = std::max(left, row * span + window.columns.begin * l.channels);
+    const Index end = std::min(left + count, row * span + window.columns.end * l.channels);
     if (begin >= end) continue;
-    float* to = out + (((line / l.out_height * l.height + y + row) * l.width + x) * l.channels + begin - row * span);
+    float* to = out + (window.corner + row * l.width * l.channels + begin - row * span);
     Output{to, to}.put_run(0, sums + (begin - left), end - begin);
   }
 }
@@ -110,12 +122,14 @@ RELIGHT_EXPORT Status relight_data_gradient(const Layer* layer, const float* hea
       const Index first = images.first * area + pixels.first;
       const float* corners[kMaxBand];
       alignas(64) float sums[kMaxBand * kPanel];
-      for (Index at = 0; at < pixels.count; ++at) corners[at] = head + (first + at) * l.filters;
+      Footprint windows[kMaxBand];
+      for (Index at = 0; at < pixels.count; ++at)
+        corners[at] = head + (first + at) * l.filters, windows[at] = {l, first + at};
       for (Index left = 0; left < columns; left += kPanel) {
         const Panel panel{packed + left * l.filters, kZeros, std::min(kPanel, columns - left)};
         multiply({corners, pixels.count, offsets, l.filters}, panel, {sums, kPanel}, nullptr);
         for (Index at = 0; at < pixels.count; ++at)
-          add_window(l, first + at, sums + at * kPanel, left, panel.count, out);
+          add_window(l, windows[at], sums + at * kPanel, left, panel.count, out);
       }
     }
     if (!l.activation.is_none())

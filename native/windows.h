@@ -9,6 +9,7 @@ namespace relight {
 
 // The taps of a window that fall inside the image, along one axis.
 struct Taps {
+  Taps() = default;
   Taps(Index corner, Index size, Index kernel, Index dilate) : begin(0), end(kernel) {
     while (begin < end && corner + begin * dilate < 0) ++begin;
     while (begin < end && corner + (end - 1) * dilate >= size) --end;
