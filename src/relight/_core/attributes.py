@@ -42,7 +42,9 @@ class Attribute(NamedTuple):
         """Return the typed, hashable form of a value. `None` stands for the default."""
         try:
             return self.parser(value)
-        except (ValueError, TypeError, KeyError, OverflowError, DTypeError):
+        except OverflowError:
+            raise ArgumentError(f"{self.name} must be {self.expected}, but {value!r:.60} is out of range.") from None
+        except (ValueError, TypeError, KeyError, DTypeError):
             if _is_none(value) and self.default is not REQUIRED:
                 return self.default
             raise ArgumentError(f"{self.name} must be {self.expected}, not {value!r:.200}.") from None
