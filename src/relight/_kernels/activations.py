@@ -5,18 +5,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from relight._core.specs import Spec
 from relight._kernels import native
-from relight._kernels.conditions import float32_on_cpu
+from relight._kernels.conditions import has_native_floats
 from relight._kernels.layers import addresses, laid_out
 from relight._ops.activations import gelu_backward
 from relight._ops.unary import keep_where_equal
 
 _MIN_COMPARED = 1 << 12  # A smaller array does not repay the call.
-
-
-def _applies(inputs: list[Spec]) -> bool:
-    return float32_on_cpu(inputs) and native.library() is not None
 
 
 def _map(function: Callable[..., None], head: Tensor, data: Tensor, *others: Tensor) -> Tensor:
@@ -26,11 +21,11 @@ def _map(function: Callable[..., None], head: Tensor, data: Tensor, *others: Ten
     return out
 
 
-@gelu_backward.faster(when=_applies)
+@gelu_backward.faster(when=has_native_floats)
 def _(head: Tensor, data: Tensor) -> Tensor:
     return _map(native.loaded().relight_gelu_backward, head, data)
 
 
-@keep_where_equal.faster(when=lambda inputs, out: out.size >= _MIN_COMPARED and _applies(inputs))
+@keep_where_equal.faster(when=lambda inputs, out: out.size >= _MIN_COMPARED and has_native_floats(inputs))
 def _(head: Tensor, first: Tensor, second: Tensor) -> Tensor:
     return _map(native.loaded().relight_keep_where_equal, head, first, second)

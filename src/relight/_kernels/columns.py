@@ -16,7 +16,7 @@ from relight._core.operator import Activation
 from relight._core.shapes import Shape
 from relight._core.specs import Spec
 from relight._kernels import native
-from relight._kernels.conditions import float32_on_cpu
+from relight._kernels.conditions import has_native_floats
 from relight._kernels.layers import addresses, is_laid_out, laid_out, strides_with_last
 from relight._ops.batch_norm import batch_norm, batch_norm_backward, uses_batch
 from relight._ops.fused import gate_and_sum, gated_batch_norm_backward
@@ -33,7 +33,7 @@ class _Normalization(ctypes.Structure):
 
 
 def _applies(inputs: list[Spec], axis: int) -> bool:
-    return inputs[0].shape[axis] >= _MIN_COLUMNS and float32_on_cpu(inputs) and native.library() is not None
+    return inputs[0].shape[axis] >= _MIN_COLUMNS and has_native_floats(inputs)
 
 
 def _describe(data: Spec, axis: int, from_batch: bool, *numbers: float) -> Any:

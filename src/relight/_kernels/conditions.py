@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from relight._core.dtypes import DType, float16, float32
 from relight._core.specs import Spec
 from relight._kernels import native
+from relight._ops.convolution import Geometry
 
 MAX_COUNT = 2**31  # The kernels that sort keep their positions in 32 bits.
 
@@ -14,10 +15,20 @@ def float32_on_cpu(specs: Iterable[Spec]) -> bool:
     return _on_cpu(specs, float32)
 
 
+def has_native_floats(inputs: Iterable[Spec]) -> bool:
+    """Whether all are as above, and there is a native library."""
+    return float32_on_cpu(inputs) and native.library() is not None
+
+
 def has_native_elements(specs: Sequence[Spec]) -> bool:
     """Whether there is a native library, and all are as above, or are all float16 if it can convert that."""
     library = native.library()
     return library is not None and (_on_cpu(specs, float32) or (_on_cpu(specs, float16) and library.relight_has_half()))
+
+
+def is_pointwise(geometry: Geometry) -> bool:
+    """Whether each output pixel of a 2-D convolution reads only the input pixel at its own place."""
+    return geometry.kernel == geometry.stride == (1, 1) and not any(geometry.pad)
 
 
 def is_countable(*specs: Spec) -> bool:

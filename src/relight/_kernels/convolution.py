@@ -15,7 +15,7 @@ from relight._core.plan import Plan
 from relight._core.shapes import Shape
 from relight._core.specs import Spec
 from relight._kernels import native
-from relight._kernels.conditions import float32_on_cpu
+from relight._kernels.conditions import has_native_floats
 from relight._kernels.layers import Descriptions, Kernel, dense_strides, layer_kernel
 from relight._kernels.winograd import prepare as winograd_weights
 from relight._ops.convolution import Geometry
@@ -24,7 +24,7 @@ from relight._ops.fused import prepare_layer, prepared_layer
 
 def _applies(filters: Spec, geometry: Geometry) -> bool:
     """Both kernels must decide alike, so this looks only at what both of them see."""
-    return len(geometry.kernel) == 2 and float32_on_cpu([filters]) and native.library() is not None
+    return len(geometry.kernel) == 2 and has_native_floats([filters])
 
 
 def is_depthwise(channels: int, filters: int, geometry: Geometry) -> bool:

@@ -13,7 +13,7 @@ from relight._core.process import is_built_with
 from relight._core.shapes import Shape
 from relight._core.specs import Spec
 from relight._kernels import native
-from relight._kernels.conditions import float32_on_cpu
+from relight._kernels.conditions import has_native_floats
 from relight._kernels.layers import Kernel, dense_strides, layer_kernel
 from relight._ops.numpy_products import np_dot, np_matmul
 from relight._ops.products import as_matrix, batch_dot, dot, fully_connected, matmul
@@ -51,7 +51,7 @@ class Factor:
 
 def pays(inputs: list[Spec], lhs: Factor, rhs: Factor) -> bool:
     """Whether the native product applies, and is the faster."""
-    return _is_faster(lhs, rhs) and float32_on_cpu(inputs) and native.library() is not None
+    return _is_faster(lhs, rhs) and has_native_floats(inputs)
 
 
 def _is_faster(lhs: Factor, rhs: Factor) -> bool:

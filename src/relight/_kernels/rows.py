@@ -10,7 +10,7 @@ from torch import Tensor
 from relight._core.shapes import Shape
 from relight._core.specs import Spec
 from relight._kernels import native
-from relight._kernels.conditions import float32_on_cpu
+from relight._kernels.conditions import has_native_floats
 from relight._kernels.layers import addresses
 from relight._ops.fused import log_likelihood, log_likelihood_backward
 from relight._ops.normalization import layer_norm, layer_norm_backward
@@ -34,7 +34,7 @@ def _suits_rows(specs: Sequence[Spec], axis: int) -> bool:
 
 def _can_take(specs: Sequence[Spec], axis: int) -> bool:
     rank = specs[0].ndim
-    return rank > 0 and axis in (-1, rank - 1) and float32_on_cpu(specs) and native.library() is not None
+    return rank > 0 and axis in (-1, rank - 1) and has_native_floats(specs)
 
 
 def _suits_softmax(data: Spec, out: Spec, axis: int, temperature: float | None) -> bool:

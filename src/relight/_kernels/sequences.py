@@ -14,6 +14,7 @@ from relight._core.dtypes import float32
 from relight._core.operator import op
 from relight._core.plan import Plan
 from relight._kernels import native
+from relight._kernels.conditions import is_pointwise
 from relight._kernels.convolution import is_depthwise, native_layer
 from relight._kernels.layers import laid_out, strides_with_last
 from relight._ops.fused import prepared_layer
@@ -113,13 +114,10 @@ def _slides(plan: Plan, threads: int) -> bool:
 
 def _is_light_pointwise(plan: Plan) -> bool:
     """Whether a layer mixes each pixel's channels, with weights that are smaller than its two images."""
-    geometry, channels, (_, filters, height, width) = (
-        plan.scope["geometry"],
-        plan.inputs[0].shape[1],
-        plan.outputs[0].shape,
-    )
-    is_pointwise = geometry.kernel == geometry.stride == (1, 1) and geometry.pad == (0, 0) and geometry.groups == 1
-    return is_pointwise and 1 < channels * filters < height * width * (channels + filters)
+    geometry, channels = plan.scope["geometry"], plan.inputs[0].shape[1]
+    _, filters, height, width = plan.outputs[0].shape
+    is_light = 1 < channels * filters < height * width * (channels + filters)
+    return is_pointwise(geometry) and geometry.groups == 1 and is_light
 
 
 def _place_in_arena(steps: Sequence[Step], count: int, chained: set[int]) -> tuple[dict[int, int], int]:

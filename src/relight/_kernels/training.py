@@ -9,7 +9,7 @@ from relight._core.operator import Activation
 from relight._core.shapes import Shape
 from relight._core.specs import Spec
 from relight._kernels import native, winograd
-from relight._kernels.conditions import float32_on_cpu
+from relight._kernels.conditions import has_native_floats, is_pointwise
 from relight._kernels.layers import Descriptions, Kernel, laid_out, layer_kernel, strides_with_last
 from relight._kernels.products import Factor, product_kernel
 from relight._ops.convolution import Geometry, convolution, convolution_v1, convolve, data_gradient, weight_gradient
@@ -17,11 +17,7 @@ from relight._ops.convolution import Geometry, convolution, convolution_v1, conv
 
 def _applies(inputs: list[Spec], geometry: Geometry) -> bool:
     is_plain = len(geometry.kernel) == 2 and geometry.groups == 1 and not geometry.channels_last
-    return is_plain and float32_on_cpu(inputs) and native.library() is not None
-
-
-def _is_pointwise(geometry: Geometry) -> bool:
-    return geometry.kernel == geometry.stride == (1, 1) and not any(geometry.pad)
+    return is_plain and has_native_floats(inputs)
 
 
 def _as_rows(image: Shape, transposed: bool = False) -> Factor:
@@ -52,7 +48,7 @@ def _applies_to_data(inputs: list[Spec], head: Spec, shape: Shape, geometry: Geo
     if not _applies(inputs, geometry):
         return False
     by_images = geometry.dilate == (1, 1) and shape[0] >= torch.get_num_threads()
-    return by_images or _is_pointwise(geometry) or _transforms_back(geometry, head, shape)
+    return by_images or is_pointwise(geometry) or _transforms_back(geometry, head, shape)
 
 
 @data_gradient.faster(when=_applies_to_data, staged=True)
@@ -61,7 +57,7 @@ def _(head: Spec, weight: Spec, shape: Shape, geometry: Geometry, then: Activati
     if _transforms_back(geometry, head, shape):
         turned = geometry._replace(pad=tuple(2 - pad for pad in geometry.pad))
         return _sliding(library.relight_data_gradient_winograd, head.shape, shape, turned, then)
-    if _is_pointwise(geometry):
+    if is_pointwise(geometry):
         product = product_kernel(_as_rows(head.shape), Factor((1, *weight.shape[:2])), shape, then, strides)
         return lambda head, weight, residual=None, reuse=False: product(
             head.permute(0, 2, 3, 1), weight, residual=residual, reuse=reuse
@@ -76,7 +72,7 @@ def _(head: Spec, weight: Spec, shape: Shape, geometry: Geometry, then: Activati
 
 @weight_gradient.faster(when=_applies, staged=True)
 def _(head: Spec, data: Spec, shape: Shape, geometry: Geometry) -> Kernel:
-    if _is_pointwise(geometry):
+    if is_pointwise(geometry):
         product = product_kernel(_as_rows(head.shape, transposed=True), _as_rows(data.shape), shape, Activation())
         return lambda head, data: product(head.permute(0, 2, 3, 1), data.permute(0, 2, 3, 1))
     library, layers = native.loaded(), Descriptions(data.shape, head.shape, geometry, Activation())

@@ -9,9 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from relight._core.specs import Spec
 from relight._kernels import native
-from relight._kernels.conditions import float32_on_cpu
+from relight._kernels.conditions import has_native_floats
 from relight._ops.adaptive_updates import adam_update, multi_adam_update
 from relight._ops.updates import multi_sgd_mom_update, multi_sgd_update
 
@@ -22,12 +21,8 @@ class _Weights(ctypes.Structure):
     _fields_ = (("sizes", ctypes.c_int64 * 2), ("tables", ctypes.c_void_p * 5), ("numbers", ctypes.c_float * 2))
 
 
-def _applies(inputs: list[Spec]) -> bool:
-    return float32_on_cpu(inputs) and native.library() is not None
-
-
-@multi_sgd_update.faster(when=_applies)
-@multi_sgd_mom_update.faster(when=_applies)
+@multi_sgd_update.faster(when=has_native_floats)
+@multi_sgd_mom_update.faster(when=has_native_floats)
 def _(
     *data: Tensor,
     lrs: tuple[float, ...],
@@ -40,7 +35,7 @@ def _(
     return _update(native.loaded().relight_sgd, data, into, lrs, wds, rescale_grad, clip_gradient, momentum)
 
 
-@multi_adam_update.faster(when=_applies)
+@multi_adam_update.faster(when=has_native_floats)
 def _(
     *data: Tensor,
     beta1: float,
@@ -54,7 +49,7 @@ def _(
     return _update(native.loaded().relight_adam, data[:-2], into, *settings)
 
 
-@adam_update.faster(when=_applies)
+@adam_update.faster(when=has_native_floats)
 def _(
     *data: Tensor,
     lr: float,
