@@ -1,15 +1,16 @@
 """Gradients of what was recorded."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, cast, get_args
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, cast, get_args
 
 from relight._autograd import anomalies
+from relight._autograd.listeners import Announcer, listeners
 from relight._autograd.walk import ancestry, backpropagate
 from relight._core import backlog, dispatch
 from relight._core.array import Array, shares_memory
 from relight._core.errors import ArgumentError, MXNetError, ShapeError
 from relight._core.modes import switched
-from relight._core.records import Record
+from relight._core.records import Record, Source
 from relight._core.rules import Gradients, conform, filled
 from relight._core.specs import Slot, Spec
 from relight._ops.binary import add
@@ -55,12 +56,18 @@ def as_grad_req(req: str) -> GradReq:
 
 
 def deliver(
-    gradients: list[Array | None], targets: Sequence[tuple[Array, GradReq]], head_grads: Sequence[Array | None]
+    gradients: list[Array | None],
+    targets: Sequence[tuple[Array, GradReq]],
+    head_grads: Sequence[Array | None],
+    announcer: Announcer | None = None,
 ) -> None:
     """Write or add each gradient to its buffer, which keeps its identity. `None` is zero.
 
     The list is emptied, so that a gradient which nothing else holds can hand its memory to the buffer.
     """
+    if announcer:
+        with announcer.delivering(gradients):
+            return deliver(gradients, targets, head_grads)
     given = [grad.tensor for grad in head_grads if grad]
     if given and any(shares_memory(buffer.tensor, given) for buffer, _ in targets):
         gradients[:] = [grad and copy(grad) for grad in gradients]  # Some may be views of that buffer.
@@ -78,13 +85,25 @@ def deliver(
 def backward(heads: Sequence[Array], head_grads: Sequence[Array | None], retain_graph: bool, training: bool) -> None:
     """Deliver the gradient of `heads` to every variable that they depend on."""
     with switched(recording=False, training=training):
+        steps, seeds = _steps_and_seeds(heads, head_grads)
+        announcer, on_total = _announcer_for(steps) if listeners else (None, None)
         # A rule may read a gradient buffer, so none is overwritten before all rules have run.
-        found = dict(_gradients(heads, head_grads, retain_graph))
+        found: dict[Any, Any] = dict(backpropagate(steps, seeds, not retain_graph, on_total))
+        del seeds  # One may be a variable's gradient, which hands its memory over only if nothing else holds it.
         variables = list(found)
         targets = [(each.grad, each.req) for each in variables]
-        deliver([found.pop(variable) for variable in variables], targets, head_grads)
+        deliver([found.pop(variable) for variable in variables], targets, head_grads, announcer)
     for variable in variables:
         variable.fresh = True
+
+
+def _announcer_for(steps: Sequence[Record]) -> tuple[Announcer | None, Callable[[Record, Any], None] | None]:
+    """Return the announcer of a walk through these steps, and what the walk calls, unless nobody listens."""
+    variables = [step for step in steps if isinstance(step, Variable) and step.needed]
+    if (announcer := Announcer.of([(each.grad, each.req) for each in variables])) is None:
+        return None, None
+    positions: dict[Record, int] = {variable: position for position, variable in enumerate(variables)}
+    return announcer, lambda variable, total: announcer.announce(positions[variable], total)
 
 
 def gradients(
@@ -100,7 +119,7 @@ def gradients(
     if not all(variable and variable.needed for variable in variables):
         raise MXNetError("gradients can be taken only for arrays on which attach_grad was called before recording.")
     with switched(recording=create_graph, training=training):
-        found: dict[Variable | None, Array | None] = dict(_gradients(heads, head_grads, retain_graph))
+        found: dict[Any, Any] = dict(backpropagate(*_steps_and_seeds(heads, head_grads), release=not retain_graph))
         for position, variable in enumerate(variables):
             if variable not in found:
                 raise MXNetError(f"the heads were not computed from variable {position} while recording.")
@@ -160,9 +179,9 @@ def fitted(grad: Array, spec: Spec, role: str) -> Array:
     return conform(reshaped(grad, spec.shape), spec)
 
 
-def _gradients(
-    heads: Sequence[Array], head_grads: Sequence[Array | None], retain_graph: bool
-) -> Iterator[tuple[Variable, Array | None]]:
+def _steps_and_seeds(
+    heads: Sequence[Array], head_grads: Sequence[Array | None]
+) -> tuple[list[Record], list[tuple[Source, Array]]]:
     if len(heads) != len(head_grads):
         raise ArgumentError(f"there are {len(heads)} heads, but {len(head_grads)} head gradients.")
     seeds = []
@@ -175,5 +194,4 @@ def _gradients(
         seeds.append((head.source, fitted(grad, head.spec, "a head gradient") if grad else filled(head, head.spec, 1)))
     if not any(source[0].needed for source, _ in seeds):
         raise MXNetError("nothing in this computation wants a gradient. Call attach_grad on its inputs first.")
-    steps = ancestry(source for source, _ in seeds)
-    return backpropagate(steps, seeds, release=not retain_graph)  # type: ignore[return-value]
+    return ancestry(source for source, _ in seeds), seeds

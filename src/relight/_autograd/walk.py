@@ -1,7 +1,9 @@
 """The reverse walk."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from operator import attrgetter
+from typing import Any
 
 from relight._autograd import anomalies
 from relight._core.errors import MXNetError
@@ -32,11 +34,15 @@ def ancestry(sources: Iterable[Source]) -> list[Record]:
 
 
 def backpropagate(
-    steps: Sequence[Record], seeds: Iterable[tuple[Source, Value]], release: bool = False
+    steps: Sequence[Record],
+    seeds: Iterable[tuple[Source, Value]],
+    release: bool = False,
+    on_total: Callable[[Record, Any], None] | None = None,
 ) -> Iterator[tuple[Record, Value | None]]:
-    """Carry gradients back through `steps`, and yield each variable with its total as soon as that is complete.
+    """Carry gradients back through `steps`, and yield each variable with its total.
 
     `None` is a gradient of zero. With `release`, each step lets go of what it kept once it has been used.
+    Variables are the oldest steps, so they are yielded last. `on_total` hears of most totals as soon as they are known.
     """
     totals: dict[Record, Gradients] = {}
     unfitted: set[Record] = set()  # The steps whose totals may not have their outputs' specs.
@@ -44,11 +50,15 @@ def backpropagate(
     def collect(source: Source, grad: Value) -> None:
         record, index = source
         grads = totals.setdefault(record, [None] * len(record.outputs))
-        total = grads[index]
-        # A value with many readers sums many gradients, and half precision would soon stop counting.
-        grads[index] = grad if total is None else add(wide_value(total), wide_value(grad))
+        grads[index] = _plus(grads[index], grad)
         unfitted.add(record)
 
+    def announce(variables: dict[int, Record], position: int, part: Value | None) -> None:
+        if on_total and (variable := variables.get(position)):
+            earlier = totals[variable][0] if variable in totals else None
+            on_total(variable, _fitted(earlier if part is None else _plus(earlier, part), variable.outputs[0]))
+
+    completed = _completed_by(steps) if on_total else None
     detector = anomalies.current.detector
     for source, seed in seeds:
         collect(source, seed)
@@ -60,7 +70,12 @@ def backpropagate(
             parents = step.parents
             if not parents:
                 yield step, grads[0]
-            parts = detector.pull(step, grads, release) if detector else step.pull(grads, release)
+            if detector:
+                parts = detector.pull(step, grads, release)
+            elif completed and step in completed:
+                parts = step.pull_announcing(grads, release, partial(announce, completed[step]))
+            else:
+                parts = step.pull(grads, release)
             for at, part in enumerate(parts):
                 if part is not None:
                     parent = parents[at][0]
@@ -70,6 +85,29 @@ def backpropagate(
                         collect(parents[at], part)
         if release:
             step.release()
+
+
+def _completed_by(steps: Sequence[Record]) -> dict[Record, dict[int, Record]]:
+    """Return, for each step, the variables to which it gives the last part of their gradient, by their positions.
+
+    One that gets several parts from that step is left out, since those must be added in their usual order.
+    """
+    last_reads: dict[Record, tuple[Record, int | None]] = {}
+    for step in steps:
+        for position, (parent, _) in enumerate(step.parents if step.needed else ()):
+            if parent.needed and not parent.parents:
+                is_repeated = parent in last_reads and last_reads[parent][0] is step
+                last_reads[parent] = step, None if is_repeated else position
+    completed: dict[Record, dict[int, Record]] = {}
+    for variable, (step, at) in last_reads.items():
+        if at is not None:
+            completed.setdefault(step, {})[at] = variable
+    return completed
+
+
+def _plus(total: Value | None, part: Value) -> Value:
+    # A value with many readers sums many gradients, and half precision would soon stop counting.
+    return part if total is None else add(wide_value(total), wide_value(part))
 
 
 def _fitted(grad: Value | None, spec: Spec) -> Value | None:

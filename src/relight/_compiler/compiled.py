@@ -16,7 +16,7 @@ from relight._core.array import Array, spec_of, tensor_of
 from relight._core.devices import Device
 from relight._core.errors import ArgumentError
 from relight._core.modes import Mode, state
-from relight._core.records import Record, Source
+from relight._core.records import OnGradient, Record, Source
 from relight._core.rules import Gradients
 from relight._core.specs import Spec
 from relight._graph.graph import Graph
@@ -63,7 +63,7 @@ class CompiledGraph:
             return forward_on_tape(self, inputs, device, wanted)
         learner = self.learner(inputs, device, wanted)
         outputs, kept = learner.forward(inputs)
-        return outputs, partial(learner.backward, kept)
+        return outputs, CompiledBackward(learner, kept)
 
     def predictor(self, inputs: Sequence[Array], device: Device) -> Predictor:
         """Return the program for these inputs, in the current mode, when no gradient is wanted."""
@@ -75,6 +75,16 @@ class CompiledGraph:
 
     def _variant(self, inputs: Sequence[Array], device: Device, wanted: tuple[bool, ...] | None) -> Any:
         return self._variants(tuple(map(spec_of, inputs)), device, state.mode, wanted)
+
+
+class CompiledBackward:
+    """The backward pass of one forward pass that ran without the tape."""
+
+    def __init__(self, learner: Learner, kept: list[Tensor]) -> None:
+        self._learner, self._kept = learner, kept
+
+    def __call__(self, head_grads: Sequence[Array], on_gradient: OnGradient | None = None) -> list[Array | None]:
+        return self._learner.backward(self._kept, head_grads, on_gradient=on_gradient)
 
 
 def _compile(
@@ -107,6 +117,12 @@ class _GraphRecord(Record):
             return list(self._learner.backward(self._kept, grads, last))
         inputs = list(map(Array, self._inputs, self._learner.inputs, self.parents))
         return list(self._learner.replay(inputs, self._kept, grads))
+
+    def pull_announcing(self, grads: Any, last: bool, on_gradient: OnGradient) -> Gradients:
+        if state.recording:
+            return super().pull_announcing(grads, last, on_gradient)
+        self.released = last
+        return list(self._learner.backward(self._kept, grads, last, on_gradient))
 
     def release(self) -> None:
         super().release()

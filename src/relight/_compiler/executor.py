@@ -5,8 +5,10 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 
+from relight._autograd.listeners import Announcer, listeners
 from relight._autograd.tape import GradReq, deliver, fitted
 from relight._compiler import inspection
+from relight._compiler.compiled import CompiledBackward
 from relight._compiler.specialize import specialize
 from relight._compiler.staged import Compiled, StagedGraph, compile_graph
 from relight._compiler.watched import WatchedPass, Watcher
@@ -69,18 +71,18 @@ class BoundGraph:
                 results = self._forward_and_keep()  # Prediction keeps nothing, since a gradient seldom follows it.
                 if self.compiled.graph.is_dynamic:
                     self._publish(results)  # The head gradients must fit these.
-        assert self._last is not None
-        with switched(recording=False, training=training, **self._switches):
-            given = zip(head_grads, self.outputs, self.compiled.graph.heads, strict=False)
-            seeds = [out if _is_flat(head) else fitted(grad, out.spec, "a head gradient") for grad, out, head in given]
-            seeds += [filled(out, out.spec, 1) for out in self.outputs[len(seeds) :]]
-            gradients = list(itertools.compress(self._last(seeds), self._grads))
         targets: list[tuple[Array, GradReq]] = []
         written = set()
         for buffer, req in filter(None, self._grads):
             targets.append((buffer, "add" if buffer in written else req))  # Variables may share a name.
             written.add(buffer)
-        deliver(gradients, targets, head_grads)
+        announcer = Announcer.of(targets) if listeners else None
+        with switched(recording=False, training=training, **self._switches):
+            given = zip(head_grads, self.outputs, self.compiled.graph.heads, strict=False)
+            seeds = [out if _is_flat(head) else fitted(grad, out.spec, "a head gradient") for grad, out, head in given]
+            seeds += [filled(out, out.spec, 1) for out in self.outputs[len(seeds) :]]
+            gradients = list(itertools.compress(self._gradients(seeds, announcer), self._grads))
+        deliver(gradients, targets, head_grads, announcer)
 
     def release(self) -> None:
         """Let go of what the last forward pass kept for its backward pass."""
@@ -98,6 +100,20 @@ class BoundGraph:
         graph = self.compiled.graph
         with switched(**self._switches):
             return graph if graph.is_dynamic else inspection.without_duplicates(graph, self._specs(), self._device)
+
+    def _gradients(self, seeds: Sequence[Array], announcer: Announcer | None) -> list[Array | None]:
+        """Return the gradient of each input. Only a pass that was compiled as a whole announces them on its way."""
+        assert self._last is not None
+        if announcer is None or not isinstance(self._last, CompiledBackward):
+            return self._last(seeds)
+        wanted = [position for position, grad in enumerate(self._grads) if grad]
+        targets = {position: target for target, position in enumerate(wanted)}
+
+        def on_gradient(position: int, gradient: Array | None) -> None:
+            if position in targets:
+                announcer.announce(targets[position], gradient)
+
+        return self._last(seeds, on_gradient)
 
     def _specs(self) -> dict[Node, Spec]:
         return {node: array.spec for node, array in zip(self.compiled.graph.variables, self._inputs, strict=True)}

@@ -1,6 +1,6 @@
 """A typed graph, flattened into a list of kernel calls."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -19,6 +19,7 @@ class Program:
         memory = MemoryPlan(graph)
         registers = {Entry(variable): position for position, variable in enumerate(inputs)}
         self._steps = []
+        steps_until: dict[Node, int] = {}
         for node in graph.nodes:
             if node.plan is None:
                 continue
@@ -29,8 +30,13 @@ class Program:
             frees = [registers[entry] for entry in memory.dying_at(node)]
             into = None if reused is None else registers[reused]
             self._steps.append(Step(node.plan, reads, first, frees, into, node.name))
+            steps_until[node] = len(self._steps)
         self._blank = [None] * (len(registers) - len(inputs))
         self._heads = picker([registers[head] for head in graph.heads])
+        #: For each result, in the order in which they are computed: the steps that it takes, its position and register.
+        self._schedule = sorted(
+            (steps_until.get(head.node, 0), position, registers[head]) for position, head in enumerate(graph.heads)
+        )
         #: For each result, whether it can be given to a user without a copy.
         self.private = memory.private_heads()
 
@@ -39,3 +45,14 @@ class Program:
         values += self._blank
         run_steps(self._steps, values, profiling.on_step)
         return list(self._heads(values))
+
+    def run_announcing(self, values: list[Any], on_result: Callable[[int, Tensor], None]) -> None:
+        """Do what a call does, but hand over each result, with its position, as soon as it is computed."""
+        values += self._blank
+        done = 0
+        for needed, position, register in self._schedule:
+            run_steps(self._steps[done:needed], values, profiling.on_step)
+            done = needed
+            on_result(position, values[register])
+        run_steps(self._steps[done:], values, profiling.on_step)
+        values.clear()

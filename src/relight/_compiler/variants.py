@@ -17,6 +17,7 @@ from relight._core.array import Array, tensor_of
 from relight._core.errors import UnsupportedError
 from relight._core.modes import state
 from relight._core.plan import KERNEL_ERRORS
+from relight._core.records import OnGradient
 from relight._core.specs import Spec
 from relight._core.steps import picker
 from relight._graph.graph import Entry, Graph, Node
@@ -96,7 +97,11 @@ class Learner(Variant):
         return self._run(inputs)
 
     def backward(
-        self, kept: list[Tensor], head_grads: Sequence[Array | None], last: bool = False
+        self,
+        kept: list[Tensor],
+        head_grads: Sequence[Array | None],
+        last: bool = False,
+        on_gradient: OnGradient | None = None,
     ) -> list[Array | None]:
         """Return the gradient of each input. `None` is zero. The `last` pass frees what was kept as it goes."""
         # Outputs without a gradient are left out, not given zeros: zero times infinity would be NaN.
@@ -110,7 +115,7 @@ class Learner(Variant):
         tensors = [*pick(kept), *[grad and grad.tensor for grad in head_grads]]
         if last:
             kept.clear()
-        return backward(tensors)
+        return backward(tensors) if on_gradient is None else backward.run_announcing(tensors, on_gradient)
 
     def replay(
         self, inputs: Sequence[Array], kept: list[Tensor], head_grads: Sequence[Array | None]
@@ -172,3 +177,19 @@ class _Backward:
         """Run on the values of `reads`, followed by the head gradients. The list is used up."""
         results = self._program(tensors)
         return [Array(results.pop().contiguous(), spec) if spec else None for spec in self._specs]
+
+    def run_announcing(self, tensors: list[Any], on_gradient: OnGradient) -> list[Array | None]:
+        """Do what a call does, and announce each gradient as soon as it is computed."""
+        gradients: list[Array | None] = [None] * len(self._specs)
+        results = [(position, spec) for position, spec in enumerate(self._specs) if spec][::-1]
+        for position, spec in enumerate(self._specs):
+            if spec is None:
+                on_gradient(position, None)
+
+        def on_result(number: int, tensor: Tensor) -> None:
+            position, spec = results[number]
+            gradients[position] = Array(tensor.contiguous(), spec)
+            on_gradient(position, gradients[position])
+
+        self._program.run_announcing(tensors, on_result)
+        return gradients

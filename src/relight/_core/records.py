@@ -1,7 +1,7 @@
 """The steps of a computation, as the reverse walk sees them."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from relight._core.plan import Plan
@@ -9,6 +9,9 @@ from relight._core.rules import Gradients, Pullback
 from relight._core.specs import Spec
 
 _clock = itertools.count()
+
+#: Is called with a position among some inputs, and that input's gradient, as soon as it is computed. `None` is zero.
+OnGradient = Callable[[int, Any], None]
 
 
 class Record:
@@ -33,6 +36,13 @@ class Record:
         If this is the `last` time, a long step need not wait for `release` to free memory.
         """
         return []
+
+    def pull_announcing(self, grads: Gradients, last: bool, on_gradient: OnGradient) -> Gradients:
+        """Do what `pull` does, and announce each parent's gradient. A long step does so while it runs."""
+        found = self.pull(grads, last)
+        for position, gradient in enumerate(found):
+            on_gradient(position, gradient)
+        return found
 
     def release(self) -> None:
         """Let go of what was kept. From now on the step's outputs are plain arrays."""
