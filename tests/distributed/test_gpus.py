@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 import mxnet as mx
 from mxnet import gluon
-from tests.devices.simulation import simulated_gpus
+from tests.devices.simulation import CPU, home_of, simulated_gpus
 from tests.distributed.jobs import run_job
 from tests.distributed.models import BATCH, assert_same_weights, backward, network
 from tests.distributed.test_training import with_embedding, with_module, with_trainer
@@ -26,7 +26,7 @@ class Nccl:
         def collective(*args):
             Nccl.calls += 1
             tensors = [each for arg in args for each in (arg if isinstance(arg, list) else [arg])]
-            assert all(each.is_cuda and each.is_contiguous() for each in tensors if torch.is_tensor(each))
+            assert all(home_of(each) != CPU and each.is_contiguous() for each in tensors if torch.is_tensor(each))
             return getattr(self._gloo, name)(*args)
 
         return collective

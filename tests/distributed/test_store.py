@@ -7,7 +7,7 @@ import pytest
 
 import mxnet as mx
 from mxnet import gluon, nd
-from relight._distributed import collectives
+from relight._distributed import buckets
 from tests.distributed.jobs import run_job
 from tests.helpers import check
 
@@ -43,7 +43,7 @@ def first_value_wins_and_pushes_are_summed(rank, size):
 
 
 def every_dtype_and_size_travels(rank, size):
-    collectives.BUCKET_SIZE, collectives._ALONE = 16, 8
+    buckets.BUCKET_SIZE, buckets.MESSAGE_SIZE = 16, 8
     store = mx.kv.create("dist_sync")
     kinds = [
         (dtype, n) for dtype in ("float16", "float32", "float64", "int32", "int64", "uint8") for n in (1, 7, 9, 40)

@@ -44,6 +44,7 @@ class Trainer:
         update_on_kvstore: bool | None = None,
     ) -> None:
         self._params = _in_order(params)
+        self._given_order = list(params.values()) if isinstance(params, ParameterDict | Mapping) else self._params
         self._param2idx = {param.name: index for index, param in enumerate(self._params)}
         self._contexts = self._check_contexts()
         self._init_optimizer(optimizer, optimizer_params)
@@ -250,14 +251,21 @@ class Trainer:
                 for weight in _replicas_of(param):
                     weight._fresh_grad = True
 
+    def _in_sending_order(self, params: Mapping[Parameter, int]) -> dict[Parameter, int]:
+        """In a job, keep the order of the layers: neighbours travel together, and get their gradients together."""
+        given = {param: params[param] for param in self._given_order if param in params} if self._in_job else {}
+        return given | dict(params)
+
     def _allreduce_grads(self) -> None:
         if self._in_job:
             self._join_step()
         if self._kvstore is not None and not self._update_on_kvstore:
             learned = {param: index for param, index in self._indices().items() if param._data and param._grad}
+            learned = self._in_sending_order(learned)
             self._kvstore._allreduce({index: _new_gradients(param) for param, index in learned.items()})
 
     def _update_in_store(self, due: Mapping[Parameter, int]) -> None:
+        due = self._in_sending_order(due)
         store, indices = self._kvstore, list(due.values())
         grads, weights = [_new_gradients(param) for param in due], [_whole_replicas(param) for param in due]
         if isinstance(store, KVStore):

@@ -5,14 +5,17 @@ from numbers import Real
 from typing import Any
 
 from mxnet import autograd
+from mxnet.context import Context
 from mxnet.kvstore._arrays import Key, spread, total
 from mxnet.kvstore._compression import TwoBitCompression
 from mxnet.kvstore.kvstore import KVStore
 from mxnet.ndarray import NDArray
 from mxnet.optimizer import SGLD
 from relight._core import dtypes
+from relight._core.array import Array
 from relight._distributed import collectives, rendezvous
 from relight._distributed.errors import JobError
+from relight._distributed.overlap import EarlySums, Terms
 
 _MAX_INT8 = 127
 
@@ -34,6 +37,7 @@ class DistributedKVStore(KVStore):
         self._group = rendezvous.launched_group()
         #: What tells this store from the job's others. A store that only one worker makes, to ask its rank, has none.
         self._mark: int | None = None
+        self._early = EarlySums(self._group, _total_of)
 
     @property
     def rank(self) -> int:
@@ -59,14 +63,14 @@ class DistributedKVStore(KVStore):
     def _start_from(self, values: Mapping[Key, NDArray]) -> None:
         if self._mark is None:
             self._mark = self._group.operations
-        collectives.broadcast(self._group, self._labelled(values))
+        collectives.broadcast(self._group, self._labelled(dict(sorted(values.items()))))
         super()._start_from(values)
 
     def _sums(self, groups: Mapping[Key, list[NDArray]]) -> dict[Key, NDArray]:
-        own = {key: total(groups[key], self._home(key, groups[key])) for key in sorted(groups)}
-        sums, notes = self._over_workers(own, self._optimizer_note())
+        own = {key: total(groups[key], self._home(key, groups[key])) for key in groups}
+        sums, notes = self._over_workers(own, groups, self._optimizer_note())
         self._follow_first_optimizer(notes)
-        return sums
+        return dict(sorted(sums.items()))  # An updater may depend on the order of its calls.
 
     def _apply(self, sums: Mapping[Key, NDArray]) -> None:
         super()._apply(sums)
@@ -75,30 +79,43 @@ class DistributedKVStore(KVStore):
 
     def _allreduce(self, groups: Mapping[Key, list[NDArray]]) -> None:
         with autograd.pause():
-            sums = {key: total(groups[key], groups[key][0].context) for key in sorted(groups)}
+            sums = {key: total(groups[key], groups[key][0].context) for key in groups}
             if self._compression is None:
-                collectives.all_sum_in_place(self._group, self._labelled(sums))
+                collectives.all_sum_in_place(self._group, self._labelled(sums), overlap=self._overlap(sums, groups))
             else:
-                sums, _ = self._over_workers(sums, None)
+                sums, _ = self._over_workers(sums, groups, None)
             for key, summed in sums.items():
                 spread(summed, groups[key])
 
-    def _over_workers(self, own: Mapping[Key, NDArray], note: Any) -> tuple[dict[Key, NDArray], list[Any]]:
-        """Return new arrays of the sums, and every worker's note."""
+    def _over_workers(
+        self, own: Mapping[Key, NDArray], groups: Mapping[Key, list[NDArray]], note: Any
+    ) -> tuple[dict[Key, NDArray], list[Any]]:
+        """Return new arrays of the sums, and every worker's note. `own` holds the total of each group."""
         if (compression := self._compression) is None:
-            sums, notes = collectives.all_sum(self._group, self._labelled(own), note)
-            return {key: NDArray(each) for key, each in zip(sorted(own), sums, strict=True)}, notes
+            sums, notes = collectives.all_sum(self._group, self._labelled(own), note, self._overlap(own, groups))
+            return {key: NDArray(each) for key, each in zip(own, sums, strict=True)}, notes
         # Signs can be summed on the way, in a byte each. Two-bit codes would all have to reach every worker.
         wire = dtypes.int8 if self.num_workers <= _MAX_INT8 else dtypes.int32
         signs = {key: compression.signs(key, 0, grad).astype(wire.name) for key, grad in own.items()}
         labelled = self._labelled(signs, f" in steps of {compression.threshold}")
         counts, notes = collectives.all_sum(self._group, labelled, note)
-        pairs = zip(sorted(own), counts, strict=True)
+        pairs = zip(own, counts, strict=True)
         return {key: compression.restore(NDArray(count), own[key]) for key, count in pairs}, notes
 
     def _labelled(self, values: Mapping[Key, NDArray], remark: str = "") -> collectives.Labelled:
-        """Sort arrays by key, so that the workers may list those of one call in any order."""
-        return {f"key {key!r} of store #{self._mark}{remark}": values[key].handle for key in sorted(values)}
+        return {self._label(key) + remark: value.handle for key, value in values.items()}
+
+    def _label(self, key: Key) -> str:
+        return f"key {key!r} of store #{self._mark}"
+
+    def _overlap(self, own: Mapping[Key, NDArray], groups: Mapping[Key, list[NDArray]]) -> collectives.Overlap | None:
+        if self.num_workers == 1:
+            return None
+        terms = {
+            self._label(key): Terms(tuple(term.handle for term in groups[key]), summed.handle.spec.device)
+            for key, summed in own.items()
+        }
+        return collectives.Overlap(self._early, terms)
 
     def _optimizer_note(self) -> tuple[str, dict[str, float]]:
         """Return what must be alike on all workers, and the settings that can be made alike."""
@@ -122,3 +139,8 @@ class DistributedKVStore(KVStore):
         for name, value in settings.items():
             if own.get(name) != value:
                 setattr(self._updater.optimizer, name, value)
+
+
+def _total_of(terms: Terms) -> Array:
+    with autograd.pause():
+        return total([NDArray(each) for each in terms.buffers], Context(*terms.device)).handle

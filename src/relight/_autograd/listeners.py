@@ -21,7 +21,7 @@ class Listener(Protocol):
     """Follows some gradient buffers. It is called in the thread that runs the backward pass."""
 
     def gradient_complete(self, buffer: Array, contents: Callable[[], Array]) -> None:
-        """Hear that `contents()` is what the buffer will hold after this pass. It is only to be read, and at once."""
+        """Hear that `contents()` is what the buffer will hold after this pass. It may be read until the pass ends."""
 
     def gradient_delivered(self, buffer: Array) -> None:
         """Hear that the buffer holds what was announced. If anything came between the two, this is not called."""

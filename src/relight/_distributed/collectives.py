@@ -1,25 +1,23 @@
 """Summing and broadcasting arrays over the workers. Every worker ends with the very same bits."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.distributed import Work
 
-from relight._core import backlog, dtypes
+from relight._core import backlog
 from relight._core.array import Array
 from relight._core.dtypes import DType
 from relight._core.sparse import RowSparse, to_storage
-from relight._distributed.group import Group, finish
+from relight._distributed.buckets import Bucket, lay_out, summed_as
+from relight._distributed.group import Group, digest, finish
+from relight._distributed.overlap import EarlySums, Started, Terms
 from relight._kernels.sparse.entries import merge
 
-#: Small arrays travel together, in buckets of up to so many elements. One is sent while the next is filled.
-BUCKET_SIZE = 1 << 21
-#: An array of this many elements is worth a message of its own, if that spares it the copies to and from a bucket.
-_ALONE = 1 << 18
-
 #: Arrays under labels, by which the workers check that they mean the same ones, and errors name them.
+#: If all workers list those of a sum in one order, neighbours travel together.
 Labelled = Mapping[str, Array]
 
 
@@ -30,14 +28,22 @@ class Sums(NamedTuple):
     notes: list[Any]
 
 
-def all_sum(group: Group, arrays: Labelled, note: Any = None) -> Sums:
+class Overlap(NamedTuple):
+    """What may have begun a sum during the backward pass, and the buffers of which each array is the total."""
+
+    early: EarlySums
+    terms: Mapping[str, Terms]
+
+
+def all_sum(group: Group, arrays: Labelled, note: Any = None, overlap: Overlap | None = None) -> Sums:
     """Return the sums as new arrays. Of row_sparse ones, only the stored rows travel."""
-    return _sum(group, arrays, note, None, overwrite=False)
+    return _sum(group, arrays, note, None, in_place=False, overlap=overlap)
 
 
-def all_sum_in_place(group: Group, arrays: Labelled, wire: DType | None = None) -> None:
+def all_sum_in_place(group: Group, arrays: Labelled, wire: DType | None = None, overlap: Overlap | None = None) -> None:
     """Replace each array with its sum. Dense ones travel, and are added, as `wire` if that is given."""
-    for array, total in zip(arrays.values(), _sum(group, arrays, None, wire, overwrite=True).arrays, strict=True):
+    sums = _sum(group, arrays, None, wire, in_place=True, overlap=overlap)
+    for array, total in zip(arrays.values(), sums.arrays, strict=True):
         array.write(total.tensor)
 
 
@@ -52,27 +58,38 @@ def broadcast(group: Group, arrays: Labelled) -> None:
             tensor.indices = tensor.indices.new_empty(count) if group.rank else tensor.indices.clone()
         parts = [tensor for tensor in tensors if isinstance(tensor, Tensor)]
         parts += [part for tensor in sparse for part in (tensor.indices, tensor.values)]
-        raw = [part.view(-1).view(torch.uint8) for part in parts if part.numel()]  # gloo lacks some dtypes.
-        for target, values in zip(raw, _in_buckets(group, raw, None, True, group.start_broadcast), strict=True):
-            if values is not target:
-                target.copy_(values)
+        # As bytes, since gloo lacks some dtypes.
+        raw = {str(number): part.view(-1).view(torch.uint8) for number, part in enumerate(parts) if part.numel()}
+        buckets = list(lay_out(group, raw, None, in_place=True))
+        for label, values in _in_buckets(raw, buckets, True, group.start_broadcast, {}).items():
+            if values is not raw[label]:
+                raw[label].copy_(values)
     for array, received in zip(arrays.values(), tensors, strict=True):
         array.write(received)
 
 
-def _sum(group: Group, arrays: Labelled, note: Any, wire: DType | None, overwrite: bool) -> Sums:
+def _sum(
+    group: Group, arrays: Labelled, note: Any, wire: DType | None, in_place: bool, overlap: Overlap | None
+) -> Sums:
     if backlog.tasks:
         backlog.wait_for([array.tensor for array in arrays.values()])
-    dense = [array.tensor for array in arrays.values() if array.spec.stype == "default"]
-    sparse = [array.tensor for array in arrays.values() if array.spec.stype != "default"]
+    dense = {label: array.tensor for label, array in arrays.items() if array.spec.stype == "default"}
+    sparse = {label: arrays[label].tensor for label in sorted(arrays.keys() - dense.keys())}
+    overlap = overlap if dense else None  # A Module sends its sparse gradients in calls of their own.
     action = "summing" if wire is None else f"summing in {wire}"
-    action += " in place" if overwrite else ""  # The buckets depend on it.
-    with group.meeting(action, _items(arrays), [note, *(len(each.indices) for each in sparse)]) as heard:
-        notes, *counts = zip(*heard, strict=True)
-        dense_sums = iter(_in_buckets(group, dense, wire, overwrite, group.start_sum))
-        sparse_sums = iter([_sum_rows(group, *each) for each in zip(sparse, counts, strict=True)])
-    specs = [array.spec for array in arrays.values()]
-    return Sums([Array(next(dense_sums if each.stype == "default" else sparse_sums), each) for each in specs], [*notes])
+    action += " in place" if in_place else ""  # The buckets depend on it.
+    said = [note, digest(list(dense)), overlap.early.reports(overlap.terms) if overlap else None]
+    items = _items(dict(sorted(arrays.items())))
+    with group.meeting(action, items, [*said, *(len(each.indices) for each in sparse.values())]) as heard:
+        notes, orders, reports, *counts = zip(*heard, strict=True)
+        if len(set(orders)) > 1:
+            dense = dict(sorted(dense.items()))
+        buckets = list(lay_out(group, dense, wire, in_place))
+        started = overlap.early.take(buckets, overlap.terms, reports) if overlap else {}
+        sums: dict[str, Any] = _in_buckets(dense, buckets, in_place, group.start_sum, started)
+        for (label, rows), lengths in zip(sparse.items(), counts, strict=True):
+            sums[label] = _sum_rows(group, rows, lengths)
+    return Sums([Array(sums[label], array.spec) for label, array in arrays.items()], list(notes))
 
 
 def _items(arrays: Labelled) -> list[str]:
@@ -88,54 +105,38 @@ def _as_rows(stored: Any) -> Tensor | RowSparse:
     return stored if isinstance(stored, Tensor) else to_storage(stored, "row_sparse")
 
 
-def _summed_as(dtype: torch.dtype) -> torch.dtype:
-    return torch.float32 if dtypes.BY_TORCH[dtype].is_half else dtype
-
-
 def _in_buckets(
-    group: Group, tensors: Sequence[Tensor], wire: DType | None, overwrite: bool, start: Callable[[Tensor], Work]
-) -> list[Tensor]:
-    """Apply a collective to dense tensors. A result is a view of its bucket, or with `overwrite` may be its input."""
-    results, works = list(tensors), []
-    for (post, dtype), members in _buckets(group, tensors, wire, overwrite):
-        bucket = tensors[members[0]]
-        if not (overwrite and len(members) == 1 and (bucket.device, bucket.dtype) == (post, dtype)):
-            sizes = [tensors[member].numel() for member in members]
-            bucket = torch.empty(sum(sizes), dtype=dtype, device=post)
-            for member, run in zip(members, bucket.split(sizes), strict=True):
-                results[member] = run.view(tensors[member].shape)
-            sources = [tensors[member].to(post) for member in members]
-            torch._foreach_copy_([results[member] for member in members], sources)
-        works.append(start(bucket))
+    tensors: Mapping[str, Tensor],
+    buckets: Sequence[Bucket],
+    in_place: bool,
+    start: Callable[[Tensor], Work],
+    started: Mapping[Bucket, Started],
+) -> dict[str, Tensor]:
+    """Apply a collective to the buckets that have not been started yet. One is sent while the next is filled.
+
+    A result is a view of its bucket, or with `in_place` may be its input.
+    """
+    results, works = dict(tensors), []
+    for bucket in buckets:
+        members = [tensors[label] for label in bucket.labels]
+        if bucket in started:
+            work, members = started[bucket]
+        elif in_place and len(members) == 1 and (members[0].device, members[0].dtype) == (bucket.device, bucket.dtype):
+            work = start(members[0])
+        else:
+            packed, members = bucket.pack(members)
+            work = start(packed)
+        results.update(zip(bucket.labels, members, strict=True))
+        works.append(work)
     finish(*works)
-    return [result.to(tensor.device, tensor.dtype) for result, tensor in zip(results, tensors, strict=True)]
-
-
-def _buckets(
-    group: Group, tensors: Sequence[Tensor], wire: DType | None, overwrite: bool
-) -> Iterator[tuple[tuple[torch.device, torch.dtype], list[int]]]:
-    """Yield each bucket's device and dtype, and the positions of its tensors."""
-    filling: dict[tuple[torch.device, torch.dtype], tuple[list[int], int]] = {}
-    for position, tensor in enumerate(tensors):
-        kind = group.post_for(tensor.device), _summed_as(tensor.dtype) if wire is None else wire.torch
-        if tensor.numel() >= (_ALONE if overwrite else BUCKET_SIZE):
-            yield kind, [position]
-        elif tensor.numel():
-            members, size = filling.pop(kind, ([], 0))
-            if size + tensor.numel() > BUCKET_SIZE:
-                yield kind, members
-                members, size = [], 0
-            members.append(position)
-            filling[kind] = members, size + tensor.numel()
-    for kind, (members, _) in filling.items():
-        yield kind, members
+    return {label: results[label].to(tensor.device, tensor.dtype) for label, tensor in tensors.items()}
 
 
 def _sum_rows(group: Group, own: RowSparse, counts: Sequence[int]) -> RowSparse:
     device = own.values.device
     post = group.post_for(device)
     gathered = zip(group.gather(own.values.to(post), counts), group.gather(own.indices.to(post), counts), strict=True)
-    terms = [RowSparse(own.shape, values.to(_summed_as(own.dtype)), indices) for values, indices in gathered]
+    terms = [RowSparse(own.shape, values.to(summed_as(own.dtype)), indices) for values, indices in gathered]
     total, slots = merge(terms)
     assert isinstance(total, RowSparse)
     for term, places in zip(terms, slots, strict=True):  # One at a time, so that a GPU too adds in a fixed order.

@@ -3,6 +3,10 @@
 A collective call pairs up with whichever one the other workers make next, whatever that is, and sums bytes that have
 nothing to do with each other. So each operation begins with a meeting, at which the workers compare what they are
 about to do. It runs in main memory, and never waits for a GPU.
+
+A worker may also offer a sum while it goes on computing. A thread makes the same comparison for it, and the sum begins
+if all workers make that offer. If any comes to a meeting instead, the offer is declined, and those at the meeting
+speak again. So all calls on the connections have one order, whatever each worker's program does between meetings.
 """
 
 import contextlib
@@ -24,13 +28,16 @@ from torch import Tensor
 
 from relight._distributed import settings
 from relight._distributed.errors import JobError
+from relight._distributed.offers import Offer, OfferQueue
 from relight._distributed.settings import Place
 
 #: A message up to this size, with its length, takes one round.
 _BLOCK_BYTES = 1024
 _LENGTH_BYTES = 4
 _LEAVING = "exiting"
+_OFFERING = "offering a sum"
 _FAREWELL = timedelta(seconds=5)
+_POLL = timedelta(seconds=0.1)
 _MAIN_MEMORY = torch.device("cpu")
 
 
@@ -47,6 +54,12 @@ class Group:
         self._store, self._on_failure, self._timeout = store, on_failure, settings.timeout()
         self._process, self._lock = os.getpid(), threading.Lock()
         self._failure: str | None = None
+        #: What went wrong with an offer. A worker may end well after that, so only its next meeting fails.
+        self._offer_error: BaseException | None = None
+        self._offers = OfferQueue(self._negotiate)
+        #: The calls that may still be running though nobody waits for them.
+        self._unawaited: list[dist.Work] = []
+        self._is_ending = False
         self._gpu: torch.device | None = None
         self._nccl: Any = None
         self._gloo: Any = _connect(dist.PrefixStore("gloo", store), place, host, self._timeout)
@@ -59,22 +72,38 @@ class Group:
 
         The calls that follow belong in the block. If the workers disagree, all raise, and the group stays usable.
         """
-        if os.getpid() != self._process:
-            raise JobError("a process that was forked from a worker, such as a DataLoader's, is no part of its job.")
+        self.settle_offers()
         with self._lock:
             if self._failure is not None:
                 raise JobError(self._failure)
             try:
+                if self._offer_error is not None:
+                    raise self._offer_error
                 notes = self._agree(action, items, note)
                 self.operations += 1
+                self._offers.reopen()
                 yield notes
+                self._unawaited = [work for work in self._unawaited if not work.is_completed()]
             except JobError:
                 raise
+            except _DepartureError as departure:
+                raise JobError(self._fail(self._left_behind(action, departure.rank))) from None
             except dist.DistError as error:
                 raise JobError(self._fail(self._lost_contact(action, error))) from None
             except BaseException:
                 self._fail(f"worker {self.rank} has left its job, since it was stopped half-way through {action}.")
                 raise
+
+    def offer(self, offer: Offer) -> None:
+        """Offer a sum, without waiting. Its tensor must be where `post_for` said at an earlier meeting."""
+        if os.getpid() == self._process:
+            self._offers.put(offer)
+
+    def settle_offers(self) -> None:
+        """Wait until each of this worker's offers is accepted or declined."""
+        if os.getpid() != self._process:
+            raise JobError("a process that was forked from a worker, such as a DataLoader's, is no part of its job.")
+        self._offers.drain()
 
     def any(self, action: str, flags: Sequence[bool]) -> list[bool]:
         """Return, for each flag, whether any worker has it set."""
@@ -123,18 +152,36 @@ class Group:
         return self._nccl if tensor.is_cuda else self._gloo
 
     def _agree(self, action: str, items: Sequence[str], note: Any) -> list[Any]:
-        digest = hashlib.blake2b("\n".join(items).encode(errors="replace"), digest_size=8).hexdigest()
-        actions, digests, notes = zip(*self._exchange([action, digest, note]), strict=True)
-        if _LEAVING in actions:
-            raise JobError(
-                self._fail(
-                    f"worker {actions.index(_LEAVING)} has ended while worker {self.rank} is {action}. If it reported "
-                    "no error, it ran out of batches: all workers must take the same number of steps."
-                )
-            )
+        actions, digests, notes = self._compare(action, items, note)
+        while _OFFERING in actions:
+            actions, digests, notes = self._compare(action, items, note)
         if len(set(actions)) > 1 or len(set(digests)) > 1:
             raise JobError(_disagreement(actions, self._exchange(list(items))))
         return list(notes)
+
+    def _negotiate(self, offer: Offer) -> bool:
+        """Begin an offered sum if all workers offer it, and return whether they do. The queue's thread calls this."""
+        with self._lock:
+            if self._failure is not None or self._offer_error is not None:
+                return False
+            try:
+                actions, digests, _ = self._compare(_OFFERING, offer.items, None)
+                if set(actions) != {_OFFERING} or len(set(digests)) > 1:
+                    return False
+                self.operations += 1
+                work = (self._nccl if offer.is_on_gpu else self._gloo).allreduce(offer.tensor)
+                offer.work, offer.number = work, self.operations
+                self._unawaited.append(work)
+            except BaseException as error:
+                self._offer_error = error
+            return self._offer_error is None
+
+    def _compare(self, action: str, items: Sequence[str], note: Any) -> tuple[Sequence[Any], ...]:
+        """Return what each worker is doing, a digest of its items, and its note."""
+        actions, digests, notes = zip(*self._exchange([action, digest(items), note]), strict=True)
+        if _LEAVING in actions:
+            raise _DepartureError(actions.index(_LEAVING))
+        return actions, digests, notes
 
     def _exchange(self, message: Any) -> list[Any]:
         """Return every worker's message."""
@@ -148,8 +195,21 @@ class Group:
     def _gather_bytes(self, data: bytes, width: int, timeout: timedelta | None = None) -> list[bytes]:
         own = torch.frombuffer(bytearray(data.ljust(width)), dtype=torch.uint8)
         parts = [torch.empty_like(own) for _ in range(self.size)]
-        finish(self._gloo.allgather(parts, own, timeout or self._timeout))
+        work = self._gloo.allgather(parts, own, timeout or self._timeout)
+        while not work.is_completed():  # A thread that is still inside PyTorch when Python ends can crash it.
+            if self._is_ending:
+                self._unawaited.append(work)
+                raise dist.DistError("the process is ending")
+            with contextlib.suppress(RuntimeError):
+                work.wait(_POLL)
+        finish(work)
         return [part.numpy().tobytes() for part in parts]
+
+    def _left_behind(self, action: str, other: int) -> str:
+        return (
+            f"worker {other} has ended while worker {self.rank} is {action}. If it reported no error, it ran out of "
+            "batches: all workers must take the same number of steps."
+        )
 
     def _lost_contact(self, action: str, error: Exception) -> str:
         cause = re.sub(r"^\[\S+\] *|\. This is typically.*|\n.*", "", str(error), flags=re.DOTALL)
@@ -173,9 +233,15 @@ class Group:
 
         gloo resets its connections when it closes them, which discards what is still on its way.
         """
+        if not self._offers.drain(_FAREWELL.total_seconds()):
+            self._is_ending = True
+            self._offers.drain(_FAREWELL.total_seconds())
         if self._failure is None and self._lock.acquire(blocking=False):
-            with contextlib.suppress(RuntimeError):
-                self._gather_bytes(_framed([_LEAVING, "", None]), _BLOCK_BYTES, _FAREWELL)
+            if self._offer_error is None:
+                with contextlib.suppress(RuntimeError):
+                    self._gather_bytes(_framed([_LEAVING, "", None]), _BLOCK_BYTES, _FAREWELL)
+            if not all(work.is_completed() for work in self._unawaited):
+                _keep_for_ever((self._gloo, self._unawaited))  # Closing would wait for workers that may never answer.
             if self._nccl is not None:
                 self._nccl.shutdown()
             self._failure, self._gloo = f"worker {self.rank} has left its job, since its process is ending.", None
@@ -184,7 +250,19 @@ class Group:
 
     def _disown(self) -> None:
         # A forked child must never destroy the connections, for that waits on threads which it did not inherit.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        _keep_for_ever(self)
+
+
+class _DepartureError(Exception):
+    """Another worker has said that its process is ending."""
+
+    def __init__(self, rank: int) -> None:
+        self.rank = rank
+
+
+def digest(items: Sequence[str]) -> str:
+    """Return a short text that differs for different lists."""
+    return hashlib.blake2b("\n".join(items).encode(errors="replace"), digest_size=8).hexdigest()
 
 
 def finish(*works: dist.Work) -> None:
@@ -194,6 +272,10 @@ def finish(*works: dist.Work) -> None:
             work.wait()
     except RuntimeError as error:  # gloo's errors have no class of their own.
         raise dist.DistError(str(error)) from None
+
+
+def _keep_for_ever(thing: object) -> None:
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
 
 
 def _connect(store: dist.Store, place: Place, host: str | None, timeout: timedelta) -> Any:
