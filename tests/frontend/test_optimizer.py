@@ -100,6 +100,60 @@ def test_subclasses_get_what_they_expect():
     assert seen == [0, 1, 2, 3, 4, (0, 1, 2, 3), (4,)]
 
 
+@pytest.mark.parametrize("name", ["adam", "nag", "ftml"])
+def test_replaced_methods_are_called_for_each_weight_in_mxnets_order(name):
+    seen = []
+
+    class Watched(type(create(name))):
+        def _get_lr(self, index):
+            seen.append((index, dict(self._index_update_count)))
+            return super()._get_lr(index)
+
+    get_updater(Watched())([0, 1], [nd.ones(1)] * 2, [nd.ones(1), nd.ones(1)])
+    assert seen == [(0, {0: 1}), (1, {0: 1, 1: 1})]
+    patched = create(name)
+    patched.update = lambda index, *_: seen.append(index)
+    get_updater(patched)([5, 6], [nd.ones(1)] * 2, [nd.ones(1), nd.ones(1)])
+    assert seen[2:] == [5, 6]
+
+
+def test_a_weight_that_is_behind_gets_the_schedules_earlier_rate():
+    updater = get_updater(create("nag", lr_scheduler=lambda update: float(update)))
+    weights = [nd.zeros(1) for _ in range(3)]
+    updater(1, nd.zeros(1), weights[1])
+    updater([0, 1, 2], [nd.ones(1)] * 3, weights)
+    check(nd.concatenate(weights), [-1, -2, -2])
+
+
+@pytest.mark.parametrize("name", ["sgd", "nag"])
+@pytest.mark.parametrize("keys", [[0, 0], [0, 1]])
+def test_a_weight_that_is_listed_twice_takes_two_steps(name, keys):
+    weight = nd.ones(1)
+    get_updater(create(name, learning_rate=0.25))(keys, [nd.ones(1)] * 2, [weight] * 2)
+    check(weight, [0.5])
+
+
+def test_a_weight_may_be_its_own_gradient():
+    weight = nd.ones(2)
+    nd.sgd_update(weight, weight, lr=0.25, wd=1, out=weight)
+    get_updater(create("signum", momentum=0, learning_rate=0.25, wd=1))(0, weight, weight)
+    check(weight, [0.125, 0.125])
+
+
+@pytest.mark.parametrize(
+    ("settings", "grad", "says"),
+    [
+        ({}, lambda: nd.ones(3), r"grad\[0\] has shape"),
+        ({}, lambda: nd.ones(2, dtype="float64"), r"grad\[0\] is float64"),
+        ({}, lambda: np.ones(2), "takes NDArrays"),
+        ({"momentum": "much"}, lambda: nd.ones(2), "momentum must be a number"),
+    ],
+)
+def test_bad_arguments_are_named(settings, grad, says):
+    with pytest.raises((mx.MXNetError, TypeError), match=says):
+        get_updater(SGD(**settings))(0, grad(), nd.ones(2))
+
+
 def test_an_unknown_name_is_refused():
     with pytest.raises(ValueError, match="no optimizer is registered"):
         create("newton")

@@ -1,9 +1,12 @@
+from unittest import mock
+
 import pytest
 
 import mxnet as mx
 from mxnet import autograd, nd
 from mxnet.gluon import Parameter, Trainer
 from relight._core.errors import FormatError, UnsupportedError
+from relight._ops._steps import Step
 from tests.helpers import check
 
 TWO = [mx.cpu(0), mx.cpu(1)]
@@ -47,13 +50,12 @@ def test_stale_gradients_raise_or_are_skipped():
         check(values(used, idle), [0.25, 1])
 
 
-def test_sgd_makes_one_call_for_each_dtype_and_device(monkeypatch):
-    calls, operator = [], nd.multi_sgd_update
-    monkeypatch.setattr(nd, "multi_sgd_update", lambda *a, **k: calls.append(k["num_weights"]) or operator(*a, **k))
+def test_sgd_makes_one_call_for_each_device():
     params = [ones(f"w{i}", TWO, dtype="float32" if i else "float64") for i in range(70)]
     backward(*(weight for param in params for weight in param.list_data()))
-    Trainer(params, "sgd", {"learning_rate": 0.25}, update_on_kvstore=False).step(1)
-    assert calls == [1, 69, 1, 69]
+    with mock.patch.object(Step, "apply_to_all", autospec=True, side_effect=Step.apply_to_all) as update:
+        Trainer(params, "sgd", {"learning_rate": 0.25}, update_on_kvstore=False).step(1)
+    assert [len(call.args[1][0]) for call in update.call_args_list] == [70, 70]
     check(values(*params), [0.5] * 140)
 
 

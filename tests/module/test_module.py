@@ -1,10 +1,12 @@
 import logging
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import mxnet as mx
+from relight._ops._steps import Step
 from tests.helpers import check
 from tests.module.models import (
     MOMENTUM,
@@ -38,12 +40,10 @@ def test_training_follows_the_mathematics(setup):
 
 
 @pytest.mark.parametrize("store", [lambda: "local", mx.kv.create])
-def test_sgd_updates_all_weights_in_one_kernel(store, monkeypatch):
-    counts, fused = [], mx.nd.multi_sgd_mom_update
-    monkeypatch.setattr(
-        mx.nd, "multi_sgd_mom_update", lambda *a, **k: (counts.append(k["num_weights"]), fused(*a, **k))
-    )
-    train(ready(kvstore=store()), [batch()])
+def test_sgd_updates_all_weights_in_one_kernel(store):
+    with mock.patch.object(Step, "apply_to_all", autospec=True, side_effect=Step.apply_to_all) as update:
+        train(ready(kvstore=store()), [batch()])
+    counts = [len(call.args[1][0]) for call in update.call_args_list]
     assert counts == [4]
 
 

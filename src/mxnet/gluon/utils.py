@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from mxnet import ndarray, numpy
-from mxnet._kinds import as_classic, classic_code
+from mxnet._kinds import classic_code
+from mxnet._many_arrays import global_norm, scale_all
 from mxnet.context import Context
 from mxnet.gluon._downloads import check_sha1, download
 from mxnet.ndarray import NDArray
 from mxnet.util import is_np_array, is_np_shape
-from relight._core import dtypes
 from relight._formats.files import Path
 
 __all__ = ["check_sha1", "clip_global_norm", "download", "replace_file", "split_and_load", "split_data"]
@@ -59,26 +59,13 @@ def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite:
     """
     if len(arrays) == 0:
         raise AssertionError("there are no arrays to clip.")
-    stored = [array if array.stype == "default" else array.data for array in map(as_classic, arrays)]
-    views = [array.reshape(-1) for array in stored if array.size] or [ndarray.zeros(1, arrays[0].context)]
-    dtype = "float64" if any(view.handle.dtype is dtypes.float64 for view in views) else "float32"
-    widened = (view.astype(dtype, copy=False) for view in views)
-    norm = ndarray.add_n(*[ndarray.dot(each, each).as_in_context(views[0].context) for each in widened]).sqrt()
+    norm = global_norm(arrays)
     result = norm.asscalar() if check_isfinite else norm
     if check_isfinite and not math.isfinite(result):
         warnings.warn("the global norm is nan or inf, so the clipped values are meaningless.", stacklevel=2)
     elif check_isfinite and result + 1e-8 <= max_norm:
         return result
-    scale = (max_norm / (norm + 1e-8)).clip(-math.inf, 1)
-    for view in views:
-        factor = scale.as_in_context(view.context)
-        if view.handle.dtype is factor.handle.dtype:
-            view *= factor
-        else:  # A small factor would vanish in float16.
-            (view.astype(dtype) * factor).copyto(view)
-    for array in arrays:
-        if array.stype != "default":  # What was scaled above is only a copy of its values.
-            (array.astype(dtype, copy=False) * scale.asscalar()).copyto(array)
+    scale_all(arrays, (max_norm / (norm + 1e-8)).clip(-math.inf, 1))
     return result
 
 

@@ -4,16 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from mxnet import ndarray as nd
-from mxnet.context import cpu
 from mxnet.ndarray import NDArray
-from mxnet.ndarray.ndarray import _apply
-from mxnet.optimizer._base import Index, Optimizer, built_in
-from mxnet.optimizer._grouped import Group, GroupedOptimizer, aggregation_size, by_dtype_and_device
-from relight._core.dtypes import float32
+from mxnet.optimizer._base import Index, built_in
+from mxnet.optimizer._batch import Batch
+from mxnet.optimizer._batched import AggregatingOptimizer, BatchedOptimizer, aggregation_size
+from relight._ops import adaptive_updates as steps
+from relight._ops.layerwise_updates import lamb_update
 
 
-class _WithDenseSums(Optimizer):
+class _WithDenseSums(BatchedOptimizer):
     """Keeps some running sums of the weight's shape, which change in every row at every step."""
 
     def create_state(self, index: Index, weight: NDArray) -> Any:
@@ -24,12 +23,9 @@ class _WithDenseSums(Optimizer):
     def _sums(self) -> int:
         return 2
 
-    def _step(self, op_name: str, weight: NDArray, grad: NDArray, state: Any, **settings: Any) -> None:
-        _apply(op_name, weight, grad, *state, out=weight, **settings)
-
 
 @built_in
-class Adam(Optimizer):
+class Adam(BatchedOptimizer):
     """Adam (Kingma and Ba, 2014). The weight decay is added to the gradient.
 
     With `lazy_update`, a row_sparse gradient changes only its own rows of the weight and the state.
@@ -51,43 +47,17 @@ class Adam(Optimizer):
         """Return the running means of the gradient and of its square."""
         return self._zeros_like(weight, self.lazy_update), self._zeros_like(weight, self.lazy_update)
 
-    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
-        """Update a weight and its running means."""
-        settings = self._begin_update(index)
-        settings["lr"] *= self._correction(index)
+    def _update_batch(self, batch: Batch) -> None:
+        settings, counts = self._begin_updates(batch.indices), self._steps(batch.indices)
+        # The rate makes up for both means having started at 0.
+        corrections = {t: math.sqrt(1 - self.beta2**t) / (1 - self.beta1**t) for t in set(counts)}
+        settings["lr"] = [lr * corrections[t] for lr, t in zip(settings["lr"], counts, strict=True)]
         settings.update(beta1=self.beta1, beta2=self.beta2, epsilon=self.epsilon, lazy_update=self.lazy_update)
-        nd.adam_update(weight, grad, *state, out=weight, **settings)
-
-    def _correction(self, index: Index) -> float:
-        """Return the factor by which the rate makes up for both means having started at 0."""
-        steps = self._index_update_count[index]
-        return math.sqrt(1 - self.beta2**steps) / (1 - self.beta1**steps)
-
-    def _update_each(self, rows: Sequence[tuple[Any, ...]]) -> None:
-        # `aggregate_num` stays 0, because MXNet's Adam, which may load it from a state file, takes no sequences.
-        kind = type(self)
-        if kind.update is not Adam.update or kind.update_multi_precision is not Adam.update_multi_precision:
-            return super()._update_each(rows)
-        super()._update_each([row for row in rows if not _is_dense_float32(row)])
-        for group in by_dtype_and_device([row for row in rows if _is_dense_float32(row)]):
-            indices, weights, _, _ = zip(*group, strict=True)
-            rates = []
-            for index in indices:
-                self._update_count(index)
-                rates.append(self._get_lr(index) * self._correction(index))
-            vectors = nd.array([rates, [self._get_wd(index) for index in indices]], cpu())
-            arrays = [array for _, weight, grad, state in group for array in (weight, grad, *state)]
-            settings = {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon, **self._gradient_settings()}
-            _apply("_multi_adam_update", *arrays, *vectors, num_weights=len(group), out=weights, **settings)
-
-
-def _is_dense_float32(row: tuple[Any, ...]) -> bool:
-    weight, grad = row[1].handle.spec, row[2].handle.spec
-    return weight.stype == grad.stype == "default" and weight.dtype is float32
+        batch.apply(steps.adam_update, batch.state_columns(), **settings)
 
 
 @built_in
-class AdaGrad(Optimizer):
+class AdaGrad(BatchedOptimizer):
     """AdaGrad (Duchi et al., 2011): `history += grad ** 2; weight -= lr * (grad / sqrt(history + eps) + wd * weight)`.
 
     A row_sparse gradient changes only its own rows, and allows no weight decay.
@@ -101,16 +71,15 @@ class AdaGrad(Optimizer):
         """Return the sum of the squared gradients."""
         return self._zeros_like(weight)
 
-    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
-        """Update a weight and its history."""
-        settings = self._begin_update(index)
-        if settings["wd"] and grad.stype != "row_sparse":
-            weight *= 1 - settings["lr"] * settings.pop("wd")
-        nd.sparse.adagrad_update(weight, grad, state, epsilon=self.float_stable_eps, out=weight, **settings)
+    def _update_batch(self, batch: Batch) -> None:
+        flags = [grad.handle.spec.stype == "row_sparse" for grad in batch.grads]
+        for is_sparse, part, settings in batch.split(flags, self._begin_updates(batch.indices)):
+            step = steps.sparse_adagrad_update if is_sparse else steps.adagrad_update
+            part.apply(step, [part.states], epsilon=self.float_stable_eps, **settings)
 
 
 @built_in
-class Ftrl(Optimizer):
+class Ftrl(BatchedOptimizer):
     """FTRL-Proximal (McMahan et al., 2013). `lamda1` weighs the L1 penalty, and `wd` the L2 penalty.
 
     If the weight and the gradient are both row_sparse, only the gradient's rows change.
@@ -125,10 +94,9 @@ class Ftrl(Optimizer):
         """Return the paper's sums `z` and `n`."""
         return self._zeros_like(weight), self._zeros_like(weight)
 
-    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
-        """Update a weight and its sums."""
-        settings = self._begin_update(index)
-        nd.ftrl_update(weight, grad, *state, lamda1=self.lamda1, beta=self.beta, out=weight, **settings)
+    def _update_batch(self, batch: Batch) -> None:
+        settings = self._begin_updates(batch.indices)
+        batch.apply(steps.ftrl_update, batch.state_columns(), lamda1=self.lamda1, beta=self.beta, **settings)
 
 
 @built_in
@@ -139,10 +107,10 @@ class Adamax(_WithDenseSums):
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.beta1, self.beta2 = beta1, beta2
 
-    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
-        """Update a weight and its state."""
-        settings, steps = self._begin_update(index), self._index_update_count[index]
-        self._step("_adamax_update", weight, grad, state, beta1=self.beta1, beta2=self.beta2, t=steps, **settings)
+    def _update_batch(self, batch: Batch) -> None:
+        settings = self._begin_updates(batch.indices)
+        settings.update(beta1=self.beta1, beta2=self.beta2, t=self._steps(batch.indices))
+        batch.apply(steps.adamax_update, batch.state_columns(), **settings)
 
 
 @built_in
@@ -165,14 +133,19 @@ class Nadam(_WithDenseSums):
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
         self.schedule_decay, self.m_schedule = schedule_decay, 1.0
 
-    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
-        """Update a weight and its running means."""
-        settings, steps = self._begin_update(index), self._index_update_count[index]
-        now, after = (self.beta1 * (1 - 0.96 ** (t * self.schedule_decay) / 2) for t in (steps, steps + 1))
-        self.m_schedule *= now
-        settings.update(of_grad=(1 - now) / (1 - self.m_schedule), of_mean=after / (1 - self.m_schedule * after))
-        settings.update(beta1=self.beta1, beta2=self.beta2, epsilon=self.epsilon, t=steps)
-        self._step("_nadam_update", weight, grad, state, **settings)
+    def _update_batch(self, batch: Batch) -> None:
+        settings, counts = self._begin_updates(batch.indices), self._steps(batch.indices)
+        momenta = {t: (self._momentum_at(t), self._momentum_at(t + 1)) for t in set(counts)}
+        of_grad, of_mean = [], []
+        for now, after in map(momenta.__getitem__, counts):
+            self.m_schedule *= now
+            of_grad.append((1 - now) / (1 - self.m_schedule))
+            of_mean.append(after / (1 - self.m_schedule * after))
+        settings.update(beta1=self.beta1, beta2=self.beta2, epsilon=self.epsilon, t=counts)
+        batch.apply(steps.nadam_update, batch.state_columns(), of_grad=of_grad, of_mean=of_mean, **settings)
+
+    def _momentum_at(self, t: int) -> float:
+        return self.beta1 * (1 - 0.96 ** (t * self.schedule_decay) / 2)
 
 
 @built_in
@@ -201,14 +174,13 @@ class RMSProp(_WithDenseSums):
     def _sums(self) -> int:
         return 3 if self.centered else 1
 
-    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
-        """Update a weight and its running means."""
-        settings = self._begin_update(index)
+    def _update_batch(self, batch: Batch) -> None:
+        settings = self._begin_updates(batch.indices)
         settings.update(gamma1=self.gamma1, epsilon=self.epsilon, clip_weights=self.clip_weights or -1.0)
         if self.centered:
-            self._step("rmspropalex_update", weight, grad, state, gamma2=self.gamma2, **settings)
+            batch.apply(steps.rmspropalex_update, batch.state_columns(), gamma2=self.gamma2, **settings)
         else:
-            self._step("rmsprop_update", weight, grad, state, **settings)
+            batch.apply(steps.rmsprop_update, batch.state_columns(), **settings)
 
 
 @built_in
@@ -219,11 +191,10 @@ class AdaDelta(_WithDenseSums):
         super().__init__(**kwargs)
         self.rho, self.epsilon = rho, epsilon
 
-    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
-        """Update a weight and its running means."""
-        settings = self._begin_update(index)
+    def _update_batch(self, batch: Batch) -> None:
+        settings = self._begin_updates(batch.indices)
         del settings["lr"]
-        self._step("_adadelta_update", weight, grad, state, rho=self.rho, epsilon=self.epsilon, **settings)
+        batch.apply(steps.adadelta_update, batch.state_columns(), rho=self.rho, epsilon=self.epsilon, **settings)
 
 
 @built_in
@@ -238,15 +209,14 @@ class FTML(_WithDenseSums):
     def _sums(self) -> int:
         return 3
 
-    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
-        """Update a weight and the paper's sums `d`, `v` and `z`."""
-        settings, steps = self._begin_update(index), self._index_update_count[index]
-        settings.update(beta1=self.beta1, beta2=self.beta2, epsilon=self.epsilon, t=steps)
-        self._step("ftml_update", weight, grad, state, clip_grad=settings.pop("clip_gradient"), **settings)
+    def _update_batch(self, batch: Batch) -> None:
+        settings = self._begin_updates(batch.indices)
+        settings.update(beta1=self.beta1, beta2=self.beta2, epsilon=self.epsilon, t=self._steps(batch.indices))
+        batch.apply(steps.ftml_update, batch.state_columns(), clip_grad=settings.pop("clip_gradient"), **settings)
 
 
 @built_in
-class LAMB(_WithDenseSums, GroupedOptimizer):
+class LAMB(_WithDenseSums, AggregatingOptimizer):
     """Adam's direction, with a step of length `lr * |weight|` for each weight (You et al., 2019).
 
     That norm is kept between `lower_bound` and `upper_bound`.
@@ -268,25 +238,14 @@ class LAMB(_WithDenseSums, GroupedOptimizer):
         self.lower_bound, self.upper_bound = lower_bound, upper_bound
         self.aggregate_num = min(max(aggregation_size(45), 1), 45)
 
-    def _rates(self, indices: Sequence[Index]) -> tuple[list[float], list[float]]:
+    def _count_and_rate(self, indices: Sequence[Index]) -> tuple[Sequence[float], Sequence[float]]:
+        if self._keeps(AggregatingOptimizer, "_get_lr", "_get_wd"):
+            return super()._count_and_rate(indices)
+        self._update_count(tuple(indices))
         return [*map(self._get_lr, indices)], [*map(self._get_wd, indices)]  # The methods that MXNet's LAMB asks.
 
-    def _update_group(self, group: Group) -> None:
-        update: Any = nd.contrib.multi_mp_lamb_update if group.masters else nd.contrib.multi_lamb_update
-        update(
-            group.weights,
-            group.grads,
-            *zip(*group.states, strict=True),
-            *([group.masters] if group.masters else []),
-            step_count=[self._index_update_count[index] for index in group.indices],
-            lrs=group.lrs,
-            wds=group.wds,
-            out=group.weights,
-            beta1=self.beta1,
-            beta2=self.beta2,
-            epsilon=self.epsilon,
-            bias_correction=self.bias_correction,
-            lower_bound=self.lower_bound or -1.0,
-            upper_bound=self.upper_bound or -1.0,
-            **self._gradient_settings(),
-        )
+    def _update_batch(self, batch: Batch) -> None:
+        settings = self._begin_updates(batch.indices)
+        settings.update(beta1=self.beta1, beta2=self.beta2, epsilon=self.epsilon, t=self._steps(batch.indices))
+        settings.update(lower_bound=self.lower_bound or -1.0, upper_bound=self.upper_bound or -1.0)
+        batch.apply(lamb_update, batch.state_columns(), bias_correction=self.bias_correction, **settings)

@@ -112,10 +112,13 @@ class Optimizer:
         else:
             self.update(index, weight, grad, state)
 
-    def _update_each(self, rows: Sequence[tuple[Any, ...]]) -> None:
-        """Apply `update_multi_precision` to each row of arguments, or do what comes to the same."""
-        for row in rows:
-            self.update_multi_precision(*row)
+    def _takes_batches(self) -> bool:
+        """Whether `_update_all` may replace the calls of `update_multi_precision` that MXNet would make."""
+        return False
+
+    def _update_all(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
+        """Update distinct weights, of any dtypes and on any devices."""
+        raise NotImplementedError
 
     def _has_master(self, weight: NDArray) -> bool:
         return self.multi_precision and weight.dtype == np.float16
@@ -190,20 +193,11 @@ class Optimizer:
 
     # The parts of which the built-in optimizers are made.
 
-    def _begin_update(self, index: Index) -> dict[str, Any]:
-        """Count an update of one weight, and return the attributes that every update operator takes."""
-        self._update_count(index)
-        return {"lr": self._get_lr(index), "wd": self._get_wd(index), **self._gradient_settings()}
-
     def _gradient_settings(self) -> dict[str, Any]:
         return {"rescale_grad": self.rescale_grad, "clip_gradient": self.clip_gradient or -1.0}
 
     def _zeros_like(self, weight: NDArray, lazy: bool = True) -> NDArray:
         return nd.zeros(weight.shape, weight.context, weight.dtype, weight.stype if lazy else "default")
-
-    def _group_size(self) -> int:
-        """How many weights the updater may hand over at once."""
-        return self.aggregate_num
 
     # Pickling.
 

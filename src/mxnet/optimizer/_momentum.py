@@ -1,75 +1,73 @@
 """Optimizers that follow the gradient, its momentum or its sign."""
 
-import itertools
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from mxnet import ndarray as nd
+from mxnet.context import Context
 from mxnet.ndarray import NDArray
-from mxnet.ndarray.ndarray import _apply
-from mxnet.optimizer._base import Index, Optimizer, built_in
-from mxnet.optimizer._grouped import Group, GroupedOptimizer, aggregation_size
+from mxnet.optimizer._base import Index, built_in
+from mxnet.optimizer._batch import Batch
+from mxnet.optimizer._batched import AggregatingOptimizer, BatchedOptimizer, aggregation_size
+from relight._core.array import Array
+from relight._ops import layerwise_updates, updates
+from relight._ops._steps import Step
+from relight._ops.many_arrays import multi_zeros_like
 
 
-class _WithMomentum(Optimizer):
+class _WithMomentum(BatchedOptimizer):
     momentum: float
 
     def create_state(self, index: Index, weight: NDArray) -> Any:
         """Return the velocity, if there is momentum."""
         return self._zeros_like(weight, getattr(self, "lazy_update", False)) if self.momentum else None
 
-    def _velocity(self, state: NDArray | None) -> NDArray:
-        if state is None:
+    def _check_velocities(self, velocities: Iterable[NDArray | None]) -> None:
+        if self.momentum and any(each is None for each in velocities):
             raise ValueError("momentum cannot be turned on for weights whose state was made without it.")
-        return state
 
-    def _step(self, plain: str, heavy: str, weight: NDArray, grad: NDArray, state: Any, **settings: Any) -> None:
-        """Apply the operator for no momentum, or the one for some."""
-        if self.momentum or state is not None:
-            _apply(heavy, weight, grad, self._velocity(state), momentum=self.momentum, out=weight, **settings)
-        else:
-            _apply(plain, weight, grad, out=weight, **settings)
+    def _by_velocity(self, batch: Batch, settings: dict[str, Any]) -> list[tuple[bool, Batch, dict[str, Any]]]:
+        """Split the weights by whether they have a velocity. They keep it if the momentum is turned off."""
+        self._check_velocities(batch.states)
+        return batch.split([state is not None for state in batch.states], settings)
+
+    def _step(self, plain: Step, heavy: Step, batch: Batch, settings: dict[str, Any]) -> None:
+        """Apply the step for no momentum, or the one for some."""
+        for has_velocity, part, own in self._by_velocity(batch, settings):
+            if has_velocity:
+                part.apply(heavy, [part.states], momentum=self.momentum, **own)
+            else:
+                part.apply(plain, [], **own)
 
 
-class _GroupedSGD(_WithMomentum, GroupedOptimizer):
+class _AggregatingSGD(_WithMomentum, AggregatingOptimizer):
     def __init__(self, momentum: float = 0.0, lazy_update: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.momentum, self.lazy_update, self.aggregate_num = momentum, lazy_update, aggregation_size(4)
 
-    def _update_group(self, group: Group) -> None:
-        self._descend(group, self.momentum)
-
-    def _descend(self, group: Group, momentum: float) -> None:
-        columns, settings = [group.weights, group.grads], self._gradient_settings()
+    def _descend(self, plain: Step, heavy: Step, batch: Batch, momentum: float, settings: dict[str, Any]) -> None:
+        # In MXNet no step through a master copy is lazy.
+        settings["lazy_update"] = [self.lazy_update and master is None for master in batch.masters]
         if self.momentum:
-            columns.append([self._velocity(state) for state in group.states])
-            settings["momentum"] = momentum
-        if group.masters:
-            columns.append(group.masters)
-        name = f"{'mp_' if group.masters else ''}sgd{'_mom' if self.momentum else ''}_update"
-        dense = []
-        for row in zip(zip(*columns, strict=True), group.lrs, group.wds, strict=True):
-            arrays, lr, wd = row
-            if arrays[0].handle.spec.stype == arrays[1].handle.spec.stype == "default":
-                dense.append(row)
-            else:
-                getattr(nd, name)(*arrays, lr=lr, wd=wd, lazy_update=self.lazy_update, out=arrays[0], **settings)
-        if dense:
-            inputs, lrs, wds = zip(*dense, strict=True)
-            settings.update(lrs=lrs, wds=wds, num_weights=len(inputs), out=[arrays[0] for arrays in inputs])
-            getattr(nd, f"multi_{name}")(*itertools.chain.from_iterable(inputs), **settings)
+            self._check_velocities(batch.states)
+            # A list needs no new plan when a schedule changes it.
+            batch.apply(heavy, [batch.states], momentum=[momentum] * len(batch.indices), **settings)
+        else:
+            batch.apply(plain, [], **settings)
 
     def _master_first(self, pair: tuple[Any, Any]) -> tuple[Any, Any]:
         return pair[1], pair[0]
 
 
 @built_in
-class SGD(_GroupedSGD):
+class SGD(_AggregatingSGD):
     """Stochastic gradient descent: `state = momentum * state - lr * (grad + wd * weight); weight += state`.
 
     With `lazy_update`, a row_sparse gradient changes only its own rows of the weight and the state.
     """
+
+    def _update_batch(self, batch: Batch) -> None:
+        settings = self._begin_updates(batch.indices)
+        self._descend(updates.sgd_update, updates.sgd_mom_update, batch, self.momentum, settings)
 
 
 @built_in
@@ -78,7 +76,7 @@ class ccSGD(SGD):  # noqa: N801
 
 
 @built_in
-class LARS(_GroupedSGD):
+class LARS(_AggregatingSGD):
     """SGD with each weight's rate multiplied by `eta * |weight| / (|grad| + wd * |weight| + eps)` (You et al., 2017).
 
     Weights that `param_idx2name` calls `*gamma`, `*beta` or `*bias` keep the plain rate. With `momentum_correction`,
@@ -105,28 +103,17 @@ class LARS(_GroupedSGD):
         super().set_wd_mult(args_wd_mult)
         self.wd_mult = {name: 0.0 for name in self.idx2name.values() if name.endswith("_gamma")} | self.wd_mult
 
-    def _update_group(self, group: Group) -> None:
+    def _update_batch(self, batch: Batch) -> None:
+        settings = self._begin_updates(batch.indices)
         if self._lr_noted_at != self.num_update:  # Once for each step, however its weights are grouped.
             lr, self._lr_noted_at = self._current_lr(), self.num_update
             self.last_lr, self.cur_lr = lr if self.cur_lr is None else self.cur_lr, lr
         corrects = self.momentum_correction and self.last_lr
-        correction = self.cur_lr / self.last_lr if corrects else 1  # type: ignore[operator]
-        self._descend(group._replace(lrs=self._trusted_rates(group)), self.momentum * correction)
-
-    def _trusted_rates(self, group: Group) -> list[float]:
-        context = group.weights[0].context
-        trusted = nd.multi_lars(
-            nd.array(group.lrs, context, "float32"),
-            _sums_of_squares(group.weights),
-            _sums_of_squares(group.grads),
-            nd.array(group.wds, context, "float32"),
-            eta=self.eta,
-            eps=self.eps,
-            rescale_grad=self.rescale_grad,
-        )
-        names = [str(self.idx2name.get(index, index)) for index in group.indices]
-        rows = zip(names, group.lrs, trusted.asnumpy().tolist(), strict=True)
-        return [plain if name.endswith(("gamma", "beta", "bias")) else scaled for name, plain, scaled in rows]
+        momentum = self.momentum * (self.cur_lr / self.last_lr if corrects else 1)  # type: ignore[operator]
+        names = [str(self.idx2name.get(index, index)) for index in batch.indices]
+        adapts = [int(not name.endswith(("gamma", "beta", "bias"))) for name in names]
+        settings.update(eta=self.eta, eps=self.eps, adapts=adapts)
+        self._descend(layerwise_updates.lars_update, layerwise_updates.lars_mom_update, batch, momentum, settings)
 
 
 @built_in
@@ -157,20 +144,33 @@ class LBSGD(_WithMomentum):
         self.updates_per_epoch, self.init_updates = updates_per_epoch, begin_epoch * updates_per_epoch
         self.cumgrads: dict[Any, dict[str, Any]] = {}
 
-    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
-        """Add the gradient to the weight's sum, and take a step if that is complete."""
-        lr, wd = self._get_lr(index), self._get_wd(index)
-        self._update_count(index)
-        tally = self._tally(index)
-        tally["num_cums"] += 1
-        earlier = tally["cum_grad"]
-        summed = earlier.as_in_context(grad.context) + grad if isinstance(earlier, NDArray) else grad.copy()
-        if tally["num_cums"] % self.batch_scale:
-            tally["cum_grad"] = summed
-            return
-        tally["cum_grad"], mean = 0, summed / self.batch_scale
-        lr *= self._trust(weight, mean, wd) if self.warmup_strategy == "lars" else self._warmth(tally["num_cums"])
-        self._step("sgd_update", "sgd_mom_update", weight, mean, state, lr=lr, wd=wd, **self._gradient_settings())
+    def _update_batch(self, batch: Batch) -> None:
+        lrs, wds, tallies = [], [], []
+        for index in batch.indices:  # Unlike the others, MXNet's LBSGD finds a rate before it counts the update.
+            lrs.append(self._get_lr(index))
+            wds.append(self._get_wd(index))
+            self._update_count(index)
+            tallies.append(tally := self._tally(index))
+            tally["num_cums"] += 1
+        if self.batch_scale != 1 or any(isinstance(tally["cum_grad"], NDArray) for tally in tallies):
+            batch = batch._replace(grads=_accumulate(batch, tallies))
+        settings = self._gradient_settings()
+        settings.update(lr=lrs, wd=wds, tallies=tallies)
+        settings["rescale_grad"] /= self.batch_scale
+        for is_due, part, own in batch.split([not tally["num_cums"] % self.batch_scale for tally in tallies], settings):
+            if is_due:
+                self._step_along_sums(part, own.pop("tallies"), own)
+
+    def _step_along_sums(self, batch: Batch, tallies: list[dict[str, Any]], settings: dict[str, Any]) -> None:
+        for tally in tallies:
+            tally["cum_grad"] = 0
+        if self.warmup_strategy == "lars":
+            settings["batch_scale"] = self.batch_scale
+            self._step(layerwise_updates.large_batch_update, layerwise_updates.large_batch_mom_update, batch, settings)
+        else:
+            pairs = zip(settings["lr"], tallies, strict=True)
+            settings["lr"] = [lr * self._warmth(tally["num_cums"]) for lr, tally in pairs]
+            self._step(updates.sgd_update, updates.sgd_mom_update, batch, settings)
 
     def _tally(self, index: Index) -> dict[str, Any]:
         """Return the sum and the count of one replica's gradients."""
@@ -186,10 +186,6 @@ class LBSGD(_WithMomentum):
         power = {"linear": 1, "power2": 2, "sqrt": 0.5}.get(self.warmup_strategy)
         return 1 if power is None else 1 + (self.batch_scale - 1) * (seen / length) ** power
 
-    def _trust(self, weight: NDArray, grad: NDArray, wd: float) -> float:
-        of_weight, of_grad = _sums_of_squares([weight, grad]).asnumpy().tolist()
-        return min(max(math.sqrt(of_weight / (of_grad + wd * of_weight + 1e-18)), 0.01), 100)
-
 
 @built_in
 class NAG(_WithMomentum):
@@ -199,9 +195,8 @@ class NAG(_WithMomentum):
         super().__init__(**kwargs)
         self.momentum = momentum
 
-    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
-        """Update a weight and its velocity."""
-        self._step("sgd_update", "nag_mom_update", weight, grad, state, **self._begin_update(index))
+    def _update_batch(self, batch: Batch) -> None:
+        self._step(updates.sgd_update, updates.nag_mom_update, batch, self._begin_updates(batch.indices))
 
     def _master_first(self, pair: tuple[Any, Any]) -> tuple[Any, Any]:
         return pair[1], pair[0]
@@ -218,14 +213,13 @@ class Signum(_WithMomentum):
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.momentum, self.wd_lh = momentum, wd_lh
 
-    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
-        """Update a weight and its running mean."""
-        settings = self._begin_update(index)
-        if state is None:
-            settings["wd"] += self.wd_lh
-        else:
-            settings["wd_lh"] = self.wd_lh
-        self._step("signsgd_update", "signum_update", weight, grad, state, **settings)
+    def _update_batch(self, batch: Batch) -> None:
+        for has_mean, part, settings in self._by_velocity(batch, self._begin_updates(batch.indices)):
+            if has_mean:
+                part.apply(updates.signum_update, [part.states], momentum=self.momentum, wd_lh=self.wd_lh, **settings)
+            else:
+                settings["wd"] = [wd + self.wd_lh for wd in settings["wd"]]
+                part.apply(updates.signsgd_update, [], **settings)
 
 
 @built_in
@@ -240,25 +234,45 @@ class DCASGD(_WithMomentum):
         """Return the velocity, if there is momentum, and a copy of the weight."""
         return super().create_state(index, weight), weight.copy()
 
-    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
-        """Update a weight and its state."""
-        velocity, previous = state
-        velocity = self._velocity(velocity) if self.momentum else self._zeros_like(weight, lazy=False)
-        settings = self._begin_update(index) | {"momentum": self.momentum, "lamda": self.lamda}
-        _apply("_dcasgd_update", weight, grad, previous, velocity, out=weight, **settings)
+    def _update_batch(self, batch: Batch) -> None:
+        velocities, previous = batch.state_columns()
+        self._check_velocities(velocities)
+        settings = self._begin_updates(batch.indices) | {"lamda": self.lamda}
+        if self.momentum:
+            batch.apply(updates.dcasgd_mom_update, [previous, velocities], momentum=self.momentum, **settings)
+        else:
+            batch.apply(updates.dcasgd_update, [previous], **settings)
 
 
 @built_in
-class SGLD(Optimizer):
+class SGLD(BatchedOptimizer):
     """Langevin dynamics (Welling and Teh, 2011): half of SGD's step, and normal noise of variance `lr`."""
 
-    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
-        """Move a weight."""
-        settings = self._begin_update(index)
-        lr = settings.pop("lr")
-        nd.sgd_update(weight, grad, lr=lr / 2, lazy_update=False, out=weight, **settings)
-        weight += nd.random.normal(0, math.sqrt(lr), weight.shape, weight.dtype, weight.context)
+    def _update_batch(self, batch: Batch) -> None:
+        batch.apply(updates.sgld_update, [], **self._begin_updates(batch.indices))
 
 
-def _sums_of_squares(arrays: Sequence[NDArray]) -> NDArray:
-    return nd.multi_sum_sq(*[array if array.stype == "default" else array.data for array in arrays])
+def _accumulate(batch: Batch, tallies: list[dict[str, Any]]) -> list[NDArray]:
+    """Add each gradient to its tally's sum, which has the dtype of the master copy if there is one. Return the sums."""
+    dense: list[bool] = []
+    new: dict[Context, list[tuple[dict[str, Any], Array]]] = {}
+    for tally, weight, grad, master in zip(tallies, batch.weights, batch.grads, batch.masters, strict=True):
+        total, like = tally["cum_grad"], weight if master is None else master
+        has_begun = isinstance(total, NDArray)
+        dense.append(all(each.stype == "default" for each in (weight, grad, total if has_begun else like)))
+        if not dense[-1]:
+            grad = grad.astype(like.dtype)
+            tally["cum_grad"] = total.as_in_context(grad.context) + grad if has_begun else grad
+        elif has_begun:
+            tally["cum_grad"] = total.as_in_context(weight.context)
+        else:
+            new.setdefault(weight.context, []).append((tally, like.handle))
+    for group in new.values():
+        zeros = multi_zeros_like(*[like for _, like in group], num_arrays=len(group))
+        for (tally, _), array in zip(group, zeros, strict=True):
+            tally["cum_grad"] = NDArray(array)
+    sums = [tally["cum_grad"] for tally in tallies]
+    for is_dense, part, _ in batch._replace(states=sums).split(dense, {}):
+        if is_dense:
+            part.apply(updates.accumulate_gradient, [part.states])
+    return sums

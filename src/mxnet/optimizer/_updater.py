@@ -7,7 +7,6 @@ from mxnet.context import Context
 from mxnet.ndarray import NDArray
 from mxnet.optimizer import _states
 from mxnet.optimizer._base import Index, Optimizer
-from mxnet.optimizer._grouped import by_dtype_and_device
 
 
 class Updater:
@@ -33,12 +32,20 @@ class Updater:
         optimizer = self.optimizer
         optimizer._set_current_context(weight[0].handle.spec.device.id if self._replica is None else self._replica)
         keys = [key.decode() if isinstance(key, bytes) else key for key in index]
-        rows = [(key, w, g, self._state_of(key, w)) for key, w, g in zip(keys, weight, grad, strict=True)]
-        if not self.aggregate_updates:
-            optimizer._update_each(rows)
+        if not len(keys) == len(grad) == len(weight):
+            raise ValueError(f"there are {len(keys)} indices, {len(grad)} gradients and {len(weight)} weights.")
+        states = list(map(self._state_of, keys, weight))
+        # A weight that is listed twice takes its second step from where its first ended.
+        if optimizer._takes_batches() and len(set(keys)) == len({each.handle for each in weight}) == len(keys):
+            optimizer._update_all(keys, weight, grad, states)
             return
-        size = max(optimizer._group_size(), 1)
-        for group in by_dtype_and_device(rows):
+        rows = list(zip(keys, weight, grad, states, strict=True))
+        if optimizer._takes_batches() or not self.aggregate_updates:
+            for row in rows:
+                optimizer.update_multi_precision(*row)
+            return
+        size = max(optimizer.aggregate_num, 1)
+        for group in _by_dtype_and_device(rows):
             for start in range(0, len(group), size):
                 optimizer.update_multi_precision(*zip(*group[start : start + size], strict=True))
 
@@ -75,6 +82,15 @@ class Updater:
             self.states[key] = self.sync_state_context(self.states[key], weight.context)
         self.states_synced[key] = True
         return self.states[key]
+
+
+def _by_dtype_and_device(rows: list[Any]) -> list[list[Any]]:
+    """Group the arguments of several updates by their weights."""
+    groups: dict[object, list[Any]] = {}
+    for row in rows:
+        spec = row[1].handle.spec
+        groups.setdefault((spec.dtype, spec.device), []).append(row)
+    return list(groups.values())
 
 
 def get_updater(optimizer: Optimizer) -> Updater:

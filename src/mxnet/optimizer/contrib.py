@@ -5,6 +5,9 @@ from typing import Any
 from mxnet import ndarray as nd
 from mxnet.ndarray import NDArray
 from mxnet.optimizer._base import Index, Optimizer
+from mxnet.optimizer._batch import Batch
+from mxnet.optimizer._batched import BatchedOptimizer
+from relight._ops.adaptive_updates import group_adagrad_update
 
 __all__ = ["GroupAdaGrad"]
 
@@ -12,7 +15,7 @@ register = Optimizer.register
 
 
 @register
-class GroupAdaGrad(Optimizer):
+class GroupAdaGrad(BatchedOptimizer):
     """AdaGrad with one rate for each row of a matrix, such as an embedding. It allows no weight decay.
 
     A row_sparse gradient changes only its own rows.
@@ -28,9 +31,8 @@ class GroupAdaGrad(Optimizer):
             raise AssertionError(f"GroupAdaGrad updates only matrices, but weight {index!r} has shape {weight.shape}.")
         return nd.zeros((len(weight), 1), weight.context, weight.dtype, weight.stype)
 
-    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
-        """Update a weight and its history."""
-        settings = self._begin_update(index)
-        if wd := settings.pop("wd"):
+    def _update_batch(self, batch: Batch) -> None:
+        settings = self._begin_updates(batch.indices)
+        if wd := next(filter(None, settings.pop("wd")), 0):
             raise AssertionError(f"GroupAdaGrad has no weight decay, but wd is {wd}.")
-        nd.contrib.group_adagrad_update(weight, grad, state, epsilon=self.float_stable_eps, out=weight, **settings)
+        batch.apply(group_adagrad_update, [batch.states], epsilon=self.float_stable_eps, **settings)

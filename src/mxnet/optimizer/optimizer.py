@@ -6,8 +6,11 @@ from mxnet import ndarray as nd
 from mxnet.ndarray import NDArray
 from mxnet.optimizer._adaptive import FTML, LAMB, AdaDelta, AdaGrad, Adam, Adamax, Ftrl, Nadam, RMSProp
 from mxnet.optimizer._base import Index, Optimizer, built_in
+from mxnet.optimizer._batch import Batch
+from mxnet.optimizer._batched import BatchedOptimizer
 from mxnet.optimizer._momentum import DCASGD, LARS, LBSGD, NAG, SGD, SGLD, Signum, ccSGD
 from mxnet.optimizer._updater import Updater, get_updater
+from relight._ops.updates import ascent_update
 
 __all__ = [
     "DCASGD",
@@ -42,14 +45,12 @@ NDabs = nd.abs  # type: ignore[has-type, unused-ignore]
 
 
 @built_in
-class Test(Optimizer):
+class Test(BatchedOptimizer):
     """Adds the rescaled gradient to the weight, which makes the machinery around an optimizer easy to check."""
 
     def create_state(self, index: Index, weight: NDArray) -> Any:
         """Return room for a copy of the weight."""
         return nd.zeros(weight.shape, weight.context)
 
-    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
-        """Update a weight, and copy it to the state."""
-        weight += self.rescale_grad * grad
-        weight.copyto(state)
+    def _update_batch(self, batch: Batch) -> None:
+        batch.apply(ascent_update, [batch.states], rescale_grad=self.rescale_grad)

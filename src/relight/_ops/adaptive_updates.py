@@ -1,18 +1,23 @@
 """Optimizer steps that give each element a rate of its own, from the history of its gradient."""
 
 import math
+from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from relight._core.devices import tensor_beside
 from relight._core.errors import ArgumentError, ShapeError, UnsupportedError
 from relight._core.specs import Slot, same_shape
-from relight._ops._steps import clipped, for_many, step, with_master
+from relight._ops._steps import Step, add_decay, clipped, for_many, step, with_master
+from relight._ops._tensor_lists import along_rows, row_means
 
 
-def _penalized(weight: Tensor, grad: Tensor, wd: float, rescale_grad: float, clip_gradient: float) -> Tensor:
+def penalized(weight: Tensor, grad: Tensor, wd: float, rescale_grad: float, clip_gradient: float) -> Tensor:
     """Here the decay is added before clipping."""
-    return clipped((grad * rescale_grad).add_(weight, alpha=wd), clip_gradient)
+    return clipped(add_decay(grad * rescale_grad, weight, wd), clip_gradient)
 
 
 def _track_squares(var: Tensor, grad: Tensor, decay: float) -> Tensor:
@@ -27,8 +32,9 @@ def track_moments(mean: Tensor, var: Tensor, grad: Tensor, beta1: float, beta2: 
 
 def share_seen(decay: float, t: int) -> float:
     """Return the total weight of `t` terms in a running mean that started at 0. Dividing by it removes the bias."""
-    if t < 1 or decay == 1:
-        raise ArgumentError(f"bias correction needs a step count from 1 and a beta below 1, not {t} and {decay}.")
+    first = t.min() if isinstance(t, np.ndarray) else t
+    if first < 1 or decay == 1:
+        raise ArgumentError(f"bias correction needs a step count from 1 and a beta below 1, not {first:g} and {decay}.")
     return 1 - decay**t
 
 
@@ -47,17 +53,19 @@ def adam_update(
     rescale_grad: float = 1.0,
     clip_gradient: float = -1.0,
     lazy_update: bool = True,
-    into: Tensor | None = None,
-) -> Tensor:
+) -> None:
     """Update Adam's moments and return `weight - lr * mean / (sqrt(var) + epsilon)`. The caller corrects for bias."""
-    track_moments(mean, var, _penalized(weight, grad, wd, rescale_grad, clip_gradient), beta1, beta2)
-    return torch.addcdiv(weight, mean, var.sqrt().add_(epsilon), value=-lr, out=into)
+    track_moments(mean, var, penalized(weight, grad, wd, rescale_grad, clip_gradient), beta1, beta2)
+    weight.addcdiv_(mean, var.sqrt().add_(epsilon), value=-lr)
 
 
-# Adam's rates change at every step. As inputs they need no new plan.
-multi_adam_update = for_many(
-    "_multi_adam_update", adam_update, {"lrs": "lr", "wds": "wd"}, preloaded=True, internal=True, foreign_inputs=2
-)
+def _unless(skipped: Tensor | None, dtype: torch.dtype, number: Any, otherwise: float) -> Any:
+    """Return a number, or `otherwise` if a flag on a GPU turns out to be set."""
+    if skipped is None:
+        return number
+    if isinstance(number, np.ndarray):
+        return tensor_beside(skipped, number, dtype).masked_fill_(skipped, otherwise)
+    return skipped.new_full((), number, dtype=dtype).masked_fill_(skipped, otherwise)
 
 
 @step("_adamw_update")
@@ -75,17 +83,25 @@ def adamw_update(
     wd: float = 0.0,
     eta: float,
     clip_gradient: float = -1.0,
-    into: Tensor | None = None,
-) -> Tensor:
+) -> None:
     """Update Adam's moments and return `weight - eta * (lr * mean / (sqrt(var) + epsilon) + wd * weight)`.
 
     If `rescale_grad` is 0, infinite or NaN, nothing changes: that is how loss scaling skips a step.
     """
-    scale = rescale_grad.item()
-    if not scale or not math.isfinite(scale):
-        return weight.clone() if into is None else into.copy_(weight)
-    track_moments(mean, var, clipped(grad * scale, clip_gradient), beta1, beta2)
-    return torch.addcdiv(weight * (1 - eta * wd), mean, var.sqrt().add_(epsilon), value=-eta * lr, out=into)
+    if rescale_grad.is_cuda:  # The host would wait to read it, so a skipped step is one whose terms change nothing.
+        skipped = (rescale_grad / rescale_grad).isnan()
+        grad = (grad * rescale_grad).masked_fill_(skipped, 0)
+    elif (scale := rescale_grad.item()) and math.isfinite(scale):
+        skipped, grad = None, grad * scale
+    else:
+        return
+    clipped(grad, clip_gradient)
+    unless_skipped = partial(_unless, skipped, weight.dtype)
+    mean.mul_(unless_skipped(beta1, 1)).add_(grad, alpha=1 - beta1)
+    var.mul_(unless_skipped(beta2, 1)).addcmul_(grad, grad, value=1 - beta2)
+    if np.any(wd):
+        weight.mul_(unless_skipped(1 - eta * wd, 1))
+    weight.addcdiv_(mean, var.sqrt().add_(unless_skipped(epsilon, math.inf)), value=-eta * lr)
 
 
 for _single in adamw_update, with_master("_mp_adamw_update", adamw_update):
@@ -106,13 +122,13 @@ def adamax_update(
     wd: float,
     rescale_grad: float,
     clip_gradient: float,
-) -> Tensor:
+) -> None:
     """Step along the gradient's running mean, divided by its fading largest magnitude."""
-    grad = _penalized(weight, grad, wd, rescale_grad, clip_gradient)
+    grad = penalized(weight, grad, wd, rescale_grad, clip_gradient)
     mean.lerp_(grad, 1 - beta1)
-    torch.maximum(peak.mul_(beta2), grad.abs_(), out=peak)
+    peak.mul_(beta2).clamp_min_(grad.abs_())
     # An element that has never had a gradient stays where it is.
-    return weight.add(torch.where(peak == 0, 0, mean / peak), alpha=-lr / share_seen(beta1, t))
+    weight.sub_((mean / peak).masked_fill_(peak.eq(0), 0), alpha=lr / share_seen(beta1, t))
 
 
 @step("_nadam_update", internal=True)
@@ -132,12 +148,12 @@ def nadam_update(
     wd: float,
     rescale_grad: float,
     clip_gradient: float,
-) -> Tensor:
+) -> None:
     """Take Adam's step, along `of_grad * grad + of_mean * mean`."""
-    grad = _penalized(weight, grad, wd, rescale_grad, clip_gradient)
+    grad = penalized(weight, grad, wd, rescale_grad, clip_gradient)
     track_moments(mean, var, grad, beta1, beta2)
     spread = (var / share_seen(beta2, t)).sqrt_().add_(epsilon)
-    return weight.addcdiv(grad.mul_(of_grad).add_(mean, alpha=of_mean), spread, value=-lr)
+    weight.addcdiv_(grad.mul_(of_grad).add_(mean, alpha=of_mean), spread, value=-lr)
 
 
 @step("rmsprop_update")
@@ -153,12 +169,11 @@ def rmsprop_update(
     rescale_grad: float = 1.0,
     clip_gradient: float = -1.0,
     clip_weights: float = -1.0,
-    into: Tensor | None = None,
-) -> Tensor:
+) -> None:
     """Update `n`, the running mean of the gradient's square, and return `weight - lr * grad / sqrt(n + epsilon)`."""
-    grad = _penalized(weight, grad, wd, rescale_grad, clip_gradient)
+    grad = penalized(weight, grad, wd, rescale_grad, clip_gradient)
     spread = (_track_squares(n, grad, gamma1) + epsilon).sqrt_()
-    return clipped(torch.addcdiv(weight, grad, spread, value=-lr, out=into), clip_weights)
+    clipped(weight.addcdiv_(grad, spread, value=-lr), clip_weights)
 
 
 @step("rmspropalex_update")
@@ -177,15 +192,14 @@ def rmspropalex_update(
     rescale_grad: float = 1.0,
     clip_gradient: float = -1.0,
     clip_weights: float = -1.0,
-    into: Tensor | None = None,
-) -> Tensor:
+) -> None:
     """Take Graves's form of RMSProp's step: divided by the gradient's deviation, and with momentum `gamma2`."""
-    grad = _penalized(weight, grad, wd, rescale_grad, clip_gradient)
+    grad = penalized(weight, grad, wd, rescale_grad, clip_gradient)
     track_moments(g, n, grad, gamma1, gamma1)
     # Under a steady gradient, rounding can take the variance below 0.
-    spread = n.addcmul(g, g, value=-1).clamp_(min=0).add_(epsilon).sqrt_()
+    spread = n.clone().addcmul_(g, g, value=-1).clamp_min_(0).add_(epsilon).sqrt_()
     delta.mul_(gamma2).addcdiv_(grad, spread, value=-lr)
-    return clipped(torch.add(weight, delta, out=into), clip_weights)
+    clipped(weight.add_(delta), clip_weights)
 
 
 @step("_adadelta_update", internal=True)
@@ -200,12 +214,12 @@ def adadelta_update(
     wd: float,
     rescale_grad: float,
     clip_gradient: float,
-) -> Tensor:
+) -> None:
     """Step along the gradient, at the ratio between the sizes of recent steps and of recent gradients."""
     grad = clipped(grad * rescale_grad, clip_gradient)
     move = (move_squares + epsilon).div_(_track_squares(grad_squares, grad, rho) + epsilon).sqrt_().mul_(grad)
     _track_squares(move_squares, move, rho)
-    return weight - move.add_(weight, alpha=wd)
+    weight.sub_(add_decay(move, weight, wd))
 
 
 def _adagrad_shape(inputs: list[Slot], out: Slot, wd: float) -> None:
@@ -214,7 +228,7 @@ def _adagrad_shape(inputs: list[Slot], out: Slot, wd: float) -> None:
     same_shape(*inputs, out)
 
 
-@step("_sparse_adagrad_update", shape=_adagrad_shape)
+@step("_adagrad_update", internal=True)
 def adagrad_update(
     weight: Tensor,
     grad: Tensor,
@@ -225,11 +239,13 @@ def adagrad_update(
     wd: float = 0.0,
     rescale_grad: float = 1.0,
     clip_gradient: float = -1.0,
-    into: Tensor | None = None,
-) -> Tensor:
+) -> None:
     """Add the gradient's square to `history`, and return `weight - lr * grad / sqrt(history + epsilon)`."""
     grad = clipped(grad * rescale_grad, clip_gradient)
-    return torch.addcdiv(weight, grad, (history.addcmul_(grad, grad) + epsilon).sqrt_(), value=-lr, out=into)
+    add_decay(weight, weight, -lr * wd).addcdiv_(grad, (history.addcmul_(grad, grad) + epsilon).sqrt_(), value=-lr)
+
+
+sparse_adagrad_update = Step("_sparse_adagrad_update", adagrad_update.formula, shape=_adagrad_shape)
 
 
 def _group_adagrad_shape(weight: Slot, grad: Slot, history: Slot, out: Slot) -> None:
@@ -249,13 +265,11 @@ def group_adagrad_update(
     rescale_grad: float = 1.0,
     clip_gradient: float = -1.0,
     epsilon: float = 1e-5,
-    into: Tensor | None = None,
-) -> Tensor:
+) -> None:
     """Take AdaGrad's step with one `history` for each row, which grows by the mean of that row's squares."""
     grad = clipped(grad * rescale_grad, clip_gradient)
-    history.add_(grad.square().unsqueeze(-1).flatten(1).mean(1).view(history.shape))
-    spread = (history + epsilon).sqrt_().reshape(len(grad), *[1] * (grad.ndim - 1))
-    return torch.addcdiv(weight, grad, spread, value=-lr, out=into)
+    history.add_(row_means(grad * grad, history))
+    weight.addcdiv_(grad, along_rows((history + epsilon).sqrt_(), grad), value=-lr)
 
 
 @step("ftrl_update")
@@ -271,13 +285,15 @@ def ftrl_update(
     wd: float = 0.0,
     rescale_grad: float = 1.0,
     clip_gradient: float = -1.0,
-) -> Tensor:
+) -> None:
     """Update the sums of FTRL-Proximal, and return the weight that they imply. It is zero where `|z| <= lamda1`."""
     grad = clipped(grad * rescale_grad, clip_gradient)
     before = n.sqrt()
     after = n.addcmul_(grad, grad).sqrt()
-    z.add_(grad - (after - before) * weight / lr)
-    return torch.where(z.abs() <= lamda1, 0, (z.sign() * lamda1 - z) / ((beta + after) / lr + wd))
+    z.add_(before.sub_(after).mul_(weight).div_(lr).add_(grad))
+    excess = z.clone().clamp_(-lamda1, lamda1).sub_(z) if lamda1 >= 0 else z.sign().mul_(lamda1).sub_(z)
+    is_within = excess.eq(0)
+    weight.copy_(excess.div_(after.add_(beta).div_(lr).add_(wd)).masked_fill_(is_within, 0))
 
 
 @step("ftml_update")
@@ -296,12 +312,17 @@ def ftml_update(
     wd: float = 0.0,
     rescale_grad: float = 1.0,
     clip_grad: float = -1.0,
-) -> Tensor:
+) -> None:
     """Update the sums of Follow the Moving Leader, for step `t`, and return the weight `-z / d` that they imply."""
-    grad = _penalized(weight, grad, wd, rescale_grad, clip_grad)
+    grad = penalized(weight, grad, wd, rescale_grad, clip_grad)
     spread = (_track_squares(v, grad, beta2) / share_seen(beta2, t)).sqrt_().add_(epsilon)
-    if not lr:  # The limit, which a warm-up from 0 asks for. The formula would leave NaN in the sums for ever.
-        return weight.clone()
+    # A weight stays at a rate of 0, which a warm-up asks for. The formula would leave NaN in its sums for ever.
+    if not np.all(lr):
+        if not np.any(lr):
+            return
+        moving: Any = lr != 0
+        weight, grad, d, z, spread = (each[moving] for each in (weight, grad, d, z, spread))
+        lr, t = (np.broadcast_to(each, moving.shape)[moving] for each in (lr, t))
     new_d = spread.mul_(share_seen(beta1, t) / lr)
-    z.lerp_(grad, 1 - beta1).addcmul_(new_d.sub(d, alpha=beta1), weight, value=-1)
-    return (z / d.copy_(new_d)).neg_()
+    z.lerp_(grad, 1 - beta1).addcmul_(d.mul_(-beta1).add_(new_d), weight, value=-1)
+    weight.copy_(z).div_(d.copy_(new_d)).neg_()

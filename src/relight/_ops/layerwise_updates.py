@@ -1,20 +1,19 @@
-"""The steps of LAMB and LARS, which scale each weight's rate by norms, and other operators on many arrays at once."""
+"""The steps of LAMB, LARS and large-batch SGD, which scale each weight's rate by norms."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from relight._core import dtypes
-from relight._core.errors import ArgumentError
 from relight._core.operator import op
 from relight._core.specs import Slot, same_dtype, same_shape
-from relight._ops._layers import wide_tensor
-from relight._ops._steps import clipped, for_many, one_number, step, with_master
+from relight._ops._steps import Step, clipped, for_many, one_number, signed, step, with_master
+from relight._ops._tensor_lists import beside, norm
 from relight._ops.adaptive_updates import share_seen, track_moments
-
-
-def _sum_of_squares(data: Tensor) -> Tensor:
-    flat = (wide_tensor(data) if data.is_floating_point() else data.double()).reshape(-1)
-    return flat.dot(flat)
+from relight._ops.updates import sgd_mom_update, sgd_update
 
 
 @step("lamb_update_phase1")
@@ -32,11 +31,11 @@ def lamb_direction(
     wd: float,
     rescale_grad: float = 1.0,
     clip_gradient: float = -1.0,
-) -> Tensor:
+) -> None:
     """Update Adam's moments, for step `t`, and return the direction `mean / (sqrt(var) + epsilon) + wd * weight`."""
     seen1, seen2 = (share_seen(beta1, t), share_seen(beta2, t)) if bias_correction else (1, 1)
     track_moments(mean, var, clipped(grad * rescale_grad, clip_gradient), beta1, beta2)
-    return (weight * wd).addcdiv_(mean, (var / seen2).sqrt_().add_(epsilon), value=1 / seen1)
+    weight.mul_(wd).addcdiv_(mean, (var / seen2).sqrt_().add_(epsilon), value=1 / seen1)
 
 
 def _mp_direction_dtype(weight: Slot, grad: Slot, inputs: list[Slot], out: Slot) -> None:
@@ -68,6 +67,12 @@ def mp_lamb_direction(
     return lamb_direction.kernel(weight32, grad.float(), mean, var, **moments, **scaling)
 
 
+def _lamb_trust(r1: Tensor, r2: Tensor, lower_bound: float, upper_bound: float) -> Tensor:
+    if lower_bound >= 0 or upper_bound >= 0:
+        r1 = r1.clamp(lower_bound if lower_bound >= 0 else None, upper_bound if upper_bound >= 0 else None)
+    return (r1 / r2).masked_fill_(r1.logical_and(r2).logical_not_(), 1)
+
+
 def _move_shape(weight: Slot, g: Slot, r1: Slot, r2: Slot, inputs: list[Slot], out: Slot) -> None:
     same_shape(weight, g, *inputs[4:], out)
     one_number(r1)
@@ -87,10 +92,7 @@ def lamb_move(
     into: Tensor | None = None,
 ) -> Tensor:
     """Return `weight - lr * r1 / r2 * g`, for the norms `r1` of the weight, within bounds, and `r2` of `g`."""
-    r1 = r1.clamp(min=lower_bound) if lower_bound >= 0 else r1
-    r1 = r1.clamp(max=upper_bound) if upper_bound >= 0 else r1
-    trust = torch.where((r1 == 0) | (r2 == 0), 1, r1 / r2).reshape(())
-    return torch.addcmul(weight, g, trust, value=-lr, out=into)
+    return torch.addcmul(weight, g, _lamb_trust(r1, r2, lower_bound, upper_bound).reshape(()), value=-lr, out=into)
 
 
 def _mp_move_dtype(weight: Slot, inputs: list[Slot], out: Slot) -> None:
@@ -116,8 +118,8 @@ def mp_lamb_move(
     return weight32.to(weight.dtype, copy=True)
 
 
-@step("both phases of LAMB", registered=False)
-def _lamb_update(
+@step("_lamb_update", internal=True)
+def lamb_update(
     weight: Tensor,
     grad: Tensor,
     mean: Tensor,
@@ -134,19 +136,18 @@ def _lamb_update(
     clip_gradient: float = -1.0,
     lower_bound: float = -1.0,
     upper_bound: float = -1.0,
-    into: Tensor | None = None,
-) -> Tensor:
+) -> None:
+    """Apply both phases of LAMB."""
     moments = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon, "t": t, "bias_correction": bias_correction}
     scaling = {"wd": wd, "rescale_grad": rescale_grad, "clip_gradient": clip_gradient}
-    direction = lamb_direction.kernel(weight, grad, mean, var, **moments, **scaling)
-    norms = _sum_of_squares(weight).sqrt(), _sum_of_squares(direction).sqrt()
-    bounds = {"lower_bound": lower_bound, "upper_bound": upper_bound}
-    return lamb_move.kernel(weight, direction, *norms, lr=lr, **bounds, into=into)
+    direction = weight.clone()
+    lamb_direction.formula(direction, grad, mean, var, **moments, **scaling)
+    weight.sub_(direction.mul_(_lamb_trust(norm(weight), norm(direction), lower_bound, upper_bound)), alpha=lr)
 
 
 _PER_WEIGHT = {"learning_rates": "lr", "wds": "wd", "step_count": "t"}
-_mp_lamb_update = with_master("both phases of mixed-precision LAMB", _lamb_update, registered=False)
-for_many("_multi_lamb_update", _lamb_update, _PER_WEIGHT, count="num_tensors")
+_mp_lamb_update = with_master("_mp_lamb_update", lamb_update, internal=True)
+for_many("_multi_lamb_update", lamb_update, _PER_WEIGHT, count="num_tensors")
 for_many("_multi_mp_lamb_update", _mp_lamb_update, _PER_WEIGHT, count="num_tensors")
 
 
@@ -167,55 +168,64 @@ def multi_lars(
     rescale_grad: float = 1.0,
 ) -> Tensor:
     """Multiply each rate by `eta * |weight| / (|grad| + wd * |weight| + eps)`, unless either norm is 0."""
-    weight_norms = weights_sum_sq.sqrt()
-    trust = eta * weight_norms / (grads_sum_sq.sqrt() * rescale_grad + wds * weight_norms + eps)
-    return lrs * torch.where((weight_norms > 0) & (grads_sum_sq > 0), trust, 1)
+    return _lars_rate(weights_sum_sq.sqrt(), grads_sum_sq.sqrt(), lrs, wds, rescale_grad, eta=eta, eps=eps, adapts=1)
 
 
-_SUMMARY = {"dtype": lambda out: out.has_dtype(dtypes.float32), "no_gradient": True}
+class TrustStep(Step):
+    """A step of SGD at a rate that depends on the norms of the weight and the gradient.
+
+    `rate` takes those norms, `lr`, `wd` and `rescale_grad`, and then attributes of its own.
+    """
+
+    def __init__(self, name: str, sgd: Step, rate: Callable[..., Tensor]) -> None:
+        self.sgd, self._rate = sgd, rate
+        own = [each for each in inspect.signature(rate).parameters.values() if each.kind is each.KEYWORD_ONLY]
+        self._own = [each.name for each in own]
+
+        def formula(weight: Tensor, grad: Tensor, *state: Tensor, **settings: Any) -> None:
+            sgd.formula(weight, grad, *state, **self.for_sgd(norm(weight), norm(grad), settings))
+
+        parameters = [*inspect.signature(sgd.formula).parameters.values(), *own]
+        super().__init__(name, signed(formula, parameters), internal=True)
+
+    def for_sgd(self, weight_norm: Tensor, grad_norm: Tensor, settings: dict[str, Any]) -> dict[str, Any]:
+        """Return the settings with which SGD takes this step."""
+        others = dict(settings)
+        own = {name: others.pop(name) for name in self._own}
+        rate = self._rate(weight_norm, grad_norm, others["lr"], others["wd"], others["rescale_grad"], **own)
+        return others | {"lr": rate}
 
 
-@op("multi_sum_sq", shape=lambda data, out: out.has_shape((len(data),)), counted_by="num_arrays", **_SUMMARY)
-def multi_sum_sq(*data: Tensor) -> Tensor:
-    """Return the sum of each array's squares, in float32."""
-    return torch.stack([_sum_of_squares(array).float() for array in data])
+def _lars_rate(
+    weight_norm: Tensor,
+    grad_norm: Tensor,
+    lr: Any,
+    wd: Any,
+    rescale_grad: float,
+    *,
+    eta: float,
+    eps: float,
+    adapts: int,
+) -> Tensor:
+    """A weight for which `adapts` is 0 keeps its rate."""
+    lr, wd, adapts = beside(weight_norm, lr, wd, adapts)
+    trust = (weight_norm * eta).div_((weight_norm * wd).add_(grad_norm, alpha=rescale_grad).add_(eps))
+    is_scaled = weight_norm.minimum(grad_norm).mul_(adapts).gt(0)
+    return trust.masked_fill_(is_scaled.logical_not_(), 1).mul_(lr)
 
 
-def _one_result(out: Slot) -> None:
-    out.has_shape((1,))
+def _large_batch_rate(
+    weight_norm: Tensor, grad_norm: Tensor, lr: Any, wd: Any, rescale_grad: float, *, batch_scale: float
+) -> Tensor:
+    """The gradient is a sum of `batch_scale` terms. The norm that counts is their mean's, before it is rescaled."""
+    lr, wd = beside(weight_norm, lr, wd)
+    of_weight = weight_norm * weight_norm
+    total = (of_weight * wd).addcmul_(grad_norm, grad_norm, value=batch_scale**-2).add_(1e-18)
+    return of_weight.div_(total).sqrt_().clamp_(0.01, 100).mul_(lr)
 
 
-@op("multi_all_finite", shape=_one_result, counted_by="num_arrays", exact_dtypes=True, **_SUMMARY)
-def multi_all_finite(*data: Tensor, init_output: bool = True, into: Tensor | None = None) -> Tensor:
-    """Return 1 if no array holds an infinity or a NaN, and otherwise 0. Without `init_output`, a 0 in `out` stays."""
-    # The extremes show every infinity and NaN, and finding them is ten times quicker than testing each element.
-    extremes = [each for array in data if array.numel() and array.is_floating_point() for each in array.aminmax()]
-    finite = torch.stack([data[0].new_zeros((), dtype=torch.float32), *extremes]).isfinite().all().reshape(1).float()
-    earlier = not init_output and not any(into is array for array in data)
-    return finite if into is None or not earlier else finite * into
-
-
-@op("all_finite", shape=_one_result, exact_dtypes=True, **_SUMMARY)
-def all_finite(data: Tensor, *, init_output: bool = True, into: Tensor | None = None) -> Tensor:
-    """Do `multi_all_finite` on one array."""
-    return multi_all_finite.kernel(data, init_output=init_output, into=into)
-
-
-def _every_input(num_arrays: int) -> range:
-    if num_arrays > 2**20:
-        raise ArgumentError(f"num_arrays is {num_arrays}, which is more than a call can have.")
-    return range(num_arrays)
-
-
-def _reset_shape(data: list[Slot], out: Slot, num_arrays: int) -> None:
-    if len(data) != num_arrays:
-        raise ArgumentError(f"num_arrays is {num_arrays}, but there are {len(data)} inputs.")
-    _one_result(out)
-
-
-@op("reset_arrays", shape=_reset_shape, state=_every_input, **_SUMMARY)
-def reset_arrays(*data: Tensor, num_arrays: int) -> Tensor:
-    """Fill the arrays with zeros, in place. The output is one more zero, which lets a graph depend on the call."""
-    for array in data:
-        array.zero_()
-    return data[0].new_zeros(1, dtype=torch.float32)
+lars_update = TrustStep("_lars_update", sgd_update, _lars_rate)
+lars_mom_update = TrustStep("_lars_mom_update", sgd_mom_update, _lars_rate)
+large_batch_update = TrustStep("_large_batch_update", sgd_update, _large_batch_rate)
+large_batch_mom_update = TrustStep("_large_batch_mom_update", sgd_mom_update, _large_batch_rate)
+TRUST_STEPS = lars_update, lars_mom_update, large_batch_update, large_batch_mom_update

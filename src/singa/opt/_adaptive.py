@@ -1,38 +1,32 @@
 """Optimizers that scale each element's step by the history of its gradient."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
-from relight._core import dispatch, registry
-from singa import tensor
-from singa._formulas import updates
-from singa._tracing import current
-from singa.opt._base import Optimizer, buffer_for, check_gradient, number
+from relight._ops.adaptive_updates import adam_update, rmsprop_update
+from relight._ops.singa_updates import penalized_adagrad_update
+from singa.opt._base import BatchedOptimizer, Update, number, take_step
 from singa.opt._rates import DecayScheduler, Rate
-from singa.singa_wrap._tensor import engine_mode, evaluate_all
 from singa.tensor import Tensor
 
 Schedule = float | DecayScheduler
 
 
-class _BySquares(Optimizer):
+class _BySquares(BatchedOptimizer):
     epsilon, weight_decay = Rate("epsilon_value"), Rate("decay_value")
 
-    def apply(self, param_name: Any, param_value: Tensor, param_grad: Tensor) -> None:
-        """Update one parameter."""
-        check_gradient(param_value, param_grad)
-        squares = buffer_for(getattr(self, self._buffers[0]), param_name, param_value)
-        settings = self._settings(param_value)
-        operands = param_value.data, param_grad.data, squares.data
-        weight, total = evaluate_all(lambda *each: updates.by_root_of_squares(*each, **settings), *operands)
-        param_value.data._assign(weight)
-        squares.data._assign(total)
+    def _rates_of(self, updates: Sequence[Update], settings: dict[str, Any]) -> dict[str, Any]:
+        """Return the settings that every step takes. As lists they need no new plan when they change."""
+        rates = {"lr": settings["lr"], "epsilon": settings["epsilon"], "wd": settings["weight_decay"]}
+        return {name: [rate] * len(updates) for name, rate in rates.items()}
 
 
 class RMSProp(_BySquares):
     """Subtracts `lr * g / sqrt(v + epsilon)`, where `v = rho * v + (1 - rho) * g ** 2` is kept in `running_average`."""
 
     rho = Rate("rho_value")
+    running_average: dict[Any, Tensor]
     _buffers = ("running_average",)
 
     def __init__(
@@ -41,22 +35,31 @@ class RMSProp(_BySquares):
         super().__init__(lr)
         self.rho, self.epsilon, self.weight_decay = rho, epsilon, weight_decay
 
+    def _update_all(self, updates: Sequence[Update], settings: dict[str, Any]) -> None:
+        rates = self._rates_of(updates, settings)
+        take_step(rmsprop_update, updates, [self.running_average], gamma1=settings["rho"], **rates)
+
 
 class AdaGrad(_BySquares):
     """Subtracts `lr * g / sqrt(v + epsilon)`, where `v`, the sum of all `g ** 2`, is kept in `history`."""
 
+    history: dict[Any, Tensor]
     _buffers = ("history",)
 
     def __init__(self, lr: Schedule = 0.1, epsilon: Schedule = 1e-8, weight_decay: Schedule = 0) -> None:
         super().__init__(lr)
         self.epsilon, self.weight_decay = epsilon, weight_decay
 
+    def _update_all(self, updates: Sequence[Update], settings: dict[str, Any]) -> None:
+        take_step(penalized_adagrad_update, updates, [self.history], **self._rates_of(updates, settings))
 
-class Adam(Optimizer):
+
+class Adam(_BySquares):
     """Subtracts `lr * m / (sqrt(v) + epsilon)`, where the moments `m` and `v` are corrected for their start at zero."""
 
     beta_1, beta_2 = Rate("beta_1_value"), Rate("beta_2_value")
-    epsilon, weight_decay = Rate("epsilon_value"), Rate("decay_value")
+    m: dict[Any, Tensor]
+    v: dict[Any, Tensor]
     _buffers = "m", "v"
 
     def __init__(
@@ -72,25 +75,11 @@ class Adam(Optimizer):
         if max(self._settings()["beta_1"], self._settings()["beta_2"]) >= 1:
             raise ValueError("beta_1 and beta_2 must be less than 1.")
 
-    def apply(self, param_name: Any, param_value: Tensor, param_grad: Tensor) -> None:
-        """Update one parameter."""
-        check_gradient(param_value, param_grad)
-        current.observer.object("updates parameters")
-        rates, steps = self._settings(param_value), number(self.step_counter) + 1
+    def _update_all(self, updates: Sequence[Update], settings: dict[str, Any]) -> None:
+        beta1, beta2, steps = settings["beta_1"], settings["beta_2"], number(self.step_counter) + 1
         # The engine leaves the corrections to its caller, who can move them into the rate and into epsilon.
-        first, second = 1 - rates["beta_1"] ** steps, math.sqrt(1 - rates["beta_2"] ** steps)
-        call = registry.get("adam_update").bind(
-            lr=rates["lr"] * second / first,
-            epsilon=rates["epsilon"] * second,
-            beta1=rates["beta_1"],
-            beta2=rates["beta_2"],
-            wd=rates["weight_decay"],
+        first, second = 1 - beta1**steps, math.sqrt(1 - beta2**steps)
+        corrected = settings | {"lr": settings["lr"] * second / first, "epsilon": settings["epsilon"] * second}
+        take_step(
+            adam_update, updates, [self.m, self.v], beta1=beta1, beta2=beta2, **self._rates_of(updates, corrected)
         )
-        weight, grad = (
-            t if t.dtype == tensor.float32 else t.as_type(tensor.float32) for t in (param_value, param_grad)
-        )
-        moments = [buffer_for(getattr(self, name), param_name, param_value) for name in self._buffers]
-        with engine_mode():
-            dispatch.invoke(call, [each.data._array for each in (weight, grad, *moments)], out=[weight.data._array])
-        if weight is not param_value:
-            param_value.copy_data(weight)

@@ -1,16 +1,22 @@
 """What all optimizers share."""
 
+import itertools
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, ClassVar
 
+from relight._ops._steps import Step
 from singa import autograd, tensor
 from singa._checks import require
+from singa._tracing import IDLE, current
 from singa.opt._rates import DecayScheduler, Rate
+from singa.singa_wrap._tensor import engine_mode
 from singa.tensor import Tensor
 
 #: A parameter and its gradient.
 Pair = tuple[Tensor, Tensor]
+#: A parameter's name, the parameter and its gradient.
+Update = tuple[Any, Tensor, Tensor]
 
 
 def number(value: Tensor) -> float:
@@ -129,6 +135,46 @@ class Optimizer:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_bearers": {}}
+
+
+class BatchedOptimizer(Optimizer):
+    """Updates all parameters that have the same settings and device in one call. A subclass writes `_update_all`."""
+
+    def apply(self, param_name: Any, param_value: Tensor, param_grad: Tensor) -> None:
+        """Update one parameter."""
+        check_gradient(param_value, param_grad)
+        self._update_all([(param_name, param_value, param_grad)], self._settings(param_value))
+
+    def _update_all(self, updates: Sequence[Update], settings: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def _apply_each(self, pairs: Iterable[Pair]) -> None:
+        if type(self).apply is not BatchedOptimizer.apply or "apply" in vars(self):
+            return super()._apply_each(pairs)
+        pairs = list(pairs)
+        if len({param.data._array.storage for param, _ in pairs}) < len(pairs):  # They must take turns.
+            return super()._apply_each(pairs)
+        groups: dict[tuple[Any, ...], list[Update]] = {}
+        for param, grad in pairs:
+            check_gradient(param, grad)
+            own = tuple(self._overrides.get(param, {}).items())
+            groups.setdefault((param.data._array.spec.device, own), []).append((self._name_of(param), param, grad))
+        settings = self._settings()
+        for (_, own), group in groups.items():
+            self._update_all(group, settings | dict(own))
+
+
+def take_step(step: Step, updates: Sequence[Update], buffers: Sequence[dict[Any, Tensor]], **settings: Any) -> None:
+    """Apply one of the engine's steps to parameters on one device, each with its state in each of `buffers`."""
+    params, grads = [param.data for _, param, _ in updates], [grad.data for _, _, grad in updates]
+    states = [[buffer_for(each, name, param).data for name, param, _ in updates] for each in buffers]
+    with engine_mode():
+        if current.observer is not IDLE:
+            current.observer.object("updates parameters")
+            for raw in itertools.chain(params, *states):
+                current.observer.overwriting(raw, raw)
+        columns = [[raw._array for raw in column] for column in (params, grads, *states)]
+        step.apply_to_all(columns, [], settings, any_dtypes=True)
 
 
 def buffer_for(buffers: dict[Any, Tensor], name: Any, param: Tensor) -> Tensor:

@@ -1,26 +1,20 @@
 """Stochastic gradient descent."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from relight._core import dispatch
-from relight._ops.updates import multi_sgd_mom_update, multi_sgd_update
+from relight._ops.singa_updates import momentum_update
+from relight._ops.updates import sgd_mom_update, sgd_update
 from singa import tensor
-from singa._formulas import updates
-from singa._tracing import current
-from singa.opt._base import Optimizer, Pair, buffer_for, check_gradient
+from singa.opt._base import BatchedOptimizer, Update, take_step
 from singa.opt._rates import DecayScheduler, Rate
-from singa.singa_wrap._tensor import engine_mode, evaluate_all
 from singa.tensor import Tensor
 
-#: A parameter's name, the parameter and its gradient.
-_Update = tuple[Any, Tensor, Tensor]
 #: Below this learning rate, a velocity that is multiplied by it could underflow.
 _LEAST_FOLDED_RATE = 1e-12
 
 
-class SGD(Optimizer):
+class SGD(BatchedOptimizer):
     """With `g += weight_decay * w` and `b = momentum * b + (1 - dampening) * g`, subtracts `lr * b`.
 
     `nesterov` subtracts `lr * (g + momentum * b)` instead. `dtype` is a hint: each parameter keeps its own.
@@ -62,51 +56,20 @@ class SGD(Optimizer):
         if name in self._factors:
             self._velocities[name] /= self._factors.pop(name)
 
-    def _apply_each(self, pairs: Iterable[Pair]) -> None:
-        """Update all the parameters in one pass."""
-        if type(self).apply is not SGD.apply or "apply" in vars(self) or self._overrides:
-            super()._apply_each(pairs)
+    def _update_all(self, updates: Sequence[Update], settings: dict[str, Any]) -> None:
+        lr, momentum, dampening, wd = map(settings.__getitem__, ["lr", "momentum", "dampening", "weight_decay"])
+        names, nesterov = [name for name, _, _ in updates], settings.get("nesterov", self.nesterov)
+        # What a schedule may change at every step goes as a list, which needs no new plan.
+        rates = {"lr": [lr] * len(names), "wd": [wd] * len(names)}
+        if not (momentum or self.momentum.init_value):
+            take_step(sgd_update, updates, [], **rates)
+        elif nesterov or abs(lr) < _LEAST_FOLDED_RATE:
+            for name in names:
+                self._unfold(name)
+            rates["momentum"] = [momentum] * len(names)
+            take_step(momentum_update, updates, [self._velocities], dampening=dampening, nesterov=nesterov, **rates)
         else:
-            self._update_all([(self._name_of(param), param, grad) for param, grad in pairs], self._settings())
-
-    def apply(self, param_name: Any, param_value: Tensor, param_grad: Tensor) -> None:
-        """Update one parameter."""
-        check_gradient(param_value, param_grad)
-        self._update_all([(param_name, param_value, param_grad)], self._settings(param_value))
-
-    def _update_all(self, pending: Sequence[_Update], settings: dict[str, Any]) -> None:
-        current.observer.object("updates parameters")
-        settings = {"nesterov": self.nesterov, **settings}
-        has_velocity = bool(settings["momentum"] or self.momentum.init_value)
-        fusable = not settings["nesterov"] and abs(settings["lr"]) >= _LEAST_FOLDED_RATE
-        groups: defaultdict[Any, list[_Update]] = defaultdict(list)
-        for name, param, grad in pending:
-            if fusable and param.dtype == grad.dtype == tensor.float32:
-                groups[param.device, self._factors.get(name, 1.0)].append((name, param, grad))
-            else:
-                self._update_one(name, param, grad, has_velocity, settings)
-        for (_, factor), group in groups.items():
-            self._update_fused(group, factor if has_velocity else None, settings)
-
-    def _update_one(self, name: Any, param: Tensor, grad: Tensor, has_velocity: bool, settings: dict[str, Any]) -> None:
-        self._unfold(name)
-        state = [buffer_for(self._velocities, name, param).data] if has_velocity else []
-        results = evaluate_all(lambda *operands: updates.sgd(*operands, **settings), param.data, grad.data, *state)
-        for target, values in zip([param.data, *state], results, strict=True):
-            target._assign(values)
-
-    def _update_fused(self, group: Sequence[_Update], factor: float | None, settings: dict[str, Any]) -> None:
-        lr, count = settings["lr"], len(group)
-        if factor is None:
-            operator, extra, rate = multi_sgd_update, {}, lr
-            rows = [[param, grad] for _, param, grad in group]
-        else:
-            operator, rate = multi_sgd_mom_update, lr * (1 - settings["dampening"])
-            extra = {"momentum": settings["momentum"] * -lr / factor}
-            rows = [[param, grad, buffer_for(self._velocities, name, param)] for name, param, grad in group]
-        call = operator.bind(lrs=(rate,) * count, wds=(settings["weight_decay"],) * count, num_weights=count, **extra)
-        with engine_mode():
-            inputs = [each.data._array for row in rows for each in row]
-            dispatch.invoke(call, inputs, out=[param.data._array for _, param, _ in group])
-        if factor is not None:
-            self._factors.update({name: -lr for name, _, _ in group})
+            rates["lr"] = [lr * (1 - dampening)] * len(names)
+            rates["momentum"] = [momentum * -lr / self._factors.get(name, 1.0) for name in names]
+            take_step(sgd_mom_update, updates, [self._velocities], **rates)
+            self._factors.update(dict.fromkeys(names, -lr))

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from mxnet import _calls, autograd
+from mxnet._many_arrays import scale_all
 from mxnet.contrib.amp._lookup import Conditions, list_loss_output_functions
 from mxnet.contrib.amp._policy import Policy, operators_named
 from mxnet.contrib.amp.loss_scaler import LossScaler
@@ -84,9 +85,7 @@ def unscale(optimizer_or_trainer: Trainer) -> None:
     """Take the loss scale out of the gradients now, for instance to clip them. It applies `rescale_grad` too."""
     trainer = _checked(optimizer_or_trainer)
     with autograd.pause():
-        for param in trainer._indices():
-            for grad in param._grad or ():
-                grad *= trainer._scale
+        scale_all([grad for param in trainer._indices() for grad in param._grad or ()], trainer._scale)
     trainer._scale = 1.0
 
 

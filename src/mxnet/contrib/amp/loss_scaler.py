@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from mxnet import autograd
-from mxnet import ndarray as nd
-from mxnet.context import Context
 from mxnet.ndarray import NDArray
+from relight._core.array import Array
+from relight._core.devices import Device
+from relight._ops.many_arrays import multi_all_finite
 
 __all__ = ["LossScaler"]
 
@@ -48,11 +49,10 @@ class LossScaler:
 
 
 def _all_finite(arrays: Iterable[NDArray]) -> bool:
-    groups: dict[tuple[Context, Any], list[NDArray]] = {}
+    groups: dict[Device, list[Array]] = {}
     for array in arrays:
-        values = array if array.stype == "default" else array.data
-        if values.size:
-            groups.setdefault((array.context, array.dtype), []).append(values)
+        values = (array if array.stype == "default" else array.data).handle
+        groups.setdefault(values.spec.device, []).append(values)
     with autograd.pause():
-        verdicts = [nd.multi_all_finite(*group, num_arrays=len(group)) for group in groups.values()]
+        verdicts = [NDArray(multi_all_finite(*group)) for group in groups.values()]
     return all(verdict.asscalar() for verdict in verdicts)

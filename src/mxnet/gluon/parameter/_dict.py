@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mxnet import _dtypes, initializer, ndarray
+from mxnet._many_arrays import zero_all
 from mxnet.context import Context
 from mxnet.gluon.parameter._parameter import UNKNOWN_SIZES, Constant, Contexts, Parameter
 from mxnet.gluon.utils import _brief_print_list, _indent
@@ -99,8 +100,13 @@ class ParameterDict:
 
     def zero_grad(self) -> None:
         """Set every gradient to zero."""
+        grads: list[NDArray] = []
         for param in self.values():
-            param.zero_grad()
+            if type(param).zero_grad is Parameter.zero_grad:
+                grads += param._grad or ()
+            else:
+                param.zero_grad()
+        zero_all(grads)
 
     def reset_ctx(self, ctx: Contexts) -> None:
         """Move every parameter to other contexts."""

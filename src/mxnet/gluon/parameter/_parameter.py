@@ -9,6 +9,7 @@ import numpy as np
 
 from mxnet import _dtypes, autograd, initializer, ndarray, numpy, symbol
 from mxnet._kinds import as_classic, as_current, like
+from mxnet._many_arrays import zero_all
 from mxnet.context import Context, cpu, current_context
 from mxnet.gluon._lock import first_call
 from mxnet.gluon.utils import shape_is_known
@@ -241,9 +242,7 @@ class Parameter:
 
     def zero_grad(self) -> None:
         """Set the gradient to zero on every context."""
-        with autograd.pause():
-            for grad in self._grad or ():
-                ndarray.zeros_like(grad, out=grad)
+        zero_all(self._grad or ())
 
     # Copies keep their values and can be trained, but belong to no trainer.
 

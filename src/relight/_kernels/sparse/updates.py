@@ -9,12 +9,13 @@ from typing import Any
 
 from torch import Tensor
 
-from relight._core.operator import Op
 from relight._core.sparse import RowSparse, Sparse, to_storage
 from relight._core.specs import StorageType
 from relight._kernels.sparse.entries import find, merge
-from relight._ops import adaptive_updates, updates
+from relight._ops import adaptive_updates, layerwise_updates, updates
 from relight._ops._layers import wide_tensor
+from relight._ops._steps import Step
+from relight._ops._tensor_lists import norm
 
 Table = Tensor | RowSparse
 
@@ -34,7 +35,7 @@ def _locate(table: Table, grad: RowSparse, weight: Table) -> tuple[Tensor, Tenso
     return table.values, slots
 
 
-def _define(op: Op, is_lazy: Callable[[list[StorageType], dict[str, Any]], bool]) -> None:
+def _define(op: Step, is_lazy: Callable[[list[StorageType], dict[str, Any]], bool]) -> None:
     def storage(inputs: list[StorageType]) -> StorageType | None:
         return inputs[0] if inputs[1] == "row_sparse" and "csr" not in inputs else None
 
@@ -43,7 +44,10 @@ def _define(op: Op, is_lazy: Callable[[list[StorageType], dict[str, Any]], bool]
         weight = weight if into is weight else weight.clone()
         located = [_locate(table, grad, weight) for table in (weight, *state)]
         old, *state_rows = (wide_tensor(memory.index_select(0, slots)) for memory, slots in located)
-        new = op.kernel(old, wide_tensor(grad.values), *state_rows, **attrs)
+        step = op
+        if isinstance(op, layerwise_updates.TrustStep):  # The rate depends on the whole weight.
+            step, attrs = op.sgd, op.for_sgd(norm(located[0][0]), norm(grad.values), attrs)
+        new = step.kernel(old, wide_tensor(grad.values), *state_rows, into=old, **attrs)
         for (memory, slots), rows in zip(located, (new, *state_rows), strict=True):
             memory.index_copy_(0, slots, rows.to(memory.dtype))
         return weight
@@ -59,8 +63,10 @@ def _define(op: Op, is_lazy: Callable[[list[StorageType], dict[str, Any]], bool]
 
 
 # Which steps are lazy decides their results, so these conditions are MXNet's.
-for _op in updates.sgd_update, updates.sgd_mom_update, adaptive_updates.adam_update:
+for _op in updates.sgd_update, updates.sgd_mom_update, adaptive_updates.adam_update, *layerwise_updates.TRUST_STEPS:
     _define(_op, lambda tables, attrs: attrs["lazy_update"] and len(set(tables)) == 1)
 _define(adaptive_updates.ftrl_update, lambda tables, attrs: set(tables) == {"row_sparse"})
-for _op in adaptive_updates.adagrad_update, adaptive_updates.group_adagrad_update:
+for _op in adaptive_updates.sparse_adagrad_update, adaptive_updates.group_adagrad_update:
     _define(_op, lambda tables, attrs: True)
+for _op in updates.sgld_update, updates.ascent_update:
+    _define(_op, lambda tables, attrs: False)

@@ -52,4 +52,4 @@ def sort_operators(low: str, needs_float32: Callable[[Op], bool]) -> SimpleNames
 
 def _is_update(op: Op) -> bool:
     """Optimizers choose their own precision."""
-    return family(op).endswith(("updates", "_steps"))
+    return family(op).endswith(("updates", "_steps", "many_arrays"))
