@@ -44,10 +44,10 @@ class BatchedOptimizer(Optimizer):
 
     def _count_and_rate(self, indices: Sequence[Index]) -> tuple[Sequence[float], Sequence[float]]:
         """Return the learning rates and the decays. As in MXNet, each weight's are found right after it is counted."""
-        if self._keeps(Optimizer, "_update_count", "_get_lr", "_get_wd", "_get_lrs", "_get_wds"):
+        if len(indices) > 1 and self._keeps(Optimizer, "_update_count", "_get_lr", "_get_wd", "_get_lrs", "_get_wds"):
             self._update_count(indices[0])
             counts = self._index_update_count
-            latest = max([counts.get(index, self.begin_num_update) for index in indices[1:]], default=-1)
+            latest = max([counts.get(index, self.begin_num_update) for index in indices[1:]])
             if latest < self.num_update or self.lr_scheduler is None:  # Then counting the others changes no rate.
                 self._update_count(tuple(indices[1:]))
                 return self._get_lrs(indices), self._get_wds(indices)

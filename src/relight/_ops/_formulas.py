@@ -6,22 +6,19 @@ half precision. It gets tensors and numbers, or on a GPU the lists and vectors o
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from relight._ops._tensor_lists import TensorList, Workspace, copy_all, working_dtype
+from relight._ops._tensor_lists import TensorList, Workspace, copy_all, dtype_of, working_dtype
 
 Formula = Callable[..., None]
 
 _GRADIENT = 1
 #: The elements that are updated together. It bounds the temporaries, and is enough to hide the launches.
 _MAX_ELEMENTS = 1 << 25
-
-_dtype_of = attrgetter("dtype")
 
 
 def update_one(formula: Formula, tensors: Sequence[Tensor], settings: Mapping[str, Any]) -> None:
@@ -73,7 +70,7 @@ class Updates:
 
     def has_only(self, dtype: torch.dtype) -> bool:
         """Whether every tensor has this dtype."""
-        return set(map(_dtype_of, itertools.chain(*self.columns))) == {dtype}
+        return set(map(dtype_of, itertools.chain(*self.columns))) == {dtype}
 
     def _apply_together(self, formula: Formula) -> None:
         dtype = working_dtype(self.columns[0][0].dtype)
@@ -81,7 +78,7 @@ class Updates:
         with Workspace() as workspace:
             lists = [
                 TensorList(column, workspace)
-                if set(map(_dtype_of, column)) == {dtype}
+                if set(map(dtype_of, column)) == {dtype}
                 else workspace.converted(column, dtype)
                 for column in self.columns
             ]
@@ -93,7 +90,7 @@ class Updates:
     def _batches(self) -> Iterator["Updates"]:
         """Split the weights into batches of one working dtype and at most `_MAX_ELEMENTS`, or of one larger weight."""
         weights = self.columns[0]
-        is_uniform = len({working_dtype(dtype) for dtype in set(map(_dtype_of, weights))}) == 1
+        is_uniform = len({working_dtype(dtype) for dtype in set(map(dtype_of, weights))}) == 1
         if is_uniform and sum(map(Tensor.numel, weights)) <= _MAX_ELEMENTS:
             yield self
             return

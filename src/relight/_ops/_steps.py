@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relight._core import dispatch, dtypes
+from relight._core import dispatch, dtypes, modes
 from relight._core.array import Array
 from relight._core.call import numbered_outputs
 from relight._core.errors import ArgumentError
@@ -116,8 +116,10 @@ class Step(Op):
         numbers.append(0)  # PyTorch takes no empty buffer.
         table = Array(torch.frombuffer(numbers, dtype=torch.float64), Spec((len(numbers),), dtypes.float64))
         shared.update(num_weights=len(columns[0]), masters=len(masters), varying=tuple(varying), any_dtypes=any_dtypes)
-        call = self._batched.bind(**shared)
-        dispatch.invoke(call, [*itertools.chain(*columns), *masters, table], columns[0])
+        if modes.state.recording:
+            for weight in columns[0]:
+                dispatch.check_writable(weight)
+        dispatch.invoke(self._batched.bind(**shared), [*itertools.chain(*columns), *masters, table])
 
     def _parsed(self, name: str, value: Any) -> Any:
         """Check and parse one attribute."""
@@ -130,7 +132,8 @@ class Step(Op):
         """Register a faster kernel with all the forms of this step that take many weights."""
 
         def register(kernel: ManyKernel) -> ManyKernel:
-            for form, unpack in [*self._forms, (self._batched, self._unpack_batch)]:
+            self._batched.faster(when)(_in_place(kernel, self._unpack_batch))
+            for form, unpack in self._forms:
                 form.faster(when)(_for_many_kernel(kernel, unpack))
             return kernel
 
@@ -155,7 +158,8 @@ class Step(Op):
         for slot in inputs[as_weight:]:
             slot.has_dtype(dtypes.float32)
 
-    # The operator behind `apply_to_all`.
+    # The operator behind `apply_to_all`. Its weights are state and its outputs are hidden, which spares each step the
+    # checks of hundreds of `out` arrays.
 
     @cached_property
     def _batched(self) -> Op:
@@ -182,8 +186,8 @@ class Step(Op):
                 if not any_dtypes:
                     self._ask(self.dtype, [weight, grad, *state], out)
 
-        def state(num_weights: int, masters: int) -> range:
-            return range(2 * num_weights, self.width * num_weights + masters)
+        def state(num_weights: int, masters: int) -> list[int]:
+            return [*range(num_weights), *range(2 * num_weights, self.width * num_weights + masters)]
 
         # Any setting may come in the last input instead.
         optional = [each.replace(default=None) if each.default is each.empty else each for each in self.settings()]
@@ -191,10 +195,11 @@ class Step(Op):
         counts.append(keyword("any_dtypes", bool))
         return Op(
             f"multi_{self.name.lstrip('_')}",
-            signed(_for_many_kernel(self._run_formula, self._unpack_batch), [_DATA, *counts, *optional, _INTO]),
+            signed(_in_place(self._run_formula, self._unpack_batch), [_DATA, *counts, *optional]),
             shape=shape,
             dtype=dtype,
             outputs=lambda num_weights: [f"output{at}" for at in range(num_weights)],
+            visible=0,
             state=state,
             foreign_inputs=1,
             no_gradient=True,
@@ -297,18 +302,27 @@ def for_many(
     return form
 
 
+def _in_place(update: ManyKernel, unpack: _Unpacker) -> Callable[..., _Tensors]:
+    return lambda *data, **attrs: _update(update, *unpack(data, attrs))
+
+
 def _for_many_kernel(update: ManyKernel, unpack: _Unpacker) -> Callable[..., _Tensors]:
     def kernel(*data: Tensor, into: _Tensors | None = None, **attrs: Any) -> _Tensors:
-        (weights, grads, *state), masters, settings = unpack(data, attrs)
+        (weights, *others), masters, settings = unpack(data, attrs)
         is_offered = into is not None and all(map(is_, into, weights))
-        if not (is_offered and set(map(id, weights)).isdisjoint(map(id, grads))):
-            weights = clone_all(weights)
-        update(Updates([[*masters, *weights[len(masters) :]], grads, *state], settings))
-        if masters:
-            copy_all(weights[: len(masters)], masters)
-        return weights
+        return _update(update, [weights if is_offered else clone_all(weights), *others], masters, settings)
 
     return kernel
+
+
+def _update(update: ManyKernel, columns: list[_Tensors], masters: _Tensors, settings: dict[str, Any]) -> _Tensors:
+    weights, grads, *state = columns
+    if not set(map(id, weights)).isdisjoint(map(id, grads)):  # A formula may read a gradient after it moved the weight.
+        grads = clone_all(grads)
+    update(Updates([[*masters, *weights[len(masters) :]] if masters else weights, grads, *state], settings))
+    if masters:
+        copy_all(weights[: len(masters)], masters)
+    return weights
 
 
 def keyword(name: str, annotation: Any, default: Any = _Parameter.empty) -> inspect.Parameter:

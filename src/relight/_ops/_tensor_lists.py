@@ -11,6 +11,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,6 +25,9 @@ from relight._core.shapes import Shape
 _BLOCK = 256
 #: Up to so many different factors get a call each. For more, it takes fewer calls to scale a copy.
 _MAX_FACTORS = 2
+
+#: For `map`, which reads hundreds of tensors faster than a comprehension does.
+dtype_of = attrgetter("dtype")
 
 
 class _Buffer(NamedTuple):
@@ -345,6 +349,8 @@ def sums_of_squares(tensors: Sequence[Tensor]) -> Tensor:
 
 def copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     """Copy each source to its target, in one call for each pair of dtypes."""
+    if len(set(map(dtype_of, targets))) == len(set(map(dtype_of, sources))) == 1:
+        return torch._foreach_copy_(list(targets), list(sources))
     groups: dict[object, tuple[list[Tensor], list[Tensor]]] = {}
     for target, source in zip(targets, sources, strict=True):
         if (group := groups.get(key := (target.dtype, source.dtype))) is None:
