@@ -25,23 +25,29 @@ class Process:
     """Calls a function with some environment variables set."""
 
     def __init__(self, environment, function, *args):
+        self._received = None
         self._pipe, far_end = CONTEXT.Pipe(duplex=False)
         self.process = CONTEXT.Process(target=_main, args=(far_end, ON_LOOPBACK | environment, function, args))
         with far_end:
             self.process.start()
 
+    def receive(self):
+        """Return whether the function succeeded, and its result or its traceback."""
+        if self._received is None:
+            assert self._pipe.poll(PATIENCE), "the process hangs"
+            self._received = self._pipe.recv()
+        return self._received
+
     def result(self):
         """Return what the function returned, once the process has ended well."""
-        assert self._pipe.poll(PATIENCE), "the process hangs"
-        succeeded, outcome = self._pipe.recv()
+        succeeded, outcome = self.receive()
         assert succeeded, outcome
         assert self.exit_code() == 0
         return outcome
 
     def error(self):
         """Return the traceback with which the process ended."""
-        assert self._pipe.poll(PATIENCE), "the process hangs"
-        succeeded, outcome = self._pipe.recv()
+        succeeded, outcome = self.receive()
         assert not succeeded
         assert self.exit_code() == 1
         return outcome
@@ -95,15 +101,14 @@ class Launcher(contextlib.ExitStack):
 def run_job(size, function, *args):
     """Return what `function(rank, size, *args)` returns on each worker."""
     with Launcher() as launcher:
-        workers = launcher.start(size, function, *args)
-        failures, results = [], []
-        for worker in workers:  # The first to fail takes the others with it, so show them all.
-            try:
-                results.append(worker.result())
-            except AssertionError as error:
-                failures.append(str(error))
-        assert not failures, "\n".join(failures)
-        return results
+        return results(launcher.start(size, function, *args))
+
+
+def results(workers):
+    """Return what each worker returned. All are read first, since one that ends waits for the others to end."""
+    failures = [outcome for succeeded, outcome in map(Process.receive, workers) if not succeeded]
+    assert not failures, "\n".join(failures)  # The first to fail takes the others with it, so show them all.
+    return [worker.result() for worker in workers]
 
 
 def free_port():

@@ -87,6 +87,7 @@ def test_mpiexec_needs_only_an_address_and_the_first_worker_hosts_it():
     [
         ({}, "torchrun"),
         ({"RANK": "2", "WORLD_SIZE": "2"}, "RANK must be a number from 0 to 1, but is '2'"),
+        ({"DMLC_TRACKER_URI": HOST, "DMLC_NUM_SERVER": "0"}, "start it again with `-s 1`"),
         ({"RANK": "0"}, "WORLD_SIZE must be set"),
         ({"PMI_RANK": "0", "PMI_SIZE": "2"}, "MASTER_ADDR must be set"),
         ({"DMLC_PS_ROOT_URI": HOST}, "DMLC_PS_ROOT_PORT must be set"),

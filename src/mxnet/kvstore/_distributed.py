@@ -13,7 +13,7 @@ from mxnet.ndarray import NDArray
 from mxnet.optimizer import SGLD
 from relight._core import dtypes
 from relight._core.array import Array
-from relight._distributed import collectives, rendezvous
+from relight._distributed import collectives, rendezvous, settings
 from relight._distributed.errors import JobError
 from relight._distributed.overlap import EarlySums, Terms
 
@@ -28,6 +28,11 @@ class DistributedKVStore(KVStore):
     """
 
     def __init__(self, name: str) -> None:
+        if settings.lacks_scheduler():
+            raise JobError(
+                "MXNet's launcher starts no scheduler for a job without servers, and now waits for ever. "
+                "Interrupt it, and start it again with `-s 1`."
+            )
         if not rendezvous.is_launched():
             raise JobError(
                 f"the kvstore {name!r} needs a job of several processes. Start this program with "
@@ -129,14 +134,14 @@ class DistributedKVStore(KVStore):
 
     def _follow_first_optimizer(self, notes: Sequence[Any]) -> None:
         """Take the first worker's settings, as MXNet's servers do. `rescale_grad`, for one, follows each batch size."""
-        (first, settings), (_, own) = notes[0], notes[self.rank]
+        (first, numbers), (_, own) = notes[0], notes[self.rank]
         for rank, (state, _) in enumerate(notes):
             if state != first:
                 raise JobError(
                     f"worker 0 has {first}, but worker {rank} has {state}, so their weights would drift apart. "
                     "Every worker must set the same optimizer, and load the same states."
                 )
-        for name, value in settings.items():
+        for name, value in numbers.items():
             if own.get(name) != value:
                 setattr(self._updater.optimizer, name, value)
 

@@ -3,12 +3,14 @@
 The scheduler hosts the rendezvous. Servers have nothing to do, since the workers sum among themselves, but they stay
 as long as the job does, because some launchers end it when any process exits.
 
-Each worker and server holds a lifeline to the scheduler: a connection that carries only a greeting. The
-system closes it however a process ends, so nobody is left waiting for one that was killed.
+Each worker and server holds a lifeline to the scheduler: a connection that carries a greeting, and perhaps word of a
+failure. The system closes it however a process ends, so nobody is left waiting for one that was killed. A machine that
+vanishes closes nothing, so the system also probes an idle lifeline.
 """
 
 import contextlib
 import ipaddress
+import math
 import os
 import selectors
 import socket
@@ -18,10 +20,13 @@ from collections import Counter
 import torch.distributed as dist
 
 from relight._distributed import settings
+from relight._distributed.deadline import in_time
 from relight._distributed.errors import JobError
 from relight._distributed.settings import Address, Place
 
-_WORKER, _SERVER = b"w", b"s"
+_WORKER, _SERVER, _FAILURE = b"w", b"s", b"f"
+#: How many probes of a lifeline may go unanswered, and the longest time that Linux accepts between two.
+_PROBES, _MAX_PROBE_SECONDS = 5, 32767
 #: How long the scheduler of a job that is over stays for workers that have yet to notice, and for late servers.
 _GRACE_SECONDS = 30
 
@@ -44,8 +49,8 @@ class Worker:
 
     def report_failure(self) -> None:
         """Have the scheduler end the job when this process ends, without waiting for workers that hang."""
-        with contextlib.suppress(RuntimeError):
-            self.store.add("failures", 1)
+        with contextlib.suppress(OSError):  # Unlike a call to the store, this never waits for an answer.
+            os.write(self._lifeline, _FAILURE)
 
     def _let_go(self) -> None:
         if self._lifeline >= 0:
@@ -55,14 +60,11 @@ class Worker:
 
 def serve() -> None:
     """Be a server: return when the scheduler has gone."""
-    address = settings.scheduler_address()
-    try:
-        lifeline = _lifeline(_scheduler_store(), _SERVER)
-    except (RuntimeError, OSError) as error:
-        limit = settings.described(settings.timeout())
-        raise JobError(f"this server could not reach its scheduler at {address} within {limit}.") from error
-    with lifeline, contextlib.suppress(OSError):
-        lifeline.recv(1)
+    address, limit = settings.scheduler_address(), settings.described(settings.timeout())
+    failure = f"this server could not reach its scheduler at {address}"
+    with in_time(failure, lambda: _lifeline(_scheduler_store(), _SERVER)) as lifeline:
+        if _receive(lifeline) is None:
+            raise JobError(f"this server lost contact with its scheduler at {address}: it was silent for {limit}.")
 
 
 def schedule() -> None:
@@ -81,13 +83,18 @@ def schedule() -> None:
                 raise JobError(f"a worker ended before all {workers} had joined.")
             if not lifelines.watch(deadline):
                 raise JobError(f"only {count} of {workers} workers joined within {settings.described(limit)}.")
-        while lifelines.ended[_WORKER] < workers and not (lifelines.ended[_WORKER] and store.add("failures", 0)):
+        while lifelines.ended[_WORKER] < workers and not (lifelines.ended[_WORKER] and lifelines.has_failed):
             lifelines.watch(None)
         deadline = time.monotonic() + min(_GRACE_SECONDS, limit.total_seconds())
         while lifelines.ended[_WORKER] < workers or lifelines.joined[_SERVER] < servers:
             if not lifelines.watch(deadline):
                 break
-    if store.add("failures", 0):
+    if lifelines.vanished:
+        raise JobError(
+            f"the job has failed, because the scheduler lost contact with a worker at {lifelines.vanished[0]}: "
+            f"it was silent for {settings.described(limit)}."
+        )
+    if lifelines.has_failed:
         raise JobError("the job has failed, because its workers lost contact. Their errors say more.")
 
 
@@ -98,6 +105,9 @@ class _Lifelines:
         self.port = listener.getsockname()[1]
         self.joined: Counter[bytes] = Counter()
         self.ended: Counter[bytes] = Counter()
+        self.has_failed = False
+        #: The addresses of the workers whose machines stopped answering.
+        self.vanished: list[str] = []
         self._listener, self._selector = listener, selectors.DefaultSelector()
         self._roles: dict[socket.socket, bytes] = {}
         self._selector.register(listener, selectors.EVENT_READ)
@@ -108,9 +118,10 @@ class _Lifelines:
         for key, _ in events:
             assert isinstance(key.fileobj, socket.socket)
             if key.fileobj is self._listener:
-                self._selector.register(_kept_alive(self._listener.accept()[0]), selectors.EVENT_READ)
+                line, (host, *_) = self._listener.accept()
+                self._selector.register(_kept_alive(line), selectors.EVENT_READ, host)
             else:
-                self._read(key.fileobj)
+                self._read(key.fileobj, key.data)
         return bool(events)
 
     def close(self) -> None:
@@ -119,15 +130,32 @@ class _Lifelines:
             key.fileobj.close()  # type: ignore[union-attr]
         self._selector.close()
 
-    def _read(self, line: socket.socket) -> None:
-        with contextlib.suppress(OSError):
-            if role := line.recv(1):
-                self.joined[self._roles.setdefault(line, role)] += 1
-                line.sendall(role)
-                return
-        self.ended[self._roles.pop(line, b"")] += 1
-        self._selector.unregister(line)
-        line.close()
+    def _read(self, line: socket.socket, host: str) -> None:
+        message = _receive(line)
+        if message and line in self._roles:
+            self.has_failed |= message == _FAILURE
+        elif message:
+            self.joined[self._roles.setdefault(line, message)] += 1
+            with contextlib.suppress(OSError):
+                line.sendall(message)
+        else:
+            role = self._roles.pop(line, b"")
+            if message is None and role == _WORKER:
+                self.has_failed = True
+                self.vanished.append(host)
+            self.ended[role] += 1
+            self._selector.unregister(line)
+            line.close()
+
+
+def _receive(line: socket.socket) -> bytes | None:
+    """Return the next byte. There is none if the other process has ended, and `None` if its machine is silent."""
+    try:
+        return line.recv(1)
+    except ConnectionError:
+        return b""
+    except OSError:
+        return None
 
 
 def _scheduler_store() -> dist.Store:
@@ -135,14 +163,21 @@ def _scheduler_store() -> dist.Store:
 
 
 def _lifeline(store: dist.Store, role: bytes) -> socket.socket:
-    line = socket.create_connection((settings.scheduler_address().host, int(store.get("lifelines"))))
+    address = settings.scheduler_address()._replace(port=int(store.get("lifelines")))
+    line = socket.create_connection(address, settings.timeout().total_seconds())
     line.sendall(role)
     line.recv(1)  # The echo says that this process has been counted.
+    line.settimeout(None)
     return _kept_alive(line)
 
 
 def _kept_alive(line: socket.socket) -> socket.socket:
-    line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # A machine that loses power closes nothing.
+    """Have the system break a connection whose other end has been silent for the time-out, and not for two hours."""
+    line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    seconds = min(math.ceil(settings.timeout().total_seconds() / (_PROBES + 1)), _MAX_PROBE_SECONDS)
+    idle = "TCP_KEEPIDLE" if hasattr(socket, "TCP_KEEPIDLE") else "TCP_KEEPALIVE"  # The second is macOS's name.
+    for name, value in (idle, seconds), ("TCP_KEEPINTVL", seconds), ("TCP_KEEPCNT", _PROBES):
+        line.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
     return line
 
 

@@ -53,6 +53,11 @@ def has_scheduler() -> bool:
     return "DMLC_PS_ROOT_URI" in os.environ
 
 
+def lacks_scheduler() -> bool:
+    """Whether one of MXNet's launchers was asked for no servers. It then starts XGBoost's tracker, and no scheduler."""
+    return "DMLC_TRACKER_URI" in os.environ and not has_scheduler() and place() is None
+
+
 def scheduler_address() -> Address:
     """Return where the scheduler listens."""
     return Address(_text("DMLC_PS_ROOT_URI"), integer("DMLC_PS_ROOT_PORT", 1, 65535))
