@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from inputs import RESNET_BATCH, labels, normal, sparse_rows
 
-from mxnet import autograd, cpu, current_context, gluon, gpu, nd
+from mxnet import autograd, cpu, cpu_pinned, current_context, gluon, gpu, nd
 from mxnet.gluon import nn
 
 STATIC = {"static_alloc": True, "static_shape": True}
@@ -30,12 +30,13 @@ def values(result):
 
 
 def seeded(net, x):
+    net.cast(np.dtype(x.dtype).name)
     net.initialize()
     net(x)
     for seed, (name, parameter) in enumerate(net.collect_params().items()):
         if name.endswith("weight"):
             fan_in = int(np.prod(parameter.shape[1:]))
-            parameter.set_data(nd.array(normal(*parameter.shape, seed=seed) / fan_in**0.5))
+            parameter.set_data(nd.array(normal(*parameter.shape, seed=seed) / fan_in**0.5, dtype=x.dtype))
     net.hybridize(**STATIC)
     return net
 
@@ -71,12 +72,25 @@ def lenet():
     return stack(conv(20), nn.MaxPool2D(), conv(50), nn.MaxPool2D(), nn.Dense(500, "relu"), nn.Dense(10))
 
 
-def train(net, *shape, kvstore="device"):
-    batches = itertools.cycle([nd.array(normal(*shape, seed=seed)) for seed in range(2)])
+def mlp():
+    return stack(nn.Dense(512, "relu"), nn.Dense(256, "relu"), nn.Dense(10))
+
+
+def lstm():
+    return stack(gluon.rnn.LSTM(256, 2, layout="NTC"), nn.Dense(10))
+
+
+def transformer(layers=2, width=256):
+    return stack(*[Encoder(width, width // 64) for _ in range(layers)], nn.Dense(10))
+
+
+def train(net, *shape, kvstore="device", flags=STATIC, dtype="float32"):
+    batches = itertools.cycle([nd.array(normal(*shape, seed=seed), dtype=dtype) for seed in range(2)])
     y, loss = nd.array(labels(shape[0], 10)), gluon.loss.SoftmaxCrossEntropyLoss()
-    seeded(net, next(batches))
-    loss.hybridize()
-    trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1e-4, "momentum": 0.9}, kvstore)
+    seeded(net, next(batches)).hybridize(**flags)
+    loss.hybridize(flags.get("active", True))
+    settings = {"learning_rate": 1e-4, "momentum": 0.9, "multi_precision": dtype == "float16"}
+    trainer = gluon.Trainer(net.collect_params(), "sgd", settings, kvstore)
 
     def step():
         with autograd.record():
@@ -88,8 +102,8 @@ def train(net, *shape, kvstore="device"):
     return step
 
 
-def infer(name):
-    images = itertools.cycle([nd.array(normal(1, 3, 224, 224, seed=seed)) for seed in range(2)])
+def infer(name, batch=1, dtype="float32"):
+    images = itertools.cycle([nd.array(normal(batch, 3, 224, 224, seed=seed), dtype=dtype) for seed in range(2)])
     net = seeded(gluon.model_zoo.vision.get_model(name), next(images))
     if current_context() == cpu() and not importlib.util.find_spec("relight"):  # MXNet at its best.
         net.optimize_for(nd.zeros((1, 3, 224, 224)), backend="MKLDNN", **STATIC)
@@ -100,6 +114,25 @@ def gather_backward(count, rows, width, dtype):
     index = nd.array(labels(count, rows)[None], dtype="int32")
     g = nd.array(normal(count, width), dtype=dtype)
     return lambda: nd._internal._backward_gather_nd(g, index, shape=(rows, width))
+
+
+def embedding(count, rows):
+    table, index, g = nd.array(normal(50_000, 256)), nd.array(labels(count, rows)), nd.array(normal(count, 256))
+    table.attach_grad()
+
+    def step():
+        with autograd.record():
+            found = nd.Embedding(index, table, 50_000, 256)
+        found.backward(g)
+        return table.grad
+
+    return step
+
+
+def uploading():
+    """Batches come from pinned memory while the GPU computes for about as long."""
+    pinned, square = nd.array(normal(64, 3, 224, 224), cpu_pinned()), nd.array(normal(2560, 2560))
+    return lambda: [(pinned.as_in_context(square.context), nd.dot(square, square))[1] for _ in range(8)][-1]
 
 
 def l2_normalization(mode, dtype):
@@ -160,12 +193,15 @@ def resize(shape, size):
     return partial(nd.contrib.BilinearResize2D, nd.array(normal(*shape)), height=size, width=size)
 
 
+TRAINING = {
+    "mlp": lambda **how: train(mlp(), 128, 784, **how),
+    "lenet": lambda **how: train(lenet(), 64, 1, 28, 28, **how),
+    "resnet18": lambda **how: train(gluon.model_zoo.vision.resnet18_v1(), *RESNET_BATCH, **how),
+    "lstm": lambda **how: train(lstm(), 32, 35, 256, **how),
+    "transformer": lambda **how: train(transformer(), 16, 64, 256, **how),
+}
 CASES = {
-    "train/mlp": lambda: train(stack(nn.Dense(512, "relu"), nn.Dense(256, "relu"), nn.Dense(10)), 128, 784),
-    "train/lenet": lambda: train(lenet(), 64, 1, 28, 28),
-    "train/resnet18": lambda: train(gluon.model_zoo.vision.resnet18_v1(), *RESNET_BATCH),
-    "train/lstm": lambda: train(stack(gluon.rnn.LSTM(256, 2, layout="NTC"), nn.Dense(10)), 32, 35, 256),
-    "train/transformer": lambda: train(stack(Encoder(), Encoder(), nn.Dense(10)), 16, 64, 256),
+    **{f"train/{name}": build for name, build in TRAINING.items()},
     "infer/resnet18": lambda: infer("resnet18_v1"),
     "infer/resnet50": lambda: infer("resnet50_v1"),
     "infer/mobilenetv2": lambda: infer("mobilenetv2_1.0"),
@@ -178,6 +214,20 @@ CASES = {
     "kernel/csr-dot": lambda: csr_dot(False),
     "kernel/csr-transposed-dot": lambda: csr_dot(True),
     "eager/chain": eager_chain,
+    # These run only when they are named: sizes that fill a GPU, and training without the static flags or hybridizing.
+    "gpu/train-resnet50": lambda: train(gluon.model_zoo.vision.resnet50_v1(), 64, 3, 224, 224),
+    "gpu/train-resnet50-half": lambda: train(gluon.model_zoo.vision.resnet50_v1(), 64, 3, 224, 224, dtype="float16"),
+    "gpu/train-bert": lambda: train(transformer(12, 768), 32, 128, 768),
+    "gpu/train-bert-half": lambda: train(transformer(12, 768), 32, 128, 768, dtype="float16"),
+    "gpu/infer-resnet50": lambda: infer("resnet50_v1", 64),
+    "gpu/infer-resnet50-half": lambda: infer("resnet50_v1", 64, "float16"),
+    **{
+        f"gpu/{form}-{name}": partial(TRAINING[name], flags=flags)
+        for form, flags in (("hybrid", {}), ("eager", {"active": False}))
+        for name in ("mlp", "resnet18", "lstm", "transformer")
+    },
+    "gpu/embedding-repeats": lambda: embedding(100_000, 3),
+    "gpu/upload": uploading,
     # PyTorch lacks most of these, so they run only when they are named, beside MXNet.
     "vision/nms-ssd": lambda: suppression(24564 * 20, overlap_thresh=0.45, topk=400, valid_thresh=0.01, id_index=0),
     "vision/nms-proposals": lambda: suppression(28500, overlap_thresh=0.7, topk=6000),

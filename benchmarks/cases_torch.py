@@ -1,5 +1,6 @@
 """The same workloads as a PyTorch user writes them: eager, under torch.compile, or on ONNX Runtime."""
 
+import contextlib
 import io
 import os
 
@@ -16,6 +17,7 @@ def use(device):
     global DEVICE
     DEVICE = device
     torch.backends.cudnn.allow_tf32 = False  # The race is in float32.
+    torch.backends.cudnn.benchmark = True  # MXNet's programs get this by default.
 
 
 def placed(values):
@@ -99,32 +101,36 @@ def lstm():
     return LSTM(256, 256, 2, batch_first=True), nn.Flatten(), nn.Linear(35 * 256, 10)
 
 
-def transformer():
-    blocks = [nn.TransformerEncoderLayer(256, 4, 1024, 0.0, "gelu", batch_first=True) for _ in range(2)]
-    return *blocks, nn.Flatten(), nn.Linear(64 * 256, 10)
+def transformer(layers=2, length=64, width=256):
+    sizes = width, width // 64, 4 * width
+    blocks = [nn.TransformerEncoderLayer(*sizes, 0.0, "gelu", batch_first=True) for _ in range(layers)]
+    return *blocks, nn.Flatten(), nn.Linear(length * width, 10)
 
 
-def tuned(net, x):
-    if x.dim() == 4:
+def tuned(net, x, half=False):
+    if x.dim() == 4 and (half or DEVICE == "cpu"):  # In float32, cuDNN is faster with the channels first.
         net, x = net.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)
     return torch.compile(net) if MODE == "torch.compile" else net, x
 
 
-def train(layers, *shape):
-    net, x = tuned(nn.Sequential(*layers).to(DEVICE), tensor(*shape))
+def train(layers, *shape, half=False):
+    net, x = tuned(nn.Sequential(*layers).to(DEVICE), tensor(*shape), half)
     y = placed(labels(shape[0], 10))
     optimizer = torch.optim.SGD(net.parameters(), 1e-4, momentum=0.9, fused=True)
 
     def step():
         optimizer.zero_grad()
-        functional.cross_entropy(net(x), y).backward()
+        with torch.autocast(DEVICE, torch.float16) if half else contextlib.nullcontext():
+            loss = functional.cross_entropy(net(x), y)
+        loss.backward()
         optimizer.step()
 
     return step
 
 
-def infer(net):
-    net, x = net.to(DEVICE).eval(), tensor(1, 3, 224, 224)
+def infer(net, batch=1, half=False):
+    dtype = torch.float16 if half else torch.float32
+    net, x = net.to(DEVICE, dtype).eval(), tensor(batch, 3, 224, 224, dtype=dtype)
     for layer in net.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.running_mean.normal_(0, 0.1)  # Equal tensors would be merged on export.
@@ -135,17 +141,25 @@ def infer(net):
         torch.onnx.export(net, (x,), model, dynamo=False, input_names=["x"])
         options.intra_op_num_threads = torch.get_num_threads()
         provider = ("CUDAExecutionProvider", {"use_tf32": 0}) if DEVICE == "cuda" else ("CPUExecutionProvider", {})
-        if provider[0] not in onnxruntime.get_available_providers():
-            raise RuntimeError(f"this ONNX Runtime has no {provider[0]}")
         session, image = onnxruntime.InferenceSession(model.getvalue(), options, [provider]), x.cpu().numpy()
         return lambda: session.run(None, {"x": image})
-    net, x = tuned(net, x)
+    net, x = tuned(net, x, half)
     return torch.no_grad()(lambda: net(x))
 
 
 def gather_backward(count, rows, width, dtype):
     index, g = placed(labels(count, rows)), tensor(count, width, dtype=dtype).squeeze(1)
     return lambda: g.new_zeros(rows, *g.shape[1:]).index_add_(0, index, g)
+
+
+def embedding(count, rows):
+    table, index, g = tensor(50_000, 256).requires_grad_(), placed(labels(count, rows)), tensor(count, 256)
+    return lambda: torch.autograd.grad(functional.embedding(index, table), table, g)
+
+
+def uploading():
+    pinned, square = torch.from_numpy(normal(64, 3, 224, 224)).pin_memory(), tensor(2560, 2560)
+    return lambda: [(pinned.to(DEVICE, non_blocking=True), square @ square)[1] for _ in range(8)]
 
 
 def l2_normalization(axes, dtype):
@@ -197,4 +211,24 @@ EAGER_ONLY = {
     "kernel/csr-transposed-dot": lambda: csr_dot(True),
     "eager/chain": eager_chain,
 }
-CASES = {"onnxruntime": INFER, "torch.compile": INFER | COMPILABLE, "torch": INFER | COMPILABLE | EAGER_ONLY}[MODE]
+RESNET50 = [3, 4, 6, 3], True
+FOR_GPUS = {
+    "gpu/train-resnet50": lambda: train(resnet(*RESNET50), 64, 3, 224, 224),
+    "gpu/train-resnet50-half": lambda: train(resnet(*RESNET50), 64, 3, 224, 224, half=True),
+    "gpu/train-bert": lambda: train(transformer(12, 128, 768), 32, 128, 768),
+    "gpu/train-bert-half": lambda: train(transformer(12, 128, 768), 32, 128, 768, half=True),
+    "gpu/infer-resnet50": lambda: infer(resnet(*RESNET50), 64),
+    "gpu/infer-resnet50-half": lambda: infer(resnet(*RESNET50), 64, half=True),
+    **{
+        f"gpu/{form}-{name}": COMPILABLE[f"train/{name}"]
+        for form in ("hybrid", "eager")
+        for name in ("mlp", "resnet18", "lstm", "transformer")
+    },
+    "gpu/embedding-repeats": lambda: embedding(100_000, 3),
+    "gpu/upload": uploading,
+}
+CASES = {
+    "onnxruntime": INFER,
+    "torch.compile": INFER | COMPILABLE,
+    "torch": INFER | COMPILABLE | EAGER_ONLY | FOR_GPUS,
+}[MODE]

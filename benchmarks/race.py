@@ -22,7 +22,7 @@ GROUPS = "train", "infer", "kernel", "eager"
 
 
 def median_seconds(step, finish, seconds):
-    for _ in range(3):
+    for _ in range(8):  # A CUDA graph is captured within the first few.
         finish(step())
     times, end = [], time.perf_counter() + seconds
     while len(times) < 5 or time.perf_counter() < end:
@@ -80,7 +80,11 @@ def main():
     if args.contestant:
         return compete(args.contestant, args.cases, args.seconds, args.device)
 
+    import onnxruntime  # The contestants do not all have it.
+
     pythons = dict.fromkeys(["relight", "torch", "onnxruntime"] + ["torch.compile"] * args.compile, sys.executable)
+    if args.device == "cuda" and "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+        del pythons["onnxruntime"]
     if args.mxnet:
         pythons["mxnet"] = args.mxnet
     times, samples = {}, {}
