@@ -148,7 +148,7 @@ class CompiledForward(Operator):
         self._places = [place for place, each in enumerate(variables) if isinstance(each, Tensor)]
         self.inputs = [each for each in variables if isinstance(each, Tensor)]
         self._arrays = arrays_of([each.data if isinstance(each, Tensor) else each for each in variables])
-        self._kept: dict[Entry, Any] | None = None
+        self._kept: Any = None
         self._pulled = False
 
     def unfolded(self) -> list[Tensor]:

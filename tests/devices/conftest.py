@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 import mxnet as mx
 from tests.devices.simulation import simulated_gpus
@@ -14,6 +15,14 @@ def simulation(request, monkeypatch):
         with simulated_gpus() as simulation:
             yield simulation
             monkeypatch.undo()  # Any later, it would put the simulation's own patches back.
+
+
+@pytest.fixture(autouse=True)
+def tf32_is_allowed():
+    """A user's own PyTorch code may ask for this, and Relight's results must not change."""
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    yield
+    torch.backends.cuda.matmul.fp32_precision = "none"
 
 
 @pytest.fixture

@@ -12,6 +12,9 @@ from unittest import mock
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+from relight._core import cuda_settings
 
 COUNT = 2
 CPU = torch.device("cpu")
@@ -24,6 +27,19 @@ FLOATS_ONLY = set(
     interpolate
     """.split()
 )
+#: PyTorch's settings decide the precision of these, and its defaults round them.
+_CONVOLVING = {
+    "convolution",
+    "convolution_backward",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "lstm",
+    "gru",
+    "rnn_tanh",
+    "rnn_relu",
+}
+_MULTIPLYING = set("addmm baddbmm bmm einsum inner linear matmul mm tensordot".split())
 #: These take half precision on CUDA, but not, or not in the same form, on a CPU.
 _WIDENED = {"avg_pool3d", "avg_pool3d_backward", "native_layer_norm_backward"}
 MAIN_MEMORY_ONLY = {"histogram", "numpy", "array"}
@@ -81,11 +97,79 @@ class _Generator(torch.Generator):
         self.home = _named(device)
 
 
+class _Recorder(TorchDispatchMode):
+    """Notes ATen calls. They have to run, to make their results, so what they change is put back at the end."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls, self._before, self._made = [], {}, set()
+
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        with torch._C.DisableTorchFunction():
+            for memory in (tensor.untyped_storage() for tensor in _tensors_in([args, kwargs])):
+                if memory not in self._made and memory not in self._before:
+                    self._before[memory] = memory.clone()
+            result = function(*args, **kwargs or {})
+            self._made.update(tensor.untyped_storage() for tensor in _tensors_in(result))
+        if not function.is_view:
+            self.calls.append((function, args, kwargs or {}, result, torch.is_grad_enabled()))
+        return result
+
+    def undo(self):
+        with torch._C.DisableTorchFunction():
+            for memory, contents in self._before.items():
+                memory.copy_(contents)
+
+
+class _Graph:
+    """Like a CUDA graph, it repeats its calls on the very same memory, and runs no Python of the program's."""
+
+    def __init__(self, simulation):
+        self._simulation, self._recorder, self._states = simulation, _Recorder(), []
+
+    def register_generator_state(self, generator):
+        self._states.append((generator, generator.get_state()))
+
+    def capture_begin(self, pool=None, capture_error_mode="global"):
+        self._simulation.is_capturing = True
+        self._recorder.__enter__()
+
+    def capture_end(self):
+        self._recorder.__exit__(None, None, None)
+        self._simulation.is_capturing = False
+        self._recorder.undo()
+        for generator, state in self._states:
+            generator.set_state(state)
+
+    def replay(self):
+        with torch._C.DisableTorchFunction():
+            for function, args, kwargs, result, is_traced in self._recorder.calls:
+                with torch.set_grad_enabled(is_traced), torch._C._AutoDispatchBelowADInplaceOrView():
+                    again = function(*args, **kwargs)
+                for old, new in zip(_tensors_in(result), _tensors_in(again), strict=True):
+                    old.data.copy_(new)
+
+
 class Simulation(TorchFunctionMode):
     def __init__(self):
         super().__init__()
         #: Each call at which a real GPU would have made the host wait, and the line that made it.
         self.waits = []
+        self.is_capturing = False
+        #: The stream that the program has chosen, if it is not the default one.
+        self.stream = None
+
+    @contextlib.contextmanager
+    def on_stream(self, stream):
+        self.stream = stream
+        try:
+            yield
+        finally:
+            self.stream = None
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = dict(kwargs or {})
@@ -93,7 +177,7 @@ class Simulation(TorchFunctionMode):
         if name in ("device", "is_cpu", "is_cuda") and isinstance(args[0], Tensor):
             home = home_of(args[0])
             return {"device": home, "is_cpu": home == CPU, "is_cuda": home != CPU}[name]
-        if name in ("to", "cpu", "copy_", "pin_memory", "is_pinned"):
+        if name in ("to", "cpu", "copy_", "pin_memory", "is_pinned", "record_stream"):
             return getattr(self, f"_{name}")(*args, **kwargs)
         if name == "device":
             return function(*args, **kwargs)
@@ -116,8 +200,9 @@ class Simulation(TorchFunctionMode):
             self._wait(name)  # So does any copy to a GPU that is not asked to be non-blocking.
         if source != CPU and name == "div" and not kwargs.get("rounding_mode") and _is_host_scalar(args[1]):
             # CUDA multiplies by the reciprocal, which is not always the same.
-            wide = torch.promote_types(args[0].dtype, torch.float32)
-            reciprocal = torch.as_tensor(args[1], dtype=wide).reciprocal().item()
+            with _disable_current_modes():  # These calls are not the program's.
+                wide = torch.promote_types(args[0].dtype, torch.float32)
+                reciprocal = torch.as_tensor(args[1], dtype=wide).reciprocal().item()
             function, args = Tensor.mul_ if function is Tensor.div_ else torch.mul, (args[0], reciprocal)
         if source != CPU and name in _WIDENED and (dtype := tensors[0].dtype).itemsize == 2:
             results = function(*[each.float() if isinstance(each, Tensor) else each for each in args], **kwargs)
@@ -145,6 +230,10 @@ class Simulation(TorchFunctionMode):
             raise TypeError("a native kernel cannot read a GPU's memory")
         if name in FLOATS_ONLY and not tensors[0].is_floating_point():
             raise NotImplementedError(f"{name} is not implemented on CUDA for {tensors[0].dtype}")
+        if name in _CONVOLVING | _MULTIPLYING:
+            _check_precision(name, tensors[0].dtype)
+        if name == "avg_pool2d_backward" and any(args[4]) and args[1].stride(1) == 1 < args[1].shape[1]:
+            raise TypeError("with padding, CUDA's channels-last kernel gives wrong gradients")
         keys = _tensors_in(args[1]) if name in ("getitem", "setitem", "index_put") else []
         if (
             name in WAITING
@@ -176,8 +265,11 @@ class Simulation(TorchFunctionMode):
         source = home_of(tensor)
         if non_blocking and source != target and (target == CPU or self._is_pinned(tensor)):
             raise RuntimeError("the host could use this memory before the copy has ended")
-        if (source == CPU) != (target == CPU) and not non_blocking:
+        if (source == CPU) != (target == CPU) and (self.is_capturing or not (non_blocking or self.stream)):
             self._wait("copy")
+
+    def _record_stream(self, tensor, stream):
+        assert home_of(tensor) != CPU
 
     def _pin_memory(self, tensor):
         if home_of(tensor) != CPU:
@@ -190,8 +282,21 @@ class Simulation(TorchFunctionMode):
         return hasattr(tensor.untyped_storage(), "pinned")
 
     def _wait(self, name):
+        if self.is_capturing:
+            raise RuntimeError(f"{name} is not permitted while a stream is capturing")
         caller = _caller()
         self.waits.append(f"{name} at {Path(caller.filename).name}:{caller.lineno}")
+
+
+def _check_precision(name, dtype):
+    """The tests allow TF32 in the whole process, as a user's own PyTorch code might."""
+    backends = torch.backends
+    owners = [backends.cuda.matmul, *([backends.cudnn.conv, backends.cudnn.rnn] if name in _CONVOLVING else [])]
+    is_rounded = dtype is torch.float32 and any(owner.fp32_precision == "tf32" for owner in owners)
+    if is_rounded and not cuda_settings.allows_tf32():
+        raise TypeError(f"{name} would round float32 to TF32")
+    if dtype is torch.float16 and backends.cuda.matmul.allow_fp16_reduced_precision_reduction:
+        raise TypeError(f"{name} would sum in float16")
 
 
 def _caller():
@@ -212,6 +317,16 @@ def simulated_gpus():
         "mem_get_info": lambda device: (3 << 30, 4 << 30),
         "get_device_capability": lambda device: (9, 0),
         "empty_cache": lambda: None,
+        "Stream": lambda device: object(),
+        "stream": simulation.on_stream,
+        "current_stream": lambda device: torch.Stream(device="cpu"),
+        "CUDAGraph": lambda: _Graph(simulation),
+        "graph_pool_handle": object,
     }
-    with mock.patch.multiple(torch.cuda, **answers), mock.patch.object(torch, "Generator", _Generator), simulation:
+    with (
+        mock.patch.multiple(torch.cuda, **answers),
+        mock.patch.object(torch.backends.cuda, "is_built", lambda: True),
+        mock.patch.object(torch, "Generator", _Generator),
+        simulation,
+    ):
         yield simulation

@@ -13,6 +13,7 @@ import mxnet as mx
 from mxnet import autograd, nd, sym
 from relight._core import devices, process
 from relight._core.operator import Op
+from tests.devices.launches import AtenCalls
 from tests.helpers import check, leaf, random_array
 
 
@@ -230,3 +231,47 @@ def test_a_loop_makes_its_constants_on_the_device_of_its_group(gpus):
         rows, _ = sym.contrib.foreach(lambda row, states: (row + sym.ones(2), states), sym.var("data"), [])
     (out,) = rows.simple_bind(gpus[0], group2ctx={"second": gpus[1]}, data=(1, 2)).forward()
     check(out, [[1, 1]])
+
+
+@pytest.mark.parametrize("context", [mx.cpu_pinned(), mx.cpu()], ids=str)
+def test_a_large_copy_does_not_wait_for_the_gpu_and_its_source_may_change_at_once(simulation, context):
+    target = nd.zeros((1000, 1000), mx.gpu())
+    source, copies = nd.zeros(target.shape, context), []
+    for value in range(4):
+        source[:] = value
+        busy = nd.dot(target, target)
+        copies += [source.as_in_context(mx.gpu()).mean(), source.copyto(target).mean(), busy.mean()]
+    assert not (simulation and simulation.waits)
+    check(nd.concat(*copies, dim=0), [0, 0, 0, 1, 1, 0, 2, 2, 1000, 3, 3, 4000])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64"])
+def test_an_integer_division_by_zero_raises_when_the_host_reads_a_result(simulation, dtype):
+    numbers = nd.array([4, 0], mx.gpu(), dtype)
+    for divide in lambda: numbers / numbers, lambda: numbers / 0, lambda: 4 / numbers:
+        quotient = divide()
+        with pytest.raises(mx.MXNetError, match="earlier call on a GPU failed: ZeroDivisionError"):
+            quotient.asnumpy()
+    check(numbers / 2, [2, 0])
+
+
+def test_an_embeddings_gradient_sums_a_row_that_repeats_often():
+    table, words = nd.zeros((5, 3), mx.gpu(), "float16"), nd.array([4] * 6000 + [1], mx.gpu())
+    table.attach_grad()
+    with autograd.record():
+        found = nd.Embedding(words, table, 5, 3)
+    with AtenCalls() as calls:
+        found.backward()
+    check(table.grad[:, 0], [0, 1, 0, 0, 6000])
+    assert "embedding_dense_backward" in calls.all  # The other ways to sum give one thread the whole row.
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
+@pytest.mark.parametrize("transpose", [False, True])
+def test_a_sparse_matrix_times_a_dense_one(dtype, transpose):
+    matrix, table = np.random.randn(9, 9) * (np.random.rand(9, 9) < 0.3), np.random.randn(9, 4)
+    matrix[[0, 4, 8]], matrix[:, 2] = 0, 0
+    csr, dense = nd.array(matrix, mx.gpu(), dtype).tostype("csr"), nd.array(table, mx.gpu(), dtype)
+    product = nd.sparse.dot(csr, dense, transpose_a=transpose)
+    check(product, (matrix.T if transpose else matrix) @ table, dtype, tol=3e-2 if dtype == "float16" else 1e-5)
+    assert not transpose or product.indices.asnumpy().tolist() == np.flatnonzero(matrix.any(0)).tolist()

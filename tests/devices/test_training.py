@@ -182,3 +182,36 @@ def test_singa(use_graph):
         return [tensor.to_numpy(state) for state in net.get_states().values()]
 
     check_all(trained(singa.device.create_cuda_gpu()), trained(singa.device.get_default_device()))
+
+
+def residual_network():
+    blocks = [gluon.model_zoo.vision.BottleneckV1(32, 2, True), gluon.model_zoo.vision.BasicBlockV2(32, 1)]
+    depthwise = nn.Conv2D(32, 3, groups=32), nn.BatchNorm(scale=False, momentum=0.5), nn.Swish()
+    pools = nn.AvgPool2D(3, 2, 1), nn.MaxPool2D(3, 2, 1)
+    dense = nn.GlobalAvgPool2D(), nn.Dense(8), nn.BatchNorm(epsilon=0.1), nn.Dense(3)
+    return stack(nn.Conv2D(16, 3), pools[0], *blocks, nn.Conv2DTranspose(32, 2, 2), *depthwise, pools[1], *dense)
+
+
+@pytest.mark.parametrize(("dtype", "tol"), [("float32", 2e-3), ("float16", 0.1)])
+@pytest.mark.parametrize("hybrid", [False, True])
+def test_outputs_gradients_and_statistics_agree_with_float64_on_a_cpu(dtype, tol, hybrid):
+    images, heads, found = np.random.randn(8, 3, 20, 24), np.random.randn(8, 3), []
+    for context, kind in (mx.cpu(), "float64"), (mx.gpu(), dtype):
+        mx.random.seed(0)
+        net = residual_network()
+        net.initialize(mx.init.Xavier())
+        net(nd.array(images))
+        net.cast(kind)
+        net.collect_params().reset_ctx(context)
+        net.hybridize(hybrid, static_alloc=True, static_shape=True)
+        for _ in range(6):
+            with autograd.record():
+                out = net(nd.array(images, context, kind))
+            out.backward(nd.array(heads, context, kind))
+        predicted = [net(nd.array(images, context, kind)) for _ in range(3)][-1]
+        params = net.collect_params().values()
+        grads = [param.grad().asnumpy().ravel() for param in params if param.grad_req != "null"]
+        states = [param.data().asnumpy() for param in params if param.grad_req == "null"]
+        found.append([out.asnumpy(), predicted.asnumpy(), np.concatenate(grads), *states])
+    for want, got in zip(*found, strict=True):
+        assert np.linalg.norm(got - want) <= tol * (np.linalg.norm(want) + 0.01)

@@ -51,7 +51,7 @@ def eager_function(case, dtype):
     return lambda *arrays: as_list(call(nd, case, dtype, arrays))
 
 
-def hybrid_function(case, dtype):
+def hybrid_function(case, dtype, **flags):
     if not case.inputs:  # A block takes at least one input.
         return lambda: as_list(nd.CachedOp(symbol_of(case, dtype))())
 
@@ -60,7 +60,7 @@ def hybrid_function(case, dtype):
             return call(F, case, dtype, inputs)
 
     block = Block()
-    block.hybridize()
+    block.hybridize(**flags)
     return lambda *arrays: as_list(block(*arrays))
 
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from mxnet.symbol import Symbol
 
 # MXNet's hints on memory and scheduling. The compiler always plans memory, and finds the parameters itself.
+# The first two, together, ask for CUDA graphs.
 _HINTS = frozenset(
     "static_alloc static_shape inline_limit forward_bulk_size backward_bulk_size data_indices param_indices".split()
 )
@@ -21,10 +22,13 @@ class CachedOp:
     """Compiles a symbol. Call it with an array for each of `sym.list_inputs()`; autograd can record the call."""
 
     def __init__(self, sym: "Symbol", flags: Iterable[tuple[str, Any]] = ()) -> None:
-        if unknown := dict(flags).keys() - _HINTS:
+        self._symbol, self._flags = sym, dict(flags)
+        if unknown := self._flags.keys() - _HINTS:
             raise ArgumentError(f"unknown flags {sorted(unknown)}; the known ones are {sorted(_HINTS)}.")
-        self._symbol = sym
-        self._compiled = compile_graph(sym.handle)
+        is_static = all(
+            str(self._flags.get(name)).lower() in ("true", "1") for name in ("static_alloc", "static_shape")
+        )
+        self._compiled = compile_graph(sym.handle, is_static)
 
     def __call__(self, *args: NDArray, out: Any = None, default_ctx: Any = None) -> Any:
         inputs = [_handle(array) for array in args]
@@ -40,4 +44,4 @@ class CachedOp:
         return out
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CachedOp, (self._symbol,)
+        return CachedOp, (self._symbol, list(self._flags.items()))

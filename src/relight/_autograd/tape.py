@@ -7,7 +7,9 @@ from relight._autograd import anomalies
 from relight._autograd.listeners import Announcer, listeners
 from relight._autograd.walk import ancestry, backpropagate
 from relight._core import backlog, dispatch
-from relight._core.array import Array, shares_memory
+from relight._core.array import Array, shares_memory, write_all
+from relight._core.devices import Device
+from relight._core.dtypes import DType
 from relight._core.errors import ArgumentError, MXNetError, ShapeError
 from relight._core.modes import switched
 from relight._core.records import Record, Source
@@ -71,6 +73,8 @@ def deliver(
     given = [grad.tensor for grad in head_grads if grad]
     if given and any(shares_memory(buffer.tensor, given) for buffer, _ in targets):
         gradients[:] = [grad and copy(grad) for grad in gradients]  # Some may be views of that buffer.
+    if len(targets) > 1 and targets[0][0].spec.device.is_gpu:
+        targets = _deliver_together(gradients, targets)
     gradients.reverse()
     for buffer, req in targets:
         if req == "write" and gradients[-1] is not None:
@@ -80,6 +84,26 @@ def deliver(
         elif req == "write":
             backlog.in_turn(buffer.tensor.zero_, [], [buffer.tensor])
             buffer.mark_written()
+
+
+def _deliver_together(
+    gradients: list[Array | None], targets: Sequence[tuple[Array, GradReq]]
+) -> Sequence[tuple[Array, GradReq]]:
+    """Deliver dense gradients in a launch for each dtype and device. Keep the others, and return their targets."""
+    if backlog.tasks or len({buffer.storage for buffer, _ in targets}) < len(targets):
+        return targets  # The order of the writes matters.
+    groups: dict[tuple[GradReq, DType, Device], list[tuple[Array, Array]]] = {}
+    others = []
+    for gradient, (buffer, req) in zip(gradients, targets, strict=True):
+        if gradient is not None and (spec := gradient.spec) is buffer.spec and spec.stype == "default":
+            groups.setdefault((req, spec.dtype, spec.device), []).append((buffer, gradient))
+        else:
+            others.append((gradient, (buffer, req)))
+    for (req, _, _), pairs in groups.items():
+        buffers, values = zip(*pairs, strict=True)
+        write_all(buffers, values, add=req == "add")
+    gradients[:] = [gradient for gradient, _ in others]
+    return [target for _, target in others]
 
 
 def backward(heads: Sequence[Array], head_grads: Sequence[Array | None], retain_graph: bool, training: bool) -> None:

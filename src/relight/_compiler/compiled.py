@@ -1,19 +1,18 @@
 """A graph that can be called on arrays of any shape. Hybridized blocks and executors both run on this."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from torch import Tensor
-
 from relight._autograd import anomalies
+from relight._compiler.replays import Kept, Replayer
 from relight._compiler.specialize import specialize
 from relight._compiler.stepwise import forward_on_tape, run_stepwise
 from relight._compiler.variants import Learner, Predictor
 from relight._compiler.weights import PreparedWeights
 from relight._core import dispatch
 from relight._core.array import Array, spec_of, tensor_of
-from relight._core.devices import Device
+from relight._core.devices import Device, has_streams
 from relight._core.errors import ArgumentError
 from relight._core.modes import Mode, state
 from relight._core.records import OnGradient, Record, Source
@@ -22,16 +21,18 @@ from relight._core.specs import Spec
 from relight._graph.graph import Graph
 
 _MAX_VARIANTS = 64  # Bucketing and detection see many shapes; the least recently used are forgotten.
+_MAX_REPLAYERS = 4  # So many passes can await their backward passes, or run in threads, and all be replayed.
 
 
 class CompiledGraph:
     """Compiles its graph for each new set of input specs. Inputs are in the order of the graph's variables."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, is_static: bool = False) -> None:
+        """With `is_static`, a GPU keeps memory for the usual shapes, and replays their launches as CUDA graphs."""
         self.graph = graph
         self._weights = PreparedWeights()
         # It takes no lock, which a fork could inherit. Threads that race to a new shape each compile it.
-        self._variants = lru_cache(_MAX_VARIANTS)(partial(_compile, graph, self._weights))
+        self._variants = lru_cache(_MAX_VARIANTS)(partial(_compile, graph, self._weights, {} if is_static else None))
 
     def __call__(self, inputs: Sequence[Array], device: Device) -> list[Array]:
         """Run the graph. If the tape is on, the whole graph goes on it as one step."""
@@ -80,7 +81,7 @@ class CompiledGraph:
 class CompiledBackward:
     """The backward pass of one forward pass that ran without the tape."""
 
-    def __init__(self, learner: Learner, kept: list[Tensor]) -> None:
+    def __init__(self, learner: Learner, kept: Kept) -> None:
         self._learner, self._kept = learner, kept
 
     def __call__(self, head_grads: Sequence[Array], on_gradient: OnGradient | None = None) -> list[Array | None]:
@@ -90,6 +91,7 @@ class CompiledBackward:
 def _compile(
     graph: Graph,
     weights: PreparedWeights,
+    replayers: dict[Hashable, list[Replayer]] | None,
     specs: tuple[Spec, ...],
     device: Device,
     mode: Mode,
@@ -98,15 +100,17 @@ def _compile(
     if len(specs) != len(graph.variables):
         raise ArgumentError(f"the graph has {len(graph.variables)} inputs, but got {len(specs)}.")
     typed = specialize(graph, specs, device, mode)
-    return Predictor(*typed, weights) if wanted is None else Learner(*typed, wanted)
+    variant = Predictor(*typed, weights) if wanted is None else Learner(*typed, wanted)
+    if replayers is not None and device.is_gpu and mode.tuned and has_streams():
+        made = [Replayer(device) for _ in range(_MAX_REPLAYERS)]
+        variant.replayers = replayers.setdefault((device, mode, wanted), made)  # All shapes share them.
+    return variant
 
 
 class _GraphRecord(Record):
     __slots__ = ("_inputs", "_kept", "_learner")
 
-    def __init__(
-        self, learner: Learner, parents: Sequence[Source], inputs: Sequence[Array], kept: list[Tensor]
-    ) -> None:
+    def __init__(self, learner: Learner, parents: Sequence[Source], inputs: Sequence[Array], kept: Kept) -> None:
         super().__init__(parents, learner.outputs, needed=True)
         self._learner, self._kept = learner, kept
         self._inputs = list(map(tensor_of, inputs))
@@ -126,4 +130,4 @@ class _GraphRecord(Record):
 
     def release(self) -> None:
         super().release()
-        self._kept, self._inputs = [], []
+        self._kept, self._inputs = Kept(None), []

@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+from relight._compiler.regions import fuse_regions
 from relight._core.modes import state
 from relight._core.operator import Activation, Op
 from relight._graph.graph import Entry, Graph, Node
 from relight._kernels.columns import kept_axis
 from relight._ops.activations import relu_backward
+from relight._ops.attention import join_heads
 from relight._ops.batch_norm import batch_norm_backward
 from relight._ops.binary import add, broadcast_add
 from relight._ops.fused import gate_and_sum, gated_batch_norm_backward
@@ -16,7 +18,27 @@ from relight._ops.plumbing import sum_to
 
 def fuse(graph: Graph) -> Graph:
     """Apply every fusion, in tuned mode."""
-    return absorb_epilogues(absorb_gates(graph)) if state.mode.tuned else graph
+    if not state.mode.tuned:
+        return graph
+    return fuse_regions(absorb_epilogues(absorb_gates(join_parts_once(graph))))
+
+
+def join_parts_once(graph: Graph) -> Graph:
+    """Build the gradient of an attention's projection at once, and not as a sum of arrays that are partly zeros."""
+    if not any(calls(node, join_heads) for node in graph.nodes):
+        return graph
+
+    def join(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
+        terms = [entry.node for entry in inputs]
+        if not (calls(node, add) and all(calls(term, join_heads) for term in terms)):
+            return None
+        low, high = sorted(terms, key=lambda term: term.call.attrs["first"] if term.call else 0)
+        assert low.call and high.call
+        if high.call.attrs != low.call.attrs | {"first": low.call.attrs["first"] + len(low.inputs)}:
+            return None
+        return [join_heads(*low.inputs, *high.inputs, **low.call.attrs)]
+
+    return graph.rewrite(join)
 
 
 def absorb_gates(graph: Graph) -> Graph:
@@ -30,7 +52,7 @@ def absorb_gates(graph: Graph) -> Graph:
                 if kept_axis(node.specs[0], shape := bias.specs[0].shape) and shape != node.specs[0].shape:
                     passed, *replaced[bias] = gate_and_sum(*inputs, shape=shape)
                     return [passed]
-        elif node.call and calls(node, batch_norm_backward):
+        elif node.call and calls(node, batch_norm_backward) and not node.specs[0].device.is_gpu:
             gate = inputs[0].node
             if calls(gate, relu_backward) and len(graph.readers[node.inputs[0]]) == 1:
                 return gated_batch_norm_backward(gate.inputs[0], *inputs[1:], gate.inputs[1], **node.call.attrs)

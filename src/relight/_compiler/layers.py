@@ -2,14 +2,15 @@
 
 from typing import NamedTuple
 
-from relight._core.dtypes import float32
+from relight._core.cuda_settings import prefers_channels_last
+from relight._core.dtypes import DType, float32
 from relight._core.plan import Plan
 from relight._core.shapes import Shape
 from relight._graph.graph import Entry, Graph, Node
 from relight._kernels import halves, winograd
 from relight._kernels.sequences import Layers, Step, can_join, run_layers
 from relight._ops.batch_norm import batch_norm
-from relight._ops.convolution import Geometry, convolution, convolution_v1, deconvolution
+from relight._ops.convolution import Geometry, convolution, convolution_v1, convolve, deconvolution
 from relight._ops.fused import channels_last, prepare_layer, prepared_layer
 from relight._ops.plumbing import AMP_DTYPES, amp_cast, reshaped
 from relight._ops.products import fully_connected
@@ -18,19 +19,19 @@ _POINTWISE = Geometry((1, 1), (1, 1), (0, 0), (1, 1), groups=1, channels_last=Fa
 
 
 def use_channels_last(graph: Graph) -> Graph:
-    """Give 2-D convolutions on the CPU their images channels-last, the order in which they run fastest.
+    """Give 2-D convolutions their images channels-last, where that is the order in which they run fastest.
 
     The layers between them keep the order, so in a typical network only the first one copies.
     """
 
     def reorder(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
-        if not (node.plan and node.plan.call.op in (convolution, convolution_v1, deconvolution)):
+        if not (node.plan and node.plan.call.op in (convolution, convolution_v1, deconvolution, convolve)):
             return None
         data = inputs[0].spec
         if (
             data.ndim != 4
             or data.dtype not in AMP_DTYPES
-            or data.device.is_gpu
+            or (data.device.is_gpu and not prefers_channels_last(data.dtype))
             or node.plan.scope["geometry"].channels_last
         ):
             return None
@@ -48,19 +49,43 @@ class _Layer(NamedTuple):
     geometry: Geometry
     shape: Shape  # Of its output as an image, which a dense layer's is only in the kernel.
     has_bias: bool
+    is_dense: bool = False
     eps: float | None = None
     fix_gamma: bool = False
 
-    def build(self, shape: Shape) -> Entry:
-        norm = {"eps": self.eps, "fix_gamma": self.fix_gamma}
-        method = {"geometry": self.geometry, "winograd": winograd.pays(self.geometry, self.data.shape[1], self.shape)}
-        given = self.data.dtype
-        dtype = given if given is float32 or self.data.spec.device.is_gpu or halves.multiplies(given) else float32
-        prepared = prepare_layer(*self.weights, has_bias=self.has_bias, dtype=dtype, **method, **norm)
+    def build(self, shape: Shape) -> Entry | None:
+        """Return the layer's output, or `None` if it is better left as it was written."""
+        return self._build_for_gpu(shape) if self.data.spec.device.is_gpu else self._build_for_cpu(shape)
+
+    def _prepared(self, dtype: DType, transforms: bool) -> list[Entry]:
+        attrs = {"geometry": self.geometry, "has_bias": self.has_bias, "eps": self.eps, "fix_gamma": self.fix_gamma}
+        return prepare_layer(*self.weights, dtype=dtype, winograd=transforms, **attrs)
+
+    def _build_for_cpu(self, shape: Shape) -> Entry:
+        given, transforms = self.data.dtype, winograd.pays(self.geometry, self.data.shape[1], self.shape)
+        dtype = given if given is float32 or halves.multiplies(given) else float32
         data = self.data if dtype is given else amp_cast(self.data, dtype=dtype)
-        result: Entry = prepared_layer(data, *prepared, image=self.shape, shape=shape, **method)
+        attrs = {"geometry": self.geometry, "image": self.shape, "shape": shape, "winograd": transforms}
+        result: Entry = prepared_layer(data, *self._prepared(dtype, transforms), **attrs)
         result.node.name = self.name
         return result if dtype is given else amp_cast(result, dtype=given)
+
+    def _build_for_gpu(self, shape: Shape) -> Entry | None:
+        """A convolution's bias is added by a call of its own, which can then be fused with what follows."""
+        dtype = self.data.dtype
+        is_rearranged = not self.is_dense and prefers_channels_last(dtype)
+        if self.eps is None and self.weights[0].dtype is dtype and not is_rearranged:
+            return None  # A second copy of the weights would gain nothing.
+        filters, offsets = self._prepared(dtype, transforms=False)
+        if self.is_dense:
+            product: Entry = fully_connected(self.data, filters, offsets, num_hidden=self.shape[1])
+            product.node.name = self.name
+            return reshaped(product, shape)
+        product = convolve(self.data, filters, geometry=self.geometry, shape=shape)
+        product.node.name = self.name
+        if self.eps is None and not self.has_bias:
+            return product
+        return product + reshaped(offsets, (-1, *[1] * len(self.geometry.kernel)))
 
 
 def prepare_layers(graph: Graph) -> Graph:
@@ -91,7 +116,8 @@ def prepare_layers(graph: Graph) -> Graph:
         if layer is None:
             return None
         layers[Entry(node)] = layer
-        return [layer.build(node.specs[0].shape)]
+        output = layer.build(node.specs[0].shape)
+        return None if output is None else [output]
 
     return graph.rewrite(prepare)
 
@@ -111,7 +137,7 @@ def _start(name: str, plan: Plan, inputs: tuple[Entry, ...]) -> _Layer | None:
         filters, features = weights[0].shape
         rows = out.size // filters
         data = reshaped(data, (rows, features, 1, 1))
-        return _Layer(name, data, weights, _POINTWISE, (rows, filters, 1, 1), has_bias=len(weights) == 2)
+        return _Layer(name, data, weights, _POINTWISE, (rows, filters, 1, 1), has_bias=len(weights) == 2, is_dense=True)
     geometry = plan.scope["geometry"]
     return None if geometry.channels_last else _Layer(name, data, weights, geometry, out.shape, len(weights) == 2)
 

@@ -6,12 +6,29 @@ from relight._graph.graph import Entry, Graph, Node
 from relight._kernels.rows import suits_likelihood
 from relight._ops.fused import log_likelihood
 from relight._ops.indexing import pick
+from relight._ops.normalization import layer_norm, layer_norm_with_inverse
 from relight._ops.softmax import log_softmax
 
 
 def recognize(graph: Graph) -> Graph:
-    """Find unrolled recurrent cells, and cross-entropies."""
-    return _pick_likelihoods(roll_up(graph))
+    """Find unrolled recurrent cells, cross-entropies, and layer norms whose statistics nobody sees."""
+    return _pick_likelihoods(_keep_inverses(roll_up(graph)))
+
+
+def _keep_inverses(graph: Graph) -> Graph:
+    """Spare a GPU the two launches that invert a layer norm's deviation and invert it back."""
+
+    def applies(node: Node) -> bool:
+        return calls(node, layer_norm) and node.specs[0].device.is_gpu and len(node.visible_outputs) == 1
+
+    def replace(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
+        if not (node.call and applies(node)):
+            return None
+        output = layer_norm_with_inverse(*inputs, axis=node.call.attrs["axis"], eps=node.call.attrs["eps"])
+        output.node.name = node.name
+        return [output]
+
+    return graph.rewrite(replace) if any(map(applies, graph.nodes)) else graph
 
 
 def _pick_likelihoods(graph: Graph) -> Graph:

@@ -18,7 +18,9 @@ class Program:
         """`inputs` include all of the graph's variables, and give the order of a call's arguments."""
         memory = MemoryPlan(graph)
         registers = {Entry(variable): position for position, variable in enumerate(inputs)}
-        self._steps = []
+        self.steps: list[Step] = []
+        #: The registers that the steps change in place.
+        self.written: set[int] = set()
         steps_until: dict[Node, int] = {}
         for node in graph.nodes:
             if node.plan is None:
@@ -29,10 +31,13 @@ class Program:
             reads = [registers[entry] for entry in node.inputs]
             frees = [registers[entry] for entry in memory.dying_at(node)]
             into = None if reused is None else registers[reused]
-            self._steps.append(Step(node.plan, reads, first, frees, into, node.name))
-            steps_until[node] = len(self._steps)
-        self._blank = [None] * (len(registers) - len(inputs))
-        self._heads = picker([registers[head] for head in graph.heads])
+            self.steps.append(Step(node.plan, reads, first, frees, into, node.name))
+            self.written.update(reads[at] for at in node.plan.writes)
+            steps_until[node] = len(self.steps)
+        #: The registers after the inputs, before any step has run.
+        self.blank = [None] * (len(registers) - len(inputs))
+        #: Picks the results from the registers.
+        self.results = picker([registers[head] for head in graph.heads])
         #: For each result, in the order in which they are computed: the steps that it takes, its position and register.
         self._schedule = sorted(
             (steps_until.get(head.node, 0), position, registers[head]) for position, head in enumerate(graph.heads)
@@ -42,17 +47,17 @@ class Program:
 
     def __call__(self, values: list[Any]) -> list[Tensor]:
         """Run the program on a list of tensors, which it uses up. Results may be in any memory layout."""
-        values += self._blank
-        run_steps(self._steps, values, profiling.on_step)
-        return list(self._heads(values))
+        values += self.blank
+        run_steps(self.steps, values, profiling.on_step)
+        return list(self.results(values))
 
     def run_announcing(self, values: list[Any], on_result: Callable[[int, Tensor], None]) -> None:
         """Do what a call does, but hand over each result, with its position, as soon as it is computed."""
-        values += self._blank
+        values += self.blank
         done = 0
         for needed, position, register in self._schedule:
-            run_steps(self._steps[done:needed], values, profiling.on_step)
+            run_steps(self.steps[done:needed], values, profiling.on_step)
             done = needed
             on_result(position, values[register])
-        run_steps(self._steps[done:], values, profiling.on_step)
+        run_steps(self.steps[done:], values, profiling.on_step)
         values.clear()

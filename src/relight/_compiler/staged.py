@@ -31,9 +31,9 @@ from relight._graph.graph import Entry, Graph, Node
 from relight._graph.inference import infer
 
 
-def compile_graph(graph: Graph) -> "Compiled":
+def compile_graph(graph: Graph, is_static: bool = False) -> "Compiled":
     """Return a graph as a function of arrays, which are in the order of its variables."""
-    return StagedGraph(graph) if graph.is_dynamic else CompiledGraph(graph)
+    return StagedGraph(graph, is_static) if graph.is_dynamic else CompiledGraph(graph, is_static)
 
 
 class _Stage(NamedTuple):
@@ -45,13 +45,13 @@ class _Stage(NamedTuple):
 class StagedGraph:
     """Runs a dynamic graph a stage at a time, in the order of its nodes."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, is_static: bool = False) -> None:
         self.graph = graph
         unsettled = [node for node in graph.nodes if _is_unsettled(node)]
         self._given = [*map(Entry, graph.variables), *(entry for node in unsettled for entry in node.outputs)]
         self._constants = lru_cache(64)(partial(_settle, graph, unsettled)) if unsettled else None
         given = {entry.node for entry in self._given}
-        self._stages = _split(graph, [node for node in graph.nodes if node not in given])
+        self._stages = _split(graph, [node for node in graph.nodes if node not in given], is_static)
         last_reader = {entry: number for number, stage in enumerate(self._stages) for entry in stage.reads}
         self._frees = [
             {entry for entry in stage.reads if last_reader[entry] == number}.difference(graph.heads)
@@ -87,7 +87,7 @@ class StagedGraph:
 Compiled = CompiledGraph | StagedGraph
 
 
-def _split(graph: Graph, calls: Sequence[Node]) -> list[_Stage]:
+def _split(graph: Graph, calls: Sequence[Node], is_static: bool) -> list[_Stage]:
     stages = []
     for is_dynamic, group in itertools.groupby(calls, lambda node: node.call is not None and node.call.op.dynamic):
         nodes = list(group)
@@ -98,7 +98,7 @@ def _split(graph: Graph, calls: Sequence[Node]) -> list[_Stage]:
             results = (entry for node in nodes for entry in node.outputs)
             writes = [entry for entry in results if not inside.issuperset(graph.readers.get(entry, ()))]
             stretch, reads = extract(nodes, writes)
-            stages.append(_Stage(CompiledGraph(stretch), reads, writes))
+            stages.append(_Stage(CompiledGraph(stretch, is_static), reads, writes))
     return stages
 
 

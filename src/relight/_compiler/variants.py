@@ -11,8 +11,10 @@ from relight._compiler.layers import join_layers, prepare_layers, use_channels_l
 from relight._compiler.passes import cut, drop_identities, merge_duplicates, order_effects
 from relight._compiler.patterns import recognize
 from relight._compiler.program import Program
+from relight._compiler.replays import Kept, Replayer, own_results, take_replayer
+from relight._compiler.statistics import gather_statistics
 from relight._compiler.weights import PreparedWeights, Recipe
-from relight._core import backlog, dispatch, heap
+from relight._core import dispatch, heap
 from relight._core.array import Array, tensor_of
 from relight._core.errors import UnsupportedError
 from relight._core.modes import state
@@ -29,6 +31,9 @@ _Heads = tuple[Spec | None, ...]
 class Variant:
     """What both kinds share: running a forward program on arrays."""
 
+    #: With any, repeated calls are replayed as CUDA graphs. Each serves one call at a time.
+    replayers: Sequence[Replayer] = ()
+
     def __init__(self, graph: Graph, variables: Sequence[Node]) -> None:
         self.inputs = [variable.specs[0] for variable in variables]
         self.outputs = [head.spec for head in graph.heads]
@@ -38,22 +43,22 @@ class Variant:
 
     def _compile(self, graph: Graph, variables: Sequence[Node], extra: Sequence[Node] = ()) -> None:
         """Make the forward program. It is not handed the inputs that it never reads, such as folded weights."""
+        graph = gather_statistics(graph) if state.mode.tuned else graph
         read = set(graph.variables)
         self._pick = picker([position for position, variable in enumerate(variables) if variable in read])
         self._program = Program(order_effects(graph), [*self._pick(variables), *extra])
 
-    def _run(self, inputs: Sequence[Array], extra: Sequence[Tensor] = ()) -> tuple[list[Array], list[Tensor]]:
+    def _run(
+        self, inputs: Sequence[Array], extra: Sequence[Tensor], replayer: Replayer | None
+    ) -> tuple[list[Array], list[Tensor]]:
+        program, values, count = self._program, [*map(tensor_of, self._pick(inputs)), *extra], len(self.outputs)
         try:
-            results = self._program([*map(tensor_of, self._pick(inputs)), *extra])
+            results = replayer.run(program, values, count) if replayer else own_results(program, program(values), count)
         finally:
             for position in self._written:
                 inputs[position].mark_written()
         heap.trim_if_grown()
-        outputs = [
-            Array(result.contiguous() if private else backlog.copy_of(result), spec)
-            for result, private, spec in zip(results, self._program.private, self.outputs, strict=False)
-        ]
-        return outputs, results[len(outputs) :]
+        return list(map(Array, results, self.outputs)), results[count:]
 
 
 class Predictor(Variant):
@@ -73,7 +78,12 @@ class Predictor(Variant):
         self._compile(join_layers(graph), variables, extra)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        return self._run(inputs, self._weights.get(self._recipes, inputs))[0]
+        prepared, replayer = self._weights.get(self._recipes, inputs), take_replayer(self.replayers)
+        try:
+            return self._run(inputs, prepared, replayer)[0]
+        finally:
+            if replayer:
+                replayer.lock.release()
 
 
 class Learner(Variant):
@@ -92,13 +102,15 @@ class Learner(Variant):
         self._backwards = {everything: (whole, self._picker_for(whole))}
         self._compile(fuse(Graph([*self._graph.heads, *self._kept])), variables)
 
-    def forward(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Tensor]]:
+    def forward(self, inputs: Sequence[Array]) -> tuple[list[Array], Kept]:
         """Return the outputs, and what `backward` needs."""
-        return self._run(inputs)
+        kept = Kept(take_replayer(self.replayers))
+        outputs, kept[:] = self._run(inputs, (), kept.replayer)
+        return outputs, kept
 
     def backward(
         self,
-        kept: list[Tensor],
+        kept: Kept,
         head_grads: Sequence[Array | None],
         last: bool = False,
         on_gradient: OnGradient | None = None,
@@ -115,14 +127,16 @@ class Learner(Variant):
         tensors = [*pick(kept), *[grad and grad.tensor for grad in head_grads]]
         if last:
             kept.clear()
-        return backward(tensors) if on_gradient is None else backward.run_announcing(tensors, on_gradient)
+        if on_gradient is not None:
+            return backward.run_announcing(tensors, on_gradient)
+        return backward(tensors, kept.replayer and kept.replayer.backward)
 
-    def replay(
-        self, inputs: Sequence[Array], kept: list[Tensor], head_grads: Sequence[Array | None]
-    ) -> list[Array | None]:
+    def replay(self, inputs: Sequence[Array], kept: Kept, head_grads: Sequence[Array | None]) -> list[Array | None]:
         """Do what `backward` does, call by call on the tape, so that the gradients can be differentiated."""
         if any(node.plan and node.plan.meets for node in self._graph.nodes):
             raise UnsupportedError("a gradient that passes between devices in SyncBatchNorm cannot be differentiated.")
+        if self.is_random and kept.replayer:
+            kept.replayer.forget()  # The tape will hold the draws for longer than `kept` lives.
         gradients, placeholders = self._gradients(tuple(grad.spec if grad else None for grad in head_grads))
         pairs = zip([*self._variables, *placeholders], [*inputs, *head_grads], strict=True)
         arrays = {Entry(variable): array for variable, array in pairs if array is not None}
@@ -173,9 +187,15 @@ class _Backward:
         self._specs = [entry.spec if entry else None for entry in gradients]
         self._program = Program(graph, [*origins, *head_grads])
 
-    def __call__(self, tensors: list[Any]) -> list[Array | None]:
+    def __call__(self, tensors: list[Any], replayer: Replayer | None) -> list[Array | None]:
         """Run on the values of `reads`, followed by the head gradients. The list is used up."""
-        results = self._program(tensors)
+        if replayer and replayer.lock.acquire(blocking=False):
+            try:
+                results = replayer.run(self._program, tensors, len(self._program.private))
+            finally:
+                replayer.lock.release()
+        else:
+            results = self._program(tensors)
         return [Array(results.pop().contiguous(), spec) if spec else None for spec in self._specs]
 
     def run_announcing(self, tensors: list[Any], on_gradient: OnGradient) -> list[Array | None]:

@@ -149,7 +149,7 @@ class Array(Value):
         """Return once the values have been computed."""
         self.settle()
         if self.spec.device.is_gpu:
-            torch.cuda.synchronize(self.spec.device.id)
+            devices.wait_for_gpu(self.spec.device.id)
 
     @property
     def storage(self) -> Storage:
@@ -238,6 +238,14 @@ def wait_for_all() -> None:
     late_checks.run()
 
 
+def write_all(targets: Sequence[Array], values: Sequence[Array], add: bool = False) -> None:
+    """Overwrite dense arrays with others of their specs, or add those to them. On a GPU that is one launch."""
+    write = torch._foreach_add_ if add else torch._foreach_copy_
+    write(list(map(tensor_of, targets)), list(map(tensor_of, values)))
+    for target in targets:
+        target.mark_written()
+
+
 def overlap_exactly(inputs: Sequence[Array], out: Sequence[Array]) -> bool:
     """Whether each destination overlaps no other, and overlaps an input exactly or not at all."""
     written: dict[Storage | None, Any] = {array.storage: array.tensor for array in out}
@@ -262,7 +270,7 @@ def _overwrite(target: Tensor | Sparse, values: Tensor | Sparse) -> None:
         values = values.to_dense()
     elif shares_memory(values, [target]):
         values = values.clone()
-    target.copy_(values, non_blocking=target.is_cuda and devices.is_staged(values))
+    target.copy_(devices.moved_to(values, target.device) if target.is_cuda and values.is_cpu else values)
 
 
 def _unshare(tensor: Tensor) -> np.ndarray[Any, Any]:

@@ -1,6 +1,5 @@
 """Where arrays live."""
 
-import os
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -8,6 +7,8 @@ import torch
 from torch import Tensor
 
 from relight._core.errors import MXNetError
+from relight._core.exporting import has_values
+from relight._core.locks import fork_safe_lock
 
 
 class Device(NamedTuple):
@@ -27,7 +28,6 @@ class Device(NamedTuple):
             return _MAIN_MEMORY
         if not 0 <= self.id < gpu_count():
             raise MXNetError(f"{self} does not exist: PyTorch {torch.__version__} sees {gpu_count()} GPUs here.")
-        _set_precision()
         _used_gpus.add(self.id)
         return torch.device("cuda", self.id)
 
@@ -37,7 +37,7 @@ class Device(NamedTuple):
 
     def receive(self, tensor: Tensor) -> Tensor:
         """Return a tensor on this device: the same one if it is here already."""
-        moved = tensor.to(self.to_torch(), non_blocking=self.is_gpu and is_staged(tensor))
+        moved = moved_to(tensor, self.to_torch())
         # Pinning would start CUDA, which a program that uses no GPU should be spared, and a forked child cannot do.
         return moved.pin_memory() if self.kind == "cpu_pinned" and torch.cuda.is_initialized() else moved
 
@@ -48,15 +48,38 @@ class Device(NamedTuple):
 CPU = Device("cpu")
 KIND_CODES = {"cpu": 1, "gpu": 2, "cpu_pinned": 3, "cpu_shared": 5}
 _MAIN_MEMORY = torch.device("cpu")
+_MAX_BUFFERED_BYTES = 1 << 16
 _used_gpus: set[int] = set()
 
+#: Held while a CUDA graph is captured. Meanwhile no other thread may wait for a whole GPU, or draw numbers on one.
+capture_lock = fork_safe_lock()
 
-def is_staged(tensor: Tensor) -> bool:
-    """Whether a copy to a GPU need not be waited for.
 
-    CUDA takes ordinary memory into a buffer before it returns. Pinned memory it reads later, when it may have changed.
+def moved_to(tensor: Tensor, target: torch.device) -> Tensor:
+    """Return a tensor on a device. A copy to a GPU overlaps the kernels that are queued there.
+
+    When this returns, the source has been read, so it may be changed.
     """
-    return tensor.is_cpu and not tensor.is_pinned()
+    if not (tensor.is_cpu and target.type == "cuda"):
+        return tensor.to(target)
+    if tensor.nbytes <= _MAX_BUFFERED_BYTES and not tensor.is_pinned():
+        return tensor.to(target, non_blocking=True)  # CUDA takes this much ordinary memory into a buffer at once.
+    if not has_streams():
+        return tensor.to(target)
+    with torch.cuda.stream(_copy_stream(target)):
+        moved = tensor.to(target)  # The host waits for this stream alone.
+    moved.record_stream(torch.cuda.current_stream(target))
+    return moved
+
+
+def has_streams() -> bool:
+    """Whether this PyTorch has CUDA's streams and graphs."""
+    return torch.backends.cuda.is_built()
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
 
 def tensor_beside(like: Tensor, numbers: Any, dtype: torch.dtype | None = None) -> Tensor:
@@ -66,7 +89,11 @@ def tensor_beside(like: Tensor, numbers: Any, dtype: torch.dtype | None = None) 
 
 def moved_beside(like: Tensor, small: Tensor) -> Tensor:
     """Bring a tensor to the GPU that `like` may be on, without the wait that `torch.where` would take to do so."""
-    return small.to(like.device, non_blocking=True) if like.is_cuda else small
+    if not like.is_cuda or small.is_cuda:
+        return small
+    if small.ndim or not has_values(small):
+        return moved_to(small, like.device)
+    return like.new_full((), small.item(), dtype=small.dtype)  # Unlike a copy, this can be part of a CUDA graph.
 
 
 def exact_divisor(data: Tensor, divisor: Tensor | float) -> Tensor | float:
@@ -77,18 +104,10 @@ def exact_divisor(data: Tensor, divisor: Tensor | float) -> Tensor | float:
     """
     if not data.is_cuda or data.dtype.itemsize == 2:
         return divisor
-    return moved_beside(data, torch.as_tensor(divisor, dtype=torch.promote_types(data.dtype, torch.float32)))
-
-
-@cache
-def _set_precision() -> None:
-    """Make float32 mean float32, and half precision sum in float32. These switches are the whole process's."""
-    if os.environ.get("RELIGHT_TF32") == "1":
-        torch.backends.cuda.matmul.allow_tf32 = True
-    else:
-        torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
-    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    if isinstance(divisor, Tensor):
+        return moved_beside(data, divisor)
+    dtype = torch.float64 if data.dtype is torch.float64 else torch.float32
+    return moved_beside(data, torch.scalar_tensor(divisor, dtype=torch.float64, device=_MAIN_MEMORY).to(dtype))
 
 
 def gpu_count() -> int:
@@ -110,11 +129,17 @@ def synchronize() -> None:
     """Wait for all queued work. Only GPUs queue any, and to wait for an unused one would take memory on it."""
     if torch.cuda.is_initialized():
         for index in sorted(_used_gpus):
-            torch.cuda.synchronize(index)
+            wait_for_gpu(index)
+
+
+def wait_for_gpu(index: int) -> None:
+    """Wait for all that one GPU has queued."""
+    with capture_lock:
+        torch.cuda.synchronize(index)
 
 
 def release_cached_memory(device: Device) -> None:
     """Give the blocks that PyTorch's CUDA allocator keeps back to the driver."""
     if device.is_gpu:
-        with torch.cuda.device(device.to_torch()):
+        with capture_lock, torch.cuda.device(device.to_torch()):
             torch.cuda.empty_cache()

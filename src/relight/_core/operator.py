@@ -21,6 +21,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from relight._core import registry
 from relight._core.attributes import REQUIRED, Attribute
 from relight._core.call import Call, bind, infer_storage
+from relight._core.cuda_settings import CudnnUse
 from relight._core.rules import Rule
 from relight._core.specs import all_same_dtype, all_same_shape
 from relight._core.value import Value
@@ -110,10 +111,19 @@ class Op:
     no_gradient: Sequence[str] | Literal[True] = ()
     #: Each output element depends only on the inputs' elements at its place, so rules can run on stored values alone.
     elementwise: bool = False
+    #: Whether a graph may try to make one kernel of it and its neighbours. The kernel must read no shape. All
+    #: `elementwise` operators are.
+    fusible: bool = False
     #: Compute float16 and bfloat16 in float32: everywhere, or only on CPUs if GPU kernels do so themselves.
     widen: Literal["never", "always", "on_cpu"] = "never"
-    #: Whether it needs BLAS, which on a GPU knows no integers. Those are then multiplied in main memory.
+    #: Whether it multiplies matrices, and so runs under `cuda_settings` on a GPU. There BLAS knows no integers, so a
+    #: kernel that hands it its inputs as they are, which `widen="on_cpu"` says, multiplies those in main memory.
     needs_blas: bool = False
+    #: For a kernel that ATen may hand to cuDNN: how it is to be used, or a hook that says so.
+    cudnn: Callable[..., CudnnUse | None] | CudnnUse | None = None
+    #: False if the kernel does more than its ATen calls show, such as calling users' code. A CUDA graph repeats only
+    #: those calls.
+    capturable: bool = True
     #: A promise that outputs need no cast to their inferred dtypes, so that `into` can be offered in every dtype.
     exact_dtypes: bool = False
     #: A promise that outputs never share memory with inputs. Taking `into` makes it too.
@@ -139,6 +149,7 @@ class Op:
             if p.name not in self.supplied
         }
         self.fresh = self.fresh or "into" in self.supplied
+        self.fusible = self.fusible or self.elementwise
         self.inference = {"shape": self.shape, "dtype": self.dtype, "stype": infer_storage}
         self.rules: list[Rule] = []
         self.faster_kernels: list[FasterKernel] = []

@@ -15,9 +15,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from relight._core import heap, random
+from relight._core import cuda_settings, heap, random
 from relight._core.call import Call
-from relight._core.devices import CPU, Device
+from relight._core.devices import CPU, Device, capture_lock
 from relight._core.dtypes import float32, float64
 from relight._core.errors import BoundsError, DenseFallback, MXNetError, ShapeError
 from relight._core.hooks import ask, keywords_among, names_of
@@ -120,14 +120,29 @@ class Plan:
         exact = op.exact_dtypes or {spec.dtype for spec in self.inputs + self.outputs} in ({float32}, {float64})
         if not exact:
             # Sparse and faster kernels widen as they read, which spares them a copy of each operand.
-            widened = self._widened() if kernel is op.kernel else frozenset()
+            widened = self._widened() if kernel is op.kernel or self._avoids_tensor_cores() else frozenset()
             self.run = _converting(self.run, widened, self.outputs, self.many)
         out = self.outputs[0]
-        lacks_blas = op.needs_blas and out.device.is_gpu and not out.dtype.is_float
+        multiplies_integers = op.needs_blas and op.widen == "on_cpu" and not out.dtype.is_float
+        lacks_blas = multiplies_integers and out.device.is_gpu
         needs_pinning = out.device.kind == "cpu_pinned" and not (self.inputs or self.many or sparse_kernel)
         if lacks_blas or needs_pinning:
             self.run = _in_main_memory(self.run, out.device)
+        elif out.device.is_gpu:
+            self._set_up_for_gpu()
         self.takes_into = "into" in wanted and (exact or sparse_kernel is not None)
+
+    def _set_up_for_gpu(self) -> None:
+        op, has_half = self.call.op, any(spec.dtype.is_half for spec in self.inputs)
+        if settings := cuda_settings.settings_for(op.needs_blas, self.ask(op.cudnn), has_half):
+            self.run = cuda_settings.with_settings(self.run, settings)
+        if self.is_random and op.resolve is None:  # A user's operator may take long, or wait for another thread.
+            self.run = _between_captures(self.run)
+
+    def _avoids_tensor_cores(self) -> bool:
+        is_dense = all(spec.stype == "default" for spec in self.inputs)
+        multiplies = self.call.op.needs_blas and self.outputs[0].device.is_gpu and is_dense
+        return multiplies and not cuda_settings.allows_tensor_cores()
 
     def _setting(self, name: str) -> Any:
         if name == "generator":
@@ -151,7 +166,7 @@ class Plan:
         self.run = run
 
     def _widened(self) -> frozenset[int]:
-        widen = self.call.op.widen
+        widen = "always" if self._avoids_tensor_cores() else self.call.op.widen
         if widen == "never" or (widen == "on_cpu" and self.outputs[0].device.is_gpu):
             return frozenset()
         halves = {position for position, spec in enumerate(self.inputs) if spec.dtype.is_half}
@@ -247,6 +262,16 @@ def _in_main_memory(run: Callable[..., Any], device: Device) -> Callable[..., An
         return device.receive(result) if isinstance(result, Tensor) else result.to(device.to_torch())
 
     return moving
+
+
+def _between_captures(run: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch refuses to draw from a generator while another thread captures a graph that uses it."""
+
+    def drawing(*tensors: Tensor, **into: Any) -> Any:
+        with capture_lock:
+            return run(*tensors, **into)
+
+    return drawing
 
 
 def _with_residual(run: Callable[..., Any]) -> Callable[..., Any]:

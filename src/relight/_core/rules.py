@@ -3,7 +3,7 @@
 A rule is a hook that returns the gradient of the inputs it was registered for: a value for one
 input, a tuple for several, a list for a variadic one, and `None` for zero. Besides the usual names
 it may ask for `grad`, the gradient of the first output, or `grads`, those of all visible outputs,
-and for `needed`, the names of the inputs whose gradients will be used.
+and for `needed`, the names of the inputs whose gradients will be used. Its condition may ask for that too.
 
 Whatever inputs and outputs it names are kept from the forward pass, except that a parameter
 annotated `Spec` or `list[Spec]` gets only the description. The engine supplies zeros for unused
@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 
 from relight._core import registry
 from relight._core.errors import UnsupportedError
-from relight._core.hooks import names_of
+from relight._core.hooks import ask, names_of
 from relight._core.specs import Spec
 from relight._core.value import AnyValue, Value
 
@@ -115,7 +115,8 @@ class Pullback:
         order = [_Place(place) for place in range(count + len(plan.outputs))]
         places = call.scope(order[:count], order[count:], plan.mode)
         needed = {name for name in call.inputs if any(wanted[place] for place in _flatten(places[name]))}
-        rules = [rule for rule in call.op.rules if needed.intersection(rule.inputs) and plan.ask(rule.when)]
+        scope = plan.scope | {"needed": needed}
+        rules = [rule for rule in call.op.rules if needed.intersection(rule.inputs) and ask(rule.when, scope)]
         constant = call.inputs if call.op.no_gradient is True else call.op.no_gradient
 
         self.plan, self._wanted = plan, wanted

@@ -2,13 +2,13 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from relight._core.modes import state
 from relight._core.sparse import Csr, RowSparse
 from relight._kernels import native
 from relight._kernels.conditions import MAX_COUNT
 from relight._ops._layers import wide_tensor
-from relight._ops.rows import add_rows
 
 _CHUNK = 1 << 22  # The twins multiply this many elements at a time, so that their memory stays bounded.
 _TABLE_SLACK = 16  # A table with a place for every column is used while it is within this factor of the entries.
@@ -16,6 +16,8 @@ _TABLE_SLACK = 16  # A table with a place for every column is used while it is w
 
 def csr_times_dense(matrix: Csr, table: Tensor) -> Tensor:
     """Return `matrix @ table`."""
+    if _suits_bags(matrix, table):
+        return _bag_sums(matrix.values, table, matrix.indices, matrix.indptr)
     if not _is_native(matrix, table):
         return _sum_terms(matrix.values, table, matrix.indices, matrix.rows(), matrix.shape[0])
     table, out = table.contiguous(), table.new_empty(matrix.shape[0], table.shape[1])
@@ -29,6 +31,12 @@ def csr_times_dense(matrix: Csr, table: Tensor) -> Tensor:
 def transposed_csr_times_dense(matrix: Csr, table: Tensor) -> RowSparse:
     """Return `matrix.T @ table`, with a row for each column that has entries."""
     shape = matrix.shape[1], table.shape[1]
+    if _suits_bags(matrix, table):
+        keys, order = matrix.indices.sort(stable=True)
+        columns, counts = keys.unique_consecutive(return_counts=True)
+        bounds = functional.pad(counts.cumsum(0), (1, 0))
+        sources = torch.searchsorted(matrix.indptr[1:].contiguous(), order, right=True)
+        return RowSparse(shape, _bag_sums(matrix.values.index_select(0, order), table, sources, bounds), columns)
     if not _is_native(matrix, table):
         columns, places = matrix.indices.unique(return_inverse=True)
         return RowSparse(shape, _sum_terms(matrix.values, table, matrix.rows(), places, len(columns)), columns)
@@ -63,6 +71,16 @@ def _is_native(matrix: Csr, table: Tensor) -> bool:
     )
 
 
+def _suits_bags(matrix: Csr, table: Tensor) -> bool:
+    is_filled = matrix.values.numel() > 0 and table.numel() > 0
+    return table.is_cuda and is_filled and table.is_floating_point() and matrix.dtype is table.dtype
+
+
+def _bag_sums(scales: Tensor, table: Tensor, sources: Tensor, bounds: Tensor) -> Tensor:
+    """Return the sum of `scales[k] * table[sources[k]]` between each two bounds, in one launch and in a fixed order."""
+    return torch.embedding_bag(table, sources, bounds, per_sample_weights=scales, include_last_offset=True)[0]
+
+
 def _dense_parts(matrix: Csr) -> tuple[Tensor, Tensor, Tensor]:
     return matrix.indptr.contiguous(), matrix.indices.contiguous(), matrix.values.contiguous()
 
@@ -73,5 +91,5 @@ def _sum_terms(scales: Tensor, table: Tensor, sources: Tensor, targets: Tensor, 
     out = scales.new_zeros(rows, table.shape[1])
     step = max(_CHUNK // max(table.shape[1], 1), 1)
     for scale, source, target in zip(scales.split(step), sources.split(step), targets.split(step), strict=True):
-        add_rows(out, target, table.index_select(0, source) * scale[:, None])
+        out.index_add_(0, target, table.index_select(0, source) * scale[:, None])
     return out

@@ -1,6 +1,7 @@
 """Faster sweeps for `RNN` and unrolled cells: the native one, or else ATen's, which is cuDNN's on a GPU."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -29,9 +30,11 @@ def _best_sweep(network: Network, data: Spec) -> Sweep | None:
 
 
 @rnn.faster(when=lambda network, data: _best_sweep(network, data) is not None, staged=True)
-def _(network: Network, data: Spec) -> Callable[..., list[Tensor]]:
+def _(network: Network, data: Spec, masks: Spec) -> Callable[..., list[Tensor]]:
     sweep = _best_sweep(network, data)
     assert sweep is not None
+    is_one_call = data.device.is_gpu and not (network.use_sequence_length or masks.size)
+    run = partial(_whole_network, network) if is_one_call else partial(network.run, sweep)
 
     def kernel(
         data: Tensor,
@@ -43,7 +46,7 @@ def _(network: Network, data: Spec) -> Callable[..., list[Tensor]]:
         training: bool,
         generator: torch.Generator,
     ) -> list[Tensor]:
-        return forward(network, sweep, [data, parameters, state, state_cell, sequence_length], training, generator)
+        return forward(network, run, [data, parameters, state, state_cell, sequence_length], training, generator)
 
     return kernel
 
@@ -83,16 +86,31 @@ def _whole_sweep(network: Network, data: Tensor, weights: Weights, states: Seque
     if not data.is_cpu:  # cuDNN wants one buffer, and warns if it has to make it.
         pieces = torch.cat([each.flatten() for each in tensors]).split([each.numel() for each in tensors])
         tensors = [piece.view_as(each) for piece, each in zip(pieces, tensors, strict=True)]
-    first = [state[None].contiguous() for state in states]
-    output, *last = getattr(torch, network.mode)(
+    output, *last = _aten_layers(network, data, tensors, [state[None] for state in states], 1, bidirectional=False)
+    return [output, *[state[0] for state in last]]
+
+
+def _whole_network(network: Network, _masks: Tensor, data: Tensor, packed: Tensor, *states: Tensor) -> Sequence[Tensor]:
+    """cuDNN packs weights as MXNet does, so it reads them where they lie, if they begin their block of memory."""
+    if packed.storage_offset() or not packed.is_contiguous():
+        packed = packed.clone(memory_format=torch.contiguous_format)
+    weights = [tensor for sweep in network.unpack(packed, data.shape[2]) for tensor in sweep[:4]]
+    results = _aten_layers(network, data, weights, states, network.num_layers, network.bidirectional)
+    return results if network.state_outputs else results[:1]
+
+
+def _aten_layers(
+    network: Network, data: Tensor, weights: list[Tensor], states: Sequence[Tensor], layers: int, bidirectional: bool
+) -> Sequence[Tensor]:
+    first = [state.contiguous() for state in states]
+    return getattr(torch, network.mode)(
         data.contiguous(),
         first if network.mode == "lstm" else first[0],
-        tensors,
+        weights,
         has_biases=True,
-        num_layers=1,
+        num_layers=layers,
         dropout=0,
         train=torch.is_grad_enabled(),
-        bidirectional=False,
+        bidirectional=bidirectional,
         batch_first=False,
     )
-    return [output, *[state[0] for state in last]]

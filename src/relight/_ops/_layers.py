@@ -45,6 +45,11 @@ def wide_tensor(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
 
 
+def moved_axis(tensor: Tensor, source: int, target: int) -> Tensor:
+    """Do what `movedim` does, without a call if the axis stays where it is."""
+    return tensor if (source - target) % tensor.ndim == 0 else tensor.movedim(source, target)
+
+
 def gradients_shape(data: Slot, gamma: Slot, outs: list[Slot]) -> None:
     """The shape rule of an operator that returns the gradients of a normalisation's data, gamma and beta."""
     for out, source in zip(outs, (data, gamma, gamma), strict=True):

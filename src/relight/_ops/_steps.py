@@ -202,6 +202,7 @@ class Step(Op):
             visible=0,
             state=state,
             foreign_inputs=1,
+            capturable=False,
             no_gradient=True,
             exact_dtypes=True,
             internal=True,
@@ -295,6 +296,7 @@ def for_many(
         dtype=dtype,
         outputs=signed(outputs, [*of_count, *(keyword(setting, Any) for setting in lists if not preloaded)]),
         state=signed(lambda **attrs: [at for at in range(attrs[count] * size) if at % size >= 2], of_count),
+        capturable=False,  # The layouts of its temporaries are cached outside any graph.
         no_gradient=True,
         exact_dtypes=True,
     )

@@ -13,7 +13,6 @@ from torch.nn import functional
 
 from relight._core.exporting import has_values
 from relight._core.shapes import Shape
-from relight._ops.rows import add_rows
 
 #: Work is cut into pieces whose temporary arrays have about this many elements.
 PIECE = 1 << 22
@@ -95,7 +94,7 @@ def add_samples(table: Tensor, taps: Taps, samples: Tensor) -> Tensor:
         mode="sum",
         per_sample_weights=taps.weights.flatten()[order],
     )
-    return add_rows(table, rows, sums)
+    return table.index_add_(0, rows, sums)
 
 
 # `sum(head * sample(table, weights))` is linear in each of its three arrays. These are its gradients for

@@ -190,6 +190,8 @@ def spread_over_windows(head: Tensor, windows: Windows) -> Tensor:
     """The transpose of `averages`."""
     if windows.native:
         settings = _native_average(windows)
+        if head.is_cuda and any(windows.pad):  # CUDA's channels-last kernel misplaces the padding (PyTorch 2.11).
+            head = head.clone(memory_format=torch.contiguous_format) if head.stride(1) == 1 else head
     else:
         head, settings = head / windows.divisors(head), (*windows.placement, False, True, 1)
     return _transposed(lambda like: _AVERAGE_BACKWARD[head.ndim - 2](head, like, *settings), head, windows)

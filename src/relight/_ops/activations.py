@@ -29,7 +29,7 @@ _threshold_backward = _direct(_aten.threshold_backward.default)
 _sigmoid_backward, _tanh_backward = _direct(_aten.sigmoid_backward.default), _direct(_aten.tanh_backward.default)
 
 
-@op("_backward_relu", internal=True, no_gradient=["activated"])
+@op("_backward_relu", internal=True, fusible=True, no_gradient=["activated"])
 def relu_backward(head: Tensor, activated: Tensor, *, into: Tensor | None = None) -> Tensor:
     """Return `head` where `activated` is positive."""
     if into is None:
@@ -37,19 +37,19 @@ def relu_backward(head: Tensor, activated: Tensor, *, into: Tensor | None = None
     return _aten.threshold_backward.grad_input(head, activated, 0, grad_input=into)
 
 
-@op("_backward_sigmoid", internal=True, fresh=True)
+@op("_backward_sigmoid", internal=True, fusible=True, fresh=True)
 def sigmoid_backward(head: Tensor, activated: Tensor) -> Tensor:
     """Return `head * activated * (1 - activated)`."""
     return _sigmoid_backward(head, activated)
 
 
-@op("_backward_tanh", internal=True, fresh=True)
+@op("_backward_tanh", internal=True, fusible=True, fresh=True)
 def tanh_backward(head: Tensor, activated: Tensor) -> Tensor:
     """Return `head * (1 - activated ** 2)`."""
     return _tanh_backward(head, activated)
 
 
-@op("_backward_gelu", internal=True, fresh=True)
+@op("_backward_gelu", internal=True, fusible=True, fresh=True)
 def gelu_backward(head: Tensor, data: Tensor) -> Tensor:
     """Return `head` times the slope of GELU at `data`."""
     return _aten.gelu_backward.default(head, data)
@@ -173,6 +173,7 @@ def _leaky_shape(data: Slot, gamma: Slot | None, outs: list[Slot]) -> None:
     initializers={"gamma": '["Constant", {"value": 0.25}]'},
     random_when=lambda act_type, training: act_type == "rrelu" and training,
     activation=lambda act_type, slope: Activation(slope=slope) if act_type == "leaky" else None,
+    fusible=True,
     fresh=True,
 )
 def leaky_relu(
@@ -205,7 +206,7 @@ def leaky_relu(
     return [functional.gelu(data) if act_type == "gelu" else functional.selu(data)]
 
 
-@op("_backward_leaky", internal=True, fresh=True, no_gradient=["data"])
+@op("_backward_leaky", internal=True, fusible=True, fresh=True, no_gradient=["data"])
 def leaky_backward(head: Tensor, data: Tensor, *, slope: float) -> Tensor:
     """Return `head` where `data` is positive, and `slope * head` elsewhere."""
     return _aten.leaky_relu_backward.default(head, data, slope, False)
@@ -241,7 +242,7 @@ def _(grad: Value, data: Value, gamma: Value) -> tuple[Value, Value]:
     return _two_slopes(grad, data, 1, reshaped(gamma, shape)), reshaped(of_slopes, gamma.shape)
 
 
-@op("hard_sigmoid", fresh=True, widen="always")
+@op("hard_sigmoid", fresh=True, fusible=True, widen="always")
 def hard_sigmoid(data: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     """Return `alpha * data + beta`, limited to the range from 0 to 1."""
     return (alpha * data + beta).clamp_(0, 1)
@@ -250,7 +251,7 @@ def hard_sigmoid(data: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tens
 hard_sigmoid.gradient("data")(lambda grad, out, alpha: grad * alpha * (out > 0) * (out < 1))
 
 
-@op("smooth_l1", "_npx_smooth_l1", fresh=True, widen="always")
+@op("smooth_l1", "_npx_smooth_l1", fresh=True, fusible=True, widen="always")
 def smooth_l1(data: Tensor, *, scalar: float = 1.0) -> Tensor:
     """Return `(scalar * data) ** 2 / 2` where `|data| < 1 / scalar ** 2`, continued by straight lines."""
     knee = 1 / scalar**2 if scalar else math.inf

@@ -21,7 +21,7 @@ from relight._ops.products import matmul
 #: Multiplies two stacks of matrices.
 Multiply = Callable[[Tensor, Tensor], Tensor]
 
-_PRODUCT = {"dtype": all_same_float, "widen": "on_cpu", "fresh": True}
+_PRODUCT = {"dtype": all_same_float, "widen": "on_cpu", "needs_blas": True, "fresh": True}
 
 
 def _part_shape(projection: Slot, heads: int, parts: int) -> Shape:
@@ -51,7 +51,7 @@ def _join_shape(data: list[Slot], out: Slot, heads: int, parts: int) -> None:
 
 
 @op("_join_heads", internal=True, shape=_join_shape, fresh=True)
-def _join(*data: Tensor, heads: int, parts: int, first: int) -> Tensor:
+def join_heads(*data: Tensor, heads: int, parts: int, first: int) -> Tensor:
     """Return the projection that has these parts from number `first` on, and zeros for the others."""
     stack, length, size = data[0].shape
     filled = [torch.zeros_like(data[0])] * parts if len(data) < parts else []
@@ -63,10 +63,10 @@ def _join(*data: Tensor, heads: int, parts: int, first: int) -> Tensor:
 
 @_split.gradient("data")
 def _(grad: Value, heads: int, parts: int, part: int) -> Value:
-    return _join(grad, heads=heads, parts=parts, first=part)
+    return join_heads(grad, heads=heads, parts=parts, first=part)
 
 
-@_join.gradient("data")
+@join_heads.gradient("data")
 def _(grad: Value, data: list[Spec], heads: int, parts: int, first: int) -> list[Value]:
     return [_split(grad, heads=heads, parts=parts, part=first + offset) for offset in range(len(data))]
 
@@ -84,8 +84,8 @@ def scores(multiply: Multiply, inputs: Sequence[Tensor], heads: int) -> Tensor:
 
 
 def _scores_gradients(grad: Value, queries: Value, keys: Value) -> tuple[Value, Value]:
-    root = math.sqrt(queries.shape[-1])
-    return matmul(grad, keys) / root, matmul(grad, queries, transpose_a=True) / root
+    scale = queries.shape[-1] ** -0.5
+    return matmul(grad, keys) * scale, matmul(grad, queries, transpose_a=True) * scale
 
 
 def _self_scores_shape(queries_keys_values: Slot, out: Slot, heads: int) -> None:
@@ -99,13 +99,13 @@ def self_scores(queries_keys_values: Tensor, *, heads: int) -> Tensor:
 
     The input is `(length, batch, heads * 3 * size)`, with each head's query, key and value side by side.
     """
-    return scores(torch.matmul, [queries_keys_values], heads)
+    return scores(torch.bmm, [queries_keys_values], heads)
 
 
 @self_scores.gradient("queries_keys_values")
 def _(grad: Value, queries_keys_values: Value, heads: int) -> Value:
     queries, keys = (_split(queries_keys_values, heads=heads, parts=3, part=part) for part in (0, 1))
-    return _join(*_scores_gradients(grad, queries, keys), heads=heads, parts=3, first=0)
+    return join_heads(*_scores_gradients(grad, queries, keys), heads=heads, parts=3, first=0)
 
 
 def _cross_scores_shape(queries: Slot, keys_values: Slot, out: Slot, heads: int) -> None:
@@ -120,14 +120,14 @@ def cross_scores(queries: Tensor, keys_values: Tensor, *, heads: int) -> Tensor:
 
     The inputs are `(queries, batch, heads * size)` and `(keys, batch, heads * 2 * size)`.
     """
-    return scores(torch.matmul, [queries, keys_values], heads)
+    return scores(torch.bmm, [queries, keys_values], heads)
 
 
 @cross_scores.gradient("queries", "keys_values")
 def _(grad: Value, queries: Value, keys_values: Value, heads: int) -> tuple[Value, Value]:
     keys = _split(keys_values, heads=heads, parts=2, part=0)
     of_queries, of_keys = _scores_gradients(grad, _split(queries, heads=heads, parts=1, part=0), keys)
-    return _join(of_queries, heads=heads, parts=1, first=0), _join(of_keys, heads=heads, parts=2, first=0)
+    return join_heads(of_queries, heads=heads, parts=1, first=0), join_heads(of_keys, heads=heads, parts=2, first=0)
 
 
 # Context: attention weights times values, which are always the last part.
@@ -142,14 +142,14 @@ def _context_shape(projection: Slot, attention: Slot, out: Slot, heads: int, par
 def context(multiply: Multiply, projection: Tensor, attention: Tensor, heads: int, parts: int) -> Tensor:
     """Weigh the last part of a projection."""
     values = _split.kernel(projection, heads=heads, parts=parts, part=parts - 1)
-    return _join.kernel(multiply(attention, values), heads=heads, parts=1, first=0)
+    return join_heads.kernel(multiply(attention, values), heads=heads, parts=1, first=0)
 
 
 def _context_gradients(grad: Value, projection: Value, attention: Value, heads: int, parts: int) -> tuple[Value, Value]:
     grad = _split(grad, heads=heads, parts=1, part=0)
     values = _split(projection, heads=heads, parts=parts, part=parts - 1)
     of_values = matmul(attention, grad, transpose_a=True)
-    return _join(of_values, heads=heads, parts=parts, first=parts - 1), matmul(grad, values, transpose_b=True)
+    return join_heads(of_values, heads=heads, parts=parts, first=parts - 1), matmul(grad, values, transpose_b=True)
 
 
 @op(
@@ -159,7 +159,7 @@ def _context_gradients(grad: Value, projection: Value, attention: Value, heads: 
 )
 def self_context(queries_keys_values: Tensor, attention: Tensor, *, heads: int) -> Tensor:
     """Weigh the values by `attention`, which is shaped like the scores. Return `(length, batch, heads * size)`."""
-    return context(torch.matmul, queries_keys_values, attention, heads, 3)
+    return context(torch.bmm, queries_keys_values, attention, heads, 3)
 
 
 @self_context.gradient("queries_keys_values", "attention")
@@ -174,7 +174,7 @@ def _(grad: Value, queries_keys_values: Value, attention: Value, heads: int) -> 
 )
 def cross_context(keys_values: Tensor, attention: Tensor, *, heads: int) -> Tensor:
     """Weigh the values by `attention`, which is shaped like the scores. Return `(queries, batch, heads * size)`."""
-    return context(torch.matmul, keys_values, attention, heads, 2)
+    return context(torch.bmm, keys_values, attention, heads, 2)
 
 
 @cross_context.gradient("keys_values", "attention")

@@ -124,6 +124,7 @@ PROPERTIES: dict[str, Any] = {
     "updates_when": uses_batch,
     "initializers": {"moving_mean": '["zero", {}]', "moving_var": '["one", {}]'},
     "no_gradient": ("moving_mean", "moving_var"),
+    "cudnn": lambda call: "off" if call.attrs.get("cudnn_off") else None,
     "fresh": True,
 }
 
@@ -187,6 +188,7 @@ def batch_norm_v1(
     dtype=gradients_dtype,
     outputs=("of_data", "of_gamma", "of_beta"),
     no_gradient=("mean", "inverse_std"),
+    cudnn=PROPERTIES["cudnn"],
     fresh=True,
 )
 def batch_norm_backward(
@@ -199,6 +201,7 @@ def batch_norm_backward(
     axis: int,
     eps: float,
     from_batch: bool,
+    cudnn_off: bool = False,
 ) -> list[Tensor]:
     """Return the gradients of data, gamma and beta. `from_batch` says whether the statistics depend on data."""
     if not data.numel():
@@ -222,6 +225,7 @@ def _backward_formula(
     axis: int,
     eps: float,
     from_batch: bool,
+    cudnn_off: bool,
 ) -> list[Tensor]:
     head, data = (tensor.movedim(axis, -1).unsqueeze(0) for tensor in (head, data))
     others = tuple(range(data.ndim - 1))
@@ -248,10 +252,11 @@ def _gradients(
     fix_gamma: bool,
     use_global_stats: bool,
     training: bool,
+    cudnn_off: bool = False,
 ) -> tuple[Value, Value | None, Value]:
     scale, from_batch = ones_like(gamma) if fix_gamma else gamma, uses_batch(training, use_global_stats)
     of_data, of_gamma, of_beta = batch_norm_backward(
-        grad, data, scale, mean, inverse_std, axis=axis, eps=eps, from_batch=from_batch
+        grad, data, scale, mean, inverse_std, axis=axis, eps=eps, from_batch=from_batch, cudnn_off=cudnn_off
     )
     return of_data, None if fix_gamma else of_gamma, of_beta
 
@@ -291,5 +296,5 @@ batch_norm_relu = Op(
 def _(
     grad: Value, data: Value, gamma: Value, outs: list[Value], call: Call, training: bool
 ) -> tuple[Value, Value | None, Value]:
-    settings = {name: call.attrs[name] for name in ("axis", "eps", "fix_gamma", "use_global_stats")}
+    settings = {name: call.attrs[name] for name in ("axis", "eps", "fix_gamma", "use_global_stats", "cudnn_off")}
     return _gradients(relu_backward(grad, outs[0]), data, gamma, outs[1], outs[2], **settings, training=training)

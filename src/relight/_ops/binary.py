@@ -13,9 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from relight._core import dtypes
+from relight._core import dtypes, late_checks
 from relight._core.attributes import Scalar
 from relight._core.devices import exact_divisor, moved_beside
+from relight._core.errors import MXNetError
 from relight._core.exporting import has_values
 from relight._core.operator import Op, op
 from relight._core.shapes import broadcast_shapes
@@ -113,9 +114,18 @@ class Binary:
         return Op(name, kernel, aliases=aliases, doc=doc, no_gradient=no_gradient, **properties)
 
 
+def _check_divisors(has_zero: bool) -> None:
+    if has_zero:
+        raise MXNetError("ZeroDivisionError: an integer was divided by zero.")
+
+
 def _divide(lhs: Tensor, rhs: Tensor) -> Tensor:
     if lhs.is_floating_point():
         return lhs / exact_divisor(lhs, rhs)
+    if lhs.is_cuda and has_values(lhs) and lhs.numel():  # CUDA gives some number, where a CPU raises.
+        is_zero = rhs == 0
+        late_checks.postpone(_check_divisors, is_zero.any())
+        rhs = rhs.masked_fill(is_zero, 1)
     # The smallest integer divided by -1 overflows, and x86 kills the process for it.
     return torch.where(rhs == -1, -lhs, torch.div(lhs, torch.where(rhs == -1, 1, rhs), rounding_mode="trunc"))
 
@@ -229,7 +239,7 @@ _predicate("logical_or", "or", torch.logical_or)
 _predicate("logical_xor", "xor", torch.logical_xor)
 
 
-@op("add_n", "ElementWiseSum", counted_by="num_args", widen="always")
+@op("add_n", "ElementWiseSum", counted_by="num_args", fusible=True, widen="always")
 def add_n(*args: Tensor) -> Tensor:
     """Return the sum of any number of arrays of one shape."""
     return reduce(Tensor.add_, args[2:], args[0] + args[1]) if len(args) > 1 else args[0]

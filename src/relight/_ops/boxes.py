@@ -106,6 +106,7 @@ def box_nms(
     dtype=first_input_dtype,
     no_gradient=["record"],
     widen="always",
+    needs_blas=True,
 )
 def _restore_rows(head: Tensor, record: Tensor, *, start: int, in_format: Format, out_format: Format) -> Tensor:
     """Take the gradient of each row that was kept back to the row's old place and format."""

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from relight._core.call import Call
+from relight._core.cuda_settings import CudnnUse
 from relight._core.errors import ArgumentError, ShapeError
 from relight._core.operator import Op, op
 from relight._core.shapes import UNKNOWN, Shape
@@ -32,6 +33,7 @@ class Geometry(NamedTuple):
     dilate: Shape
     groups: int
     channels_last: bool  # The order of the axes, for weights too; not their order in memory.
+    cudnn: CudnnUse = "default"  # It is here so that the gradients' kernels get it too.
 
     @classmethod
     def of(cls, call: Call) -> "Geometry":
@@ -44,7 +46,7 @@ class Geometry(NamedTuple):
             raise ArgumentError(f"num_filter {attrs['num_filter']} is not a positive multiple of num_group {groups}.")
         smallest = {"kernel": 1, "stride": 1, "pad": 0, "dilate": 1}
         kernel, stride, pad, dilate = (_per_axis(call, name, least) for name, least in smallest.items())
-        return cls(kernel, stride, pad, dilate, groups, channels_last=bool(layout) and layout.endswith("C"))
+        return cls(kernel, stride, pad, dilate, groups, bool(layout) and layout.endswith("C"), _cudnn_use(call))
 
     @property
     def spans(self) -> Shape:
@@ -80,6 +82,13 @@ class Geometry(NamedTuple):
         return tensor.movedim(1, -1) if self.channels_last else tensor
 
 
+def _cudnn_use(call: Call) -> CudnnUse:
+    if call.attrs.get("cudnn_off"):
+        return "off"
+    tuning = call.attrs.get("cudnn_tune")
+    return "default" if tuning is None else "heuristic" if tuning == "off" else "autotune"
+
+
 def _per_axis(call: Call, name: str, least: int) -> Shape:
     rank = len(call.attrs["kernel"])
     values: Shape = call.attrs[name] or (least,) * rank
@@ -92,7 +101,7 @@ def convolve_tensors(
     data: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, extra: Shape | None = None
 ) -> Tensor:
     """Convolve, or if `extra` sizes are given for the far ends of the output, run the transpose."""
-    _, stride, pad, dilate, groups, _ = geometry
+    _, stride, pad, dilate, groups, *_ = geometry
     data = geometry.to_torch(data)
     axes = zip(data.shape[2:], pad, dilate, geometry.spans, strict=True)
     if extra is None and any(margin >= span or (margin and size < gap) for size, margin, gap, span in axes):
@@ -113,7 +122,7 @@ def _backward(head: Tensor, other: Tensor, geometry: Geometry, shape: Shape, of_
         blank = head.new_empty(first, *sizes, channels).movedim(-1, 1)
     else:
         blank = head.new_empty(first, channels, *sizes)
-    _, stride, pad, dilate, groups, _ = geometry
+    _, stride, pad, dilate, groups, *_ = geometry
     operands = (blank, other) if of_data else (other, blank)
     found = torch.ops.aten.convolution_backward.default(
         head, *operands, None, stride, pad, dilate, False, (0,) * len(pad), groups, (of_data, not of_data, False)
@@ -121,7 +130,9 @@ def _backward(head: Tensor, other: Tensor, geometry: Geometry, shape: Shape, of_
     return geometry.from_torch(found[not of_data])
 
 
-_LINEAR: dict[str, Any] = {"internal": True, "shape": given_shape, "widen": "on_cpu", "fresh": True}
+#: The properties of an operator that convolves. Where cuDNN is off or does not apply, ATen multiplies matrices.
+CONVOLVES: dict[str, Any] = {"needs_blas": True, "cudnn": lambda geometry: geometry.cudnn, "fresh": True}
+_LINEAR: dict[str, Any] = {"internal": True, "shape": given_shape, "widen": "on_cpu", **CONVOLVES}
 
 
 @op("_convolve", **_LINEAR)
@@ -143,12 +154,12 @@ def weight_gradient(head: Tensor, data: Tensor, *, geometry: Geometry, shape: Sh
 
 
 @convolve.gradient("data")
-def _(grad: Value, data: Spec, weight: Value, geometry: Geometry) -> Value:
+def _data_rule(grad: Value, data: Spec, weight: Value, geometry: Geometry) -> Value:
     return data_gradient(grad, weight, geometry=geometry, shape=data.shape)
 
 
 @convolve.gradient("weight")
-def _(grad: Value, data: Value, weight: Spec, geometry: Geometry) -> Value:
+def _weight_rule(grad: Value, data: Value, weight: Spec, geometry: Geometry) -> Value:
     return weight_gradient(grad, data, geometry=geometry, shape=weight.shape)
 
 
@@ -196,10 +207,16 @@ def convolution_shape(data: Slot, weight: Slot, bias: Slot | None, out: Slot, ca
     data.has_shape(geometry.join(batch, UNKNOWN, tuple(size if stride == 1 else UNKNOWN for size, stride in pairs)))
 
 
-_LAYER: dict[str, Any] = {"uses": {"bias": lambda no_bias: not no_bias}, "widen": "on_cpu", "fresh": True}
+_LAYER: dict[str, Any] = {"uses": {"bias": lambda no_bias: not no_bias}, "widen": "on_cpu", **CONVOLVES}
 
 
-@op("Convolution", "_npx_convolution", shape=convolution_shape, derived={"geometry": Geometry.of}, **_LAYER)
+@op(
+    "Convolution",
+    "_npx_convolution",
+    shape=convolution_shape,
+    derived={"geometry": Geometry.of, "extra": lambda: None},
+    **_LAYER,
+)
 def convolution(
     data: Tensor,
     weight: Tensor,
@@ -218,7 +235,11 @@ def convolution(
     layout: _Layout | None = None,
     geometry: Geometry,
 ) -> Tensor:
-    """Slide `num_filter` filters over `data`. `workspace` and the cuDNN settings are hints."""
+    """Slide `num_filter` filters over `data`.
+
+    On a GPU, `cudnn_tune="off"` takes cuDNN's guess at the best algorithm, the other two values time the algorithms
+    for each new shape, and `cudnn_off` does without cuDNN. `workspace` is a hint.
+    """
     return convolve_tensors(data, weight, bias, geometry)
 
 
@@ -286,13 +307,11 @@ def deconvolution(
     return convolve_tensors(data, weight, bias, geometry, extra)
 
 
-@deconvolution.gradient("data")
-def _(grad: Value, data: Spec, weight: Value, geometry: Geometry) -> Value:
+def _transposed_data_rule(grad: Value, data: Spec, weight: Value, geometry: Geometry) -> Value:
     return convolve(grad, weight, geometry=geometry, shape=data.shape)
 
 
-@deconvolution.gradient("weight")
-def _(grad: Value, data: Value, weight: Spec, geometry: Geometry) -> Value:
+def _transposed_weight_rule(grad: Value, data: Value, weight: Spec, geometry: Geometry) -> Value:
     return weight_gradient(data, grad, geometry=geometry, shape=weight.shape)
 
 
@@ -300,7 +319,72 @@ def _bias_rule(grad: Value, bias: Spec, geometry: Geometry) -> Value:
     return reshaped(sum_to(grad, shape=geometry.join(1, bias.size, (1,) * len(geometry.kernel))), bias.shape)
 
 
-for _layer in convolution, convolution_v1:
-    _layer.rules.extend(convolve.rules)
-for _layer in convolution, convolution_v1, deconvolution:
-    _layer.gradient("bias")(_bias_rule)
+# On a GPU, where each call costs the host more than a small layer's arithmetic, one call finds all the gradients.
+
+
+def _backward_shape(head: Slot, data: Slot, weight: Slot, outs: list[Slot], geometry: Geometry) -> None:
+    for out, shape in zip(outs, [data.shape, weight.shape, (geometry.split(head.shape)[1],)], strict=False):
+        out.has_shape(shape)
+
+
+@op(
+    "_backward_convolution",
+    internal=True,
+    shape=_backward_shape,
+    outputs=lambda of_bias: ("of_data", "of_weight", "of_bias")[: 2 + of_bias],
+    **CONVOLVES,
+)
+def convolution_backward(
+    head: Tensor, data: Tensor, weight: Tensor, *, geometry: Geometry, extra: Shape | None, of_bias: bool
+) -> list[Tensor]:
+    """Return the gradients of a convolution, or if `extra` sizes are given, of a deconvolution."""
+    _, stride, pad, dilate, groups, *_ = geometry
+    head, data, weight = map(geometry.to_torch, (head, data, weight))
+    window = stride, pad, dilate, extra is not None, extra or (0,) * len(pad), groups
+    found = torch.ops.aten.convolution_backward.default(
+        head, data, weight, [head.shape[1]], *window, (True, True, of_bias)
+    )
+    return [*map(geometry.from_torch, found[:2]), *found[2 : 2 + of_bias]]
+
+
+@convolution_backward.gradient("head")
+def _(grads: list[Value], head: Spec, data: Value, weight: Value, geometry: Geometry, extra: Shape | None) -> Value:
+    layer = convolve if extra is None else data_gradient
+    pairs = (grads[0], weight), (data, grads[1])
+    first, second = (layer(*pair, geometry=geometry, shape=head.shape) for pair in pairs)
+    per_filter = geometry.join(1, -1, (1,) * len(geometry.kernel))
+    return first + second + reshaped(grads[2], per_filter) if len(grads) == 3 else first + second
+
+
+@convolution_backward.gradient("data")
+def _(grads: list[Value], head: Value, data: Spec, geometry: Geometry, extra: Shape | None) -> Value:
+    return (_data_rule if extra is None else _transposed_data_rule)(head, data, grads[1], geometry)
+
+
+@convolution_backward.gradient("weight")
+def _(grads: list[Value], head: Value, weight: Spec, geometry: Geometry, extra: Shape | None) -> Value:
+    return (_weight_rule if extra is None else _transposed_weight_rule)(head, grads[0], weight, geometry)
+
+
+def _in_one_call(out: Spec, needed: set[str]) -> bool:
+    return out.device.is_gpu and out.dtype.is_float and out.size > 0 and needed >= {"data", "weight"}
+
+
+def _joint_rule(
+    grad: Value, data: Value, weight: Value, geometry: Geometry, extra: Shape | None, needed: set[str], call: Call
+) -> list[Value | None]:
+    found = convolution_backward(grad, data, weight, geometry=geometry, extra=extra, of_bias="bias" in needed)
+    return [*found, None][: len(call.op.inputs)]
+
+
+def add_layer_rules(layer: Op, transposed: bool) -> None:
+    """Give its gradients to a layer whose inputs are data, a weight and perhaps a bias. It must derive `extra`."""
+    layer.gradient(*layer.inputs, when=_in_one_call)(_joint_rule)
+    rules: Any = (_transposed_data_rule, _transposed_weight_rule) if transposed else (_data_rule, _weight_rule)
+    for name, rule in zip(layer.inputs, (*rules, _bias_rule), strict=False):
+        layer.gradient(name, when=lambda out, needed: not _in_one_call(out, needed))(rule)
+
+
+add_layer_rules(convolution, transposed=False)
+add_layer_rules(convolution_v1, transposed=False)
+add_layer_rules(deconvolution, transposed=True)

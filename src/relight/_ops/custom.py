@@ -139,6 +139,7 @@ def _call_for(op_type: str, definer: Definer, settings: tuple[tuple[str, str], .
         visible=len(definition.outputs),
         state=names[count:],
         no_gradient=names[count:],
+        capturable=False,
         fresh=True,
     )
     attrs: dict[str, Any] = {"op_type": op_type, **dict(settings)}
@@ -323,6 +324,7 @@ def _like_results(outs: list[Slot], results: Sequence[Spec]) -> None:
     shape=_like_results,
     dtype=_like_results,
     outputs=lambda results: numbered_outputs(len(results)),
+    capturable=False,
 )
 def _backward(*data: Stored, reads: Operands[Spec | None], results: Sequence[Spec]) -> list[Stored]:
     """Run a Python operator's backward pass, on the operands that it needs and the carrier of its instance."""

@@ -142,6 +142,7 @@ def _derived_dtype(data: list[Slot], outs: list[Slot], function: _Derivative) ->
     dtype=_derived_dtype,
     outputs=lambda function: numbered_outputs(len(function.of)),
     widen="always",
+    needs_blas=True,
 )
 def _derived(*data: Tensor, function: _Derivative) -> Sequence[Tensor]:
     """Evaluate a derivative."""

@@ -61,9 +61,11 @@ def dropout(
     if not _drops(p, mode, training):
         return [data, data.new_ones(()).expand(shape)]
     # The mask is row-major whatever the layout of data, so a seed drops the same elements in a compiled graph.
-    draws = torch.rand(shape, generator=generator, device=data.device)  # Several times as fast as bernoulli_.
-    mask = draws.lt_(1 - p).to(data.dtype).div_(1 - p)
-    return [data * mask, mask]
+    if data.is_cuda:
+        mask = torch.bernoulli(data.new_empty(shape) if axes else data, 1 - p, generator=generator)
+    else:  # On a CPU, this is several times as fast.
+        mask = torch.rand(shape, generator=generator, device=data.device).lt_(1 - p).to(data.dtype)
+    return [data * mask.div_(1 - p), mask]
 
 
 dropout.gradient("data", when=_drops)(lambda grad, mask: grad * mask)

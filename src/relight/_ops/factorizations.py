@@ -151,7 +151,7 @@ def inverse(A: Tensor) -> Tensor:
     return inverted
 
 
-@op("_inverse_or_zero", internal=True, widen="always", fresh=True)
+@op("_inverse_or_zero", internal=True, widen="always", needs_blas=True, fresh=True)
 def _inverse_or_zero(A: Tensor) -> Tensor:
     """Invert each square matrix, and give zeros for a singular one."""
     inverted, failed_at = torch.linalg.inv_ex(A)
@@ -187,7 +187,7 @@ def _(grad: Value, A: Value) -> Value:
     return reshaped(grad, (*A.shape[:-2], 1, 1)) * _cofactors(A)
 
 
-@op("_cofactors", internal=True, widen="always", fresh=True)
+@op("_cofactors", internal=True, widen="always", needs_blas=True, fresh=True)
 def _cofactors(A: Tensor) -> Tensor:
     """Return the derivative of the determinant, which is `det(A) inv(A).T` wherever that exists."""
     # With both from one factorisation, the rounding error of a tiny pivot cancels.

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from relight._core.cuda_settings import prefers_channels_last
 from relight._core.dtypes import DType
 from relight._core.operator import op
 from relight._core.shapes import Shape
@@ -66,16 +67,18 @@ def prepare_layer(
 ) -> list[Tensor]:
     """Fold the batch norm that follows a layer, if `eps` is given, into its weight and bias, and round to `dtype`.
 
-    Only `_prepared_layer` reads the results, so a faster pair of kernels may arrange them in any way.
+    On a CPU only `_prepared_layer` reads the results, so a faster pair of kernels may arrange them in any way.
     `winograd` is a hint to such a pair.
     """
-    weight = weight.float().reshape(len(weight), -1, *geometry.kernel)
+    weight = weight.float() if weight.is_cuda else weight.float().reshape(len(weight), -1, *geometry.kernel)
     bias = weight.new_zeros(len(weight)) if bias is None else bias
     if eps is not None:
         assert gamma is not None and beta is not None and mean is not None and variance is not None
         scale = (variance + eps).rsqrt() * (1 if fix_gamma else gamma)
         weight, bias = weight * scale.reshape(-1, *[1] * (weight.ndim - 1)), (bias - mean) * scale + beta
-    return [weight.to(dtype.torch), bias.to(dtype.torch)]
+    is_channels_last = weight.is_cuda and weight.ndim == 4 and prefers_channels_last(dtype)
+    layout = torch.channels_last if is_channels_last else torch.preserve_format
+    return [weight.to(dtype.torch, memory_format=layout), bias.to(dtype.torch)]
 
 
 @op("_prepared_layer", internal=True, shape=given_shape, fresh=True)
@@ -108,10 +111,12 @@ def gated_batch_norm_backward(
     axis: int,
     eps: float,
     from_batch: bool,
+    cudnn_off: bool,
 ) -> list[Tensor]:
     """Return a batch norm's gradients from the gradient of the ReLU after it, whose output is `activated`."""
     head = relu_backward.kernel(head, activated)
-    return batch_norm_backward.kernel(head, data, gamma, mean, inverse_std, axis=axis, eps=eps, from_batch=from_batch)
+    attrs = {"axis": axis, "eps": eps, "from_batch": from_batch, "cudnn_off": cudnn_off}
+    return batch_norm_backward.kernel(head, data, gamma, mean, inverse_std, **attrs)
 
 
 def _gated_shape(data: Slot, outs: list[Slot], shape: Shape) -> None:

@@ -105,7 +105,9 @@ def _jitter_rule(grad: Value, data: Value, recipe: Value) -> Value:
 def _jittering(name: str, kernel: Callable[..., list[Tensor]], doc: str = "") -> None:
     names = f"_image_random_{name}", f"_npx__image_random_{name}"
     hidden: dict[str, Any] = {"outputs": ("output", "recipe"), "visible": 1}
-    defined = op(*names, shape=_jitter_shape, dtype=_jitter_dtype, widen="always", doc=doc, **hidden)(kernel)
+    defined = op(*names, shape=_jitter_shape, dtype=_jitter_dtype, widen="always", needs_blas=True, doc=doc, **hidden)(
+        kernel
+    )
     defined.gradient("data")(_jitter_rule)
 
 

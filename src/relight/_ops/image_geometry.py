@@ -145,7 +145,7 @@ def _resize_shape(data: Slot, out: Slot, size: Shape, keep_ratio: bool, interp: 
     _resizing_shape(data, out, *_new_size(data.known_shape if keep_ratio else data.shape, size, keep_ratio), interp)
 
 
-@op("_image_resize", "_npx__image_resize", shape=_resize_shape, widen="always", fresh=True)
+@op("_image_resize", "_npx__image_resize", shape=_resize_shape, widen="always", needs_blas=True, fresh=True)
 def resize(data: Tensor, *, size: Shape = (), keep_ratio: bool = False, interp: int = 1) -> Tensor:
     """Resize an image, or a batch of them, to `size`, which is (width, height) or one number for both.
 
@@ -159,7 +159,7 @@ def _imresize_shape(src: Slot, out: Slot, w: int, h: int, interp: int) -> None:
     _resizing_shape(src, out, h, w, interp)
 
 
-@op("_cvimresize", "_npi_cvimresize", shape=_imresize_shape, widen="always", fresh=True)
+@op("_cvimresize", "_npi_cvimresize", shape=_imresize_shape, widen="always", needs_blas=True, fresh=True)
 def imresize(src: Tensor, *, w: int, h: int, interp: int = 1) -> Tensor:
     """Resize an image. `interp` is 0 (nearest), 1 (linear), 2 (cubic), 3 (area) or 4 (Lanczos)."""
     return _resized(src, h, w, interp)

@@ -18,7 +18,7 @@ from relight._core.sparse import RowSparse, to_storage
 from relight._core.specs import Slot, Spec, same_dtype, same_shape
 from relight._core.value import Value
 from relight._ops._layers import wide_tensor
-from relight._ops.plumbing import first_input_dtype, given_dtype, given_shape, gives_int64, scalar_tensor
+from relight._ops.plumbing import first_input_dtype, given_dtype, given_shape, gives_int64, reshaped, scalar_tensor
 from relight._ops.rows import (
     check_range,
     destination,
@@ -29,6 +29,7 @@ from relight._ops.rows import (
     row_numbers,
     rows_along,
     sum_rows,
+    summed_rows,
     take_rows,
 )
 
@@ -157,10 +158,21 @@ def pick(
     return _picked(data, index, axis or 0, mode).reshape(result.shape)
 
 
+@op("_backward_pick", internal=True, shape=given_shape, dtype=first_input_dtype, no_gradient=["index"], fresh=True)
+def _pick_backward(head: Tensor, index: Tensor, *, axis: int, mode: Literal["clip", "wrap"], shape: Shape) -> Tensor:
+    """Return zeros, with `head` at the places that were picked. No place is picked twice, so nothing is summed."""
+    kept = with_size(shape, axis, 1)
+    return head.new_zeros(shape).scatter_(axis, positions(index, shape[axis], mode).reshape(kept), head.reshape(kept))
+
+
+@_pick_backward.gradient("head")
+def _(grad: Value, head: Spec, index: Value, axis: int, mode: str) -> Value:
+    return reshaped(pick(grad, index, axis=axis, mode=mode), head.shape)
+
+
 @pick.gradient("data")
 def _pick_gradient(grad: Value, data: Spec, index: Value, axis: int, mode: str) -> Value:
-    rows = rows_along(index, sizes=data.shape, axis=axis % data.ndim, mode=mode)
-    return sum_rows(grad, rows, axes=data.ndim, shape=data.shape)
+    return _pick_backward(grad, index, axis=axis % data.ndim, mode=mode, shape=data.shape)
 
 
 def _batch_take_shape(a: Slot, indices: Slot, out: Slot) -> None:
@@ -300,7 +312,7 @@ def _scatter_shape(data: Slot, indices: Slot, out: Slot, shape: Shape) -> None:
 )
 def scatter_add_nd(data: Tensor, indices: Tensor, *, shape: Shape) -> Tensor:
     """Sum the slices of `data` into zeros of `shape`, at `indices`."""
-    return sum_rows.kernel(data, _addressed(indices, shape), axes=len(indices), shape=shape)
+    return summed_rows(data, _addressed(indices, shape), len(indices), shape)
 
 
 scatter_add_nd.gradient("data")(lambda grad, indices: gather_nd(grad, indices))
@@ -394,10 +406,19 @@ def _where_shape(condition: Slot, x: Slot, y: Slot, out: Slot) -> None:
         same_shape(x, y, out, condition)
 
 
-@op("where", shape=_where_shape, dtype=lambda x, y, out: same_dtype(x, y, out), no_gradient=["condition"], fresh=True)
+@op(
+    "where",
+    shape=_where_shape,
+    dtype=lambda x, y, out: same_dtype(x, y, out),
+    no_gradient=["condition"],
+    fusible=True,
+    fresh=True,
+)
 def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """Choose from `x` where `condition` is not zero, and from `y` elsewhere. A vector chooses whole rows."""
-    return torch.where(condition.bool().reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
+    if condition.ndim < x.ndim:
+        condition = condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim))
+    return torch.where(condition.bool(), x, y)
 
 
 @where.gradient("x")

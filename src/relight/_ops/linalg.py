@@ -21,7 +21,7 @@ from relight._ops.products import matmul
 
 def linalg_op(name: str, *aliases: str, **properties: object) -> Callable[[Callable[..., object]], Op]:
     """Define `linalg.<name>` under both of MXNet's spellings. By default it takes floats, and widens halves."""
-    defaults = {"dtype": all_same_float, "widen": "always", "fresh": True}
+    defaults = {"dtype": all_same_float, "widen": "always", "needs_blas": True, "fresh": True}
     return op(f"_linalg_{name}", f"linalg_{name}", *aliases, **defaults | properties)
 
 

@@ -20,6 +20,7 @@ from relight._ops._layers import (
     check_min_ndim,
     gradients_dtype,
     gradients_shape,
+    moved_axis,
     standardization_gradients,
     wide_dtype,
     wide_tensor,
@@ -67,6 +68,13 @@ def _layer_shape(data: Slot, gamma: Slot, beta: Slot, out: Slot, mean: Slot, std
         statistic.has_shape(with_size(data.shape, axis, 1))
 
 
+@op("_layer_norm", internal=True, shape=_layer_shape, visible=1, **_STANDARDIZING)
+def layer_norm_with_inverse(data: Tensor, gamma: Tensor, beta: Tensor, *, axis: int, eps: float) -> list[Tensor]:
+    """A layer norm whose hidden `std` holds its inverse, which is what ATen gives and its gradient takes."""
+    results = torch.native_layer_norm(moved_axis(data, axis, -1), gamma.shape, gamma, beta, eps)
+    return [moved_axis(tensor, -1, axis) for tensor in results]
+
+
 @op("LayerNorm", "_npx_layer_norm", shape=_layer_shape, visible=_with_statistics, **_STANDARDIZING)
 def layer_norm(
     data: Tensor, gamma: Tensor, beta: Tensor, *, axis: int = -1, eps: float = 1e-5, output_mean_var: bool = False
@@ -75,12 +83,12 @@ def layer_norm(
 
     `output_mean_var` also returns `mean` and `std`, through which no gradient flows.
     """
-    output, mean, inverse_std = torch.native_layer_norm(data.movedim(axis, -1), gamma.shape, gamma, beta, eps)
-    return [tensor.movedim(-1, axis) for tensor in (output, mean, inverse_std.reciprocal_())]
+    output, mean, inverse_std = layer_norm_with_inverse.kernel(data, gamma, beta, axis=axis, eps=eps)
+    return [output, mean, inverse_std.reciprocal_()]
 
 
 def _layer_formula(
-    head: Tensor, data: Tensor, gamma: Tensor, mean: Tensor, std: Tensor, axis: int, eps: float
+    head: Tensor, data: Tensor, gamma: Tensor, mean: Tensor, std: Tensor, axis: int, eps: float, inverted: bool
 ) -> list[Tensor]:
     of_data, *others = standardization_gradients(head.movedim(axis, -1), data.movedim(axis, -1), gamma, (-1,), eps)
     return [of_data.movedim(-1, axis), *others]
@@ -88,24 +96,28 @@ def _layer_formula(
 
 @op("_backward_LayerNorm", **_STANDARDIZING_BACKWARD)
 def layer_norm_backward(
-    head: Tensor, data: Tensor, gamma: Tensor, mean: Tensor, std: Tensor, *, axis: int, eps: float
+    head: Tensor, data: Tensor, gamma: Tensor, mean: Tensor, std: Tensor, *, axis: int, eps: float, inverted: bool
 ) -> list[Tensor]:
-    """Return the gradients of data, gamma and beta."""
-    statistics = wide_tensor(mean), wide_tensor(std).reciprocal()
-    head, data, mean, inverse_std = (tensor.movedim(axis, -1).contiguous() for tensor in (head, data, *statistics))
+    """Return the gradients of data, gamma and beta. `inverted` says that `std` holds its inverse."""
+    statistics = wide_tensor(mean), std if inverted else wide_tensor(std).reciprocal()
+    head, data, mean, inverse_std = (moved_axis(tensor, axis, -1).contiguous() for tensor in (head, data, *statistics))
     # Of beta, ATen reads only the shape and dtype.
     of_data, *others = _aten.native_layer_norm_backward.default(
         head, data, gamma.shape, mean, inverse_std, gamma, gamma, [True] * 3
     )
-    return [of_data.movedim(-1, axis), *others]
+    return [moved_axis(of_data, -1, axis), *others]
 
 
 derive_gradient(layer_norm_backward, "head", "data", "gamma", formula=_layer_formula)
 
 
 @layer_norm.gradient("data", "gamma", "beta")
-def _(grad: Value, data: Value, gamma: Value, mean: Value, std: Value, axis: int, eps: float) -> list[Value]:
-    return layer_norm_backward(grad, data, gamma, mean, std, axis=axis, eps=eps)
+@layer_norm_with_inverse.gradient("data", "gamma", "beta")
+def _(
+    grad: Value, data: Value, gamma: Value, mean: Value, std: Value, axis: int, eps: float, call: Call
+) -> list[Value]:
+    inverted = call.op is layer_norm_with_inverse
+    return layer_norm_backward(grad, data, gamma, mean, std, axis=axis, eps=eps, inverted=inverted)
 
 
 def _state_groups(inputs: list[Slot], outs: list[Slot], groups: int) -> None:

@@ -108,13 +108,13 @@ _define("hypot", HYPOT, _promoted_to_float, scalars="none")
 _define("true_divide", replace(QUOTIENT, compute=torch.div), _promoted_to_float, scalars="none")
 
 
-@op("_npi_true_divide_scalar", dtype=lambda data, out: out.has_dtype(floating(data.dtype)))
+@op("_npi_true_divide_scalar", dtype=lambda data, out: out.has_dtype(floating(data.dtype)), fusible=True)
 def true_divide_scalar(data: Tensor, *, scalar: Scalar = 1, is_int: bool = True, into: Tensor | None = None) -> Tensor:
     """Return `data / scalar`. Integers give float32, whatever `is_int` says."""
     return torch.div(data, exact_divisor(data, float(scalar)), out=into)
 
 
-@op("_npi_rtrue_divide_scalar", dtype=true_divide_scalar.dtype)
+@op("_npi_rtrue_divide_scalar", dtype=true_divide_scalar.dtype, fusible=True)
 def rtrue_divide_scalar(data: Tensor, *, scalar: Scalar = 1, is_int: bool = True, into: Tensor | None = None) -> Tensor:
     """Return `scalar / data`. Integers give float32, whatever `is_int` says."""
     return torch.div(float(scalar), data, out=into)

@@ -34,7 +34,7 @@ def _real(tensor: Tensor) -> Tensor:
     return tensor if tensor.is_floating_point() else tensor.float()
 
 
-_linalg = functools.partial(op, dtype=_real_dtype, widen="always", fresh=True)
+_linalg = functools.partial(op, dtype=_real_dtype, widen="always", needs_blas=True, fresh=True)
 
 # What a norm's `flag` can say. With any other value, `ord` has NumPy's meaning.
 _FLATTENED, _FROBENIUS, _NUCLEAR = -2, 1, 2

@@ -36,10 +36,8 @@ def _respell(classic: Op, name: str, *aliases: str) -> None:
     def kernel(x: Tensor, *, into: Tensor | None = None) -> Tensor:
         return classic.kernel(x, into=into)
 
-    no_gradient, widen = classic.no_gradient, classic.widen
-    defined = Op(
-        name, kernel, aliases=aliases, doc=classic.doc, dtype=_number_dtype, no_gradient=no_gradient, widen=widen
-    )
+    shared = {key: getattr(classic, key) for key in ("doc", "no_gradient", "widen", "fusible")}
+    defined = Op(name, kernel, aliases=aliases, dtype=_number_dtype, **shared)
     for rule in classic.rules:
         defined.gradient("x", rename={"data": "x"})(rule.function)
 

@@ -38,7 +38,8 @@ def _matmul_shape(lhs: Slot, rhs: Slot, out: Slot, transpose_a: bool, transpose_
 @op("_matmul", internal=True, shape=_matmul_shape, widen="on_cpu", needs_blas=True, fresh=True)
 def matmul(lhs: Tensor, rhs: Tensor, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     """Multiply two matrices, or two stacks of them."""
-    return torch.matmul(lhs.mT if transpose_a else lhs, rhs.mT if transpose_b else rhs)
+    multiply = torch.bmm if lhs.ndim == 3 else torch.matmul  # The second would first make five views.
+    return multiply(lhs.mT if transpose_a else lhs, rhs.mT if transpose_b else rhs)
 
 
 @op("batch_dot", "_npx_batch_dot", shape=_matmul_shape, widen="on_cpu", needs_blas=True, fresh=True)

@@ -1,7 +1,8 @@
 """The fused recurrent network. PyTorch derives its gradient, from a trace that `_tickets` keeps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,10 +16,12 @@ from relight._core.shapes import UNKNOWN
 from relight._core.specs import Slot, same_dtype
 from relight._core.value import Value
 from relight._ops._layers import check_float
-from relight._ops._recurrence import CellKind, Network, Sweep, step_by_step
+from relight._ops._recurrence import CellKind, Network, step_by_step
 from relight._ops._tickets import redeem, run_with_ticket
 from relight._ops.derived import derive_gradient
 from relight._ops.rows import within
+
+_KERNEL: dict[str, Any] = {"widen": "always", "needs_blas": True, "cudnn": "heuristic"}
 
 
 def _drops(p: float, num_layers: int, training: bool) -> bool:
@@ -77,9 +80,13 @@ def _smooth_inputs(network: Network) -> int:
 
 
 def forward(
-    network: Network, sweep: Sweep, given: Sequence[Tensor | None], training: bool, generator: torch.Generator
+    network: Network,
+    run: Callable[..., Sequence[Tensor]],
+    given: Sequence[Tensor | None],
+    training: bool,
+    generator: torch.Generator,
 ) -> list[Tensor]:
-    """Return all the outputs of `RNN`, for any way of sweeping."""
+    """Return all the outputs of `RNN`. `run` maps the dropout masks and the inputs to the visible ones."""
     inputs = [tensor for tensor in given if tensor is not None]
     data = inputs[0]
     if network.use_sequence_length:
@@ -87,7 +94,7 @@ def forward(
     count = (network.num_layers - 1) * _drops(network.p, network.num_layers, training)
     draws = torch.rand((count, *data.shape[:2], network.output_size), generator=generator, device=data.device)
     masks = draws.lt_(1 - network.p).to(data.dtype).div_((1 - network.p) or 1)
-    outputs, ticket = run_with_ticket(partial(network.run, sweep, masks), inputs, _smooth_inputs(network), training)
+    outputs, ticket = run_with_ticket(partial(run, masks), inputs, _smooth_inputs(network), training)
     return [*outputs, masks, ticket]
 
 
@@ -105,7 +112,7 @@ def forward(
     visible=_visible,
     random_when=_drops,
     no_gradient=["sequence_length"],
-    widen="always",
+    **_KERNEL,
 )
 def rnn(
     data: Tensor,
@@ -136,7 +143,8 @@ def rnn(
     layers. Beyond its `sequence_length`, a sequence's output is zero and its states stay as they were.
     An LSTM may project its output and clip its cell state; `lstm_state_clip_nan` turns NaN into the lower bound.
     """
-    return forward(network, step_by_step, [data, parameters, state, state_cell, sequence_length], training, generator)
+    inputs = data, parameters, state, state_cell, sequence_length
+    return forward(network, partial(network.run, step_by_step), inputs, training, generator)
 
 
 def _backward_shape(data: list[Slot], outs: list[Slot]) -> None:
@@ -150,7 +158,7 @@ def _backward_shape(data: list[Slot], outs: list[Slot]) -> None:
     shape=_backward_shape,
     dtype=lambda data, outs: same_dtype(data[2], *outs),
     outputs=lambda network: numbered_outputs(_smooth_inputs(network)),
-    widen="always",
+    **_KERNEL,
 )
 def _rnn_backward(*data: Tensor, network: Network, of_data: bool) -> Sequence[Tensor]:
     """Map the ticket, the masks, the inputs and the outputs' gradients to those of the data, parameters and states."""

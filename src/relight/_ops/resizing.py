@@ -17,7 +17,7 @@ from relight._core.shapes import UNKNOWN, Shape
 from relight._core.specs import Slot, Spec, same_dtype
 from relight._core.value import Value
 from relight._ops._layers import all_same_float, check_float
-from relight._ops.convolution import Geometry, convolve_tensors, deconvolution
+from relight._ops.convolution import CONVOLVES, Geometry, add_layer_rules, convolve_tensors
 from relight._ops.plumbing import first_input_dtype, given_shape
 from relight._ops.pooling import pooling
 from relight._ops.slicing import slice_axis, unslice
@@ -118,10 +118,10 @@ def _learned_shape(data: Slot, weight: Slot, out: Slot, scale: int, num_filter: 
     registered=False,
     shape=_learned_shape,
     dtype=all_same_float,
-    derived={"geometry": _learned_geometry},
+    derived={"geometry": _learned_geometry, "extra": lambda: (0, 0)},
     initializers={"weight": '["bilinear", {}]'},
     widen="on_cpu",
-    fresh=True,
+    **CONVOLVES,
 )
 def _learned_upsampling(
     data: Tensor,
@@ -134,11 +134,12 @@ def _learned_upsampling(
     num_args: int = 2,
     workspace: int = 512,
     geometry: Geometry,
+    extra: Shape,
 ) -> Tensor:
-    return convolve_tensors(data, weight, None, geometry, extra=(0, 0))
+    return convolve_tensors(data, weight, None, geometry, extra)
 
 
-_learned_upsampling.rules.extend(deconvolution.rules)
+add_layer_rules(_learned_upsampling, transposed=True)
 
 
 def _resized(size: int, mode: _Mode, wanted: int, scale: float | None) -> int:

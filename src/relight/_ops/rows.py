@@ -44,13 +44,21 @@ def check_range(values: Tensor, low: int, high: int, what: str, limit: str) -> i
     return smallest
 
 
+def _can_wait(values: Tensor) -> bool:
+    return values.is_cuda and has_values(values) and values.numel() > 0
+
+
 def within(values: Tensor, low: int, high: int, what: str, limit: str) -> Tensor:
     """Like `check_range`, for kernels that must not stall a GPU. There it raises later, and returns clamped values."""
-    if not (values.is_cuda and has_values(values) and values.numel() and low <= high):
+    if not (_can_wait(values) and low <= high):
         check_range(values, low, high, what, limit)
         return values
-    late_checks.postpone(partial(_check_extremes, low, high, what, limit), torch.stack(values.aminmax()))
+    _check_later(values, low, high, what, limit)
     return values.clamp(low, high)
+
+
+def _check_later(values: Tensor, low: int, high: int, what: str, limit: str) -> None:
+    late_checks.postpone(partial(_check_extremes, low, high, what, limit), *values.aminmax())
 
 
 def positions(indices: Tensor, size: int, mode: Overflow) -> Tensor:
@@ -61,8 +69,9 @@ def positions(indices: Tensor, size: int, mode: Overflow) -> Tensor:
     if size and mode == "wrap":
         return found.remainder(size)
     bounds = -size if mode == "python" else 0, size - 1, "index", f"an axis of size {size}"
-    if found.is_cuda:
-        return within(found, *bounds).remainder(size)
+    if size and _can_wait(found):
+        _check_later(found, *bounds)
+        return found.remainder(size)  # This also makes a bad index harmless.
     return found.remainder(size) if check_range(found, *bounds) < 0 else found
 
 
@@ -128,14 +137,18 @@ def take_rows(data: Tensor, rows: Tensor, *, axes: int, shape: Shape) -> Tensor:
 )
 def sum_rows(head: Tensor, rows: Tensor, *, axes: int, shape: Shape) -> Tensor:
     """Add the rows of `head` to zeros of `shape`. Repeats add up in an order that does not depend on threads."""
+    count, width = math.prod(shape[:axes]), math.prod(shape[axes:])
+    if head.is_cuda and head.is_floating_point() and head.numel():
+        # This sorts the rows, and shares a row that repeats often among many threads.
+        terms = head.reshape(rows.numel(), width)
+        return torch.ops.aten.embedding_dense_backward.default(terms, rows.reshape(-1), count, -1, False).view(shape)
+    return summed_rows(head, rows, axes, shape)
+
+
+def summed_rows(head: Tensor, rows: Tensor, axes: int, shape: Shape) -> Tensor:
+    """Do what `sum_rows` does, on a GPU by atomic additions, which are quicker but come in any order."""
     table = _table(head.new_zeros(shape), axes)
-    return add_rows(table, rows.reshape(-1), head.reshape(rows.numel(), *table.shape[1:])).view(shape)
-
-
-def add_rows(table: Tensor, rows: Tensor, terms: Tensor) -> Tensor:
-    """Add terms to some rows of a table, in place."""
-    # Each of these is free of atomic additions only on its own kind of device.
-    return table.index_add_(0, rows, terms) if table.is_cpu else table.index_put_((rows,), terms, accumulate=True)
+    return table.index_add_(0, rows.reshape(-1), head.reshape(rows.numel(), *table.shape[1:])).view(shape)
 
 
 @take_rows.gradient("data")

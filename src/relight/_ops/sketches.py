@@ -10,7 +10,7 @@ from relight._core.value import Value
 from relight._ops._layers import all_same_float, check_min_ndim
 from relight._ops.indexing import take
 from relight._ops.plumbing import reshaped
-from relight._ops.rows import add_rows, positions
+from relight._ops.rows import positions
 
 
 def _sketch_shape(data: Slot, h: Slot, s: Slot, out: Slot, out_dim: int) -> None:
@@ -33,7 +33,7 @@ def _sketch_shape(data: Slot, h: Slot, s: Slot, out: Slot, out_dim: int) -> None
 def count_sketch(data: Tensor, h: Tensor, s: Tensor, *, out_dim: int, processing_batch_size: int = 32) -> Tensor:
     """Hash the last axis into `out_dim` sums: element `i` is multiplied by the sign `s[i]` and added to sum `h[i]`."""
     sums, terms = data.new_zeros(out_dim, *data.shape[:-1]), (data * s.flatten()).movedim(-1, 0)
-    return add_rows(sums, positions(h.flatten(), out_dim, "raise"), terms).movedim(0, -1)
+    return sums.index_add_(0, positions(h.flatten(), out_dim, "raise"), terms).movedim(0, -1)
 
 
 @count_sketch.gradient("data")

@@ -168,7 +168,7 @@ def _(grad: Value, data: Value, out: Value) -> Value:
     return keep_where_equal(grad, data, out)
 
 
-@op("_keep_where_equal", internal=True, fresh=True, no_gradient=("first", "second"))
+@op("_keep_where_equal", internal=True, fusible=True, fresh=True, no_gradient=("first", "second"))
 def keep_where_equal(head: Tensor, first: Tensor, second: Tensor) -> Tensor:
     """Return `head` where the other two are equal, and zero elsewhere even if it is not finite."""
     return torch.where(first == second, head, 0)

@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from relight._core.call import Call
 from relight._core.errors import ArgumentError, ShapeError
@@ -23,7 +22,7 @@ from relight._ops.joining import concat
 from relight._ops.plumbing import given_shape
 from relight._ops.slicing import slice_axis
 
-_WARP: dict[str, Any] = {"dtype": all_same_float, "widen": "always"}
+_WARP: dict[str, Any] = {"dtype": all_same_float, "widen": "always", "needs_blas": True}
 _Layout = Literal["NCHW", "NHWC"]
 
 
@@ -102,7 +101,7 @@ def _sampler_shape(data: Slot, grid: Slot, out: Slot) -> None:
 @op("BilinearSampler", shape=_sampler_shape, **_WARP)
 def bilinear_sampler(data: Tensor, grid: Tensor, *, cudnn_off: bool | None = None) -> Tensor:
     """Read images at the (x, y) that `grid` holds. They span -1 to 1, and are zero outside."""
-    return functional.grid_sample(data, grid.movedim(1, -1), align_corners=True)
+    return torch.grid_sampler_2d(data, grid.movedim(1, -1), 0, 0, True)  # Bilinear, zeros outside, corners aligned.
 
 
 def _gradients_shape(data: Slot, grid: Slot, outs: list[Slot]) -> None:
