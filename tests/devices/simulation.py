@@ -146,7 +146,7 @@ class _Graph:
             generator.set_state(state)
 
     def replay(self):
-        with torch._C.DisableTorchFunction():
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
             for function, args, kwargs, result, is_traced in self._recorder.calls:
                 with torch.set_grad_enabled(is_traced), torch._C._AutoDispatchBelowADInplaceOrView():
                     again = function(*args, **kwargs)

@@ -1,20 +1,25 @@
-"""A block with `static_alloc` and `static_shape` is replayed as a CUDA graph, and nothing else about it changes."""
+"""A graph that is called again and again is replayed as a CUDA graph, and nothing else about it changes."""
 
 import copy
 import gc
 import pickle
 import threading
 import weakref
+from collections import defaultdict
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
 import mxnet as mx
-from mxnet import autograd, gluon, nd
+from mxnet import autograd, gluon, nd, sym
 from mxnet.gluon import nn
+from relight._compiler import replays
 from relight._compiler.captures import Capture
+from relight._core import devices
 from relight._core.operator import Op
+from tests.devices import test_training
 from tests.devices.test_training import LABELS, NETWORKS, check_all, convolutional, stack
 from tests.helpers import check
 
@@ -36,7 +41,7 @@ def replayed(monkeypatch):
 
 
 def same_with_and_without(build, use, tol=1e-5):
-    """Compare the arrays that `use` gets from a static block and from an ordinary one."""
+    """Compare the arrays that `use` gets from a static block and from one that is never captured."""
     results = []
     for flags in STATIC, {}:
         mx.random.seed(1)
@@ -44,7 +49,8 @@ def same_with_and_without(build, use, tol=1e-5):
         net = build()
         net.initialize(mx.init.Xavier())
         net.hybridize(**flags)
-        results.append(use(net))
+        with mock.patch.object(replays, "_UNASKED_SHARE", 0):
+            results.append(use(net))
     check_all(*results, tol=tol)
 
 
@@ -79,7 +85,52 @@ def test_training_and_validating_by_turns(name, replayed):
     assert len(replayed) >= 14
 
 
-def test_only_both_flags_ask_for_it_and_copies_keep_them(replayed):
+@pytest.fixture
+def other_thread():
+    done = threading.Event()
+    thread = threading.Thread(target=done.wait)
+    thread.start()
+    yield
+    done.set()
+    thread.join()
+
+
+@pytest.fixture
+def no_other_thread(monkeypatch):
+    """The test runner may have some."""
+    monkeypatch.setattr(threading, "enumerate", lambda: [threading.current_thread()])
+
+
+def test_without_the_flags_captures_take_a_small_share_of_memory(replayed, no_other_thread, monkeypatch):
+    monkeypatch.setattr(replays, "_unasked", defaultdict(weakref.WeakSet))
+    monkeypatch.setattr(devices, "gpu_memory", lambda device: (1 << 20, 1 << 20))
+    nets = [perceptron() for _ in range(4)]
+    for net in nets:
+        net.initialize()
+        net.hybridize()
+        for _ in range(4):
+            net(batch(250, 5))  # Its steps make 26 of the 64 kB that there is room for.
+    assert len(replayed) == 2
+
+
+def test_a_module_and_a_singa_model_are_replayed(replayed, no_other_thread):
+    def fitted(context):
+        module = mx.mod.Module(sym.SoftmaxOutput(perceptron()(sym.var("data")), name="softmax"), context=context)
+        with mx.cpu():
+            mx.random.seed(1)
+            batches = mx.io.NDArrayIter(NETWORKS["recurrent"][1].astype("float32"), LABELS, 2)
+            module.fit(batches, batches, num_epoch=3, initializer=mx.init.Xavier())
+            return [module.predict(batches)]
+
+    check_all(fitted(mx.gpu()), fitted(mx.cpu()))
+    assert len(replayed) > 16
+    replayed.clear()
+    with mx.cpu():
+        test_training.test_singa(use_graph=True)
+    assert replayed
+
+
+def test_beside_another_thread_it_takes_both_flags_and_copies_keep_them(replayed, other_thread):
     net = perceptron()
     net.initialize()
     for flags in {}, {"static_alloc": True}, {"static_shape": True}, STATIC:

@@ -119,6 +119,7 @@ def plain_berts():
 
 
 def calls_of(step):
+    """Count the second step, which is not yet replayed as a CUDA graph."""
     step()
     with AtenCalls() as calls:
         step()

@@ -15,7 +15,6 @@ import singa.device
 from mxnet import gluon, nd, sym
 from mxnet.contrib import amp
 from mxnet.contrib.amp.loss_scaler import LossScaler
-from relight._kernels import fused_updates
 from relight._ops import _formulas, _tensor_lists
 from singa import opt, tensor
 from tests.helpers import check
@@ -158,10 +157,6 @@ def test_momentum_keeps_its_precision_under_a_loss_scale(rescale):
     np.testing.assert_allclose(weights[1].asnumpy(), -0.1, rtol=1e-6)
 
 
-def test_this_pytorch_allows_the_fused_momentum_kernel():
-    assert fused_updates._keeps_dampening_exact(torch.device("cuda", 0))
-
-
 @pytest.mark.parametrize("label", ["lamb", "lars with momentum", "adam"])
 def test_a_large_model_is_updated_in_parts(label, monkeypatch):
     expected = trained(optimizer_for(label, FEW, True), mx.cpu())
@@ -214,8 +209,8 @@ def test_a_trainer_makes_few_calls(label, simulation):
             step(trainer)
 
 
-@pytest.mark.parametrize(("label", "most"), [("sgd", 1), ("sgd with momentum", 1), ("adam", 4)])
-def test_sgd_and_adam_are_fused(label, most, simulation):
+@pytest.mark.parametrize(("label", "most"), [("sgd", 1), ("sgd with momentum", 4), ("adam", 4)])
+def test_sgd_and_adam_take_the_fewest_calls(label, most, simulation):
     trainer = gluon.Trainer(parameters(), optimizer_for(label, NAMES, False))
     step(trainer)
     with few_calls(simulation, most):

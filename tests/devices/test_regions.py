@@ -147,7 +147,7 @@ SHAPES = [(3, 4)] * 8 + [(1, 4), (3, 1)]
 
 
 def test_random_graphs_give_what_their_calls_give_one_by_one(simulation):
-    @settings(max_examples=40)
+    @settings(max_examples=40 if simulation else 10)  # On a real GPU each compiles several kernels.
     @given(st.lists(st.tuples(st.sampled_from(STEPS), st.integers(1, 3), st.integers(1, 20)), min_size=2, max_size=30))
     def compare(steps):
         def build(F, values):

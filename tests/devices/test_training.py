@@ -176,7 +176,7 @@ def test_singa(use_graph):
         net.compile([x], is_train=True, use_graph=use_graph)
         for param in net.get_params().values():
             param.copy_from_numpy(rng.uniform(0.1, 0.5, param.shape).astype("float32"))
-        for _ in range(3):
+        for _ in range(8):
             net(x, y)
         assert {state.device.id() for state in net.get_states().values()} == {device.id()}
         return [tensor.to_numpy(state) for state in net.get_states().values()]

@@ -81,7 +81,7 @@ class _ImageRecords(Source):
         self._augment, self._decoding, self._seed, self._dtype = augment, decoding, files.seed, dtype
         self._shape, self._finishing, self._device = augment.data_shape, _Finishing(), CPU
         self._label_width, self._listed = decoding.label_width, self._read_list()
-        self._threads = ThreadPoolExecutor(self._thread_count(), "decode")
+        self._threads = ThreadPoolExecutor(self._thread_count(), "relight-decode")
         self._buffers = Buffers()
         self._mean: Any = np.float32(0)
         self._gain: Any = np.float32(1)

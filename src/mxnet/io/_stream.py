@@ -147,7 +147,7 @@ class MXDataIter(WholeBatchIter):
     def __init__(self, handle: Source, batching: Batching) -> None:
         super().__init__(batching.batch_size)
         self.handle, self._batching = handle, batching
-        self._reader, self._owner = ThreadPoolExecutor(1, "read"), os.getpid()
+        self._reader, self._owner = ThreadPoolExecutor(1, "relight-read"), os.getpid()
         self._pending: deque[Future[_Started | None]] = deque()
         self._rest: Iterator[Any] | None = None
         self._epochs, self._repeats = 0, False

@@ -65,7 +65,7 @@ class PrefetchingIter(WholeBatchIter):
         self.n_iter, self.rename_data, self.rename_label = len(self.iters), rename_data, rename_label
         first = self.provide_data[0]
         super().__init__(first[1][max(DataDesc.get_batch_axis(getattr(first, "layout", None)), 0)])
-        self._threads = ThreadPoolExecutor(self.n_iter, "prefetch")  # They end when this object is dropped.
+        self._threads = ThreadPoolExecutor(self.n_iter, "relight-prefetch")  # They end with this object.
         self._read_ahead()
 
     @property

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from mxnet.symbol import Symbol
 
 # MXNet's hints on memory and scheduling. The compiler always plans memory, and finds the parameters itself.
-# The first two, together, ask for CUDA graphs.
+# The first two, together, let CUDA graphs take more of a GPU's memory.
 _HINTS = frozenset(
     "static_alloc static_shape inline_limit forward_bulk_size backward_bulk_size data_indices param_indices".split()
 )
@@ -28,7 +28,7 @@ class CachedOp:
         is_static = all(
             str(self._flags.get(name)).lower() in ("true", "1") for name in ("static_alloc", "static_shape")
         )
-        self._compiled = compile_graph(sym.handle, is_static)
+        self._compiled = compile_graph(sym.handle, "static" if is_static else "default")
 
     def __call__(self, *args: NDArray, out: Any = None, default_ctx: Any = None) -> Any:
         inputs = [_handle(array) for array in args]

@@ -30,6 +30,7 @@ class Capture:
 
     def __init__(self, program: Program, count: int, values: list[Any], varying: Collection[int], device: Device):
         self.program, self._rest = program, program.steps[count:]
+        free = devices.gpu_memory(device)[0]
         self._pick_fixed = picker([at for at in range(len(values)) if at not in varying])
         self._pick_varying = picker(sorted(varying))
         self._registers = [value.clone() if at in varying else value for at, value in enumerate(values)]
@@ -39,6 +40,8 @@ class Capture:
         self._graph = torch.cuda.CUDAGraph()
         with late_checks.collected() as self._checks, _capturing(self._graph, device, is_random):
             run_steps(program.steps[:count], self._registers, None)
+        #: About how many bytes it holds.
+        self.size = max(free - devices.gpu_memory(device)[0], program.output_bytes)
 
     def fits(self, program: Program, values: list[Any]) -> bool:
         """Whether it can stand in for this call."""
@@ -81,7 +84,8 @@ class _HostWatcher(AtenWatcher):
     def saw(self, function: Any, arguments: dict[str, Any], result: Any) -> None:
         name = function.overloadpacket.__name__
         inputs, outputs = _tensors_in(arguments), _tensors_in(result)
-        self.launches += not function.is_view
+        is_idle = function.is_view or "empty" in name or name == "_unsafe_view"
+        self.launches += not is_idle and all(tensor.numel() for tensor in inputs + outputs)
         if name in ("index", "index_put", "index_put_", "_index_put_impl_"):
             waits = any(index.dtype is torch.bool for index in _tensors_in(arguments["indices"]))
         elif name == "repeat_interleave":

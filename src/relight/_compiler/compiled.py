@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from relight._autograd import anomalies
-from relight._compiler.replays import Kept, Replayer
+from relight._compiler.replays import Capturing, Kept, Replayer
 from relight._compiler.specialize import specialize
 from relight._compiler.stepwise import forward_on_tape, run_stepwise
 from relight._compiler.variants import Learner, Predictor
@@ -27,12 +27,12 @@ _MAX_REPLAYERS = 4  # So many passes can await their backward passes, or run in 
 class CompiledGraph:
     """Compiles its graph for each new set of input specs. Inputs are in the order of the graph's variables."""
 
-    def __init__(self, graph: Graph, is_static: bool = False) -> None:
-        """With `is_static`, a GPU keeps memory for the usual shapes, and replays their launches as CUDA graphs."""
+    def __init__(self, graph: Graph, capturing: Capturing = "default") -> None:
+        """`capturing` says when a GPU replays the launches for the usual shapes as a CUDA graph."""
         self.graph = graph
         self._weights = PreparedWeights()
         # It takes no lock, which a fork could inherit. Threads that race to a new shape each compile it.
-        self._variants = lru_cache(_MAX_VARIANTS)(partial(_compile, graph, self._weights, {} if is_static else None))
+        self._variants = lru_cache(_MAX_VARIANTS)(partial(_compile, graph, self._weights, capturing, {}))
 
     def __call__(self, inputs: Sequence[Array], device: Device) -> list[Array]:
         """Run the graph. If the tape is on, the whole graph goes on it as one step."""
@@ -91,7 +91,8 @@ class CompiledBackward:
 def _compile(
     graph: Graph,
     weights: PreparedWeights,
-    replayers: dict[Hashable, list[Replayer]] | None,
+    capturing: Capturing,
+    replayers: dict[Hashable, list[Replayer]],
     specs: tuple[Spec, ...],
     device: Device,
     mode: Mode,
@@ -101,8 +102,8 @@ def _compile(
         raise ArgumentError(f"the graph has {len(graph.variables)} inputs, but got {len(specs)}.")
     typed = specialize(graph, specs, device, mode)
     variant = Predictor(*typed, weights) if wanted is None else Learner(*typed, wanted)
-    if replayers is not None and device.is_gpu and mode.tuned and has_streams():
-        made = [Replayer(device) for _ in range(_MAX_REPLAYERS)]
+    if capturing != "never" and device.is_gpu and mode.tuned and has_streams():
+        made = [Replayer(device, capturing == "static") for _ in range(_MAX_REPLAYERS)]
         variant.replayers = replayers.setdefault((device, mode, wanted), made)  # All shapes share them.
     return variant
 

@@ -1,12 +1,14 @@
 """A typed graph, flattened into a list of kernel calls."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor
 
 from relight._compiler.memory import MemoryPlan
 from relight._core import profiling
+from relight._core.cuda_settings import with_settings
 from relight._core.steps import Step, picker, run_steps
 from relight._graph.graph import Entry, Graph, Node
 
@@ -42,13 +44,22 @@ class Program:
         self._schedule = sorted(
             (steps_until.get(head.node, 0), position, registers[head]) for position, head in enumerate(graph.heads)
         )
+        # Settings that stay in place from the first step to the last need not be changed and put back for each.
+        is_ours = all(step.plan.call.op.capturable for step in self.steps)
+        uses_gpu = any(step.plan.outputs[0].device.is_gpu for step in self.steps)
+        self._run_steps = with_settings(run_steps, ()) if uses_gpu and is_ours else run_steps
         #: For each result, whether it can be given to a user without a copy.
         self.private = memory.private_heads()
+
+    @cached_property
+    def output_bytes(self) -> int:
+        """The size of all that the steps make, which is about the most that a run needs."""
+        return sum(spec.size * spec.dtype.numpy.itemsize for step in self.steps for spec in step.plan.outputs)
 
     def __call__(self, values: list[Any]) -> list[Tensor]:
         """Run the program on a list of tensors, which it uses up. Results may be in any memory layout."""
         values += self.blank
-        run_steps(self.steps, values, profiling.on_step)
+        self._run_steps(self.steps, values, profiling.on_step)
         return list(self.results(values))
 
     def run_announcing(self, values: list[Any], on_result: Callable[[int, Tensor], None]) -> None:

@@ -2,8 +2,9 @@
 
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -18,6 +19,16 @@ from relight._ops._tensor_lists import copy_all
 _MIN_LAUNCHES = 4
 #: A capture that was replayed less often than this has not repaid its cost.
 _MIN_REPLAYS = 32
+#: The share of a GPU's memory that all captures together may hold, beyond those that a program has asked for.
+_UNASKED_SHARE = 1 / 16
+#: The threads of progress bars and notebooks use no GPU.
+_IDLE_PACKAGES = "tqdm", "ipykernel", "IPython"
+
+#: When a graph is captured. A `static` one has asked for memory of its own. By `default` it is only where that is
+#: sure to do no harm.
+Capturing = Literal["never", "default", "static"]
+
+_unasked: defaultdict[Device, weakref.WeakSet[Capture]] = defaultdict(weakref.WeakSet)
 
 
 class Replayer:
@@ -27,14 +38,15 @@ class Replayer:
     its cost doubles the number of like calls that the next one waits for.
     """
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, is_static: bool) -> None:
         self.lock = threading.Lock()
         #: Runs the backward pass of the last call, if that was replayed and so has kept the same tensors as before.
         self.backward: Replayer | None = None
-        self._device = device
+        self._device, self._is_static = device, is_static
         self._capture: Capture | None = None
         self._backward_of_capture: Replayer | None = None
-        self._replays, self._patience = 0, 2
+        self._least_patience = 2 if is_static else 3
+        self._replays, self._patience = 0, self._least_patience
         self._streak: _Streak | None = None
 
     def run(self, program: Program, values: list[Any], count: int) -> list[Tensor]:
@@ -63,7 +75,7 @@ class Replayer:
     def forget(self) -> None:
         """Drop the capture. Whoever still holds some of its results can keep them."""
         if self._capture is not None:
-            self._patience = 2 if self._replays >= _MIN_REPLAYS else 2 * self._patience
+            self._patience = self._least_patience if self._replays >= _MIN_REPLAYS else 2 * self._patience
         self._capture = self._backward_of_capture = self.backward = None
         self._replays = 0
 
@@ -76,21 +88,39 @@ class Replayer:
     def _try_to_capture(self, streak: "_Streak", values: list[Any]) -> bool:
         program, count, streak.capturable = streak.program, streak.capturable, 0
         # A write to the copy of an input would be lost.
-        if not (streak.varying.isdisjoint(program.written) and self._has_room_for(program)):
+        if not (streak.varying.isdisjoint(program.written) and self._may_capture(program)):
             return False
         self.forget()
         try:
-            self._capture = Capture(program, count, values, streak.varying, self._device)
+            capture = Capture(program, count, values, streak.varying, self._device)
         except RuntimeError:  # Nothing has run. If the program itself is at fault, running it will say so.
             return False
-        self._backward_of_capture = Replayer(self._device)
+        if not self._is_static:
+            if capture.size > self._unasked_room():  # Such as for a workspace of cuDNN's.
+                return False
+            _unasked[self._device].add(capture)
+        self._capture, self._backward_of_capture = capture, Replayer(self._device, self._is_static)
         return True
 
-    def _has_room_for(self, program: Program) -> bool:
+    def _may_capture(self, program: Program) -> bool:
         """A capture's memory serves nothing else. A program that fills much of a GPU does not wait for the host."""
-        outputs = (spec for step in program.steps for spec in step.plan.outputs)
-        size = sum(spec.size * spec.dtype.numpy.itemsize for spec in outputs)
-        return 3 * size <= devices.gpu_memory(self._device)[0]
+        if 3 * program.output_bytes > devices.gpu_memory(self._device)[0]:
+            return False
+        return self._is_static or (_has_no_foreign_thread() and program.output_bytes <= self._unasked_room())
+
+    def _unasked_room(self) -> float:
+        held = sum(capture.size for capture in _unasked[self._device] if capture is not self._capture)
+        return _UNASKED_SHARE * devices.gpu_memory(self._device)[1] - held
+
+
+def _has_no_foreign_thread() -> bool:
+    """During a capture, another library fails if it waits for the GPU or draws from PyTorch's own generator."""
+    return all(
+        thread is threading.current_thread()
+        or thread.name.startswith("relight-")
+        or type(thread).__module__.startswith(_IDLE_PACKAGES)
+        for thread in threading.enumerate()
+    )
 
 
 class _Streak:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from relight._compiler.compiled import CompiledGraph
 from relight._compiler.control import Runner, control_runner, stand_in
+from relight._compiler.replays import Capturing
 from relight._compiler.stepwise import forward_on_tape
 from relight._compiler.variants import Predictor
 from relight._compiler.weights import PreparedWeights
@@ -31,9 +32,9 @@ from relight._graph.graph import Entry, Graph, Node
 from relight._graph.inference import infer
 
 
-def compile_graph(graph: Graph, is_static: bool = False) -> "Compiled":
+def compile_graph(graph: Graph, capturing: Capturing = "default") -> "Compiled":
     """Return a graph as a function of arrays, which are in the order of its variables."""
-    return StagedGraph(graph, is_static) if graph.is_dynamic else CompiledGraph(graph, is_static)
+    return StagedGraph(graph, capturing) if graph.is_dynamic else CompiledGraph(graph, capturing)
 
 
 class _Stage(NamedTuple):
@@ -45,13 +46,13 @@ class _Stage(NamedTuple):
 class StagedGraph:
     """Runs a dynamic graph a stage at a time, in the order of its nodes."""
 
-    def __init__(self, graph: Graph, is_static: bool = False) -> None:
+    def __init__(self, graph: Graph, capturing: Capturing = "default") -> None:
         self.graph = graph
         unsettled = [node for node in graph.nodes if _is_unsettled(node)]
         self._given = [*map(Entry, graph.variables), *(entry for node in unsettled for entry in node.outputs)]
         self._constants = lru_cache(64)(partial(_settle, graph, unsettled)) if unsettled else None
         given = {entry.node for entry in self._given}
-        self._stages = _split(graph, [node for node in graph.nodes if node not in given], is_static)
+        self._stages = _split(graph, [node for node in graph.nodes if node not in given], capturing)
         last_reader = {entry: number for number, stage in enumerate(self._stages) for entry in stage.reads}
         self._frees = [
             {entry for entry in stage.reads if last_reader[entry] == number}.difference(graph.heads)
@@ -87,26 +88,26 @@ class StagedGraph:
 Compiled = CompiledGraph | StagedGraph
 
 
-def _split(graph: Graph, calls: Sequence[Node], is_static: bool) -> list[_Stage]:
+def _split(graph: Graph, calls: Sequence[Node], capturing: Capturing) -> list[_Stage]:
     stages = []
     for is_dynamic, group in itertools.groupby(calls, lambda node: node.call is not None and node.call.op.dynamic):
         nodes = list(group)
         if is_dynamic:
-            stages += [_Stage(_dynamic_runner(node), node.inputs, node.visible_outputs) for node in nodes]
+            stages += [_Stage(_dynamic_runner(node, capturing), node.inputs, node.visible_outputs) for node in nodes]
         else:
             inside = set(nodes)
             results = (entry for node in nodes for entry in node.outputs)
             writes = [entry for entry in results if not inside.issuperset(graph.readers.get(entry, ()))]
             stretch, reads = extract(nodes, writes)
-            stages.append(_Stage(CompiledGraph(stretch, is_static), reads, writes))
+            stages.append(_Stage(CompiledGraph(stretch, capturing), reads, writes))
     return stages
 
 
-def _dynamic_runner(node: Node) -> Runner:
+def _dynamic_runner(node: Node, capturing: Capturing) -> Runner:
     call = node.call
     assert call is not None
     if isinstance(call, ControlCall):
-        return partial(_beside_inputs, control_runner(call, compile_graph))
+        return partial(_beside_inputs, control_runner(call, partial(compile_graph, capturing=capturing)))
     return lambda inputs, device: dispatch.invoke(call, inputs)
 
 

@@ -143,6 +143,7 @@ def _derived_dtype(data: list[Slot], outs: list[Slot], function: _Derivative) ->
     outputs=lambda function: numbered_outputs(len(function.of)),
     widen="always",
     needs_blas=True,
+    capturable=False,  # Some of PyTorch's formulas read values, but take another path while they are watched.
 )
 def _derived(*data: Tensor, function: _Derivative) -> Sequence[Tensor]:
     """Evaluate a derivative."""

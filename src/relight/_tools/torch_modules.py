@@ -168,7 +168,8 @@ class _GraphFunction:
     @cached_property
     def _compiled(self) -> tuple[Compiled, Compiled]:
         graph = graph_from_json(self._json, self._np_shape)
-        return compile_graph(without_labels(graph)), compile_graph(graph)
+        # A PyTorch program may call on any stream, or within a capture of its own.
+        return compile_graph(without_labels(graph), "never"), compile_graph(graph, "never")
 
     def __str__(self) -> str:
         return f"({listed([*self._data, *(f'[{name}]' for name in (*self._states, *self._labels))])})"

@@ -72,9 +72,9 @@ class HybridBlock(Block):
     ) -> None:
         """Compile the block at its next call, or with `active=False` stop doing so.
 
-        `clear=False` keeps a graph that was traced before. With both `static_alloc` and `static_shape`, a GPU keeps
-        memory for the usual shapes and replays the passes as CUDA graphs. The other arguments, and the backends
-        `"MKLDNN"` and `"default"` with their options, are hints: memory is always planned, and layers always fused.
+        `clear=False` keeps a graph that was traced before. A GPU replays small passes as CUDA graphs, and with both
+        `static_alloc` and `static_shape` large ones too. The other arguments, and the backends `"MKLDNN"` and
+        `"default"` with their options, are hints: memory is always planned, and layers are always fused.
         """
         if backend:
             _check_backend(backend)

@@ -159,7 +159,7 @@ def _serve(pipe: Pipe, parents_end: Pipe, spool: Spool, seed: int, prepare: Call
     tasks: SimpleQueue[Message] = SimpleQueue()
     answers: SimpleQueue[Message] = SimpleQueue()
     for ends in (pipe.receive, tasks.put), (answers.get, pipe.send):
-        threading.Thread(target=_relay, args=ends, daemon=True).start()
+        threading.Thread(target=_relay, args=ends, name="relight-relay", daemon=True).start()
     with cpu():  # The inherited default may be a GPU, which a forked process cannot use.
         while True:
             answers.put(_perform(tasks.get(), spool))
