@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 LIBRARIES := build/libraries
 
-.PHONY: demo test test-gpu test-libraries test-sanitized lint race clean
+.PHONY: demo test test-gpu measure-gpu test-libraries test-sanitized lint race clean
 
 demo: $(READY)  ## Train a small network on handwritten digits, export it, and test the export.
 	$(BIN)/python examples/train_digits.py --prefix build/digits
@@ -12,7 +12,10 @@ test: $(READY)  ## Run the tests. Many start a process, which is much quicker wi
 	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2
 
 test-gpu: $(READY)  ## Run the devices' tests on real GPUs. The PyTorch in .venv must be a build for CUDA.
-	$(BIN)/python -m pytest -q --cuda tests/devices
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --cuda -n auto --maxprocesses 8 --dist worksteal tests/devices
+
+measure-gpu: test-gpu  ## Then take every figure of docs/devices.md.
+	$(BIN)/python benchmarks/race.py --device cuda train infer kernel eager gpu
 
 test-libraries: $(LIBRARIES)/.installed  ## Check GluonCV, GluonTS, GluonNLP and others against real MXNet's results.
 	OMP_NUM_THREADS=1 $(LIBRARIES)/bin/python -m pytest -q -n 2 tests/libraries

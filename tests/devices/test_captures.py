@@ -11,6 +11,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
 
 import mxnet as mx
 from mxnet import autograd, gluon, nd, sym
@@ -21,6 +22,7 @@ from relight._core import devices
 from relight._core.operator import Op
 from tests.devices import test_training
 from tests.devices.test_training import LABELS, NETWORKS, check_all, convolutional, stack
+from tests.engine import test_random_graphs
 from tests.helpers import check
 
 STATIC = {"static_alloc": True, "static_shape": True}
@@ -141,6 +143,16 @@ def test_beside_another_thread_it_takes_both_flags_and_copies_keep_them(replayed
         replayed.clear()
         check_all([twin(nd.ones((2, 3))) for _ in range(4)], outputs)
         assert replayed
+
+
+def test_random_graphs_equal_their_plain_calls_one_by_one(replayed):
+    @settings(max_examples=20)
+    @given(**test_random_graphs.GRAPHS)
+    def compare(shape, steps, outputs, training):
+        test_random_graphs.compare(shape, steps, outputs, training, rounds=6, flags=STATIC.items())
+
+    compare()
+    assert replayed
 
 
 def test_each_replay_draws_new_numbers_from_the_seeded_stream(replayed):

@@ -52,6 +52,16 @@ def test_a_cuda_graph_gives_what_its_launches_give(case, simulation, monkeypatch
     assert not failures
 
 
+#: The families whose gradients take other calls on a GPU.
+OWN_GRADIENTS = {"attention", "batch_norm", "convolution", "normalization", "recurrent", "resizing"}
+
+
+@each([case for case in test_table.SMOOTH if test_table.FAMILY_OF[case] in OWN_GRADIENTS])
+def test_second_derivatives_match_finite_differences(case):
+    with mx.gpu():
+        test_table.test_derivatives_match_finite_differences(case, running.hybrid_function, order=2)
+
+
 @each(REFUSED)
 def test_bad_calls_are_refused_by_the_time_that_the_host_waits(case):
     (dtype,) = case.dtypes

@@ -83,14 +83,22 @@ def initial(name, shape):
     return values + 1.5 if name.startswith("var") else values if name == "x" else values / np.sqrt(np.prod(shape[1:]))
 
 
+#: The last shape suits every kernel.
+GRAPHS = {
+    "shape": st.sampled_from([(2, 5, 5, 5), (1, 7, 3, 9), (3, 17, 6, 2), (3, 35, 11, 15)]),
+    "steps": st.lists(st.tuples(st.integers(0, len(STEPS) - 1), HOW_FAR_BACK, HOW_FAR_BACK), min_size=3, max_size=12),
+    "outputs": st.lists(st.integers(1, 12), max_size=2),
+    "training": st.booleans(),
+}
+
+
 @settings(max_examples=200)
-@given(
-    shape=st.sampled_from([(2, 5, 5, 5), (1, 7, 3, 9), (3, 17, 6, 2), (3, 35, 11, 15)]),  # The last suits every kernel.
-    steps=st.lists(st.tuples(st.integers(0, len(STEPS) - 1), HOW_FAR_BACK, HOW_FAR_BACK), min_size=3, max_size=12),
-    outputs=st.lists(st.integers(1, 12), max_size=2),
-    training=st.booleans(),
-)
+@given(**GRAPHS)
 def test_a_compiled_graph_equals_its_plain_calls_one_by_one(shape, steps, outputs, training):
+    compare(shape, steps, outputs, training)
+
+
+def compare(shape, steps, outputs, training, rounds=1, flags=()):
     shapes, variables = {}, {}
 
     def declare(name, *sizes):
@@ -98,7 +106,7 @@ def test_a_compiled_graph_equals_its_plain_calls_one_by_one(shape, steps, output
         return variables.setdefault(name, sym.var(name))
 
     graph = sym.Group(build(Network(sym, shape, declare), steps, outputs))
-    names, function = graph.list_inputs(), nd.CachedOp(graph)
+    names, function = graph.list_inputs(), nd.CachedOp(graph, flags)
     heads = [nd.array(np.random.RandomState(seed).randn(*shape)) for seed in range(len(graph))]
 
     def whole(arrays):
@@ -110,10 +118,11 @@ def test_a_compiled_graph_equals_its_plain_calls_one_by_one(shape, steps, output
 
     def run(evaluate):
         arrays = {name: leaf(initial(name, sizes)) for name, sizes in shapes.items()}
-        predicted = evaluate(arrays)
-        with autograd.record(train_mode=training):
-            recorded = evaluate(arrays)
-        autograd.backward(recorded, heads)
+        for _ in range(rounds):
+            predicted = evaluate(arrays)
+            with autograd.record(train_mode=training):
+                recorded = evaluate(arrays)
+            autograd.backward(recorded, heads)
         inputs = [arrays[name] for name in names]
         found = [*predicted, *recorded, *evaluate(arrays), *inputs, *(array.grad for array in inputs)]
         return [array.asnumpy() for array in found]

@@ -18,6 +18,7 @@ from tests.operators.running import hybridized, imperative, name_of, symbolic, t
 FAMILIES = table.families()
 FAMILY_OF = {case: name for name, family in FAMILIES.items() for case in family.CASES}
 CASES = list(FAMILY_OF)
+SMOOTH = [case for case in CASES if case.smooth and "float64" in case.dtypes and running.wanted(case)]
 REFUSED = [case for family in FAMILIES.values() for case in getattr(family, "REFUSED", [])]
 # As a share of the largest expected value. MXNet keeps many attributes in float32, which limits float64.
 TOLERANCE = {"float64": 2e-6, "float32": 1e-5, "float16": 6e-3, "bfloat16": 5e-2}
@@ -97,7 +98,7 @@ def test_gives_the_expected_values_in_every_dtype(case, run):
                 check_values(case, run, dtype, gradients)
 
 
-@each([case for case in CASES if case.smooth and "float64" in case.dtypes and running.wanted(case)])
+@each(SMOOTH)
 @pytest.mark.parametrize("make", [running.eager_function, running.hybrid_function])
 @pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.filterwarnings("ignore::relight._core.errors.DenseFallback")  # Sparse slopes meet dense weights.

@@ -45,7 +45,8 @@ class Plan:
         self.is_dynamic = op.dynamic
         #: The positions of the inputs that `run` changes.
         self.writes = call.state_positions() if self.ask(op.updates_when) else ()
-        self.is_large = any(spec.size * spec.dtype.numpy.itemsize >= heap.LARGE_BYTES for spec in outputs)
+        sizes = [spec.size * spec.dtype.numpy.itemsize for spec in outputs if not spec.device.is_gpu]
+        self.is_large = max(sizes, default=0) >= heap.LARGE_BYTES
         self.is_random = "generator" in op.supplied and self.ask(op.random_when)
         self.meets = self.ask(op.meets)
         self.pullbacks: dict[tuple[bool, ...], Any] = {}
