@@ -4,6 +4,8 @@ import os
 import re
 import signal
 import threading
+import time
+from datetime import timedelta
 from unittest import mock
 
 import numpy as np
@@ -14,13 +16,13 @@ import mxnet as mx
 from mxnet import autograd, gluon, nd
 from mxnet.contrib import amp
 from mxnet.gluon import nn
-from relight._distributed import buckets, rendezvous
-from relight._distributed.group import Group
+from relight._distributed import buckets, group, rendezvous
 from relight._distributed.overlap import EarlySums
-from tests.distributed.jobs import CONTEXT, Launcher, run_job
+from tests.distributed.jobs import CONTEXT, Launcher, results, run_job
 from tests.distributed.models import MOMENTUM, assert_same_weights, weights
 
 STEPS, WIDTH, LAYERS = 8, 7, 4
+SHORT_TIME_OUT = 4
 TWO = [mx.cpu(0), mx.cpu(1)]
 
 
@@ -226,7 +228,7 @@ def both_ways(rank, function, settings):
 
     with mock.patch.object(EarlySums, "take", counted):
         early = run()
-    with mock.patch.object(Group, "offer", lambda *_: None):
+    with mock.patch.object(group.Group, "offer", lambda *_: None):
         return early, run(), used
 
 
@@ -257,18 +259,18 @@ def warmed_up(rank, **settings):
 
 def waits_inside_the_pass(rank, size):
     """Return how many sums have begun when the pass has come back to the first layer."""
-    run, group, begun = warmed_up(rank, hybridize=False), rendezvous.launched_group(), []
+    run, joined, begun = warmed_up(rank, hybridize=False), rendezvous.launched_group(), []
 
     class Waiting(autograd.Function):
         def forward(self, data):
             return data * 1
 
         def backward(self, grad):
-            group.settle_offers()
-            begun.append(group.operations - before)
+            joined.settle_offers()
+            begun.append(joined.operations - before)
             return grad
 
-    before = group.operations
+    before = joined.operations
     run.loss(net=lambda data: run.net[1:](Waiting()(run.net[0](data)))).backward()
     run.trainer.step(9)
     return begun
@@ -280,6 +282,8 @@ def test_sums_begin_before_the_pass_ends():
 
 def ends_with_a_pass(rank, size, who, release=None):
     run = warmed_up(rank)
+    if release is not None and rank in who:
+        group._FAREWELL = timedelta(seconds=0.5)
     if rank in who:
         run.backward()
     elif release is not None:
@@ -298,6 +302,21 @@ def test_an_offer_that_is_never_answered_does_not_keep_a_worker_from_ending():
         first.result()
         trigger.send(None)
         busy.result()
+
+
+def rests_after_a_lone_pass(rank, size):
+    run = warmed_up(rank)
+    if rank == 0:
+        run.backward()
+    time.sleep(SHORT_TIME_OUT + 0.5)
+    run.plain(3)
+    return weights(run.net)
+
+
+def test_an_offer_may_wait_longer_than_the_time_out_while_no_worker_does():
+    with Launcher() as launcher:
+        workers = launcher.start(2, rests_after_a_lone_pass, RELIGHT_DIST_TIMEOUT=str(SHORT_TIME_OUT))
+        assert_same_weights(results(workers))
 
 
 def outlives_worker_one(rank, size, fate):

@@ -37,6 +37,8 @@ _LENGTH_BYTES = 4
 _LEAVING = "exiting"
 _OFFERING = "offering a sum"
 _FAREWELL = timedelta(seconds=5)
+#: An offer may wait for as long as the others take. The time-out begins only when this worker needs the answer.
+_NO_LIMIT = timedelta(days=3650)
 _POLL = timedelta(seconds=0.1)
 _MAIN_MEMORY = torch.device("cpu")
 
@@ -57,9 +59,9 @@ class Group:
         #: What went wrong with an offer. A worker may end well after that, so only its next meeting fails.
         self._offer_error: BaseException | None = None
         self._offers = OfferQueue(self._negotiate)
-        #: The calls that may still be running though nobody waits for them.
+        self._has_given_up = False
+        #: The offered sums that may still be running. Nobody waits for those that turn out to be of no use.
         self._unawaited: list[dist.Work] = []
-        self._is_ending = False
         self._gpu: torch.device | None = None
         self._nccl: Any = None
         self._gloo: Any = _connect(dist.PrefixStore("gloo", store), place, host, self._timeout)
@@ -103,7 +105,7 @@ class Group:
         """Wait until each of this worker's offers is accepted or declined."""
         if os.getpid() != self._process:
             raise JobError("a process that was forked from a worker, such as a DataLoader's, is no part of its job.")
-        self._offers.drain()
+        self._wait_for_offers(self._timeout)
 
     def any(self, action: str, flags: Sequence[bool]) -> list[bool]:
         """Return, for each flag, whether any worker has it set."""
@@ -159,13 +161,18 @@ class Group:
             raise JobError(_disagreement(actions, self._exchange(list(items))))
         return list(notes)
 
+    def _wait_for_offers(self, limit: timedelta) -> None:
+        if not self._offers.drain(limit):
+            self._has_given_up = True
+            self._offers.drain(limit)
+
     def _negotiate(self, offer: Offer) -> bool:
         """Begin an offered sum if all workers offer it, and return whether they do. The queue's thread calls this."""
         with self._lock:
             if self._failure is not None or self._offer_error is not None:
                 return False
             try:
-                actions, digests, _ = self._compare(_OFFERING, offer.items, None)
+                actions, digests, _ = self._compare(_OFFERING, offer.items, None, _NO_LIMIT)
                 if set(actions) != {_OFFERING} or len(set(digests)) > 1:
                     return False
                 self.operations += 1
@@ -176,17 +183,19 @@ class Group:
                 self._offer_error = error
             return self._offer_error is None
 
-    def _compare(self, action: str, items: Sequence[str], note: Any) -> tuple[Sequence[Any], ...]:
+    def _compare(
+        self, action: str, items: Sequence[str], note: Any, timeout: timedelta | None = None
+    ) -> tuple[Sequence[Any], ...]:
         """Return what each worker is doing, a digest of its items, and its note."""
-        actions, digests, notes = zip(*self._exchange([action, digest(items), note]), strict=True)
+        actions, digests, notes = zip(*self._exchange([action, digest(items), note], timeout), strict=True)
         if _LEAVING in actions:
             raise _DepartureError(actions.index(_LEAVING))
         return actions, digests, notes
 
-    def _exchange(self, message: Any) -> list[Any]:
+    def _exchange(self, message: Any, timeout: timedelta | None = None) -> list[Any]:
         """Return every worker's message."""
         data = _framed(message)
-        received = self._gather_bytes(data[:_BLOCK_BYTES], _BLOCK_BYTES)
+        received = self._gather_bytes(data[:_BLOCK_BYTES], _BLOCK_BYTES, timeout)
         ends = [_LENGTH_BYTES + int.from_bytes(each[:_LENGTH_BYTES]) for each in received]
         if max(ends) > _BLOCK_BYTES:
             received = self._gather_bytes(data, max(ends))
@@ -196,10 +205,10 @@ class Group:
         own = torch.frombuffer(bytearray(data.ljust(width)), dtype=torch.uint8)
         parts = [torch.empty_like(own) for _ in range(self.size)]
         work = self._gloo.allgather(parts, own, timeout or self._timeout)
-        while not work.is_completed():  # A thread that is still inside PyTorch when Python ends can crash it.
-            if self._is_ending:
-                self._unawaited.append(work)
-                raise dist.DistError("the process is ending")
+        while not work.is_completed():
+            if self._has_given_up:
+                _keep_for_ever((self._gloo, work))  # gloo cannot cancel a call, and waits for it before it closes.
+                raise dist.DistError("No answer came.")
             with contextlib.suppress(RuntimeError):
                 work.wait(_POLL)
         finish(work)
@@ -233,9 +242,7 @@ class Group:
 
         gloo resets its connections when it closes them, which discards what is still on its way.
         """
-        if not self._offers.drain(_FAREWELL.total_seconds()):
-            self._is_ending = True
-            self._offers.drain(_FAREWELL.total_seconds())
+        self._wait_for_offers(_FAREWELL)  # A thread that is still inside PyTorch when Python ends can crash it.
         if self._failure is None and self._lock.acquire(blocking=False):
             if self._offer_error is None:
                 with contextlib.suppress(RuntimeError):

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
 from torch import Tensor
 from torch.distributed import Work
@@ -39,10 +40,13 @@ class OfferQueue:
                     threading.Thread(target=self._run, name="relight-offers", daemon=True).start()
                 self._waiting.append(offer)
 
-    def drain(self, seconds: float | None = None) -> bool:
-        """Wait until every offer is accepted or declined, and return whether that was in time."""
+    def drain(self, limit: timedelta) -> bool:
+        """Wait until every offer is accepted or declined. Return false as soon as one has taken too long."""
         with self._changed:
-            return self._changed.wait_for(lambda: not self._waiting, seconds)
+            while self._waiting:
+                if not self._changed.wait(limit.total_seconds()):
+                    return not self._waiting
+        return True
 
     def reopen(self) -> None:
         """Take offers again, since the workers are back in step."""
@@ -59,6 +63,7 @@ class OfferQueue:
                 if not is_accepted:
                     self._is_open = False
                     self._waiting.clear()
+                self._changed.notify_all()
                 if not self._waiting:
-                    return self._changed.notify_all()
+                    return
                 offer = self._waiting[0]
