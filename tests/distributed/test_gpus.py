@@ -1,5 +1,6 @@
 """Workers whose arrays are on simulated GPUs. gloo stands in for NCCL, and refuses what NCCL would."""
 
+import contextlib
 from types import SimpleNamespace
 from unittest import mock
 
@@ -11,7 +12,7 @@ import mxnet as mx
 from mxnet import gluon
 from tests.devices.simulation import CPU, home_of, simulated_gpus
 from tests.distributed.jobs import run_job
-from tests.distributed.models import BATCH, assert_same_weights, backward, network
+from tests.distributed.models import BATCH, STEPS, assert_same_weights, backward, network
 from tests.distributed.test_training import with_embedding, with_module, with_trainer
 
 
@@ -40,19 +41,25 @@ def every_run(rank, size):
         return found + with_embedding(rank, size)
 
 
-def on_gpus(rank, size, shared):
-    properties = SimpleNamespace(uuid=0 if shared else rank)
+@contextlib.contextmanager
+def simulated_nccl(uuid):
+    properties = SimpleNamespace(uuid=uuid)
     with (
         simulated_gpus() as simulation,
         mock.patch.object(torch.cuda, "get_device_properties", lambda device: properties),
         mock.patch.multiple(dist, create=True, is_nccl_available=lambda: True, ProcessGroupNCCL=Nccl),
     ):
+        yield simulation
+
+
+def on_gpus(rank, size, shared):
+    with simulated_nccl(0 if shared else rank) as simulation:
         found = every_run(rank, size)
         net = network([mx.gpu(0)])
         trainer = gluon.Trainer(net.collect_params(), "sgd", {}, "dist_device_sync")
-        for step in range(2):
+        for step in range(STEPS):
+            simulation.waits.clear()  # What counts is the last step, whose sums begin during its backward pass.
             backward(net, step, rank, size, [mx.gpu(0)])
-            simulation.waits.clear()
             trainer.step(BATCH)
         assert (bool(Nccl.calls), bool(simulation.waits)) == (not shared, shared), simulation.waits
     return found

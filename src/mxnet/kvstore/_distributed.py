@@ -113,9 +113,7 @@ class DistributedKVStore(KVStore):
     def _label(self, key: Key) -> str:
         return f"key {key!r} of store #{self._mark}"
 
-    def _overlap(self, own: Mapping[Key, NDArray], groups: Mapping[Key, list[NDArray]]) -> collectives.Overlap | None:
-        if self.num_workers == 1:
-            return None
+    def _overlap(self, own: Mapping[Key, NDArray], groups: Mapping[Key, list[NDArray]]) -> collectives.Overlap:
         terms = {
             self._label(key): Terms(tuple(term.handle for term in groups[key]), summed.handle.spec.device)
             for key, summed in own.items()
