@@ -13,6 +13,7 @@ from mxnet import gluon
 from tests.devices.simulation import CPU, home_of, simulated_gpus
 from tests.distributed.jobs import run_job
 from tests.distributed.models import BATCH, STEPS, assert_same_weights, backward, network
+from tests.distributed.test_overlap import small_buckets
 from tests.distributed.test_training import with_embedding, with_module, with_trainer
 
 
@@ -53,6 +54,7 @@ def simulated_nccl(uuid):
 
 
 def on_gpus(rank, size, shared):
+    small_buckets()
     with simulated_nccl(0 if shared else rank) as simulation:
         found = every_run(rank, size)
         net = network([mx.gpu(0)])

@@ -280,6 +280,21 @@ def test_sums_begin_before_the_pass_ends():
     assert run_job(2, waits_inside_the_pass) == [[LAYERS - 1]] * 2
 
 
+def listed_in_an_order_of_its_own(rank, size):
+    run = Run(rank)
+    small_buckets()
+    names = np.random.RandomState(rank).permutation(list(run.params)).tolist()
+    run.trainer = gluon.Trainer({name: run.params[name] for name in names}, "sgd", MOMENTUM, "dist_sync")
+    for step in range(STEPS):
+        run.plain(step)
+    return weights(run.net), trained(rank, Run.plain)
+
+
+def test_workers_may_list_their_parameters_in_different_orders():
+    found, expected = zip(*run_job(2, listed_in_an_order_of_its_own), strict=True)
+    assert_same_weights(found, expected[0], tol=0)
+
+
 def ends_with_a_pass(rank, size, who, release=None):
     run = warmed_up(rank)
     if release is not None and rank in who:

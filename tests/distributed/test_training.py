@@ -22,6 +22,7 @@ from tests.distributed.models import (
     store_for,
     weights,
 )
+from tests.distributed.test_overlap import small_buckets
 from tests.module import models as symbolic
 
 TWO = [mx.cpu(0), mx.cpu(1)]
@@ -156,6 +157,8 @@ RUNS = {
 
 
 def every_run(rank, size):
+    if size == 3:
+        small_buckets()  # So that later steps send during their backward passes.
     return {name: run(rank, size, **options) for name, (run, options) in RUNS.items()}
 
 

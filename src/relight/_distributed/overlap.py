@@ -145,6 +145,8 @@ class EarlySums:
                     steady[watched.bucket] = watched
                     due.append((max(times), watched))
                     watched.restart(is_due=True)
+            if len(buckets) < 2:  # A lone bucket is complete only when nothing is left to compute.
+                buckets, due = [], []
             self._watched = [
                 steady.get(bucket) or _Watched(bucket, [terms[label] for label in bucket.labels]) for bucket in buckets
             ]
