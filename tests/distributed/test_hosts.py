@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 import mxnet as mx
 from benchmarks.network import Network, NoNetworkError
-from relight._distributed import deadline
+from relight._distributed import deadline, roles
 from tests.distributed.hosts import PORT, TROUBLE, Cluster, Pause, train
 from tests.distributed.jobs import PATIENCE, results
 from tests.distributed.models import assert_same_weights
@@ -92,13 +92,20 @@ def test_after_a_partition_all_fail_and_the_job_resumes_exactly(cluster, uninter
     assert_same_weights(outcome(cluster.train(tmp_path), TROUBLE), uninterrupted[0], tol=0)
 
 
+def serves(pause):
+    """Be a server, which comes to the pause once it has reached its scheduler."""
+    receive = roles._receive
+    roles._receive = lambda line: pause() or receive(line)
+    play_role()
+
+
 def with_scheduler(cluster, folder, pause, worker_hosts):
     """Start a scheduler on the first host, a server on the last, and workers."""
 
     def role(name):
         return dmlc(PORT, name, len(worker_hosts)) | {"DMLC_PS_ROOT_URI": cluster.hosts.addresses[0]} | IMPATIENT
 
-    scheduler, server = cluster.on(0, role("scheduler"), play_role), cluster.on(2, role("server"), play_role)
+    scheduler, server = cluster.on(0, role("scheduler"), play_role), cluster.on(2, role("server"), serves, pause)
     workers = [
         cluster.on(host, role("worker") | {"DMLC_WORKER_ID": str(rank)}, train, rank, len(worker_hosts), folder, pause)
         for rank, host in enumerate(worker_hosts)
@@ -116,9 +123,9 @@ def vanish(cluster, host, processes):
 def test_when_the_schedulers_host_vanishes_every_other_process_ends(cluster, tmp_path):
     pause = Pause()
     scheduler, server, (first, *others) = with_scheduler(cluster, tmp_path, pause, [0, 1, 2])
-    pause.wait_for(3)
+    pause.wait_for(4)
     vanish(cluster, 0, [scheduler, first])
-    pause.release(3)
+    pause.release(4)
     for worker in others:
         assert_lost_contact(worker)
     assert "lost contact with its scheduler" in server.error()
@@ -127,8 +134,9 @@ def test_when_the_schedulers_host_vanishes_every_other_process_ends(cluster, tmp
 def test_when_all_workers_vanish_their_scheduler_fails(cluster, tmp_path):
     pause = Pause()
     scheduler, server, workers = with_scheduler(cluster, tmp_path, pause, [1, 1])
-    pause.wait_for(2)
+    pause.wait_for(3)
     vanish(cluster, 1, workers)
+    pause.release(3)
     assert "lost contact with a worker" in scheduler.error()
     assert server.exit_code() == 0
 

@@ -18,7 +18,7 @@ from mxnet.contrib import amp
 from mxnet.gluon import nn
 from relight._distributed import buckets, group, rendezvous
 from relight._distributed.overlap import EarlySums
-from tests.distributed.jobs import CONTEXT, Launcher, results, run_job
+from tests.distributed.jobs import CONTEXT, PATIENCE, Launcher, results, run_job
 from tests.distributed.models import MOMENTUM, assert_same_weights, weights
 
 STEPS, WIDTH, LAYERS = 8, 7, 4
@@ -334,12 +334,16 @@ def test_an_offer_may_wait_longer_than_the_time_out_while_no_worker_does():
         assert_same_weights(results(workers))
 
 
-def outlives_worker_one(rank, size, fate):
+def outlives_worker_one(rank, size, fate, survivors):
+    """Return the step's error, once all survivors have one: none of them learns of it from another's end."""
     run = warmed_up(rank)
-    if rank != 1:
-        run.plain(3)
-    elif fate is not None:
-        os.kill(os.getpid(), fate)
+    if rank == 1:
+        return fate and os.kill(os.getpid(), fate)
+    run.backward()
+    with pytest.raises(mx.MXNetError) as caught:
+        run.trainer.step(9)
+    survivors.wait(PATIENCE // 4)  # This is shorter than the job's time-out.
+    return str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -347,5 +351,7 @@ def outlives_worker_one(rank, size, fate):
 )
 def test_a_worker_that_is_missed_during_the_pass_is_reported_by_the_step(fate, says):
     with Launcher() as launcher:
-        for worker in launcher.start(3, outlives_worker_one, fate)[::2]:
-            assert re.search(f"trainer.step.*{says}", error := worker.error(), re.DOTALL), error
+        survivors = CONTEXT.Barrier(4)
+        first, _, *others = launcher.start(5, outlives_worker_one, fate, survivors)  # Some are not its neighbours.
+        for error in results([first, *others]):
+            assert re.search(says, error), error

@@ -13,7 +13,7 @@ from relight._core.dtypes import DType
 from relight._core.sparse import RowSparse, to_storage
 from relight._distributed.buckets import Bucket, lay_out, summed_as
 from relight._distributed.group import Group, digest, finish
-from relight._distributed.overlap import EarlySums, Started, Terms
+from relight._distributed.overlap import EarlySums, Terms
 from relight._kernels.sparse.entries import merge
 
 #: Arrays under labels, by which the workers check that they mean the same ones, and errors name them.
@@ -61,7 +61,7 @@ def broadcast(group: Group, arrays: Labelled) -> None:
         # As bytes, since gloo lacks some dtypes.
         raw = {str(number): part.view(-1).view(torch.uint8) for number, part in enumerate(parts) if part.numel()}
         buckets = list(lay_out(group, raw, None, in_place=True))
-        for label, values in _in_buckets(raw, buckets, True, group.start_broadcast, {}).items():
+        for label, values in _in_buckets(group, raw, buckets, True, group.start_broadcast, {}).items():
             if values is not raw[label]:
                 raw[label].copy_(values)
     for array, received in zip(arrays.values(), tensors, strict=True):
@@ -86,7 +86,7 @@ def _sum(
             dense = dict(sorted(dense.items()))
         buckets = list(lay_out(group, dense, wire, in_place))
         started = overlap.early.take(buckets, overlap.terms, reports) if overlap else {}
-        sums: dict[str, Any] = _in_buckets(dense, buckets, in_place, group.start_sum, started)
+        sums: dict[str, Any] = _in_buckets(group, dense, buckets, in_place, group.start_sum, started)
         for (label, rows), lengths in zip(sparse.items(), counts, strict=True):
             sums[label] = _sum_rows(group, rows, lengths)
     return Sums([Array(sums[label], array.spec) for label, array in arrays.items()], list(notes))
@@ -106,11 +106,12 @@ def _as_rows(stored: Any) -> Tensor | RowSparse:
 
 
 def _in_buckets(
+    group: Group,
     tensors: Mapping[str, Tensor],
     buckets: Sequence[Bucket],
     in_place: bool,
     start: Callable[[Tensor], Work],
-    started: Mapping[Bucket, Started],
+    started: Mapping[Bucket, list[Tensor]],
 ) -> dict[str, Tensor]:
     """Apply a collective to the buckets that have not been started yet. One is sent while the next is filled.
 
@@ -120,15 +121,15 @@ def _in_buckets(
     for bucket in buckets:
         members = [tensors[label] for label in bucket.labels]
         if bucket in started:
-            work, members = started[bucket]
+            members = started[bucket]
         elif in_place and len(members) == 1 and (members[0].device, members[0].dtype) == (bucket.device, bucket.dtype):
-            work = start(members[0])
+            works.append(start(members[0]))
         else:
             packed, members = bucket.pack(members)
-            work = start(packed)
+            works.append(start(packed))
         results.update(zip(bucket.labels, members, strict=True))
-        works.append(work)
     finish(*works)
+    group.finish_offered()
     return {label: results[label].to(tensor.device, tensor.dtype) for label, tensor in tensors.items()}
 
 

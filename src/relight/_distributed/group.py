@@ -60,8 +60,7 @@ class Group:
         self._offer_error: BaseException | None = None
         self._offers = OfferQueue(self._negotiate)
         self._has_given_up = False
-        #: The offered sums that may still be running. Nobody waits for those that turn out to be of no use.
-        self._unawaited: list[dist.Work] = []
+        self._offered_sums: list[dist.Work] = []
         self._gpu: torch.device | None = None
         self._nccl: Any = None
         self._gloo: Any = _connect(dist.PrefixStore("gloo", store), place, host, self._timeout)
@@ -85,7 +84,6 @@ class Group:
                 self.operations += 1
                 self._offers.reopen()
                 yield notes
-                self._unawaited = [work for work in self._unawaited if not work.is_completed()]
             except JobError:
                 raise
             except _DepartureError as departure:
@@ -141,6 +139,11 @@ class Group:
         """Begin to replace a tensor with the first worker's."""
         return self._backend_for(tensor).broadcast(tensor, 0)
 
+    def finish_offered(self) -> None:
+        """Wait for the sums of all accepted offers."""
+        finish(*self._offered_sums)
+        self._offered_sums = []
+
     def gather(self, tensor: Tensor, lengths: Sequence[int]) -> list[Tensor]:
         """Return every worker's tensor. They differ only in their known lengths."""
         padded = tensor.new_zeros(max(lengths), *tensor.shape[1:])
@@ -176,9 +179,10 @@ class Group:
                 if set(actions) != {_OFFERING} or len(set(digests)) > 1:
                     return False
                 self.operations += 1
-                work = (self._nccl if offer.is_on_gpu else self._gloo).allreduce(offer.tensor)
-                offer.work, offer.number = work, self.operations
-                self._unawaited.append(work)
+                self._offered_sums.append((self._nccl if offer.is_on_gpu else self._gloo).allreduce(offer.tensor))
+                offer.number = self.operations
+            except dist.DistError as error:
+                self._offer_error = dist.DistError(str(error))  # Its traceback would keep the connections open.
             except BaseException as error:
                 self._offer_error = error
             return self._offer_error is None
@@ -230,7 +234,7 @@ class Group:
 
     def _fail(self, reason: str) -> str:
         """Refuse all later calls, and hang up, which ends the waiting of the others."""
-        self._failure, self._gloo = reason, None
+        self._failure, self._gloo, self._offered_sums = reason, None, []
         if self._nccl is not None:
             self._nccl.abort()
         if self._on_failure is not None:
@@ -247,8 +251,10 @@ class Group:
             if self._offer_error is None:
                 with contextlib.suppress(RuntimeError):
                     self._gather_bytes(_framed([_LEAVING, "", None]), _BLOCK_BYTES, _FAREWELL)
-            if not all(work.is_completed() for work in self._unawaited):
-                _keep_for_ever((self._gloo, self._unawaited))  # Closing would wait for workers that may never answer.
+            if not all(work.is_completed() for work in self._offered_sums):
+                _keep_for_ever(
+                    (self._gloo, self._offered_sums)
+                )  # Closing would wait for workers that may never answer.
             if self._nccl is not None:
                 self._nccl.shutdown()
             self._failure, self._gloo = f"worker {self.rank} has left its job, since its process is ending.", None

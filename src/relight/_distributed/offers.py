@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from torch import Tensor
-from torch.distributed import Work
 
 
 @dataclass(eq=False)
@@ -17,8 +16,7 @@ class Offer:
     items: Sequence[str]
     tensor: Tensor
     is_on_gpu: bool
-    #: Once it is accepted: the sum under way, and a number that only this sum has, on all workers.
-    work: Work | None = None
+    #: Once it is accepted: a number that only this sum has, on all workers.
     number: int | None = None
 
 

@@ -13,7 +13,6 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from torch import Tensor
-from torch.distributed import Work
 
 from relight._autograd.listeners import listeners
 from relight._core.array import Array
@@ -31,13 +30,6 @@ class Terms(NamedTuple):
 
     buffers: tuple[Array, ...]
     device: Device
-
-
-class Started(NamedTuple):
-    """A bucket's sum that is under way, and where each of its arrays will be."""
-
-    work: Work
-    results: list[Tensor]
 
 
 #: What a worker says of a bucket: the number of its early sum, if that still holds, and when its last gradient came,
@@ -131,8 +123,11 @@ class EarlySums:
 
     def take(
         self, buckets: Sequence[Bucket], terms: Mapping[str, Terms], reports: Sequence[Sequence[Report]]
-    ) -> dict[Bucket, Started]:
-        """Return the early sums that all workers' reports vouch for, and plan the next step from this one."""
+    ) -> dict[Bucket, list[Tensor]]:
+        """Return the early sums that still hold on all workers, and plan the next step from this one.
+
+        The sums may be under way until the group's `finish_offered` returns.
+        """
         started = {}
         due: list[tuple[int, _Watched]] = []
         with _lock:
@@ -140,8 +135,8 @@ class EarlySums:
             for watched, said in zip(self._watched, zip(*reports, strict=True), strict=True):
                 numbers, times = zip(*said, strict=True)
                 if watched.bucket in current and None not in times:
-                    if watched.offer and watched.offer.work and set(numbers) == {watched.offer.number}:
-                        started[watched.bucket] = Started(watched.offer.work, watched.results)
+                    if None not in numbers and len(set(numbers)) == 1:
+                        started[watched.bucket] = watched.results
                     steady[watched.bucket] = watched
                     due.append((max(times), watched))
                     watched.restart(is_due=True)
