@@ -72,6 +72,14 @@ class Run:
             thread.join()
         self.trainer.step(9)
 
+    def devices_that_wait_for_each_other(self, step):
+        if step == 0:
+            self.norm = gluon.contrib.nn.SyncBatchNorm(in_channels=WIDTH, num_devices=len(self.contexts))
+            self.norm.initialize(ctx=self.contexts)
+        losses = [self.loss(context, lambda data: self.net[2:](self.norm(self.net[:2](data)))) for context in TWO]
+        autograd.backward(losses)
+        self.trainer.step(9)
+
     def clipped_after_the_sum(self, step):
         self.backward()
         self.trainer.allreduce_grads()
@@ -194,6 +202,7 @@ RUNS = {
     "two devices, float16, outside": (Run.plain, {"contexts": TWO, "dtype": "float16", "on_store": False}, ALWAYS),
     "two devices in one pass": (Run.all_devices_in_one_pass, {"contexts": TWO}, ALWAYS),
     "two devices in threads": (Run.a_thread_for_each_device, {"contexts": TWO}, ALWAYS),
+    "SyncBatchNorm": (Run.devices_that_wait_for_each_other, {"contexts": TWO, "hybridize": False}, ALWAYS),
     "clipped after the sum": (Run.clipped_after_the_sum, {"on_store": False}, ALWAYS),
     "clipped before the sum": (Run.clipped_before_the_sum, {}, NEVER),
     "changed once": (Run.changed_once_on_one_worker, {}, [0, 0, 4, 4, 3, 3, 4, 4]),
