@@ -18,7 +18,8 @@ __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "u
 class MXRecordIO:
     """Reads (`flag="r"`) or writes (`"w"`) the records of a file in order.
 
-    What is written replaces an older file when the writer is closed or dropped, or when this process opens that file.
+    A new file gets each record as it is written. An older file is replaced when the writer is closed or dropped, or
+    when this process opens that file.
     """
 
     def __init__(self, uri: Path, flag: str) -> None:

@@ -1,6 +1,7 @@
 """Every kind of save, cut short at every point by a kill, Ctrl-C or a full disk."""
 
 import contextlib
+import ctypes
 import errno
 import io
 import itertools
@@ -13,6 +14,7 @@ import stat
 import struct
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +23,8 @@ import pytest
 import mxnet as mx
 from mxnet import gluon, nd
 from mxnet.recordio import MXIndexedRecordIO, MXRecordIO
-from relight._formats.files import reading
+from relight._formats import hidden, overwriting
+from relight._formats.files import reading, replacing
 from singa import layer, model, snapshot, tensor
 
 # Each of these takes a size, and returns a function that saves something of that size and one that opens it.
@@ -203,7 +206,17 @@ def stop_at(step, stop):
     def watch(frame, event, function):
         if event == "c_call":
             writes = isinstance(getattr(function, "__self__", None), io.BufferedWriter | io.FileIO)
-            changes = os.open, os.fchmod, os.fsync, os.symlink, os.replace, os.unlink
+            changes = (
+                os.open,
+                os.fchmod,
+                os.fsync,
+                os.symlink,
+                os.rename,
+                os.replace,
+                os.unlink,
+                os.pwrite,
+                os.ftruncate,
+            )
             if (writes or function in changes) and next(steps) == step:
                 stop(function)
 
@@ -221,7 +234,10 @@ def test_a_kill_at_any_point_leaves_the_old_files_or_the_new(saving):
         if (code := forked(save)) == 0:
             break
         assert code == -signal.SIGKILL
-        assert visible() in (saving.old, saving.new)
+        assert (found := visible()) in (saving.old, saving.new)
+        nd.save("other", [])  # Clearing up after the kill must not change what is read.
+        os.remove("other")
+        assert visible() == found
     assert step > 4
     assert visible() == saving.new
     assert not list(Path().glob(".*"))
@@ -234,7 +250,7 @@ def test_an_index_that_a_kill_left_in_its_draft_is_read_until_the_file_changes()
 
     def save_and_die():
         replace = os.replace
-        os.replace = lambda *paths: (replace(*paths), os._exit(9))
+        os.replace = lambda *paths, **folders: (replace(*paths, **folders), os._exit(9))
         save(2)
 
     save(1)
@@ -243,6 +259,7 @@ def test_an_index_that_a_kill_left_in_its_draft_is_read_until_the_file_changes()
         assert MXIndexedRecordIO("a.idx", "a.rec", "r").keys == [2]
     save(3)
     assert MXIndexedRecordIO("a.idx", "a.rec", "r").keys == [3]
+    assert not list(Path().glob(".*"))
 
 
 def test_ctrl_c_at_any_point_never_mixes_old_and_new(saving):
@@ -307,8 +324,10 @@ def test_what_is_saved_to_a_temporary_file_can_be_read_through_its_handle():
                 writer.write(b"half")
                 raise KeyError
             assert file.read() == b""
-            nd.save(path, nd.ones(2))
-            assert nd.load_frombuffer(file.read())[0].shape == (2,)
+            for size in 2, 50, 3:
+                nd.save(path, nd.ones(size))
+                file.seek(0)
+                assert nd.load_frombuffer(file.read())[0].shape == (size,)
 
 
 def test_a_write_protected_file_is_not_replaced(monkeypatch):
@@ -385,3 +404,263 @@ def test_a_writer_may_outlive_its_folder():
     shutil.rmtree("gone")
     del writer
     assert os.listdir() == []
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def saved_size(path="a.nd"):
+    return nd.load(path)[0].size
+
+
+# Files that a rename cannot replace, or must not.
+
+
+def become_nobody():
+    if os.geteuid() == 0:
+        os.setuid(65534)
+
+
+def protect_folder():
+    os.chmod(".", 0o555)
+    become_nobody()
+
+
+def make_folder_sticky():
+    os.chmod(".", 0o1777)
+    become_nobody()
+
+
+SKIP = 77
+
+
+def mount(source, target, kind=None, flags=0, options=None):
+    """Mount in a namespace that only this forked process sees, or end it if that is not permitted."""
+    libc, new_namespace, all_private = ctypes.CDLL(None), 0x20000, 0x44000
+    if (
+        not hasattr(libc, "unshare")
+        or libc.unshare(new_namespace)
+        or libc.mount(None, b"/", None, all_private, None)
+        or libc.mount(source, target, kind, flags, options)
+    ):
+        os._exit(SKIP)
+
+
+def bind(source=b"a.nd"):
+    mount(source, b"a.nd", flags=0x1000)
+
+
+def forked_or_skipped(function):
+    if (code := forked(function)) == SKIP:
+        pytest.skip("mounting is not permitted")
+    return code
+
+
+OBSTACLES = {
+    "protected folder": protect_folder,
+    "sticky folder": make_folder_sticky,
+    "bind mount": bind,
+    "open for writing": lambda: os.open("a.nd", os.O_RDWR),
+    "hard link": lambda: os.path.exists("link") or os.link("a.nd", "link"),
+}
+
+
+@pytest.fixture
+def spare(monkeypatch):
+    """A temporary folder that every user can reach."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o1777)
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        yield folder
+
+
+@pytest.mark.filterwarnings("ignore:a save has not finished")
+@pytest.mark.parametrize(("obstacle", "size"), list(zip(OBSTACLES, itertools.cycle([30, 3000]))))
+def test_a_file_is_overwritten_where_it_cannot_be_renamed_and_a_kill_loses_nothing(obstacle, size, spare):
+    def save():
+        OBSTACLES[obstacle]()
+        stop_at(step, lambda _: die())
+        nd.save("a.nd", nd.ones(size))
+
+    def load():
+        if obstacle.endswith("folder"):
+            become_nobody()
+        assert nd.load("a.nd")[0].asnumpy().tolist() in ([0] * 300, [1] * size)
+
+    nd.save("a.nd", nd.zeros(300))
+    os.chmod("a.nd", 0o666)
+    old, inode = Path("a.nd").read_bytes(), os.stat("a.nd").st_ino
+    for step in itertools.count():  # noqa: B007
+        Path("a.nd").write_bytes(old)
+        code = forked_or_skipped(save)
+        os.chmod(".", 0o755)
+        assert forked(load) == 0
+        if code != -signal.SIGKILL:
+            break
+    assert (code, saved_size()) == (0, size)
+    assert os.stat("a.nd").st_ino == inode or (obstacle == "sticky folder" and os.geteuid())
+    assert not list(Path().glob(".*")) + os.listdir(spare)
+
+
+def test_a_mounted_file_on_a_full_disk_stays_whole():
+    def save():
+        mount(b"tmpfs", b"small", b"tmpfs", options=b"size=64k")
+        nd.save("small/a.nd", nd.ones(2))
+        bind(b"small/a.nd")
+        with pytest.raises(mx.MXNetError, match="No space"):
+            nd.save("a.nd", nd.ones(100_000))
+        assert saved_size() == 2
+        nd.save("a.nd", nd.ones(3))
+        assert saved_size("small/a.nd") == 3
+
+    os.mkdir("small")
+    Path("a.nd").touch()
+    assert forked_or_skipped(save) == 0
+    assert not list(Path().glob(".*"))
+
+
+def test_every_kind_of_save_reaches_open_handles(saving):
+    saving.restore()
+    with contextlib.ExitStack() as held:
+        files = {name: held.enter_context(open(name, "r+b")) for name in saving.old}
+        saving.save()
+        assert all(file.read() == saving.new[name] for name, file in files.items())
+    assert not list(Path().glob(".*"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_save_reaches_the_handle_of_the_parent_process():
+    def save():
+        os.close(file.fileno())
+        nd.save(file.name, nd.ones(1))
+        nd.save(file.name, nd.ones(2))
+
+    with tempfile.NamedTemporaryFile() as file:
+        assert forked(save) == 0
+        assert nd.load_frombuffer(file.read())[0].size == 2
+
+
+def test_a_reader_keeps_the_contents_that_it_opened():
+    nd.save("a.nd", nd.ones(1))
+    with open("a.nd", "rb") as file:
+        nd.save("a.nd", nd.ones(2))
+        assert nd.load_frombuffer(file.read())[0].size == 1
+
+
+def test_threads_that_save_one_file_never_overwrite_it_in_place(monkeypatch):
+    monkeypatch.setattr(overwriting, "Overwrite", None)
+    with ThreadPoolExecutor(4) as pool:
+        sizes = pool.map(lambda size: (nd.save("a.nd", nd.ones(size)), saved_size())[1], [10, 1000] * 50)
+        assert set(sizes) <= {10, 1000}
+    assert os.listdir() == ["a.nd"]
+
+
+# What kills leave behind.
+
+
+def test_killed_saves_are_cleared_up_and_live_ones_are_not():
+    def save():
+        with replacing(f"epoch-{os.getpid()}"), hidden.scratch_folder("a.onnx") as folder:
+            Path(folder, "a.onnx").touch()
+            die()
+
+    with replacing("live") as file:
+        for _ in range(3):
+            assert forked(save) == -signal.SIGKILL
+            assert len(os.listdir()) == 3
+        file.write(b"whole")
+    nd.save("a.nd", [])
+    assert sorted(os.listdir()) == ["a.nd", "live"]
+
+
+def test_the_draft_of_another_machine_is_left_for_a_day():
+    draft = Path(".relight-1-2-3.tmp")
+    draft.touch()
+    nd.save("a.nd", [])
+    assert draft.exists()
+    os.utime(draft, (0, 0))
+    nd.save("a.nd", [])
+    assert not draft.exists()
+
+
+def test_a_large_folder_is_not_listed_for_every_save(monkeypatch):
+    monkeypatch.setattr(hidden, "_NAMES_PER_SAVE", 2)
+    listed, listdir = [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda folder: listed.extend(names := listdir(folder)) or names)
+    for number in range(40):
+        nd.save(str(number), [])
+    assert len(listed) < 3 * 40
+
+
+# Record writers that are never closed.
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_writer_leaves_its_records_in_a_new_file_and_an_old_file_whole(number):
+    def write():
+        writer = MXIndexedRecordIO("a.idx", "a.rec", "w")
+        writer.write_idx(0, record)
+        os.kill(os.getpid(), number)
+
+    for record in b"first", b"second", b"third":  # noqa: B007
+        assert forked(write) == -number
+        assert MXIndexedRecordIO("a.idx", "a.rec", "r").read_idx(0) == b"first"
+    assert len(list(Path().glob(".*.part"))) == 2
+
+
+def test_a_new_file_keeps_its_whole_records_when_the_disk_fills():
+    def write():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        with pytest.raises(mx.MXNetError, match="too large"):
+            writer_of(b"fits", bytes(100))
+
+    assert forked(write) == 0
+    assert read_records() == [b"fits"]
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+def test_a_writer_follows_its_folder(is_new):
+    os.mkdir("before")
+    if not is_new:
+        Path("before/a.rec").write_bytes(b"old")
+    writer = MXRecordIO("before/a.rec", "w")
+    os.rename("before", "after")
+    os.chdir("after")
+    writer.write(b"record")
+    writer.close()
+    assert (os.listdir(), read_records()) == (["a.rec"], [b"record"])
+
+
+def test_a_writer_carries_on_in_a_file_that_was_overwritten():
+    writer_of(b"old")
+    with open("a.rec", "r+b") as file:
+        writer = writer_of(bytes(100))
+        assert read_records() == [bytes(100)]
+        writer.write(b"more")
+        assert len(file.read()) == 120
+
+
+_shard = []
+
+
+def open_shard():
+    _shard.append(writer_of())
+
+
+def add_to_shard(record):
+    if not _shard:
+        open_shard()
+    _shard[0].write(record)
+
+
+@pytest.mark.parametrize("initializer", [open_shard, None])
+def test_the_records_of_pool_workers_are_in_their_files_after_every_run(initializer):
+    runs = [b"a", b"b"], [b"c", b"d"], [b"e", b"f"]
+    for records in runs:
+        with multiprocessing.get_context("fork").Pool(1, initializer) as pool:
+            pool.map(add_to_shard, records, chunksize=1)
+        assert read_records() == records
+    assert list(iter(MXRecordIO(".a.rec.old", "r").read, None)) == runs[1]
+    writer_of(b"closed").close()
+    assert os.listdir() == ["a.rec"]

@@ -25,6 +25,7 @@ _SIGNS = {
     b"#\xd7\xce": "a RecordIO file",
     b"\x93numpy": "a NumPy file",
     b"\x89hdf": "an HDF5 file",
+    b".relight-": "left by a save that was killed; its first line names the hidden file that had the contents",
     bytes(16): "blank; the download or the copy may have been interrupted",
 }
 #: The drafts that wait for the end of `saving_together`.

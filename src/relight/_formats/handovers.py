@@ -8,9 +8,11 @@ A note is a symbolic link, since that is written whole or not at all, and readin
 import contextlib
 import os
 import warnings
-import zlib
 from collections.abc import Iterator
 from typing import BinaryIO
+
+from relight._formats.hidden import checksum
+from relight._formats.overwriting import unfinished_copy
 
 
 @contextlib.contextmanager
@@ -27,7 +29,7 @@ def handing_over(target: str, draft: str, first: str) -> Iterator[None]:
 
 
 def open_latest(path: str) -> BinaryIO:
-    """Open a file for reading, or the draft that it was handed over to."""
+    """Open a file for reading, or the draft that it was handed over to, or that was being copied over it."""
     with contextlib.suppress(OSError):
         target = os.path.realpath(path)
         names = os.readlink(_note_of(target)).partition(os.sep)[::2]
@@ -36,13 +38,20 @@ def open_latest(path: str) -> BinaryIO:
             advice = f"so {draft!r} is read in its place. Rename that to {target!r} before you copy it."
             warnings.warn(f"a save stopped just before it replaced {path!r}, {advice}", stacklevel=1)
             return open(draft, "rb")
-    return open(path, "rb")
+    file = open(path, "rb")  # noqa: SIM115
+    with contextlib.suppress(OSError):  # A pipe cannot be read twice.
+        if (whole := unfinished_copy(file.fileno(), path)) is not None:
+            advice = f"so {whole!r} is read in its place. Copy that over it before another program reads it."
+            warnings.warn(f"a save has not finished overwriting {path!r}, {advice}", stacklevel=1)
+            unfinished, file = file, open(whole, "rb")  # noqa: SIM115
+            unfinished.close()
+    return file
 
 
 def _note_of(target: str) -> str:
     """The name is that of one version of one file, so a note is void once anything else has replaced or changed it."""
     (folder, name), old = os.path.split(target), os.stat(target)
-    return os.path.join(folder, f".relight-{zlib.crc32(os.fsencode(name)):x}-{old.st_ino:x}-{old.st_mtime_ns:x}.tmp")
+    return os.path.join(folder, f".relight-{checksum(name)}-{old.st_ino:x}-{old.st_mtime_ns:x}.tmp")
 
 
 def _remove(note: str) -> None:

@@ -5,6 +5,7 @@ to a multiple of four. A record is cut into parts wherever it holds the magic nu
 so that a reader can start anywhere and find the next record.
 """
 
+import contextlib
 import os
 import struct
 import weakref
@@ -15,8 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relight._core.errors import FormatError
+from relight._formats import hidden
 from relight._formats.drafts import Draft, publish, unless_closed
 from relight._formats.files import FileError, Path, _local, failure, guess_contents, naming_faults
+from relight._formats.handovers import open_latest
+from relight._formats.pool_tasks import PoolTask
 from relight._formats.text import lines_of
 
 _MAGIC = struct.pack("<I", 0xCED7230A)
@@ -28,9 +32,10 @@ _SCANNED = 1 << 16
 
 
 class RecordWriter:
-    """Writes a file of records, and perhaps its index. They replace the old files when it is closed or dropped.
+    """Writes a file of records, and perhaps its index.
 
-    Programs also read a file whose writer they have left open. That puts it in place, and the writer carries on there.
+    A new file is written under its name. An old one is replaced when the writer is closed or dropped. Programs also
+    read a file whose writer they have left open. That puts it in place, and the writer carries on there.
     """
 
     def __init__(self, path: Path, index_path: Path | None = None) -> None:
@@ -40,18 +45,28 @@ class RecordWriter:
             for each in [path] if index_path is None else [path, index_path]:
                 with naming_faults("open", each):
                     _publish_unclosed(each)  # Or an earlier writer could later overwrite this one's work.
-                    # With no buffer, a forked process has nothing to write twice.
-                    self._drafts.append(Draft(_local(each), buffering=0))
+                    # With no buffer, a kill loses nothing, and a forked process has nothing to write twice.
+                    self._drafts.append(Draft(_local(each), buffering=0, suffix=hidden.PARTIAL))
+            old = self._drafts[0].old
+            self._is_new = not (old and old.st_size)
+            if self._is_new:
+                with naming_faults("open", path):
+                    publish(self._drafts)
         except BaseException:
             _discard(self._drafts)
             raise
         target = self._drafts[0].target
-        self._ending = unless_closed(self, target, partial(_rescue, self._drafts), partial(_discard, self._drafts))
-        _writers[target] = self
+        self._ending = unless_closed(self, target, partial(_rescue, self._drafts), partial(_abandon, self._drafts))
+        self._pool_task = None
+        if old and not self._is_new:
+            _writers[old.st_dev, old.st_ino] = self
+            self._pool_task = PoolTask.current()
+            self._publish_if_kept_by_pool()
 
     def write(self, record: bytes) -> None:
         """Add a record."""
         data = framed(record)
+        self._publish_if_kept_by_pool()
         self._append(self._drafts[0], data)
         self.size += len(data)
 
@@ -60,14 +75,31 @@ class RecordWriter:
         self._append(self._drafts[1], f"{key}\t{offset}\n".encode(errors="surrogateescape"))
 
     def close(self, keep: bool = True) -> None:
-        """Close the files. Without `keep`, and in a forked process, the old ones stay."""
+        """Close the files. Without `keep`, and in a forked process, what was there before stays."""
         if self._is_open:
             self._ending.cancel()
+            if self._is_new and not keep:
+                for draft in self._drafts:
+                    draft.retract()
             (_finish if keep else _discard)(self._drafts)
 
     @property
     def _is_open(self) -> bool:
         return self._pid == os.getpid() and self._ending.still_active()
+
+    def _publish_if_kept_by_pool(self) -> None:
+        """A Pool ends its workers with SIGTERM, so a writer that is kept from task to task is never closed."""
+        if self._pool_task is None or not self._pool_task.is_over():
+            return
+        self._pool_task = None
+        if self._drafts[0].is_pending:
+            try:
+                for draft in self._drafts:
+                    if draft.old:
+                        draft.keep_old()
+            except OSError:  # The old files cannot be kept, so they are replaced only on closing.
+                return
+            _publish(self._drafts)
 
     def _append(self, draft: Draft, data: bytes) -> None:
         if draft.file.closed:
@@ -77,17 +109,22 @@ class RecordWriter:
             while rest:
                 rest = rest[draft.file.write(rest) :]
         except OSError as error:
-            self.close(keep=False)
+            with contextlib.suppress(OSError):  # A file that is in place must end with a whole record.
+                draft.file.truncate(draft.file.tell() - (len(data) - len(rest)))
+            self._ending.cancel()
+            _discard(self._drafts)
             raise failure("write to", draft.path, error) from None
 
 
-#: The latest writer of each real path.
-_writers: "weakref.WeakValueDictionary[str, RecordWriter]" = weakref.WeakValueDictionary()
+#: The latest writer that is to replace each file, by the file's device and inode.
+_writers: "weakref.WeakValueDictionary[tuple[int, int], RecordWriter]" = weakref.WeakValueDictionary()
 
 
 def _publish_unclosed(path: Path) -> None:
-    if _writers and (writer := _writers.get(os.path.realpath(_local(path)))) and writer._is_open:
-        _publish(writer._drafts)
+    if _writers and os.path.exists(_local(path)):
+        file = os.stat(_local(path))
+        if (writer := _writers.pop((file.st_dev, file.st_ino), None)) and writer._is_open:
+            _publish(writer._drafts)
 
 
 def _publish(drafts: list[Draft]) -> None:
@@ -100,6 +137,8 @@ def _publish(drafts: list[Draft]) -> None:
 def _finish(drafts: list[Draft]) -> None:
     try:
         _publish(drafts)
+        for draft in drafts:
+            draft.drop_old()
     finally:
         _discard(drafts)
 
@@ -107,6 +146,12 @@ def _finish(drafts: list[Draft]) -> None:
 def _rescue(drafts: list[Draft]) -> None:
     """Finish for a writer that was dropped, perhaps after its folder was deleted."""
     (_discard if drafts[0].is_gone else _finish)(drafts)
+
+
+def _abandon(drafts: list[Draft]) -> bool:
+    is_old_file_left = drafts[0].is_pending
+    _discard(drafts)
+    return is_old_file_left
 
 
 def _discard(drafts: list[Draft]) -> None:
@@ -137,7 +182,7 @@ class RecordFile:
         self.path = os.fspath(path)
         with naming_faults("open", path):
             _publish_unclosed(path)
-            self._file = open(_local(path), "rb", buffering=0)  # noqa: SIM115
+            self._file = open_latest(_local(path))
         self.close = weakref.finalize(self, self._file.close)
         self.close.atexit = False  # Threads may still be reading then.
         self.size = os.fstat(self._file.fileno()).st_size
