@@ -1,5 +1,7 @@
 // A convolution of one group whose weights are not prepared, and its two gradients, each as one matrix product.
 // Weights and their gradients are [filter][channel][kernel_h][kernel_w]. A `head` is dense and channels-last.
+#include "training.h"
+
 #include "matmul.h"
 #include "windows.h"
 

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#if defined(__AVX2__)
+#if defined(__SSE2__)
 #include <immintrin.h>
 #endif
 
@@ -70,6 +70,39 @@ RELIGHT_INLINE void end_streaming() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 RELIGHT_INLINE Vector clamp(Vector value, Vector low, Vector high) {
   value = low > value ? low : value;
   return high < value ? high : value;
+}
+
+RELIGHT_INLINE Vector magnitude(Vector value) { return Vector(Integers(value) & INT32_MAX); }
+
+// The larger of `peak`, which is not negative, and the magnitude of `value`. A NaN value may be passed over.
+RELIGHT_INLINE Vector raise_peak(Vector peak, Vector value) {
+#if defined(__AVX512DQ__) && !defined(RELIGHT_LANES)
+  return _mm512_range_ps(peak, value, 0b1011);
+#else
+  value = magnitude(value);
+  return value > peak ? value : peak;
+#endif
+}
+
+// A bit for each lane that is negative or NaN.
+RELIGHT_INLINE unsigned negative_or_nan(Vector value) {
+#if defined(__AVX512F__) && !defined(RELIGHT_LANES)
+  return _mm512_cmp_ps_mask(value, Vector{}, _CMP_NGE_UQ);
+#elif defined(__AVX2__) && !defined(RELIGHT_LANES)
+  return _mm256_movemask_ps(_mm256_cmp_ps(value, Vector{}, _CMP_NGE_UQ));
+#elif defined(__SSE2__) && !defined(RELIGHT_LANES)
+  return _mm_movemask_ps(_mm_cmpnge_ps(value, Vector{}));
+#else
+  unsigned bits = 0;
+  for (int lane = 0; lane < kLanes; ++lane) bits |= unsigned(!(value[lane] >= 0)) << lane;
+  return bits;
+#endif
+}
+
+// Calls visit(at) for the position of each bit that is set.
+template <typename Visit>
+RELIGHT_INLINE void for_each_bit(unsigned bits, const Visit& visit) {
+  for (; bits; bits &= bits - 1) visit(__builtin_ctz(bits));
 }
 
 // Interleaves half of the lanes of `a`, from lane `From` on, with the same half of `b`.

@@ -3,6 +3,7 @@
 // A patch of 6x6 inputs and a 3x3 filter are taken to 36 points, at each of which the convolution is a product
 // over the channels alone. The 36 sums are then taken back to 4x4 outputs. Along each axis the points are
 // 0, a, -a, b, -b and infinity. All three maps are linear, and the gradient of the weights uses their transposes.
+// winograd_error.h says which results can be trusted.
 #pragma once
 
 #include "product.h"
@@ -100,27 +101,36 @@ struct Patch {
 struct Slab {
   const float *values, *zeros;
   Index height, width, pixel_step, count;
+
+  const float* pixel(Index image, Index y, Index x) const {
+    const bool inside = y >= 0 && y < height && x >= 0 && x < width;
+    return inside ? values + ((image * height + y) * width + x) * pixel_step : zeros;
+  }
 };
 
 // Takes a square of pixels to the points. Each point gets a row of whole vectors, and those are `pitch` apart.
-template <int Side, void (*Map)(const Vector (&)[Side], Vector (&)[6])>
-void to_points(const Slab& slab, Index image, Index top, Index left, float* to, Index pitch) {
+// Calls note(channel, peaks) with the largest magnitudes of each vector of channels.
+template <int Side, void (*Map)(const Vector (&)[Side], Vector (&)[6]), typename Note>
+void to_points(const Slab& slab, Index image, Index top, Index left, float* to, Index pitch, const Note& note) {
   const float* pixels[Side][Side];
-  for (Index y = top; y < top + Side; ++y)
-    for (Index x = left; x < left + Side; ++x) {
-      const bool inside = y >= 0 && y < slab.height && x >= 0 && x < slab.width;
-      pixels[y - top][x - left] =
-          inside ? slab.values + ((image * slab.height + y) * slab.width + x) * slab.pixel_step : slab.zeros;
-    }
+  for (int y = 0; y < Side; ++y)
+    for (int x = 0; x < Side; ++x) pixels[y][x] = slab.pixel(image, top + y, left + x);
   for_each_vector(slab.count, [&](Index c, Index lanes) RELIGHT_LAMBDA {
-    transform<Side, 6, Map>([&](int y, int x) RELIGHT_LAMBDA { return load(pixels[y][x] + c, lanes); },
-                            [=](int y, int x, Vector value)
-                                RELIGHT_LAMBDA { store(to + (y * 6 + x) * pitch + c, value); });
+    Vector peaks[2] = {};  // One chain of comparisons would take longer than the transform.
+    transform<Side, 6, Map>(
+        [&](int y, int x) RELIGHT_LAMBDA {
+          const Vector value = load(pixels[y][x] + c, lanes);
+          peaks[y % 2] = raise_peak(peaks[y % 2], value);
+          return value;
+        },
+        [=](int y, int x, Vector value) RELIGHT_LAMBDA { store(to + (y * 6 + x) * pitch + c, value); });
+    note(c, raise_peak(peaks[0], peaks[1]));
   });
 }
 
-inline void enter(const Layer& l, const Slab& data, const Patch& patch, float* to, Index pitch) {
-  to_points<6, inputs_to_points>(data, patch.image, patch.top - l.pad_h, patch.left - l.pad_w, to, pitch);
+template <typename Note>
+void enter(const Layer& l, const Slab& data, const Patch& patch, float* to, Index pitch, const Note& note) {
+  to_points<6, inputs_to_points>(data, patch.image, patch.top - l.pad_h, patch.left - l.pad_w, to, pitch, note);
 }
 
 }  // namespace relight::winograd

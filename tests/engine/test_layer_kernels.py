@@ -71,14 +71,14 @@ def test_winograd_at_any_size(library, monkeypatch, batch, sizes, channels, filt
     check_tuned((layer + sym.var("other").exp() if residual else layer).relu(), 5e-3, x=(batch, channels, *sizes))
 
 
-@pytest.mark.parametrize(("enabled", "reached"), [(True, 16), (False, 9)])
-def test_winograd_spreads_nan_over_a_patch_unless_it_is_off(library, monkeypatch, enabled, reached):
+@pytest.mark.parametrize("enabled", [True, False])
+def test_nan_reaches_only_its_windows_with_or_without_winograd(library, monkeypatch, enabled):
     monkeypatch.setattr(winograd, "_ENABLED", enabled)
     image = nd.ones((1, 32, 16, 16))
     image[0, 0, 5, 5] = np.nan
     graph = sym.Convolution(sym.var("x"), kernel=(3, 3), num_filter=32, pad=(1, 1), no_bias=True)
     output = nd.CachedOp(graph)(image, nd.ones((32, 32, 3, 3)))
-    assert np.isnan(output[0, 0].asnumpy()).sum() == reached
+    assert np.isnan(output[0, 0].asnumpy()).sum() == 9
 
 
 def test_winograd_keeps_five_digits(library):

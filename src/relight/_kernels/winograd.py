@@ -24,7 +24,7 @@ def pays(geometry: Geometry, channels: int, out: Shape) -> bool:
 
 
 def prepare(weight: Tensor) -> Tensor:
-    """Take each 3x3 filter to the 6x6 points."""
+    """Take each 3x3 filter to the 6x6 points. The result holds the taps too, for outputs that are summed directly."""
     library, weight = native.loaded(), weight.contiguous()
     prepared = weight.new_empty(library.relight_winograd_size(*weight.shape[:2]))
     library.relight_winograd_prepare(weight.data_ptr(), *weight.shape[:2], prepared.data_ptr(), torch.get_num_threads())
