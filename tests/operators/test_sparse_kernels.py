@@ -98,6 +98,16 @@ def test_rows_are_summed_squared_and_retained():
     check(shrunk(a.grad), 2 * FIRST * [[0], [1], [1], [1]])
 
 
+def test_summed_squares_give_a_gradient_to_the_rows_that_are_read():
+    table = huge(FIRST, "row_sparse")
+    table.attach_grad(stype="row_sparse")
+    with autograd.record():
+        out = nd.dot(huge(SECOND[:, [1, 1, 2]], "csr"), nd._internal._square_sum(table, axis=1, keepdims=True))
+    out.backward()
+    assert table.grad.indices.asnumpy().tolist() == KEPT[2:]
+    check(shrunk(table.grad), 2 * FIRST * SECOND[:, [1, 1, 2]].sum(1, keepdims=True))
+
+
 def test_csr_rows_are_sliced_taken_joined_and_scaled():
     a, b = huge(FIRST, "csr"), huge(SECOND, "csr")
     check(shrunk(nd.slice(nd.concat(a, b, dim=0), begin=(1,), end=(4,))), np.vstack([FIRST.T[1:], SECOND.T[:1]]))

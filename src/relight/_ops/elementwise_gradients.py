@@ -12,7 +12,7 @@ from torch import Tensor
 
 from relight._core import dtypes
 from relight._core.call import Call
-from relight._core.operator import op
+from relight._core.operator import Op, op
 from relight._core.plan import convert
 from relight._core.rules import BoundRule
 from relight._core.specs import Slot, Spec, same_shape
@@ -48,11 +48,16 @@ def elementwise_backward(*operands: Tensor, rule: BoundRule) -> Tensor:
 derive_gradient(elementwise_backward, "operands")
 
 
-@op("_scaled", internal=True, shape=lambda data, out: same_shape(data, out), elementwise=True, fresh=True)
-def scaled(data: Tensor, factor: Tensor) -> Tensor:
-    """Multiply `data` by a factor that broadcasts to its shape. Unlike `*`, this keeps any storage type of `data`."""
+def _scaled(data: Tensor, factor: Tensor) -> Tensor:
+    """Multiply `data` by a factor that broadcasts to its shape."""
     return data * factor
 
 
-scaled.gradient("data")(lambda grad, factor: grad * factor)
-scaled.gradient("factor")(lambda grad, data: grad * data)
+# Unlike `*`, these keep a sparse storage type. The first stores what `data` does, and the second the rows of `factor`.
+scaled, scaled_rows = (
+    Op(name, _scaled, internal=True, shape=lambda data, out: same_shape(data, out), elementwise=True, fresh=True)
+    for name in ("_scaled", "_scaled_rows")
+)
+for _op in scaled, scaled_rows:
+    _op.gradient("data")(lambda grad, factor: grad * factor)
+    _op.gradient("factor")(lambda grad, data: grad * data)

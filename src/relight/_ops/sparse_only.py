@@ -9,7 +9,7 @@ from relight._core.shapes import Shape, normalize_axis
 from relight._core.specs import Slot, same_shape
 from relight._core.value import Value
 from relight._ops import binary  # noqa: F401 - It defines the operators that are looked up by name.
-from relight._ops.elementwise_gradients import scaled
+from relight._ops.elementwise_gradients import scaled, scaled_rows
 from relight._ops.plumbing import first_input_dtype, gives_int64, reshaped
 from relight._ops.reductions import kept_shape, reduced_axes, total
 from relight._ops.rows import positions
@@ -37,7 +37,10 @@ def square_sum(data: Tensor, *, axis: Shape | None = None, keepdims: bool = Fals
 @square_sum.gradient("data")
 def _(grad: Value, data: Value, axis: Shape | None, exclude: bool) -> Value:
     axes = reduced_axes(data.ndim, axis, exclude)
-    return scaled(data, reshaped(2 * grad, kept_shape(data.shape, axes)))
+    factor = reshaped(2 * grad, kept_shape(data.shape, axes))
+    # Only the rows whose sums were used get a gradient, and so only those get a lazy update.
+    is_by_row = 0 not in axes and factor.spec.stype == data.spec.stype == "row_sparse"
+    return (scaled_rows if is_by_row else scaled)(data, factor)
 
 
 def _retain_shape(data: Slot, out: Slot) -> None:

@@ -10,12 +10,12 @@ from torch import Tensor
 from relight._core import registry
 from relight._core.operator import Op
 from relight._core.rules import BoundRule
-from relight._core.sparse import Csr, Sparse, to_storage
+from relight._core.sparse import Csr, RowSparse, Sparse, to_storage
 from relight._core.specs import Spec, StorageType
-from relight._kernels.sparse.entries import aligned, merge, places_of, values_at
+from relight._kernels.sparse.entries import aligned, look_up, merge, places_of, values_at
 from relight._ops import binary, losses, sparse_only, surrogates, unary
 from relight._ops._layers import wide_tensor
-from relight._ops.elementwise_gradients import elementwise_backward, scaled
+from relight._ops.elementwise_gradients import elementwise_backward, scaled, scaled_rows
 from relight._ops.rows import destination
 from relight._ops.storage import like_first_input, takes
 
@@ -101,6 +101,25 @@ def _like_sparse_head(operands: list[StorageType], rule: BoundRule) -> StorageTy
 def _like_csr_factor(operands: list[StorageType], rule: BoundRule) -> StorageType | None:
     is_matrix = rule.grad_specs[0].ndim == 2  # Broadcasting may have added axes.
     return "csr" if operands == ["default", "csr"] and is_matrix and _vanishes(rule, 1.0, 0.0) else None
+
+
+# MXNet stores these gradients wherever the head or the input has an entry, so a lazy optimizer updates all those rows.
+_RULES_ON_UNION = [rule for op in _named("abs relu square cos cosh") for rule in op.rules]
+
+
+def _like_head_and_input(operands: list[StorageType], rule: BoundRule) -> StorageType | None:
+    return like_first_input(operands) if rule.rule in _RULES_ON_UNION and len(set(operands)) == 1 else None
+
+
+@elementwise_backward.sparse(_like_head_and_input)
+def _(head: Sparse, data: Sparse, *, rule: BoundRule) -> Sparse:
+    head, data = aligned(head, data)
+    return head.with_values(elementwise_backward.kernel(wide_tensor(head.values), wide_tensor(data.values), rule=rule))
+
+
+@scaled_rows.sparse(takes("row_sparse", "row_sparse", gives="row_sparse"))
+def _(data: RowSparse, factor: RowSparse) -> RowSparse:
+    return RowSparse(data.shape, look_up(data, factor.indices) * factor.values, factor.indices)
 
 
 _on_entries_of(0, elementwise_backward, _like_sparse_head)
