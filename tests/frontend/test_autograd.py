@@ -302,3 +302,9 @@ def test_a_large_gradient_takes_nothing_from_those_who_hold_it_or_its_buffer():
 
 def test_a_relu_that_is_off_stops_even_an_infinite_gradient():
     check(grad_of(lambda x: x.relu().sqrt(), [-1, 4]), [0, 0.25])
+
+
+@pytest.mark.parametrize("terms", [[2048, 1], [2048, 1, 1], [60000, 60000, -60000]])
+def test_gradients_in_half_precision_are_rounded_once(terms):
+    gradient = grad_of(lambda x: nd.add_n(*[x * term for term in terms[::-1]]), [0], dtype="float16")
+    check(gradient, [np.float16(sum(terms))], tol=0)

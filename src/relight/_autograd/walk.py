@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from relight._autograd import anomalies
 from relight._core.errors import MXNetError
 from relight._core.records import Record, Source
-from relight._core.rules import Gradients, conform
+from relight._core.rules import conform
 from relight._core.specs import Spec
 from relight._core.value import Value
 from relight._ops._layers import wide_value
@@ -44,7 +44,7 @@ def backpropagate(
     `None` is a gradient of zero. With `release`, each step lets go of what it kept once it has been used.
     Variables are the oldest steps, so they are yielded last. `on_total` hears of most totals as soon as they are known.
     """
-    totals: dict[Record, Gradients] = {}
+    totals: dict[Record, list[Any]] = {}
     unfitted: set[Record] = set()  # The steps whose totals may not have their outputs' specs.
 
     def collect(source: Source, grad: Value) -> None:
@@ -105,10 +105,26 @@ def _completed_by(steps: Sequence[Record]) -> dict[Record, dict[int, Record]]:
     return completed
 
 
-def _plus(total: Value | None, part: Value) -> Value:
+class _Pair(NamedTuple):
+    """Two gradients in half precision. If no third comes, their sum is rounded once, and need not be widened."""
+
+    first: Value
+    second: Value
+
+    def wide_sum(self) -> Value:
+        return add(wide_value(self.first), wide_value(self.second))
+
+
+def _plus(total: Value | _Pair | None, part: Value) -> Value | _Pair:
+    if total is None:
+        return part
+    if isinstance(total, Value) and total.dtype.is_half and total.dtype is part.dtype:
+        return _Pair(total, part)
     # A value with many readers sums many gradients, and half precision would soon stop counting.
-    return part if total is None else add(wide_value(total), wide_value(part))
+    return add(total.wide_sum() if isinstance(total, _Pair) else wide_value(total), wide_value(part))
 
 
-def _fitted(grad: Value | None, spec: Spec) -> Value | None:
+def _fitted(grad: Value | _Pair | None, spec: Spec) -> Value | None:
+    if isinstance(grad, _Pair):
+        grad = add(*grad) if grad.first.dtype is spec.dtype else grad.wide_sum()
     return None if grad is None else conform(grad, spec)
