@@ -73,8 +73,9 @@ if _typing.TYPE_CHECKING:  # Editors cannot see what is imported on demand.
     viz = visualization
 
 # These are built on NDArray and Symbol, so the packages of those cannot import them.
-vars(nd).update(np=_nd_np, npx=_nd_npx)
-vars(sym).update(np=_sym_np, npx=_sym_npx)
+# They are found on demand, so that `from mxnet.ndarray import *` leaves a program's own `np` alone.
+vars(nd)["__getattr__"] = _lazy.with_hidden(vars(nd)["__getattr__"], np=_nd_np, npx=_nd_npx)
+vars(sym)["__getattr__"] = _lazy.with_hidden(vars(sym)["__getattr__"], np=_sym_np, npx=_sym_npx)
 
 _repairs.install()
 

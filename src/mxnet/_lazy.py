@@ -24,3 +24,8 @@ def on_demand(package: str, submodules: str, **aliases: str) -> tuple[Callable[[
         return namespace.setdefault(name, importlib.import_module(f"{package}.{waiting[name]}"))
 
     return load, names
+
+
+def with_hidden(fallback: Callable[[str], Any], **values: Any) -> Callable[[str], Any]:
+    """Return a module's `__getattr__` that also gives these values, which a star import does not see."""
+    return lambda name: values[name] if name in values else fallback(name)

@@ -29,12 +29,13 @@ def is_training() -> bool:
 
 def set_recording(is_recording: bool) -> bool:
     """Start or stop recording, and return what the switch was."""
+    modes.set_mode(sampling=modes.state.mode.training and not is_recording)
     return modes.set_recording(bool(is_recording))
 
 
 def set_training(train_mode: bool) -> bool:
     """Switch between training and prediction, and return what the switch was."""
-    return modes.set_mode(training=bool(train_mode)).training
+    return modes.set_mode(training=bool(train_mode), sampling=bool(train_mode) and not is_recording()).training
 
 
 class _RecordingStateScope(AbstractContextManager[None]):

@@ -208,14 +208,14 @@ def test_what_was_kept_is_freed_without_the_cycle_collector():
         gc.enable()
 
 
-@pytest.mark.parametrize("scope", [autograd.record, autograd.train_mode])
-def test_a_shared_batch_norm_sees_its_batches_in_the_written_order(scope):
+@pytest.mark.parametrize("array", [leaf, nd.array])
+def test_a_shared_batch_norm_sees_its_batches_in_the_written_order(array):
     parameters = [sym.var(name) for name in ("gamma", "beta", "mean", "variance")]
     first, second = (sym.BatchNorm(sym.var(name), *parameters, momentum=0.5) for name in "ab")
     function = nd.CachedOp(first.tanh() + sym.Convolution(second, kernel=(1, 1), num_filter=4, no_bias=True))
     ones, mean = nd.ones((2, 4, 3, 3)), nd.zeros(4)
-    with scope():
-        function(ones, leaf([1] * 4), nd.zeros(4), mean, nd.ones(4), ones * 9, nd.ones((4, 4, 1, 1)))
+    with autograd.record():
+        function(ones, array([1] * 4), nd.zeros(4), mean, nd.ones(4), ones * 9, nd.ones((4, 4, 1, 1)))
     check(mean, [1 / 4 + 9 / 2] * 4)
 
 

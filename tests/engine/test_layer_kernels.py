@@ -212,7 +212,7 @@ def test_batch_norm_in_training(library, shape, attrs, residual, activation, thr
 def test_batch_norm_keeps_the_variance_of_data_far_from_zero(library):
     data = (np.random.randn(5000, 8) + 1e4).astype("float32")
     vectors = [nd.ones(8) for _ in range(4)]
-    with autograd.train_mode():
+    with autograd.record():
         nd.BatchNorm(nd.array(data), *vectors, momentum=0)
     check(vectors[3], data.astype("float64").var(0), tol=1e-5)
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from mxnet import autograd, nd
+from mxnet import autograd, gluon, nd
 from tests.helpers import check
 
 PROGRAM = """
@@ -40,3 +40,46 @@ def test_a_gradient_buffer_keeps_its_memory_while_a_kernel_holds_it():
     tripled.backward()
     assert operand.data_ptr() == address
     check(operand.numpy(), x * 3)
+
+
+def megabytes_after(setup, work, field):
+    """Return how much a field of the process's status has grown over what was resident before `work`."""
+    program = f"""
+import mxnet as mx, numpy as np
+def megabytes(field):
+    return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(field)) / 1024
+{setup}
+before = megabytes("VmRSS")
+{work}
+print(megabytes("{field}") - before)
+"""
+    return float(subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="this reads /proc")
+def test_bytes_and_a_number_take_little_more_memory_than_the_result():
+    setup = "pixels = mx.nd.ones(20 << 20, dtype='uint8'); pixels[:9] / 2"
+    assert megabytes_after(setup, "pixels / 2; pixels % 3; pixels > 9; pixels.as_np_ndarray() == 1", "VmHWM") < 70
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int32"])
+def test_many_integers_and_a_number_give_what_a_few_do(dtype):
+    few = nd.arange(-100, 100).astype(dtype)
+    for function in lambda x: x * 100, lambda x: 7 - x, lambda x: x / 3, lambda x: x.as_np_ndarray() * 0.5:
+        want = function(few).asnumpy()
+        check(function(few.tile(1500).reshape(1500, 200)), [want] * 1500, want.dtype)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="this reads /proc")
+def test_numpy_arrays_go_back_to_the_system_also_after_large_work():
+    setup = "(mx.nd.ones(10 << 20) + 1).wait_to_read()"
+    assert megabytes_after(setup, "parts = [np.ones(50 << 20, 'uint8') for _ in range(8)]; del parts", "VmRSS") < 120
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+def test_a_small_result_does_not_hold_a_large_intermediate(hybrid):
+    for function in lambda F, x: F.slice_axis(x.exp(), 0, 0, 1), lambda F, x: F.topk(x, ret_typ="value", axis=0):
+        block = gluon.nn.HybridLambda(function)
+        block.hybridize(hybrid)
+        tensor = block(nd.ones((500, 8))).handle.tensor
+        assert tensor.untyped_storage().nbytes() == tensor.nbytes

@@ -208,3 +208,8 @@ def test_mistakes_get_an_error_that_names_the_cause(mistake, error, says):
 def test_an_array_stands_for_its_dtype():
     labels = nd.ones(2, dtype="int32")
     assert nd.ones(3).astype(labels, copy=False).dtype == np.int32
+
+
+def test_untyped_zeros_fill_an_array_of_any_type():
+    target = nd.ones(2, dtype="float64")
+    check(nd._internal._zeros_without_dtype(shape=(2,), out=target), [0, 0], "float64")

@@ -197,3 +197,27 @@ def test_symbols_have_mxnets_names_and_infer_their_shape():
 def test_bad_arguments_are_named(call, error, says):
     with pytest.raises(error, match=says):
         call()
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda x: nd.random.poisson(x, 9),
+        lambda x: nd.random.exponential(x, 9),
+        lambda x: nd.random.gamma(x, x, 9),
+        lambda x: nd.random.negative_binomial(x, x / 4, 9),
+        lambda x: nd.random.generalized_negative_binomial(x, x, 9),
+        lambda x: mx.np.random.normal(0, x.as_np_ndarray(), (9, 2)).T,
+        lambda x: mx.np.random.gamma(x.as_np_ndarray(), 1, (9, 2)).T,
+    ],
+)
+def test_a_nan_among_the_parameters_spoils_only_its_own_draws(draw):
+    drawn = draw(nd.array([np.nan, 2])).asnumpy()
+    assert np.isnan(drawn[0]).all() and np.isfinite(drawn[1]).all()
+    with pytest.raises((mx.MXNetError, ValueError)):
+        draw(nd.array([np.nan, -2]))
+
+
+def test_a_distribution_with_a_nan_gives_its_first_outcome():
+    drawn, logarithms = nd.random.multinomial(nd.array([[np.nan] * 2, [0, 1]]), get_prob=True)
+    np.testing.assert_array_equal([drawn.asnumpy(), logarithms.asnumpy()], [[0, 1], [np.nan, 0]])

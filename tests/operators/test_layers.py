@@ -91,7 +91,7 @@ def test_batch_norm_gradient_uses_the_statistics_of_its_own_forward_pass():
 
 def test_batch_norm_tracks_a_variance_far_below_eps():
     var = nd.ones(1)
-    with autograd.train_mode():
+    with autograd.record():
         nd.BatchNorm(nd.array([[1e-6], [-1e-6]]), nd.ones(1), nd.zeros(1), nd.zeros(1), var, momentum=0)
     check(var * 1e12, [1])
 

@@ -71,6 +71,8 @@ def assert_close(array, want, dtype, what):
 
 def check_values(case, run, dtype, gradients):
     want, output_dtypes = expected(case, dtype)
+    if registry.get(case.op).keeps_statistics and not gradients and mx.current_context() == mx.cpu():
+        want |= {f"input {at}": given for at, given in enumerate(case.values(dtype))}  # No backward pass can follow.
     random.seed(1)
     result = run(case, dtype, running.arrays_for(case, dtype), gradients)
     assert len(result.outputs) == sum(key.startswith("output") for key in want)

@@ -32,9 +32,9 @@ class Operators(Generic[T]):
     def Concat(self, *data: T, dim: int = 1, **more: Any) -> T:
         """Join arrays along an existing axis."""
     def Convolution(self, data: T | None = None, weight: T | None = None, bias: T | None = None, *, kernel: Ints = ..., stride: Ints = (), dilate: Ints = (), pad: Ints = (), num_filter: int = ..., num_group: int = 1, workspace: int = 1024, no_bias: bool = False, cudnn_tune: Literal['fastest', 'limited_workspace', 'off'] | str | None = None, cudnn_off: bool = False, layout: Literal['NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'] | str | None = None, **more: Unpack[Extras]) -> T:
-        """Slide `num_filter` filters over `data`. `workspace` and the cuDNN settings are hints."""
+        """Slide `num_filter` filters over `data`."""
     def Convolution_v1(self, data: T | None = None, weight: T | None = None, bias: T | None = None, *, kernel: Ints = ..., stride: Ints = (), dilate: Ints = (), pad: Ints = (), num_filter: int = ..., num_group: int = 1, workspace: int = 1024, no_bias: bool = False, cudnn_tune: Literal['fastest', 'limited_workspace', 'off'] | str | None = None, cudnn_off: bool = False, layout: Literal['NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'] | str | None = None, **more: Unpack[Extras]) -> T:
-        """Slide `num_filter` filters over `data`. `workspace` and the cuDNN settings are hints."""
+        """Slide `num_filter` filters over `data`."""
     def Correlation(self, data1: T | None = None, data2: T | None = None, kernel_size: int = 1, max_displacement: int = 1, stride1: int = 1, stride2: int = 1, pad_size: int = 0, is_multiply: bool = True, **more: Unpack[Extras]) -> T:
         """Compare patches of `data1`, `stride1` apart, with those of `data2` at displacements `stride2` apart."""
     def Crop(self, *data: T, offset: Ints = (0, 0), h_w: Ints = (0, 0), center_crop: bool = False, **more: Any) -> T:

@@ -34,7 +34,7 @@ class CachedOp:
         inputs = [_handle(array) for array in args]
         device = inputs[0].spec.device if inputs else _device_of(default_ctx)
         for variable, array in zip(self._compiled.graph.variables, inputs, strict=False):
-            if array.spec.device != device:
+            if array.spec.device != device and array.spec.device.computing != device.computing:
                 raise MXNetError(f"{variable.name} is on {array.spec.device}, but the first input is on {device}.")
         outputs = [NDArray(array) for array in self._compiled(inputs, device)]
         if out is None:

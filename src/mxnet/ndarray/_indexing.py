@@ -80,7 +80,7 @@ def _leading_view(array: Array, key: Any) -> Array | None:
         tensor, shape = array.tensor[run.start : run.stop], (len(run), *shape[1:])
     else:
         return None
-    return Array(tensor, Spec(shape, spec.dtype, spec.device), None, array.storage)  # Array.view takes twice as long.
+    return array.on_same_memory(tensor, Spec(shape, spec.dtype, spec.device))  # Array.view takes twice as long.
 
 
 def _rows(array: Array, chosen: Lookup) -> Array:

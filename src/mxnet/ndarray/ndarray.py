@@ -1,6 +1,7 @@
 """The NDArray class, and how operators are applied to it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from mxnet import _calls, _dtypes
 from mxnet._arithmetic import SPELLINGS, Arithmetic, Spelling
 from mxnet._namespaces import METHODS, Operators, split_arguments, split_points
+from mxnet._scalars import as_in_numpy_1
 from mxnet.base import NDArrayHandle
 from mxnet.context import Context, _device_of
 from mxnet.ndarray import _indexing, _keys
@@ -19,7 +21,7 @@ from relight._core.errors import ShapeError
 from relight._core.modes import state
 from relight._core.operator import Op
 from relight._core.shapes import Shape, normalize_axis
-from relight._core.specs import STORAGE_CODES, StorageType
+from relight._core.specs import STORAGE_CODES, Spec, StorageType
 from relight._formats.arrays import array_from_bytes, array_to_bytes
 from relight._graph.build import SHORTHANDS
 
@@ -101,7 +103,7 @@ class NDArray(Arithmetic):
         """Return the only element, as a NumPy scalar."""
         if self.size != 1:
             raise ValueError(f"only an array of one element is a scalar, but this one has shape {self.shape}.")
-        return self.asnumpy().reshape(())[()]
+        return as_in_numpy_1(self.asnumpy().flat[0])
 
     def wait_to_read(self) -> None:
         """Wait until the values have been computed."""
@@ -399,12 +401,26 @@ def _destinations(out: Any) -> Sequence[NDArray]:
 def _like_destination(op: Op, attrs: dict[str, Any], out: NDArray) -> dict[str, Any]:
     """An operator without inputs takes the shape and dtype that it was not given from `out`."""
     defaults = {"shape": out.shape, "dtype": out.handle.dtype}
+    if op.name == "_zeros_without_dtype":  # Its dtype is MXNet's number for one.
+        defaults["dtype"] = out.handle.dtype.code
     return attrs | {key: value for key, value in defaults.items() if key in op.attributes and attrs.get(key) is None}
 
 
 def _apply(op_name: str, *inputs: NDArray, **attrs: Any) -> Any:
     return _invoke(registry.get(op_name), op_name, inputs, attrs)
 
+
+def _for_another_process(array: NDArray) -> Any:
+    """PyTorch has taught `multiprocessing` to pass a tensor's shared memory on."""
+    handle = array.handle
+    return (_received, (type(array), handle.tensor, handle.spec)) if handle.is_shared else array.__reduce__()
+
+
+def _received(kind: type[NDArray], tensor: Any, spec: Spec) -> NDArray:
+    return kind(Array(tensor, spec))
+
+
+ForkingPickler.register(NDArray, _for_another_process)
 
 _GRAPH_ONLY = frozenset(["name", "attr", *SHORTHANDS])
 _operators = Operators(_invoke, extras=("out", "name"))

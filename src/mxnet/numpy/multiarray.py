@@ -2,13 +2,14 @@
 
 import operator
 from collections.abc import Callable, Iterator
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as onp
 
 from mxnet import numpy as np
 from mxnet.context import Context
-from mxnet.ndarray.ndarray import NDArray, _unwrapped
+from mxnet.ndarray.ndarray import NDArray, _for_another_process, _unwrapped
 from mxnet.numpy import _indexing
 from mxnet.numpy._methods import Methods, check_cast, check_order
 from relight._core import dtypes
@@ -188,3 +189,6 @@ def __getattr__(name: str) -> Any:
     if name.startswith("__") or name not in vars(np):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}.")
     return vars(np)[name]
+
+
+ForkingPickler.register(ndarray, _for_another_process)

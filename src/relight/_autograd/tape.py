@@ -6,7 +6,7 @@ from typing import Any, Literal, cast, get_args
 from relight._autograd import anomalies
 from relight._autograd.listeners import Announcer, listeners
 from relight._autograd.walk import ancestry, backpropagate
-from relight._core import backlog, dispatch
+from relight._core import backlog, dispatch, torch_modes
 from relight._core.array import Array, shares_memory, write_all
 from relight._core.devices import Device
 from relight._core.dtypes import DType
@@ -108,6 +108,9 @@ def _deliver_together(
 
 def backward(heads: Sequence[Array], head_grads: Sequence[Array | None], retain_graph: bool, training: bool) -> None:
     """Deliver the gradient of `heads` to every variable that they depend on."""
+    if torch_modes.are_set():
+        with torch_modes.shut_out():
+            return backward(heads, head_grads, retain_graph, training)
     with switched(recording=False, training=training):
         steps, seeds = _steps_and_seeds(heads, head_grads)
         announcer, on_total = _announcer_for(steps) if listeners else (None, None)

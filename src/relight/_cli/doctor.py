@@ -76,7 +76,10 @@ def _versions() -> dict[str, str]:
 
 def _devices() -> dict[str, str]:
     found = {"cpu(0)": f"{_processor()}, using {counted(torch.get_num_threads(), 'thread')}"}
-    for index in range(devices.gpu_count()):
+    for index in range(devices.listed_gpu_count()):
+        if fault := devices.why_unusable(index):
+            found[f"gpu({index})"] = f"cannot be used: {fault}"
+            continue
         gpu = torch.cuda.get_device_properties(index)
         found[f"gpu({index})"] = f"{gpu.name}, {amount(gpu.total_memory, 'B')}, CUDA {torch.version.cuda}"
     if len(found) == 1:

@@ -10,7 +10,7 @@ from relight._compiler.specialize import specialize
 from relight._compiler.stepwise import forward_on_tape, run_stepwise
 from relight._compiler.variants import Learner, Predictor
 from relight._compiler.weights import PreparedWeights
-from relight._core import dispatch
+from relight._core import dispatch, torch_modes
 from relight._core.array import Array, spec_of, tensor_of
 from relight._core.devices import Device, has_streams
 from relight._core.errors import ArgumentError
@@ -100,8 +100,9 @@ def _compile(
 ) -> Predictor | Learner:
     if len(specs) != len(graph.variables):
         raise ArgumentError(f"the graph has {len(graph.variables)} inputs, but got {len(specs)}.")
-    typed = specialize(graph, specs, device, mode)
-    variant = Predictor(*typed, weights) if wanted is None else Learner(*typed, wanted)
+    with torch_modes.shut_out():
+        typed = specialize(graph, specs, device, mode)
+        variant = Predictor(*typed, weights) if wanted is None else Learner(*typed, wanted)
     if capturing != "never" and device.is_gpu and mode.tuned and has_streams():
         made = [Replayer(device, capturing == "static") for _ in range(_MAX_REPLAYERS)]
         variant.replayers = replayers.setdefault((device, mode, wanted), made)  # All shapes share them.

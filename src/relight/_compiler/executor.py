@@ -9,6 +9,7 @@ from relight._autograd.listeners import Announcer, listeners
 from relight._autograd.tape import GradReq, deliver, fitted
 from relight._compiler import inspection
 from relight._compiler.compiled import CompiledBackward
+from relight._compiler.snapshots import Snapshot
 from relight._compiler.specialize import specialize
 from relight._compiler.staged import Compiled, StagedGraph, compile_graph
 from relight._compiler.watched import WatchedPass, Watcher
@@ -44,18 +45,22 @@ class BoundGraph:
         self._grads = [grads.get(variable) for variable in graph.variables]
         specs = self.compiled.outputs([array.spec for array in self._inputs], device)
         self.outputs = [Array.zeros(spec) for spec in specs]
+        self._snapshot = Snapshot([variable.name for variable in graph.variables])
         #: The backward pass of the last forward pass, with all that it kept.
         self._last: Callable[[Sequence[Array]], list[Array | None]] | None = None
 
     def forward(self, training: bool, watcher: Watcher | None = None) -> None:
         """Compute `outputs`. A watcher is shown every value of this pass, and of its backward pass."""
         self._last = None
-        with switched(recording=False, training=training, **self._switches):
+        with switched(recording=False, training=training, sampling=training and not any(self._grads), **self._switches):
             if watcher is not None:
                 results = self._forward_watched(watcher)
             elif any(self._grads) and (training or not self._is_repeatable()):
-                results = self._forward_and_keep()
+                self._snapshot.clear()
+                results = self._forward_and_keep(self._inputs)
             else:
+                if any(self._grads):
+                    self._snapshot.take(self._inputs)
                 results = self.compiled(self._inputs, self._device)
         self._publish(results)
 
@@ -68,7 +73,8 @@ class BoundGraph:
             return
         if self._last is None:
             with switched(recording=False, training=False, **self._switches):
-                results = self._forward_and_keep()  # Prediction keeps nothing, since a gradient seldom follows it.
+                # Prediction keeps only its inputs, since a gradient seldom follows it.
+                results = self._forward_and_keep(self._snapshot.recall(self._inputs))
                 if self.compiled.graph.is_dynamic:
                     self._publish(results)  # The head gradients must fit these.
         targets: list[tuple[Array, GradReq]] = []
@@ -138,8 +144,8 @@ class BoundGraph:
         self._last = watched.backward if any(self._grads) else None
         return watched.outputs
 
-    def _forward_and_keep(self) -> list[Array]:
-        results, self._last = self.compiled.forward(self._inputs, self._device, tuple(map(bool, self._grads)))
+    def _forward_and_keep(self, inputs: Sequence[Array]) -> list[Array]:
+        results, self._last = self.compiled.forward(inputs, self._device, tuple(map(bool, self._grads)))
         return results
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from relight._compiler.memory import MemoryPlan
-from relight._core import profiling
-from relight._core.cuda_settings import with_settings
+from relight._core import heap, profiling
+from relight._core.settings import applied, within
 from relight._core.steps import Step, picker, run_steps
 from relight._graph.graph import Entry, Graph, Node
 
@@ -47,7 +47,9 @@ class Program:
         # Settings that stay in place from the first step to the last need not be changed and put back for each.
         is_ours = all(step.plan.call.op.capturable for step in self.steps)
         uses_gpu = any(step.plan.outputs[0].device.is_gpu for step in self.steps)
-        self._run_steps = with_settings(run_steps, ()) if uses_gpu and is_ours else run_steps
+        self._run_steps = within(applied(()), run_steps) if uses_gpu and is_ours else run_steps
+        if not uses_gpu and heap.expect(max(step.plan.largest_bytes for step in self.steps) if self.steps else 0):
+            self._run_steps = within(heap.keeping_all, run_steps)
         #: For each result, whether it can be given to a user without a copy.
         self.private = memory.private_heads()
 

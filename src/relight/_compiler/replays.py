@@ -12,6 +12,7 @@ from torch import Tensor
 from relight._compiler.captures import Capture, rehearse
 from relight._compiler.program import Program
 from relight._core import backlog, devices, profiling
+from relight._core.array import is_small_part
 from relight._core.devices import Device
 from relight._ops._tensor_lists import copy_all
 
@@ -153,7 +154,8 @@ def take_replayer(replayers: Sequence[Replayer]) -> Replayer | None:
 def own_results(program: Program, results: list[Tensor], count: int) -> list[Tensor]:
     """Give each of a program's first `count` results contiguous memory that nothing else uses."""
     for at in range(count):
-        results[at] = results[at].contiguous() if program.private[at] else backlog.copy_of(results[at])
+        is_own = program.private[at] and not is_small_part(results[at])
+        results[at] = results[at].contiguous() if is_own else backlog.copy_of(results[at])
     return results
 
 

@@ -14,6 +14,7 @@ from relight._ops.plumbing import to_device
 
 def specialize(graph: Graph, specs: Sequence[Spec], device: Device, mode: Mode) -> tuple[Graph, list[Node]]:
     """Return the typed graph, and the typed twin of each variable. What `device` can read counts as its own."""
+    device = device.computing
     pairs = list(zip(graph.variables, specs, strict=True))
     twins = {
         variable: Node.placeholder(

@@ -14,7 +14,7 @@ from relight._compiler.program import Program
 from relight._compiler.replays import Kept, Replayer, own_results, take_replayer
 from relight._compiler.statistics import gather_statistics
 from relight._compiler.weights import PreparedWeights, Recipe
-from relight._core import dispatch, heap
+from relight._core import dispatch, heap, torch_modes
 from relight._core.array import Array, tensor_of
 from relight._core.errors import UnsupportedError
 from relight._core.modes import state
@@ -78,6 +78,9 @@ class Predictor(Variant):
         self._compile(join_layers(graph), variables, extra)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        if torch_modes.are_set():
+            with torch_modes.shut_out():
+                return self(inputs)
         prepared, replayer = self._weights.get(self._recipes, inputs), take_replayer(self.replayers)
         try:
             return self._run(inputs, prepared, replayer)[0]
@@ -104,6 +107,9 @@ class Learner(Variant):
 
     def forward(self, inputs: Sequence[Array]) -> tuple[list[Array], Kept]:
         """Return the outputs, and what `backward` needs."""
+        if torch_modes.are_set():
+            with torch_modes.shut_out():
+                return self.forward(inputs)
         kept = Kept(take_replayer(self.replayers))
         outputs, kept[:] = self._run(inputs, (), kept.replayer)
         return outputs, kept

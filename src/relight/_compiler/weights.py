@@ -53,7 +53,7 @@ class PreparedWeights:
             array.storage.watched = True
         last_write = last_watched_write()
         tensors = [tensor for recipe in recipes for tensor in self._follow(recipe, inputs)]
-        if not any(array.storage.exposed for array in arrays):
+        if not any(array.may_change_unseen for array in arrays):
             self._latest = _Latest(recipes, pick, arrays, last_write, tensors)
         return tensors
 
@@ -67,7 +67,7 @@ class PreparedWeights:
         for array in arrays:
             array.settle()
         tensors: Sequence[Tensor] = recipe.plan.run(*[array.tensor for array in arrays])
-        if any(array.storage.exposed for array in arrays):
+        if any(array.may_change_unseen for array in arrays):
             self._made.pop(recipe.key, None)
         else:
             self._made[recipe.key] = stamp, tensors

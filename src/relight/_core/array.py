@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
@@ -11,10 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relight._core import backlog, devices, dtypes, heap, late_checks
+from relight._core import backlog, devices, dtypes, heap, late_checks, records, torch_modes
 from relight._core.devices import CPU, Device
 from relight._core.errors import DTypeError, MXNetError
 from relight._core.exporting import has_values
+from relight._core.locks import write_lock
 from relight._core.records import Source
 from relight._core.shapes import Shape
 from relight._core.sparse import Sparse, to_storage, zeros_for
@@ -35,7 +37,7 @@ class Storage:
     PyTorch's own version counter misses fused and native kernels, so we keep this one.
     """
 
-    __slots__ = ("exposed", "version", "watched")
+    __slots__ = ("arrays", "exposed", "spared_after", "version", "watched")
 
     def __init__(self) -> None:
         #: Changes with every write, and is never the same for two storages.
@@ -44,6 +46,10 @@ class Storage:
         self.exposed = False
         #: Whether a write also changes `last_watched_write`, which spares a cache from looking at each storage.
         self.watched = False
+        #: The arrays on this memory, once there are several.
+        self.arrays: weakref.WeakSet[Array] | None = None
+        #: How many steps had been recorded when `spare_the_tape` last looked. It need not again until there are more.
+        self.spared_after = -1
 
 
 def last_watched_write() -> int:
@@ -57,7 +63,7 @@ class Array(Value):
     If the spec's storage type is sparse, `tensor` is a `Sparse`.
     """
 
-    __slots__ = ("_storage", "source", "spec", "tensor")
+    __slots__ = ("__weakref__", "_storage", "source", "spec", "tensor")
 
     def __init__(self, tensor: Any, spec: Spec, source: Source | None = None, storage: Storage | None = None) -> None:
         self.tensor, self.spec, self.source, self._storage = tensor, spec, source, storage
@@ -67,12 +73,18 @@ class Array(Value):
         """Take ownership of a tensor that is on `device` and that nobody else will write to."""
         if tensor.dtype not in dtypes.BY_TORCH:
             raise DTypeError(f"{tensor.dtype} is not a supported dtype.")
+        if isinstance(tensor, Tensor) and tensor.is_inference():  # It could not be written outside that mode.
+            with torch_modes.shut_out():
+                tensor = device.receive(tensor.clone())
         stype = "default" if isinstance(tensor, Tensor) else tensor.stype
         return cls(tensor.contiguous(), Spec(tuple(tensor.shape), dtypes.BY_TORCH[tensor.dtype], device, stype))
 
     @classmethod
     def empty(cls, spec: Spec) -> "Array":
         """Allocate an array without setting its values."""
+        if torch_modes.are_set():
+            with torch_modes.shut_out():
+                return cls.empty(spec)
         try:
             if spec.stype != "default":
                 return cls(zeros_for(spec), spec)
@@ -103,13 +115,20 @@ class Array(Value):
         if dtype is dtypes.bfloat16 and getattr(values, "dtype", None) != dtype.numpy:
             tensor = torch.from_numpy(np.array(values, np.float32, order="C")).bfloat16()
         else:
-            tensor = _share(np.array(values, dtype.numpy, order="C"))
+            try:
+                tensor = _share(np.array(values, dtype.numpy, order="C"))
+            except OverflowError:  # NumPy 2 refuses a Python number that does not fit, where NumPy 1 wrapped it round.
+                tensor = _share(np.array(values, np.int64, order="C").astype(dtype.numpy))
         return cls.wrap(device.receive(tensor), device)
 
     @classmethod
     def adopt_numpy(cls, values: np.ndarray[Any, Any], device: Device = CPU) -> "Array":
-        """Take ownership of a NumPy array that nobody else will write to. `device` is a name for main memory."""
-        return cls.wrap(device.receive(_share(values)), device)
+        """Take ownership of a NumPy array that nobody else will write to.
+
+        `device` is a name for main memory. Only pinning copies, so other processes do not share the result.
+        """
+        tensor = _share(values)
+        return cls.wrap(device.receive(tensor) if device.kind == "cpu_pinned" else tensor, device)
 
     @classmethod
     def share_numpy(cls, values: np.ndarray[Any, Any]) -> "Array":
@@ -165,19 +184,62 @@ class Array(Value):
         tensor = self._dense("a view").tensor
         if spec.size != self.spec.size:
             tensor = tensor.view(-1)[offset : offset + spec.size]
-        return Array(tensor.view(shape), spec, None, self.storage)
+        return self.on_same_memory(tensor.view(shape), spec)
 
     def detach(self) -> "Array":
         """Return a view of the whole array that has no history."""
-        return Array(self.tensor, self.spec, None, self.storage)
+        return self.on_same_memory(self.tensor, self.spec)
+
+    def on_same_memory(self, tensor: Any, spec: Spec) -> "Array":
+        """Return an array without history for a tensor that is a view of this one's."""
+        storage = self.storage
+        view = Array(tensor, spec, None, storage)
+        if storage.arrays is None:
+            storage.arrays = weakref.WeakSet([self])
+        storage.arrays.add(view)
+        return view
+
+    @property
+    def may_change_unseen(self) -> bool:
+        """Whether another library or another process can write to it."""
+        return self.storage.exposed or self.is_shared
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it lies in memory that forked children share, and that `multiprocessing` passes on as it is."""
+        return self.spec.device.kind == "cpu_shared" and self.spec.stype == "default" and self.tensor.is_shared()
+
+    def spare_the_tape(self) -> None:
+        """Call this before a write. If a backward pass is yet to read the values, they stay where the tape has them.
+
+        This array and its views then move to a copy. Weights do not: as in MXNet, gradients use their latest values.
+        """
+        views = self._storage and self._storage.arrays
+        if (self.source is None or self.source[0].released) and not views:
+            return
+        if self.storage.spared_after == records.recorded:
+            return
+        self.storage.spared_after = records.recorded
+        arrays = [array for array in views or [self] if array._storage is self._storage]
+        steps = [array.source[0] for array in arrays if array.source and not array.source[0].released]
+        if not steps or any(step.needed and not step.parents for step in steps):
+            return
+        if self.spec.stype == "default" and not (self.may_change_unseen or backlog.tasks):
+            with torch_modes.shut_out():
+                whole = self.tensor.as_strided([self.tensor.untyped_storage().nbytes() // self.tensor.itemsize], [1], 0)
+                copy = self.spec.device.receive(whole.clone())
+                for array in arrays:
+                    array.tensor = copy.as_strided(array.shape, array.tensor.stride(), array.tensor.storage_offset())
 
     def write(self, values: Tensor | Sparse) -> None:
         """Overwrite the values, which are broadcast, cast and moved as needed. The tape sees nothing."""
         if values is not self.tensor:
-            if backlog.tasks:
-                backlog.in_turn(partial(_overwrite, self.tensor, values), [values], [self.tensor])
-            else:
-                _overwrite(self.tensor, values)
+            self.spare_the_tape()
+            with write_lock:
+                if backlog.tasks:
+                    backlog.in_turn(partial(_overwrite, self.tensor, values), [values], [self.tensor])
+                else:
+                    _overwrite(self.tensor, values)
         self.mark_written()
 
     def become(self, other: "Array") -> None:
@@ -261,6 +323,13 @@ def shares_memory(tensor: Tensor | Sparse, others: Sequence[Tensor | Sparse]) ->
         return True
     address = tensor.untyped_storage().data_ptr()
     return address in [other.untyped_storage().data_ptr() for other in others]
+
+
+def is_small_part(tensor: Tensor | Sparse) -> bool:
+    """Whether a tensor keeps alive a block of memory that is much larger than itself."""
+    if not (isinstance(tensor, Tensor) and has_values(tensor)):
+        return False
+    return tensor.untyped_storage().nbytes() > 2 * tensor.nbytes + 1024
 
 
 def _overwrite(target: Tensor | Sparse, values: Tensor | Sparse) -> None:

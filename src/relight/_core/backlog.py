@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from relight._core.errors import MXNetError
-from relight._core.locks import fork_safe_lock
+from relight._core.locks import write_lock
 from relight._core.sparse import Sparse, zeros_for
 from relight._core.specs import Spec
 
@@ -63,7 +63,7 @@ tasks: set[_Task] = set()
 _writers: dict[int, _Task] = {}
 _readers: dict[int, set[_Task]] = {}
 _incomplete: dict[_Task, _Meeting] = {}
-_changed = threading.Condition(fork_safe_lock())
+_changed = threading.Condition(write_lock)  # Tasks write too, so with a lock of its own threads could deadlock.
 _catching_up = False
 
 

@@ -1,30 +1,15 @@
-"""PyTorch's settings for cuBLAS and cuDNN, as MXNet's switches ask for them.
-
-They belong to the whole process. So they are changed only while one of our kernels is being launched, and the rest of
-the program finds them as it left them.
-"""
+"""PyTorch's settings for cuBLAS and cuDNN, as MXNet's switches ask for them."""
 
 import os
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 import torch
 
 from relight._core.dtypes import DType, float32
-from relight._core.locks import fork_safe_lock
+from relight._core.settings import Setting
 
 #: How a call uses cuDNN. `default` leaves the choice between the last two to `MXNET_CUDNN_AUTOTUNE_DEFAULT`.
 CudnnUse = Literal["off", "default", "heuristic", "autotune"]
-
-
-class Setting(NamedTuple):
-    """The value that an attribute of `torch.backends` is to have."""
-
-    owner: Any
-    name: str
-    value: Any
-    #: Another value that means the same, and so can stay.
-    synonym: Any = None
 
 
 class _Determinism:
@@ -85,41 +70,3 @@ def settings_for(needs_blas: bool, cudnn: CudnnUse | None, has_half: bool) -> li
             Setting(backends.cudnn.rnn, "fp32_precision", precision),
         ]
     return settings
-
-
-_lock = fork_safe_lock()
-#: How many kernels are being launched, in all threads. The last to finish puts back what the first found.
-_launching = 0
-_found: dict[tuple[Any, str], Any] = {}
-
-
-def with_settings(run: Callable[..., Any], settings: Sequence[Setting]) -> Callable[..., Any]:
-    """Return a kernel that runs under these settings."""
-
-    def launch(*tensors: Any, **into: Any) -> Any:
-        global _launching
-        try:
-            with _lock:
-                _launching += 1
-                for owner, name, value, synonym in settings:
-                    present = getattr(owner, name)
-                    if present != value and present != synonym:
-                        _found.setdefault((owner, name), present)
-                        setattr(owner, name, value)
-            return run(*tensors, **into)
-        finally:
-            with _lock:
-                _launching -= 1
-                while _found and not _launching:
-                    _put_back(*_found.popitem())
-
-    return launch
-
-
-def _put_back(place: tuple[Any, str], value: Any) -> None:
-    owner, name = place
-    if name == "fp32_precision":  # What was read may have been inherited from a wider setting, and should go on being.
-        setattr(owner, name, "none")
-        if getattr(owner, name) == value:
-            return
-    setattr(owner, name, value)

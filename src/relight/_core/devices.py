@@ -1,5 +1,6 @@
 """Where arrays live."""
 
+import re
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -26,10 +27,18 @@ class Device(NamedTuple):
         """Return PyTorch's name for this device, or raise if the machine lacks it."""
         if not self.is_gpu:
             return _MAIN_MEMORY
-        if not 0 <= self.id < gpu_count():
-            raise MXNetError(f"{self} does not exist: PyTorch {torch.__version__} sees {gpu_count()} GPUs here.")
-        _used_gpus.add(self.id)
+        if not 0 <= self.id < (count := listed_gpu_count()):
+            raise MXNetError(f"{self} does not exist: PyTorch {torch.__version__} sees {count} GPUs here.")
+        if self.id not in _used_gpus:
+            if fault := why_unusable(self.id):
+                raise MXNetError(f"{self} cannot be used: {fault}")
+            _used_gpus.add(self.id)
         return torch.device("cuda", self.id)
+
+    @property
+    def computing(self) -> "Device":
+        """The device of what is computed from its arrays. As in MXNet, that is neither pinned nor shared."""
+        return Device("cpu", self.id) if self.kind in ("cpu_pinned", "cpu_shared") else self
 
     def shares_memory_with(self, other: "Device") -> bool:
         """Whether a kernel on one device can read the arrays of the other."""
@@ -38,6 +47,8 @@ class Device(NamedTuple):
     def receive(self, tensor: Tensor) -> Tensor:
         """Return a tensor on this device: the same one if it is here already."""
         moved = moved_to(tensor, self.to_torch())
+        if self.kind == "cpu_shared" and _shares_memory and not moved.is_shared():
+            return _in_shared_memory(moved)
         # Pinning would start CUDA, which a program that uses no GPU should be spared, and a forked child cannot do.
         return moved.pin_memory() if self.kind == "cpu_pinned" and torch.cuda.is_initialized() else moved
 
@@ -50,6 +61,7 @@ KIND_CODES = {"cpu": 1, "gpu": 2, "cpu_pinned": 3, "cpu_shared": 5}
 _MAIN_MEMORY = torch.device("cpu")
 _MAX_BUFFERED_BYTES = 1 << 16
 _used_gpus: set[int] = set()
+_shares_memory = True
 
 #: Held while a CUDA graph is captured. Meanwhile no other thread may wait for a whole GPU, or draw numbers on one.
 capture_lock = fork_safe_lock()
@@ -70,6 +82,25 @@ def moved_to(tensor: Tensor, target: torch.device) -> Tensor:
         moved = tensor.to(target)  # The host waits for this stream alone.
     moved.record_stream(torch.cuda.current_stream(target))
     return moved
+
+
+def forget_gpus() -> None:
+    """In a forked child, make the next use of a GPU find out anew whether it can be used."""
+    _used_gpus.clear()
+
+
+def stop_sharing() -> None:
+    """Make `cpu_shared` ordinary memory, in a process that hands its arrays over in another way."""
+    global _shares_memory
+    _shares_memory = False
+
+
+def _in_shared_memory(tensor: Tensor) -> Tensor:
+    """Return a copy. To move the tensor itself would pull the memory from under its other users."""
+    try:
+        return tensor.clone(memory_format=torch.contiguous_format).share_memory_()
+    except RuntimeError as error:
+        raise MXNetError(f"cpu_shared needs room in /dev/shm, and an open file for each array: {error}") from None
 
 
 def has_streams() -> bool:
@@ -110,9 +141,32 @@ def exact_divisor(data: Tensor, divisor: Tensor | float) -> Tensor | float:
     return moved_beside(data, torch.scalar_tensor(divisor, dtype=torch.float64, device=_MAIN_MEMORY).to(dtype))
 
 
-def gpu_count() -> int:
-    """Return the number of CUDA devices."""
+def listed_gpu_count() -> int:
+    """Return how many GPUs the driver lists. This starts nothing, so a child that is forked later can use them."""
     return torch.cuda.device_count()
+
+
+def gpu_count() -> int:
+    """Return how many GPUs can be used, from the first on."""
+    count = listed_gpu_count()
+    return next((index for index in range(count) if why_unusable(index)), count)
+
+
+def why_unusable(index: int) -> str | None:
+    """Return why this PyTorch cannot run on a GPU that the driver lists, if it cannot."""
+    try:
+        major, minor = torch.cuda.get_device_capability(index)  # This starts CUDA.
+    except (AssertionError, RuntimeError) as error:
+        return str(error)
+    if torch.version.cuda and not any(_runs_on(target, major, minor) for target in torch.cuda.get_arch_list()):
+        return f"PyTorch {torch.__version__} has no kernels for its compute capability, {major}.{minor}."
+    return None
+
+
+def _runs_on(target: str, major: int, minor: int) -> bool:
+    """Machine code, such as `sm_80`, runs on later cards of its generation, and PTX on all later ones."""
+    built = divmod(int(re.findall(r"\d+", target)[0]), 10)
+    return built <= (major, minor) and (built[0] == major or target.startswith("compute"))
 
 
 def gpu_memory(device: Device) -> tuple[int, int]:

@@ -1,15 +1,17 @@
 """The one way in which an operator runs on arrays."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from torch import Tensor
 
-from relight._core import backlog, heap, profiling
-from relight._core.array import Array, overlap_exactly, shares_memory
+from relight._core import backlog, heap, profiling, records, torch_modes
+from relight._core.array import Array, is_small_part, overlap_exactly, shares_memory, tensor_of
 from relight._core.call import Call
 from relight._core.errors import ArgumentError, MXNetError
+from relight._core.locks import write_lock
 from relight._core.modes import state
 from relight._core.plan import KERNEL_ERRORS, Plan, plan_for
 from relight._core.records import ConstantRecord, Record, Source
@@ -24,7 +26,23 @@ def invoke(call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = No
     for array in inputs:  # On the paths that every call takes, loops stand in for comprehensions, which cost more.
         specs.append(array.spec)
         tensors.append(array.tensor)
+    if torch_modes.are_set():
+        with torch_modes.shut_out():
+            return invoke(call, inputs, out)
     plan = plan_for(call, tuple(specs), state.mode)
+    if plan.is_huge and not heap.keeping_all.depth:
+        with heap.keeping_all:
+            return invoke(call, inputs, out)
+    if out is None and not plan.writes:
+        return _run(plan, inputs, tensors, None)
+    for array in out or ():
+        array.spare_the_tape()
+    # A user's operator may wait for another thread, which may write too.
+    with write_lock if call.op.resolve is None else contextlib.nullcontext():
+        return _run(plan, inputs, list(map(tensor_of, inputs)), out)
+
+
+def _run(plan: Plan, inputs: Sequence[Array], tensors: list[Any], out: Sequence[Array] | None) -> list[Array]:
     run = plan.run if profiling.on_call is None else profiling.timed(plan, profiling.on_call)
     if backlog.tasks:
         run = backlog.patient(plan, run)
@@ -94,6 +112,7 @@ def sources_of(arrays: Sequence[Array]) -> tuple[list[Source], tuple[bool, ...]]
     One with no history gets an empty one, which guards it from writes.
     """
     sources, needed = [], []
+    records.recorded += 1
     for array in arrays:
         source = array.source
         if source is None or source[0].released:
@@ -117,7 +136,7 @@ def _as_arrays(plan: Plan, results: list[Tensor], operands: list[Tensor]) -> lis
     arrays = []
     for index in range(plan.call.visible):
         tensor = results[index].contiguous()
-        if not plan.fresh and shares_memory(tensor, operands + results[:index]):
+        if (not plan.fresh and shares_memory(tensor, operands + results[:index])) or is_small_part(tensor):
             tensor = tensor.clone()
         results[index] = tensor
         arrays.append(Array(tensor, plan.outputs[index]))

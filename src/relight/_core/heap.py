@@ -3,12 +3,16 @@
 import ctypes
 import mmap
 import platform
+import threading
 
 #: Callers of `trim_if_grown` need not bother after making less than this.
 LARGE_BYTES = 1 << 16
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_KEPT_BYTES = 1 << 30
+#: Where glibc's own two thresholds stop rising, and the most that ours do.
+_USUAL_BLOCK, _USUAL_KEPT, _MOST_KEPT = 32 << 20, 64 << 20, 1 << 30
+#: A network's arrays together, and a kernel's temporaries, are taken to be so many times the largest array.
+_ARRAYS, _TEMPORARIES = 256, 8
 _MIN_GROWTH = 32 << 20
 
 _libc = ctypes.PyDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -16,17 +20,51 @@ if _libc is not None:
     _libc.sbrk.restype, _libc.sbrk.argtypes = ctypes.c_ssize_t, [ctypes.c_ssize_t]
 _start = _libc.sbrk(0) if _libc else 0
 _limit = _start + _MIN_GROWTH
+#: How much freed memory glibc has been told to keep, or `None` if it is to be left alone.
+_kept: int | None = None
 
 
 def keep_freed_memory() -> None:
-    """Stop large blocks from going back to the kernel when they are freed.
+    """Stop our arrays' blocks from going back to the kernel when they are freed.
 
-    The next array of that size would pay a page fault for every 4 KiB, which costs more than most kernels do.
+    The next array of that size would pay a page fault for every 4 KiB, which costs more than most kernels do. This
+    sets only what glibc would come to by itself. `expect` and `keeping_all` go further, as far as our own work needs.
     """
+    global _kept
     if _libc is not None:
-        if not _libc.mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES):
-            _libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that older versions allow.
-        _libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+        _kept = _USUAL_KEPT
+        _libc.mallopt(_M_MMAP_THRESHOLD, _USUAL_BLOCK)
+        _libc.mallopt(_M_TRIM_THRESHOLD, _kept)
+
+
+def expect(size: int) -> bool:
+    """Prepare for a kernel on arrays of up to so many bytes. Return whether it should run in `keeping_all`."""
+    global _kept
+    if _libc is None or _kept is None:
+        return False
+    if (wanted := min(_ARRAYS * size, _MOST_KEPT)) > _kept:
+        _kept = wanted
+        _libc.mallopt(_M_TRIM_THRESHOLD, _kept)
+    return _TEMPORARIES * size >= _USUAL_BLOCK
+
+
+class _KeepingAll(threading.local):
+    """Within a `with` block, even the largest blocks come from the heap. Others, such as NumPy's, are mapped alone."""
+
+    depth = 0
+
+    def __enter__(self) -> None:
+        self.depth += 1
+        if _libc is not None and self.depth == 1:
+            _libc.mallopt(_M_MMAP_THRESHOLD, _MOST_KEPT)
+
+    def __exit__(self, *exception: object) -> None:
+        self.depth -= 1
+        if _libc is not None and not self.depth:
+            _libc.mallopt(_M_MMAP_THRESHOLD, _USUAL_BLOCK)
+
+
+keeping_all = _KeepingAll()
 
 
 def trim_if_grown() -> None:

@@ -11,6 +11,7 @@ class Mode(NamedTuple):
 
     training: bool = False
     np_shape: bool = False
+    sampling: bool = False  # Training's behaviour with no backward pass to follow, as in Monte Carlo dropout.
     tuned: bool = os.environ.get("RELIGHT_TUNED", "1") != "0"  # Off: plain kernels only, and no fusion.
     merging: bool = True  # Off: a graph computes a repeated expression each time.
     joining: bool = True  # Off: each native layer is a call of its own, which can be timed.
@@ -59,6 +60,8 @@ class switched:  # noqa: N801 - It reads as a function, but a generator would co
     __slots__ = ("_before", "_recording", "_switches")
 
     def __init__(self, *, recording: bool | None = None, **switches: bool) -> None:
+        if "training" in switches:  # The engine's own passes train whenever they say so, on the tape or not.
+            switches.setdefault("sampling", False)
         self._recording, self._switches = recording, switches
 
     def __enter__(self) -> None:

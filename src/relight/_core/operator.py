@@ -98,6 +98,8 @@ class Op:
     state: Sequence[str] | Callable[..., Sequence[int]] = ()
     #: A hook that says whether this call really changes its state.
     updates_when: Callable[..., bool] | bool = True
+    #: Whether its state is statistics of the training data. On a CPU, a pass that is only `sampling` leaves them.
+    keeps_statistics: bool = False
     #: A hook that says whether this call really draws from its `generator`.
     random_when: Callable[..., bool] | bool = True
     #: A hook that says whether the kernel waits for other devices' calls; see `relight._core.backlog`.

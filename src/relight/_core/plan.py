@@ -23,6 +23,7 @@ from relight._core.errors import BoundsError, DenseFallback, MXNetError, ShapeEr
 from relight._core.hooks import ask, keywords_among, names_of
 from relight._core.modes import Mode
 from relight._core.operator import Activation
+from relight._core.settings import applied, within
 from relight._core.shapes import is_known
 from relight._core.sparse import Sparse, to_storage
 from relight._core.specs import Facts, Spec, StorageType
@@ -45,8 +46,10 @@ class Plan:
         self.is_dynamic = op.dynamic
         #: The positions of the inputs that `run` changes.
         self.writes = call.state_positions() if self.ask(op.updates_when) else ()
-        sizes = [spec.size * spec.dtype.numpy.itemsize for spec in outputs if not spec.device.is_gpu]
-        self.is_large = max(sizes, default=0) >= heap.LARGE_BYTES
+        in_main_memory = [spec for spec in inputs + outputs if spec.stype == "default" and not spec.device.is_gpu]
+        #: The size of its largest array in main memory.
+        self.largest_bytes = max((spec.size * spec.dtype.numpy.itemsize for spec in in_main_memory), default=0)
+        self.is_large, self.is_huge = self.largest_bytes >= heap.LARGE_BYTES, heap.expect(self.largest_bytes)
         self.is_random = "generator" in op.supplied and self.ask(op.random_when)
         self.meets = self.ask(op.meets)
         self.pullbacks: dict[tuple[bool, ...], Any] = {}
@@ -114,8 +117,12 @@ class Plan:
             self.absorbs = faster.staged and "then" in names_of(faster.kernel)
             self.then = then if self.absorbs else None
         wanted = keywords_among(op.supplied.union(call.attrs), kernel)
-        settings = {name: self._setting(name) for name in wanted - {"into"}}
+        settings = {name: self._setting(name) for name in wanted - {"into", "generator"}}
         self.run = partial(kernel, **settings) if settings else kernel
+        if "generator" in wanted:
+            self.run = _with_generator(self.run, self.outputs[0].device)
+        if self.writes and op.keeps_statistics and self.mode.sampling and not self.outputs[0].device.is_gpu:
+            self.run = _with_copied_state(self.run, self.writes)
         if call.inputs != op.inputs[: len(call.inputs)]:
             self.run = _by_name(self.run, call.inputs)
         exact = op.exact_dtypes or {spec.dtype for spec in self.inputs + self.outputs} in ({float32}, {float64})
@@ -126,8 +133,8 @@ class Plan:
         out = self.outputs[0]
         multiplies_integers = op.needs_blas and op.widen == "on_cpu" and not out.dtype.is_float
         lacks_blas = multiplies_integers and out.device.is_gpu
-        needs_pinning = out.device.kind == "cpu_pinned" and not (self.inputs or self.many or sparse_kernel)
-        if lacks_blas or needs_pinning:
+        needs_moving = out.device != out.device.computing and not (self.inputs or self.many or sparse_kernel)
+        if lacks_blas or needs_moving:
             self.run = _in_main_memory(self.run, out.device)
         elif out.device.is_gpu:
             self._set_up_for_gpu()
@@ -136,9 +143,10 @@ class Plan:
     def _set_up_for_gpu(self) -> None:
         op, has_half = self.call.op, any(spec.dtype.is_half for spec in self.inputs)
         if settings := cuda_settings.settings_for(op.needs_blas, self.ask(op.cudnn), has_half):
-            self.run = cuda_settings.with_settings(self.run, settings)
-        if self.is_random and op.resolve is None:  # A user's operator may take long, or wait for another thread.
-            self.run = _between_captures(self.run)
+            self.run = within(applied(settings), self.run)
+        # PyTorch refuses to draw while another thread captures. A user's operator, though, may wait for that thread.
+        if self.is_random and op.resolve is None:
+            self.run = within(capture_lock, self.run)
 
     def _avoids_tensor_cores(self) -> bool:
         is_dense = all(spec.stype == "default" for spec in self.inputs)
@@ -146,8 +154,6 @@ class Plan:
         return multiplies and not cuda_settings.allows_tensor_cores()
 
     def _setting(self, name: str) -> Any:
-        if name == "generator":
-            return random.generator_for(self.outputs[0].device)
         return self.outputs[0] if name == "result" else self.scope[name]
 
     def _fall_back_to_dense(self) -> None:
@@ -191,7 +197,7 @@ def plan_for(
 def _plan(
     call: Call, inputs: tuple[Spec, ...], mode: Mode, device: Device | None, expected: tuple[Facts, ...] | None
 ) -> Plan:
-    device = device or call.attrs.get("ctx") or (inputs[0].device if inputs else CPU)
+    device = device or call.attrs.get("ctx") or (inputs[0].device.computing if inputs else CPU)
     try:
         call.input_names(len(inputs))  # No hook may see the wrong number.
         _check_devices(call, inputs, device)
@@ -265,14 +271,15 @@ def _in_main_memory(run: Callable[..., Any], device: Device) -> Callable[..., An
     return moving
 
 
-def _between_captures(run: Callable[..., Any]) -> Callable[..., Any]:
-    """PyTorch refuses to draw from a generator while another thread captures a graph that uses it."""
+def _with_generator(run: Callable[..., Any], device: Device) -> Callable[..., Any]:
+    return lambda *tensors, **into: run(*tensors, generator=random.generator_for(device), **into)
 
-    def drawing(*tensors: Tensor, **into: Any) -> Any:
-        with capture_lock:
-            return run(*tensors, **into)
 
-    return drawing
+def _with_copied_state(run: Callable[..., Any], state: Sequence[int]) -> Callable[..., Any]:
+    def sparing(*tensors: Tensor, **named: Any) -> Any:
+        return run(*[tensor.clone() if at in state else tensor for at, tensor in enumerate(tensors)], **named)
+
+    return sparing
 
 
 def _with_residual(run: Callable[..., Any]) -> Callable[..., Any]:

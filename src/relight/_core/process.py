@@ -3,17 +3,21 @@
 import os
 import platform
 
+import numpy as np
 import torch
 
 from relight._core import devices, heap, late_checks, random
+from relight._core.locks import hold_at_forks
 
 
 def prepare() -> None:
     """Make freed buffers reusable, and forked children safe."""
     if os.environ.get("RELIGHT_KEEP_MEMORY", "1") != "0":
         heap.keep_freed_memory()
+    # A loader's workers seed NumPy, which takes this lock.
+    hold_at_forks(np.random.get_bit_generator().lock)  # type: ignore[attr-defined]
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_after_fork)
+        os.register_at_fork(before=random.count_child, after_in_child=_after_fork)
 
 
 def is_built_with(setting: str) -> bool:
@@ -26,7 +30,7 @@ def is_built_with(setting: str) -> bool:
 
 def capabilities() -> set[str]:
     """Return what the kernels can use here, under the names of MXNet's build flags."""
-    has_gpu = devices.gpu_count() > 0
+    has_gpu = devices.listed_gpu_count() > 0
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     has_avx2 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     found = {
@@ -49,5 +53,6 @@ def capabilities() -> set[str]:
 
 def _after_fork() -> None:
     torch.set_num_threads(1)  # OpenMP's threads are not inherited, and it would wait for them forever.
-    random.seed(None)  # Otherwise every child would repeat its parent's numbers.
+    random.branch_off()
+    devices.forget_gpus()
     late_checks.forget()  # They lie on the parent's GPUs, which a child cannot read.

@@ -1,6 +1,7 @@
 """Random state: one stream for each device, apart from PyTorch's global one."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,15 +12,22 @@ from relight._core.locks import fork_safe_lock
 
 _generators: dict[Device, torch.Generator] = {}
 _root = np.random.SeedSequence()  # From the operating system, until the program sets a seed.
+#: The seeds of the devices that were seeded alone since.
+_own_seeds: dict[Device, np.random.SeedSequence] = {}
+#: How many children have been forked since each of those was set. `None` stands for the root.
+_children: Counter[Device | None] = Counter()
+#: A parent's generators. To free one would touch its GPU.
+_inherited: list[torch.Generator] = []
 _lock = fork_safe_lock()
 
 
 def generator_for(device: Device) -> torch.Generator:
-    """Return the device's generator. It is the same object for the life of the process."""
+    """Return the device's generator. A forked child has other ones, so do not keep it."""
+    if (generator := _generators.get(device)) is not None:
+        return generator
+    target = device.to_torch()
     with _lock:
-        if device not in _generators:
-            _generators[device] = torch.Generator(device.to_torch()).manual_seed(_stream_seed(device))
-        return _generators[device]
+        return _generators.setdefault(device, torch.Generator(target).manual_seed(_stream_seed(device)))
 
 
 def seed(value: int | None, device: Device | None = None) -> None:
@@ -28,14 +36,33 @@ def seed(value: int | None, device: Device | None = None) -> None:
     `None` takes a fresh seed from the operating system.
     """
     global _root
+    _children[device] = 0
     root = np.random.SeedSequence(None if value is None else value % 2**64)
-    if device is not None:
-        generator_for(device).manual_seed(int(root.generate_state(1)[0]))
-        return
-    _root = root
-    for each, generator in list(_generators.items()):
-        if not each.is_gpu or torch.cuda.is_initialized():  # A forked child must not touch its parent's CUDA.
-            generator.manual_seed(_stream_seed(each))
+    if device is None:
+        _root = root
+        _own_seeds.clear()
+    else:
+        _own_seeds[device] = root
+    for each in list(_generators) if device is None else [device]:
+        generator_for(each).manual_seed(_stream_seed(each))
+
+
+def count_child() -> None:
+    """Call this before each fork."""
+    _children.update([None, *_own_seeds])
+
+
+def branch_off() -> None:
+    """In a new child, begin streams that follow from the parent's seeds and differ from those of its other children.
+
+    The generators are replaced, since a thread of the parent may have been drawing from one, and have left it locked.
+    """
+    global _root
+    _root = _branch(_root, 0, _children[None])  # No kind of device has the code 0.
+    _own_seeds.update({device: _branch(root, 0, _children[device]) for device, root in _own_seeds.items()})
+    _children.clear()
+    _inherited.extend(_generators.values())
+    _generators.clear()
 
 
 @contextlib.contextmanager
@@ -53,5 +80,9 @@ def rewound() -> Iterator[None]:
 
 
 def _stream_seed(device: Device) -> int:
-    stream = np.random.SeedSequence(_root.entropy, spawn_key=(KIND_CODES[device.kind], device.id % 2**32))
+    stream = _own_seeds.get(device) or _branch(_root, KIND_CODES[device.kind], device.id % 2**32)
     return int(stream.generate_state(1)[0])
+
+
+def _branch(root: np.random.SeedSequence, *path: int) -> np.random.SeedSequence:
+    return np.random.SeedSequence(root.entropy, spawn_key=(*root.spawn_key, *path))

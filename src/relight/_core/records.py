@@ -9,6 +9,8 @@ from relight._core.rules import Gradients, Pullback
 from relight._core.specs import Spec
 
 _clock = itertools.count()
+#: How many steps have gone on the tape.
+recorded = 0
 
 #: Is called with a position among some inputs, and that input's gradient, as soon as it is computed. `None` is zero.
 OnGradient = Callable[[int, Any], None]

@@ -157,8 +157,8 @@ def conform(gradient: AnyValue, spec: Spec) -> AnyValue:
             gradient = registry.get("_sum_to")(gradient, shape=spec.shape)
         if gradient.dtype is not spec.dtype:
             gradient = registry.get("Cast")(gradient, dtype=spec.dtype)
-        if gradient.spec.device != spec.device:
-            gradient = registry.get("_to_device")(gradient, ctx=spec.device)
+        if gradient.spec.device.computing != (device := spec.device.computing):
+            gradient = registry.get("_to_device")(gradient, ctx=device)
     return gradient
 
 
@@ -166,7 +166,7 @@ def filled(kind: AnyValue, spec: Spec, number: float) -> AnyValue:
     """Return a constant that fits `spec`: an array if `kind` is one, and a graph entry otherwise."""
     stype = spec.stype if number == 0 else "default"
     call = registry.get("_constant").bind(
-        shape=spec.shape, dtype=spec.dtype, ctx=spec.device, stype=stype, value=number
+        shape=spec.shape, dtype=spec.dtype, ctx=spec.device.computing, stype=stype, value=number
     )
     return kind.apply(call, [])[0]
 

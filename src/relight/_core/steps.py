@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import Any
 
-from relight._core import backlog, profiling
+from relight._core import backlog, profiling, torch_modes
 from relight._core.plan import KERNEL_ERRORS, Plan
 
 
@@ -30,6 +30,9 @@ class Step:
 
 def run_steps(steps: Sequence[Step], registers: list[Any], listeners: profiling.Listeners | None) -> None:
     """Run the steps in order, and tell the listeners of each."""
+    if torch_modes.are_set():
+        with torch_modes.shut_out():
+            return run_steps(steps, registers, listeners)
     for step in steps:
         read, run = step.read, step.run if listeners is None else profiling.timed(step.plan, listeners, step.name)
         if backlog.tasks:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from relight._autograd.walk import ancestry, backpropagate
-from relight._core import dispatch
+from relight._core import dispatch, torch_modes
 from relight._core.array import Array, shares_memory
 from relight._core.modes import state, switched
 from relight._core.records import Record
@@ -67,6 +67,9 @@ class RelightModule(nn.Module):
 
         written = {at for at, weight in enumerate(self._weights) if weight.kind == "buffer"}
         recording = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*weights, *inputs))
+        if torch._C._is_any_autocast_enabled():  # The layers before this one may have narrowed what they give it.
+            args, kwargs = map_nested(lambda each: _undo_autocast(each, weights), (args, kwargs), Tensor)
+            inputs = _leaves((args, kwargs), Tensor)
         with switched(recording=recording, training=self.training):
             outputs = iter(_Step.apply(run, written, *weights, *inputs))
         return map_nested(lambda _: next(outputs), results[0], Array)
@@ -123,7 +126,7 @@ class _Step(torch.autograd.Function):
         _ = ctx.saved_tensors  # Raises if one was written, or if the graph was freed.
         seeds = [(head, _shared(grad)) for head, grad in zip(ctx.heads, grads, strict=True) if grad is not None]
         release = not torch._C._autograd._get_current_graph_task_keep_graph()
-        with switched(recording=False, **ctx.mode._asdict()):
+        with switched(recording=False, **ctx.mode._asdict()), torch_modes.shut_out():
             found = dict(backpropagate(ancestry(head for head, _ in seeds), seeds, release))
 
         def gradient(start: Record) -> Tensor | None:
@@ -151,6 +154,11 @@ def _leaves(nested: Any, kind: type) -> list[Any]:
     found: list[Any] = []
     map_nested(found.append, nested, kind)
     return found
+
+
+def _undo_autocast(tensor: Tensor, weights: Sequence[Tensor]) -> Tensor:
+    is_narrowed = tensor.dtype is torch.get_autocast_dtype(tensor.device.type)
+    return tensor.float() if is_narrowed and all(weight.dtype is not tensor.dtype for weight in weights) else tensor
 
 
 def _shared(tensor: Tensor) -> Array:

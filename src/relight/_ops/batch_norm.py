@@ -122,6 +122,7 @@ PROPERTIES: dict[str, Any] = {
     "visible": lambda output_mean_var: 3 if output_mean_var else 1,
     "state": ("moving_mean", "moving_var"),
     "updates_when": uses_batch,
+    "keeps_statistics": True,
     "initializers": {"moving_mean": '["zero", {}]', "moving_var": '["one", {}]'},
     "no_gradient": ("moving_mean", "moving_var"),
     "cudnn": lambda call: "off" if call.attrs.get("cudnn_off") else None,

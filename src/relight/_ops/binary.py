@@ -7,7 +7,7 @@ right and with a scalar on the left. Here the mathematics is written once, and t
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from relight._core.devices import exact_divisor, moved_beside
 from relight._core.errors import MXNetError
 from relight._core.exporting import has_values
 from relight._core.operator import Op, op
+from relight._core.plan import convert
 from relight._core.shapes import broadcast_shapes
 from relight._core.specs import Slot, Spec, same_dtype
 from relight._core.value import Value
@@ -47,6 +48,27 @@ def _operands(data: Tensor, scalar: Scalar, is_int: bool) -> tuple[Tensor, Tenso
         data = data.double()
     make = _float_operand if has_values(data) else _float_operand.__wrapped__  # The tracer's tensors must not be kept.
     return data, make(scalar, math.copysign(1, scalar), data.dtype)
+
+
+_PIECE = 1 << 18
+
+
+def is_worth_pieces(data: Tensor) -> bool:
+    """Whether these are many integers in main memory. Widened all at once, they would take many times their size."""
+    return not data.is_floating_point() and has_values(data) and data.is_cpu and data.numel() > _PIECE
+
+
+def in_pieces(function: Callable[[Tensor], Tensor], data: Tensor, keeps_dtype: bool = False) -> Tensor:
+    """Apply an elementwise function to one run of elements after another. With `keeps_dtype`, integers wrap round."""
+    pieces, out = data.reshape(-1).split(_PIECE), None
+    for at, piece in enumerate(pieces):
+        result = function(piece)
+        if out is None:
+            is_kept = keeps_dtype and data.dtype is not torch.bool
+            out = data.new_empty(data.shape, dtype=data.dtype if is_kept else result.dtype)
+        out.view(-1)[at * _PIECE : (at + 1) * _PIECE] = convert(result, out.dtype)
+    assert out is not None
+    return out
 
 
 @lru_cache(1024)
@@ -93,6 +115,8 @@ class Binary:
         compute = with_out(self.compute)
 
         def kernel(data: Tensor, *, scalar: Scalar = 1, is_int: bool = True, into: Tensor | None = None) -> Tensor:
+            if is_worth_pieces(data):
+                return in_pieces(partial(kernel, scalar=scalar, is_int=is_int), data, keeps_dtype=is_int)
             data, number = _operands(data, scalar, is_int)
             result = compute(number, data, out=into) if scalar_first else compute(data, number, out=into)
             # Two operands without axes would give the scalar's dtype.

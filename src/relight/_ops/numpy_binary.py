@@ -19,7 +19,19 @@ from relight._core.plan import convert
 from relight._core.shapes import broadcast_shapes
 from relight._core.specs import Slot, Spec, same_dtype
 from relight._core.value import Value
-from relight._ops.binary import ADD, HYPOT, MULTIPLY, POWER, QUOTIENT, REMAINDER, SUBTRACT, Binary, Rule
+from relight._ops.binary import (
+    ADD,
+    HYPOT,
+    MULTIPLY,
+    POWER,
+    QUOTIENT,
+    REMAINDER,
+    SUBTRACT,
+    Binary,
+    Rule,
+    in_pieces,
+    is_worth_pieces,
+)
 from relight._ops.numpy_unary import check_integers, gives_bool
 from relight._ops.plumbing import in_dtype, scalar_tensor
 from relight._ops.unary import sign, with_out
@@ -180,6 +192,8 @@ def _comparison(name: str, symbol: str, test: Callable[[Tensor, Any], Tensor]) -
     def with_scalar(data: Tensor, *, scalar: Scalar = 1, is_int: bool = True) -> Tensor:
         if data.is_floating_point():
             return test(data, float(scalar))
+        if is_worth_pieces(data):
+            return in_pieces(functools.partial(with_scalar, scalar=scalar), data)
         # Beside integers the number is neither truncated nor wrapped around, whatever `is_int` says.
         is_exact = abs(scalar) < 2**63 and not scalar % 1
         return test(data.long(), int(scalar)) if is_exact else test(data.double(), float(scalar))

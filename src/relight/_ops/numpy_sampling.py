@@ -19,7 +19,6 @@ from relight._core.call import Call
 from relight._core.devices import Device
 from relight._core.dtypes import DType, float32
 from relight._core.errors import ArgumentError, ConstraintError, DTypeError, ShapeError
-from relight._core.exporting import has_values
 from relight._core.operator import Op, op
 from relight._core.shapes import Shape, broadcast_shapes
 from relight._core.specs import Slot, Spec
@@ -51,7 +50,7 @@ def _aligned(source: Source, value: Tensor | float) -> Tensor:
 
 
 def _require(domain: Domain | None, *parameters: Tensor | float) -> None:
-    if domain and has_values(holds := torch.as_tensor(domain.holds(*parameters))) and not holds.all():
+    if domain and not domain.admits(*parameters):
         raise ConstraintError(f"{domain.words}.")
 
 

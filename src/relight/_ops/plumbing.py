@@ -129,8 +129,8 @@ def _(grads: list[Value]) -> list[Value]:
 def scalar_tensor(value: Scalar, dtype: torch.dtype) -> Tensor:
     """Return a number as a tensor, wrapped or overflowed as a cast would leave it."""
     if isinstance(value, int) and -(2**63) <= value < 2**63:
-        return convert(torch.scalar_tensor(value, dtype=torch.int64), dtype)
-    return convert(torch.scalar_tensor(float(value), dtype=torch.float64), dtype)
+        return convert(torch.scalar_tensor(value, dtype=torch.int64, device="cpu"), dtype)
+    return convert(torch.scalar_tensor(float(value), dtype=torch.float64, device="cpu"), dtype)
 
 
 @op("_constant", internal=True, shape=given_shape, dtype=given_dtype, fresh=True)

@@ -58,13 +58,14 @@ class Source:
 
     def gamma(self, alpha: Tensor) -> Tensor:
         """Draw from the gamma distribution with scale 1."""
-        draws = torch._standard_gamma(alpha.expand(self.result.shape), generator=self._generator)
-        return draws.mul_(alpha > 0)
+        known = alpha.nan_to_num(0, math.inf).expand(self.result.shape)
+        return torch._standard_gamma(known, generator=self._generator).where(alpha > 0, alpha * 0)
 
     def poisson(self, rate: Tensor) -> Tensor:
         """Draw from the Poisson distribution."""
-        draws = torch.poisson(rate.clamp(max=_LARGEST_RATE).expand(self.result.shape), generator=self._generator)
-        return torch.where(rate > _LARGEST_RATE, rate, draws)
+        is_countable = rate <= _LARGEST_RATE  # NaN is not, and gives NaN.
+        draws = torch.poisson(rate.where(is_countable, 0).expand(self.result.shape), generator=self._generator)
+        return draws.where(is_countable, rate)
 
     def _blank(self) -> Tensor:
         return torch.empty(self.result.shape, dtype=self._dtype, device=self.result.device.to_torch())
@@ -75,6 +76,15 @@ class Domain(NamedTuple):
 
     words: str
     holds: Callable[..., Any]
+
+    def admits(self, *parameters: Tensor | float) -> bool:
+        """Whether it holds in every element that has no NaN. A NaN spoils its own draws, and not the whole batch."""
+        holds = torch.as_tensor(self.holds(*parameters))
+        if not has_values(holds) or holds.all():
+            return True
+        for parameter in parameters:
+            holds = holds | parameter.isnan() if isinstance(parameter, Tensor) else holds
+        return bool(holds.all())
 
 
 def _drawn_dtype(inputs: list[Slot], out: Slot, dtype: DType | None) -> None:
@@ -133,7 +143,7 @@ class _Distribution:
         """Define `_sample_<name>`. Its parameters come out of models, so its domain may be more forgiving."""
 
         def kernel(*parameters: Tensor, result: Spec, generator: Generator, **_: Any) -> Tensor:
-            if domain and has_values(parameters[0]) and not domain.holds(*parameters).all():
+            if domain and not domain.admits(*parameters):
                 raise ArgumentError(f"{domain.words}, in every element.")
             return self._run(parameters, result, generator)
 
@@ -306,16 +316,17 @@ def multinomial(
 ) -> list[Tensor]:
     """Draw `shape` indices from each distribution along the last axis of `data`.
 
-    With `get_prob`, also return the logarithm of each draw's probability, which has a gradient.
+    With `get_prob`, also return the logarithm of each draw's probability, which has a gradient. A distribution
+    that holds a NaN gives index 0.
     """
     rows = data.reshape(-1, data.shape[-1])
     edges = rows.cumsum(1, dtype=torch.float64).contiguous()
     totals = edges[:, -1:]
-    if has_values(rows) and not ((rows >= 0).all() & (totals > 0).all() & totals.isfinite().all()):
+    if has_values(rows) and ((rows < 0).any() | (totals == 0).any() | totals.isinf().any()):
         raise ArgumentError("probabilities must be finite and 0 or more, and those of a distribution cannot all be 0.")
     points = edges.new_empty(rows.shape[0], math.prod(shape)).uniform_(generator=generator)
     # The last edge is exactly 1, which no point reaches, and an outcome of probability 0 has no width.
-    drawn = torch.searchsorted(edges / totals, points, right=True)
+    drawn = torch.searchsorted(edges / totals, points, right=True).masked_fill_(totals.isnan(), 0)
     indices = drawn.to(dtype.torch).reshape(result.shape)
     return [indices, rows.gather(1, drawn).log().reshape(result.shape)] if get_prob else [indices]
 

@@ -52,6 +52,7 @@ def _sparseness_shape(
     visible=1,
     state=["moving_avg"],
     updates_when=lambda training: training,
+    keeps_statistics=True,
     initializers={"moving_avg": '["zero", {}]'},
     no_gradient=["moving_avg"],
     widen="always",

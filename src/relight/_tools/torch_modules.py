@@ -2,7 +2,6 @@
 
 import copy
 import os
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -20,6 +19,7 @@ from mxnet.util import is_np_array, is_np_shape, np_array, np_shape
 from relight._compiler.staged import Compiled, compile_graph
 from relight._core.array import Array
 from relight._core.devices import CPU
+from relight._core.locks import fork_safe_lock
 from relight._core.modes import state, switched
 from relight._export.model import in_calling_order, without_labels
 from relight._export.module import RelightModule, Weight, map_nested
@@ -97,7 +97,7 @@ class _BlockFunction:
         self.parameters = list(self.block.collect_params().values())
         self._uses_numpy, self._np_shape = uses_numpy, uses_numpy or is_np_shape()
         self._traced_for: tuple[bool, bool] | None = None
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def __call__(self, weights: list[Array], /, *args: Any, **kwargs: Any) -> Any:
         def wrap(array: Array) -> Any:
@@ -128,7 +128,7 @@ class _BlockFunction:
         return vars(self) | {"_lock": None}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        vars(self).update(saved, _lock=threading.Lock())
+        vars(self).update(saved, _lock=fork_safe_lock())
 
 
 class _GraphFunction:

@@ -70,7 +70,7 @@ class CompiledBlock:
         with Context(*device):
             arrays = [_handle(param.data()) for param in self.parameters]
         for param, array in zip(self.parameters, arrays, strict=True):
-            if array.spec.device != device:
+            if array.spec.device.computing != device.computing:
                 raise MXNetError(f"{param.name} is on {array.spec.device}, but the first input is on {device}.")
         if self._all_plain:
             known[device] = arrays

@@ -179,7 +179,7 @@ class HybridBlock(Block):
         for other in others:
             if isinstance(other, NDArray) != on_arrays:
                 raise ValueError(f"the inputs of {self.name!r} mix NDArrays and Symbols.")
-            if only_one and on_arrays and other.handle.spec.device != first.handle.spec.device:
+            if only_one and on_arrays and other.handle.spec.device.computing != first.handle.spec.device.computing:
                 raise ValueError(
                     f"{self.name!r} is compiled, so its inputs must share a context, "
                     f"but they are on {first.context} and {other.context}."

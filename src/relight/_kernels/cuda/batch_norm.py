@@ -26,7 +26,8 @@ def applies(inputs: list[Spec], axis: int) -> bool:
 def _normalize(data: Tensor, gamma: Tensor, *rest: Any, axis: int, fix_gamma: bool) -> list[Tensor]:
     """Return the output, the mean and the inverse deviation. cuDNN does not take an absent gamma."""
     scale = torch.ones_like(gamma) if fix_gamma else gamma.contiguous()
-    output, mean, inverse_std, *_ = torch._batch_norm_impl_index(moved_axis(data, axis, 1), scale, *rest, True)
+    arguments: Any = *rest, True
+    output, mean, inverse_std, *_ = torch._batch_norm_impl_index(moved_axis(data, axis, 1), scale, *arguments)
     return [moved_axis(output, 1, axis), mean, inverse_std]
 
 

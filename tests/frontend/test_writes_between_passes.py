@@ -1,0 +1,111 @@
+"""A gradient is that of the forward pass as it ran, whatever has been written since. Only weights are read live."""
+
+import numpy as np
+import pytest
+
+import mxnet as mx
+from mxnet import autograd, gluon, nd, sym
+from relight._compiler import snapshots
+from tests.helpers import check, leaf
+
+DATA = np.random.RandomState(0).randn(5, 4)
+WRITES = {
+    "whole": lambda array: array.__setitem__(slice(None), array.sign()),
+    "in place": lambda array: array.__imul__(0),
+    "out": lambda array: nd.round(array, out=array),
+    "row": lambda array: array.__setitem__(1, 0),
+    "columns": lambda array: array.__setitem__((slice(None), [0, 2]), 1),
+    "through a view": lambda array: array.reshape(-1).__imul__(3),
+    "through a detached twin": lambda array: array.detach()[2:].__iadd__(1),
+    "copy": lambda array: nd.ones(array.shape).copyto(array),
+}
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+@pytest.mark.parametrize("hybrid", [False, True])
+@pytest.mark.parametrize("target", ["input", "output"])
+def test_a_write_reaches_the_array_and_its_views_but_not_the_gradient(write, hybrid, target):
+    net = gluon.nn.Dense(3, "tanh", weight_initializer=mx.init.Constant(0.2))
+    net.initialize()
+    net.hybridize(hybrid)
+    found = []
+    for writes in False, True:
+        arrays = {"input": nd.array(DATA)}
+        with autograd.record():
+            arrays["output"] = net(arrays["input"])
+            loss = arrays["output"].reshape(-1).square()
+        view, expected = arrays[target].reshape(-1), arrays[target].copy()
+        if writes:
+            write(arrays[target])
+            write(expected)
+        loss.backward()
+        check(view, expected.reshape(-1))
+        found.append(net.weight.grad().asnumpy())
+    check(*found)
+
+
+def test_a_weight_that_was_updated_is_read_as_it_is_now():
+    x, weight = leaf([1]), leaf([2])
+    with autograd.record():
+        y = x * weight
+    weight[:] = 5
+    y.backward()
+    check(x.grad, [5])
+
+
+def small_executor():
+    hidden = sym.tanh(sym.FullyConnected(sym.var("data"), num_hidden=4, name="first"))
+    executor = sym.FullyConnected(hidden, num_hidden=2).simple_bind(mx.cpu(), data=DATA.shape)
+    for array in executor.arg_arrays:
+        array[:] = np.random.RandomState(0).randn(*array.shape)
+    return executor
+
+
+@pytest.mark.parametrize("name", ["data", "first_weight"])
+def test_an_executor_differentiates_the_prediction_that_it_made(name):
+    found = []
+    for writes in False, True:
+        executor = small_executor()
+        executor.forward(data=-DATA)
+        executor.forward(data=DATA)
+        if writes:
+            executor.arg_dict[name][:] = 1
+        executor.backward(nd.ones((5, 2)))
+        found.append(nd.concat(*[grad.reshape(-1) for grad in executor.grad_arrays], dim=0))
+    check(*found)
+
+
+def test_it_raises_if_an_input_that_is_too_large_to_keep_was_written(monkeypatch):
+    monkeypatch.setattr(snapshots, "_MAX_COPIED_BYTES", 70)
+    executor = small_executor()
+    executor.forward()
+    executor.backward()
+    executor.forward()
+    executor.arg_dict["data"][:] = 1
+    with pytest.raises(mx.MXNetError, match="data has been written since the forward pass"):
+        executor.backward()
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+@pytest.mark.parametrize("shape", [(8, 3), (8, 40, 6, 6)])
+def test_only_a_recorded_training_pass_moves_a_batch_norms_statistics(hybrid, shape):
+    norm, data = gluon.nn.BatchNorm(), nd.ones(shape)
+    norm.initialize()
+    norm.hybridize(hybrid)
+    for scope in autograd.train_mode(), autograd.pause(train_mode=True):
+        with scope:
+            check(norm(data), np.zeros(shape), tol=1e-3)
+    with autograd.record(), autograd.pause(train_mode=True):
+        norm(data)
+    check(norm.running_mean.data(), np.zeros(shape[1]))
+    with autograd.train_mode(), autograd.record():
+        norm(data)
+    check(norm.running_mean.data(), np.full(shape[1], 0.1))
+
+
+@pytest.mark.parametrize(("grad_req", "mean"), [("null", 0), ("write", 0.1)])
+def test_an_executor_moves_them_only_if_it_has_gradients(grad_req, mean):
+    executor = sym.BatchNorm(sym.var("data")).simple_bind(mx.cpu(), grad_req, data=(8, 1))
+    with autograd.train_mode():
+        executor.forward(is_train=True, data=nd.ones((8, 1)))
+    check(executor.aux_arrays[0], [mean])
