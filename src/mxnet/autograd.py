@@ -29,7 +29,9 @@ def is_training() -> bool:
 
 def set_recording(is_recording: bool) -> bool:
     """Start or stop recording, and return what the switch was."""
-    modes.set_mode(sampling=modes.state.mode.training and not is_recording)
+    mode = modes.state.mode
+    if mode.sampling != (mode.training and not is_recording):
+        modes.set_mode(sampling=not mode.sampling)
     return modes.set_recording(bool(is_recording))
 
 
@@ -52,10 +54,10 @@ class _RecordingStateScope(AbstractContextManager[None]):
 
     def __exit__(self, *exception: object) -> None:
         was_recording, was_training = self._outer.pop()
-        if self._recording is not None:
-            set_recording(was_recording)
         if self._training is not None:
             set_training(was_training)
+        if self._recording is not None:
+            set_recording(was_recording)
 
 
 def record(train_mode: bool = True) -> AbstractContextManager[None]:

@@ -117,9 +117,9 @@ class Plan:
             self.absorbs = faster.staged and "then" in names_of(faster.kernel)
             self.then = then if self.absorbs else None
         wanted = keywords_among(op.supplied.union(call.attrs), kernel)
-        settings = {name: self._setting(name) for name in wanted - {"into", "generator"}}
+        settings = {name: self._setting(name) for name in wanted - {"into"}}
         self.run = partial(kernel, **settings) if settings else kernel
-        if "generator" in wanted:
+        if "generator" in wanted and self.is_random:
             self.run = _with_generator(self.run, self.outputs[0].device)
         if self.writes and op.keeps_statistics and self.mode.sampling and not self.outputs[0].device.is_gpu:
             self.run = _with_copied_state(self.run, self.writes)
@@ -154,6 +154,8 @@ class Plan:
         return multiplies and not cuda_settings.allows_tensor_cores()
 
     def _setting(self, name: str) -> Any:
+        if name == "generator":
+            return None  # A call that draws gets it when it runs, since a forked child has other ones.
         return self.outputs[0] if name == "result" else self.scope[name]
 
     def _fall_back_to_dense(self) -> None:

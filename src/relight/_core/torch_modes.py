@@ -9,6 +9,7 @@ from torch.utils import _device
 from relight._core.settings import Setting, applied
 
 _is_autocasting, _is_inferring = torch._C._is_any_autocast_enabled, torch.is_inference_mode_enabled
+_count_function_modes = torch._C._len_torch_function_stack
 _default_dtype, _FLOAT32, _MAIN_MEMORY = torch.get_default_dtype, torch.float32, torch.device("cpu")
 
 
@@ -23,12 +24,12 @@ _IN_FLOAT32 = [Setting(_Defaults(), "dtype", _FLOAT32)]
 
 def are_set() -> bool:
     """Whether autocasting or inference mode is on, or the default dtype or device has been changed."""
-    return _is_autocasting() or _is_inferring() or _default_dtype() is not _FLOAT32 or _has_default_device()
+    if _is_autocasting() or _is_inferring() or _default_dtype() is not _FLOAT32:
+        return True
+    return _count_function_modes() > 0 and _has_default_device()
 
 
 def _has_default_device() -> bool:
-    if not torch._C._len_torch_function_stack():
-        return False
     modes = torch.overrides._get_current_function_mode_stack()
     return any(isinstance(mode, _device.DeviceContext) and mode.device != _MAIN_MEMORY for mode in modes)
 
@@ -48,7 +49,7 @@ def shut_out() -> Iterator[None]:
 
 
 def _set_function_modes(modes: list[object]) -> None:
-    while torch._C._len_torch_function_stack():
+    while _count_function_modes():
         torch.overrides._pop_mode()
     for mode in modes:
         torch.overrides._push_mode(mode)

@@ -92,8 +92,12 @@ def forward(
     if network.use_sequence_length:
         inputs[-1] = within(inputs[-1].long(), 0, len(data), "sequence_length", f"sequences of up to {len(data)} steps")
     count = (network.num_layers - 1) * _drops(network.p, network.num_layers, training)
-    draws = torch.rand((count, *data.shape[:2], network.output_size), generator=generator, device=data.device)
-    masks = draws.lt_(1 - network.p).to(data.dtype).div_((1 - network.p) or 1)
+    shape = (count, *data.shape[:2], network.output_size)
+    if count:
+        draws = torch.rand(shape, generator=generator, device=data.device)
+        masks = draws.lt_(1 - network.p).to(data.dtype).div_((1 - network.p) or 1)
+    else:
+        masks = data.new_empty(shape)
     outputs, ticket = run_with_ticket(partial(run, masks), inputs, _smooth_inputs(network), training)
     return [*outputs, masks, ticket]
 
