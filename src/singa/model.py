@@ -14,6 +14,7 @@ from singa._graphs import Graphs
 from singa._tracing import IDLE, Rehearsal, current, observed_by
 from singa.layer import Layer
 from singa.tensor import Tensor
+from singa.tensor._functions import storable
 
 __all__ = ["Model"]
 
@@ -84,7 +85,7 @@ class Model(Layer):
             require(isinstance(value, Tensor), f"only Tensors can be saved, but {name} is a {type(value).__name__}.")
         require(groups[0].keys().isdisjoint(groups[1]), "an auxiliary state has the name of one of the model's own.")
         with replacing(fpath) as file:
-            singa_states.write_states(file, *[{k: tensor.to_numpy(t) for k, t in group.items()} for group in groups])
+            singa_states.write_states(file, *[{k: storable(t) for k, t in group.items()} for group in groups])
 
     def load_states(self, fpath: Path) -> dict[str, Tensor]:
         """Read what `save_states` wrote, and return the further tensors. If a shape does not fit, nothing changes."""

@@ -13,6 +13,7 @@ from relight._formats.files import FileError, Path, reading, replacing
 from singa import singa_wrap, tensor
 from singa._checks import require
 from singa.tensor import Tensor
+from singa.tensor._functions import storable
 
 __all__ = ["Snapshot"]
 _writers: "weakref.WeakValueDictionary[str, Snapshot]" = weakref.WeakValueDictionary()
@@ -53,7 +54,7 @@ class Snapshot:
         require(self._writes and self._ending.still_active(), "this snapshot is not open for writing.")
         require(param_name not in self._arrays, f"{param_name!r} was written already.")
         param_name.encode()  # So that a name which cannot be saved fails here.
-        self._arrays[param_name] = tensor.to_numpy(param_val)
+        self._arrays[param_name] = storable(param_val)
 
     def read(self) -> dict[str, Tensor]:
         """Return all the tensors, by name."""

@@ -152,11 +152,11 @@ def test_ruled_out_classes_cost_nothing():
         (lambda x: autograd.add(x, x.T()), ValueError, "broadcast"),
         (lambda x: autograd.add(x, 1), AssertionError, "only Tensors"),
         (lambda x: autograd.reshape(x, (4, -1)), ValueError, "cannot be given"),
-        (lambda x: autograd.gather(x, 0, [2]), IndexError, "index 2"),
+        (lambda x: autograd.gather(x, 0, put([2])), IndexError, "index 2"),
         (lambda x: autograd.embedding(put([[5]]), x), IndexError, "index 5"),
-        (lambda x: autograd.split(x, 1, [1, 1]), ValueError, "cannot be split"),
+        (lambda x: autograd.split(x, 1, [2, 2]), ValueError, "cannot be split"),
         (lambda x: autograd.squeeze(x, [0]), ValueError, "size 1"),
-        (lambda x: autograd.upsample(x, "nearest", [1, 1.5]), MXNetError, "whole numbers"),
+        (lambda x: autograd.upsample(x, "nearest", [1, 0.5]), ValueError, "at least 1"),
         (lambda x: autograd.gradients(x), AssertionError, "single number"),
         (lambda x: autograd.relu(x).creator.backward(put([1.0, 2]).data), ValueError, "dy has shape"),
     ],
@@ -164,3 +164,15 @@ def test_ruled_out_classes_cost_nothing():
 def test_bad_calls_name_the_cause(call, error, says):
     with pytest.raises(error, match=says):
         call(put(draw(2, 3)))
+
+
+def test_rectifiers_have_singas_slope_at_zero():
+    x = put([-1.0, 0, 1])
+    x.stores_grad = True
+    check(autograd.gradients(total(autograd.prelu(x, put([0.25]))))[x], [0.25, 1, 1])
+    check(autograd.gradients(total(autograd.elu(x, 2)))[x], [2 / np.e, 1, 1])
+
+
+def test_binary_cross_entropy_shares_a_row_of_targets():
+    x, row = put(np.random.rand(2, 3)), [0.0, 1, 1]
+    check(autograd.binary_cross_entropy(x, put(row)), get(autograd.binary_cross_entropy(x, put([row, row]))))

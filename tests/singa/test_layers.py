@@ -135,8 +135,9 @@ def test_rnn():
         h = np.tanh(x @ wx + h @ wh + b)
         check(output, h)
     assert last is outputs[-1]
-    with pytest.raises(NotImplementedError, match="one direction"):
-        layer.RNN(3, 2, bidirectional=True)
+    with pytest.warns(UserWarning, match="one direction"):
+        deep = layer.RNN(3, 2, num_layers=2, bidirectional=True)
+    assert [each.shape for each in deep.params] == [each.shape for each in rnn.params]
 
 
 def lstm_outputs(xs, wx, wh, bx, bh):

@@ -250,3 +250,14 @@ def test_the_example_learns(tmp_path):
 def test_the_version_1_api_says_that_it_is_not_supported():
     with pytest.raises(ImportError, match="version 1 API"):
         from singa import net  # noqa: F401
+
+
+def test_a_device_refuses_to_repeat_calls_that_it_did_not_hold_back():
+    dev = device.get_default_device()
+    dev.EnableGraph(True)
+    dev.EnableGraph(False)
+    dev.RunGraph()
+    with pytest.raises(NotImplementedError, match="use_graph=True"):
+        dev.RunGraph()
+    dev.ResetGraph()
+    dev.RunGraph()

@@ -187,8 +187,6 @@ def test_bad_calls(network):
         sonnx.prepare(network, "TPU")
     with pytest.raises(TypeError, match="ModelProto is needed"):
         sonnx.prepare("model.onnx")
-    with pytest.raises(ArgumentError, match="32 bits"):
-        sonnx.run_node(node("Neg", ["x"], ["y"]), [ints(2**40)])
 
 
 HUGE = 2**50

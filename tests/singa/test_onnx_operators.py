@@ -22,7 +22,7 @@ MODULES = {"Range": "rangeop"}
 #: The cases that may be refused. Each uses something that docs/singa-onnx.md lists as unsupported.
 REFUSED = re.compile(
     r"BFLOAT|bfloat|FLOAT[468]|INT[24]|STRING|string|_sequence$|_opt$|training|pool_3d|pool.*dilations|with_argmax"
-    r"|cubic|tf_crop|antialias|not_larger|not_smaller|scatter_elements_(mean|with_dup|with_red)|empty_set_bool"
+    r"|cubic|tf_crop|antialias|not_larger|not_smaller|scatter_elements_(mean|with_dup|with_red)"
     r"|mod_.*float.*fmod_0|mod_.*fmod_0.*float"
 )
 

@@ -1,4 +1,4 @@
-"""Arithmetic and activations. Operands of different dtypes meet in float32."""
+"""Arithmetic and activations. Operands of different dtypes meet in float32, unless one has 64 bits."""
 
 import functools
 import math
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from relight._core import registry
-from relight._core.dtypes import float32
+from relight._core.dtypes import float32, float64, int64
 from relight._core.rules import filled
 from relight._core.shapes import broadcast_shapes
 from relight._core.value import Value
@@ -23,7 +23,11 @@ def floating(x: Value) -> Value:
 
 def alike(*xs: Value) -> list[Value]:
     """Return the operands in one dtype."""
-    return list(xs) if all(x.dtype is xs[0].dtype for x in xs) else [in_dtype(x, float32) for x in xs]
+    kinds = {x.dtype for x in xs}
+    if len(kinds) < 2:
+        return list(xs)
+    common = float64 if float64 in kinds else float32 if any(kind.is_float for kind in kinds) else int64
+    return [in_dtype(x, common) for x in xs]
 
 
 def full_like(x: Value, number: float) -> Value:
@@ -104,9 +108,15 @@ def leaky(x: Value, kind: str, slope: float) -> Value:
     return activations.leaky_relu(floating(x), act_type=kind, slope=float(slope))[0]
 
 
+def elu(x: Value, alpha: float) -> Value:
+    """Apply the exponential rectifier. At zero its slope is 1, where that of the engine's is `alpha`."""
+    x = floating(x)
+    return leaky(x, "elu", alpha) if alpha == 1 else where(x < 0, leaky(x, "elu", alpha), x)
+
+
 def prelu(x: Value, slope: Value) -> Value:
     """Multiply the negative elements by slopes that broadcast against `x`."""
-    return where(x > 0, x, multiply(x, slope))
+    return where(x < 0, multiply(x, slope), x)
 
 
 def floor_divide(a: Value, b: Value | float) -> Value:

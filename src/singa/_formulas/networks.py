@@ -3,7 +3,7 @@
 import math
 from typing import TYPE_CHECKING
 
-from relight._core.dtypes import float32
+from relight._core.dtypes import float32, float64
 from relight._core.errors import ShapeError
 from relight._core.shapes import Shape, broadcast_shapes
 from relight._core.value import Value
@@ -90,8 +90,9 @@ def pool(handle: "PoolingHandle", x: Value, odd: Shape = NO_ODD_PADDING) -> Valu
 
 
 def per_channel(*parameters: Value) -> list[Value]:
-    """Return a normalisation's parameters, which SINGA accepts in any shape, as float32 vectors."""
-    return [in_dtype(reshaped(each, (each.spec.size,)), float32) for each in parameters]
+    """Return a normalisation's parameters, which SINGA accepts in any shape, as vectors of float32 or wider."""
+    dtype = float64 if any(each.dtype is float64 for each in parameters) else float32
+    return [in_dtype(reshaped(each, (each.spec.size,)), dtype) for each in parameters]
 
 
 def batch_norm(x: Value, *parameters: Value, training: bool) -> Value | list[Value]:
@@ -163,7 +164,8 @@ def cross_entropy(x: Value, target: Value) -> Value:
 def binary_cross_entropy(x: Value, target: Value) -> Value:
     """Return the cross-entropy of independent probabilities, for each sample. An offset keeps it finite."""
     x = floating(x)
-    target = reshaped(in_dtype(target, x.dtype), x.shape)
+    target = in_dtype(target, x.dtype)
+    target = reshaped(target, x.shape) if target.spec.size == x.spec.size else broadcast(target, x.shape)
     return -_per_sample(target * unary.log(x + 1e-4) + (1 - target) * unary.log(1 - x + 1e-4))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from relight._core import registry
 from relight._core.dtypes import int64
 from relight._core.errors import ArgumentError, ShapeError
 from relight._core.shapes import Shape, broadcast_shapes, normalize_axes, normalize_axis, with_size
@@ -82,13 +83,13 @@ def concatenate(xs: Sequence[Value], axis: int) -> Value:
 
 
 def sliced(x: Value, windows: Iterable[tuple[int, slice]]) -> Value:
-    """Apply a Python slice to each of some axes."""
-    begin, end, step = [0] * x.ndim, list[int | None](x.shape), [1] * x.ndim
+    """Apply a Python slice to each of some axes, in turn."""
+    runs = list(map(range, x.shape))
     for axis, window in windows:
         axis = normalize_axis(axis, x.ndim)
-        picked = range(x.shape[axis])[window] or range(0)
-        begin[axis], end[axis], step[axis] = picked.start, None if picked.stop < 0 else picked.stop, picked.step
-    return slicing.slice_(x, begin=tuple(begin), end=tuple(end), step=tuple(step))
+        runs[axis] = runs[axis][window] or range(0)
+    end = tuple(None if run.stop < 0 else run.stop for run in runs)
+    return slicing.slice_(x, begin=tuple(run.start for run in runs), end=end, step=tuple(run.step for run in runs))
 
 
 def split(x: Value, axis: int, parts: Shape) -> list[Value]:
@@ -124,8 +125,9 @@ def _counting(like: Value, count: int) -> Value:
 
 
 def one_hot(indices: Value, axis: int, depth: int, off: float, on: float) -> Value:
-    """Add an axis of size `depth` that is `on` at each index. A negative index counts from the end."""
-    marks = indexing.one_hot(indices + (indices < 0) * depth, depth=depth, off_value=off, on_value=on)
+    """Add an axis of size `depth` that is `on` at each index. Indices wrap round."""
+    wrapped = registry.get("_mod_scalar")(indices, scalar=depth)
+    marks = indexing.one_hot(wrapped, depth=depth, off_value=off, on_value=on)
     order = list(range(indices.ndim))
     order.insert(normalize_axis(axis, indices.ndim + 1), indices.ndim)
     return transpose(marks, order)

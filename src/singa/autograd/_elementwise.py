@@ -123,7 +123,7 @@ class Elu(Builtin):
         self.alpha = alpha
 
     def _compute(self, x: Value) -> Value:
-        return elementwise.leaky(x, "elu", self.alpha)
+        return elementwise.elu(x, self.alpha)
 
 
 def elu(x: Tensor, alpha: float = 1) -> Tensor:

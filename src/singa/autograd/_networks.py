@@ -263,7 +263,8 @@ def cross_entropy(x: Tensor, t: Tensor) -> Tensor:
 
 def binary_cross_entropy(x: Tensor, t: Tensor) -> Tensor:
     """Return the cross-entropy of independent probabilities, summed within a sample and averaged over samples."""
-    fits = x.ndim() and x.size() == t.size() and x.shape[:1] == t.shape[:1]
+    is_shared = t.ndim() <= x.ndim() and all(b in (1, a) for a, b in zip(x.shape[::-1], t.shape[::-1], strict=False))
+    fits = x.ndim() and (is_shared or (x.size() == t.size() and x.shape[:1] == t.shape[:1]))
     require(fits, f"each probability needs a target, but the shapes are {x.shape} and {t.shape}.")
     return BinaryCrossEntropy(t)(x)[0]
 

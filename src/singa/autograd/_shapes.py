@@ -1,7 +1,7 @@
 """Operators that move, pick or reduce elements. Most take the arguments of ONNX's opset 11."""
 
 import builtins
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,16 @@ from singa.tensor import Tensor, int32
 Axes = int | Sequence[int]
 
 
-def _listed(given: Any) -> Any:
+def _listed(given: Any, rounding: Callable[[Any], Any] = lambda numbers: numbers) -> Any:
     """Return an attribute of whole numbers as a list, or `None`."""
-    return None if given is None else list(integers(given.data._values() if isinstance(given, Tensor) else given))
+    if given is None:
+        return None
+    return list(integers(rounding(given.data._values() if isinstance(given, Tensor) else given)))
+
+
+def _for_leading_axes(factors: Sequence[int], ndim: int) -> tuple[int, ...]:
+    """Complete factors with ones. NumPy would give them to the last axes."""
+    return *factors, *[1] * (ndim - len(factors))
 
 
 class Reshape(Builtin):
@@ -82,11 +89,13 @@ class Squeeze(Builtin):
         self.axis = _listed(axis) or []
 
     def _compute(self, x: Value) -> Value:
-        return shapes.squeeze(x, tuple(self.axis))
+        squeezed = shapes.squeeze(x, tuple(self.axis))
+        drops_all = x.spec.size == 1 and len(self.axis) in (0, x.ndim)
+        return x if drops_all else squeezed
 
 
 def squeeze(x: Tensor, axis: Axes = ()) -> Tensor:
-    """Drop these axes, or all of size 1."""
+    """Drop these axes, or all of size 1. If that would leave none, `x` keeps its shape."""
     return Squeeze(axis)(x)[0]
 
 
@@ -95,14 +104,26 @@ class Unsqueeze(Builtin):
 
     def __init__(self, axis: Axes) -> None:
         super().__init__()
-        self.axis = _listed(axis)
+        self.axis = axis if isinstance(axis, int | np.integer) else _listed(axis)
+
+    def _places(self, ndim: int) -> list[int]:
+        """Return where the new axes are in the result."""
+        if not isinstance(self.axis, list):
+            return [int(self.axis)]
+        is_new = [False] * ndim
+        for axis in self.axis:
+            is_new.insert(axis, True)
+        return [place for place, new in enumerate(is_new) if new]
 
     def _compute(self, x: Value) -> Value:
-        return shapes.unsqueeze(x, tuple(self.axis))
+        return shapes.unsqueeze(x, tuple(self._places(x.ndim)))
 
 
 def unsqueeze(x: Tensor, axis: Axes = -1) -> Tensor:
-    """Insert axes of size 1, at these places in the result."""
+    """Insert an axis of size 1 at a place in the result, or insert a list of them in turn, as `list.insert` does.
+
+    So `-1` adds a last axis, and `[-1]` adds one before the last.
+    """
     return Unsqueeze(axis)(x)[0]
 
 
@@ -134,11 +155,12 @@ class Split(Builtin):
     def _compute(self, x: Value) -> list[Value]:
         if self.num_output and not self.parts:
             self.parts = [x.shape[normalize_axis(self.axis, x.ndim)] // self.num_output] * self.num_output
-        return shapes.split(x, self.axis, tuple(self.parts))
+        rest = x.shape[normalize_axis(self.axis, x.ndim)] - sum(self.parts)
+        return shapes.split(x, self.axis, (*self.parts, *[rest] * (rest > 0)))[: len(self.parts)]
 
 
 def split(x: Tensor, axis: int, parts: Sequence[int] | None, num_output: int | None = None) -> tuple[Tensor, ...]:
-    """Cut an axis into parts of these sizes, or into `num_output` equal ones."""
+    """Cut an axis into parts of these sizes, or into `num_output` equal ones. What is left over is dropped."""
     return Split(axis, parts, num_output)(x)
 
 
@@ -148,17 +170,18 @@ class Slice(Builtin):
     def __init__(self, starts: Axes, ends: Axes, axes: Axes | None = None, steps: Axes | None = None) -> None:
         super().__init__()
         self.starts, self.ends = _listed(starts), _listed(ends)
-        self.axes = _listed(axes) or list(range(len(self.starts)))
-        self.steps = _listed(steps) or [1] * len(self.starts)
-        lengths = {len(each) for each in (self.starts, self.ends, self.axes, self.steps)}
-        require(len(lengths) == 1, "starts, ends, axes and steps must be equally long.")
+        self.axes = list(range(len(self.starts))) if axes is None else _listed(axes)
+        self.steps = _listed(steps) or [1] * len(self.axes)
+        count = len(self.axes)
+        require(min(map(len, (self.starts, self.ends, self.steps))) >= count, "an axis lacks its start, end or step.")
+        del self.starts[count:], self.ends[count:], self.steps[count:]
 
     def _compute(self, x: Value) -> Value:
         return shapes.sliced(x, zip(self.axes, map(builtins.slice, self.starts, self.ends, self.steps), strict=True))
 
 
 def slice(x: Tensor, starts: Axes, ends: Axes, axes: Axes | None = None, steps: Axes | None = None) -> Tensor:
-    """Apply `start:end:step` to each of `axes`, which by default are the first ones."""
+    """Apply `start:end:step` to each of `axes` in turn, which by default are the first ones."""
     return Slice(starts, ends, axes, steps)(x)[0]
 
 
@@ -170,14 +193,19 @@ class Gather(Builtin):
         self.axis, self.indices = axis, indices
 
     def _constants(self, *xs: Raw) -> list[Raw]:
-        return [raw_of(self.indices, xs[0])]
+        return [raw_of(self._wrapped(xs[0].shape()), xs[0])]
+
+    def _wrapped(self, shape: Sequence[int]) -> Any:
+        if isinstance(self.indices, Tensor | Raw):
+            return self.indices
+        return np.mod(self.indices, shape[normalize_axis(self.axis, len(shape))] or 1).astype(np.int32)
 
     def _compute(self, x: Value, indices: Value) -> Value:
         return shapes.gather(x, indices, self.axis)
 
 
 def gather(x: Tensor, axis: int, indices: Any) -> Tensor:
-    """Take slices along an axis, as `numpy.take` does. `indices` is a tensor, an array or a list."""
+    """Take slices along an axis. Indices in a list or an array wrap round; those in a tensor must be in range."""
     return Gather(axis, indices)(x)[0]
 
 
@@ -208,11 +236,11 @@ class Tile(Builtin):
         self.repeats = _listed(repeats)
 
     def _compute(self, x: Value) -> Value:
-        return layout.tile(x, reps=tuple(self.repeats))
+        return layout.tile(x, reps=_for_leading_axes(self.repeats, x.ndim))
 
 
 def tile(x: Tensor, repeats: Axes) -> Tensor:
-    """Repeat the whole tensor along each axis, as `numpy.tile` does."""
+    """Repeat the whole tensor along its first axes. With more `repeats` than axes, it gets new ones in front."""
     return Tile(repeats)(x)[0]
 
 
@@ -223,12 +251,22 @@ class Expand(Builtin):
         super().__init__()
         self.shape = _listed(shape)
 
+    def _repeats(self, shape: Sequence[int]) -> list[int]:
+        """Return how often each axis is tiled. One of size 1 is left to broadcasting."""
+        if len(shape) != len(self.shape):
+            return []
+        repeats = [new // old if 1 < old < new else 1 for old, new in zip(shape, self.shape, strict=True)]
+        return repeats if any(1 < old < new for old, new in zip(shape, self.shape, strict=True)) else []
+
     def _compute(self, x: Value) -> Value:
-        return shapes.expand(x, tuple(self.shape))
+        if not (repeats := self._repeats(x.shape)):
+            return shapes.expand(x, tuple(self.shape))
+        sizes = tuple(new if old == 1 else 1 for old, new in zip(x.shape, self.shape, strict=True))
+        return shapes.expand(layout.tile(x, reps=tuple(repeats)), sizes)
 
 
 def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
-    """Broadcast `x` against a shape."""
+    """Broadcast `x` against a shape. If that has as many axes, a longer one gets as many whole copies as fit."""
     return Expand(shape)(x)[0]
 
 
@@ -258,14 +296,14 @@ class UpSample(Builtin):
     def __init__(self, mode: str, scales: Sequence[float]) -> None:
         super().__init__()
         require(mode.lower() == "nearest", f"the only mode is 'nearest', not {mode!r}.")
-        self.mode, self.scales = mode.lower(), _listed(scales)
+        self.mode, self.scales = mode.lower(), _listed(scales, np.trunc)
 
     def _compute(self, x: Value) -> Value:
-        return shapes.upsample(x, tuple(self.scales))
+        return shapes.upsample(x, _for_leading_axes(self.scales, x.ndim))
 
 
 def upsample(x: Tensor, mode: str, scales: Sequence[float]) -> Tensor:
-    """Enlarge each axis by a whole factor, repeating elements."""
+    """Enlarge the first axes by the whole parts of `scales`, repeating elements."""
     return UpSample(mode, scales)(x)[0]
 
 
@@ -310,11 +348,11 @@ class ReduceSum(_Reduction):
     """The operator of `reduce_sum`."""
 
     def _compute(self, x: Value) -> Value:
-        return shapes.reduce(x, self.axes, bool(self.keepdims))
+        return x if self.axes == [] else shapes.reduce(x, self.axes, bool(self.keepdims))
 
 
 def reduce_sum(x: Tensor, axes: Axes | None = None, keepdims: int = 1) -> Tensor:
-    """Sum over some axes, or over all."""
+    """Sum over some axes: over all for `None`, and over none for an empty list."""
     return ReduceSum(axes, keepdims)(x)[0]
 
 
@@ -322,11 +360,11 @@ class ReduceMean(_Reduction):
     """The operator of `reduce_mean`."""
 
     def _compute(self, x: Value) -> Value:
-        return shapes.reduce(x, self.axes, bool(self.keepdims), average=True)
+        return x if self.axes == [] else shapes.reduce(x, self.axes, bool(self.keepdims), average=True)
 
 
 def reduce_mean(x: Tensor, axes: Axes | None = None, keepdims: int = 1) -> Tensor:
-    """Average over some axes, or over all."""
+    """Average over some axes: over all for `None`, and over none for an empty list."""
     return ReduceMean(axes, keepdims)(x)[0]
 
 
@@ -342,7 +380,7 @@ class OneHot(Builtin):
 
 
 def onehot(axis: int, indices: Tensor, depth: int, values: Sequence[float]) -> Tensor:
-    """Add an axis of size `depth` that holds `values[1]` at each index, and `values[0]` elsewhere."""
+    """Add an axis of size `depth` that holds `values[1]` at each index, and `values[0]` elsewhere. Indices wrap."""
     return OneHot(axis, depth, values)(indices)[0]
 
 
@@ -389,7 +427,7 @@ class ConstantOfShape(_ShapedByValues):
         self.value = value
 
     def _constants(self, *xs: Raw) -> list[Raw]:
-        sizes = integers(xs[0]._values())
+        sizes = integers(np.trunc(xs[0]._values()))
         require(min(sizes, default=0) >= 0, f"{sizes} is no shape.")
         return [Tensor(sizes, xs[0].device()).set_value(self.value).data]
 

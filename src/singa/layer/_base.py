@@ -8,7 +8,7 @@ import numpy as np
 
 from singa._checks import require
 from singa._tracing import IDLE, observed_by
-from singa.tensor import Tensor, int32
+from singa.tensor import Tensor
 
 
 def parameter(shape: Sequence[int], like: Tensor | None = None) -> Tensor:
@@ -246,5 +246,5 @@ class Weighted(Layer):
     def _follow_dtype(self, x: Tensor) -> None:
         """Move the parameters to the device of the input, and give them its dtype if that is a float."""
         self._follow(x)
-        if x.dtype != int32:
+        if x.data._array.dtype.is_float:
             self.dtype_check(x, *self._own(statistics=False))

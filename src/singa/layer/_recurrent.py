@@ -1,10 +1,10 @@
 """Recurrent layers."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from relight._core.errors import UnsupportedError
 from singa import autograd, singa_wrap
 from singa._checks import require
 from singa.layer._base import Weighted, parameter
@@ -26,7 +26,9 @@ class _Cell(RNN_Base):
         if nonlinearity not in ("tanh", "relu"):
             raise ValueError(f"nonlinearity must be 'tanh' or 'relu', not {nonlinearity!r}.")
         if (fixed["num_layers"], fixed["dropout"], fixed["bidirectional"]) != (1, 0, False):
-            raise UnsupportedError("this is one layer in one direction, without dropout. CudnnRNN offers more.")
+            # Programs and checkpoints from SINGA that ask for more have the weights and the outputs of one layer.
+            advice = "as in SINGA, this is one layer in one direction, without dropout. CudnnRNN offers more."
+            warnings.warn(advice, stacklevel=3)
         self.hidden_size, self.nonlinearity, self.bias = hidden_size, nonlinearity, bias
         vars(self).update(fixed)
         self._create(input_size)

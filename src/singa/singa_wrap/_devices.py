@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from relight._core import devices, random
+from relight._core.errors import UnsupportedError
 
 
 class Device:
@@ -12,6 +13,8 @@ class Device:
     def __init__(self, number: int) -> None:
         self._number, self._graph_enabled = number, False
         self._place = devices.CPU if number < 0 else devices.Device("gpu", number)
+        #: How often `RunGraph` was called since calls were last to be held back, if any were.
+        self._graph_runs: int | None = None
         self._seeds_used: set[int] = set()
 
     def id(self) -> int:
@@ -40,22 +43,27 @@ class Device:
     def EnableGraph(self, enable: bool) -> None:
         """Set the flag that `graph_enabled` reports. Calls run at once either way: graphs belong to models."""
         self._graph_enabled = bool(enable)
+        self._graph_runs = 0 if enable else self._graph_runs
 
     def graph_enabled(self) -> bool:
         """Return what `EnableGraph` was last given."""
         return self._graph_enabled
 
     def RunGraph(self, serial: bool = False) -> None:
-        """Wait for the calls made so far. They were never held back, and are not repeated."""
+        """Wait for the calls made so far. They were never held back, so asking to repeat them is an error."""
+        if self._graph_runs and not self._graph_enabled:
+            raise UnsupportedError("a device cannot repeat its calls. Use Model.compile(inputs, use_graph=True).")
+        self._graph_runs = None if self._graph_runs is None else self._graph_runs + 1
         self.Sync()
 
     def ResetGraph(self) -> None:
-        """Do nothing, since a device holds no calls back."""
+        """Forget that calls were made while the graph was enabled."""
+        self._graph_runs = 0 if self._graph_enabled else None
 
     def Reset(self) -> None:
         """Wait for queued work, and clear the graph flag."""
         self.Sync()
-        self._graph_enabled = False
+        self._graph_enabled, self._graph_runs = False, None
 
     def SetVerbosity(self, verbosity: int) -> None:
         """Accept a hint for SINGA's profiler, which Relight lacks."""

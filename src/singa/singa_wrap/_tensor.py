@@ -22,7 +22,15 @@ from singa._tracing import current
 from singa.singa_wrap._devices import Device, device_at, device_numbered
 
 kFloat32, kFloat16, kInt = range(3)  # noqa: N816 - The names are SINGA's.
-_DTYPES = {kFloat32: dtypes.float32, kFloat16: dtypes.float16, kInt: dtypes.int32}
+#: Only imported ONNX graphs make tensors of these types. SINGA's list has the first, and ends before the second.
+FLOAT64, INT64 = 4, 7
+_DTYPES = {
+    kFloat32: dtypes.float32,
+    kFloat16: dtypes.float16,
+    kInt: dtypes.int32,
+    FLOAT64: dtypes.float64,
+    INT64: dtypes.int64,
+}
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 #: The axis by which `Repeat` is told to flatten first.
 NO_AXIS = 9999
@@ -136,7 +144,7 @@ class Tensor:
         return device_at(self._array.spec.device)
 
     def data_type(self) -> int:
-        """Return `kFloat32`, `kFloat16` or `kInt`."""
+        """Return `kFloat32`, `kFloat16` or `kInt`, or the code of a 64-bit type from an ONNX graph."""
         return _CODES[self._array.spec.dtype]
 
     def nDim(self) -> int:

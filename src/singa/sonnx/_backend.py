@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx.backend.base import Backend, BackendRep
 
 from relight._core.errors import ArgumentError, FormatError, UnsupportedError
@@ -15,12 +16,17 @@ from singa.autograd._operator import is_training
 from singa.layer import Layer
 from singa.model import Model
 from singa.singa_wrap import Device
+from singa.singa_wrap._tensor import FLOAT64
+from singa.sonnx._import_math import converted, in_dtype
 from singa.sonnx._nodes import OnnxNode, Step, constant_of, refuse_unknown
-from singa.sonnx._rules import RULES, Datum, as_tensor, narrowed
+from singa.sonnx._rules import RULES, Datum, as_tensor, is_float
+from singa.sonnx._types import DType, holder_of, type_of
 from singa.tensor import Tensor
 
 #: The version of the operators that SINGA writes, and by which it reads a node that has no model.
 OPSET = 11
+#: Attention masks shut a position out with this, or with anything lower. No learned weight is so low.
+_MASKED = -1e4
 
 
 class _Port(NamedTuple):
@@ -40,6 +46,11 @@ def _port(info: onnx.ValueInfoProto) -> _Port:
     if code := info.type.tensor_type.elem_type:
         files.dtype_of(code)
     return _Port(info.name, code, [axis.dim_value for axis in info.type.tensor_type.shape.dim])
+
+
+def _is_mask(values: NDArray[Any]) -> bool:
+    """Return whether an initializer must not be trained, since decaying or squaring it would give NaN."""
+    return values.dtype.kind == "f" and bool((values <= _MASKED).any() or not np.isfinite(values).all())
 
 
 def _device(given: str | Device) -> Device:
@@ -82,13 +93,14 @@ class SingaRep(Layer, BackendRep):
         self.states: dict[str, Tensor] = {}
         statistics = {name for node in nodes if node.op_type == "BatchNormalization" for name in node.inputs[3:]}
         operands = {name for _, step in self.layers for name in step.operands}
+        fixed = statistics | {name for name, values in stored.items() if _is_mask(values)}
         for name, values in stored.items():
             if values.dtype.kind == "f" and values.ndim and name in operands:
-                state = self.states[name] = self._named[name] = tensor.from_numpy(values, self.dev)
-                state.name, state.stores_grad = name, name not in statistics
+                state = self.states[name] = self._named[name] = Tensor((), self.dev, holder_of(values.dtype), values)
+                state.name, state.stores_grad = name, name not in fixed
             else:
                 self._constants[name] = values
-        self._statistic_names = statistics
+        self._untrained = fixed
 
     def run(self, inputs: Any, *, last_layers: int | None = None, aux_output: Iterable[str] = ()) -> list[Any]:  # type: ignore[override]
         """Return the outputs, followed by the values named in `aux_output`. `inputs` is a list, or a dict by name.
@@ -107,17 +119,17 @@ class SingaRep(Layer, BackendRep):
         names = [each.name for each in self.outputs] if whole else list(filter(None, layers[-1].node.outputs))
         names = list(dict.fromkeys([*names, *([aux_output] if isinstance(aux_output, str) else aux_output)]))
         fed = {name: self._fed(name, each, device) for name, each in given.items()}
-        found = self._evaluate([step for _, step in layers], fed, names, device, recorded and is_training())
+        found, types = self._evaluate([step for _, step in layers], fed, names, device, recorded and is_training())
         if recorded:
-            return [as_tensor(found[name], device) for name in names]
-        return [self._as_array(name, found[name]) for name in names]
+            return [_for_singa(as_tensor(found[name], device)) for name in names]
+        return [self._as_array(name, found[name], types[name]) for name in names]
 
     def forward(self, *inputs: Any, **kwargs: Any) -> list[Any]:
         """Call `run`."""
         return self.run(inputs, **kwargs)
 
     def _own(self, statistics: bool) -> list[Tensor]:
-        return [state for name, state in self.states.items() if statistics or name not in self._statistic_names]
+        return [state for name, state in self.states.items() if statistics or name not in self._untrained]
 
     def _device_now(self, first: Tensor | None) -> Device:
         example = first or next(iter(self.states.values()), None)
@@ -134,20 +146,34 @@ class SingaRep(Layer, BackendRep):
             raise ArgumentError(f"the model's inputs are {names}, but it was given {len(inputs)}.")
         return dict(zip(names, inputs, strict=True))
 
-    def _fed(self, name: str, given: Any, device: Device) -> Tensor:
-        """Return an input as a tensor. An array takes on the precision of a float input."""
-        if isinstance(given, Tensor):
-            return given
-        code = self._ports[name].dtype if name in self._ports else 0
-        values, declared = np.asarray(given), files.dtype_of(code) if code else None
-        if declared is not None and (declared.kind in "fb" or values.dtype.kind == "f") and values.dtype.kind in "fiub":
-            values = values.astype(declared, copy=False)
-        return tensor.from_numpy(narrowed(values), device)
+    def _declared(self, name: str) -> DType | None:
+        if name in self._ports:
+            return files.dtype_of(code) if (code := self._ports[name].dtype) else None
+        return type_of(self.states[name] if name in self.states else self._constants[name])
 
-    def _as_array(self, name: str, found: Datum) -> Any:
+    def _fed(self, name: str, given: Any, device: Device) -> tuple[Tensor, DType]:
+        """Return an input in the file's type. A Tensor of floats keeps its precision, unless that says double."""
+        declared = self._declared(name)
+        if isinstance(given, Tensor):
+            if declared is None or (is_float(given) and declared in (np.float16, np.float32)):
+                return given, type_of(given)
+            return converted(given, declared), declared
+        values = np.asarray(given)
+        holder_of(values.dtype)
+        if declared is not None and declared != values.dtype:
+            with np.errstate(invalid="ignore"):
+                values, before = values.astype(declared), values
+            if (
+                declared.kind in "iu"
+                and (lost := before[values != (np.trunc(before) if before.dtype.kind == "f" else before)]).size
+            ):
+                raise ArgumentError(f"{lost[0]} does not fit the input {name!r}, whose type is {declared}.")
+        return as_tensor(values, device), values.dtype
+
+    def _as_array(self, name: str, found: Datum, dtype: DType) -> Any:
         values = tensor.to_numpy(found) if isinstance(found, Tensor) else found.copy()
         code = self._ports[name].dtype if name in self._ports else 0
-        return values.astype(files.dtype_of(code), copy=False) if code else values
+        return values.astype(dtype, copy=False).astype(files.dtype_of(code) if code else dtype, copy=False)
 
     def _layer_count(self, last_layers: int | None) -> int:
         total = len(self.layers)
@@ -163,18 +189,33 @@ class SingaRep(Layer, BackendRep):
         return count
 
     def _evaluate(
-        self, steps: Sequence[Step], fed: Mapping[str, Tensor], names: Sequence[str], device: Device, training: bool
-    ) -> dict[str, Datum]:
-        values: dict[str, Any] = {"": None, **self._constants, **self.states, **fed}
+        self,
+        steps: Sequence[Step],
+        fed: Mapping[str, tuple[Tensor, DType]],
+        names: Sequence[str],
+        device: Device,
+        training: bool,
+    ) -> tuple[dict[str, Datum], dict[str, DType]]:
+        values: dict[str, Any] = {**self._constants, **self.states}
+        types = {name: type_of(each) for name, each in values.items()}
+        for name, (given, dtype) in fed.items():
+            values[name], types[name] = given, dtype
         if unknown := set(names) - values.keys() - {name for step in steps for name in step.node.outputs}:
             raise ArgumentError(f"the layers that are run give no value named {min(unknown)!r}.")
         last_reader = {name: step for step in steps for name in step.inputs if name and name not in names}
         for step in steps:
-            values.update(step.run([values[name] for name in step.inputs], device, training))
+            inputs = [values[name] if name else None for name in step.inputs]
+            for name, found, dtype in step.run(inputs, list(map(types.get, step.inputs)), device, training):
+                values[name], types[name] = found, dtype
             for name in step.inputs:
                 if last_reader.get(name) is step:
                     values.pop(name, None)
-        return values
+        return values, types
+
+
+def _for_singa(x: Tensor) -> Tensor:
+    """Return an output for SINGA's layers and losses, which have no doubles. An int64 stays, since it may not fit."""
+    return in_dtype(x, tensor.float32) if x.dtype == FLOAT64 else x
 
 
 class _NodeOutputs(list[Any]):
@@ -204,7 +245,7 @@ def _opset_for(node: onnx.NodeProto) -> int:
 
 
 def _described(name: str, given: Any) -> onnx.ValueInfoProto:
-    dtype = given.data._array.dtype.numpy if isinstance(given, Tensor) else np.asarray(given).dtype
+    dtype = type_of(given if isinstance(given, Tensor) else np.asarray(given))
     return onnx.helper.make_tensor_value_info(name, files.code_of(dtype), None)
 
 

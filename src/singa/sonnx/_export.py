@@ -17,6 +17,7 @@ from singa.singa_wrap import Tensor as Raw
 from singa.sonnx import _export_composites  # noqa: F401 - It adds to EXPORTS.
 from singa.sonnx._backend import OPSET
 from singa.sonnx._export_rules import EXPORTS, Site
+from singa.sonnx._types import type_of
 from singa.sonnx._writer import Edge, Writer
 from singa.tensor import Tensor
 
@@ -39,7 +40,9 @@ class _Walk:
 
     def __init__(self, inputs: Sequence[Tensor]) -> None:
         self.writer = Writer()
-        self.inputs = {each: self.writer.edge(_name(each, "input", at), _dtype(each)) for at, each in enumerate(inputs)}
+        self.inputs = {
+            each: self.writer.edge(_name(each, "input", at), type_of(each)) for at, each in enumerate(inputs)
+        }
         self._edges = {output_of(each): edge for each, edge in self.inputs.items()}
         self._by_data = {each.data: edge for each, edge in self.inputs.items()}
         self._unfolded: dict[Operator, list[Tensor]] = {}
@@ -94,10 +97,6 @@ class _Walk:
             self.writer.initializers.append(files.to_proto(autograd.ctensor2numpy(raw), edge.name))
             self.defaulted.add(edge)
         return self._by_data[raw]
-
-
-def _dtype(given: Tensor) -> np.dtype[Any]:
-    return np.dtype(given.data._array.dtype.numpy)
 
 
 def _name(given: Tensor, role: str, position: int) -> str:

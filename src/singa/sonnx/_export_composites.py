@@ -18,7 +18,8 @@ def _mean(site: Site, terms: Edge, count: int) -> Edge:
 
 def _target(site: Site) -> Edge:
     """Return the target in the dtype and the shape of the input."""
-    return site.node("Reshape", site.cast(site.held(site.step.t), site.dtype), site.shapes[0])
+    op_type = "Reshape" if site.step.t.Size() == math.prod(site.shapes[0]) else "Expand"
+    return site.node(op_type, site.cast(site.held(site.step.t), site.dtype), site.shapes[0])
 
 
 def _class_weights(site: Site, normalize: bool) -> Edge:

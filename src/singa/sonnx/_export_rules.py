@@ -119,7 +119,6 @@ EXPORTS.update(
         autograd.Shape: lambda site: site.node("Shape", site.inputs[0], dtype=np.int64),
         autograd.NonZero: lambda site: site.node("NonZero", site.cast(site.inputs[0], bool), dtype=np.int64),
         autograd.Reshape: lambda site: site.node("Reshape", site.inputs[0], site.step.shape),
-        autograd.Expand: lambda site: site.node("Expand", site.inputs[0], site.step.shape),
         autograd.Dropout: lambda site: site.node(
             "Dropout", *site.floats(), ratio=min(site.step.ratio, 1 - 2**-24) * 1.0
         ),
@@ -172,34 +171,46 @@ def _transpose(site: Site) -> Edge:
 @exports(autograd.Squeeze)
 def _squeeze(site: Site) -> Edge:
     axes = site.step.axis or [axis for axis, size in enumerate(site.shapes[0]) if size == 1]
-    y = site.node("Squeeze", site.inputs[0], axes=axes) if axes else site.inputs[0]
-    return site.at_least_1d(y, len(site.shapes[0]) - len(axes))
+    return site.inputs[0] if site.shape == site.shapes[0] else site.node("Squeeze", site.inputs[0], axes=axes)
 
 
 @exports(autograd.Unsqueeze)
 def _unsqueeze(site: Site) -> Edge:
-    return site.node("Unsqueeze", site.inputs[0], axes=site.step.axis) if site.step.axis else site.inputs[0]
+    places = site.step._places(len(site.shapes[0]))
+    return site.node("Unsqueeze", site.inputs[0], axes=places) if places else site.inputs[0]
+
+
+@exports(autograd.Expand)
+def _expand(site: Site) -> Edge:
+    if repeats := site.step._repeats(site.shapes[0]):
+        return site.node("Expand", site.node("Tile", site.inputs[0], repeats), site.shape)
+    return site.node("Expand", site.inputs[0], site.step.shape)
 
 
 @exports(autograd.Split)
 def _split(site: Site) -> list[Edge]:
-    parts = site.step.parts
-    return site.writer.several("Split", site.inputs, len(parts), axis=site.step.axis, split=parts)
+    axis, count = site.step.axis, len(site.step.parts)
+    rest = site.shapes[0][axis] - sum(site.step.parts)
+    parts = site.step.parts + [rest] * (rest > 0)
+    return site.writer.several("Split", site.inputs, len(parts), axis=axis, split=parts)[:count]
 
 
 @exports(autograd.Slice)
 def _slice(site: Site) -> Edge:
-    step, windows = site.step, []
+    step, x, sizes = site.step, site.inputs[0], list(site.shapes[0])
+    # An axis may come twice, which one node does not allow.
     for start, end, axis, stride in zip(step.starts, step.ends, step.axes, step.steps, strict=True):
         # Going backwards from before the first element gives nothing in Python, and that element in ONNX.
-        windows.append((0, 0) if stride < 0 and start < -site.shapes[0][axis] else (start, end))
-    starts, ends = ([max(min(each, 2**63 - 1), -(2**63)) for each in side] for side in zip(*windows, strict=True))
-    return site.node("Slice", site.inputs[0], starts, ends, step.axes, step.steps)
+        bounds = (0, 0) if stride < 0 and start < -sizes[axis] else (start, end)
+        x = site.node("Slice", x, *[[max(min(each, 2**63 - 1), -(2**63))] for each in bounds], [axis], [stride])
+        sizes[axis] = len(range(sizes[axis])[start:end:stride])
+    return x
 
 
 @exports(autograd.Gather)
 def _gather(site: Site) -> Edge:
-    return site.node("Gather", site.inputs[0], site.indices(site.held(site.step.indices)), axis=site.step.axis)
+    indices = site.held(site.step._wrapped(site.shapes[0]))
+    return site.node("Gather", site.inputs[0], site.indices(indices), axis=site.step.axis)
 
 
 @exports(autograd.ScatterElements)
@@ -211,7 +222,7 @@ def _scatter(site: Site) -> Edge:
 @exports(autograd.Tile)
 def _tile(site: Site) -> Edge:
     x, added = site.inputs[0], list(range(len(site.shape) - len(site.shapes[0])))
-    repeats = [1] * (len(site.shape) - len(site.step.repeats)) + site.step.repeats
+    repeats = site.step.repeats + [1] * (len(site.shape) - len(site.step.repeats))
     return site.node("Tile", site.node("Unsqueeze", x, axes=added) if added else x, repeats)
 
 
@@ -234,7 +245,8 @@ def _pad(site: Site) -> Edge:
 
 @exports(autograd.UpSample)
 def _upsample(site: Site) -> Edge:
-    region, scales = site.writer.constant([], np.float32), site.writer.constant(site.step.scales, np.float32)
+    factors = site.step.scales + [1] * (len(site.shape) - len(site.step.scales))
+    region, scales = site.writer.constant([], np.float32), site.writer.constant(factors, np.float32)
     settings: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     return site.node("Resize", site.inputs[0], region, scales, mode="nearest", **settings)
 
@@ -249,6 +261,8 @@ def _space_to_depth(site: Site) -> Edge:
 @exports(autograd.ReduceSum, autograd.ReduceMean)
 def _reduce(site: Site) -> Edge:
     step, ndim = site.step, len(site.shapes[0])
+    if step.axes == []:
+        return site.inputs[0]
     y = site.node(type(step).__name__, *site.alike(), axes=step.axes or None, keepdims=int(bool(step.keepdims)))
     return y if step.keepdims else site.at_least_1d(y, ndim - len(step.axes or range(ndim)))
 
@@ -256,7 +270,8 @@ def _reduce(site: Site) -> Edge:
 @exports(autograd.OneHot)
 def _one_hot(site: Site) -> Edge:
     step, values = site.step, site.writer.constant([*map(float, site.step.values)], np.float32)
-    return site.node("OneHot", site.indices(site.inputs[0]), step.depth, values, dtype=np.float32, axis=step.axis)
+    indices = site.node("Mod", site.indices(site.inputs[0]), step.depth)
+    return site.node("OneHot", indices, step.depth, values, dtype=np.float32, axis=step.axis)
 
 
 @exports(autograd.ConstantOfShape)

@@ -232,8 +232,8 @@ def _batch_norm(
 
 
 def _standardized(x: Tensor, axes: Ints, epsilon: float) -> list[Tensor]:
-    """Return `(x - mean) / std`, the mean and `1 / std`. The statistics are float32."""
-    wide = in_dtype(x, tensor.float32)
+    """Return `(x - mean) / std`, the mean and `1 / std`. The statistics of halves are float32."""
+    wide = in_dtype(x, tensor.float32) if x.dtype == tensor.float16 else x
     mean = autograd.reduce_mean(wide, axes)
     centred = autograd.sub(wide, mean)
     variance = autograd.reduce_mean(autograd.mul(centred, centred), axes)
@@ -292,4 +292,4 @@ def _dropout(
     if not drops:
         return [x, ones]
     factors = autograd.dropout(like(x, ones), ratio=ratio)
-    return [autograd.mul(x, factors), in_dtype(autograd.sign(factors), tensor.int32)]
+    return [autograd.mul(x, factors), autograd.sign(factors)]

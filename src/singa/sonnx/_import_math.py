@@ -1,4 +1,4 @@
-"""Importing arithmetic, logic, activations and reductions. Truth values are 0 and 1, as int32."""
+"""Importing arithmetic, logic, activations and reductions. Truth values are 0 and 1."""
 
 import math
 from collections.abc import Callable
@@ -14,8 +14,10 @@ from relight._core.value import Value
 from relight._formats.onnx import dtype_of
 from relight._ops import plumbing
 from relight._ops import softmax as softmaxes
-from singa import autograd, tensor
-from singa.sonnx._rules import Context, Extra, Ints, imports, like, single
+from singa import autograd
+from singa.singa_wrap._tensor import FLOAT64, INT64
+from singa.sonnx._rules import Context, Datum, Extra, Ints, imports, is_float, like, single
+from singa.sonnx._types import DType, holder_of, type_of
 from singa.tensor import Tensor
 
 Binary = Callable[[Tensor, Tensor], Tensor]
@@ -32,8 +34,39 @@ def in_shape(x: Tensor, shape: Ints) -> Tensor:
     return x if x.shape == tuple(shape) else autograd.reshape(x, shape)
 
 
-def _truth(function: _Combining) -> _Combining:
-    return lambda *xs: in_dtype(function(*xs), tensor.int32)
+def wrapped(x: Tensor, dtype: DType) -> Tensor:
+    """Return `x` as a type is held. Integers outside its range wrap round."""
+    x = in_dtype(x, holder_of(dtype))
+    if dtype.kind not in "iu" or dtype.itemsize == type_of(x).itemsize:
+        return x
+    limits = np.iinfo(dtype)
+    lowest, count = like(x, limits.min), like(x, limits.max - limits.min + 1)
+    return autograd.add(_remainder(autograd.sub(x, lowest), count), lowest) if limits.min else _remainder(x, count)
+
+
+def converted(x: Tensor, dtype: DType) -> Tensor:
+    """Cast to any of ONNX's types."""
+    return wrapped(autograd._or(x, x) if dtype.kind == "b" else x, dtype)
+
+
+def cast_target(to: int | str) -> DType:
+    """Return the type that a `Cast` names."""
+    return dtype_of(TensorProto.DataType.Value(to) if isinstance(to, str) else to)
+
+
+def _remainder(a: Tensor, b: Tensor, fmod: int = 0) -> Tensor:
+    return Extra("Mod", registry.get("broadcast_mod"), fmod=fmod)(a, b)[0]
+
+
+def _precise(x: Tensor) -> Tensor:
+    """Return integers as doubles, for the functions that would compute them in float32."""
+    return x if is_float(x) else in_dtype(x, FLOAT64)
+
+
+def _power(a: Tensor, b: Tensor) -> Tensor:
+    if is_float(a):
+        return in_dtype(autograd.pow(a, b), a.dtype)
+    return autograd.pow(_precise(a) if is_float(b) else a, b)
 
 
 def _either(first: Binary, second: Binary) -> Binary:
@@ -57,18 +90,17 @@ _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     **{name: getattr(autograd, name.lower()) for name in _SAME_NAME},
     "Neg": autograd.negative,
     "Round": autograd.rounde,
-    "Not": _truth(autograd._not),
-    "IsNaN": _truth(lambda x: autograd._not(autograd.equal(x, x))),
+    "Not": autograd._not,
+    "IsNaN": lambda x: autograd._not(autograd.equal(x, x)),
     "HardSwish": lambda x: autograd.mul(x, autograd.hardsigmoid(x, 1 / 6, 0.5)),
     "Mish": lambda x: autograd.mul(x, autograd.tanh(autograd.softplus(x))),
 }
 _BINARY: dict[str, Binary] = {
-    **{name: getattr(autograd, name.lower()) for name in ("Add", "Sub", "Mul", "Div")},
-    **{name: _truth(getattr(autograd, name.lower())) for name in ("Less", "Greater", "Equal")},
-    **{name: _truth(getattr(autograd, f"_{name.lower()}")) for name in ("And", "Or", "Xor")},
-    "LessOrEqual": _truth(_either(autograd.less, autograd.equal)),
-    "GreaterOrEqual": _truth(_either(autograd.greater, autograd.equal)),
-    "Pow": lambda a, b: in_dtype(autograd.pow(a, b), a.dtype),
+    **{name: getattr(autograd, name.lower()) for name in "Add Sub Mul Div Less Greater Equal".split()},
+    **{name: getattr(autograd, f"_{name.lower()}") for name in ("And", "Or", "Xor")},
+    "LessOrEqual": _either(autograd.less, autograd.equal),
+    "GreaterOrEqual": _either(autograd.greater, autograd.equal),
+    "Pow": _power,
 }
 
 
@@ -105,10 +137,11 @@ for _name in "Sum", "Mean", "Min", "Max":
 
 @imports("Mod")
 def _mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
-    if not fmod and a.dtype != tensor.int32:
+    if not fmod and is_float(a):
         raise UnsupportedError("fmod=0 is not supported for floats.")
-    remainder = Extra("Mod", registry.get("broadcast_mod"), fmod=fmod)
-    return autograd.mul(autograd.sign(a), *remainder(autograd.abs(a), autograd.abs(b))) if fmod else remainder(a, b)[0]
+    if not fmod:
+        return _remainder(a, b)
+    return autograd.mul(autograd.sign(a), _remainder(autograd.abs(a), autograd.abs(b), fmod))
 
 
 @imports("LeakyRelu")
@@ -151,25 +184,18 @@ def _prelu(x: Tensor, slope: Tensor, *, node: Context) -> Tensor:
 @imports("Clip")
 def _clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     low, high = single(min), single(max)
+    if not is_float(x):  # As floats, the bounds of an int64 would be rounded.
+        x = x if low is None else autograd.max(x, like(x, low))
+        return x if high is None else autograd.min(x, like(x, high))
     return autograd.clip(x, high if None not in (low, high) and low > high else low, high)
 
 
-@imports("Cast")
-def _cast(x: Tensor, *, to: int | str, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    # The last two attributes concern only 8-bit floats, which are refused.
-    dtype = dtype_of(TensorProto.DataType.Value(to) if isinstance(to, str) else to)
-    if dtype.kind == "b":
-        return in_dtype(autograd._or(x, x), tensor.int32)
-    if dtype.kind != "f" and dtype not in (np.int32, np.int64):
-        raise UnsupportedError(f"a cast to {dtype} is not supported.")
-    return in_dtype(x, tensor.int32 if dtype.kind == "i" else tensor.float16 if dtype == np.float16 else tensor.float32)
-
-
-@imports("CastLike")
-def _cast_like(x: Tensor, other: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    if other.dtype == tensor.int32:
-        raise UnsupportedError("CastLike is supported only towards floats.")
-    return in_dtype(x, other.dtype)
+@imports("Cast", "CastLike")
+def _cast(
+    x: Tensor, other: Datum | None = None, *, to: int | str = 0, saturate: int = 1, round_mode: str = "up"
+) -> Tensor:
+    """Leave `x` for the step to give its output's type. The last two attributes concern only 8-bit floats."""
+    return x
 
 
 def _along(function: Callable[[Tensor], Tensor], x: Tensor, axis: int) -> Tensor:
@@ -193,28 +219,44 @@ imports("Softmax")(_softmax_family(lambda x: autograd.softmax(x, -1)))
 imports("LogSoftmax")(_softmax_family(lambda x: Extra("LogSoftmax", softmaxes.log_softmax, axis=-1)(x)[0]))
 
 
-def _from_engine(op_type: str, name: str, of_nothing: float) -> _Combining:
+def _from_engine(op_type: str, name: str) -> _Combining:
     def reduce(x: Tensor, axes: Ints) -> Tensor:
-        if not x.size():
-            if x.dtype == tensor.int32:  # The answer depends on whether these were truth values, and on their width.
-                raise UnsupportedError("an empty tensor of integers is not supported.")
-            return like(x, np.full([1 if axis in axes else size for axis, size in enumerate(x.shape)], of_nothing))
         return Extra(op_type, lambda x: registry.get(name)(x, axis=tuple(axes), keepdims=True), axes=axes)(x)[0]
 
     return reduce
 
 
+def _mean(x: Tensor, axes: Ints) -> Tensor:
+    if is_float(x):
+        return autograd.reduce_mean(x, axes)
+    sums = autograd.reduce_sum(in_dtype(x, INT64), axes)
+    return autograd.div(sums, like(sums, math.prod(x.shape[axis] for axis in axes) or 1))
+
+
+def _square(x: Tensor) -> Tensor:
+    return autograd.mul(x, x)
+
+
+def _of_nothing(op_type: str, dtype: DType) -> float | None:
+    """Return the result for an empty tensor, if the engine has none."""
+    if dtype.kind in "iu":
+        low, high = np.iinfo(dtype).min, np.array(np.iinfo(dtype).max, dtype).astype(np.int64).item()
+        return {"ReduceMax": low, "ReduceMin": high, "ReduceProd": 1}.get(op_type)
+    ends = (0, 1) if dtype.kind == "b" else (-math.inf, math.inf)
+    return {"ReduceMax": ends[0], "ReduceMin": ends[1], "ReduceProd": 1}.get(op_type)
+
+
 #: What is done to each element, the reduction that keeps its axes, and what is done to the result.
 REDUCTIONS: dict[str, tuple[Any, _Combining, Any]] = {
     "ReduceSum": (None, autograd.reduce_sum, None),
-    "ReduceMean": (None, autograd.reduce_mean, None),
-    "ReduceMax": (None, _from_engine("ReduceMax", "max", -math.inf), None),
-    "ReduceMin": (None, _from_engine("ReduceMin", "min", math.inf), None),
-    "ReduceProd": (None, _from_engine("ReduceProd", "prod", 1), None),
+    "ReduceMean": (None, _mean, None),
+    "ReduceMax": (None, _from_engine("ReduceMax", "max"), None),
+    "ReduceMin": (None, _from_engine("ReduceMin", "min"), None),
+    "ReduceProd": (None, _from_engine("ReduceProd", "prod"), None),
     "ReduceL1": (autograd.abs, autograd.reduce_sum, None),
-    "ReduceL2": (lambda x: autograd.mul(x, x), autograd.reduce_sum, autograd.sqrt),
-    "ReduceSumSquare": (lambda x: autograd.mul(x, x), autograd.reduce_sum, None),
-    "ReduceLogSum": (None, autograd.reduce_sum, autograd.log),
+    "ReduceL2": (lambda x: _square(_precise(x)), autograd.reduce_sum, autograd.sqrt),
+    "ReduceSumSquare": (_square, autograd.reduce_sum, None),
+    "ReduceLogSum": (_precise, autograd.reduce_sum, autograd.log),
 }
 
 
@@ -225,11 +267,16 @@ def without_axes(x: Tensor, axes: Ints) -> Tensor:
     return autograd.squeeze(x, axes) if axes else x
 
 
-def _reduction(before: Any, reduce: _Combining, after: Any) -> _Combining:
-    def rule(x: Tensor, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
+def _reduction(op_type: str, before: Any, reduce: _Combining, after: Any) -> _Combining:
+    def rule(
+        x: Tensor, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0, node: Context
+    ) -> Tensor:
         over = list(normalize_axes(tuple(axes or ()), x.ndim()) or range(0 if noop_with_empty_axes else x.ndim()))
         y = before(x) if before else x
-        y = reduce(y, over) if over else y
+        if not x.size() and (empty := _of_nothing(op_type, np.dtype(node.types[0]))) is not None:
+            y = like(x, np.full([1 if axis in over else size for axis, size in enumerate(x.shape)], empty))
+        elif over:
+            y = reduce(y, over)
         y = in_dtype(after(y) if after else y, x.dtype)
         return y if keepdims else without_axes(y, over)
 
@@ -240,8 +287,9 @@ def _position(op_type: str) -> _Combining:
     def rule(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
         def first(x: Value) -> Value:
             # The engine counts in the dtype of its input, and a half cannot count past 2048.
-            x = plumbing.in_dtype(x, dtypes.float32) if x.dtype.is_float else x
-            return plumbing.in_dtype(registry.get(op_type.lower())(x, axis=axis, keepdims=True), dtypes.int32)
+            wide = dtypes.float32 if x.shape[axis] <= dtypes.float32.largest_count else dtypes.float64
+            x = plumbing.in_dtype(x, wide) if x.dtype.is_float and x.dtype is not dtypes.float64 else x
+            return plumbing.in_dtype(registry.get(op_type.lower())(x, axis=axis, keepdims=True), dtypes.int64)
 
         size = x.shape[normalize_axis(axis, x.ndim())]
         x = autograd.slice(x, [-1], [-size - 1], [axis], [-1]) if select_last_index else x
@@ -253,7 +301,7 @@ def _position(op_type: str) -> _Combining:
 
 
 for _name, _parts in REDUCTIONS.items():
-    imports(_name)(_reduction(*_parts))
+    imports(_name)(_reduction(_name, *_parts))
 for _name in "ArgMax", "ArgMin":
     imports(_name)(_position(_name))
 
@@ -278,6 +326,8 @@ def _gemm(
     node: Context,
 ) -> Tensor:
     a = autograd.flatten(a) if node.opset < 7 and a.ndim() > 2 else a  # As Caffe2, which wrote those files, did.
+    if not is_float(a) and (alpha, beta) != (1, 1):
+        a, b, c = _precise(a), _precise(b), c and _precise(c)
     if a.ndim() != 2:
         a = autograd.transpose(a, [*range(a.ndim() - 2), -1, -2]) if transA and a.ndim() > 2 else a
         b, transA, transB = autograd.transpose(b, None) if transB else b, 0, 0  # noqa: N806 - The names are ONNX's.

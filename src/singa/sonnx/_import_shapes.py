@@ -13,8 +13,9 @@ from relight._core.shapes import broadcast_shapes, normalize_axes, normalize_axi
 from relight._formats.onnx import check_room
 from singa import autograd, tensor
 from singa._formulas import elementwise, shapes
+from singa.singa_wrap._tensor import INT64
 from singa.sonnx._import_math import in_dtype, without_axes
-from singa.sonnx._rules import Context, Datum, Extra, Ints, as_tensor, imports, like, single
+from singa.sonnx._rules import Context, Datum, Extra, Ints, as_tensor, imports, is_float, like, single
 from singa.tensor import Tensor
 
 
@@ -39,7 +40,8 @@ def _range(start: Datum, limit: Any, delta: Any) -> NDArray[Any]:
     first = (tensor.to_numpy(start) if isinstance(start, Tensor) else start).reshape(())
     if not single(delta):
         raise ArgumentError("delta must not be zero.")
-    count = max(math.ceil((single(limit) - first.item()) / single(delta)), 0)
+    span, step = single(limit) - first.item(), single(delta)
+    count = max(-(-span // step) if isinstance(span, int) else math.ceil(span / step), 0)
     check_room([2, count])
     return (first.item() + np.arange(count) * single(delta)).astype(first.dtype)
 
@@ -71,7 +73,9 @@ def _squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
 
 @imports("Unsqueeze")
 def _unsqueeze(x: Tensor, axes: Ints) -> Tensor:
-    return autograd.unsqueeze(x, axes)
+    for axis in sorted(normalize_axes(shapes.integers(axes), x.ndim() + np.size(axes))):
+        x = autograd.unsqueeze(x, axis)
+    return x
 
 
 @imports("Concat")
@@ -86,6 +90,8 @@ def _split(
     size, count = x.shape[normalize_axis(axis, x.ndim())], node.output_count
     if (len(split) if split else num_outputs or count) != count:
         raise ArgumentError(f"the number of parts is not that of its outputs, {count}.")
+    if split and sum(split) != size:
+        raise ShapeError(f"an axis of size {size} cannot be split into {split}.")
     part = -(-size // count)
     return autograd.split(x, axis, split or [min(part, max(size - at * part, 0)) for at in range(count)])
 
@@ -94,7 +100,9 @@ def _split(
 def _slice(x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Tensor:
     # Going backwards from before the first element gives that element, where Python gives nothing.
     sizes = [x.shape[normalize_axis(axis, x.ndim())] for axis in axes or range(len(starts))]
-    return autograd.slice(x, [max(start, -size) for start, size in zip(starts, sizes, strict=True)], ends, axes, steps)
+    return autograd.slice(
+        x, [max(start, -size) for start, size in zip(starts, sizes, strict=True)], ends, axes or None, steps
+    )
 
 
 # The functions of `autograd` for the next three take as settings what a node takes as operands.
@@ -128,6 +136,8 @@ def _triangle(x: Tensor, k: Any = 0, *, upper: int = 1) -> Tensor:
 
 @imports("Tile")
 def _tile(x: Tensor, repeats: Ints) -> Tensor:
+    if len(repeats) != x.ndim():
+        raise ShapeError(f"a tensor of shape {x.shape} needs a count for each axis, not {repeats}.")
     check_room([*x.shape, *repeats])
     return autograd.tile(x, repeats)
 
@@ -162,6 +172,9 @@ def pad(
     widths[:, list(padded)] = np.reshape(pads, (2, -1)).tolist()
     cuts, widths = np.maximum(-widths, 0), np.maximum(widths, 0)
     check_room(widths.sum(0) + x.shape)
+    if mode == "constant" and widths.any() and not is_float(x) and abs(single(value) or 0) > 2**53:
+        inside = autograd.pad(like(x, np.ones(x.shape)), mode, widths.ravel().tolist())  # A float would round it.
+        return _cropped(where(inside, autograd.pad(x, mode, widths.ravel().tolist()), like(x, single(value))), *cuts)
     if mode == "constant":
         x = autograd.pad(x, mode, widths.ravel().tolist(), single(value) or 0) if widths.any() else x
         return _cropped(x, *cuts)
@@ -192,8 +205,13 @@ def _nonzero(x: Tensor) -> Tensor:
 @imports("OneHot")
 def _one_hot(indices: Tensor, depth: Any, values: Tensor, *, axis: int = -1) -> Tensor:
     check_room([*indices.shape, int(single(depth))])
-    marks = autograd.onehot(axis, in_dtype(indices, tensor.int32), int(single(depth)), [0, 1])
-    return gather(values, in_dtype(marks, tensor.int32))
+    count = int(single(depth))
+    axis = normalize_axis(axis, indices.ndim() + 1)
+    # `autograd.onehot` would wrap an index that is out of range, for which ONNX has a row without a mark.
+    numbers = autograd.unsqueeze(in_dtype(indices, INT64), axis)
+    classes = np.arange(count).reshape(with_size((1,) * numbers.ndim(), axis, count))
+    marks = autograd._or(*[autograd.equal(numbers, like(numbers, each)) for each in (classes, classes - count)])
+    return gather(values, marks)
 
 
 Transformation = Literal[
@@ -253,7 +271,7 @@ def _resize(
     over = normalize_axes(tuple(axes), x.ndim()) if axes else range(x.ndim())
     if len(sizes or scales or ()) != len(over) or min(sizes or scales or [1]) <= 0:
         raise ShapeError(f"each of {len(over)} axes needs a positive scale or size, but got {sizes or scales}.")
-    if mode == "linear" and x.dtype == tensor.int32:
+    if mode == "linear" and not is_float(x):
         raise UnsupportedError("integers cannot be interpolated.")
     for at, axis in enumerate(over):
         old, scale = x.shape[axis], sizes[at] / x.shape[axis] if sizes else (scales or ())[at]

@@ -14,12 +14,13 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from relight._core.errors import ArgumentError, UnsupportedError
+from relight._core.errors import UnsupportedError
 from singa import tensor
 from singa._formulas.elementwise import Formula
 from singa.autograd._operator import Builtin
 from singa.singa_wrap import Device
 from singa.singa_wrap._tensor import constant
+from singa.sonnx._types import DType, holder_of, type_of
 from singa.tensor import Tensor
 
 Ints = Sequence[int]
@@ -27,7 +28,6 @@ Ints = Sequence[int]
 Datum = Tensor | NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 _OPERANDS = Tensor, Tensor | None
-_INT32 = np.iinfo(np.int32)
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class Context:
     opset: int
     output_count: int
     training: bool
+    #: The type of each input in the file. That of an input which is left out is `None`.
+    types: Sequence[DType | None] = ()
 
 
 class Rule:
@@ -108,33 +110,24 @@ def imports(*op_types: str, outputs: int | None = 1) -> Callable[[Function], Fun
     return register
 
 
-def narrowed(values: NDArray[Any]) -> NDArray[Any]:
-    """Return an array in one of SINGA's dtypes."""
-    if values.dtype.kind == "f":
-        return values if values.dtype == np.float16 else values.astype(np.float32, copy=False)
-    if values.dtype.kind not in "iub":
-        raise TypeError(f"a tensor holds real numbers, not {values.dtype}.")
-    if not values.size or _INT32.min <= int(values.min()) <= int(values.max()) <= _INT32.max:
-        return values.astype(np.int32, copy=False)
-    # The ends of int64 mean "to the end of the axis", and those of int32 mean that just as well.
-    sizes = np.abs(values.astype(np.float64))
-    if (lost := values[((values > _INT32.max) | (values < _INT32.min)) & (sizes < 2**63 - 2**32)]).size:
-        raise ArgumentError(f"{lost[0]} does not fit SINGA's integers, which have 32 bits.")
-    return np.asarray(np.clip(values.astype(np.float64), _INT32.min, _INT32.max), np.int32)
-
-
 def as_tensor(given: Any, device: Device, dtype: int | None = None) -> Tensor:
     """Return a tensor as it is, and anything else as a constant that a traced graph can keep."""
     if isinstance(given, Tensor):
         return given
-    values = narrowed(np.asarray(given))
-    dtype = tensor.float16 if dtype is None and values.dtype == np.float16 else dtype
-    return Tensor(data=constant(values, device, dtype), requires_grad=False)
+    values = np.asarray(given)
+    return Tensor(
+        data=constant(values, device, holder_of(values.dtype) if dtype is None else dtype), requires_grad=False
+    )
 
 
 def like(x: Tensor, values: Any) -> Tensor:
     """Return a constant with the device and the dtype of `x`."""
     return as_tensor(values, x.device, x.dtype)
+
+
+def is_float(x: Tensor) -> bool:
+    """Return whether a tensor holds floats."""
+    return type_of(x).kind == "f"
 
 
 def single(given: Any) -> Any:

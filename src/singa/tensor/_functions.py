@@ -48,6 +48,12 @@ def to_numpy(t: Tensor) -> NDArray[Any]:
     return t.data._values()
 
 
+def storable(t: Tensor) -> NDArray[Any]:
+    """Return the values in one of the dtypes that SINGA's files have, which do not include those of 64 bits."""
+    values = to_numpy(t)
+    return to_numpy(from_numpy(values)) if values.itemsize == 8 else values
+
+
 def to_host(t: Tensor) -> Tensor:
     """Return a copy on the host."""
     copy = t.clone()
