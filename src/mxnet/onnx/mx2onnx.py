@@ -48,8 +48,8 @@ def export_model(
     With `dynamic`, the axes that are `None` in `dynamic_input_shapes` may have any size; without that list, all may
     that the model allows. The file always holds the inferred shapes, whatever `run_shape_inference` says.
     """
+    from relight._export.conditions import Axis
     from relight._export.conversion import convert
-    from relight._export.examples import Axis
     from relight._export.model import Model, distinct
 
     loaded, np_shape = (sym, is_np_shape()) if isinstance(sym, Symbol) else _load(sym)

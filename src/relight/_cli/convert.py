@@ -56,7 +56,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         help="the difference allowed, as a share of an output's largest value (default: 1e-4, or 1e-2 in float16)",
     )
-    checking.add_argument("--no-verify", action="store_true", help="do not run the result")
+    checking.add_argument("--no-verify", action="store_true", help="do not compare the result on the example")
     output.add_json_option(parser)
 
 
@@ -98,8 +98,8 @@ def _save_weights(saved: Checkpoint, args: argparse.Namespace) -> None:
 
 
 def _convert(saved: Checkpoint, args: argparse.Namespace, suffix: str, show: Callable[[str], None]) -> "Report":
+    from relight._export.conditions import Axis
     from relight._export.conversion import convert
-    from relight._export.examples import Axis
     from relight._export.model import Model, in_calling_order
 
     model, given = Model(saved.graph, saved.weights, saved.np_shape), models.given_inputs(saved, args)

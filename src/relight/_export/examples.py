@@ -1,29 +1,26 @@
 """The inputs on which a model is traced and verified, and which of their axes may vary."""
 
-from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
+import itertools
+import math
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from relight._core import dtypes
 from relight._core.array import Array
 from relight._core.errors import ArgumentError, MXNetError
-from relight._core.shapes import Shape
+from relight._core.shapes import UNKNOWN, Shape
 from relight._core.specs import Facts, Spec
+from relight._export.conditions import Axis, Condition
 from relight._export.model import Model
 from relight._graph.graph import Entry
 
 Shapes = dict[str, Shape]
+Group = tuple[Axis, ...]
 
-
-class Axis(NamedTuple):
-    """One axis of one input."""
-
-    input: str
-    number: int
-
-    def __str__(self) -> str:
-        return f"axis {self.number} of {self.input!r}"
+#: A trial may make an array of this many elements, or of a few times as many as the example's largest.
+_AFFORDABLE = 1 << 22
+_ROUND_SIZES = sorted({factor << shift for factor in (1, 3) for shift in range(17)})
 
 
 class Examples:
@@ -36,7 +33,7 @@ class Examples:
         for name, shape in self.shapes.items():
             if min(shape, default=1) < 1:
                 raise ArgumentError(f"an example needs positive sizes, but the shape of {name!r} is {shape}.")
-        self._infer(self.shapes)
+        self._room = max(_AFFORDABLE, 5 * max(self._counts(self.shapes), default=0))
         for axis in varying:
             if not 0 <= axis.number < len(self.shapes[axis.input]):
                 raise ArgumentError(f"there is no {axis}, whose shape is {self.shapes[axis.input]}.")
@@ -54,25 +51,43 @@ class Examples:
         shapes = self.shapes
         for group in self._groups:
             shapes = _resized(shapes, group, max(self._size(group), 2))
-        return self._arrays(shapes)
+        return self.arrays(shapes)
 
-    def for_verifying(self, varying: Collection[Axis]) -> Iterator[dict[str, Array]]:
-        """Yield inputs of the example's shapes, and of another size for each group of the axes that do vary."""
-        yield self._arrays(self.shapes)
-        for group in self._groups:
-            if set(group) <= set(varying):
-                size = self._size(group)
-                # An odd step shows up rounding that was right only by chance, but not every model can take one.
-                sizes = [3, 2] if size == 1 else [size + 1, size * 2] if size > 2 else [3, 4]
-                others = (_resized(self.shapes, group, each) for each in sizes)
-                yield self._arrays(next(shapes for shapes in others if self._fault(shapes) is None))
+    def trials(self, conditions: Sequence[Condition], thorough: bool) -> Iterator[tuple[Group, Shapes]]:
+        """Yield axes, and shapes in which only those differ from the example's, until each condition was broken.
 
-    def _grouped(self, axes: Collection[Axis]) -> Iterator[list[Axis]]:
+        If `thorough`, also yield the next size, the smallest and a much larger one. The model takes them all.
+        """
+        # Axes that can vary apart come first, so that a fault is blamed on as few as possible.
+        groups = dict.fromkeys(group for key in self._keys()[::-1] for group in _split(self.varying, key))
+        for group in filter(self._can_vary, groups):
+            size = self._size(group)
+            sizes = dict.fromkeys(self._usual_sizes(group) if thorough else ())
+            waiting = [each for each in conditions if not set(group).isdisjoint(each.axes.values())]
+            for other in *sizes, *_nearest_first(size):
+                shapes = _resized(self.shapes, group, other)
+                unbroken = [each for each in waiting if each.holds(shapes)]
+                if len(unbroken) < len(waiting) and self._takes(shapes):
+                    waiting, sizes[other] = unbroken, None
+            yield from ((group, _resized(self.shapes, group, other)) for other in sizes)
+
+    def _usual_sizes(self, group: Group) -> Iterator[int]:
+        size = self._size(group)
+        # An odd step shows up rounding that was right only by chance, but not every model can take one.
+        near = [max(size + 1, 3), 2 * size]
+        small = [each for each in (*_ROUND_SIZES, size - 1) if 0 < each < size]
+        large = [each for factor in (16, 8, 4, 2) for each in (factor * size + 3, factor * size)]
+        for sizes in near, small, large:
+            yield from itertools.islice((each for each in sizes if self._takes(_resized(self.shapes, group, each))), 1)
+
+    def _keys(self) -> list[Callable[[Axis], Hashable]]:
+        """Return ways to group axes, from the coarsest to the finest, since sizes can be equal by chance."""
+        return [lambda axis: self._size([axis]), lambda axis: (self._size([axis]), axis.number), lambda axis: axis]
+
+    def _grouped(self, axes: Collection[Axis]) -> Iterator[Group]:
         waiting = list(dict.fromkeys(axes))
-        # Sizes can be equal by chance, so what cannot vary together is tried in smaller groups.
-        for key in lambda axis: self._size([axis]), lambda axis: (self._size([axis]), axis.number), lambda axis: axis:
-            groups = [[axis for axis in waiting if key(axis) == each] for each in dict.fromkeys(map(key, waiting))]
-            for group in groups:
+        for key in self._keys():
+            for group in _split(waiting, key):
                 if fault := self._fault(_resized(self.shapes, group, 2 * self._size(group))):
                     self.fixed |= dict.fromkeys(group, fault)
                 else:
@@ -80,7 +95,21 @@ class Examples:
                     waiting = [axis for axis in waiting if axis not in group]
         self.fixed = {axis: self.fixed[axis] for axis in waiting}
 
-    def _size(self, group: list[Axis]) -> int:
+    def _can_vary(self, group: Group) -> bool:
+        return self._fault(_resized(self.shapes, group, 2 * self._size(group))) is None
+
+    def _takes(self, shapes: Shapes) -> bool:
+        """Return whether the model takes these shapes, with no array that is empty or too large for a trial."""
+        try:
+            return all(0 < count <= self._room for count in self._counts(shapes))
+        except MXNetError:
+            return False
+
+    def _counts(self, shapes: Shapes) -> list[int]:
+        counts = (math.prod(facts.shape or ()) for facts in self._infer(shapes).values())
+        return [count for count in counts if count is not UNKNOWN]
+
+    def _size(self, group: Sequence[Axis]) -> int:
         return self.shapes[group[0].input][group[0].number]
 
     def _infer(self, shapes: Shapes) -> dict[Entry, Facts]:
@@ -93,7 +122,8 @@ class Examples:
             return str(error).splitlines()[0]
         return None
 
-    def _arrays(self, shapes: Shapes) -> dict[str, Array]:
+    def arrays(self, shapes: Shapes) -> dict[str, Array]:
+        """Return inputs of these shapes: random ones, or the given ones cut or repeated."""
         generator, ranges, arrays = np.random.default_rng(0), _index_ranges(self._model, self._infer(shapes)), {}
         for name, shape in shapes.items():
             dtype = self._dtypes[name]
@@ -107,6 +137,16 @@ class Examples:
                 values = generator.random(shape)
             arrays[name] = Array.from_numpy(values, dtype)
         return arrays
+
+
+def _split(axes: Sequence[Axis], key: Callable[[Axis], Hashable]) -> list[Group]:
+    return [tuple(axis for axis in axes if key(axis) == each) for each in dict.fromkeys(map(key, axes))]
+
+
+def _nearest_first(size: int) -> list[int]:
+    """Return the sizes at which to look for one that breaks a condition."""
+    sizes = {*range(max(size - 4, 1), size + 5), 2 * size, *_ROUND_SIZES, *(each + 1 for each in _ROUND_SIZES)}
+    return sorted(sizes - {size}, key=lambda each: max(each / size, size / each))
 
 
 def _resized(shapes: Shapes, group: Collection[Axis], size: int) -> Shapes:

@@ -15,6 +15,7 @@ from torch.nn import functional
 from relight._core import registry
 from relight._core.hooks import ask
 from relight._core.operator import Function, Op
+from relight._ops.joining import part_sizes
 from relight._ops.slicing import Bounds
 
 Target = Literal["onnx", "torch"]
@@ -95,3 +96,8 @@ def _slice(data: Tensor, *, begin: Bounds, end: Bounds, step: Bounds) -> Tensor:
 @lowering("slice_axis")
 def _slice_axis(data: Tensor, *, axis: int, begin: int, end: int | None) -> Tensor:
     return data[(*[slice(None)] * (axis % data.ndim), slice(begin, end))]
+
+
+@lowering("_split_v2", when=lambda sections, squeeze_axis: sections > 0 and not squeeze_axis)
+def _split_in_sections(data: Tensor, *, axis: int, sections: int) -> Any:
+    return data.split_with_sizes(part_sizes(data.shape[axis], (), sections, np_shape=False), axis)

@@ -16,7 +16,7 @@ import relight
 from relight._core import dtypes
 from relight._core.array import Array
 from relight._core.errors import MXNetError, UnsupportedError
-from relight._export.examples import Axis
+from relight._export.conditions import Axis
 from relight._export.model import LayerError, Model, distinct
 from relight._export.support import OPSET
 from relight._export.tracing import Traced, quietly

@@ -52,6 +52,14 @@ def _overhang(size: int, kernel: int, stride: int, pad: int, convention: str) ->
     return (kernel - size - 2 * pad) % stride if isinstance(size, int) else stride - 1
 
 
+def _max_pool1d(data: Tensor, kernel: Shape, stride: Shape, pad: Shape = (0,)) -> Tensor:
+    """Pool a sequence as an image of one row, since tracing PyTorch's own function would fix its length."""
+    return functional.max_pool2d(data.unsqueeze(2), (1, *kernel), (1, *stride), (0, *pad)).squeeze(2)
+
+
+_MAX_POOLS: tuple[Callable[..., Tensor], ...] = _max_pool1d, functional.max_pool2d, functional.max_pool3d
+
+
 class _Windows(NamedTuple):
     """Pooling without `ceil_mode`, on whose last window PyTorch, ONNX's versions and MXNet all disagree."""
 
@@ -65,7 +73,7 @@ class _Windows(NamedTuple):
         return not any(self.overhang) and all(2 * p <= k for p, k in zip(self.pad, self.kernel, strict=True))
 
     def maxima(self, data: Tensor, zeros_compete: bool) -> Tensor:
-        pool, lowest = getattr(functional, f"max_pool{len(self.kernel)}d"), torch.finfo(data.dtype).min
+        pool, lowest = _MAX_POOLS[len(self.kernel) - 1], torch.finfo(data.dtype).min
         if zeros_compete and any(self.pad):
             # ONNX Runtime would merge plain zero padding into the pooling, where it no longer competes.
             inside = self._padded(torch.ones_like(data[:1, :1]), 0, 0) > 0

@@ -1,5 +1,6 @@
 """Writing a traced model as torch.export's archive, and running the file."""
 
+import re
 from collections.abc import Callable, Mapping
 
 import torch
@@ -8,6 +9,7 @@ from relight._core.array import Array
 from relight._core.errors import UnsupportedError
 from relight._export.model import Model
 from relight._export.tracing import Traced, quietly
+from relight._export.verification import GuardError
 
 
 @quietly()
@@ -29,7 +31,8 @@ def load(model: Model, path: str) -> Callable[[Mapping[str, Array]], list[Array]
                 outputs = module(*(array.tensor for array in inputs.values()))
         except (RuntimeError, AssertionError, IndexError) as error:
             shapes = ", ".join(str(array.shape) for array in inputs.values())
-            raise UnsupportedError(f"the converted model fails on {shapes}: {str(error).splitlines()[0]}") from error
+            kind = GuardError if re.match("Guard failed|Expected input at", str(error)) else UnsupportedError
+            raise kind(f"the converted model fails on {shapes}: {str(error).splitlines()[0]}") from error
         return [Array.wrap(each) for each in (outputs if isinstance(outputs, tuple) else [outputs])]
 
     return run

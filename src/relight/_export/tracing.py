@@ -6,6 +6,7 @@ A size that varies is a symbol, on which the operators' own shape rules do their
 
 import contextlib
 import inspect
+import itertools
 import keyword
 import logging
 import math
@@ -18,6 +19,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import SymInt, Tensor, nn
 from torch.export import Dim, ExportedProgram
+from torch.overrides import TorchFunctionMode
 
 from relight._core import dtypes
 from relight._core.array import Array
@@ -30,8 +32,8 @@ from relight._core.modes import Mode
 from relight._core.plan import convert, plan_for
 from relight._core.shapes import UNKNOWN, Shape
 from relight._core.specs import Facts
-from relight._export import control, lowerings, onnx_lowerings, pooling, recurrent  # noqa: F401 - For their lowerings.
-from relight._export.examples import Axis
+from relight._export import control, lowerings, onnx_lowerings, pooling, recurrent, resizing  # noqa: F401 - Lowerings.
+from relight._export.conditions import Axis, Guards
 from relight._export.model import LayerError, Model, distinct
 from relight._export.suppression import suppress
 from relight._graph.control import ControlCall
@@ -54,6 +56,7 @@ class Traced(NamedTuple):
     layers: dict[str, Node]
     #: Why the program takes only one size, for each of the axes that were to vary and do not.
     fixed: dict[Axis, str]
+    guards: Guards
 
 
 @contextlib.contextmanager
@@ -73,7 +76,8 @@ def quietly() -> Iterator[None]:
 def trace(model: Model, example: Mapping[str, Array], varying: Collection[Axis], target: lowerings.Target) -> Traced:
     """Trace a model. The program takes its inputs in the example's order."""
     fixed: dict[Axis, str] = {}
-    module = _Network(model, list(example), varying, target, fixed)
+    guards = Guards()
+    module = _Network(model, list(example), varying, target, fixed, guards)
     shapes = [{axis.number: Dim.AUTO for axis in varying if axis.input == name} for name in example]
     with torch.no_grad():
         tensors = tuple(array.tensor for array in example.values())
@@ -90,7 +94,7 @@ def trace(model: Model, example: Mapping[str, Array], varying: Collection[Axis],
             step.meta.pop("stack_trace", None)  # It holds this machine's paths.
     layers = {f"layers.{number}": node for node, number in module.numbers.items()}
     weights = {ours: name for name, ours in module.names.items()}
-    return Traced(program, list(example), [axis for axis in varying if axis not in fixed], weights, layers, fixed)
+    return Traced(program, list(example), list(varying), weights, layers, fixed, guards)
 
 
 def _identifiers(names: Sequence[str], taken: Collection[str] = ()) -> list[str]:
@@ -114,8 +118,9 @@ class _Network(nn.Module):
         varying: Collection[Axis],
         target: lowerings.Target,
         fixed: dict[Axis, str],
+        guards: Guards,
     ) -> None:
-        """Tracing fills in `fixed`. It is no attribute, since the tracer undoes changes to those."""
+        """Tracing fills in `fixed` and `guards`. They are no attributes, since the tracer undoes changes to those."""
         super().__init__()
         calls = [node for node in model.graph.nodes if node.call]
         self.numbers = {node: number for number, node in enumerate(calls)}
@@ -126,6 +131,8 @@ class _Network(nn.Module):
         def forward(*tensors: Tensor) -> Tensor | tuple[Tensor, ...]:
             values = dict(zip(inputs, tensors, strict=True))
             values |= {name: getattr(self, ours) for name, ours in self.names.items()}
+            for axis in varying:
+                guards.watch(axis, values[axis.input].shape[axis.number])
 
             def step(node: Node, run: Callable[[], list[Tensor]]) -> list[Tensor]:
                 results = self.layers[self.numbers[node]](run)
@@ -153,6 +160,13 @@ class _Network(nn.Module):
                 self.register_buffer(self.names[name], array.tensor.detach())
             else:
                 self.register_parameter(self.names[name], nn.Parameter(array.tensor))
+
+
+class _WithoutGenerators(TorchFunctionMode):
+    """Leaves out `generator=None`, with which PyTorch's samplers take only sizes that are numbers."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return function(*args, **{name: each for name, each in (kwargs or {}).items() if name != "generator"})
 
 
 class _Described:
@@ -232,10 +246,11 @@ class _Tracer(NamedTuple):
         settings = {name: scope[name] if name in scope else ask(op.derived[name], scope) for name in wanted}
         if op.widen == "always":  # The others' half precision is for the runtime to handle, as it is on a GPU.
             tensors = list(map(wide_tensor, tensors))
-        if call.inputs == op.inputs[: len(call.inputs)]:
-            results = kernel(*tensors, **settings)
-        else:
-            results = kernel(**dict(zip(call.inputs, tensors, strict=True)), **settings)
+        with _WithoutGenerators() if "generator" in settings else contextlib.nullcontext():
+            if call.inputs == op.inputs[: len(call.inputs)]:
+                results = kernel(*tensors, **settings)
+            else:
+                results = kernel(**dict(zip(call.inputs, tensors, strict=True)), **settings)
         results = [results] if isinstance(results, Tensor) else results
         return [convert(result, out.dtype.torch) for result, out in zip(results, outputs, strict=False)]
 
@@ -259,23 +274,35 @@ def _facts_of_sources(graph: Graph, nodes: Sequence[Node], tensors: Sequence[Ten
     """
     sources = [entry for node in nodes for entry in node.outputs]
 
-    def inferred(doubled: int | None) -> dict[Entry, Facts]:
-        shapes = [[_hint(n) * (1 + (_is_symbol(n) and _hint(n) == doubled)) for n in each.shape] for each in tensors]
+    def inferred(doubled: Collection[str]) -> dict[Entry, Facts]:
+        shapes = [[_hint(n) * (1 + (str(n) in doubled)) for n in each.shape] for each in tensors]
         known = [Facts(tuple(shape), dtypes.BY_TORCH[each.dtype]) for shape, each in zip(shapes, tensors, strict=True)]
         return infer(graph, dict(zip(graph.variables, known, strict=True)), mode)
 
-    base = inferred(None)
+    base = inferred(())
     shapes = {entry: list(base[entry].shape or ()) for entry in sources}
-    for hint, symbol in {_hint(size): size for each in tensors for size in each.shape if _is_symbol(size)}.items():
+    waiting = {str(size): size for each in tensors for size in each.shape if _is_symbol(size)}
+    # Symbols that are equal in the example may have to change together, as the batches of two inputs do.
+    for names in _subsets_of_equal(waiting):
+        if not waiting.keys() >= set(names):
+            continue
         try:
-            other = inferred(hint)
+            other = inferred(names)
         except MXNetError:
             continue
+        symbol, *_ = [waiting.pop(name) for name in names]
         for entry, shape in shapes.items():
             for axis, (old, new) in enumerate(zip(base[entry].shape or (), other[entry].shape or (), strict=True)):
                 if old != new:
-                    shape[axis] = shape[axis] * symbol // hint
+                    shape[axis] = shape[axis] * symbol // _hint(symbol)
     return {entry: Facts(tuple(shape) or None, base[entry].dtype) for entry, shape in shapes.items()}
+
+
+def _subsets_of_equal(symbols: Mapping[str, Any]) -> list[tuple[str, ...]]:
+    """Return the names of symbols that are equal in the example: each alone, in pairs, and then all together."""
+    hints = {name: _hint(size) for name, size in symbols.items()}
+    classes = [tuple(name for name in hints if hints[name] == hint) for hint in dict.fromkeys(hints.values())]
+    return [*(few for count in (1, 2) for each in classes for few in itertools.combinations(each, count)), *classes]
 
 
 def _is_symbol(size: Any) -> bool:

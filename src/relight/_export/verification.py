@@ -4,13 +4,14 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 
 from relight._core import dtypes
 from relight._core.array import Array
-from relight._core.errors import MXNetError
+from relight._core.errors import MXNetError, UnsupportedError
 from relight._core.hooks import ask
 from relight._core.shapes import Shape
 from relight._export.model import Model
@@ -23,10 +24,18 @@ Runner = Callable[[Inputs], list[Array]]
 
 # Operators whose answer can change altogether with the last bit of an input.
 _DECIDING = re.compile(r".*(sort|topk|argm(ax|in)|nms|Detection|Proposal|matching|floor|ceil|round|rint|fix|trunc).*")
+#: Rounding errors grow with the size of an array, so a layer may differ this many times more at another size.
+_SLACK = 10
+#: Runtimes differ in how they round what is about to underflow.
+_NEGLIGIBLE = 1e-30
 
 
 class DisagreementError(MXNetError):
     """A converted model that does not compute what the original does."""
+
+
+class GuardError(UnsupportedError):
+    """A converted model that checks its inputs' sizes, and does not take these."""
 
 
 class Comparison(NamedTuple):
@@ -49,36 +58,51 @@ def default_tolerance(model: Model, inputs: Iterable[dtypes.DType]) -> float:
     return 5e-2 if dtypes.bfloat16 in used else 1e-2 if dtypes.float16 in used else 1e-4
 
 
-def verify(
-    model: Model, converted: Runner, examples: Iterable[Inputs], tolerance: float, convert: Callable[[Model], Runner]
-) -> list[Comparison]:
-    """Compare every output on every example, and raise unless they agree. `convert` can convert another model.
+class Verifier:
+    """Compares a converted model with the original. `convert` can convert another model.
 
     Random draws never agree, and two scores that rounding puts in the other order change all that follows. Such an
     output passes if every layer agrees when it is given the converted model's own values.
     """
-    comparisons, audit = [], None
-    for inputs in examples:
+
+    def __init__(self, model: Model, converted: Runner, tolerance: float, convert: Callable[[Model], Runner]) -> None:
+        self._model, self._converted, self._tolerance, self._convert = model, converted, tolerance, convert
+
+    def on_example(self, inputs: Inputs) -> list[Comparison]:
+        """Compare every output, and raise unless they agree."""
+        return self._compare(inputs, self._model.run(inputs), None)
+
+    def at_other_size(self, inputs: Inputs) -> list[Comparison]:
+        """Do the same on inputs that we made up. The original may refuse them, or round far more on them."""
+        try:
+            expected = self._model.run(inputs)
+        except MXNetError:
+            return []
+        return self._compare(inputs, expected, "rounding errors add up at another size")
+
+    def _compare(self, inputs: Inputs, expected: Sequence[Array], last_excuse: str | None) -> list[Comparison]:
+        model, tolerance, found = self._model, self._tolerance, []
         shapes = {name: array.shape for name, array in inputs.items()}
-        pairs = zip(model.outputs, model.graph.heads, model.run(inputs), converted(inputs), strict=True)
-        found = []
+        pairs = zip(model.outputs, model.graph.heads, expected, self._converted(inputs), strict=True)
         for name, head, ours, theirs in pairs:
             difference, relative = _distance(ours, theirs)
-            if theirs.spec.size and theirs.tensor.isnan().all() and not difference:
+            if not last_excuse and theirs.spec.size and theirs.tensor.isnan().all() and not difference:
                 warnings.warn(f"{name!r} is all NaN on these inputs, so its agreement shows little.", stacklevel=2)
-            excuse = None if relative <= tolerance else _excuse(head)
+            excuse = None if relative <= tolerance else _excuse(head) or (last_excuse if relative < math.inf else None)
             found.append(Comparison(shapes, name, ours.shape, difference, relative, excuse))
         if failed := [each for each in found if each.relative > tolerance]:
-            audit = audit or _Audit(model, convert)
-            fault = audit.first_fault(inputs, tolerance)
+            fault = self._audit.first_fault(inputs, tolerance * (_SLACK if last_excuse else 1))
             if worst := next((each for each in failed if fault or not each.excuse), None):
                 raise DisagreementError(
                     f"the converted model disagrees with the original on {', '.join(map(str, shapes.values()))}: "
                     f"{worst.output!r} differs {_how(worst, tolerance)}. "
                     f"{fault or 'Each layer agrees on its own, so rounding errors have added up.'}"
                 )
-        comparisons += found
-    return comparisons
+        return found
+
+    @cached_property
+    def _audit(self) -> "_Audit":
+        return _Audit(self._model, self._convert)
 
 
 def _how(comparison: Comparison, tolerance: float) -> str:
@@ -134,7 +158,7 @@ def _distance(ours: Array, theirs: Array) -> tuple[float, float]:
     gaps = (expected[differs].double() - found[differs].double()).abs()
     difference = float(gaps.nan_to_num(math.inf, math.inf).max())
     peak = float(torch.nan_to_num(expected.double(), 0, 0, 0).abs().max())
-    return difference, difference / peak if peak and ours.dtype.is_float else math.inf
+    return difference, difference / max(peak, _NEGLIGIBLE) if ours.dtype.is_float else math.inf
 
 
 def _is_random(node: Node) -> bool:

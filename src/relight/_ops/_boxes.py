@@ -82,7 +82,9 @@ def best_first(scores: Tensor, valid: Tensor, limit: int) -> tuple[Tensor, Tenso
     Equal scores keep their order. The result is only as wide as its fullest row, unless it is being exported.
     """
     if not has_values(scores):
-        order = scores.masked_fill(~valid, -math.inf).sort(stable=True, descending=True).indices[:, :limit]
+        order = scores.masked_fill(~valid, -math.inf).sort(stable=True, descending=True).indices
+        # The tracer would take a slice for as long as it is in the example, which may have more rows than `limit`.
+        order = order.index_select(1, torch.arange(torch.sym_min(scores.shape[1], limit)))
         return order, valid.gather(1, order)
     if 0 < limit < scores.shape[1] and valid.count_nonzero() > 2 * limit * len(scores):
         # A stable sort is slow, so first drop what is surely too low.

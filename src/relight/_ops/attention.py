@@ -80,7 +80,7 @@ def scores(multiply: Multiply, inputs: Sequence[Tensor], heads: int) -> Tensor:
         queries, keys = (_split.kernel(inputs[0], heads=heads, parts=3, part=part) for part in (0, 1))
     else:
         queries, keys = (_split.kernel(each, heads=heads, parts=at + 1, part=0) for at, each in enumerate(inputs))
-    return multiply(queries / math.sqrt(queries.shape[-1]), keys.mT)
+    return multiply(div_sqrt_dim.kernel(queries), keys.mT)
 
 
 def _scores_gradients(grad: Value, queries: Value, keys: Value) -> tuple[Value, Value]:
@@ -190,7 +190,8 @@ def _div_sqrt_dim_shape(data: Slot, out: Slot) -> None:
 @op("_contrib_div_sqrt_dim", shape=_div_sqrt_dim_shape, fresh=True)
 def div_sqrt_dim(data: Tensor) -> Tensor:
     """Divide by the square root of the last axis's size."""
-    return data / math.sqrt(data.shape[-1])
+    size = data.shape[-1]  # In an export it may be a symbol, which `math` would replace by the example's number.
+    return data / (math.sqrt(size) if isinstance(size, int) else torch.scalar_tensor(size, dtype=torch.float64).sqrt())
 
 
 div_sqrt_dim.gradient("data")(lambda grad: div_sqrt_dim(grad))

@@ -110,7 +110,7 @@ def _resized(data: Tensor, height: int, width: int, interp: int) -> Tensor:
 
 def _resized_by_products(data: Tensor, height: int, width: int, interp: int) -> Tensor:
     """Resizing is linear along each axis, so OpenCV's weights are what it makes of an identity matrix."""
-    rows, columns = data.shape[-3:-1]
+    rows, columns = map(int, data.shape[-3:-1])  # In an export, this fixes them.
     # It averages areas only if neither axis grows. Doubling the other axis tells it that one does, and loses nothing.
     other = 2 if interp == _opencv.AREA and (height > rows or width > columns) else 1
 
@@ -189,7 +189,7 @@ def _border_shape(src: Slot, out: Slot, top: int, bot: int, left: int, right: in
     if type & ~_ISOLATED not in (0, *_BORDERS):
         raise ArgumentError(f"type must be one of OpenCV's borders, from 0 to 4, not {type}.")
     _one_image(src)
-    height, width, channels = src.shape
+    height, width, channels = map(int, src.shape)  # In an export, this fixes them.
     out.has_shape((top + height + bot, left + width + right, channels))
 
 
@@ -210,7 +210,7 @@ def make_border(
     By `type`, they are filled with `values`, one for each channel, or else `value` (0); with the edge (1);
     with a mirror image that repeats the edge (2) or does not (4); or with the opposite side (3).
     """
-    height, width, channels = src.shape
+    height, width, channels = map(int, src.shape)  # In an export, this fixes them.
     if mode := _BORDERS.get(type & ~_ISOLATED):
         rows, columns = np.pad(np.arange(height), (top, bot), mode), np.pad(np.arange(width), (left, right), mode)
         return src[src.new_tensor(rows, dtype=torch.int64)][:, src.new_tensor(columns, dtype=torch.int64)]
