@@ -5,12 +5,13 @@ import os
 import pickle
 import random
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from relight._core.errors import FormatError
-from relight._formats.pickles import read_pickle, write_pickle
+from relight._formats.pickles import Allowed, read_pickle, write_pickle
 
 
 class Box:
@@ -27,7 +28,7 @@ class Calls:
 
 
 def read(data):
-    return read_pickle(data, lambda module, name: (lambda: object.__new__(Box)) if name == "Box" else None)
+    return read_pickle(data, lambda module, name: Allowed(lambda: object.__new__(Box)) if name == "Box" else None)
 
 
 PLAIN = {
@@ -91,6 +92,11 @@ REFUSED = {
     "array of a size": (pickle.dumps(Calls(np.ndarray, (2**40,))), "arguments that are not allowed"),
     "array of objects": (pickle.dumps(np.array([None]), 4), "arguments that are not allowed"),
     "constructor": (pickle.dumps(Calls(Box, 1)), "arguments that are not allowed"),
+    "deque of a range": (pickle.dumps(Calls(collections.deque, range(2**60))), "arguments that are not allowed"),
+    "attribute of a value": (pickle.dumps(Calls(getattr, Box(1), "__class__")), "Box.__class__, which is not"),
+    "method of a path": (pickle.dumps(Path("a").unlink), "unlink, which is not allowed"),
+    "getattr as a value": (pickle.dumps(functools.partial(getattr, 1)), "getattr, which is not allowed"),
+    "attributes on a logger": (b"clogging\ngetLogger\n)R}b.", "cannot be given a state"),
     "attributes on a class": (b"cm\nBox\n}b.", "cannot be given a state"),
     "many copies": (pickle.dumps([Calls(bytearray, BLOCK) for _ in range(100)]), "far larger"),
     "doubling": (pickle.dumps(functools.reduce(lambda pair, _: (pair, pair), range(40), ())), "far larger"),

@@ -58,14 +58,14 @@ class Updater:
 
     def get_states(self, dump_optimizer: bool = False) -> bytes:
         """Return the states as a pickle that MXNet can read, with the optimizer if asked."""
-        return _states.encode(self.states, self.optimizer if dump_optimizer else None)
+        return _states.encode(self.states, self.optimizer, dump_optimizer)
 
     def set_states(self, states: bytes) -> None:
         """Replace the states with those from `get_states`, and the optimizer too if it is among them.
 
         This runs no code from the pickle. A custom optimizer or scheduler must have been imported already.
         """
-        self.states, optimizer = _states.decode(states, self.optimizer.lr_scheduler)
+        self.states, optimizer = _states.decode(states, self.optimizer)
         self.states_synced = dict.fromkeys(self.states, False)
         if optimizer is not None:
             self._adopt(optimizer)
