@@ -100,7 +100,7 @@ class MXIndexedRecordIO(MXRecordIO):
         self.keys: list[Any] = []
         super().open()
         if not self.writable:
-            for key, offset in _records.read_index(self.idx_path, self.key_type):
+            for key, offset in _records.index_of(self._file, self.idx_path, self.key_type):
                 self._remember(key, offset)
             if repeats := len(self.keys) - len(self.idx):
                 fault = f"{repeats} of its keys came before, and only the last record of each key can be read."

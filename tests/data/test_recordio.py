@@ -124,3 +124,21 @@ def test_images_are_packed_as_opencv_has_them():
 def test_a_record_without_a_header_is_refused(record):
     with pytest.raises(mx.MXNetError, match=r"recordio\.pack"):
         unpack(record)
+
+
+@pytest.mark.parametrize("nothing", ["", "\ufeff\r\n# no entries\n"])
+def test_an_empty_index_or_list_is_named(records, put, nothing):
+    empty, images = put(nothing), {"batch_size": 1, "data_shape": (3, 8, 8)}
+    with pytest.raises(mx.MXNetError, match=r"données.* is empty"):
+        MXIndexedRecordIO(empty, records, "r")
+    for reader in mx.io.ImageRecordIter, mx.image.ImageIter, mx.image.ImageDetIter:
+        for argument in "path_imgidx", "path_imglist":
+            with pytest.raises(mx.MXNetError, match=r"données.* is empty"):
+                reader(path_imgrec=records, **{argument: empty}, **images)
+    with pytest.warns(UserWarning, match="are empty"):
+        assert MXIndexedRecordIO(empty, put("", "none.rec"), "r").keys == []
+
+
+def test_a_list_may_repeat_a_line(put):
+    listed = put("0\t1\ta.png\n1\t2\tb.png\n0\t1\ta.png\n")
+    assert mx.image.ImageIter(1, (3, 8, 8), path_imglist=listed, path_root=".").seq == [0, 1, 0]

@@ -80,13 +80,28 @@ def test_the_learning_rate_replaces_the_schedulers(caplog):
         sgd.set_learning_rate(1)
 
 
+@pytest.mark.parametrize("name", ["sgd", "nag", "lars", "lamb", "signum"])
+def test_a_subclass_may_replace_update_impl(name):
+    class Frozen(type(create(name))):
+        def _update_impl(self, *arguments, **settings):
+            pass
+
+    weight = nd.ones(1)
+    get_updater(Frozen())([0], [nd.ones(1)], [weight])
+    check(weight, [1])
+
+
 def test_subclasses_get_what_they_expect():
     seen = []
 
     class Single(SGD):
-        def update(self, index, weight, grad, state):
+        def __init__(self, **settings):
+            super().__init__(**settings)
+            self.aggregate_num = 0
+
+        def update_multi_precision(self, index, weight, grad, state):
             seen.append(index)
-            super().update(index, weight, grad, state)
+            self.update(index, weight, grad, state)
 
     class Grouped(SGD):
         def update_multi_precision(self, index, weight, grad, state):
@@ -112,7 +127,7 @@ def test_replaced_methods_are_called_for_each_weight_in_mxnets_order(name):
     get_updater(Watched())([0, 1], [nd.ones(1)] * 2, [nd.ones(1), nd.ones(1)])
     assert seen == [(0, {0: 1}), (1, {0: 1, 1: 1})]
     patched = create(name)
-    patched.update = lambda index, *_: seen.append(index)
+    setattr(patched, "update_multi_precision" if name == "nag" else "update", lambda index, *_: seen.append(index))
     get_updater(patched)([5, 6], [nd.ones(1)] * 2, [nd.ones(1), nd.ones(1)])
     assert seen[2:] == [5, 6]
 

@@ -1,5 +1,7 @@
 """What holds for every built-in optimizer, and the cases in which one differs from MXNet's."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -78,7 +80,7 @@ def test_a_gradient_of_zero_is_harmless(name):
 
 
 @pytest.mark.parametrize("name", DETERMINISTIC)
-def test_a_subclass_gets_its_own_update_called(name):
+def test_a_subclass_gets_its_own_update_called_where_mxnet_calls_it(name):
     seen = []
 
     class Spy(SGD.opt_registry[name]):
@@ -87,8 +89,10 @@ def test_a_subclass_gets_its_own_update_called(name):
             super().update(index, weight, grad, state)
 
     arrays = [nd.ones((1, 2), dtype=dtype) for dtype in ("float16", "float32", "float32")]
-    get_updater(Spy(multi_precision=True))([0, 1, 2], [array.copy() for array in arrays], arrays)
-    assert seen == [(0, np.float32), (1, np.float32), (2, np.float32)]
+    is_bypassed = issubclass(Spy, SGD | mx.optimizer.NAG | LARS | LAMB)
+    with pytest.warns(UserWarning, match="never calls Spy.update") if is_bypassed else contextlib.nullcontext():
+        get_updater(Spy(multi_precision=True))([0, 1, 2], [array.copy() for array in arrays], arrays)
+    assert seen == ([] if is_bypassed else [(0, np.float32), (1, np.float32), (2, np.float32)])
 
 
 def test_the_aggregation_size_is_read_from_the_environment(monkeypatch):

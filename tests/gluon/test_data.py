@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import pickle
 import random
+import resource
 import signal
 import subprocess
 import sys
@@ -302,3 +303,16 @@ def test_samples_of_different_shapes_are_named():
     loader = mx.gluon.data.DataLoader([np.ones(2), np.ones(3)], batch_size=2)
     with pytest.raises(ValueError, match=r"different shapes: \[\(2,\), \(3,\)\]"):
         next(iter(loader))
+
+
+@pytest.mark.parametrize("limit", [50 << 30, 1 << 20, 0])
+def test_workers_run_under_a_limit_on_the_size_of_files(limit):
+    rows = np.random.rand(64, 5000).astype("float32")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limits[1]))
+    try:
+        batches = list(DataLoader(ArrayDataset(rows, -rows), batch_size=2, num_workers=1, prefetch=20, timeout=20))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    for column, expected in enumerate([rows, -rows]):
+        np.testing.assert_array_equal(np.concatenate([batch[column].asnumpy() for batch in batches]), expected)

@@ -71,7 +71,8 @@ class ImageIter(DataIter):
         self.provide_label = [DataDesc(label_name, (batch_size, label_width) if label_width > 1 else (batch_size,))]
         self.auglist = augmenters(aug_list, CreateAugmenter, data_shape, kwargs)
 
-        self.imglist: Any = _listed(path_imglist, imglist, dtype)
+        listed = _listed(path_imglist, imglist, dtype)
+        self.imglist: Any = None if listed is None else dict(listed)
         self.imgrec: Any = None
         self.imgidx: Any = None
         if path_imgrec and path_imgidx:
@@ -80,7 +81,7 @@ class ImageIter(DataIter):
         elif path_imgrec:
             self.imgrec = recordio.MXRecordIO(path_imgrec, "r")
         #: The keys of the images in order, or None if records are read as they come.
-        self.seq: Any = self.imgidx if path_imgrec else list(self.imglist or ())
+        self.seq: Any = self.imgidx if path_imgrec else [key for key, _ in listed or ()]
         if num_parts > 1:
             share = len(self.seq) // num_parts
             self.seq = self.seq[part_index * share :][:share]
@@ -234,12 +235,13 @@ def augmenters(given: Any, create: Callable[..., Any], data_shape: Sequence[int]
     return create(data_shape, **settings) if given is None else given
 
 
-def _listed(path: Path | None, items: list[Any] | None, dtype: Any) -> dict[Any, tuple[NDArray, str]] | None:
-    """Return the labels and the path of each image, by key."""
+def _listed(path: Path | None, items: list[Any] | None, dtype: Any) -> list[tuple[Any, tuple[NDArray, str]]] | None:
+    """Return the key of each image, with its labels and its path."""
     if path:
-        return {each.key: (nd.array(each.labels, dtype=dtype), each.path) for each in tables.image_list(path)}
+        return [(each.key, (nd.array(each.labels, dtype=dtype), each.path)) for each in tables.image_list(path)]
     if items is None:
         return None
-    return {
-        str(number): (nd.array(np.ravel(labels), dtype=dtype), name) for number, (*labels, name) in enumerate(items, 1)
-    }
+    return [
+        (str(number), (nd.array(np.ravel(labels), dtype=dtype), name))
+        for number, (*labels, name) in enumerate(items, 1)
+    ]

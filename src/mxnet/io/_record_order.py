@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mxnet.io._settings import Part, require
-from relight._formats.records import RecordFile, read_index
+from relight._formats.records import RecordFile, index_of
 from relight._formats.text import files_in
 
 _DEFAULT_CHUNK_MIB = 64
@@ -41,7 +41,8 @@ class RecordOrder:
         self._files = [RecordFile(path) for path in files_in(settings.path_imgrec)]
         if settings.path_imgidx:
             require(len(self._files) == 1, "path_imgidx is the index of one file, but path_imgrec names several.")
-            offsets = np.sort(np.fromiter((offset for _, offset in read_index(settings.path_imgidx)), np.int64))
+            entries = index_of(self._files[0], settings.path_imgidx)
+            offsets = np.sort(np.fromiter((offset for _, offset in entries), np.int64))
             self._offsets = offsets[part.rounded_up(len(offsets))]
         self._share = part.rounded_up(sum(file.size for file in self._files), multiple=4)
 

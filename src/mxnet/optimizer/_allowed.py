@@ -29,6 +29,7 @@ from relight._formats.pickles import Allowed
 # Early optimizers were saved with their symbol or all of their parameters, which are of no use here. Newer NumPys save
 # the seed of a generator beside its state.
 _BYSTANDERS = ("mxnet.gluon.", "mxnet.initializer", "mxnet.symbol", "numpy.random.bit_generator")
+_UFUNC_MODULES = "numpy.core._multiarray_umath", "numpy._core._multiarray_umath"
 _MATHEMATICS = (
     *(abs, min, max, pow, round, sum, np.mean, np.median, np.sum, np.min, np.max, np.clip, np.interp),
     *(getattr(operator, name) for name in "add sub mul truediv floordiv mod pow neg lt le gt ge eq ne".split()),
@@ -58,7 +59,7 @@ class Finder:
     def __call__(self, module: str, name: str) -> Allowed | None:
         """Return what the file may do with a name."""
         # Importing a module would run its code, and so might a plain `getattr`.
-        found: Any = sys.modules.get(module)
+        found: Any = sys.modules.get("numpy" if module in _UFUNC_MODULES else module)
         for part in name.split("."):
             found = inspect.getattr_static(found, part, None)
         found = found.__func__ if isinstance(found, staticmethod) else found
@@ -101,7 +102,8 @@ class Finder:
         if isinstance(recipe, str):  # It is pickled by its name.
             self._held[id(value)] = value
             return
-        maker, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
+        maker, arguments = recipe[:2]
+        state, items, pairs = [*recipe[2:], None, None, None][:3]
         if maker is copyreg.__newobj__:  # type: ignore[attr-defined]
             maker, arguments = arguments[0], arguments[1:]
         self._survey(arguments, seen)

@@ -1,6 +1,7 @@
 """The bases of the built-in optimizers, which update all weights in one call."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -64,21 +65,20 @@ class BatchedOptimizer(Optimizer):
         return [self._index_update_count[index] for index in indices]
 
 
-class AggregatingOptimizer(BatchedOptimizer):
-    """Its public methods take one weight or sequences, as MXNet's SGD, LARS and LAMB do."""
+class DirectOptimizer(BatchedOptimizer):
+    """Its `update_multi_precision` bypasses `update`, as in MXNet's SGD, NAG, LARS and LAMB.
+
+    So a subclass's `update` has never run in training, and calling it would change what that program learns.
+    """
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         """Update a weight, or a sequence of weights of one dtype on one device."""
         self._update_impl(index, weight, grad, state)
 
     def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
-        """Like `update`, for states from `create_state_multi_precision`."""
-        columns = _as_columns(index, weight, grad, state)
-        if self._keeps(AggregatingOptimizer, "update"):
-            self._update_impl(index, weight, grad, state, multi_precision=self._has_master(columns[1][0]))
-        else:
-            for row in zip(*columns, strict=True):
-                super().update_multi_precision(*row)
+        """Like `update`, for states from `create_state_multi_precision`. Trainers and modules call this one."""
+        first = weight[0] if isinstance(index, list | tuple) else weight
+        self._update_impl(index, weight, grad, state, multi_precision=self._has_master(first))
 
     def _update_impl(self, indices: Any, weights: Any, grads: Any, states: Any, multi_precision: bool = False) -> None:
         indices, weights, grads, states = _as_columns(indices, weights, grads, states)
@@ -88,7 +88,14 @@ class AggregatingOptimizer(BatchedOptimizer):
             self._update_batch(Batch(indices, weights, grads, states, [None] * len(indices)))
 
     def _takes_batches(self) -> bool:
-        return self._keeps(AggregatingOptimizer, "update", "update_multi_precision", "_update_impl")
+        if not self._keeps(DirectOptimizer, "update") and self._keeps(DirectOptimizer, "update_multi_precision"):
+            advice = "Define update_multi_precision to change its steps."
+            warnings.warn(f"as in MXNet, training never calls {type(self).__name__}.update. {advice}", stacklevel=1)
+        return self._keeps(DirectOptimizer, "update_multi_precision", "_update_impl")
+
+
+class AggregatingOptimizer(DirectOptimizer):
+    """It counts a group of weights before it finds their rates, as MXNet's SGD, LARS and LAMB do."""
 
     def _count_and_rate(self, indices: Sequence[Index]) -> tuple[Sequence[float], Sequence[float]]:
         self._update_count(tuple(indices))

@@ -7,7 +7,7 @@ from mxnet.context import Context
 from mxnet.ndarray import NDArray
 from mxnet.optimizer._base import Index, built_in
 from mxnet.optimizer._batch import Batch
-from mxnet.optimizer._batched import AggregatingOptimizer, BatchedOptimizer, aggregation_size
+from mxnet.optimizer._batched import AggregatingOptimizer, BatchedOptimizer, DirectOptimizer, aggregation_size
 from relight._core.array import Array
 from relight._ops import layerwise_updates, updates
 from relight._ops._steps import Step
@@ -188,7 +188,7 @@ class LBSGD(_WithMomentum):
 
 
 @built_in
-class NAG(_WithMomentum):
+class NAG(_WithMomentum, DirectOptimizer):
     """SGD with Nesterov's momentum (Sutskever et al., 2013)."""
 
     def __init__(self, momentum: float = 0.0, **kwargs: Any) -> None:
@@ -212,6 +212,17 @@ class Signum(_WithMomentum):
     def __init__(self, learning_rate: float = 0.01, momentum: float = 0.9, wd_lh: float = 0.0, **kwargs: Any) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.momentum, self.wd_lh = momentum, wd_lh
+
+    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
+        """Change a weight and its state in place."""
+        self._update_impl(index, weight, grad, state)
+
+    def _update_impl(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
+        """MXNet's Signum has this step, so subclasses may replace it."""
+        super().update(index, weight, grad, state)
+
+    def _takes_batches(self) -> bool:
+        return self._keeps(Signum, "update", "update_multi_precision", "_update_impl")
 
     def _update_batch(self, batch: Batch) -> None:
         for has_mean, part, settings in self._by_velocity(batch, self._begin_updates(batch.indices)):

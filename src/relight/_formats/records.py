@@ -8,6 +8,7 @@ so that a reader can start anywhere and find the next record.
 import contextlib
 import os
 import struct
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -263,6 +264,19 @@ def read_index(path: Path, key_type: Callable[[str], Any] = int) -> Iterator[tup
         if not 0 <= offset < 2**62:
             raise line.fault(f"{offset} is not an offset in a file.")
         yield key, offset
+
+
+def index_of(file: RecordFile, path: Path, key_type: Callable[[str], Any] = int) -> Iterator[tuple[Any, int]]:
+    """Like `read_index`, for a file's own index. An empty one would pass for a data set without samples."""
+    entries = read_index(path, key_type)
+    if (first := next(entries, None)) is not None:
+        yield first
+        yield from entries
+    elif file.size:
+        advice = "Write the index again, or read the records in order without it."
+        raise FormatError(f"the index {os.fspath(path)!r} is empty, but {file.path!r} is not. {advice}")
+    else:
+        warnings.warn(f"{file.path!r} and its index {os.fspath(path)!r} are empty.", stacklevel=1)
 
 
 def _index_entry(text: str, key_type: Callable[[str], Any]) -> tuple[Any, int]:

@@ -3,6 +3,7 @@
 import gzip
 import io
 import math
+import os
 import re
 import warnings
 import zlib
@@ -105,9 +106,10 @@ class ListedImage(NamedTuple):
 def image_list(path: Path, label_width: int | None = None) -> Iterator[ListedImage]:
     """Yield the lines of a list of images: a key, labels and a path, between tabs.
 
-    Given `label_width`, only so many labels are read, and the path may be left out.
+    Given `label_width`, only so many labels are read, and the path may be left out. A line may be repeated, to have
+    its image drawn more often, but a key may not stand for two different ones.
     """
-    keys = set()
+    hashes: dict[int, int] = {}
     for line in lines_of(path):
         key, *fields = _listed_fields(line.text)
         labels = fields[:-1] if label_width is None else fields[:label_width]
@@ -117,10 +119,12 @@ def image_list(path: Path, label_width: int | None = None) -> Iterator[ListedIma
             entry = ListedImage(int(key), [float(label) for label in labels], fields[-1])
         except ValueError as error:
             raise line.fault(f"the key must be an integer and the labels numbers ({error!s:.100}).") from None
-        if entry.key in keys:
+        contents = hash((entry.path, *labels))
+        if hashes.setdefault(entry.key, contents) != contents:
             raise line.fault(f"the key {entry.key} is used twice.")
-        keys.add(entry.key)
         yield entry
+    if not hashes:
+        raise FormatError(f"{os.fspath(path)!r} is empty: it lists no images.")
 
 
 def _listed_fields(text: str) -> list[str]:

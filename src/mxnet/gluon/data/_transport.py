@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import resource
 import socket
 import tempfile
 from typing import Any
@@ -18,6 +19,7 @@ Message = bytes | bytearray
 
 _LEAST_SPOOLED = 1 << 14
 _SLOT_BYTES = 1 << 36  # The file is sparse, so only what is written takes memory.
+_LEAST_SLOTS = 16
 
 
 class Pipe:
@@ -64,6 +66,7 @@ class Spool:
 
     A worker fills a slot without waiting for its parent, and later tasks reuse the pages. Unlike shared
     memory, it needs no room in /dev/shm, leaves nothing behind, and is not tied to how long a batch is kept.
+    A limit on the size of files holds for this one too. What does not fit under that goes through the pipe.
     """
 
     def __init__(self) -> None:
@@ -71,16 +74,20 @@ class Spool:
             io.FileIO(os.memfd_create("batches"), "r+") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()  # noqa: SIM115
         )
         self.close = self._file.close
+        limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+        self._limit = 2**62 if limit == resource.RLIM_INFINITY else limit
+        self._slot_bytes = min(_SLOT_BYTES, self._limit // _LEAST_SLOTS)
 
     def pack(self, value: Any, slot: int) -> bytes:
         """Write a value's large arrays to a slot, and return a message with the rest."""
         stream, sizes = io.BytesIO(), list[int]()
-        end = slot * _SLOT_BYTES
+        end = slot * self._slot_bytes
+        stop = min(end + self._slot_bytes, self._limit)
 
         def is_kept_in_pickle(buffer: pickle.PickleBuffer) -> bool:
             nonlocal end
             rest = buffer.raw()
-            if len(rest) < _LEAST_SPOOLED:
+            if len(rest) < _LEAST_SPOOLED or end + len(rest) > stop:
                 return True
             sizes.append(len(rest))
             while rest:
@@ -94,7 +101,7 @@ class Spool:
     def collect(self, message: Message, slot: int) -> tuple[bytes, list[Any]]:
         """Empty a slot. Return a pickle and the buffers that it left out."""
         pickled, sizes = pickle.loads(message)
-        buffers, start = [np.empty(size, np.uint8) for size in sizes], slot * _SLOT_BYTES
+        buffers, start = [np.empty(size, np.uint8) for size in sizes], slot * self._slot_bytes
         for rest in (buffer.data for buffer in buffers):
             while rest:
                 count = os.preadv(self._file.fileno(), [rest], start)
