@@ -39,6 +39,10 @@ def _fraction(*parts: int | str) -> fractions.Fraction:
     return fractions.Fraction(*map(int, parts[0].split("/") if isinstance(parts[0], str) else parts))
 
 
+def _pattern(text: Any, flags: int) -> re.Pattern[Any]:
+    return re.compile(text, flags & ~re.DEBUG)  # That flag prints.
+
+
 def _bit_generator(kind: Any = "MT19937", *_: object) -> Any:
     """Older NumPys give a name where newer ones give a class or an instance."""
     return kind if isinstance(kind, np.random.BitGenerator) else _BIT_GENERATORS[getattr(kind, "__name__", kind)]()
@@ -80,7 +84,7 @@ MAKERS: dict[str, Callable[..., Any]] = {
     "pathlib.PureWindowsPath": _taking(pathlib.PureWindowsPath, str),
     "pathlib.WindowsPath": _taking(pathlib.PureWindowsPath, str),
     "random.Random": _taking(random.Random),
-    "re._compile": _taking(re.compile, str | bytes, int),
+    "re._compile": _taking(_pattern, str | bytes, int),
     "numpy.random._pickle.__bit_generator_ctor": _bit_generator,
     "numpy.random._pickle.__generator_ctor": lambda *kind: np.random.Generator(_bit_generator(*kind)),
     "numpy.random._pickle.__randomstate_ctor": lambda *kind: np.random.RandomState(_bit_generator(*kind)),
