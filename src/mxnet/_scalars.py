@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-_OPERATIONS = "add sub mul truediv floordiv mod pow".split()
+_OPERATIONS = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()
 
 
 def _method(name: str, is_reflected: bool) -> Callable[[Any, Any], Any]:
-    function = getattr(operator, name)
+    function = getattr(operator, f"__{name}__")
 
     def method(self: Any, other: Any) -> Any:
         plain = self.dtype.type
@@ -28,8 +28,17 @@ def _method(name: str, is_reflected: bool) -> Callable[[Any, Any], Any]:
     return method
 
 
+def _unary_method(name: str) -> Callable[..., Any]:
+    def method(self: Any, *arguments: Any) -> Any:
+        result = getattr(self.dtype.type(self.item()), name)(*arguments)
+        return as_in_numpy_1(result) if isinstance(result, np.generic) else result
+
+    return method
+
+
 def _subclass(plain: Any) -> type:
     methods = {f"__{'r' * side}{name}__": _method(name, bool(side)) for name in _OPERATIONS for side in (0, 1)}
+    methods |= {name: _unary_method(name) for name in ("__neg__", "__pos__", "__abs__", "__round__")}
     shown = {"__repr__": lambda self: str(plain(self.item())), "__module__": "numpy"}
     return type(plain.__name__, (plain,), methods | shown)
 

@@ -13,7 +13,7 @@ import singa.device
 import singa.tensor
 from mxnet import autograd, gluon, nd
 from relight._core.locks import fork_safe_lock
-from tests.helpers import check
+from tests.helpers import check, leaf
 
 pytestmark = [
     pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork"),
@@ -111,7 +111,15 @@ def descend(total, ones):
     mx.optimizer.get_updater(mx.optimizer.SGD(learning_rate=1))([0], [-ones], [total])
 
 
-@pytest.mark.parametrize("update", [nd.NDArray.__iadd__, add_to_a_slice, descend])
+def add_while_on_a_tape(total, ones):
+    weight = leaf([1])
+    with autograd.record():
+        product = total * weight
+    total += ones
+    return product
+
+
+@pytest.mark.parametrize("update", [nd.NDArray.__iadd__, add_to_a_slice, descend, add_while_on_a_tape])
 def test_threads_that_update_one_array_lose_nothing(update):
     total, ones = nd.zeros(200_000), nd.ones(200_000)
     with ThreadPoolExecutor(4) as pool:

@@ -59,13 +59,27 @@ print(megabytes("{field}") - before)
 @pytest.mark.skipif(sys.platform != "linux", reason="this reads /proc")
 def test_bytes_and_a_number_take_little_more_memory_than_the_result():
     setup = "pixels = mx.nd.ones(20 << 20, dtype='uint8'); pixels[:9] / 2"
-    assert megabytes_after(setup, "pixels / 2; pixels % 3; pixels > 9; pixels.as_np_ndarray() == 1", "VmHWM") < 70
+    assert (
+        megabytes_after(
+            setup,
+            "pixels / 2; pixels % 3; pixels % pixels; pixels / pixels; pixels > 9; pixels.as_np_ndarray() == 1",
+            "VmHWM",
+        )
+        < 70
+    )
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int32"])
 def test_many_integers_and_a_number_give_what_a_few_do(dtype):
     few = nd.arange(-100, 100).astype(dtype)
-    for function in lambda x: x * 100, lambda x: 7 - x, lambda x: x / 3, lambda x: x.as_np_ndarray() * 0.5:
+    for function in (
+        lambda x: x * 100,
+        lambda x: 7 - x,
+        lambda x: x / 3,
+        lambda x: x % (x / 9),
+        lambda x: x.as_np_ndarray() / 4,
+        lambda x: x.as_np_ndarray() * 0.5,
+    ):
         want = function(few).asnumpy()
         check(function(few.tile(1500).reshape(1500, 200)), [want] * 1500, want.dtype)
 

@@ -81,6 +81,18 @@ def test_training_begins_in_a_mode_and_goes_on_outside_it(mode, hybrid, tmp_path
         check(got, want, "float32")
 
 
+def test_an_executors_arrays_can_be_written_after_inference_mode():
+    executor = mx.sym.Convolution(mx.sym.var("data"), kernel=(1, 1), num_filter=4).simple_bind(
+        mx.cpu(), data=(2, 4, 64, 64)
+    )
+    with torch.inference_mode():
+        executor.forward(is_train=True)
+        executor.backward()
+    for array in *executor.outputs, *executor.grad_arrays:
+        array[:] = 3
+        check(array.max(), [3])
+
+
 def test_a_wrapped_block_follows_a_layer_that_autocasts():
     net, images = network(), torch.rand(70, 2, 5, 5)
     net(nd.array(images.numpy()))

@@ -38,6 +38,7 @@ def test_a_scalar_is_otherwise_numpys(dtype):
     assert isinstance(scalar, np.dtype(dtype).type) and scalar.dtype == dtype and hash(scalar) == hash(100)
     assert scalar * 1000 == 1000 * scalar == 100_000 and 250 - scalar == 150 and 2 ** (scalar // 50) == 4
     assert (scalar - scalar).dtype == (scalar * np.ones(2, dtype)).dtype == (np.ones(2, dtype) * scalar).dtype == dtype
+    assert abs(+scalar) * 1000 == round(scalar, 1) * 1000 == 100_000 and (dtype[0] == "f" or scalar << 8 == 25600)
     assert pickle.loads(pickle.dumps(scalar)) == scalar and repr([scalar]) in ("[100]", "[100.0]")
     check(scalar * nd.ones(2), [100, 100])
     check(nd.ones(2) + scalar, [101, 101])

@@ -44,6 +44,48 @@ def test_a_write_reaches_the_array_and_its_views_but_not_the_gradient(write, hyb
     check(*found)
 
 
+@pytest.mark.parametrize("part", [lambda data: data[1:3], lambda data: data.reshape(-1), nd.NDArray.detach])
+@pytest.mark.parametrize("hybrid", [False, True])
+def test_a_view_that_was_recorded_may_be_gone_when_its_array_is_written(part, hybrid):
+    data, multiply = nd.array(DATA), gluon.nn.HybridLambda(lambda F, x, weight: x * weight)
+    expected = part(data).copy()
+    weight = leaf(expected)
+    multiply.hybridize(hybrid)
+    with autograd.record():
+        product = multiply(part(data), weight)
+    data[:] = 0
+    product.backward()
+    check(weight.grad, expected)
+
+
+def test_an_output_may_be_gone_when_its_twin_is_written():
+    x = leaf([0])
+    with autograd.record():
+        y = x.exp()
+        loss = y * 2
+    twin = y.detach()
+    del y
+    twin[:] = 0
+    loss.backward()
+    check(x.grad, [2])
+
+
+def test_a_buffer_stays_where_it_is_unless_the_tape_holds_all_of_it():
+    buffer, weight, losses = nd.zeros((9, 2)), leaf([[1, 1]]), []
+    address = buffer.handle.tensor.data_ptr()
+    for step in range(9):
+        buffer[step] = step
+        with autograd.record():
+            losses.append(buffer[step : step + 1] * weight)
+    autograd.backward(losses)
+    check(weight.grad, [[36, 36]])
+    with autograd.record():
+        loss = buffer * weight
+    loss.backward()
+    buffer[0] = 1
+    assert buffer.handle.tensor.data_ptr() == address
+
+
 def test_a_weight_that_was_updated_is_read_as_it_is_now():
     x, weight = leaf([1]), leaf([2])
     with autograd.record():
@@ -62,12 +104,13 @@ def small_executor():
 
 
 @pytest.mark.parametrize("name", ["data", "first_weight"])
-def test_an_executor_differentiates_the_prediction_that_it_made(name):
+@pytest.mark.parametrize("is_train", [False, True])
+def test_an_executor_differentiates_the_pass_that_it_made(name, is_train):
     found = []
     for writes in False, True:
         executor = small_executor()
-        executor.forward(data=-DATA)
-        executor.forward(data=DATA)
+        executor.forward(is_train, data=-DATA)
+        executor.forward(is_train, data=DATA)
         if writes:
             executor.arg_dict[name][:] = 1
         executor.backward(nd.ones((5, 2)))

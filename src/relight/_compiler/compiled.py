@@ -30,16 +30,23 @@ class CompiledGraph:
     def __init__(self, graph: Graph, capturing: Capturing = "default") -> None:
         """`capturing` says when a GPU replays the launches for the usual shapes as a CUDA graph."""
         self.graph = graph
+        self._not_state = [at for at, variable in enumerate(graph.variables) if variable not in graph.state_variables]
         self._weights = PreparedWeights()
         # It takes no lock, which a fork could inherit. Threads that race to a new shape each compile it.
         self._variants = lru_cache(_MAX_VARIANTS)(partial(_compile, graph, self._weights, capturing, {}))
 
     def __call__(self, inputs: Sequence[Array], device: Device) -> list[Array]:
         """Run the graph. If the tape is on, the whole graph goes on it as one step."""
+        if len(inputs) != len(self.graph.variables):
+            raise ArgumentError(f"the graph has {len(self.graph.variables)} inputs, but got {len(inputs)}.")
         if detector := anomalies.current.detector:
             return run_stepwise(self.graph, inputs, device, detector)
         if not dispatch.is_recorded(inputs):
             return self.predictor(inputs, device)(inputs)
+        inputs = list(inputs)
+        for at in self._not_state:
+            if (storage := inputs[at]._storage) and storage.arrays:
+                inputs[at] = inputs[at].for_the_tape()
         parents, wanted = dispatch.sources_of(inputs)
         if any(wanted):
             learner = self.learner(inputs, device, wanted)
@@ -98,8 +105,6 @@ def _compile(
     mode: Mode,
     wanted: tuple[bool, ...] | None,
 ) -> Predictor | Learner:
-    if len(specs) != len(graph.variables):
-        raise ArgumentError(f"the graph has {len(graph.variables)} inputs, but got {len(specs)}.")
     with torch_modes.shut_out():
         typed = specialize(graph, specs, device, mode)
         variant = Predictor(*typed, weights) if wanted is None else Learner(*typed, wanted)

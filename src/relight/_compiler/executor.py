@@ -13,10 +13,12 @@ from relight._compiler.snapshots import Snapshot
 from relight._compiler.specialize import specialize
 from relight._compiler.staged import Compiled, StagedGraph, compile_graph
 from relight._compiler.watched import WatchedPass, Watcher
+from relight._core import records, torch_modes
 from relight._core.array import Array
 from relight._core.devices import Device
 from relight._core.errors import UnsupportedError
 from relight._core.modes import state, switched
+from relight._core.records import Record
 from relight._core.rules import filled
 from relight._core.specs import Slot, Spec
 from relight._graph.build import owned_by
@@ -46,18 +48,23 @@ class BoundGraph:
         specs = self.compiled.outputs([array.spec for array in self._inputs], device)
         self.outputs = [Array.zeros(spec) for spec in specs]
         self._snapshot = Snapshot([variable.name for variable in graph.variables])
+        #: While it lives, a write to an input leaves what the last forward pass has read.
+        self._guard: Record | None = None
         #: The backward pass of the last forward pass, with all that it kept.
         self._last: Callable[[Sequence[Array]], list[Array | None]] | None = None
 
     def forward(self, training: bool, watcher: Watcher | None = None) -> None:
         """Compute `outputs`. A watcher is shown every value of this pass, and of its backward pass."""
-        self._last = None
+        if torch_modes.are_set():
+            with torch_modes.shut_out():
+                return self.forward(training, watcher)
+        self.release()
         with switched(recording=False, training=training, sampling=training and not any(self._grads), **self._switches):
             if watcher is not None:
                 results = self._forward_watched(watcher)
             elif any(self._grads) and (training or not self._is_repeatable()):
                 self._snapshot.clear()
-                results = self._forward_and_keep(self._inputs)
+                results = self._forward_and_keep(self._guarded_inputs())
             else:
                 if any(self._grads):
                     self._snapshot.take(self._inputs)
@@ -66,6 +73,10 @@ class BoundGraph:
 
     def backward(self, head_grads: Sequence[Array], training: bool) -> None:
         """Deliver the gradients of the last forward pass. Outputs beyond `head_grads` get ones."""
+        if torch_modes.are_set():
+            with torch_modes.shut_out():
+                return self.backward(head_grads, training)
+        self._guard = None  # The next batch may now be loaded without a copy.
         if len(head_grads) > len(self.outputs):
             # MXNet never looked at the surplus, so working programs pass some.
             warnings.warn(f"there are {len(self.outputs)} outputs, but {len(head_grads)} head gradients.", stacklevel=3)
@@ -92,7 +103,7 @@ class BoundGraph:
 
     def release(self) -> None:
         """Let go of what the last forward pass kept for its backward pass."""
-        self._last = None
+        self._last = self._guard = None
 
     def peak_bytes(self) -> int | None:
         """Return about how much memory a pass takes beside its inputs, or `None` if that depends on values."""
@@ -143,6 +154,14 @@ class BoundGraph:
         watched = WatchedPass(*typed, self._inputs, tuple(map(bool, self._grads)), watcher)
         self._last = watched.backward if any(self._grads) else None
         return watched.outputs
+
+    def _guarded_inputs(self) -> Sequence[Array]:
+        self._guard, graph = Record((), (), needed=False), self.compiled.graph
+        records.recorded += 1
+        for variable, array in zip(graph.variables, self._inputs, strict=True):
+            if variable not in graph.state_variables:
+                array.storage.note(self._guard)
+        return self._inputs
 
     def _forward_and_keep(self, inputs: Sequence[Array]) -> list[Array]:
         results, self._last = self.compiled.forward(inputs, self._device, tuple(map(bool, self._grads)))

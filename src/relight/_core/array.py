@@ -17,7 +17,7 @@ from relight._core.devices import CPU, Device
 from relight._core.errors import DTypeError, MXNetError
 from relight._core.exporting import has_values
 from relight._core.locks import write_lock
-from relight._core.records import Source
+from relight._core.records import Record, Source
 from relight._core.shapes import Shape
 from relight._core.sparse import Sparse, to_storage, zeros_for
 from relight._core.specs import Spec
@@ -37,7 +37,7 @@ class Storage:
     PyTorch's own version counter misses fused and native kernels, so we keep this one.
     """
 
-    __slots__ = ("arrays", "exposed", "spared_after", "version", "watched")
+    __slots__ = ("arrays", "exposed", "spared_after", "steps", "version", "watched")
 
     def __init__(self) -> None:
         #: Changes with every write, and is never the same for two storages.
@@ -47,9 +47,20 @@ class Storage:
         #: Whether a write also changes `last_watched_write`, which spares a cache from looking at each storage.
         self.watched = False
         #: The arrays on this memory, once there are several.
-        self.arrays: weakref.WeakSet[Array] | None = None
+        self.arrays: set[weakref.ref[Array]] | None = None  # Unlike a WeakSet, threads can share this.
+        #: Steps whose values lie in it, and whose arrays may have gone. Those that are released no longer count.
+        self.steps: set[weakref.ref[Record]] | None = None
         #: How many steps had been recorded when `spare_the_tape` last looked. It need not again until there are more.
         self.spared_after = -1
+
+    def note(self, step: Record) -> None:
+        """Remember that a backward pass may read this memory until the step is released."""
+        steps = self.steps = self.steps or set()
+        steps.add(weakref.ref(step, steps.discard))
+
+
+def _alive(references: "set[weakref.ref[Any]] | None") -> list[Any]:
+    return [found for reference in (references or set()).copy() if (found := reference()) is not None]
 
 
 def last_watched_write() -> int:
@@ -194,9 +205,12 @@ class Array(Value):
         """Return an array without history for a tensor that is a view of this one's."""
         storage = self.storage
         view = Array(tensor, spec, None, storage)
-        if storage.arrays is None:
-            storage.arrays = weakref.WeakSet([self])
-        storage.arrays.add(view)
+        if (arrays := storage.arrays) is None:
+            arrays = storage.arrays = set()
+            arrays.add(weakref.ref(self, arrays.discard))
+        arrays.add(weakref.ref(view, arrays.discard))
+        if self.source is not None:
+            storage.note(self.source[0])
         return view
 
     @property
@@ -209,33 +223,55 @@ class Array(Value):
         """Whether it lies in memory that forked children share, and that `multiprocessing` passes on as it is."""
         return self.spec.device.kind == "cpu_shared" and self.spec.stype == "default" and self.tensor.is_shared()
 
+    def for_the_tape(self) -> "Array":
+        """Return this array, or a copy of it with the same history, for a step that is about to be recorded.
+
+        A constant that is part of a larger array, such as a batch of a data set, is copied. Otherwise each later write
+        to the larger one would have to move all of it.
+        """
+        if (storage := self._storage) is None or storage.arrays is None or self.spec.stype != "default":
+            return self
+        (source,), (needed,) = dispatch.sources_of([self])
+        if needed or self.tensor.untyped_storage().nbytes() == self.tensor.nbytes:
+            storage.note(source[0])
+            return self
+        self.source = None
+        return Array(backlog.copy_of(self.tensor), self.spec, source)
+
     def spare_the_tape(self) -> None:
         """Call this before a write. If a backward pass is yet to read the values, they stay where the tape has them.
 
         This array and its views then move to a copy. Weights do not: as in MXNet, gradients use their latest values.
         """
-        views = self._storage and self._storage.arrays
-        if (self.source is None or self.source[0].released) and not views:
+        is_recorded = self.source is not None and not self.source[0].released
+        if not (is_recorded or (self._storage and self._storage.steps)):
             return
-        if self.storage.spared_after == records.recorded:
+        storage = self.storage
+        if storage.spared_after == records.recorded:
             return
-        self.storage.spared_after = records.recorded
-        arrays = [array for array in views or [self] if array._storage is self._storage]
-        steps = [array.source[0] for array in arrays if array.source and not array.source[0].released]
+        storage.spared_after = records.recorded
+        steps = [step for step in _alive(storage.steps) if not step.released]
+        steps += [self.source[0]] if is_recorded and self.source else []
         if not steps or any(step.needed and not step.parents for step in steps):
             return
         if self.spec.stype == "default" and not (self.may_change_unseen or backlog.tasks):
-            with torch_modes.shut_out():
-                whole = self.tensor.as_strided([self.tensor.untyped_storage().nbytes() // self.tensor.itemsize], [1], 0)
-                copy = self.spec.device.receive(whole.clone())
-                for array in arrays:
-                    array.tensor = copy.as_strided(array.shape, array.tensor.stride(), array.tensor.storage_offset())
+            self._move([array for array in _alive(storage.arrays) or [self] if array._storage is storage])
+
+    def _move(self, arrays: Sequence["Array"]) -> None:
+        with torch_modes.shut_out():
+            whole = self.tensor.as_strided([self.tensor.untyped_storage().nbytes() // self.tensor.itemsize], [1], 0)
+            copy = self.spec.device.receive(whole.clone())
+            for array in arrays:
+                array.tensor = copy.as_strided(array.shape, array.tensor.stride(), array.tensor.storage_offset())
+                if array.source and not array.source[0].parents:
+                    array.source = None  # The tape has no more to do with this constant.
+        self.storage.steps = None
 
     def write(self, values: Tensor | Sparse) -> None:
         """Overwrite the values, which are broadcast, cast and moved as needed. The tape sees nothing."""
         if values is not self.tensor:
-            self.spare_the_tape()
             with write_lock:
+                self.spare_the_tape()
                 if backlog.tasks:
                     backlog.in_turn(partial(_overwrite, self.tensor, values), [values], [self.tensor])
                 else:
@@ -303,7 +339,10 @@ def wait_for_all() -> None:
 def write_all(targets: Sequence[Array], values: Sequence[Array], add: bool = False) -> None:
     """Overwrite dense arrays with others of their specs, or add those to them. On a GPU that is one launch."""
     write = torch._foreach_add_ if add else torch._foreach_copy_
-    write(list(map(tensor_of, targets)), list(map(tensor_of, values)))
+    with write_lock:
+        for target in targets:
+            target.spare_the_tape()
+        write(list(map(tensor_of, targets)), list(map(tensor_of, values)))
     for target in targets:
         target.mark_written()
 

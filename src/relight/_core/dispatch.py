@@ -22,10 +22,11 @@ from relight._core.traces import TapeRecord
 
 def invoke(call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> list[Array]:
     """Run a call and return its visible outputs: new arrays, or `out` after writing to it."""
-    specs, tensors = [], []
+    specs, tensors, storage = [], [], None
     for array in inputs:  # On the paths that every call takes, loops stand in for comprehensions, which cost more.
         specs.append(array.spec)
         tensors.append(array.tensor)
+        storage = storage or array._storage
     if torch_modes.are_set():
         with torch_modes.shut_out():
             return invoke(call, inputs, out)
@@ -33,12 +34,15 @@ def invoke(call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = No
     if plan.is_huge and not heap.keeping_all.depth:
         with heap.keeping_all:
             return invoke(call, inputs, out)
+    if storage and out is None and is_recorded(inputs):
+        inputs = [array if at in plan.writes else array.for_the_tape() for at, array in enumerate(inputs)]
+        tensors = list(map(tensor_of, inputs))
     if out is None and not plan.writes:
         return _run(plan, inputs, tensors, None)
-    for array in out or ():
-        array.spare_the_tape()
     # A user's operator may wait for another thread, which may write too.
     with write_lock if call.op.resolve is None else contextlib.nullcontext():
+        for array in out or ():
+            array.spare_the_tape()
         return _run(plan, inputs, list(map(tensor_of, inputs)), out)
 
 

@@ -23,7 +23,7 @@ class Record:
     no cycles and memory is freed as soon as the last array of a computation goes.
     """
 
-    __slots__ = ("needed", "outputs", "parents", "released", "time")
+    __slots__ = ("__weakref__", "needed", "outputs", "parents", "released", "time")
 
     def __init__(self, parents: Sequence["Source"], outputs: Sequence[Spec], needed: bool) -> None:
         self.parents, self.outputs = parents, outputs

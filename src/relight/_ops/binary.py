@@ -58,14 +58,12 @@ def is_worth_pieces(data: Tensor) -> bool:
     return not data.is_floating_point() and has_values(data) and data.is_cpu and data.numel() > _PIECE
 
 
-def in_pieces(function: Callable[[Tensor], Tensor], data: Tensor, keeps_dtype: bool = False) -> Tensor:
-    """Apply an elementwise function to one run of elements after another. With `keeps_dtype`, integers wrap round."""
-    pieces, out = data.reshape(-1).split(_PIECE), None
-    for at, piece in enumerate(pieces):
-        result = function(piece)
-        if out is None:
-            is_kept = keeps_dtype and data.dtype is not torch.bool
-            out = data.new_empty(data.shape, dtype=data.dtype if is_kept else result.dtype)
+def in_pieces(function: Callable[..., Tensor], *operands: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """Apply an elementwise function to one run of elements after another. The operands have one shape."""
+    out = None
+    for at, pieces in enumerate(zip(*[each.reshape(-1).split(_PIECE) for each in operands], strict=True)):
+        result = function(*pieces)
+        out = operands[0].new_empty(operands[0].shape, dtype=dtype or result.dtype) if out is None else out
         out.view(-1)[at * _PIECE : (at + 1) * _PIECE] = convert(result, out.dtype)
     assert out is not None
     return out
@@ -116,7 +114,8 @@ class Binary:
 
         def kernel(data: Tensor, *, scalar: Scalar = 1, is_int: bool = True, into: Tensor | None = None) -> Tensor:
             if is_worth_pieces(data):
-                return in_pieces(partial(kernel, scalar=scalar, is_int=is_int), data, keeps_dtype=is_int)
+                dtype = data.dtype if is_int and data.dtype is not torch.bool else None
+                return in_pieces(partial(kernel, scalar=scalar, is_int=is_int), data, dtype=dtype)
             data, number = _operands(data, scalar, is_int)
             result = compute(number, data, out=into) if scalar_first else compute(data, number, out=into)
             # Two operands without axes would give the scalar's dtype.
@@ -146,6 +145,8 @@ def _check_divisors(has_zero: bool) -> None:
 def _divide(lhs: Tensor, rhs: Tensor) -> Tensor:
     if lhs.is_floating_point():
         return lhs / exact_divisor(lhs, rhs)
+    if is_worth_pieces(lhs) and lhs.shape == rhs.shape:
+        return in_pieces(_divide, lhs, rhs)
     if lhs.is_cuda and has_values(lhs) and lhs.numel():  # CUDA gives some number, where a CPU raises.
         is_zero = rhs == 0
         late_checks.postpone(_check_divisors, is_zero.any())
@@ -155,6 +156,8 @@ def _divide(lhs: Tensor, rhs: Tensor) -> Tensor:
 
 
 def _modulo(lhs: Tensor, rhs: Tensor) -> Tensor:
+    if is_worth_pieces(lhs) and lhs.shape == rhs.shape:
+        return in_pieces(_modulo, lhs, rhs)
     rhs = moved_beside(lhs, rhs)
     always_zero = rhs == 0 if rhs.is_floating_point() else (rhs == 0) | (rhs.long() == -1)
     return torch.where(always_zero, 0, torch.remainder(lhs, torch.where(always_zero, 1, rhs)))

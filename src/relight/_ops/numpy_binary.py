@@ -123,6 +123,8 @@ _define("true_divide", replace(QUOTIENT, compute=torch.div), _promoted_to_float,
 @op("_npi_true_divide_scalar", dtype=lambda data, out: out.has_dtype(floating(data.dtype)), fusible=True)
 def true_divide_scalar(data: Tensor, *, scalar: Scalar = 1, is_int: bool = True, into: Tensor | None = None) -> Tensor:
     """Return `data / scalar`. Integers give float32, whatever `is_int` says."""
+    if is_worth_pieces(data):
+        return in_pieces(functools.partial(true_divide_scalar.kernel, scalar=scalar), data)
     return torch.div(data, exact_divisor(data, float(scalar)), out=into)
 
 
