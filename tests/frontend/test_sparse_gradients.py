@@ -29,6 +29,15 @@ CASES = {
     "relu": (lambda F, x: F.relu(x), PARTIAL, "row_sparse", [0, 1, 2, 4], True),
     "cos": (lambda F, x: F.cos(x), PARTIAL, "row_sparse", [0, 1, 2, 4], True),
     "cosh": (lambda F, x: F.cosh(x), PARTIAL, "row_sparse", [0, 1, 2, 4], True),
+    "exp": (lambda F, x: F.exp(x), PARTIAL, "default", USED, True),
+    "flatten": (lambda F, x: F.flatten(x), PARTIAL, "default", USED, True),
+    "square of a dense table": (lambda F, x: F.square(x), PARTIAL, "default", [0, 1], False),
+    "tanh": (lambda F, x: F.tanh(x), FULL, "row_sparse", USED, False),
+    "tanh of a multiple": (lambda F, x: F.tanh(x * 2), FULL, "row_sparse", USED, False),
+    "clip": (lambda F, x: F.clip(x, -0.5, 0.5), FULL, "row_sparse", [0, 1], False),
+    "product": (lambda F, x: F.elemwise_mul(x, x), PARTIAL, "row_sparse", [0, 1], False),
+    "broadcast sum": (lambda F, x: F.broadcast_add(x, F.ones((1, 2))), FULL, "default", USED, False),
+    "cast": (lambda F, x: F.cast(F.cast(x, "float64"), "float32"), FULL, "default", USED, False),
 }
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no kernel for inputs stored as")
 

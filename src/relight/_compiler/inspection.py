@@ -12,8 +12,10 @@ from relight._core.errors import UnsupportedError
 from relight._core.modes import state, switched
 from relight._core.specs import Spec, StorageType
 from relight._graph.graph import Entry, Graph, Node
+from relight._ops.binary import add_n
 from relight._ops.elementwise_gradients import elementwise_backward
 from relight._ops.plumbing import copy
+from relight._ops.storage import as_dense
 
 
 def _differentiated(
@@ -29,6 +31,23 @@ def _differentiated(
     return typed, [None] * len(wanted)
 
 
+def _stands_for_dense(gradient: Entry) -> bool:
+    """Whether a gradient, or a term or a factor of it, is sparse only to save work. Its optimizer must not be lazy."""
+    pending, seen = [gradient], {gradient.node}
+    while pending:
+        node = pending.pop().node
+        if node.call is None:
+            continue
+        if node.call.op is as_dense:
+            return True
+        # Any other operator, such as a product, chooses the stored entries afresh.
+        if node.call.op.elementwise or node.call.op in (elementwise_backward, add_n, copy):
+            inputs = [entry for entry in node.inputs if entry.spec.stype != "default" and entry.node not in seen]
+            seen.update(entry.node for entry in inputs)
+            pending += inputs
+    return False
+
+
 def gradient_storage(
     graph: Graph, specs: Mapping[Node, Spec], wanted: Sequence[Node], device: Device
 ) -> dict[Node, StorageType]:
@@ -39,9 +58,7 @@ def gradient_storage(
     def storage(variable: Spec, gradient: Entry | None) -> StorageType:
         if gradient is None:
             return variable.stype
-        # A sparse mask must not make the optimizer of a dense weight lazy, since in MXNet it does not.
-        masked = gradient.node.call is not None and gradient.node.call.op is elementwise_backward
-        return "default" if masked and variable.stype == "default" else gradient.spec.stype
+        return "default" if _stands_for_dense(gradient) else gradient.spec.stype
 
     _, gradients = _differentiated(graph, specs, wanted, device)
     return {node: storage(specs[node], gradient) for node, gradient in zip(wanted, gradients, strict=True)}

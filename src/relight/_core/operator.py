@@ -113,6 +113,8 @@ class Op:
     no_gradient: Sequence[str] | Literal[True] = ()
     #: Each output element depends only on the inputs' elements at its place, so rules can run on stored values alone.
     elementwise: bool = False
+    #: When an input's gradient may be sparse. Otherwise it stands for a dense one; see `_kernels.sparse.gradients`.
+    sparse_gradient: Literal["never", "like_input", "always"] = "never"
     #: Whether a graph may try to make one kernel of it and its neighbours. The kernel must read no shape. All
     #: `elementwise` operators are.
     fusible: bool = False

@@ -145,9 +145,20 @@ class Pullback:
         for rule in self._rules:
             rule(grads, kept, results)
         return [
-            conform(gradient, spec) if wanted and gradient is not None else None
+            self._stored(conform(gradient, spec), spec) if wanted and gradient is not None else None
             for gradient, spec, wanted in zip(results, self.plan.inputs, self._wanted, strict=True)
         ]
+
+    def _stored(self, gradient: Value, spec: Spec) -> Value:
+        """Make a gradient dense where MXNet's is. That of a sparse input, which may be huge, only drops its zeros."""
+        stype, op = gradient.spec.stype, self.plan.call.op
+        if stype == "default" or op.internal or not op.registered or op.sparse_gradient == "always":
+            return gradient
+        if op.sparse_gradient == "like_input" and stype == spec.stype:
+            return gradient
+        if spec.stype == "default":
+            return registry.get("cast_storage")(gradient, stype="default")
+        return registry.get("_backward_as_dense")(gradient)
 
 
 def conform(gradient: AnyValue, spec: Spec) -> AnyValue:

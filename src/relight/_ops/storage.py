@@ -39,6 +39,15 @@ def _(data: Tensor | Sparse, *, stype: StorageType) -> Any:
     return sparse.to_storage(data, stype)
 
 
+@op("_backward_as_dense", internal=True)
+def as_dense(data: Tensor) -> Tensor:
+    """Return a gradient that stands for a dense one. If it is sparse, it stores what casting that one would."""
+    return data
+
+
+as_dense.gradient("data")(plumbing.passes_through)
+
+
 @plumbing.copy.sparse(like_first_input)
 @plumbing.stop_gradient.sparse(like_first_input)
 @plumbing.cast.sparse(like_first_input)
