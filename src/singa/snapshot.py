@@ -40,7 +40,8 @@ class Snapshot:
         if self._writes:
             # A failure could not be raised when the object goes, so the likely one is looked for now.
             folder = os.path.dirname(self._prefix)
-            if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+            can_overwrite = all(os.access(f"{self._prefix}.{suffix}", os.W_OK) for suffix in ("bin", "desc"))
+            if not (can_overwrite or (os.path.isdir(folder) and os.access(folder, os.W_OK))):
                 raise FileError(f"cannot save {self._prefix!r}: there is no writable folder {folder!r}.")
             self._ending = unless_closed(self, f"{self._prefix}.bin", partial(_save, self._prefix, self._arrays))
             _writers[self._prefix] = self

@@ -20,6 +20,7 @@ from relight._export.model import Model
 from relight._export.tracing import Traced, trace
 from relight._export.verification import Comparison, GuardError, Runner, Verifier
 from relight._formats.files import Path, replacing
+from relight._formats.hidden import scratch_folder
 
 Format = Literal["onnx", "pt2"]
 
@@ -138,11 +139,8 @@ def _drafting(path: Path) -> Iterator[tuple[str, list[str]]]:
 
     Runtimes load a model by its path, and find the weights of a large one by their name, beside it.
     """
-    files, parent = [os.fspath(path)], os.path.dirname(os.path.abspath(path))
-    with (
-        replacing(path) as file,
-        tempfile.TemporaryDirectory(".tmp", ".relight-", parent) as folder,
-    ):
+    files = [os.fspath(path)]
+    with replacing(path) as file, scratch_folder(files[0]) as folder:
         draft = os.path.join(folder, os.path.basename(path))
         yield draft, files
         with open(draft, "rb") as finished:
