@@ -193,3 +193,11 @@ def test_shapes_and_dtypes_follow_from_the_output(name):
 @pytest.mark.parametrize("F", [nd, sym])
 def test_operators_have_flat_names_too(F):
     assert [name for name in F.linalg.__all__ if not hasattr(F, f"linalg_{name}")] == ["syevd"]
+
+
+def test_long_sums_of_products_are_accurate():
+    values = nd.full(5_000_000, 0.1)
+    row, vector = values.reshape(1, 1, -1), values.as_np_ndarray()
+    sums = nd.dot(values, values), nd.batch_dot(row, row, transpose_b=True), vector @ vector, mx.np.dot(vector, vector)
+    for found in *sums, mx.np.linalg.norm(vector) ** 2:
+        assert found.asnumpy().item() == pytest.approx(50_000, rel=2e-3)

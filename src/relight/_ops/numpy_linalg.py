@@ -9,6 +9,7 @@ from torch import Tensor
 
 from relight._core.call import numbered_outputs
 from relight._core.errors import ArgumentError, ShapeError
+from relight._core.exporting import has_values
 from relight._core.operator import op
 from relight._core.shapes import Shape, broadcast_shapes, normalize_axes
 from relight._core.specs import Slot
@@ -59,7 +60,10 @@ def norm(data: Tensor, *, ord: float = 2, axis: Shape | None = None, keepdims: b
     data, axes = _real(data), _norm_axes(data.ndim, axis)
     found: Tensor
     if len(axes) != 2 or flag in (_FLATTENED, _FROBENIUS):
-        found = torch.linalg.vector_norm(data, ord, axes or None, keepdims)
+        # ATen adds the terms one by one, which in float32 is 2% off at 4e7 of them.
+        is_long = has_values(data) and data.is_cpu and math.prod(data.shape[axis] for axis in axes) > 1 << 17
+        found = torch.linalg.vector_norm(data, ord, axes or None, keepdims, dtype=torch.float64 if is_long else None)
+        found = found.to(data.dtype)
     else:
         found = torch.linalg.matrix_norm(data, "nuc" if flag == _NUCLEAR else ord, axes, keepdims)
     return found

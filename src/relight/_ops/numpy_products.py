@@ -18,7 +18,7 @@ from relight._ops.derived import derive_gradient
 from relight._ops.layout import inverse_order, transpose
 from relight._ops.numpy_binary import as_dtype_of, common_dtype, promoted_dtype
 from relight._ops.plumbing import broadcast, reshaped
-from relight._ops.products import matmul
+from relight._ops.products import matmul, multiply
 
 _product = functools.partial(op, dtype=promoted_dtype, widen="on_cpu", needs_blas=True, fresh=True)
 
@@ -110,7 +110,7 @@ def tensordot_adjacent(a: Tensor, b: Tensor, *, axes: int, summed: _Summed) -> T
 )
 def np_dot(a: Tensor, b: Tensor, *, summed: _Summed) -> Tensor:
     """Sum products over the last axis of `a`, and the last but one or the only axis of `b`."""
-    return torch.matmul(*_alike(a, b)) if a.ndim and b.ndim in (1, 2) else _contract(a, b, summed)
+    return multiply(*_alike(a, b)) if a.ndim and b.ndim in (1, 2) else _contract(a, b, summed)
 
 
 def _matmul_shape(a: Slot, b: Slot, out: Slot) -> None:
@@ -124,7 +124,7 @@ def _matmul_shape(a: Slot, b: Slot, out: Slot) -> None:
 @_product("_npi_matmul", shape=_matmul_shape, derived={"summed": _dot_axes})
 def np_matmul(a: Tensor, b: Tensor) -> Tensor:
     """Multiply stacks of matrices, which broadcast. A vector is a row on the left, and a column on the right."""
-    return torch.matmul(*_alike(a, b))
+    return multiply(*_alike(a, b))
 
 
 def _reordered(value: Value, order: Shape) -> Value:

@@ -1,6 +1,8 @@
 """Matrix products. All of their gradients are one product, with transposes."""
 
+import itertools
 import math
+from functools import reduce
 from typing import Literal
 
 import torch
@@ -8,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from relight._core.errors import ShapeError
+from relight._core.exporting import has_values
 from relight._core.operator import op
 from relight._core.shapes import UNKNOWN, Shape
 from relight._core.specs import Slot, Spec
@@ -16,11 +19,22 @@ from relight._ops.layout import transpose
 from relight._ops.plumbing import reshaped
 
 _Storage = Literal["csr", "default", "row_sparse"]
+#: BLAS may add a float32 product's terms one by one, which loses a tenth of the sum at 4e7 of them.
+_MAX_SUMMED = 1 << 17
 
 
 def _check_inner(first: int, second: int) -> None:
     if first != second:
         raise ShapeError(f"lhs has {first} elements along the axis that is summed over, but rhs has {second}.")
+
+
+def multiply(lhs: Tensor, rhs: Tensor) -> Tensor:
+    """Do what `torch.matmul` does, accurately also if the sums are very long."""
+    if lhs.dtype is torch.float32 and has_values(lhs) and lhs.is_cpu and lhs.shape[-1] > _MAX_SUMMED:
+        blocks = zip(lhs.split(_MAX_SUMMED, -1), rhs.split(_MAX_SUMMED, max(rhs.ndim - 2, 0)), strict=True)
+        return reduce(Tensor.add_, itertools.starmap(torch.matmul, blocks))
+    is_paired = lhs.ndim == rhs.ndim == 3 and has_values(lhs) and len(lhs) == len(rhs)
+    return torch.bmm(lhs, rhs) if is_paired else torch.matmul(lhs, rhs)  # The second would first make five views.
 
 
 def _matmul_shape(lhs: Slot, rhs: Slot, out: Slot, transpose_a: bool, transpose_b: bool) -> None:
@@ -38,7 +52,6 @@ def _matmul_shape(lhs: Slot, rhs: Slot, out: Slot, transpose_a: bool, transpose_
 @op("_matmul", internal=True, shape=_matmul_shape, widen="on_cpu", needs_blas=True, fresh=True)
 def matmul(lhs: Tensor, rhs: Tensor, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     """Multiply two matrices, or two stacks of them."""
-    multiply = torch.bmm if lhs.ndim == 3 else torch.matmul  # The second would first make five views.
     return multiply(lhs.mT if transpose_a else lhs, rhs.mT if transpose_b else rhs)
 
 
