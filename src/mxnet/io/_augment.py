@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from random import Random
 from typing import Any
 
 import numpy as np
 
 from mxnet.io._settings import require
+from relight._core.caching import cached_property
 from relight._core.errors import ShapeError
 from relight._core.shapes import Shape
 from relight._ops import _opencv

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from functools import cached_property
 from random import Random
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +11,7 @@ from mxnet import _boxes
 from mxnet._boxes import Objects, Window
 from mxnet.io._augment import Augmentation, blend, shift_hls
 from mxnet.io._settings import require
+from relight._core.caching import cached_property
 from relight._ops._opencv import Pixels
 
 _Range = tuple[float, float]

@@ -1,13 +1,13 @@
 """A typed graph, flattened into a list of kernel calls."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 from torch import Tensor
 
 from relight._compiler.memory import MemoryPlan
 from relight._core import heap, profiling
+from relight._core.caching import cached_property
 from relight._core.settings import applied, within
 from relight._core.steps import Step, picker, run_steps
 from relight._graph.graph import Entry, Graph, Node

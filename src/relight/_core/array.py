@@ -209,7 +209,7 @@ class Array(Value):
             arrays = storage.arrays = set()
             arrays.add(weakref.ref(self, arrays.discard))
         arrays.add(weakref.ref(view, arrays.discard))
-        if self.source is not None:
+        if self.source is not None and not self._is_copied_for_tape():
             storage.note(self.source[0])
         return view
 
@@ -231,12 +231,16 @@ class Array(Value):
         """
         if (storage := self._storage) is None or storage.arrays is None or self.spec.stype != "default":
             return self
-        (source,), (needed,) = dispatch.sources_of([self])
-        if needed or self.tensor.untyped_storage().nbytes() == self.tensor.nbytes:
-            storage.note(source[0])
-            return self
-        self.source = None
-        return Array(backlog.copy_of(self.tensor), self.spec, source)
+        (source,), _ = dispatch.sources_of([self])
+        if self._is_copied_for_tape():
+            return Array(backlog.copy_of(self.tensor), self.spec, source)
+        storage.note(source[0])
+        return self
+
+    def _is_copied_for_tape(self) -> bool:
+        is_constant = self.source is not None and not self.source[0].needed
+        is_view = self.spec.stype == "default" and self.storage.arrays is not None
+        return is_constant and is_view and self.tensor.untyped_storage().nbytes() > self.tensor.nbytes
 
     def spare_the_tape(self) -> None:
         """Call this before a write. If a backward pass is yet to read the values, they stay where the tape has them.
@@ -251,7 +255,7 @@ class Array(Value):
             return
         storage.spared_after = records.recorded
         steps = [step for step in _alive(storage.steps) if not step.released]
-        steps += [self.source[0]] if is_recorded and self.source else []
+        steps += [self.source[0]] if is_recorded and self.source and not self._is_copied_for_tape() else []
         if not steps or any(step.needed and not step.parents for step in steps):
             return
         if self.spec.stype == "default" and not (self.may_change_unseen or backlog.tasks):

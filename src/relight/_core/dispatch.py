@@ -41,9 +41,7 @@ def invoke(call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = No
         return _run(plan, inputs, tensors, None)
     # A user's operator may wait for another thread, which may write too.
     with write_lock if call.op.resolve is None else contextlib.nullcontext():
-        for array in out or ():
-            array.spare_the_tape()
-        return _run(plan, inputs, list(map(tensor_of, inputs)), out)
+        return _run(plan, inputs, tensors, out)
 
 
 def _run(plan: Plan, inputs: Sequence[Array], tensors: list[Any], out: Sequence[Array] | None) -> list[Array]:
@@ -51,7 +49,7 @@ def _run(plan: Plan, inputs: Sequence[Array], tensors: list[Any], out: Sequence[
     if backlog.tasks:
         run = backlog.patient(plan, run)
     if out is not None:
-        run, tensors = _aimed_at(out, plan, run, inputs, tensors)
+        run, tensors = _aimed_at(out, plan, run, inputs)
     try:
         results = run(*tensors)
     except KERNEL_ERRORS as error:
@@ -156,11 +154,13 @@ def _written_to(out: Sequence[Array], results: list[Tensor]) -> list[Array]:
 
 
 def _aimed_at(
-    out: Sequence[Array], plan: Plan, run: Callable[..., Any], inputs: Sequence[Array], tensors: list[Tensor]
+    out: Sequence[Array], plan: Plan, run: Callable[..., Any], inputs: Sequence[Array]
 ) -> tuple[Callable[..., Any], list[Tensor]]:
     """Check `out`. Return the kernel, told to write there if it can, and the tensors that it should read."""
     is_exact = _check_destinations(plan, out)
-    written = [array.tensor for array in out]
+    for array in out:
+        array.spare_the_tape()
+    tensors, written = list(map(tensor_of, inputs)), list(map(tensor_of, out))
     if state.recording:  # The rules must see an input as it was before `out` overwrote it.
         tensors = [backlog.copy_of(tensor) if shares_memory(tensor, written) else tensor for tensor in tensors]
     if is_exact and plan.takes_into and overlap_exactly(inputs, out):

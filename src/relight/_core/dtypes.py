@@ -1,12 +1,12 @@
 """Element types, and their names in NumPy, in PyTorch and in MXNet's files."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
+from relight._core.caching import cached_property
 from relight._core.errors import DTypeError
 
 

@@ -15,11 +15,11 @@ import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from relight._core import registry
 from relight._core.attributes import REQUIRED, Attribute
+from relight._core.caching import cached_property
 from relight._core.call import Call, bind, infer_storage
 from relight._core.cuda_settings import CudnnUse
 from relight._core.rules import Rule

@@ -16,10 +16,10 @@ The rule of an `elementwise` operator sees only dense values; see `relight._ops.
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from relight._core import registry
+from relight._core.caching import cached_property
 from relight._core.errors import UnsupportedError
 from relight._core.hooks import ask, names_of
 from relight._core.specs import Spec

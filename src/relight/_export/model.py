@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 
 from relight._compiler.staged import Compiled, compile_graph
 from relight._core.array import Array
+from relight._core.caching import cached_property
 from relight._core.devices import CPU
 from relight._core.errors import UnsupportedError
 from relight._core.modes import Mode, switched

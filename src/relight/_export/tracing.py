@@ -13,7 +13,7 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -23,6 +23,7 @@ from torch.overrides import TorchFunctionMode
 
 from relight._core import dtypes
 from relight._core.array import Array
+from relight._core.caching import cached_property
 from relight._core.call import Call
 from relight._core.devices import CPU
 from relight._core.dtypes import DType

@@ -4,13 +4,13 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
 
 from relight._core import dtypes
 from relight._core.array import Array
+from relight._core.caching import cached_property
 from relight._core.errors import MXNetError, UnsupportedError
 from relight._core.hooks import ask
 from relight._core.shapes import Shape

@@ -2,8 +2,8 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 
+from relight._core.caching import cached_property
 from relight._core.call import Call
 from relight._core.modes import state
 from relight._core.origins import Origin

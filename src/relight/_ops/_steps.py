@@ -8,7 +8,6 @@ import array
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from operator import is_
 from typing import Any
 
@@ -18,6 +17,7 @@ from torch import Tensor
 
 from relight._core import dispatch, dtypes, modes
 from relight._core.array import Array
+from relight._core.caching import cached_property
 from relight._core.call import numbered_outputs
 from relight._core.errors import ArgumentError
 from relight._core.hooks import ask

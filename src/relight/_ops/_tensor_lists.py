@@ -10,7 +10,7 @@ Where a formula takes a number, it may get one for each weight: a NumPy vector, 
 import itertools
 import math
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relight._core.caching import cached_property
 from relight._core.devices import moved_beside
 from relight._core.shapes import Shape
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from relight._core.caching import cached_property
 from relight._core.shapes import Shape
 
 _aten = torch.ops.aten
@@ -49,12 +50,12 @@ class Windows:
         """Whether there is one window, and it is exactly the data."""
         return self.kernel == self.sizes and not any(self.margins)
 
-    @functools.cached_property
+    @cached_property
     def overhang(self) -> Shape:
         """How far the last window reaches past the padding."""
         return tuple(max(0, (count - 1) * s + k - size - 2 * p) for size, k, s, p, count in self._axes)
 
-    @functools.cached_property
+    @cached_property
     def native(self) -> bool:
         """Whether ATen can place these windows. If not, the padding is written out."""
         if self.zeros_compete and any(self.pad):
@@ -65,7 +66,7 @@ class Windows:
             for (size, k, s, p, count), extra in zip(self._axes, self.overhang, strict=True)
         )
 
-    @functools.cached_property
+    @cached_property
     def placement(self) -> tuple[Shape, Shape, Shape]:
         """The kernel, stride and padding that ATen is given."""
         return self.kernel, self.stride, self.pad if self.native else (0,) * len(self.pad)
@@ -75,7 +76,7 @@ class Windows:
         """ATen's name for a last window that may overhang."""
         return self.native and any(self.overhang)
 
-    @functools.cached_property
+    @cached_property
     def margins(self) -> Shape:
         """The padding with the overhang, in the order that `functional.pad` takes."""
         pairs = zip(reversed(self.pad), reversed(self.overhang), strict=True)

@@ -6,7 +6,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +14,7 @@ from mxnet.ndarray import NDArray
 from mxnet.symbol._inference import input_specs
 from relight._compiler.staged import Compiled, compile_graph
 from relight._core.array import Array
+from relight._core.caching import cached_property
 from relight._core.devices import CPU, Device
 from relight._core.errors import ArgumentError, FormatError, MXNetError, UnsupportedError
 from relight._core.modes import Mode, switched

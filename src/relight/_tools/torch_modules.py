@@ -3,7 +3,6 @@
 import copy
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -18,6 +17,7 @@ from mxnet.symbol._inference import input_specs
 from mxnet.util import is_np_array, is_np_shape, np_array, np_shape
 from relight._compiler.staged import Compiled, compile_graph
 from relight._core.array import Array
+from relight._core.caching import cached_property
 from relight._core.devices import CPU
 from relight._core.locks import fork_safe_lock
 from relight._core.modes import state, switched

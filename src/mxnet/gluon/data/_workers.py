@@ -28,6 +28,7 @@ from mxnet.base import MXNetError
 from mxnet.context import cpu
 from mxnet.gluon.data._transport import Message, Pipe, Spool
 from mxnet.util import is_np_array, is_np_shape, set_np
+from relight._core import devices
 
 
 class Threads:
@@ -151,6 +152,7 @@ def _serve(pipe: Pipe, parents_end: Pipe, spool: Spool, seed: int, prepare: Call
     parents_end.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is for the parent to handle.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    devices.stop_sharing()  # Batches travel through the spool, and must not depend on room in /dev/shm.
     mxnet.random.seed(seed)
     # NumPy and Python share an algorithm, so they would draw the same numbers from the same seed.
     np.random.seed([*divmod(seed, 2**32), 0])
