@@ -15,7 +15,7 @@ test-gpu: $(READY)  ## Run the devices' tests on real GPUs. The PyTorch in .venv
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --cuda -n auto --maxprocesses 8 --dist worksteal tests/devices
 
 measure-gpu: test-gpu  ## Then take every figure of docs/devices.md.
-	$(BIN)/python benchmarks/race.py --device cuda train infer kernel eager gpu
+	$(BIN)/python benchmarks/race.py --device cuda --seconds 0.3 train infer kernel eager gpu
 
 test-libraries: $(LIBRARIES)/.installed  ## Check GluonCV, GluonTS, GluonNLP and others against real MXNet's results.
 	OMP_NUM_THREADS=1 $(LIBRARIES)/bin/python -m pytest -q -n 2 tests/libraries
