@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from relight._autograd import anomalies
+from relight._core import torch_modes
 from relight._core.errors import MXNetError
 from relight._core.records import Record, Source
 from relight._core.rules import conform
@@ -44,6 +45,11 @@ def backpropagate(
     `None` is a gradient of zero. With `release`, each step lets go of what it kept once it has been used.
     Variables are the oldest steps, so they are yielded last. `on_total` hears of most totals as soon as they are known.
     """
+    if torch_modes.are_set():
+        with torch_modes.shut_out():
+            found = list(backpropagate(steps, seeds, release, on_total))
+        yield from found
+        return
     totals: dict[Record, list[Any]] = {}
     unfitted: set[Record] = set()  # The steps whose totals may not have their outputs' specs.
 

@@ -32,7 +32,12 @@ def run_steps(steps: Sequence[Step], registers: list[Any], listeners: profiling.
     """Run the steps in order, and tell the listeners of each."""
     if torch_modes.are_set():
         with torch_modes.shut_out():
-            return run_steps(steps, registers, listeners)
+            return run_unguarded(steps, registers, listeners)
+    run_unguarded(steps, registers, listeners)
+
+
+def run_unguarded(steps: Sequence[Step], registers: list[Any], listeners: profiling.Listeners | None) -> None:
+    """Do what `run_steps` does, for a caller that has shut out PyTorch's modes once for many short runs."""
     for step in steps:
         read, run = step.read, step.run if listeners is None else profiling.timed(step.plan, listeners, step.name)
         if backlog.tasks:

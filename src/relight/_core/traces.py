@@ -15,7 +15,7 @@ from relight._core.plan import Plan, plan_for
 from relight._core.records import OpRecord
 from relight._core.rules import Gradients, Pullback
 from relight._core.specs import Spec
-from relight._core.steps import Step, run_steps
+from relight._core.steps import Step, run_unguarded
 from relight._core.value import Value
 
 _MAX_TRACES = 16  # For each pullback. Only one with many outputs can meet more patterns of absent gradients.
@@ -38,7 +38,7 @@ class TapeRecord(OpRecord):
             registers.append(grad and grad.tensor)
         trace: _Trace = pullback.traces.get(key) or _remembered(pullback, key)
         registers += trace.blank
-        run_steps(trace.steps, registers, profiling.on_call)
+        run_unguarded(trace.steps, registers, profiling.on_call)  # The walk has seen to the modes.
         found = trace.zeros.copy()
         for position, register, spec in trace.results:
             found[position] = Array(registers[register].contiguous(), spec)

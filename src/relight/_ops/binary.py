@@ -23,7 +23,7 @@ from relight._core.plan import convert
 from relight._core.shapes import broadcast_shapes
 from relight._core.specs import Slot, Spec, same_dtype
 from relight._core.value import Value
-from relight._ops.unary import floor, log, logical_not, with_out
+from relight._ops.unary import as_method, floor, log, logical_not, with_out
 
 Rule = Callable[..., Any]
 
@@ -89,10 +89,10 @@ class Binary:
 
     def same_shape(self, name: str, *aliases: str, **properties: Any) -> Op:
         """Define the spelling for two arrays of one shape."""
-        compute = with_out(self.compute)
+        plain, aimed = as_method(self.compute), with_out(self.compute)
 
         def kernel(lhs: Tensor, rhs: Tensor, *, into: Tensor | None = None) -> Tensor:
-            return compute(lhs, rhs) if into is None else compute(lhs, rhs, out=into)
+            return plain(lhs, rhs) if into is None else aimed(lhs, rhs, out=into)
 
         return self.of_arrays(name, kernel, *aliases, elementwise=True, **properties)
 

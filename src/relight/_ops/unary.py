@@ -17,14 +17,20 @@ def with_out(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return function if inspect.isbuiltin(function) else lambda *operands, out=None: function(*operands)
 
 
+def as_method(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Return the tensor's method for one of PyTorch's functions, which parses its arguments sooner, if it has one."""
+    name = getattr(function, "__name__", "")
+    return getattr(Tensor, name, function) if function is getattr(torch, name, None) else function
+
+
 def unary(
     name: str, function: Callable[..., Tensor], doc: str, rule: Callable[..., Any] | None = None, **properties: Any
 ) -> Op:
     """Define an operator from a function of a tensor, and its gradient rule if it has a slope."""
-    function = with_out(function)
+    plain, aimed = as_method(function), with_out(function)
 
     def kernel(data: Tensor, *, into: Tensor | None = None) -> Tensor:
-        return function(data) if into is None else function(data, out=into)  # Parsing a keyword takes time.
+        return plain(data) if into is None else aimed(data, out=into)  # Parsing a keyword takes time.
 
     doc = f"Return {doc}, for each element."
     defined = Op(name, kernel, doc=doc, no_gradient=rule is None or (), elementwise=True, **properties)
