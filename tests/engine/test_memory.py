@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from mxnet import autograd, gluon, nd
@@ -67,6 +68,23 @@ def test_bytes_and_a_number_take_little_more_memory_than_the_result():
         )
         < 70
     )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="this reads /proc")
+def test_sums_of_bytes_take_little_memory():
+    setup = "pixels = mx.nd.ones((20, 1024, 1024), dtype='uint8'); pixels[0, 0].mean()"
+    sums = "pixels.sum(); pixels.mean(axis=(1, 2)); pixels.as_np_ndarray().sum(axis=2)"
+    assert megabytes_after(setup, sums, "VmHWM") < 50
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1, (0, 2), (1, 2)])
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int32"])
+def test_sums_and_means_of_many_integers(dtype, axis):
+    values = np.random.default_rng(0).integers(0, 128, (7, 1001, 43)).astype(dtype)
+    sums = np.atleast_1d(values.sum(axis, np.int64))
+    array = nd.array(values, dtype=dtype)
+    check(array.sum(axis=axis), sums.astype(dtype), dtype)
+    check(array.mean(axis=axis), sums // (values.size // sums.size), dtype)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int32"])

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from relight._kernels import native
 from relight._kernels.conditions import has_native_floats
-from relight._kernels.layers import addresses, laid_out
+from relight._kernels.layers import laid_out
+from relight._kernels.native import addresses
 from relight._ops.activations import gelu_backward
 from relight._ops.unary import keep_where_equal
 

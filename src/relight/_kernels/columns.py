@@ -17,7 +17,8 @@ from relight._core.shapes import Shape
 from relight._core.specs import Spec
 from relight._kernels import native
 from relight._kernels.conditions import has_native_floats
-from relight._kernels.layers import addresses, is_laid_out, laid_out, strides_with_last
+from relight._kernels.layers import is_laid_out, laid_out, strides_with_last
+from relight._kernels.native import addresses
 from relight._ops.batch_norm import batch_norm, batch_norm_backward, uses_batch
 from relight._ops.fused import gate_and_sum, gated_batch_norm_backward
 from relight._ops.plumbing import sum_to

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+import torch
+from torch import Tensor
+
 from relight._core.dtypes import DType, float16, float32
 from relight._core.specs import Spec
 from relight._kernels import native
@@ -24,6 +27,11 @@ def has_native_elements(specs: Sequence[Spec]) -> bool:
     """Whether there is a native library, and all are as above, or are all float16 if it can convert that."""
     library = native.library()
     return library is not None and (_on_cpu(specs, float32) or (_on_cpu(specs, float16) and library.relight_has_half()))
+
+
+def element_type(tensor: Tensor) -> torch.dtype:
+    """Return the dtype that a kernel for float32 and float16 will take this tensor's elements for."""
+    return torch.float16 if tensor.dtype is torch.float16 else torch.float32
 
 
 def is_pointwise(geometry: Geometry) -> bool:

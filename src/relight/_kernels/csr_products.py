@@ -8,6 +8,7 @@ from relight._core.modes import state
 from relight._core.sparse import Csr, RowSparse
 from relight._kernels import native
 from relight._kernels.conditions import MAX_COUNT
+from relight._kernels.native import address, addresses
 from relight._ops._layers import wide_tensor
 
 _CHUNK = 1 << 22  # The twins multiply this many elements at a time, so that their memory stays bounded.
@@ -21,10 +22,9 @@ def csr_times_dense(matrix: Csr, table: Tensor) -> Tensor:
     if not _is_native(matrix, table):
         return _sum_terms(matrix.values, table, matrix.indices, matrix.rows(), matrix.shape[0])
     table, out = table.contiguous(), table.new_empty(matrix.shape[0], table.shape[1])
-    parts = _dense_parts(matrix)
-    native.loaded().relight_csr_dot(
-        len(out), *map(Tensor.data_ptr, (*parts, table)), table.shape[1], out.data_ptr(), torch.get_num_threads()
-    )
+    indptr, keys, values = _dense_parts(matrix)
+    operands = *addresses(indptr, keys, dtype=torch.int64), *addresses(values, table)
+    native.loaded().relight_csr_dot(len(out), *operands, table.shape[1], address(out), torch.get_num_threads())
     return out
 
 
@@ -44,18 +44,20 @@ def transposed_csr_times_dense(matrix: Csr, table: Tensor) -> RowSparse:
     indptr, keys, values = _dense_parts(matrix)
     if shape[0] <= _TABLE_SLACK * len(keys):
         ranks, columns = keys.new_empty(shape[0], dtype=torch.int32), keys.new_empty(min(shape[0], len(keys)) + 1)
-        columns = columns[
-            : library.relight_rank_keys(len(keys), keys.data_ptr(), len(ranks), ranks.data_ptr(), columns.data_ptr())
-        ]
+        results = address(ranks, torch.int32), address(columns, torch.int64)
+        columns = columns[: library.relight_rank_keys(len(keys), address(keys, torch.int64), len(ranks), *results)]
     else:
         columns, keys = keys.unique(return_inverse=True)
         ranks = torch.arange(len(columns), dtype=torch.int32, device=keys.device)
     out = table.new_empty(len(columns), shape[1])
     status = library.relight_csr_transposed_dot(
         matrix.shape[0],
-        *map(Tensor.data_ptr, (indptr, keys, values, ranks, table)),
+        *addresses(indptr, keys, dtype=torch.int64),
+        address(values),
+        address(ranks, torch.int32),
+        address(table),
         shape[1],
-        out.data_ptr(),
+        address(out),
         len(out),
         torch.get_num_threads(),
     )

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from relight._core.shapes import Shape
 from relight._kernels import native
-from relight._kernels.conditions import has_native_elements
+from relight._kernels.conditions import element_type, has_native_elements
+from relight._kernels.native import address, addresses
 from relight._ops.normalization import l2_normalization, l2_normalization_backward
 
 
@@ -26,7 +27,8 @@ def _(data: Tensor, *, eps: float, mode: str) -> list[Tensor]:
     native.loaded().relight_l2_normalize(
         *_extents(data.shape, mode),
         data.dtype is torch.float16,
-        *map(Tensor.data_ptr, (data, out, norm)),
+        *addresses(data, out, dtype=element_type(data)),
+        address(norm),
         eps,
         torch.get_num_threads(),
     )
@@ -40,7 +42,8 @@ def _(head: Tensor, data: Tensor, norm: Tensor, *, mode: str) -> Tensor:
     native.loaded().relight_l2_backward(
         *_extents(data.shape, mode),
         data.dtype is torch.float16,
-        *map(Tensor.data_ptr, (head, data, out, norm)),
+        *addresses(head, data, out, dtype=element_type(data)),
+        address(norm),
         torch.get_num_threads(),
     )
     return out

@@ -11,6 +11,7 @@ from torch import Tensor
 from relight._core.operator import Activation
 from relight._core.shapes import Shape
 from relight._kernels import native
+from relight._kernels.native import addresses
 from relight._ops.convolution import Geometry
 
 Kernel = Callable[..., Tensor]
@@ -66,11 +67,6 @@ def is_laid_out(tensor: Tensor, strides: Shape) -> bool:
 def laid_out(tensor: Tensor, strides: Shape) -> Tensor:
     """Return a tensor, or if its elements lie otherwise, a copy of it that has these strides."""
     return tensor if is_laid_out(tensor, strides) else tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
-
-
-def addresses(*tensors: Tensor | None) -> list[int | None]:
-    """Return a pointer to each tensor, which is null if it is absent."""
-    return [None if tensor is None else tensor.data_ptr() for tensor in tensors]
 
 
 def layer_kernel(

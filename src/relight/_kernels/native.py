@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from relight._core.errors import MXNetError
 
@@ -89,6 +90,18 @@ def check(status: int) -> None:
     """Raise if a kernel did not finish."""
     if status != DONE:
         raise MXNetError("there is not enough memory." if status == NO_MEMORY else "an index is out of bounds.")
+
+
+def address(tensor: Tensor, dtype: torch.dtype = torch.float32) -> int:
+    """Return a pointer for a kernel that takes elements of `dtype`. With others it would overrun the memory."""
+    if tensor.dtype is not dtype:
+        raise MXNetError(f"a native kernel takes {dtype}, but was about to be given {tensor.dtype}.")
+    return tensor.data_ptr()
+
+
+def addresses(*tensors: Tensor | None, dtype: torch.dtype = torch.float32) -> list[int | None]:
+    """Return a pointer to each tensor, which is null if it is absent."""
+    return [None if tensor is None else address(tensor, dtype) for tensor in tensors]
 
 
 def runnable() -> list[tuple[str, Path]]:

@@ -11,6 +11,7 @@ from relight._core.specs import Spec
 from relight._kernels import native
 from relight._kernels.conditions import float32_on_cpu, is_countable
 from relight._kernels.layers import Descriptions
+from relight._kernels.native import address
 from relight._ops.convolution import Geometry
 from relight._ops.pooling import Pool, pool_tensor, pooling
 
@@ -37,10 +38,10 @@ def _(data: Spec, out: Spec, pool: Pool, pool_type: str, training: bool) -> Call
         if data.stride(1) != 1 or data.shape[1] == 1:
             return pool_tensor(data, pool, pool_type, None, training, out)
         pooled = data.new_empty_strided(out.shape, layers.strides)
-        operands = layers[data.stride()], data.data_ptr(), pooled.data_ptr()
+        operands = layers[data.stride()], address(data), address(pooled)
         if workspace and training:
             places = torch.empty_like(pooled, dtype=torch.int64)
-            native.check(library.relight_find_maxima(*operands, places.data_ptr(), torch.get_num_threads()))
+            native.check(library.relight_find_maxima(*operands, address(places, torch.int64), torch.get_num_threads()))
             return [pooled, places]
         native.check(kernel(*operands, torch.get_num_threads()))
         return [pooled, *workspace]

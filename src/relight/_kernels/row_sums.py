@@ -8,7 +8,8 @@ from torch import Tensor
 from relight._core.shapes import Shape
 from relight._core.specs import Spec
 from relight._kernels import native
-from relight._kernels.conditions import has_native_elements, is_countable
+from relight._kernels.conditions import element_type, has_native_elements, is_countable
+from relight._kernels.native import address
 from relight._ops.indexing import scatter_add_nd
 from relight._ops.rows import positions, row_numbers, sum_rows
 
@@ -22,14 +23,15 @@ def scatter_add(head: Tensor, rows: Tensor, *, axes: int, shape: Shape) -> Tenso
     """Add the rows of `head` to zeros of `shape`. The kernel checks the row numbers, which may count from the end."""
     head, rows = head.contiguous(), (rows if rows.dtype is torch.int32 else rows.long()).contiguous()
     out, count = head.new_empty(shape), math.prod(shape[:axes])
+    elements = element_type(head)
     status = native.loaded().relight_scatter_add(
         rows.numel(),
-        rows.data_ptr(),
+        address(rows, rows.dtype),
         rows.dtype is torch.int64,
-        head.dtype is torch.float16,
-        head.data_ptr(),
+        elements is torch.float16,
+        address(head, elements),
         out.numel() // count,
-        out.data_ptr(),
+        address(out, elements),
         count,
         torch.get_num_threads(),
     )

@@ -11,7 +11,7 @@ from relight._core.shapes import Shape
 from relight._core.specs import Spec
 from relight._kernels import native
 from relight._kernels.conditions import has_native_floats
-from relight._kernels.layers import addresses
+from relight._kernels.native import address
 from relight._ops.fused import log_likelihood, log_likelihood_backward
 from relight._ops.normalization import layer_norm, layer_norm_backward
 from relight._ops.rows import Overflow, positions
@@ -47,12 +47,20 @@ def _run(
     inputs: Sequence[Tensor | None],
     outputs: Sequence[Shape],
     *numbers: float,
+    index_at: int | None = None,
 ) -> list[Tensor]:
-    """Call a native function of the rows of an array of `shape`, and return its new outputs."""
+    """Call a native function of the rows of an array of `shape`, and return its new outputs.
+
+    The input at `index_at` holds an int64 for each row.
+    """
     dense = [tensor if tensor is None else tensor.contiguous() for tensor in inputs]
     results = [torch.empty(each, dtype=torch.float32, device="cpu") for each in outputs]
     sizes = math.prod(shape[:-1]), shape[-1]
-    if status := function(*sizes, *addresses(*dense, *results), *numbers, torch.get_num_threads()):
+    pointers = [
+        tensor if tensor is None else address(tensor, torch.int64 if at == index_at else torch.float32)
+        for at, tensor in enumerate([*dense, *results])
+    ]
+    if status := function(*sizes, *pointers, *numbers, torch.get_num_threads()):
         native.check(status)
     return results
 
@@ -62,7 +70,8 @@ def _(data: Tensor, length: Tensor | None = None, *, temperature: float | None) 
     if length is not None:
         check_lengths(length, data.shape[-1])
         length = length.long()
-    return _run(native.loaded().relight_softmax, data.shape, [data, length], [data.shape], 1 / (temperature or 1))[0]
+    scale = 1 / (temperature or 1)
+    return _run(native.loaded().relight_softmax, data.shape, [data, length], [data.shape], scale, index_at=1)[0]
 
 
 @log_softmax.faster(when=_suits_softmax)
@@ -83,13 +92,13 @@ def _(head: Tensor, activated: Tensor) -> Tensor:
 @log_likelihood.faster(when=lambda data: suits_likelihood([data], -1))
 def _(data: Tensor, index: Tensor, *, mode: Overflow, shape: Shape) -> list[Tensor]:
     inputs = data, positions(index, data.shape[-1], mode)
-    return _run(native.loaded().relight_log_likelihood, data.shape, inputs, [shape, (*data.shape[:-1], 2)])
+    return _run(native.loaded().relight_log_likelihood, data.shape, inputs, [shape, (*data.shape[:-1], 2)], index_at=1)
 
 
 @log_likelihood_backward.faster(when=lambda data: suits_likelihood([data], -1))
 def _(head: Tensor, data: Tensor, index: Tensor, normalizers: Tensor, *, mode: Overflow) -> Tensor:
     inputs = head, data, positions(index, data.shape[-1], mode), normalizers
-    return _run(native.loaded().relight_log_likelihood_backward, data.shape, inputs, [data.shape])[0]
+    return _run(native.loaded().relight_log_likelihood_backward, data.shape, inputs, [data.shape], index_at=2)[0]
 
 
 @layer_norm.faster(when=lambda inputs, axis: _suits_rows(inputs, axis))

@@ -17,6 +17,7 @@ from relight._kernels import native
 from relight._kernels.conditions import is_pointwise
 from relight._kernels.convolution import is_depthwise, native_layer
 from relight._kernels.layers import laid_out, strides_with_last
+from relight._kernels.native import address
 from relight._ops.fused import prepared_layer
 
 _ALIGNMENT = 16  # A cache line, in floats.
@@ -69,7 +70,7 @@ class Layers:
         out, threads = tensors[0].new_empty_strided(self.shape, self._strides), torch.get_num_threads()
         key = tensors[0].stride(), threads
         table, arena_size = self._tables.get(key) or self._tables.setdefault(key, self._table(*key))
-        values = array.array("Q", [0, *map(Tensor.data_ptr, tensors), *self._blanks, out.data_ptr()])
+        values = array.array("Q", [0, *map(address, tensors), *self._blanks, address(out)])
         run = native.loaded().relight_run_layers
         native.check(run(table, len(table), values.buffer_info()[0], arena_size, threads))
         return out

@@ -9,6 +9,7 @@ from relight._core.operator import Op
 from relight._core.specs import Spec
 from relight._kernels import native
 from relight._kernels.conditions import float32_on_cpu
+from relight._kernels.native import address
 from relight._ops.boxes import box_nms
 from relight._ops.detection import multi_proposal, multibox_detection, proposal
 
@@ -17,8 +18,8 @@ def suppress(boxes: Tensor, classes: Tensor, valid: Tensor, threshold: float, li
     """Mark the boxes that stay. Each is compared only with those that have stayed, until one of them beats it."""
     boxes, classes = boxes.contiguous(), classes.int().contiguous()
     kept = valid.clone(memory_format=torch.contiguous_format)
-    addresses = boxes.data_ptr(), classes.data_ptr(), kept.data_ptr()
-    native.check(native.loaded().relight_suppress(*kept.shape, *addresses, threshold, limit, torch.get_num_threads()))
+    operands = address(boxes), address(classes, torch.int32), address(kept, torch.bool)
+    native.check(native.loaded().relight_suppress(*kept.shape, *operands, threshold, limit, torch.get_num_threads()))
     return kept
 
 

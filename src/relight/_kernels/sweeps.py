@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from relight._kernels import native
-from relight._kernels.layers import addresses
+from relight._kernels.native import address, addresses
 from relight._kernels.products import multiply
 from relight._ops._recurrence import Network, Weights
 
@@ -43,7 +43,9 @@ def native_sweep(
 
 
 def _describe(mode: str, sizes: Sequence[int], *arrays: Tensor | None) -> Any:
-    return ctypes.byref(_Sweep((_CELLS.index(mode), *sizes), tuple(addresses(*arrays))))
+    *values, lengths, masks, outputs = arrays
+    pointers = *addresses(*values), *addresses(lengths, dtype=torch.int64), *addresses(masks, outputs)
+    return ctypes.byref(_Sweep((_CELLS.index(mode), *sizes), pointers))
 
 
 class _Given(Function):
@@ -76,7 +78,7 @@ class _NativeSweep(Function):
         lengths, masks = (each if each is None else each.contiguous() for each in (lengths, masks))
         arrays = h2h, multiply(rows, i2h.T, i2h_bias), hidden, memory, lengths, masks, outputs
         description = _describe(mode, sizes, *arrays)
-        native.check(native.loaded().relight_sweep(description, h2h_bias.data_ptr(), torch.get_num_threads()))
+        native.check(native.loaded().relight_sweep(description, address(h2h_bias), torch.get_num_threads()))
         ctx.mode, ctx.sizes = mode, sizes
         ctx.save_for_backward(rows, *arrays)
         return outputs, *[history[-1].clone() for history in histories]

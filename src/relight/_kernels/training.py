@@ -11,6 +11,7 @@ from relight._core.specs import Spec
 from relight._kernels import native, winograd
 from relight._kernels.conditions import has_native_floats, is_pointwise
 from relight._kernels.layers import Descriptions, Kernel, laid_out, layer_kernel, strides_with_last
+from relight._kernels.native import address
 from relight._kernels.products import Factor, product_kernel
 from relight._ops.convolution import Geometry, convolution, convolution_v1, convolve, data_gradient, weight_gradient
 
@@ -82,7 +83,7 @@ def _(head: Spec, data: Spec, shape: Shape, geometry: Geometry) -> Kernel:
     def kernel(head: Tensor, data: Tensor) -> Tensor:
         head, out = laid_out(head, layers.strides), head.new_empty(shape)
         native.check(
-            function(layers[data.stride()], data.data_ptr(), head.data_ptr(), out.data_ptr(), torch.get_num_threads())
+            function(layers[data.stride()], address(data), address(head), address(out), torch.get_num_threads())
         )
         return out
 

@@ -15,6 +15,7 @@ from relight._core.dtypes import float32
 from relight._core.specs import Spec
 from relight._kernels import native
 from relight._kernels.conditions import has_native_floats
+from relight._kernels.native import address
 from relight._ops._formulas import Updates
 from relight._ops._tensor_lists import sums_of_squares
 from relight._ops.adaptive_updates import adam_update
@@ -84,17 +85,17 @@ def _update(
     results = dense[0] if outputs is columns[0] else list(map(Tensor.contiguous, outputs))
     inputs = array("Q", bytes(8 * count * stride))
     for at, column in enumerate(dense):
-        inputs[at::stride] = array("Q", map(Tensor.data_ptr, column))
+        inputs[at::stride] = array("Q", map(address, column))
     rates, decays = (each if isinstance(each, list | tuple) else [each] * count for each in map(settings.get, _RATES))
     tables: list[array[Any]] = [
         inputs,
-        inputs[::stride] if results is dense[0] else array("Q", map(Tensor.data_ptr, results)),
+        inputs[::stride] if results is dense[0] else array("Q", map(address, results)),
         array("q", map(Tensor.numel, results)),
         array("f", rates),
         array("f", decays),
     ]
-    addresses = tuple([table.buffer_info()[0] for table in tables])
-    weights = _Weights((count, stride), addresses, (settings["rescale_grad"], clip if clip >= 0 else math.inf))
+    starts = tuple([table.buffer_info()[0] for table in tables])
+    weights = _Weights((count, stride), starts, (settings["rescale_grad"], clip if clip >= 0 else math.inf))
     function(ctypes.byref(weights), *numbers, torch.get_num_threads())
     for targets, updated in zip([outputs, *columns[2:]], [results, *dense[2:]], strict=True):
         for target, values in zip(targets, updated, strict=True):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from relight._core.shapes import Shape
 from relight._kernels import native
+from relight._kernels.native import address
 from relight._ops.convolution import Geometry
 
 _ENABLED = os.environ.get("RELIGHT_WINOGRAD", "1") != "0"
@@ -27,5 +28,5 @@ def prepare(weight: Tensor) -> Tensor:
     """Take each 3x3 filter to the 6x6 points. The result holds the taps too, for outputs that are summed directly."""
     library, weight = native.loaded(), weight.contiguous()
     prepared = weight.new_empty(library.relight_winograd_size(*weight.shape[:2]))
-    library.relight_winograd_prepare(weight.data_ptr(), *weight.shape[:2], prepared.data_ptr(), torch.get_num_threads())
+    library.relight_winograd_prepare(address(weight), *weight.shape[:2], address(prepared), torch.get_num_threads())
     return prepared

@@ -26,6 +26,7 @@ from relight._ops.reductions import (
     reduce_over,
     reduced_shape,
     spread,
+    sum_over,
 )
 from relight._ops.unary import keep_where_equal, logical_not
 
@@ -65,7 +66,7 @@ def np_sum(
     initial: float | None = None,
 ) -> Tensor:
     """Return the sum over `axis`, with NumPy's conventions."""
-    sums = reduced(torch.sum, _terms(a, dtype), axis, keepdims)
+    sums = reduced(sum_over, _terms(a, dtype), axis, keepdims)
     return sums if initial is None else sums + scalar_tensor(initial, sums.dtype)
 
 
@@ -117,7 +118,7 @@ def np_mean(
     """Return the mean over `axis`. That of integers is a float32, unless `dtype` says otherwise."""
     if dtype is None or dtype.is_float:
         return reduced(torch.mean, _fractional(a, dtype), axis, keepdims)
-    sums = reduced(torch.sum, _terms(a, dtype), axis, keepdims).to(dtype.torch)
+    sums = reduced(sum_over, _terms(a, dtype), axis, keepdims).to(dtype.torch)
     return sums.long().div(count_over(a.shape, axis), rounding_mode="trunc")
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, Literal
 
 import torch
@@ -16,12 +16,15 @@ from relight._core.operator import Op, op
 from relight._core.shapes import Shape, normalize_axes, normalize_axis
 from relight._core.specs import Slot, Spec, same_dtype, same_shape
 from relight._core.value import Value
+from relight._ops.binary import is_worth_pieces
 from relight._ops.derived import derive_gradient
 from relight._ops.elementwise_gradients import scaled
 from relight._ops.plumbing import broadcast, in_dtype, reshaped
 from relight._ops.unary import keep_where_equal, logical_not, sign
 
 Reducer = Callable[[Tensor, Shape], Tensor]
+
+_SLABS = 32
 
 
 @lru_cache(1024)
@@ -72,10 +75,21 @@ def _reduction(name: str, reducer: Reducer, doc: str, *aliases: str, **propertie
     return Op(name, kernel, aliases=aliases, doc=doc, shape=_classic_shape, fresh=True, **properties)
 
 
+def sum_over(data: Tensor, axes: Shape) -> Tensor:
+    """Sum as PyTorch does, which would first widen all integers to int64 if it were given them at once."""
+    if not is_worth_pieces(data) or data.dtype is torch.int64:
+        return data.sum(axes)
+    longest = max(range(data.ndim), key=data.size)
+    slabs = data.chunk(_SLABS, longest)
+    wide = slabs[0].new_empty(slabs[0].shape, dtype=torch.int64)  # One for all, or the heap fills with their holes.
+    sums = (wide.narrow(longest, 0, slab.shape[longest]).copy_(slab).sum(axes, keepdim=True) for slab in slabs)
+    return (reduce(Tensor.add_, sums) if longest in axes else torch.cat(list(sums), longest)).squeeze(axes)
+
+
 def _mean(data: Tensor, axes: Shape) -> Tensor:
     if data.is_floating_point():
         return data.mean(axes)
-    return data.sum(axes).div(math.prod(data.shape[axis] for axis in axes), rounding_mode="trunc")
+    return sum_over(data, axes).div(math.prod(data.shape[axis] for axis in axes), rounding_mode="trunc")
 
 
 def product_over(data: Tensor, axes: Shape) -> Tensor:
@@ -83,7 +97,7 @@ def product_over(data: Tensor, axes: Shape) -> Tensor:
     return data.movedim(axes, tuple(range(len(axes)))).flatten(0, len(axes) - 1).prod(0)
 
 
-total = _reduction("sum", torch.sum, "the sum", "sum_axis", widen="on_cpu")
+total = _reduction("sum", sum_over, "the sum", "sum_axis", widen="on_cpu")
 mean = _reduction("mean", _mean, "the mean", widen="on_cpu")
 nansum = _reduction("nansum", torch.nansum, "the sum of what is not NaN", widen="on_cpu")
 prod = _reduction("prod", product_over, "the product", widen="always")

@@ -137,7 +137,7 @@ from singa.singa_wrap._recurrent import (
 from singa.singa_wrap._tensor import Tensor, kFloat16, kFloat32, kInt
 
 SINGA_VERSION = 5100
-USE_CUDA = USE_CUDNN = _gpu_count() > 0
+USE_CUDA = USE_CUDNN = _gpu_count() > 0  # To try the GPUs would start CUDA, which programs that then fork cannot have.
 USE_DNNL = USE_MKLDNN = True
 USE_DIST = USE_CUDA  # `DistOpt` runs on CPUs too, but programs that see this flag go on to ask for a GPU.
 USE_OPENCL = False
