@@ -50,6 +50,19 @@ def test_stale_gradients_raise_or_are_skipped():
         check(values(used, idle), [0.25, 1])
 
 
+def test_a_parameter_that_a_store_has_updated_may_sit_a_step_out():
+    used, idle = ones("used", TWO), ones("idle", TWO)
+    trainer = Trainer([used, idle], "sgd", {"learning_rate": 0.25}, update_on_kvstore=True)
+    backward(*used.list_data())
+    with pytest.raises(UserWarning, match="`idle`"):
+        trainer.step(1)
+    backward(*idle.list_data())
+    trainer.step(1)
+    backward(*used.list_data())
+    trainer.step(1)
+    check(values(used, idle), [0.25, 0.25, 0.5, 0.5])
+
+
 def test_sgd_makes_one_call_for_each_device():
     params = [ones(f"w{i}", TWO, dtype="float32" if i else "float64") for i in range(70)]
     backward(*(weight for param in params for weight in param.list_data()))

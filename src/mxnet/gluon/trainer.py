@@ -31,6 +31,8 @@ class Trainer:
     _update_on_kvstore: bool | None
     _distributed: bool | None
     _params_to_init: list[Parameter]
+    #: The parameters that the store has updated. MXNet never calls their gradients stale, and programs rely on it.
+    _may_idle: frozenset[str] = frozenset()
     _amp_loss_scaler: Any = None  # `mx.contrib.amp.init_trainer` sets these two.
     _amp_original_scale: float
 
@@ -75,7 +77,7 @@ class Trainer:
         """Update the parameters from their gradients, divided by `batch_size`.
 
         A gradient that no backward pass has written since the last step is an error,
-        unless `ignore_stale_grad`: then its parameter is left as it is.
+        unless `ignore_stale_grad`: then its parameter is left as it is. So is one that a kvstore has updated before.
         """
         self._optimizer.rescale_grad = self._scale / batch_size
         self._prepare()
@@ -276,6 +278,7 @@ class Trainer:
             for index, terms, out in zip(indices, grads, weights, strict=True):
                 store.pushpull(index, terms, out=out, priority=-index)
         _mark_used(due)
+        self._may_idle = self._may_idle.union([param.name for param in due])
 
     def _has_overflow(self, due: Mapping[Parameter, int]) -> bool:
         scaler = self._amp_loss_scaler
@@ -313,7 +316,7 @@ class Trainer:
             for weight in weights:
                 if weight._fresh_grad:
                     due.setdefault(param, index)
-                elif not ignore_stale_grad:
+                elif not (ignore_stale_grad or param.name in self._may_idle):
                     raise UserWarning(
                         f"Gradient of Parameter `{param.name}` on context {weight.context} has not been updated by "
                         "backward since the last step, so the loss may not depend on it. If that is intended, "
