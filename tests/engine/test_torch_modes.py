@@ -1,6 +1,7 @@
 """The modes that a program sets for its own PyTorch code change nothing in Relight."""
 
 import contextlib
+import threading
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import relight
 from mxnet import autograd, gluon, nd
 from mxnet.gluon import nn
 from relight._cli import main
-from relight._core import devices
+from relight._core import devices, torch_modes
 from relight._kernels import native, winograd
 from tests.helpers import check
 from tests.operators import running
@@ -129,3 +130,33 @@ def test_a_gpu_that_cannot_be_opened_is_not_counted_and_says_why(monkeypatch, ca
 def test_a_native_kernel_is_never_given_memory_of_another_dtype():
     with pytest.raises(mx.MXNetError, match=r"takes torch\.float32, but was about to be given torch\.bfloat16"):
         winograd.prepare(torch.ones(32, 32, 3, 3, dtype=torch.bfloat16))
+
+
+def test_a_call_keeps_float32_when_one_that_began_before_it_ends():
+    began, may_end, seen = threading.Event(), threading.Event(), []
+
+    def earlier_call():
+        with torch_modes.shut_out():
+            began.set()
+            may_end.wait()
+
+    class Outlasting(autograd.Function):
+        def forward(self, x):
+            return x.copy()
+
+        def backward(self, head):
+            may_end.set()
+            other.join()
+            seen.append(torch.get_default_dtype())
+            return head
+
+    x = nd.ones(2)
+    x.attach_grad()
+    with autograd.record():
+        y = Outlasting()(x)
+    with default_dtype(torch.float64):
+        other = threading.Thread(target=earlier_call, daemon=True)
+        other.start()
+        began.wait()
+        y.backward()
+    assert seen == [torch.float32]

@@ -77,7 +77,8 @@ class Trainer:
         """Update the parameters from their gradients, divided by `batch_size`.
 
         A gradient that no backward pass has written since the last step is an error,
-        unless `ignore_stale_grad`: then its parameter is left as it is. So is one that a kvstore has updated before.
+        unless `ignore_stale_grad`: then its parameter is left as it is. One that a kvstore has updated
+        before is always skipped in this way.
         """
         self._optimizer.rescale_grad = self._scale / batch_size
         self._prepare()

@@ -1,6 +1,7 @@
 """Keeping the modes that a program sets for its own PyTorch code away from Relight's kernels."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
 
 import torch
@@ -20,11 +21,15 @@ class _Defaults:
 
 
 _IN_FLOAT32 = [Setting(_Defaults(), "dtype", _FLOAT32)]
+#: The threads for whose sake the default dtype is float32. Another must join them, or it could lose that in mid-call.
+_holders: list[int] = []
 
 
 def are_set() -> bool:
     """Whether autocasting or inference mode is on, or the default dtype or device has been changed."""
     if _is_autocasting() or _is_inferring() or _default_dtype() is not _FLOAT32:
+        return True
+    if _holders and threading.get_ident() not in _holders:
         return True
     return _count_function_modes() > 0 and _has_default_device()
 
@@ -40,6 +45,9 @@ def shut_out() -> Iterator[None]:
     modes = torch.overrides._get_current_function_mode_stack()
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch._C._DisableAutocast())
+        if _default_dtype() is not _FLOAT32 or _holders:
+            _holders.append(threading.get_ident())
+            stack.callback(_holders.remove, threading.get_ident())
         stack.enter_context(applied(_IN_FLOAT32))
         if _is_inferring():
             stack.enter_context(torch.inference_mode(False))
