@@ -551,7 +551,7 @@ def test_a_reader_keeps_the_contents_that_it_opened():
 def test_threads_that_save_one_file_never_overwrite_it_in_place(monkeypatch):
     monkeypatch.setattr(overwriting, "Overwrite", None)
     with ThreadPoolExecutor(4) as pool:
-        sizes = pool.map(lambda size: (nd.save("a.nd", nd.ones(size)), saved_size())[1], [10, 1000] * 50)
+        sizes = pool.map(lambda size: (nd.save("a.nd", nd.ones(size)), saved_size())[1], [10, 1000] * 500)
         assert set(sizes) <= {10, 1000}
     assert os.listdir() == ["a.nd"]
 
@@ -657,10 +657,11 @@ def add_to_shard(record):
 @pytest.mark.parametrize("initializer", [open_shard, None])
 def test_the_records_of_pool_workers_are_in_their_files_after_every_run(initializer):
     runs = [b"a", b"b"], [b"c", b"d"], [b"e", b"f"]
-    for records in runs:
+    for records, earlier in zip(runs, [None, *runs], strict=False):
         with multiprocessing.get_context("fork").Pool(1, initializer) as pool:
             pool.map(add_to_shard, records, chunksize=1)
+            if earlier:  # Look now: a worker may end by itself before the signal comes, and then closes its writer.
+                assert list(iter(MXRecordIO(".a.rec.old", "r").read, None)) == earlier
         assert read_records() == records
-    assert list(iter(MXRecordIO(".a.rec.old", "r").read, None)) == runs[1]
     writer_of(b"closed").close()
     assert os.listdir() == ["a.rec"]

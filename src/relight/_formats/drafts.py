@@ -30,17 +30,16 @@ class Draft:
         self._hidden: str | None = None
         self._overwrite: overwriting.Overwrite | None = None
         self._held = contextlib.ExitStack()
-        try:
+        with hidden.opening_lock:
             #: The file that is to be replaced.
-            self.old: os.stat_result | None = os.stat(path)
-            if not self.old.st_nlink:  # Another save may have replaced it just now.
-                self.old = os.stat(path)
-        except FileNotFoundError:
-            self.old = None
-        if self.old and not stat.S_ISREG(self.old.st_mode):  # A pipe or a device cannot be replaced.
-            self.file: BinaryIO = open(path, "wb", buffering)  # noqa: SIM115
-            return
-        if self.old and not os.access(path, os.W_OK):  # Renaming would get round the protection.
+            self.old = _status_of(path)
+            if self.old is None or stat.S_ISREG(self.old.st_mode):
+                self._open_hidden(buffering, suffix)
+                return
+        self.file: BinaryIO = open(path, "wb", buffering)  # noqa: SIM115 - A pipe or a device cannot be replaced.
+
+    def _open_hidden(self, buffering: int, suffix: str) -> None:
+        if self.old and not os.access(self.path, os.W_OK):  # Renaming would get round the protection.
             raise PermissionError(errno.EACCES, "the file is write-protected")
         try:
             self._create(suffix)
@@ -49,13 +48,14 @@ class Draft:
             self._release()
             raise
         if self.old and self._home is self._folder:
-            _copy_permissions(path, self.old, self._handle)
+            _copy_permissions(self.path, self.old, self._handle)
 
     def _create(self, suffix: str) -> None:
-        is_nameless = self.old and not self.old.st_nlink  # It is reached only through its link in /dev/fd.
+        # Such a file is reached only through its link in /dev/fd. One just replaced has no links either.
+        is_nameless = self.old and not self.old.st_nlink and not os.path.exists(self.target)
         folder, self._name = os.path.split(self.path if is_nameless else hidden.followed(self.path))
         self._folder = self._held.enter_context(contextlib.closing(hidden.Folder(folder)))
-        self._in_place = self.old is not None and overwriting.is_shared(self.old)
+        self._in_place = self.old is not None and (bool(is_nameless) or overwriting.is_shared(self.old))
         try:
             self._create_in(self._folder, self._name, suffix, stat.S_IMODE(self.old.st_mode) if self.old else 0o666)
         except OSError:
@@ -170,6 +170,13 @@ class Draft:
             fcntl.flock(self._handle, fcntl.LOCK_UN)
         for name in self._superseded:
             self._home.remove_if_abandoned(name, notes=True)
+
+
+def _status_of(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except FileNotFoundError:
+        return None
 
 
 def _copy_permissions(path: str, old: os.stat_result, handle: int) -> None:

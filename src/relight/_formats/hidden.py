@@ -15,6 +15,8 @@ import time
 import zlib
 from collections.abc import Iterator
 
+from relight._core.locks import fork_safe_lock
+
 #: An unfinished save, which any later save in its folder may remove.
 UNFINISHED = ".tmp"
 #: Records that a writer added one by one. They stay until their target is next saved.
@@ -48,6 +50,11 @@ def spare_folders() -> Iterator[str]:
     with contextlib.suppress(FileNotFoundError):
         yield tempfile.gettempdir()
     yield "/dev/shm"  # Writable even in a read-only container.
+
+
+#: Held while a save opens hidden files for writing, and while one looks for who has its file open. Handles and inodes
+#: are reused at once, so another save's would pass for the program's.
+opening_lock = fork_safe_lock()
 
 
 class Folder:
@@ -97,7 +104,7 @@ class Folder:
 
     def remove_if_abandoned(self, name: str, notes: bool = False) -> None:
         """Remove a hidden file unless a live save has it. A handover's note is removed only with `notes`."""
-        with contextlib.suppress(OSError), contextlib.ExitStack() as held:
+        with opening_lock, contextlib.suppress(OSError), contextlib.ExitStack() as held:
             status = os.stat(name, dir_fd=self.handle, follow_symlinks=False)
             if stat.S_ISLNK(status.st_mode):
                 if notes:

@@ -21,7 +21,7 @@ def is_shared(file: os.stat_result) -> bool:
     That is so for a temporary file, which is empty at first, and which this process or its parent has open for writing.
     Handles that only read do not count: their readers are better off with the old contents whole.
     """
-    return file.st_nlink != 1 or not file.st_size or _is_open_here(file) or _is_open_in_parent(file)
+    return file.st_nlink > 1 or not file.st_size or _is_open_here(file) or _is_open_in_parent(file)
 
 
 def _is_open_here(file: os.stat_result) -> bool:
