@@ -54,7 +54,7 @@ class _Profiler(profiling.Listener):
         details = {"inputs": "; ".join(str(spec.as_facts()) for spec in plan.inputs)}
         self.note_span("operator", name, run.start, run.end, **details, **({"node": run.name} if run.name else {}))
         if self.config.profile_all or self.config.profile_memory:
-            size = sum(spec.size * spec.dtype.numpy.itemsize for spec in plan.outputs if spec.stype == "default")
+            size = sum(spec.nbytes for spec in plan.outputs if spec.stype == "default")
             self.recording.tally("Memory", "operator outputs", name, size / 1e3)
 
 

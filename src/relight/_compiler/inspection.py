@@ -72,7 +72,7 @@ def peak_bytes(graph: Graph, specs: Mapping[Node, Spec], wanted: Sequence[Node],
 
     def size(entry: Entry) -> int:
         counts = not entry.node.is_variable and entry.spec.stype == "default"
-        return entry.spec.size * entry.dtype.numpy.itemsize if counts else 0
+        return entry.spec.nbytes if counts else 0
 
     for node in whole.nodes:
         live += sum(map(size, node.outputs))

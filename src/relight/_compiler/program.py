@@ -56,7 +56,7 @@ class Program:
     @cached_property
     def output_bytes(self) -> int:
         """The size of all that the steps make, which is about the most that a run needs."""
-        return sum(spec.size * spec.dtype.numpy.itemsize for step in self.steps for spec in step.plan.outputs)
+        return sum(spec.nbytes for step in self.steps for spec in step.plan.outputs)
 
     def __call__(self, values: list[Any]) -> list[Tensor]:
         """Run the program on a list of tensors, which it uses up. Results may be in any memory layout."""

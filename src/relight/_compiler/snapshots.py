@@ -22,7 +22,7 @@ class Snapshot:
             version, spec = array.storage.version, array.spec
             if at not in self._taken or self._taken[at][0] != version or array.may_change_unseen:
                 self._taken.pop(at, None)
-                is_small = spec.stype == "csr" or spec.size * spec.dtype.numpy.itemsize <= _MAX_COPIED_BYTES
+                is_small = spec.stype == "csr" or spec.nbytes <= _MAX_COPIED_BYTES
                 self._taken[at] = version, copy(array) if is_small else None
 
     def recall(self, arrays: Sequence[Array]) -> list[Array]:

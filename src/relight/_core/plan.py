@@ -48,7 +48,7 @@ class Plan:
         self.writes = call.state_positions() if self.ask(op.updates_when) else ()
         in_main_memory = [spec for spec in inputs + outputs if spec.stype == "default" and not spec.device.is_gpu]
         #: The size of its largest array in main memory.
-        self.largest_bytes = max((spec.size * spec.dtype.numpy.itemsize for spec in in_main_memory), default=0)
+        self.largest_bytes = max((spec.nbytes for spec in in_main_memory), default=0)
         self.is_large, self.is_huge = self.largest_bytes >= heap.LARGE_BYTES, heap.expect(self.largest_bytes)
         self.is_random = "generator" in op.supplied and self.ask(op.random_when)
         self.meets = self.ask(op.meets)

@@ -52,6 +52,11 @@ class Spec:
     def __repr__(self) -> str:
         return f"Spec({self.shape}, {self.dtype}, {self.device}, {self.stype})"
 
+    @property
+    def nbytes(self) -> int:
+        """The size of the elements, if all are stored."""
+        return self.size * self.dtype.numpy.itemsize
+
     def as_facts(self) -> "Facts":
         """Return the same description in the form that inference works on."""
         return Facts(self.shape, self.dtype, self.stype)

@@ -178,7 +178,7 @@ class _Reader:
         return shape
 
     def _values(self, spec: Spec, what: str) -> Array:
-        size = spec.size * spec.dtype.numpy.itemsize
+        size = spec.nbytes
         self._claim(size, f"{what}, {spec.as_facts()},")
         array = Array.empty(spec)
         raw = _bytes_of(array.tensor)
