@@ -12,12 +12,13 @@ if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR MSVC)
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS native/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS native/*/*.cc)
 
 # One library for each instruction set. They share no object code, so an older processor never
 # meets an instruction that it lacks.
 function(add_kernels name)
   add_library(${name} MODULE ${sources})
+  target_include_directories(${name} PRIVATE native)
   target_compile_features(${name} PRIVATE cxx_std_17)
   target_compile_options(${name} PRIVATE -O3 -Wall -Wextra -ffp-contract=fast -fno-exceptions -fno-rtti -fno-math-errno ${ARGN})
   set_target_properties(${name} PROPERTIES PREFIX "lib" SUFFIX ".so" CXX_VISIBILITY_PRESET hidden)

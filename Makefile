@@ -37,13 +37,13 @@ clean:
 	rm -rf .venv build dist
 
 # An editable install, made again when the native code or the requirements change.
-$(READY): pyproject.toml constraints.txt CMakeLists.txt $(wildcard native/*)
+$(READY): pyproject.toml constraints.txt CMakeLists.txt $(wildcard native/*/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q -c constraints.txt -e ".[dev]"
 	touch $@
 
 # The libraries get an environment of their own, since they hold other packages back. docs/libraries.md has these lines.
-$(LIBRARIES)/.installed: Makefile pyproject.toml constraints.txt CMakeLists.txt $(wildcard native/*)
+$(LIBRARIES)/.installed: Makefile pyproject.toml constraints.txt CMakeLists.txt $(wildcard native/*/*)
 	test -x $(LIBRARIES)/bin/python || $(PYTHON) -m venv $(LIBRARIES)
 	$(LIBRARIES)/bin/python -m pip install -q -c constraints.txt -e . pytest pytest-xdist scikit-learn setuptools \
 		gluoncv2==0.0.64 gluonnlp==0.10.0 gluonts==0.17.0 \

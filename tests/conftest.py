@@ -3,7 +3,7 @@ import pytest
 from hypothesis import settings
 
 import mxnet as mx
-from relight._core import random
+from relight._core.state import random
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

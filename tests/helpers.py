@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from mxnet import autograd, nd
-from relight._core.modes import switched
+from relight._core.state.modes import switched
 
 
 def check(actual, expected, dtype=None, tol=1e-5):

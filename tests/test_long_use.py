@@ -15,7 +15,7 @@ import pytest
 import mxnet as mx
 from mxnet import autograd, gluon, nd
 from mxnet.gluon import nn
-from relight._core import specs
+from relight._core.types import specs
 from tests.helpers import check, random_array
 
 

@@ -17,7 +17,7 @@ import torch
 
 import mxnet as mx
 import relight
-from relight._cli import convert, main, models
+from relight._apps.cli import convert, main, models
 from relight._export.examples import Examples
 from relight._export.model import Model
 

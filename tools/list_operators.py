@@ -4,8 +4,8 @@
 from collections import defaultdict
 from pathlib import Path
 
-from relight._core import registry
-from relight._core.operator import Op
+from relight._core.ops import registry
+from relight._core.ops.operator import Op
 from relight._graph import control
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
@@ -40,7 +40,7 @@ def page() -> str:
 
 def family_of(op: Op) -> str:
     """Return a heading, from the name of the file that defines the operator."""
-    return op.kernel.__module__.split(".")[2].replace("_", " ").strip().capitalize()
+    return op.family.replace(".", ": ").replace("_", " ").capitalize()
 
 
 if __name__ == "__main__":

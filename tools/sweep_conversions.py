@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from relight._core.errors import MXNetError
+from relight._core.types.errors import MXNetError
 from relight._export.conditions import Axis
 from relight._export.conversion import convert
 from relight._export.examples import Examples

@@ -17,8 +17,8 @@ from typing import Any, Literal
 from mxnet._arithmetic import SPELLINGS
 from mxnet._namespaces import METHODS
 from mxnet._samplers import Samplers
-from relight._core.attributes import Scalar
-from relight._core.operator import Op
+from relight._core.ops.attributes import Scalar
+from relight._core.ops.operator import Op
 
 FOLDER = Path(__file__).parents[1] / "src" / "mxnet" / "_stubs"
 HEADER = "# Written by tools/write_stubs.py.\n"

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from mxnet import _naming
 from mxnet.base import numeric_types
-from relight._core import registry
-from relight._core.operator import Op
+from relight._engine import Op, registry
 
 if TYPE_CHECKING:
     from mxnet._stubs.operators import Methods as _OperatorMethods

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from relight._core.errors import FormatError
+from relight._engine import FormatError
 
 Objects = NDArray[Any]
 

@@ -5,9 +5,7 @@ Gradient rules and compiler passes do not come through here, so they are never c
 
 from collections.abc import Callable
 
-from relight._core import dispatch
-from relight._core.array import Array
-from relight._graph.graph import Node
+from relight._engine import Array, Node, dispatch
 
 
 def _unchanged(node: Node) -> Node:

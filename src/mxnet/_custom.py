@@ -11,13 +11,20 @@ from mxnet import _dtypes
 from mxnet._kinds import as_current
 from mxnet.context import Context
 from mxnet.ndarray.ndarray import NDArray
-from relight._core.array import Array
-from relight._core.devices import Device
-from relight._core.dtypes import DType, as_dtype
-from relight._core.errors import AnomalyError, MXNetError
-from relight._core.shapes import Shape, without_unknowns
-from relight._core.specs import STORAGE_CODES, Spec, StorageType
-from relight._ops.custom import Operands
+from relight._engine import (
+    STORAGE_CODES,
+    AnomalyError,
+    Array,
+    Device,
+    DType,
+    MXNetError,
+    Shape,
+    Spec,
+    StorageType,
+    as_dtype,
+    without_unknowns,
+)
+from relight._engine.operators import Operands
 
 if TYPE_CHECKING:
     from mxnet.operator import CustomOp, CustomOpProp

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from relight._core import dtypes
-from relight._core.dtypes import DType
+from relight._engine import DType, dtypes
 
 
 def to_engine(dtype: Any) -> DType:

@@ -5,10 +5,8 @@ from collections.abc import Iterable
 from mxnet import autograd, ndarray
 from mxnet.context import cpu
 from mxnet.ndarray import NDArray
-from relight._core import dispatch
-from relight._core.array import Array
-from relight._core.devices import Device
-from relight._ops.many_arrays import reset_arrays, scale_arrays, total_of_squares
+from relight._engine import Array, Device, dispatch
+from relight._engine.operators import reset_arrays, scale_arrays, total_of_squares
 
 
 def zero_all(arrays: Iterable[NDArray]) -> None:

@@ -6,9 +6,7 @@ from inspect import Parameter, Signature
 from typing import Any
 
 from mxnet import _naming
-from relight._core import registry
-from relight._core.attributes import REQUIRED
-from relight._core.operator import Op
+from relight._engine import REQUIRED, Op, registry
 
 Function = Callable[..., Any]
 

@@ -14,8 +14,8 @@ from mxnet._settings import choose
 from mxnet.base import _as_list
 from mxnet.ndarray import NDArray
 from mxnet.symbol import Symbol
-from relight._core.errors import ShapeError
-from relight._ops._recurrence import Network
+from relight._engine import ShapeError
+from relight._engine.operators import Network
 
 #: A step's output, or a whole sequence of them, and the states that follow.
 Result = tuple[Any, list[Any]]

@@ -6,7 +6,7 @@ from typing import Any
 
 from mxnet.base import numeric_types
 from mxnet.context import Context
-from relight._core.errors import ArgumentError
+from relight._engine import ArgumentError
 
 _Shape = int | Sequence[int] | None
 

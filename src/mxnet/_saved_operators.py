@@ -5,8 +5,7 @@ from typing import Any
 from mxnet import numpy as np
 from mxnet.numpy._calls import apply
 from mxnet.operator import CustomOp, CustomOpProp, register
-from relight._core import registry
-from relight._core.shapes import broadcast_shapes
+from relight._engine import broadcast_shapes, registry
 
 
 class _Unravel(CustomOp):

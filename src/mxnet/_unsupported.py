@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from mxnet._naming import named
-from relight._core.unsupported import refuse
+from relight._engine import refuse
 
 
 def stand_ins(module: str, names: str, reason: str) -> dict[str, Callable[..., NoReturn]]:

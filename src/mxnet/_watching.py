@@ -6,9 +6,7 @@ from typing import Any
 
 from mxnet.base import NDArrayHandle
 from mxnet.ndarray.ndarray import NDArray
-from relight._core.array import Array
-from relight._core.modes import switched
-from relight._graph.graph import Node
+from relight._engine import Array, Node, switched
 
 # Users match these names with patterns. MXNet calls a lone input "input0", except for these operators.
 _NAME_THEIR_INPUT = frozenset(

@@ -8,10 +8,7 @@ from mxnet._kinds import is_numpy, like
 from mxnet.ndarray.ndarray import NDArray, _handle
 from mxnet.numpy import ndarray
 from mxnet.symbol import Symbol
-from relight._autograd import tape
-from relight._autograd.symbolic import recorded_graph
-from relight._core import modes
-from relight._core.array import Array
+from relight._engine import Array, modes, recorded_graph, tape
 
 _Arrays = NDArray | Sequence[NDArray]
 _HeadGrads = NDArray | Sequence[NDArray | None] | None

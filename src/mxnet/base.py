@@ -9,10 +9,7 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from mxnet.libinfo import __version__ as __version__
-from relight._core.array import Array
-from relight._core.errors import MXNetError
-from relight._core.unsupported import C_API, refuse, why_no_operator
-from relight._graph.graph import Graph
+from relight._engine import C_API, Array, Graph, MXNetError, refuse, why_no_operator
 
 __all__ = ["MXNetError", "NotImplementedForSymbol", "data_dir", "integer_types", "numeric_types", "string_types"]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from mxnet.module._checkpoints import save_checkpoint
 from mxnet.module.base_module import BatchEndParam
-from relight._formats.files import Path
+from relight._engine.formats import Path
 
 __all__ = [
     "LogValidationMetricsCallback",

@@ -3,8 +3,7 @@
 from typing import ClassVar, Self
 
 from mxnet._scopes import ScopeStack, class_property
-from relight._core import devices
-from relight._core.devices import Device
+from relight._engine import Device, devices
 
 __all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "gpu_memory_info", "num_gpus"]
 

@@ -9,17 +9,22 @@ import numpy as np
 from mxnet._watching import Reporter
 from mxnet.context import Context, _device_of
 from mxnet.ndarray.ndarray import NDArray, _handle
-from relight._autograd.tape import as_grad_req
-from relight._compiler.executor import BoundGraph
-from relight._compiler.inspection import gradient_storage
-from relight._compiler.placement import place
-from relight._compiler.staged import Compiled, compile_graph
-from relight._core.array import Array
-from relight._core.devices import Device
-from relight._core.errors import MXNetError
-from relight._core.modes import switched
-from relight._core.specs import Spec, StorageType
-from relight._graph.graph import Graph, Node
+from relight._engine import (
+    Array,
+    BoundGraph,
+    Compiled,
+    Device,
+    Graph,
+    MXNetError,
+    Node,
+    Spec,
+    StorageType,
+    as_grad_req,
+    compile_graph,
+    gradient_storage,
+    place,
+    switched,
+)
 
 if TYPE_CHECKING:
     from mxnet.symbol import Symbol

@@ -17,7 +17,7 @@ from mxnet._settings import choose as _choose
 from mxnet._settings import plain as _plain
 from mxnet.ndarray import NDArray
 from mxnet.registry import _Factory
-from relight._core.errors import ShapeError
+from relight._engine import ShapeError
 
 # How a parameter's name chooses the `_init_*` method that fills it. The first pattern to match wins.
 _RULES = {

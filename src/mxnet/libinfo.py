@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from relight._core.errors import UnsupportedError
+from relight._engine import UnsupportedError
 
 __version__ = "1.9.1"  # Libraries compare it. Relight's own version is `relight.__version__`.
 

@@ -18,7 +18,7 @@ from mxnet.module.base_module import _SMALL_UNIFORM, BatchEndParam, _as_metric, 
 from mxnet.module.executor_group import _check_arguments
 from mxnet.ndarray import NDArray
 from mxnet.symbol import Symbol
-from relight._formats.files import Path
+from relight._engine.formats import Path
 
 __all__ = ["BatchEndParam", "FeedForward", "load_checkpoint", "load_params", "save_checkpoint"]
 __all__ += ["_create_kvstore", "_initialize_kvstore", "_update_params", "_update_params_on_kvstore"]

@@ -16,9 +16,8 @@ from mxnet.context import Context
 from mxnet.ndarray import NDArray, array
 from mxnet.symbol import Symbol
 from mxnet.symbol.symbol import _apply
-from relight._core import registry
-from relight._core.attributes import REQUIRED
-from relight._ops import custom
+from relight._engine import REQUIRED, registry
+from relight._engine.operators import custom
 
 __all__ = [
     "CustomOp",

@@ -15,7 +15,7 @@ from mxnet.ndarray.random import (
     shuffle,
     uniform,
 )
-from relight._core import random as _streams
+from relight._engine import random as _streams
 
 __all__ = [
     "exponential",

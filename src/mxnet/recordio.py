@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from relight._formats import images as _images
-from relight._formats import records as _records
-from relight._formats.files import Path
-from relight._formats.records import Header as IRHeader
+from relight._engine.formats import Header as IRHeader
+from relight._engine.formats import Path
+from relight._engine.formats import images as _images
+from relight._engine.formats import records as _records
 
 __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "unpack", "unpack_img"]
 

@@ -1,7 +1,7 @@
 """Compiling CUDA source at run time, which Relight does not support."""
 
 from mxnet._unsupported import stand_ins
-from relight._core.unsupported import RTC
+from relight._engine import RTC
 
 _functions = stand_ins(__name__, "CudaKernel CudaModule", RTC)
 globals().update(_functions)

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from typing import NamedTuple
 
-from relight._core import process
+from relight._engine import process
 
 __all__ = ["Feature", "Features", "feature_list"]
 

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from mxnet.context import Context, _device_of, gpu_memory_info, num_gpus
-from relight._core import devices, modes
+from relight._engine import devices, modes
 
 __all__ = [
     "get_cuda_compute_capability",

@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mxnet.symbol import Symbol
-from relight._core.text import graphviz_label, inert
-from relight._graph.graph import Entry, Graph, Node
+from relight._engine import Entry, Graph, Node, graphviz_label, inert
 
 __all__ = ["plot_network", "print_summary"]
 
@@ -123,7 +122,7 @@ def _inferred(symbol: Symbol, method: str, given: Mapping[str, Any]) -> dict[Ent
     found = getattr(internals, method)(**given)[1]
     if found is None:
         raise ValueError(f"{dict(given)} is not enough to infer the rest of the graph from.")
-    return dict(zip(internals.handle.heads, found, strict=True))
+    return dict(zip(internals.handle.outputs, found, strict=True))
 
 
 def _of_one_sample(shape: Sequence[int]) -> str:

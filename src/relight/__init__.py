@@ -8,23 +8,24 @@ import importlib as _importlib
 import typing as _typing
 
 from relight import _kernels, _ops  # noqa: F401 - Importing them fills the registry.
-from relight._core import process as _process
+from relight._core.runtime import process as _process
+from relight._formats import moved_classes as _moved_classes
 
 __version__ = "0.1.0"
 
 #: The module that defines each public name. They import the front ends, which import this package, so they must wait.
 _HOMES = {
-    "AnomalyError": "relight._core.errors",
-    "check_gradients": "relight._tools.gradients",
-    "detect_anomaly": "relight._tools.anomalies",
-    "to_torch": "relight._tools.torch_modules",
+    "AnomalyError": "relight._core.types.errors",
+    "check_gradients": "relight._apps.tools.gradients",
+    "detect_anomaly": "relight._apps.tools.anomalies",
+    "to_torch": "relight._apps.tools.torch_modules",
 }
 
 if _typing.TYPE_CHECKING:
-    from relight._core.errors import AnomalyError as AnomalyError
-    from relight._tools.anomalies import detect_anomaly as detect_anomaly
-    from relight._tools.gradients import check_gradients as check_gradients
-    from relight._tools.torch_modules import to_torch as to_torch
+    from relight._apps.tools.anomalies import detect_anomaly as detect_anomaly
+    from relight._apps.tools.gradients import check_gradients as check_gradients
+    from relight._apps.tools.torch_modules import to_torch as to_torch
+    from relight._core.types.errors import AnomalyError as AnomalyError
 else:
 
     def __getattr__(name):
@@ -37,3 +38,4 @@ else:
 
 
 _process.prepare()
+_moved_classes.install()

@@ -11,11 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from relight._compiler.compiled import CompiledGraph
-from relight._core.array import Array
-from relight._core.errors import MXNetError
-from relight._graph.graph import Entry, Graph, Node
-from relight._ops.plumbing import stop_gradient
+from relight._engine import Array, CompiledGraph, Entry, Graph, MXNetError, Node
+from relight._engine.operators import stop_gradient
 from singa._tracing import IDLE, Observer, Trace, observed_by
 from singa.autograd._operator import Gradients, Operator, fitted, is_training, unshared
 from singa.layer import Layer
@@ -93,7 +90,7 @@ class _Recording:
         self.layout, self.output_count, self.updated = layout, len(outputs), list(trace.updated)
         graph, self.skipped = _in_order_of_drawing(trace, [trace.entry(each.data, each) for each in outputs])
         self.graph = CompiledGraph(graph)
-        self.device = next((head.spec.device for head in graph.heads), None)
+        self.device = next((head.spec.device for head in graph.outputs), None)
         raws = {node: raw for raw, node in trace.variables.items()}
         positions = {each.data: position for position, each in enumerate(arguments)}
         #: For each variable: the position of an argument, or a tensor, or a raw tensor that gets no gradient.
@@ -135,7 +132,7 @@ def _reaches(graph: Graph) -> list[int]:
             bits[node] = 0
             for entry in node.inputs if node.call.op is not stop_gradient else ():
                 bits[node] |= bits[entry.node]
-    return [bits[head.node] for head in graph.heads]
+    return [bits[head.node] for head in graph.outputs]
 
 
 class CompiledForward(Operator):
@@ -177,7 +174,7 @@ class CompiledForward(Operator):
     def _learner(self) -> Any:
         places = {place for place, wanted in zip(self._places, self._wanted, strict=True) if wanted}
         wanted = tuple([place in places for place in range(len(self._arrays))])
-        return self._recording.graph.learner(self._arrays, self._recording.device, wanted)  # type: ignore[arg-type]
+        return self._recording.graph.for_training(self._arrays, self._recording.device, wanted)  # type: ignore[arg-type]
 
     def backward(self, *dys: Any) -> tuple[Raw | None, ...]:
         """Return the raw gradient of each input that leads to a parameter, and `None` for the others."""

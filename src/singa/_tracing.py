@@ -11,10 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from relight._core.array import Array, Storage
-from relight._core.rules import filled
-from relight._graph.graph import Entry, Node
-from relight._ops.plumbing import copy, stop_gradient
+from relight._engine import Array, Entry, Node, Storage, filled
+from relight._engine.operators import copy, stop_gradient
 
 if TYPE_CHECKING:
     from singa.singa_wrap import Tensor as Raw

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from relight._core import devices as _devices
+from relight._engine import devices as _devices
 from singa._checks import require as _require
 from singa.singa_wrap import Device
 from singa.singa_wrap._devices import device_numbered as _numbered

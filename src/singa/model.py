@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
-from relight._core.errors import FormatError
-from relight._formats import singa_states
-from relight._formats.files import Path, reading, replacing
+from relight._engine import FormatError
+from relight._engine.formats import Path, reading, replacing
+from relight._engine.formats import states as singa_states
 from singa import autograd, tensor
 from singa._checks import require
 from singa._graphs import Graphs

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from relight._core.errors import UnsupportedError
+from relight._engine import UnsupportedError
 from singa import tensor
 from singa.tensor import Tensor
 

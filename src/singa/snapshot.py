@@ -7,9 +7,7 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from relight._formats import singa_snapshots
-from relight._formats.drafts import unless_closed
-from relight._formats.files import FileError, Path, reading, replacing
+from relight._engine.formats import FileError, Path, reading, replacing, snapshots, unless_closed
 from singa import singa_wrap, tensor
 from singa._checks import require
 from singa.tensor import Tensor
@@ -21,8 +19,8 @@ _writers: "weakref.WeakValueDictionary[str, Snapshot]" = weakref.WeakValueDictio
 
 def _save(prefix: str, arrays: dict[str, NDArray[Any]]) -> None:
     with replacing(f"{prefix}.desc") as description, replacing(f"{prefix}.bin") as file:
-        singa_snapshots.write_snapshot(file, arrays)
-        description.write(singa_snapshots.describe(arrays, singa_wrap.SINGA_VERSION).encode())
+        snapshots.write_snapshot(file, arrays)
+        description.write(snapshots.describe(arrays, singa_wrap.SINGA_VERSION).encode())
 
 
 class Snapshot:
@@ -48,7 +46,7 @@ class Snapshot:
         else:
             older = os.path.exists(f"{self._prefix}.model") and not os.path.exists(f"{self._prefix}.bin")
             with reading(f"{self._prefix}.{'model' if older else 'bin'}") as file:
-                self._arrays = singa_snapshots.read_snapshot(file)
+                self._arrays = snapshots.read_snapshot(file)
 
     def write(self, param_name: str, param_val: Tensor) -> None:
         """Add the values that a tensor has now, under a new name."""

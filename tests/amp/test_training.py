@@ -10,7 +10,7 @@ import mxnet as mx
 from mxnet import autograd, gluon, nd, sym
 from mxnet.contrib import amp
 from mxnet.gluon import nn
-from relight._core import registry
+from relight._core.ops import registry
 from tests.amp.models import close, dtype_of, network
 from tests.helpers import check, leaf, random_array
 

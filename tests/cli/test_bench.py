@@ -1,7 +1,7 @@
 import os
 
 from mxnet import sym
-from relight._core import profiling
+from relight._core.runtime import profiling
 from tests.cli.models import classifier, save
 
 

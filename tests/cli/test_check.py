@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from relight._cli.check import knowledge
+from relight._apps.cli.check import knowledge
 
 OLD_CODE = """\
 import mxnet as mx

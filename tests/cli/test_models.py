@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from mxnet import nd, sym
-from relight._cli import _COMMANDS, output
+from relight._apps.cli import _COMMANDS, output
 from tests.cli.models import classifier, save
 
 
@@ -117,7 +117,7 @@ def test_help(relight, command):
 
 
 def test_an_unexpected_error_can_be_traced(relight, monkeypatch):
-    monkeypatch.setattr("relight._cli.doctor._versions", lambda: {}["version"])
+    monkeypatch.setattr("relight._apps.cli.doctor._versions", lambda: {}["version"])
     assert relight("doctor").err == "relight: error: KeyError('version') (`relight --traceback ...` shows where)\n"
     with pytest.raises(KeyError):
         relight("--traceback", "doctor")

@@ -3,8 +3,8 @@ import os
 import subprocess
 import sys
 
-from relight._cli import main
-from relight._cli.startup.sitecustomize import ALIASES
+from relight._apps.cli import main
+from relight._apps.cli.startup.sitecustomize import ALIASES
 
 SCRIPT = """\
 import json, multiprocessing, sys

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import mxnet as mx
 from mxnet.recordio import MXIndexedRecordIO, MXRecordIO, pack, pack_img, unpack, unpack_img
-from relight._formats.records import RecordFile, framed
+from relight._formats.data.records import RecordFile, framed
 from tests.data.pipelines import picture
 
 MAGIC = struct.pack("<I", 0xCED7230A)

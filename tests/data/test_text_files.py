@@ -6,9 +6,9 @@ import pytest
 
 import mxnet as mx
 from mxnet.contrib.text.embedding import CustomEmbedding
-from relight._formats.delimited import csv_rows
-from relight._formats.records import read_index
-from relight._formats.tables import image_list
+from relight._formats.data.delimited import csv_rows
+from relight._formats.data.records import read_index
+from relight._formats.data.tables import image_list
 
 TABLE = [[1.5, -2, 3], [4, 0.25, 6]]
 

@@ -6,7 +6,7 @@ import pytest
 import mxnet as mx
 import relight
 from mxnet import autograd, gluon, nd
-from relight._core import profiling
+from relight._core.runtime import profiling
 
 
 class Root(gluon.HybridBlock):

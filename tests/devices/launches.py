@@ -2,8 +2,8 @@
 
 import contextlib
 
-from relight._core import profiling
-from relight._core.aten_calls import AtenWatcher
+from relight._core.runtime import profiling
+from relight._core.system.aten_calls import AtenWatcher
 
 
 class AtenCalls(AtenWatcher):

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from relight._core import cuda_settings
+from relight._core.state import cuda_settings
 
 COUNT = 2
 CPU = torch.device("cpu")

@@ -11,8 +11,9 @@ import torch
 
 import mxnet as mx
 from mxnet import autograd, nd, sym
-from relight._core import devices, process
-from relight._core.operator import Op
+from relight._core.ops.operator import Op
+from relight._core.runtime import process
+from relight._core.types import devices
 from tests.devices.launches import AtenCalls
 from tests.helpers import check, leaf, random_array
 

@@ -16,10 +16,10 @@ from hypothesis import given, settings
 import mxnet as mx
 from mxnet import autograd, gluon, nd, sym
 from mxnet.gluon import nn
-from relight._compiler import replays
-from relight._compiler.captures import Capture
-from relight._core import devices
-from relight._core.operator import Op
+from relight._compiler.runtime import replays
+from relight._compiler.runtime.captures import Capture
+from relight._core.ops.operator import Op
+from relight._core.types import devices
 from tests.devices import test_training
 from tests.devices.test_training import LABELS, NETWORKS, check_all, convolutional, stack
 from tests.engine import test_random_graphs
@@ -290,7 +290,7 @@ def test_a_capture_that_cuda_refuses_does_no_harm(replayed):
     call = Op("waiting", waiting, registered=False).bare
 
     def wait(F, x):
-        return mx.sym.Symbol(type(x.handle)(type(x.handle.heads[0].node)("wait", call, x.handle.heads).outputs))
+        return mx.sym.Symbol(type(x.handle)(type(x.handle.outputs[0].node)("wait", call, x.handle.outputs).outputs))
 
     def use(net):
         with autograd.train_mode():

@@ -15,7 +15,7 @@ import singa.device
 from mxnet import gluon, nd, sym
 from mxnet.contrib import amp
 from mxnet.contrib.amp.loss_scaler import LossScaler
-from relight._ops import _formulas, _tensor_lists
+from relight._ops.optim import formulas, tensor_lists
 from singa import opt, tensor
 from tests.helpers import check
 
@@ -160,7 +160,7 @@ def test_momentum_keeps_its_precision_under_a_loss_scale(rescale):
 @pytest.mark.parametrize("label", ["lamb", "lars with momentum", "adam"])
 def test_a_large_model_is_updated_in_parts(label, monkeypatch):
     expected = trained(optimizer_for(label, FEW, True), mx.cpu())
-    monkeypatch.setattr(_formulas, "_MAX_ELEMENTS", 200)
+    monkeypatch.setattr(formulas, "_MAX_ELEMENTS", 200)
     check_all(trained(optimizer_for(label, FEW, True), mx.gpu()), expected)
 
 
@@ -176,7 +176,7 @@ def test_langevin_noise_has_each_weights_variance():
 
 def test_temporaries_keep_no_memory():
     trained(mx.optimizer.LAMB(), mx.gpu())
-    buffers = [each for layout in gc.get_objects() if type(layout) is _tensor_lists._Layout for each in layout._idle]
+    buffers = [each for layout in gc.get_objects() if type(layout) is tensor_lists._Layout for each in layout._idle]
     assert buffers and not any(each.memory.nbytes() for each in buffers)
 
 

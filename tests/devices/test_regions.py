@@ -13,12 +13,13 @@ from hypothesis import strategies as st
 
 import mxnet as mx
 from mxnet import autograd, nd, sym
-from relight._core import dtypes, registry
-from relight._core.devices import CPU, Device
-from relight._core.errors import MXNetError
-from relight._core.modes import Mode
-from relight._core.plan import plan_for
-from relight._core.specs import Spec
+from relight._core.ops import registry
+from relight._core.ops.plan import plan_for
+from relight._core.state.modes import Mode
+from relight._core.types import dtypes
+from relight._core.types.devices import CPU, Device
+from relight._core.types.errors import MXNetError
+from relight._core.types.specs import Spec
 from relight._kernels.cuda import formulas
 from relight._kernels.cuda.elementwise import Region, run_region, source_of
 from tests.devices.launches import steps_of

@@ -8,7 +8,7 @@ import torch
 
 import mxnet as mx
 from mxnet import autograd, nd, sym
-from relight._core.aten_calls import AtenWatcher
+from relight._core.system.aten_calls import AtenWatcher
 from tests.helpers import check
 
 #: The variables are read when a call is first planned, so each test uses a size of its own.

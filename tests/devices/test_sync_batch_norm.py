@@ -10,7 +10,7 @@ import relight
 from mxnet import autograd, gluon, nd, sym
 from mxnet.gluon import nn
 from mxnet.gluon.contrib.nn import SyncBatchNorm
-from relight._core import backlog
+from relight._core.runtime import deferred
 from tests.helpers import check, random_array
 
 CPUS = [mx.cpu(number) for number in range(3)]
@@ -19,7 +19,7 @@ CPUS = [mx.cpu(number) for number in range(3)]
 @pytest.fixture(autouse=True)
 def nothing_is_left_behind():
     yield
-    assert not (backlog.tasks or backlog._writers or backlog._readers)
+    assert not (deferred.tasks or deferred._writers or deferred._readers)
 
 
 class Net(nn.HybridBlock):
@@ -161,8 +161,8 @@ def test_a_python_operator_that_was_put_off_has_its_gradient():
 
 
 def test_an_array_without_values_is_no_anomaly(monkeypatch):
-    blank = backlog._blank
-    monkeypatch.setattr(backlog, "_blank", lambda spec: blank(spec).fill_(np.nan))
+    blank = deferred._blank
+    monkeypatch.setattr(deferred, "_blank", lambda spec: blank(spec).fill_(np.nan))
     norm, *parts = pair()
     with relight.detect_anomaly():
         at_once([lambda part=part: norm(part) * 2 for part in parts])
@@ -184,7 +184,7 @@ def test_reading_too_early_is_an_error_and_no_hang(read):
     norm, first, second = pair()
     with autograd.train_mode():
         early = norm(first) + 1
-        with pytest.raises(mx.MXNetError, match=r"needs 2 devices, but has run only on cpu\(0\)"):
+        with pytest.raises(mx.MXNetError, match=r"needs 2 devices, but ran on cpu\(0\)"):
             read(early)
         assert np.isnan(early.asnumpy()).all()
         again, _ = norm(first), norm(second)

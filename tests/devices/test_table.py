@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 import mxnet as mx
-from relight._compiler import captures, replays
+from relight._compiler.runtime import captures, replays
 from tests.operators import running, test_table
 from tests.operators.running import hybridized, imperative, symbolic
 from tests.operators.test_table import CASES, REFUSED, TOLERANCE, check_values, each

@@ -6,7 +6,7 @@ import pytest
 import mxnet as mx
 from mxnet import autograd, gluon, nd
 from relight._autograd.listeners import listeners
-from relight._core import profiling
+from relight._core.runtime import profiling
 
 
 class Log:

@@ -161,7 +161,7 @@ def test_an_id_joins_processes_without_a_launcher():
     with Launcher() as launcher:
         workers = [launcher.process({}, in_a_named_job, rank, holder) for rank in range(2)]
         assert_same_weights([worker.result() for worker in workers], trained(0, 1, momentum()))
-    assert not os.path.exists(holder._meeting_file)
+    assert not os.path.exists(holder._rendezvous_file)
     with pytest.raises(RuntimeError, match="local_rank"):
         opt.DistOpt(nccl_id=holder, local_rank=2, world_size=2)
 

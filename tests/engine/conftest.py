@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from relight._core import plan
-from relight._kernels import native
+from relight._core.ops import plan
+from relight._kernels.native import abi
 
-SOURCES = sorted((Path(__file__).parents[2] / "native").glob("*.cc"))
-BUILT = dict(native.runnable())
+NATIVE = Path(__file__).parents[2] / "native"
+SOURCES = sorted(NATIVE.glob("*/*.cc"))
+BUILT = dict(abi.runnable())
 #: Flags for libraries that the tests build. The first has AVX-512's tiling, in instructions that any processor has.
 EXTRA = {} if "avx512" in BUILT else {"16 lanes": ["-DRELIGHT_LANES=16"]}
 if "libasan" in os.environ.get("LD_PRELOAD", ""):  # See `make test-sanitized`.
@@ -25,19 +26,19 @@ if "libasan" in os.environ.get("LD_PRELOAD", ""):  # See `make test-sanitized`.
 @pytest.fixture(scope="session", params=[*BUILT, *EXTRA])
 def built_library(request, tmp_path_factory):
     if request.param in BUILT:
-        return native.load(BUILT[request.param])
+        return abi.load(BUILT[request.param])
     compiler = shutil.which(os.environ.get("CXX", "c++"))
     if not (compiler and BUILT):
         pytest.skip("there is no C++ compiler")
     path = tmp_path_factory.mktemp("native") / "kernels.so"
-    flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-Wno-psabi", *EXTRA[request.param]]
+    flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-Wno-psabi", f"-I{NATIVE}", *EXTRA[request.param]]
     subprocess.run([compiler, *flags, *SOURCES, "-o", path], check=True)
-    return native.load(path)
+    return abi.load(path)
 
 
 @pytest.fixture
 def library(built_library, monkeypatch, fresh_plans):
-    monkeypatch.setattr(native, "library", lambda: built_library)
+    monkeypatch.setattr(abi, "library", lambda: built_library)
 
 
 @pytest.fixture

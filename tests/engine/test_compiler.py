@@ -8,16 +8,16 @@ import pytest
 
 import mxnet as mx
 from mxnet import autograd, nd, sym
-from relight._compiler import compiled
-from relight._compiler.fusion import fuse
-from relight._compiler.layers import join_layers, prepare_layers
-from relight._compiler.memory import MemoryPlan
-from relight._compiler.passes import merge_duplicates
-from relight._compiler.specialize import specialize
-from relight._core.devices import CPU
-from relight._core.dtypes import float32
-from relight._core.modes import Mode, switched
-from relight._core.specs import Spec
+from relight._compiler.passes.fusion import fuse
+from relight._compiler.passes.layers import join_layers, prepare_layers
+from relight._compiler.passes.simplify import merge_duplicates
+from relight._compiler.passes.specialize import specialize
+from relight._compiler.runtime import compiled
+from relight._compiler.runtime.memory import MemoryPlan
+from relight._core.state.modes import Mode, switched
+from relight._core.types.devices import CPU
+from relight._core.types.dtypes import float32
+from relight._core.types.specs import Spec
 from tests.helpers import check, leaf, random_array
 
 

@@ -8,10 +8,11 @@ import pytest
 from torch import Tensor
 
 from mxnet import autograd, nd
-from relight._core import dispatch, specs
-from relight._core.dtypes import float32
-from relight._core.operator import Op
-from relight._core.specs import Spec, same_shape
+from relight._core.ops.operator import Op
+from relight._core.runtime import dispatch
+from relight._core.types import specs
+from relight._core.types.dtypes import float32
+from relight._core.types.specs import Spec, same_shape
 from tests.helpers import check, leaf
 
 

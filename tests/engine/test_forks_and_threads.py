@@ -12,7 +12,7 @@ import mxnet as mx
 import singa.device
 import singa.tensor
 from mxnet import autograd, gluon, nd
-from relight._core.locks import fork_safe_lock
+from relight._core.system.locks import fork_safe_lock
 from tests.helpers import check, leaf
 
 pytestmark = [

@@ -5,7 +5,7 @@ import pytest
 
 from mxnet import autograd, nd
 from mxnet.gluon import nn
-from relight._kernels import halves
+from relight._kernels.aten import halves
 from tests.helpers import plainly, random_array
 
 pytestmark = pytest.mark.parametrize("half", ["float16", "bfloat16"])

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mxnet import autograd, nd, optimizer
-from relight._kernels import native, onednn
+from relight._kernels.aten import onednn
+from relight._kernels.native import abi
 from tests.engine.twins import SHARED_LIBRARY
 from tests.helpers import check, leaf, plainly, random_array, with_threads
 
@@ -137,7 +138,7 @@ def all_products():
 @pytest.mark.skipif(onednn._onednn_linear() is None, reason="this PyTorch has no oneDNN")
 @pytest.mark.parametrize(("product", "first", "second"), list(all_products()))
 def test_without_native_kernels_large_products_run_on_onednn(product, first, second, monkeypatch, fresh_plans):
-    monkeypatch.setattr(native, "library", lambda: None)
+    monkeypatch.setattr(abi, "library", lambda: None)
     calls, linear = [], onednn._linear
     monkeypatch.setattr(onednn, "_linear", lambda *operands: calls.append(1) or linear(*operands))
     values = np.random.randn(*first), np.random.randn(*second)

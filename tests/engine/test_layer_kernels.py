@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import mxnet as mx
 from mxnet import autograd, gluon, nd, sym
-from relight._kernels import winograd
+from relight._kernels.native import winograd
 from tests.engine.twins import SHARED_LIBRARY, check_gradients
 from tests.helpers import check, leaf, plainly, random_array, with_threads
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mxnet import autograd, nd, sym
-from relight._core.modes import switched
+from relight._core.state.modes import switched
 from tests.helpers import leaf
 
 NORM = "gamma", "beta", "mean", "var"

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from mxnet import MXNetError, autograd, nd, sym
-from relight._core.operator import FasterKernel
-from relight._kernels import native, rows
-from relight._ops._recurrence import GATES
-from relight._ops.fused import log_likelihood, log_likelihood_backward
-from relight._ops.softmax import log_softmax
+from relight._core.ops.operator import FasterKernel
+from relight._kernels.native import abi, softmax
+from relight._ops.internal.fused import log_likelihood, log_likelihood_backward
+from relight._ops.nn.softmax import log_softmax
+from relight._ops.rnn.cells import GATES
 from tests.engine.twins import SHARED_LIBRARY, check_gradients
 from tests.helpers import check, leaf, plainly, with_threads
 
@@ -22,8 +22,8 @@ EXTREMES = np.array([0, 1e-30, -1e-30, 88, -88, 89.5, -103, 105, -105, 1e30, -1e
 
 @pytest.fixture
 def any_size(library, monkeypatch):
-    monkeypatch.setattr(rows, "_MIN_SIZE", 1)
-    monkeypatch.setattr(rows, "_MIN_COLUMNS", 1)
+    monkeypatch.setattr(softmax, "_MIN_SIZE", 1)
+    monkeypatch.setattr(softmax, "_MIN_COLUMNS", 1)
 
 
 def check_sweeps(mode, shape, size, has_lengths, **attrs):
@@ -60,7 +60,7 @@ def test_sweeps(library, mode, shape, size, has_lengths, attrs, threads):
 @pytest.mark.parametrize("mode", GATES)
 @pytest.mark.parametrize("has_lengths", [False, True])
 def test_sweeps_without_native_kernels(monkeypatch, fresh_plans, mode, has_lengths):
-    monkeypatch.setattr(native, "library", lambda: None)
+    monkeypatch.setattr(abi, "library", lambda: None)
     check_sweeps(mode, (5, 9, 4), 6, has_lengths, num_layers=2, bidirectional=True)
 
 
@@ -138,7 +138,7 @@ def test_cross_entropy(any_size, shape, attrs, shared, threads):
 
 @pytest.mark.parametrize("is_native", [True, False])
 def test_cross_entropy_is_one_step_with_a_second_derivative(monkeypatch, fresh_plans, is_native):
-    if not native.library():
+    if not abi.library():
         pytest.skip("there are no native kernels")
     if not is_native:  # The pattern is still found, but runs on its plain kernels.
         monkeypatch.setattr(log_likelihood, "faster_kernels", [])

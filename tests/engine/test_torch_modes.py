@@ -11,9 +11,10 @@ import mxnet as mx
 import relight
 from mxnet import autograd, gluon, nd
 from mxnet.gluon import nn
-from relight._cli import main
-from relight._core import devices, torch_modes
-from relight._kernels import native, winograd
+from relight._apps.cli import main
+from relight._core.system import torch_modes
+from relight._core.types import devices
+from relight._kernels.native import abi, winograd
 from tests.helpers import check
 from tests.operators import running
 from tests.operators.test_table import CASES, check_values
@@ -126,7 +127,7 @@ def test_a_gpu_that_cannot_be_opened_is_not_counted_and_says_why(monkeypatch, ca
     assert mx.context.num_gpus() == 1
 
 
-@pytest.mark.skipif(native.library() is None, reason="there is no native library")
+@pytest.mark.skipif(abi.library() is None, reason="there is no native library")
 def test_a_native_kernel_is_never_given_memory_of_another_dtype():
     with pytest.raises(mx.MXNetError, match=r"takes torch\.float32, but was about to be given torch\.bfloat16"):
         winograd.prepare(torch.ones(32, 32, 3, 3, dtype=torch.bfloat16))

@@ -1,4 +1,4 @@
-"""Unrolled recurrent cells become sweeps, which give what the steps give one by one."""
+"""Unrolled recurrent cells become RNN passes, which give what the steps give one by one."""
 
 import numpy as np
 import pytest
@@ -6,17 +6,17 @@ import pytest
 import mxnet as mx
 from mxnet import autograd, nd, sym
 from mxnet.gluon import rnn
-from relight._compiler.passes import drop_identities, merge_duplicates
-from relight._compiler.specialize import specialize
-from relight._compiler.unrolling import roll_up
-from relight._core.devices import CPU
-from relight._core.dtypes import float32
-from relight._core.modes import Mode, switched
-from relight._core.specs import Spec
-from relight._kernels import native
+from relight._compiler.passes.simplify import drop_identities, merge_duplicates
+from relight._compiler.passes.specialize import specialize
+from relight._compiler.passes.unrolling import roll_up
+from relight._core.state.modes import Mode, switched
+from relight._core.types.devices import CPU
+from relight._core.types.dtypes import float32
+from relight._core.types.specs import Spec
+from relight._kernels.native import abi
 from tests.helpers import check, leaf, plainly
 
-pytestmark = pytest.mark.skipif(native.library() is None, reason="only native sweeps take the place of steps")
+pytestmark = pytest.mark.skipif(abi.library() is None, reason="only native rnn_passes take the place of steps")
 
 STEPS, BATCH, SIZE = 4, 3, 5
 
@@ -73,7 +73,7 @@ def zoned(kind, **rates):
     return rnn.ZoneoutCell(kind(SIZE), **rates or {"zoneout_states": 0.4})
 
 
-#: Each graph's heads, and the number of steps in each sweep that it should become.
+#: Each graph's heads, and the number of steps in each RNN pass that it should become.
 GRAPHS = {
     "lstm": (lambda: unroll(rnn.LSTMCell(SIZE)), [STEPS]),
     "gru": (lambda: unroll(rnn.GRUCell(SIZE)), [STEPS]),
@@ -101,7 +101,7 @@ def built(name, batch=BATCH):
     return graph, graph.infer_shape(x=(batch, STEPS, SIZE), **states)[0]
 
 
-def sweeps(graph, shapes, training):
+def rnn_passes(graph, shapes, training):
     with switched(training=training):
         typed = specialize(graph.handle, [Spec(shape, float32) for shape in shapes], CPU, Mode(training=training))[0]
         rolled = roll_up(merge_duplicates(drop_identities(typed, for_gradient=True)))
@@ -130,20 +130,20 @@ def compare(graph, shapes, training=True, order=1):
 @pytest.mark.parametrize("name", GRAPHS)
 def test_sweeps_give_what_the_steps_give(name):
     graph, shapes = built(name)
-    assert [node.specs[0].shape[0] for node in sweeps(graph, shapes, training=True)] == GRAPHS[name][1]
+    assert [node.specs[0].shape[0] for node in rnn_passes(graph, shapes, training=True)] == GRAPHS[name][1]
     compare(graph, shapes)
 
 
 @pytest.mark.parametrize("name", ["fed its own output", "cell states are read", "cross-coupled"])
 def test_single_steps_of_a_large_batch_are_sweeps(name):
     graph, shapes = built(name, batch=SIZE)
-    assert {node.specs[0].shape[0] for node in sweeps(graph, shapes, training=True)} == {1}
+    assert {node.specs[0].shape[0] for node in rnn_passes(graph, shapes, training=True)} == {1}
     compare(graph, shapes)
 
 
 def test_zoneout_needs_no_masks_in_prediction():
     graph, shapes = built("zoneout, last states unused")
-    assert [len(sweeps(graph, shapes, training)[0].inputs) for training in (True, False)] == [8, 7]
+    assert [len(rnn_passes(graph, shapes, training)[0].inputs) for training in (True, False)] == [8, 7]
     compare(graph, shapes, training=False)
 
 

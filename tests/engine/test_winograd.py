@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from mxnet import autograd, nd, sym
-from relight._kernels import winograd
+from relight._kernels.native import winograd
 from tests.helpers import leaf, with_threads
 
 #: The error allowed, as a share of the sum of the magnitudes of an output's own terms. The kernels aim at 1/512.

@@ -19,9 +19,12 @@ import numpy as np
 import mxnet as mx
 from mxnet import gluon, nd, recordio
 from mxnet.contrib.text._files import read_vectors
-from relight._core.attributes import to_text
-from relight._formats import delimited, image_sizes, records, singa_snapshots, singa_states, symbols, tables
-from relight._formats.arrays import write_arrays
+from relight._core.ops.attributes import to_text
+from relight._formats.data import delimited, image_sizes, records, tables
+from relight._formats.mxnet import symbols
+from relight._formats.mxnet.arrays import write_arrays
+from relight._formats.singa import snapshots as singa_snapshots
+from relight._formats.singa import states
 from tests.operators.table import families
 
 
@@ -148,12 +151,12 @@ def zipped(description, member):
 def singa_archives():
     parts = b'{"w": {"state_type": 0, "shape": [2, 1], "dtype": 0}}', written(np.save, np.ones((2, 1), "f4"))
     yield from (b"\n".join(parts), zipped(*parts))
-    yield written(singa_states.write_states, {"w": np.ones(2, "f2")}, {"n": np.ones(1, "i4")})
+    yield written(states.write_states, {"w": np.ones(2, "f2")}, {"n": np.ones(1, "i4")})
 
 
 @parser(singa_archives)
 def singa_archive(data, path):
-    singa_states.read_states(io.BytesIO(data if data.startswith(b"PK") else zipped(*data.partition(b"\n")[::2])))
+    states.read_states(io.BytesIO(data if data.startswith(b"PK") else zipped(*data.partition(b"\n")[::2])))
 
 
 def snapshots():

@@ -16,9 +16,11 @@ import numpy as np
 import pytest
 
 import mxnet as mx
-from relight._formats import files, singa_snapshots, singa_states, tables
-from relight._formats.image_sizes import claimed_size
-from relight._formats.pickles import read_pickle
+from relight._formats.data import tables
+from relight._formats.data.image_sizes import claimed_size
+from relight._formats.mxnet.pickles import read_pickle
+from relight._formats.saving import files
+from relight._formats.singa import snapshots, states
 from relight._graph import inference
 from tests.formats.parsers import image_files, written
 
@@ -64,10 +66,10 @@ def test_a_node_that_joins_a_whole_chain_is_not_inferred_again_for_each_link(mon
 
 
 def test_no_text_is_evaluated(monkeypatch):
-    archive = written(singa_states.write_states, {"w": np.ones(2, "f4")}, {})
+    archive = written(states.write_states, {"w": np.ones(2, "f4")}, {})
     with monkeypatch.context() as patch:
         patch.delattr(ast, "literal_eval")
-        assert singa_states.read_states(io.BytesIO(archive))[0]["w"].tolist() == [1, 1]
+        assert states.read_states(io.BytesIO(archive))[0]["w"].tolist() == [1, 1]
         with pytest.raises(mx.MXNetError, match="must be a dtype"):
             mx.sym.load_json(chain("Cast", 1, dtype="(2,3)f4,i4"))
 
@@ -100,12 +102,12 @@ def archive_of(description, inner, method):
 
 
 def test_an_archive_unpacks_only_as_far_as_its_size_or_the_model_allows(monkeypatch):
-    monkeypatch.setattr(singa_states, "most_unpacked", lambda size: 100 * size)  # Without the 64 MiB that are free.
+    monkeypatch.setattr(states, "most_unpacked", lambda size: 100 * size)  # Without the 64 MiB that are free.
     inner = written(lambda file: np.savez(file, w=np.zeros(100_000, "f4")))
     bomb = archive_of('{"w": {"state_type": 0, "shape": [100000]}}', inner, zipfile.ZIP_DEFLATED)
     with pytest.raises(mx.MXNetError, match="far larger"):
-        singa_states.read_states(io.BytesIO(bomb))
-    assert singa_states.read_states(io.BytesIO(bomb), expected=100_000)[0]["w"].size == 100_000
+        states.read_states(io.BytesIO(bomb))
+    assert states.read_states(io.BytesIO(bomb), expected=100_000)[0]["w"].size == 100_000
 
 
 @pytest.mark.parametrize(
@@ -120,13 +122,13 @@ def test_an_archive_unpacks_only_as_far_as_its_size_or_the_model_allows(monkeypa
 )
 def test_a_greedy_archive_is_refused(description, inner, method, says):
     with pytest.raises(mx.MXNetError, match=says):
-        singa_states.read_states(io.BytesIO(archive_of(description, inner, method)))
+        states.read_states(io.BytesIO(archive_of(description, inner, method)))
 
 
 def test_a_snapshot_with_endless_axes_is_refused():
     message = b"\x08\x7f" * 99
     with pytest.raises(mx.MXNetError, match="99 axes"):
-        singa_snapshots.read_snapshot(io.BytesIO(b"sg\1\0" + struct.pack("<QcQ", 1, b"w", len(message)) + message))
+        snapshots.read_snapshot(io.BytesIO(b"sg\1\0" + struct.pack("<QcQ", 1, b"w", len(message)) + message))
 
 
 def test_gzip_unpacks_only_so_far(tmp_path):

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from relight._core.errors import FormatError
-from relight._formats.pickles import Allowed, read_pickle, write_pickle
+from relight._core.types.errors import FormatError
+from relight._formats.mxnet.pickles import Allowed, read_pickle, write_pickle
 
 
 class Box:

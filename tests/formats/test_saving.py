@@ -23,8 +23,8 @@ import pytest
 import mxnet as mx
 from mxnet import gluon, nd
 from mxnet.recordio import MXIndexedRecordIO, MXRecordIO
-from relight._formats import hidden, overwriting
-from relight._formats.files import reading, replacing
+from relight._formats.saving import hidden, overwriting
+from relight._formats.saving.files import reading, replacing
 from singa import layer, model, snapshot, tensor
 
 # Each of these takes a size, and returns a function that saves something of that size and one that opens it.

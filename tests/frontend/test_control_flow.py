@@ -10,7 +10,7 @@ import pytest
 import mxnet as mx
 from mxnet import autograd, gluon, nd, sym
 from mxnet.gluon import nn
-from relight._compiler import compiled
+from relight._compiler.runtime import compiled
 from tests.helpers import check, leaf, random_array
 
 

@@ -240,7 +240,7 @@ BACKWARD_HOOKS = {
 @every_way
 @pytest.mark.parametrize("stype", ["csr", "row_sparse"])
 @pytest.mark.parametrize("form", BACKWARD_HOOKS)
-@pytest.mark.filterwarnings("ignore::relight._core.errors.DenseFallback")
+@pytest.mark.filterwarnings("ignore::relight._core.types.errors.DenseFallback")
 def test_storage_hooks_choose_what_the_operator_sees(run, stype, form):
     class Checking(Cube):
         def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
@@ -255,7 +255,7 @@ def test_storage_hooks_choose_what_the_operator_sees(run, stype, form):
 
 
 @every_way
-@pytest.mark.filterwarnings("ignore::relight._core.errors.DenseFallback")
+@pytest.mark.filterwarnings("ignore::relight._core.types.errors.DenseFallback")
 def test_without_storage_hooks_everything_is_dense(run):
     class Checking(Cube):
         def backward(self, req, out_grad, in_data, out_data, in_grad, aux):

@@ -9,7 +9,7 @@ from hypothesis.extra import numpy as hnp
 
 import mxnet as mx
 from mxnet import autograd, nd
-from relight._core import plan
+from relight._core.ops import plan
 from tests.helpers import check, grad_of, leaf
 
 s_ = np.s_

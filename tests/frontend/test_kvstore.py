@@ -3,7 +3,7 @@ import pytest
 
 import mxnet as mx
 from mxnet import autograd, nd
-from relight._core.errors import UnsupportedError
+from relight._core.types.errors import UnsupportedError
 from tests.helpers import check, leaf
 
 DEVICES = [mx.cpu(number) for number in range(3)]

@@ -7,7 +7,7 @@ import pytest
 import mxnet as mx
 from mxnet import nd
 from mxnet.optimizer import SGD, Adam, Optimizer, create, get_updater
-from relight._core.errors import FormatError
+from relight._core.types.errors import FormatError
 from tests.helpers import check
 
 GRADS = np.array([[4, -1], [0.5, -6], [1, 1]])

@@ -60,7 +60,7 @@ def trained(name, dtype="float32", stypes=("default", "default"), **settings):
     return weight.astype("float32")
 
 
-@pytest.mark.filterwarnings("ignore::relight._core.errors.DenseFallback", "ignore:small updates to float16")
+@pytest.mark.filterwarnings("ignore::relight._core.types.errors.DenseFallback", "ignore:small updates to float16")
 @pytest.mark.parametrize("name", DETERMINISTIC)
 def test_every_dtype_and_storage_type_gives_the_same_weights(name):
     expected = trained(name, rescale_grad=0.5)

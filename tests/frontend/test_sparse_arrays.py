@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import mxnet as mx
 from mxnet import nd
 from mxnet.ndarray.sparse import CSRNDArray, RowSparseNDArray, csr_matrix, row_sparse_array
-from relight._core.errors import FormatError
+from relight._core.types.errors import FormatError
 from tests.helpers import check
 
 DENSE = np.array([[0, 1.5, 0], [0, 0, 0], [2, 0, 3]], "float32")

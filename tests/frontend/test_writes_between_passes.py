@@ -5,7 +5,7 @@ import pytest
 
 import mxnet as mx
 from mxnet import autograd, gluon, nd, sym
-from relight._compiler import snapshots
+from relight._compiler.runtime import snapshots
 from tests.helpers import check, leaf
 
 DATA = np.random.RandomState(0).randn(5, 4)

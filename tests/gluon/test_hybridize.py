@@ -10,7 +10,7 @@ import mxnet as mx
 from mxnet import autograd, nd
 from mxnet.gluon import HybridBlock, nn
 from mxnet.gluon.block import _flatten, _regroup
-from relight._core.errors import UnsupportedError
+from relight._core.types.errors import UnsupportedError
 from tests.helpers import check, grad_of
 
 

@@ -5,8 +5,8 @@ import pytest
 import mxnet as mx
 from mxnet import autograd, nd
 from mxnet.gluon import Parameter, Trainer
-from relight._core.errors import FormatError, UnsupportedError
-from relight._ops._steps import Step
+from relight._core.types.errors import FormatError, UnsupportedError
+from relight._ops.optim.update_op import UpdateOp
 from tests.helpers import check
 
 TWO = [mx.cpu(0), mx.cpu(1)]
@@ -66,7 +66,7 @@ def test_a_parameter_that_a_store_has_updated_may_sit_a_step_out():
 def test_sgd_makes_one_call_for_each_device():
     params = [ones(f"w{i}", TWO, dtype="float32" if i else "float64") for i in range(70)]
     backward(*(weight for param in params for weight in param.list_data()))
-    with mock.patch.object(Step, "apply_to_all", autospec=True, side_effect=Step.apply_to_all) as update:
+    with mock.patch.object(UpdateOp, "apply_to_all", autospec=True, side_effect=UpdateOp.apply_to_all) as update:
         Trainer(params, "sgd", {"learning_rate": 0.25}, update_on_kvstore=False).step(1)
     assert [len(call.args[1][0]) for call in update.call_args_list] == [70, 70]
     check(values(*params), [0.5] * 140)

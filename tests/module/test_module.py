@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mxnet as mx
-from relight._ops._steps import Step
+from relight._ops.optim.update_op import UpdateOp
 from tests.helpers import check
 from tests.module.models import (
     MOMENTUM,
@@ -41,7 +41,7 @@ def test_training_follows_the_mathematics(setup):
 
 @pytest.mark.parametrize("store", [lambda: "local", mx.kv.create])
 def test_sgd_updates_all_weights_in_one_kernel(store):
-    with mock.patch.object(Step, "apply_to_all", autospec=True, side_effect=Step.apply_to_all) as update:
+    with mock.patch.object(UpdateOp, "apply_to_all", autospec=True, side_effect=UpdateOp.apply_to_all) as update:
         train(ready(kvstore=store()), [batch()])
     counts = [len(call.args[1][0]) for call in update.call_args_list]
     assert counts == [4]

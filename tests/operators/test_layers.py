@@ -6,10 +6,12 @@ import torch
 
 import mxnet as mx
 from mxnet import autograd, nd, sym
-from relight._core import dtypes, random, registry
-from relight._core.modes import state, switched
-from relight._core.plan import plan_for
-from relight._core.specs import Spec
+from relight._core.ops import registry
+from relight._core.ops.plan import plan_for
+from relight._core.state import random
+from relight._core.state.modes import state, switched
+from relight._core.types import dtypes
+from relight._core.types.specs import Spec
 from tests.helpers import check, grad_of, leaf
 
 

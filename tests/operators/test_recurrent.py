@@ -7,10 +7,10 @@ import pytest
 
 import mxnet as mx
 from mxnet import autograd, nd, sym
-from relight._ops import _recurrence, _tickets
+from relight._ops.rnn import cells, saved_context
 from tests.helpers import check, leaf, plainly, random_array
 
-MODES = list(_recurrence.GATES)
+MODES = list(cells.GATES)
 
 
 def network(mode, shape=(3, 2, 4), lengths=None, **attrs):
@@ -43,7 +43,7 @@ def test_backward_repeats_no_forward_work_and_can_run_twice(mode, monkeypatch):
     function, inputs = network(mode, p=0.3, bidirectional=True)
     with autograd.record():
         total = function(*inputs)[0].square().sum()
-    monkeypatch.setattr(_recurrence.Network, "run", lambda *_: pytest.fail("the forward pass ran again"))
+    monkeypatch.setattr(cells.Network, "run", lambda *_: pytest.fail("the forward pass ran again"))
     total.backward(retain_graph=True)
     first = [each.grad.copy() for each in inputs]
     total.backward()
@@ -55,7 +55,7 @@ def test_the_trace_is_freed_with_the_outputs():
     function, inputs = network("gru")
     with autograd.record():
         outputs = function(*inputs)
-    trace = weakref.ref([*_tickets._traces.values()][-1])
+    trace = weakref.ref([*saved_context._traces.values()][-1])
     del outputs
     assert trace() is None
 

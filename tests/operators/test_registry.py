@@ -5,7 +5,8 @@ import pytest
 
 import mxnet as mx
 from mxnet import autograd, nd, sym
-from relight._core import random, registry
+from relight._core.ops import registry
+from relight._core.state import random
 from tests.operators import running
 from tests.operators.running import hybridized, imperative, name_of, symbolic, to_numpy
 from tests.operators.test_table import CASES, assert_close, each
@@ -124,7 +125,7 @@ def must_refuse(case, position, stype, result):
 
 
 @each([case for case in CASES if case.inputs and case.op not in STORED_ONLY])
-@pytest.mark.filterwarnings("ignore::relight._core.errors.DenseFallback")
+@pytest.mark.filterwarnings("ignore::relight._core.types.errors.DenseFallback")
 def test_a_sparse_input_gives_the_dense_answer(case):
     dtype, gradients = case.dtypes[0], case in DIFFERENTIABLE
     ways = [imperative, symbolic, hybridized]

@@ -5,8 +5,8 @@ import pytest
 
 import mxnet as mx
 from mxnet import autograd, nd, sym
-from relight._core import plan
-from relight._core.errors import DenseFallback
+from relight._core.ops import plan
+from relight._core.types.errors import DenseFallback
 from tests.helpers import check
 
 HUGE = 2**40

@@ -11,7 +11,8 @@ import torch
 
 import mxnet as mx
 from mxnet import autograd, nd
-from relight._core import random, registry
+from relight._core.ops import registry
+from relight._core.state import random
 from tests.operators import running, table
 from tests.operators.running import hybridized, imperative, name_of, symbolic, to_numpy
 
@@ -103,7 +104,7 @@ def test_gives_the_expected_values_in_every_dtype(case, run):
 @each(SMOOTH)
 @pytest.mark.parametrize("make", [running.eager_function, running.hybrid_function])
 @pytest.mark.parametrize("order", [1, 2])
-@pytest.mark.filterwarnings("ignore::relight._core.errors.DenseFallback")  # Sparse slopes meet dense weights.
+@pytest.mark.filterwarnings("ignore::relight._core.types.errors.DenseFallback")  # Sparse slopes meet dense weights.
 def test_derivatives_match_finite_differences(case, make, order):
     positions, start = running.wanted(case), case.values("float64")
 

@@ -5,7 +5,7 @@ import pytest
 
 import mxnet as mx
 from mxnet import autograd, nd, sym
-from relight._ops import _regions, _taps, regions, warping
+from relight._ops.vision import bilinear, region_bins, regions, warping
 from tests.helpers import check, leaf, random_array
 
 
@@ -73,7 +73,7 @@ def test_working_in_pieces_changes_nothing(function, monkeypatch):
         return out, data.grad, trans.grad
 
     whole = run()
-    for module in _regions, _taps, regions, warping:
+    for module in region_bins, bilinear, regions, warping:
         monkeypatch.setattr(module, "PIECE", 100)
     for got, want in zip(run(), whole, strict=True):
         check(got, want, tol=1e-3)

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from relight._formats.onnx import code_of, make_model, to_proto
+from relight._formats.onnx.models import code_of, make_model, to_proto
 from singa import sonnx
 
 node = onnx.helper.make_node

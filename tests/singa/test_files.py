@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from mxnet import MXNetError
-from relight._formats import singa_snapshots, singa_states
+from relight._formats.singa import snapshots
+from relight._formats.singa import states as singa_states
 from singa import layer, model, snapshot, tensor
 from tests.singa.helpers import check, draw, get, put
 
@@ -130,7 +131,7 @@ def test_a_failed_snapshot_replaces_nothing(tmp_path):
 
 @pytest.mark.parametrize("strides", [b"\x18\x01\x18\x02", b"\x18\x01"], ids=["strides", "the older flag"])
 def test_a_transposed_tensor_in_a_snapshot(strides):
-    found = singa_snapshots.read_snapshot(io.BytesIO(record(b"w", b"\x0a\x02\x02\x03" + strides + FLOATS)))
+    found = snapshots.read_snapshot(io.BytesIO(record(b"w", b"\x0a\x02\x02\x03" + strides + FLOATS)))
     np.testing.assert_array_equal(found["w"], np.arange(6).reshape(3, 2).T)
 
 
@@ -138,9 +139,9 @@ def test_damage_to_a_snapshot_raises_only_our_error():
     for whole in MATRIX, INTEGERS:
         for at in range(1, len(whole)):
             with pytest.raises(MXNetError):
-                singa_snapshots.read_snapshot(io.BytesIO(whole[:at]))
+                snapshots.read_snapshot(io.BytesIO(whole[:at]))
             try:
-                found = singa_snapshots.read_snapshot(io.BytesIO(whole[:at] + b"\xff" + whole[at + 1 :]))
+                found = snapshots.read_snapshot(io.BytesIO(whole[:at] + b"\xff" + whole[at + 1 :]))
             except MXNetError:
                 continue
             assert [each.size for each in found.values()] == [6 if whole is MATRIX else 2]

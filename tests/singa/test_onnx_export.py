@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from relight._core.errors import ArgumentError, MXNetError, UnsupportedError
+from relight._core.types.errors import ArgumentError, MXNetError, UnsupportedError
 from singa import autograd, layer, model, opt, sonnx, tensor
 from tests.operators.running import as_list
 from tests.singa.cases import CASES

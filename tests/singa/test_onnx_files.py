@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from relight._core.errors import FormatError, MXNetError, UnsupportedError
+from relight._core.types.errors import FormatError, MXNetError, UnsupportedError
 from singa import sonnx
 from tests.singa.onnx_helpers import assert_same, model_of, node
 

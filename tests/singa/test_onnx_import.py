@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
-from relight._core.errors import ArgumentError, FormatError, MXNetError, ShapeError, UnsupportedError
+from relight._core.types.errors import ArgumentError, FormatError, MXNetError, ShapeError, UnsupportedError
 from singa import autograd, device, layer, opt, sonnx
 from singa._graphs import CompiledForward
 from tests.singa.helpers import check, get, put
@@ -216,6 +216,7 @@ def test_absurd_sizes(op_type, inputs, attributes):
 
 def test_without_onnx_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    monkeypatch.delitem(sys.modules, "relight._formats.onnx")
+    monkeypatch.delitem(sys.modules, "relight._formats.onnx.models")
+    monkeypatch.delitem(sys.modules, "relight._engine.onnx")
     with pytest.raises(ImportError, match=r"pip install 'relight\[onnx\]'"):
         runpy.run_path(sonnx.__file__)

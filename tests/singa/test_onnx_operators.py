@@ -11,7 +11,7 @@ import onnx
 import pytest
 from onnx.backend.test.case import node as standard
 
-from relight._core.errors import UnsupportedError
+from relight._core.types.errors import UnsupportedError
 from singa import autograd, sonnx
 from singa.sonnx._rules import RULES
 from tests.singa.helpers import get, put

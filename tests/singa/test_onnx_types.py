@@ -8,7 +8,7 @@ import pytest
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from relight._core.errors import ArgumentError, UnsupportedError
+from relight._core.types.errors import ArgumentError, UnsupportedError
 from singa import autograd, layer, opt, sonnx, tensor
 from tests.singa.helpers import get, put
 from tests.singa.onnx_helpers import assert_same, floats, in_runtime, ints, model_of, node

@@ -158,7 +158,7 @@ def test_devices(monkeypatch):
     host = device.get_default_device()
     assert host is device.create_cpu_device() is tensor.zeros((1,)).device and host.id() == -1
     assert singa.__version__ == 5100
-    monkeypatch.setattr("relight._core.devices.gpu_count", lambda: 0)
+    monkeypatch.setattr("relight._core.types.devices.gpu_count", lambda: 0)
     with pytest.raises(AssertionError, match="no CUDA device"):
         device.create_cuda_gpu()
 

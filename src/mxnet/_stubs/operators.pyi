@@ -74,7 +74,7 @@ class Operators(Generic[T]):
     def MAERegressionOutput(self, data: T | None = None, label: T | None = None, grad_scale: float = 1, **more: Unpack[Extras]) -> T:
         """Return `data`. The gradient is that of `|data - label|`, averaged within each sample and times `grad_scale`."""
     def MakeLoss(self, data: T | None = None, grad_scale: float = 1, valid_thresh: float = 0, normalization: Literal['batch', 'null', 'valid'] | str = 'null', **more: Unpack[Extras]) -> T:
-        """Return `data`, and treat it as a loss: its gradient is `grad_scale`, whatever the head gradient."""
+        """Return `data`, and treat it as a loss: its gradient is `grad_scale`, whatever the output gradient."""
     def Pad(self, data: T | None = None, mode: Literal['constant', 'edge', 'reflect'] | str = ..., pad_width: Ints = ..., constant_value: float = 0, **more: Unpack[Extras]) -> T:
         """Surround the spatial axes with a constant, with copies of the edge, or with a mirror image."""
     def Pooling(self, data: T | None = None, kernel: Ints = (), pool_type: Literal['avg', 'lp', 'max', 'sum'] | str = 'max', global_pool: bool = False, cudnn_off: bool = False, pooling_convention: Literal['full', 'same', 'valid'] | str = 'valid', stride: Ints = (), pad: Ints = (), p_value: int | None = None, count_include_pad: bool | None = None, layout: Literal['NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'] | str | None = None, **more: Unpack[Extras]) -> T:
@@ -498,7 +498,7 @@ class Operators(Generic[T]):
     def logical_not(self, data: T | None = None, **more: Unpack[Extras]) -> T:
         """Return 1 for zero and 0 otherwise, for each element."""
     def make_loss(self, data: T | None = None, **more: Unpack[Extras]) -> Any:
-        """Return `data`, and treat it as a loss: its gradient is one, whatever the head gradient."""
+        """Return `data`, and treat it as a loss: its gradient is one, whatever the output gradient."""
     def max(self, data: T | None = None, axis: Ints | None = None, keepdims: bool = False, exclude: bool = False, **more: Unpack[Extras]) -> T:
         """Return the largest element over `axis`, or with `exclude` over the other axes."""
     def mean(self, data: T | None = None, axis: Ints | None = None, keepdims: bool = False, exclude: bool = False, **more: Unpack[Extras]) -> T:

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import IO
 
-from relight._core.errors import FormatError, MXNetError
-from relight._formats.files import Path, guess_contents, replacing
+from relight._engine import FormatError, MXNetError
+from relight._engine.formats import Path, guess_contents, replacing
 
 _CHUNK = 1 << 16
 _PATIENCE = 60  # Seconds of silence from the server.

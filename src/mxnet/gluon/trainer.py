@@ -11,7 +11,7 @@ from mxnet.kvstore import KVStore, KVStoreBase, _choice
 from mxnet.kvstore._arrays import spread
 from mxnet.ndarray import NDArray
 from mxnet.optimizer import Optimizer, Updater, create, get_updater
-from relight._formats.files import Path, reading, replacing
+from relight._engine.formats import Path, reading, replacing
 
 __all__ = ["Trainer"]
 

@@ -15,7 +15,7 @@ from mxnet.context import Context
 from mxnet.gluon._downloads import check_sha1, download
 from mxnet.ndarray import NDArray
 from mxnet.util import is_np_array, is_np_shape
-from relight._formats.files import Path
+from relight._engine.formats import Path
 
 __all__ = ["check_sha1", "clip_global_norm", "download", "replace_file", "split_and_load", "split_data"]
 

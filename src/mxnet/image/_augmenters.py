@@ -14,7 +14,7 @@ from mxnet._settings import plain
 from mxnet.image import _functions
 from mxnet.image._functions import Size
 from mxnet.ndarray import NDArray
-from relight._ops._opencv import COLOUR_AXES, COLOUR_SPREADS, LUMA
+from relight._engine.operators import COLOUR_AXES, COLOUR_SPREADS, LUMA
 
 _IMAGENET = {"mean": (123.68, 116.28, 103.53), "std": (58.395, 57.12, 57.375)}
 _TO_YIQ = np.array([LUMA, (0.596, -0.274, -0.321), (0.211, -0.523, 0.311)])

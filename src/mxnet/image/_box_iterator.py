@@ -13,9 +13,9 @@ from mxnet.image._box_augmenters import CreateDetAugmenter
 from mxnet.image._iterator import ImageIter, _Sample, augmenters
 from mxnet.io import DataDesc
 from mxnet.ndarray import NDArray
-from relight._core.errors import FormatError
-from relight._formats.files import Path
-from relight._ops._opencv import Pixels, opencv
+from relight._engine import FormatError
+from relight._engine.formats import Path
+from relight._engine.operators import Pixels, opencv
 
 
 class ImageDetIter(ImageIter):

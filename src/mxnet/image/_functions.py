@@ -18,8 +18,8 @@ from mxnet._kinds import as_classic, as_current, classic_code
 from mxnet.ndarray import NDArray
 from mxnet.ndarray._images import _cvimdecode, _cvimread
 from mxnet.ndarray.ndarray import _apply
-from relight._formats.files import Path
-from relight._ops import _opencv
+from relight._engine.formats import Path
+from relight._engine.operators import opencv_calls
 
 Size = Sequence[int]
 #: A crop, and its left, top, width and height in the original.
@@ -52,7 +52,7 @@ def copyMakeBorder(  # noqa: N802
 
 def _get_interp_method(interp: int, sizes: Sequence[int] = ()) -> int:
     """Resolve 9 and 10. `sizes` are the old height and width, and then the new."""
-    return _opencv.interpolation(interp, tuple(sizes), random.randint)
+    return opencv_calls.interpolation(interp, tuple(sizes), random.randint)
 
 
 def _size_of(src: NDArray) -> tuple[int, int]:
@@ -78,7 +78,7 @@ def scale_down(src_size: Size, size: Size) -> tuple[int, int]:
 def resize_short(src: NDArray, size: int, interp: int = 2) -> NDArray:
     """Resize an image in proportion, so that its shorter side is `size`."""
     width, height = _size_of(src)
-    return _resize(src, _opencv.with_short_side(height, width, size)[::-1], interp)
+    return _resize(src, opencv_calls.with_short_side(height, width, size)[::-1], interp)
 
 
 def fixed_crop(src: NDArray, x0: int, y0: int, w: int, h: int, size: Size | None = None, interp: int = 2) -> NDArray:

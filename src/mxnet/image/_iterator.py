@@ -17,9 +17,8 @@ from mxnet.image._augmenters import CreateAugmenter
 from mxnet.io import DataBatch, DataDesc, DataIter
 from mxnet.io._base import check_batching
 from mxnet.ndarray import NDArray
-from relight._core.errors import FormatError, MXNetError
-from relight._formats import files, tables
-from relight._formats.files import Path
+from relight._engine import FormatError, MXNetError
+from relight._engine.formats import Path, files, tables
 
 _LABEL_DTYPES = ("float32", "float64", "int32", "int64")
 _Sample = tuple[NDArray, Any]

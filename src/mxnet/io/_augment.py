@@ -8,11 +8,8 @@ from typing import Any
 import numpy as np
 
 from mxnet.io._settings import require
-from relight._core.caching import cached_property
-from relight._core.errors import ShapeError
-from relight._core.shapes import Shape
-from relight._ops import _opencv
-from relight._ops._opencv import Pixels, opencv, with_channels
+from relight._engine import Shape, ShapeError, cached_property
+from relight._engine.operators import Pixels, opencv, opencv_calls, with_channels
 
 _NO_LIMIT = 1e10
 _MOST_PIXELS = 1 << 27
@@ -28,7 +25,7 @@ class Augmentation:
     fill_value: int = 255
 
     def __post_init__(self) -> None:
-        shape, methods = self.data_shape, _opencv.INTERPOLATIONS
+        shape, methods = self.data_shape, opencv_calls.INTERPOLATIONS
         require(
             len(shape) == 3 and shape[0] in (1, 3, 4) and min(shape) > 0,
             f"data_shape must be (channels, height, width) with 1, 3 or 4 channels, but is {shape}.",
@@ -40,19 +37,19 @@ class Augmentation:
         raise NotImplementedError
 
     def _method(self, image: Pixels, height: int, width: int, rng: Random) -> int:
-        return _opencv.interpolation(self.inter_method, (*image.shape[:2], height, width), rng.randint)
+        return opencv_calls.interpolation(self.inter_method, (*image.shape[:2], height, width), rng.randint)
 
     def _resized(self, image: Pixels, height: int, width: int, rng: Random) -> Pixels:
         if image.shape[:2] == (height, width):
             return image
         if height * width > max(_MOST_PIXELS, image.size):  # An image that is a thin line grows without bound.
             raise ShapeError(f"an image of {image.shape[:2]} would have to be enlarged to {height, width}.")
-        return _opencv.resized(image, max(height, 1), max(width, 1), self._method(image, height, width, rng))
+        return opencv_calls.resized(image, max(height, 1), max(width, 1), self._method(image, height, width, rng))
 
     def _rescaled(self, image: Pixels, rng: Random) -> Pixels:
         if self.resize <= 0:
             return image
-        return self._resized(image, *_opencv.with_short_side(image.shape[0], image.shape[1], self.resize), rng)
+        return self._resized(image, *opencv_calls.with_short_side(image.shape[0], image.shape[1], self.resize), rng)
 
     def _padded(self, image: Pixels, top: int, bottom: int, left: int, right: int) -> Pixels:
         cv2 = opencv()
@@ -211,7 +208,7 @@ class Classification(Augmentation):
             image = shift_hls(image, *(int((rng.uniform(-n, n) + 4 * rng.uniform(-n, n)) / 5) for n in limits))
         if self.pca_noise > 0 and image.shape[2] > 1:
             noise = [rng.gauss(0, self.pca_noise) for _ in range(3)]
-            red, green, blue = np.floor(_opencv.COLOUR_AXES @ (_opencv.COLOUR_SPREADS * noise)).tolist()
+            red, green, blue = np.floor(opencv_calls.COLOUR_AXES @ (opencv_calls.COLOUR_SPREADS * noise)).tolist()
             image = opencv().add(image, (blue, green, red, 0))
         return image
 

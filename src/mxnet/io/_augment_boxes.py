@@ -11,8 +11,8 @@ from mxnet import _boxes
 from mxnet._boxes import Objects, Window
 from mxnet.io._augment import Augmentation, blend, shift_hls
 from mxnet.io._settings import require
-from relight._core.caching import cached_property
-from relight._ops._opencv import Pixels
+from relight._engine import cached_property
+from relight._engine.operators import Pixels
 
 _Range = tuple[float, float]
 _LEAST_PADDING = 1.05

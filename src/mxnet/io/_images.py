@@ -17,12 +17,9 @@ from mxnet.io._augment_boxes import Detection
 from mxnet.io._record_order import RecordFiles, RecordOrder
 from mxnet.io._settings import Arguments, Part, require
 from mxnet.io._stream import Batching, Buffers, Contents, MXDataIter, Source, adopted, as_labels
-from relight._core import dtypes
-from relight._core.devices import CPU, Device
-from relight._core.dtypes import DType
-from relight._core.errors import FormatError, MXNetError, ShapeError
-from relight._formats import images, records, tables
-from relight._ops._opencv import Pixels, opencv
+from relight._engine import CPU, Device, DType, FormatError, MXNetError, ShapeError, dtypes
+from relight._engine.formats import images, records, tables
+from relight._engine.operators import Pixels, opencv
 
 _PIXELS_IN_A_TASK = 1 << 18
 #: Smaller images decode in less time than threads take to pass the interpreter between them.

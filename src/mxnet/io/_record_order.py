@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mxnet.io._settings import Part, require
-from relight._formats.records import RecordFile, index_of
-from relight._formats.text import files_in
+from relight._engine.formats import RecordFile, files_in, index_of
 
 _DEFAULT_CHUNK_MIB = 64
 

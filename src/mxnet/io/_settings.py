@@ -4,8 +4,7 @@ import dataclasses
 import warnings
 from typing import Any, TypeVar
 
-from relight._core.attributes import REQUIRED, Attribute
-from relight._core.errors import ArgumentError
+from relight._engine import REQUIRED, ArgumentError, Attribute
 
 _Group = TypeVar("_Group")
 

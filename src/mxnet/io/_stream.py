@@ -17,10 +17,7 @@ import numpy as np
 from mxnet.io._base import DataBatch, DataDesc, WholeBatchIter
 from mxnet.io._settings import require
 from mxnet.ndarray import NDArray
-from relight._core.array import Array
-from relight._core.devices import CPU, Device
-from relight._core.dtypes import DType
-from relight._core.errors import FormatError, MXNetError
+from relight._engine import CPU, Array, Device, DType, FormatError, MXNetError
 
 #: How many batches MXNet read ahead. If that took it round the end of the file, a reset did not take it back.
 _MXNET_LEAD = 16

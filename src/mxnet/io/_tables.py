@@ -13,13 +13,8 @@ from mxnet.context import cpu
 from mxnet.io._settings import Arguments, Part, require
 from mxnet.io._stream import Batching, Contents, MXDataIter, Source, adopted, as_labels
 from mxnet.ndarray import NDArray, sparse
-from relight._core import dtypes
-from relight._core.dtypes import DType
-from relight._core.errors import FormatError
-from relight._core.shapes import Shape
-from relight._formats import tables
-from relight._formats.delimited import csv_rows
-from relight._formats.text import Line
+from relight._engine import DType, FormatError, Shape, dtypes
+from relight._engine.formats import Line, csv_rows, tables
 
 _NO_FILE = "NULL"
 

@@ -6,7 +6,7 @@ from typing import Any
 from mxnet._kinds import as_classic
 from mxnet.kvstore._arrays import Key
 from mxnet.ndarray import NDArray
-from relight._core.errors import ArgumentError, UnsupportedError
+from relight._engine import ArgumentError, UnsupportedError
 
 
 class TwoBitCompression:

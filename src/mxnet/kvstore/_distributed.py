@@ -11,11 +11,8 @@ from mxnet.kvstore._compression import TwoBitCompression
 from mxnet.kvstore.kvstore import KVStore
 from mxnet.ndarray import NDArray
 from mxnet.optimizer import SGLD
-from relight._core import dtypes
-from relight._core.array import Array
-from relight._distributed import collectives, rendezvous, settings
-from relight._distributed.errors import JobError
-from relight._distributed.overlap import EarlySums, Terms
+from relight._engine import Array, dtypes
+from relight._engine.distributed import EarlySums, JobError, Terms, collectives, rendezvous, settings
 
 _MAX_INT8 = 127
 

@@ -8,8 +8,8 @@ from mxnet import autograd
 from mxnet.kvstore._arrays import Key, by_key, spread, total
 from mxnet.ndarray import NDArray
 from mxnet.registry import _Class, _Factory
-from relight._core.errors import UnsupportedError
-from relight._formats.files import Path
+from relight._engine import UnsupportedError
+from relight._engine.formats import Path
 
 if TYPE_CHECKING:
     from mxnet.optimizer import Optimizer

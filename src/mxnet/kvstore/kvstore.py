@@ -12,8 +12,8 @@ from mxnet.kvstore._compression import TwoBitCompression
 from mxnet.kvstore.base import _check_capability, _InOneProcess, _is_distributed
 from mxnet.ndarray import NDArray
 from mxnet.optimizer import Optimizer, Updater, get_updater
-from relight._core.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from relight._formats.files import Path, reading, replacing
+from relight._engine import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from relight._engine.formats import Path, reading, replacing
 
 __all__ = ["KVStore"]
 

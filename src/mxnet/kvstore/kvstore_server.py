@@ -4,7 +4,7 @@ import os
 import sys
 
 from mxnet.kvstore.base import KVStoreBase
-from relight._core.errors import ArgumentError, MXNetError
+from relight._engine import ArgumentError, MXNetError
 
 __all__ = ["KVStoreServer"]
 
@@ -17,7 +17,7 @@ class KVStoreServer:
 
     def run(self) -> None:
         """Host the workers' rendezvous as the scheduler, or wait as a server, until the job has ended."""
-        from relight._distributed import roles
+        from relight._engine.distributed import roles
 
         match role := os.environ.get("DMLC_ROLE"):
             case "scheduler":

@@ -9,7 +9,7 @@ import numpy as np
 from mxnet import ndarray as nd
 from mxnet.context import cpu
 from mxnet.ndarray import NDArray
-from relight._core.errors import ShapeError
+from relight._engine import ShapeError
 
 
 def _split_input_slice(batch_size: int, work_load_list: Sequence[float]) -> list[slice]:

@@ -9,8 +9,8 @@ from mxnet import symbol as sym
 from mxnet.context import cpu
 from mxnet.ndarray import NDArray
 from mxnet.symbol import Symbol
-from relight._core.errors import FormatError
-from relight._formats.files import Path, saving_together
+from relight._engine import FormatError
+from relight._engine.formats import Path, saving_together
 
 Params = dict[str, NDArray]
 

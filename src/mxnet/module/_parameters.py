@@ -11,7 +11,7 @@ from mxnet.kvstore import KVStore
 from mxnet.module._checkpoints import Params
 from mxnet.module.executor_group import DataParallelExecutorGroup
 from mxnet.ndarray import NDArray
-from relight._core.errors import ShapeError
+from relight._engine import ShapeError
 
 _Given = Mapping[str, NDArray] | None
 

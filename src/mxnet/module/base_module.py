@@ -15,7 +15,7 @@ from mxnet.io import DataBatch
 from mxnet.module._checkpoints import Params, read_params, write_params
 from mxnet.module._inputs import Shapes, _check_input_names, _check_names_match, _parse_data_desc
 from mxnet.ndarray import NDArray
-from relight._formats.files import Path
+from relight._engine.formats import Path
 
 __all__ = ["BaseModule", "BatchEndParam", "_check_input_names", "_check_names_match", "_parse_data_desc"]
 

@@ -17,8 +17,8 @@ from mxnet.module.base_module import _SMALL_RATE, _SMALL_UNIFORM, BaseModule, _G
 from mxnet.module.module import _CPU, Module
 from mxnet.name import NameManager
 from mxnet.symbol import Symbol
-from relight._core.errors import FormatError, UnsupportedError
-from relight._formats.files import Path, saving_together
+from relight._engine import FormatError, UnsupportedError
+from relight._engine.formats import Path, saving_together
 
 __all__ = ["BucketingModule"]
 

@@ -13,7 +13,7 @@ from mxnet.module._batches import _split_input_slice, gather, mean_of, parts_lik
 from mxnet.module._inputs import Shapes, described
 from mxnet.ndarray import NDArray
 from mxnet.symbol import Symbol
-from relight._core.errors import ShapeError
+from relight._engine import ShapeError
 
 __all__ = ["DataParallelExecutorGroup"]
 

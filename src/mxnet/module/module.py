@@ -26,7 +26,7 @@ from mxnet.module._parameters import Parameters
 from mxnet.module.base_module import _SMALL_RATE, _SMALL_UNIFORM, BaseModule, _Given, _RowIds
 from mxnet.module.executor_group import DataParallelExecutorGroup, _arrays_of, _shape_of_whole
 from mxnet.symbol import Symbol
-from relight._formats.files import Path, reading, replacing, saving_together
+from relight._engine.formats import Path, reading, replacing, saving_together
 
 __all__ = ["Module"]
 

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from mxnet.context import _device_of
 from mxnet.ndarray.ndarray import NDArray, _apply, _handle
-from relight._compiler.staged import compile_graph
-from relight._core.errors import ArgumentError, MXNetError
+from relight._engine import ArgumentError, MXNetError, compile_graph
 
 if TYPE_CHECKING:
     from mxnet.symbol import Symbol

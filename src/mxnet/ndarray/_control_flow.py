@@ -5,7 +5,7 @@ from typing import Any
 
 from mxnet._control_flow import as_list, check_state_count, iteration_limit, leaves, nested_like, step_results
 from mxnet.ndarray.ndarray import NDArray
-from relight._autograd.loops import is_true, rows_of, stacked
+from relight._engine import is_true, rows_of, stacked
 
 __all__ = ["cond", "foreach", "while_loop"]
 
@@ -23,7 +23,7 @@ def foreach(body: Callable[[Any, Any], Any], data: Any, init_states: Any, name: 
     steps, states = [], init_states
     for rows in zip(*columns, strict=False):
         outputs, states = step_results(body(nested_like(data, iter(rows)), states), "body")
-        steps.append(_Step(outputs))
+        steps.append(_LoopBody(outputs))
     return _stacks(steps, len(steps)), states
 
 
@@ -40,12 +40,12 @@ def while_loop(
     If no step runs, the outputs are an empty list.
     """
     limit, current = iteration_limit(loop_vars, max_iterations), as_list(loop_vars)
-    steps: list[_Step] = []
+    steps: list[_LoopBody] = []
     while len(steps) < limit and _holds(cond(*current)):
         outputs, following = step_results(func(*current), "func")
         check_state_count(len(current), len(as_list(following)))
         current = as_list(following)
-        steps.append(_Step(outputs))
+        steps.append(_LoopBody(outputs))
     return _stacks(steps, limit), current[0] if isinstance(loop_vars, NDArray) else current
 
 
@@ -54,7 +54,7 @@ def cond(pred: Any, then_func: Callable[[], Any], else_func: Callable[[], Any], 
     return then_func() if _holds(pred) else else_func()
 
 
-class _Step:
+class _LoopBody:
     """The outputs of one step: as they were returned, and in one list."""
 
     def __init__(self, outputs: Any) -> None:
@@ -62,7 +62,7 @@ class _Step:
         self.arrays = [array.handle for array in leaves(outputs, NDArray, "the outputs of a loop")]
 
 
-def _stacks(steps: Sequence[_Step], length: int) -> Any:
+def _stacks(steps: Sequence[_LoopBody], length: int) -> Any:
     if not steps:
         return []
     return nested_like(steps[-1].nested, map(NDArray, stacked([step.arrays for step in steps], length)))

@@ -11,9 +11,7 @@ from mxnet._namespaces import histogram_bins
 from mxnet.context import Context, _device_of
 from mxnet.ndarray import sparse
 from mxnet.ndarray.ndarray import NDArray, _apply, _parse_shape
-from relight._core.array import Array, wait_for_all
-from relight._core.errors import ShapeError
-from relight._core.shapes import normalize_axes
+from relight._engine import Array, ShapeError, normalize_axes, wait_for_all
 
 _ShapeLike = int | Sequence[int]
 

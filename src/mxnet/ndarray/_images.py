@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from mxnet.ndarray.ndarray import NDArray
-from relight._core.array import Array
-from relight._core.errors import ArgumentError, DTypeError
-from relight._formats import files, images
-from relight._ops._opencv import opencv
+from relight._engine import ArgumentError, Array, DTypeError
+from relight._engine.formats import files, images
+from relight._engine.operators import opencv
 
 
 def _cvimdecode(buf: Any, flag: int = 1, to_rgb: bool = True, out: NDArray | None = None, name: Any = None) -> NDArray:

@@ -9,16 +9,21 @@ from typing import Any
 import numpy as np
 
 from mxnet.ndarray._keys import Box, Lookup, offset_of, position, select
-from relight._core import dispatch, dtypes, registry
-from relight._core.array import Array
-from relight._core.errors import ShapeError
-from relight._core.modes import state, switched
-from relight._core.shapes import Shape
-from relight._core.specs import Spec
-from relight._ops.plumbing import cast, np_broadcast_to, np_reshape, scalar_tensor, to_device
-from relight._ops.rows import put_rows, rows_at, take_rows
-from relight._ops.slicing import slice_, slice_assign, slice_assign_scalar
-from relight._ops.storage import cast_storage
+from relight._engine import Array, Shape, ShapeError, Spec, dispatch, dtypes, registry, state, switched
+from relight._engine.operators import (
+    cast,
+    cast_storage,
+    np_broadcast_to,
+    np_reshape,
+    put_rows,
+    rows_at,
+    scalar_tensor,
+    slice_,
+    slice_assign,
+    slice_assign_scalar,
+    take_rows,
+    to_device,
+)
 
 _INTEGERS = (int, np.integer)
 _NUMBERS = (*_INTEGERS, float, np.floating, np.bool_)

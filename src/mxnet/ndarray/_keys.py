@@ -6,10 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from relight._core import dtypes
-from relight._core.array import Array
-from relight._core.errors import BoundsError, ShapeError
-from relight._core.shapes import Shape, broadcast_shapes
+from relight._engine import Array, BoundsError, Shape, ShapeError, broadcast_shapes, dtypes
 
 _ADVANCED = (Array, np.ndarray, list, tuple, range)
 _WHOLE = slice(None)

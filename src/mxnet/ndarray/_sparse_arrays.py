@@ -9,8 +9,7 @@ from mxnet.base import NotSupportedForSparseNDArray, numeric_types
 from mxnet.ndarray import _indexing
 from mxnet.ndarray._keys import position
 from mxnet.ndarray.ndarray import _SPARSE_CLASSES, NDArray, _apply
-from relight._core import dtypes, sparse_parts
-from relight._core.array import Array
+from relight._engine import Array, dtypes, sparse_parts
 
 #: Between equal shapes these take the place of the broadcasting operators, because they keep storage sparse.
 ELEMENTWISE = {

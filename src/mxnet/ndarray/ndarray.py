@@ -13,17 +13,24 @@ from mxnet._scalars import as_in_numpy_1
 from mxnet.base import NDArrayHandle
 from mxnet.context import Context, _device_of
 from mxnet.ndarray import _indexing, _keys
-from relight._autograd import tape
-from relight._core import dispatch, dtypes, registry
-from relight._core.array import Array
-from relight._core.attributes import Attribute
-from relight._core.errors import ShapeError
-from relight._core.modes import state
-from relight._core.operator import Op
-from relight._core.shapes import Shape, normalize_axis
-from relight._core.specs import STORAGE_CODES, Spec, StorageType
-from relight._formats.arrays import array_from_bytes, array_to_bytes
-from relight._graph.build import SHORTHANDS
+from relight._engine import (
+    SHORTHANDS,
+    STORAGE_CODES,
+    Array,
+    Attribute,
+    Op,
+    Shape,
+    ShapeError,
+    Spec,
+    StorageType,
+    dispatch,
+    dtypes,
+    normalize_axis,
+    registry,
+    state,
+    tape,
+)
+from relight._engine.formats import array_from_bytes, array_to_bytes
 
 __all__ = ["NDArray"]
 

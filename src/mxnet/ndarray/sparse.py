@@ -13,11 +13,7 @@ from mxnet.base import _missing_attribute, integer_types
 from mxnet.context import Context, _device_of
 from mxnet.ndarray._sparse_arrays import ELEMENTWISE, BaseSparseNDArray, CSRNDArray, RowSparseNDArray
 from mxnet.ndarray.ndarray import NDArray, _apply, _operators, _parse_shape, _storage_type
-from relight._core import dtypes, sparse_parts
-from relight._core.array import Array
-from relight._core.errors import ShapeError
-from relight._core.shapes import Shape
-from relight._core.specs import Spec
+from relight._engine import Array, Shape, ShapeError, Spec, dtypes, sparse_parts
 
 _ShapeLike = int | Sequence[int]
 

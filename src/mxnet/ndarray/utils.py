@@ -5,10 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from mxnet.ndarray._functions import array, empty, zeros
 from mxnet.ndarray.ndarray import NDArray
-from relight._core.array import Array
-from relight._core.modes import state
-from relight._formats.arrays import read_arrays, write_arrays
-from relight._formats.files import Path, reading, replacing
+from relight._engine import Array, state
+from relight._engine.formats import Path, read_arrays, reading, replacing, write_arrays
 
 __all__ = ["array", "empty", "load", "load_frombuffer", "save", "zeros"]
 

@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from mxnet.model import BatchEndParam
-from relight._core.errors import UnsupportedError
+from relight._engine import UnsupportedError
 
 __all__ = ["LiveBokehChart", "LiveLearningCurve", "LiveTimeSeries", "PandasLogger", "args_wrapper"]
 

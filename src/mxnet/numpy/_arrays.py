@@ -12,8 +12,7 @@ from mxnet.ndarray.ndarray import NDArray, _parse_shape
 from mxnet.numpy._calls import apply
 from mxnet.numpy._methods import check_order
 from mxnet.numpy.multiarray import ndarray
-from relight._core.array import Array
-from relight._core.specs import Spec
+from relight._engine import Array, Spec
 
 __all__ = [
     "array",

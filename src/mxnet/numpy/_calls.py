@@ -21,9 +21,7 @@ from mxnet.numpy._methods import Methods
 from mxnet.numpy._symbol import _Symbol
 from mxnet.numpy.multiarray import ndarray
 from mxnet.symbol.symbol import Symbol, _compose
-from relight._core import modes, registry
-from relight._core.modes import state
-from relight._core.operator import Op
+from relight._engine import Op, modes, registry, state
 
 Operand = ndarray | _Symbol
 
@@ -136,7 +134,7 @@ def like_an_operator(function: _Function) -> _Function:
             result = function(*args, **kwargs)
         last = result[0] if isinstance(result, list | tuple) and result else result
         if name and isinstance(last, Symbol) and not any(last is each for each in (*args, *kwargs.values())):
-            last.handle.heads[0].node.name = NameManager._current.value.get(name, name)
+            last.handle.outputs[0].node.name = NameManager._current.value.get(name, name)
         return result
 
     return call  # type: ignore[return-value]

@@ -11,9 +11,7 @@ from mxnet import numpy as np
 from mxnet.context import Context
 from mxnet.numpy._arrays import array
 from mxnet.numpy.multiarray import ndarray
-from relight._core import dtypes
-from relight._core.errors import MXNetError
-from relight._core.modes import state
+from relight._engine import MXNetError, dtypes, state
 
 #: The functions of `mx.np` that take and return what NumPy's do, and so can stand in for them.
 FUNCTIONS = """

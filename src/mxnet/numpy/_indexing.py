@@ -7,12 +7,8 @@ import numpy as onp
 from mxnet import numpy as np
 from mxnet.ndarray import _indexing
 from mxnet.ndarray.ndarray import NDArray
-from relight._core import dispatch, dtypes
-from relight._core.array import Array
-from relight._core.errors import BoundsError
-from relight._core.modes import state, switched
-from relight._core.shapes import Shape
-from relight._ops.numpy_extension import fill_masked, nonzero
+from relight._engine import Array, BoundsError, Shape, dispatch, dtypes, state, switched
+from relight._engine.operators import fill_masked, nonzero
 
 _BASIC = frozenset([int, onp.int64, onp.int32, slice, type(None), type(...)])
 _KEEP, _DROP, _KEEP_REST = -2, -3, -4  # Codes of npx.reshape.

@@ -21,7 +21,7 @@ class _Symbol(Methods, Symbol):  # type: ignore[misc]
     @property
     def num_outputs(self) -> int:
         """The number of outputs."""
-        return len(self.handle.heads)
+        return len(self.handle.outputs)
 
     def as_nd_ndarray(self) -> Symbol:
         """Return the same outputs as a classic Symbol."""

@@ -12,9 +12,8 @@ from mxnet.context import Context
 from mxnet.ndarray.ndarray import NDArray, _for_another_process, _unwrapped
 from mxnet.numpy import _indexing
 from mxnet.numpy._methods import Methods, check_cast, check_order
-from relight._core import dtypes
-from relight._core.modes import state
-from relight._formats.arrays import array_from_bytes, array_to_bytes
+from relight._engine import dtypes, state
+from relight._engine.formats import array_from_bytes, array_to_bytes
 
 
 def _in_place(name: str) -> Callable[["ndarray", Any], "ndarray"]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from mxnet import ndarray as nd
 from mxnet.numpy import ndarray
 from mxnet.util import np_shape
-from relight._formats.files import Path
+from relight._engine.formats import Path
 
 
 def save(file: Path, arr: ndarray | Sequence[ndarray] | Mapping[str, ndarray]) -> None:

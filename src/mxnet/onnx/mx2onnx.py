@@ -14,13 +14,8 @@ from mxnet.ndarray import NDArray
 from mxnet.ndarray.ndarray import _handle
 from mxnet.symbol import Symbol
 from mxnet.util import is_np_shape
-from relight._core.array import Array
-from relight._core.errors import ArgumentError
-from relight._core.modes import switched
-from relight._core.specs import Spec
-from relight._formats.arrays import read_arrays
-from relight._formats.files import Path, reading
-from relight._formats.symbols import survey
+from relight._engine import ArgumentError, Array, Spec, switched
+from relight._engine.formats import Path, read_arrays, reading, survey
 
 __all__ = ["export_model", "get_model_metadata", "get_operator_support"]
 
@@ -48,9 +43,7 @@ def export_model(
     With `dynamic`, the axes that are `None` in `dynamic_input_shapes` may have any size; without that list, all may
     that the model allows. The file always holds the inferred shapes, whatever `run_shape_inference` says.
     """
-    from relight._export.conditions import Axis
-    from relight._export.conversion import convert
-    from relight._export.model import Model, distinct
+    from relight._engine.export import Axis, Model, convert, distinct
 
     loaded, np_shape = (sym, is_np_shape()) if isinstance(sym, Symbol) else _load(sym)
     weights = _weights(params)
@@ -96,7 +89,7 @@ def get_model_metadata(model_file: Path) -> dict[str, list[tuple[Any, ...]]]:
 
     They are under `"input_tensor_data"` and `"output_tensor_data"`. A size that may vary is 0.
     """
-    from relight._formats.onnx import load_model
+    from relight._engine.onnx import load_model
 
     def shape_of(port: Any) -> tuple[int, ...]:
         return tuple(axis.dim_value for axis in port.type.tensor_type.shape.dim)
@@ -112,7 +105,7 @@ def get_model_metadata(model_file: Path) -> dict[str, list[tuple[Any, ...]]]:
 
 def get_operator_support(opset_version: int | None = None) -> list[str]:
     """Return the names of the operators that can be exported. Files use opset 18, so an older one has none."""
-    from relight._export.support import OPSET, convertible
+    from relight._engine.export import OPSET, convertible
 
     return convertible() if opset_version is None or opset_version >= OPSET else []
 

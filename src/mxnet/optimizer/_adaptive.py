@@ -8,8 +8,8 @@ from mxnet.ndarray import NDArray
 from mxnet.optimizer._base import Index, built_in
 from mxnet.optimizer._batch import Batch
 from mxnet.optimizer._batched import AggregatingOptimizer, BatchedOptimizer, aggregation_size
-from relight._ops import adaptive_updates as steps
-from relight._ops.layerwise_updates import lamb_update
+from relight._engine.operators import adaptive_updates as steps
+from relight._engine.operators import lamb_update
 
 
 class _WithDenseSums(BatchedOptimizer):

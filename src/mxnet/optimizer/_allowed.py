@@ -23,8 +23,8 @@ from mxnet.ndarray import NDArray
 from mxnet.ndarray.sparse import CSRNDArray, RowSparseNDArray
 from mxnet.numpy import ndarray
 from mxnet.optimizer._base import Optimizer
-from relight._core.errors import FormatError
-from relight._formats.pickles import Allowed
+from relight._engine import FormatError
+from relight._engine.formats import Allowed
 
 # Early optimizers were saved with their symbol or all of their parameters, which are of no use here. Newer NumPys save
 # the seed of a generator beside its state.

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 from mxnet.ndarray import NDArray
 from mxnet.optimizer._base import Index
-from relight._core import dispatch
-from relight._core.array import Array
-from relight._ops._steps import Step
+from relight._engine import Array, dispatch
+from relight._engine.operators import UpdateOp
 
 
 class Batch(NamedTuple):
@@ -34,7 +33,7 @@ class Batch(NamedTuple):
             parts.append((wanted, part, _picked_settings(settings, positions)))
         return parts
 
-    def apply(self, step: Step, states: Iterable[Sequence[NDArray]], **settings: Any) -> None:
+    def apply(self, step: UpdateOp, states: Iterable[Sequence[NDArray]], **settings: Any) -> None:
         """Update the weights in place. `states` has a sequence for each kind of state that the step takes."""
         columns = [_handles(step, column) for column in (self.weights, self.grads, *states)]
         masters = [None if master is None else master.handle for master in self.masters]
@@ -61,7 +60,7 @@ class Batch(NamedTuple):
 
 
 def _apply_to_dense(
-    step: Step, columns: list[list[Array]], masters: list[Array | None], settings: dict[str, Any]
+    step: UpdateOp, columns: list[list[Array]], masters: list[Array | None], settings: dict[str, Any]
 ) -> None:
     settings.pop("lazy_update", None)  # It concerns only sparse gradients.
     present = [master for master in masters if master is not None]
@@ -71,7 +70,7 @@ def _apply_to_dense(
     step.apply_to_all(columns, present, settings)
 
 
-def _apply_to_one(step: Step, row: Sequence[Array], master: Array | None, settings: dict[str, Any]) -> None:
+def _apply_to_one(step: UpdateOp, row: Sequence[Array], master: Array | None, settings: dict[str, Any]) -> None:
     weight, grad, *state = row
     if master is None:
         dispatch.invoke(step.bind(**settings), row, [weight])
@@ -80,7 +79,7 @@ def _apply_to_one(step: Step, row: Sequence[Array], master: Array | None, settin
         NDArray(master).copyto(NDArray(weight))
 
 
-def _handles(step: Step, arrays: Sequence[NDArray]) -> list[Array]:
+def _handles(step: UpdateOp, arrays: Sequence[NDArray]) -> list[Array]:
     try:
         return [array.handle for array in arrays]
     except AttributeError:

@@ -8,7 +8,7 @@ from typing import Any
 from mxnet.ndarray import NDArray
 from mxnet.optimizer._base import Index, Optimizer
 from mxnet.optimizer._batch import Batch
-from relight._core.dtypes import float16
+from relight._engine import float16
 
 
 class BatchedOptimizer(Optimizer):

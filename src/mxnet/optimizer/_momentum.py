@@ -8,10 +8,8 @@ from mxnet.ndarray import NDArray
 from mxnet.optimizer._base import Index, built_in
 from mxnet.optimizer._batch import Batch
 from mxnet.optimizer._batched import AggregatingOptimizer, BatchedOptimizer, DirectOptimizer, aggregation_size
-from relight._core.array import Array
-from relight._ops import layerwise_updates, updates
-from relight._ops._steps import Step
-from relight._ops.many_arrays import multi_zeros_like
+from relight._engine import Array
+from relight._engine.operators import UpdateOp, layerwise_updates, multi_zeros_like, updates
 
 
 class _WithMomentum(BatchedOptimizer):
@@ -30,7 +28,7 @@ class _WithMomentum(BatchedOptimizer):
         self._check_velocities(batch.states)
         return batch.split([state is not None for state in batch.states], settings)
 
-    def _step(self, plain: Step, heavy: Step, batch: Batch, settings: dict[str, Any]) -> None:
+    def _step(self, plain: UpdateOp, heavy: UpdateOp, batch: Batch, settings: dict[str, Any]) -> None:
         """Apply the step for no momentum, or the one for some."""
         for has_velocity, part, own in self._by_velocity(batch, settings):
             if has_velocity:
@@ -44,7 +42,9 @@ class _AggregatingSGD(_WithMomentum, AggregatingOptimizer):
         super().__init__(**kwargs)
         self.momentum, self.lazy_update, self.aggregate_num = momentum, lazy_update, aggregation_size(4)
 
-    def _descend(self, plain: Step, heavy: Step, batch: Batch, momentum: float, settings: dict[str, Any]) -> None:
+    def _descend(
+        self, plain: UpdateOp, heavy: UpdateOp, batch: Batch, momentum: float, settings: dict[str, Any]
+    ) -> None:
         # In MXNet no step through a master copy is lazy.
         settings["lazy_update"] = [self.lazy_update and master is None for master in batch.masters]
         if self.momentum:

@@ -5,8 +5,8 @@ from typing import Any
 
 from mxnet.optimizer._allowed import Finder
 from mxnet.optimizer._base import Index, Optimizer
-from relight._core.errors import FormatError
-from relight._formats.pickles import read_pickle, write_pickle
+from relight._engine import FormatError
+from relight._engine.formats import read_pickle, write_pickle
 
 
 def encode(states: dict[Index, Any], optimizer: Optimizer, with_optimizer: bool) -> bytes:

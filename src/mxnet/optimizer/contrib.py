@@ -7,7 +7,7 @@ from mxnet.ndarray import NDArray
 from mxnet.optimizer._base import Index, Optimizer
 from mxnet.optimizer._batch import Batch
 from mxnet.optimizer._batched import BatchedOptimizer
-from relight._ops.adaptive_updates import group_adagrad_update
+from relight._engine.operators import group_adagrad_update
 
 __all__ = ["GroupAdaGrad"]
 

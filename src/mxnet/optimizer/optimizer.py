@@ -10,7 +10,7 @@ from mxnet.optimizer._batch import Batch
 from mxnet.optimizer._batched import BatchedOptimizer
 from mxnet.optimizer._momentum import DCASGD, LARS, LBSGD, NAG, SGD, SGLD, Signum, ccSGD
 from mxnet.optimizer._updater import Updater, get_updater
-from relight._ops.updates import ascent_update
+from relight._engine.operators import ascent_update
 
 __all__ = [
     "DCASGD",

@@ -7,9 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from mxnet.profiler._recording import COLUMNS, Recording, as_json, as_table
-from relight._core import profiling
-from relight._core.attributes import REQUIRED, Attribute
-from relight._core.errors import ArgumentError, UnsupportedError
+from relight._engine import REQUIRED, ArgumentError, Attribute, UnsupportedError, profiling
 
 
 @dataclass(frozen=True)

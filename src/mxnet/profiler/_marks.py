@@ -4,8 +4,7 @@ import time
 from typing import Self
 
 from mxnet.profiler._control import profiler
-from relight._core import devices
-from relight._core.errors import ArgumentError, MXNetError
+from relight._engine import ArgumentError, MXNetError, devices
 
 _SCOPES = {"global": "g", "process": "p", "thread": "t", "task": "t", "marker": "t"}
 

@@ -8,8 +8,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from relight._core.text import inert
-from relight._formats.files import Path, replacing
+from relight._engine import inert
+from relight._engine.formats import Path, replacing
 
 Quantity = Literal["Time", "Memory", "Counter"]
 _UNITS: dict[Quantity, str] = {"Time": "ms", "Memory": "kB", "Counter": ""}

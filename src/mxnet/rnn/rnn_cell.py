@@ -13,7 +13,7 @@ from mxnet.rnn._base import BaseRNNCell, RNNParams
 from mxnet.rnn._composite import BidirectionalCell, ModifierCell, ResidualCell, SequentialRNNCell, ZoneoutCell
 from mxnet.rnn._convolutional import BaseConvRNNCell, ConvGRUCell, ConvLSTMCell, ConvRNNCell
 from mxnet.symbol import Symbol
-from relight._core.errors import ShapeError
+from relight._engine import ShapeError
 
 __all__ = [
     "BaseConvRNNCell",

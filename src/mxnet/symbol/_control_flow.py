@@ -9,11 +9,7 @@ from mxnet.attribute import AttrScope
 from mxnet.name import NameManager
 from mxnet.symbol._functions import var
 from mxnet.symbol.symbol import Symbol, _apply
-from relight._core.attributes import to_text
-from relight._core.operator import Op
-from relight._graph import control
-from relight._graph.build import extract, make_node
-from relight._graph.graph import Entry, Graph, serials
+from relight._engine import Entry, Graph, Op, control, extract, make_node, serials, to_text
 
 __all__ = ["cond", "foreach", "while_loop"]
 
@@ -38,7 +34,7 @@ def foreach(body: Callable[[Any, Any], Any], data: Any, init_states: Any, name: 
         [traced],
         [*sliced, *carried, *captured],
         [outputs, states],
-        num_out_data=len(traced.graph.heads) - len(carried),
+        num_out_data=len(traced.graph.outputs) - len(carried),
         in_data_locs=places[: len(sliced)],
         in_state_locs=places[len(sliced) : len(traced.parameters)],
         remain_locs=places[len(traced.parameters) :],
@@ -74,7 +70,7 @@ def while_loop(
         [condition, body],
         [starts.get(entry, entry) for entry in inputs],
         [outputs, _ungrouped(loop_vars)],
-        num_out_data=len(body.graph.heads) - len(carried),
+        num_out_data=len(body.graph.outputs) - len(carried),
         max_iterations=limit,
         cond_input_locs=condition_reads,
         func_input_locs=body_reads,
@@ -86,9 +82,9 @@ def cond(pred: Symbol, then_func: Callable[[], Any], else_func: Callable[[], Any
     """Compute `then_func()` if the one element of `pred` is not zero, and otherwise `else_func()`."""
     functions = {"pred": lambda: _condition(pred), "then": then_func, "else": else_func}
     _, then, otherwise = traces = [_Trace(f"{name}_{role}", function, []) for role, function in functions.items()]
-    if len(then.graph.heads) != len(otherwise.graph.heads):
+    if len(then.graph.outputs) != len(otherwise.graph.outputs):
         raise ValueError(
-            f"then_func has {len(then.graph.heads)} outputs, but else_func has {len(otherwise.graph.heads)}."
+            f"then_func has {len(then.graph.outputs)} outputs, but else_func has {len(otherwise.graph.outputs)}."
         )
     inputs, reads = _merged(*(trace.reads for trace in traces))
     wiring = dict(zip(("cond_input_locs", "then_input_locs", "else_input_locs"), reads, strict=True))
@@ -107,7 +103,7 @@ class _Trace:
             for entry in _entries(self.returned, f"what {name} returns"):
                 # MXNet needs each head to be a result of its own, made inside.
                 is_own = entry.node.serial > start and not entry.node.is_variable and entry not in heads
-                heads.append(entry if is_own else _apply("identity", Symbol(Graph([entry]))).handle.heads[0])
+                heads.append(entry if is_own else _apply("identity", Symbol(Graph([entry]))).handle.outputs[0])
         #: The variables that the function was given for its arguments.
         self.parameters = _entries(stand_ins, "the arguments")
         inside = [node for node in Graph(heads).nodes if node.serial > start and not node.is_variable]
@@ -126,7 +122,7 @@ def _subgraph_scope(name: str) -> AttrScope:
 
 def _apply_control(op: Op, traces: Sequence[_Trace], inputs: Sequence[Entry], pattern: Any, **attrs: Any) -> Any:
     """Make the node, and return a tuple of its outputs, nested as the symbols in `pattern` are."""
-    attrs |= {"num_args": len(traces) + len(inputs), "num_outputs": len(traces[-1].graph.heads)}
+    attrs |= {"num_args": len(traces) + len(inputs), "num_outputs": len(traces[-1].graph.outputs)}
     text = {key: to_text(value) for key, value in AttrScope._current.value.get(attrs).items()}
     name = NameManager._current.value.get(None, op.name)
     node = make_node(op, name, text, inputs, subgraphs=[trace.graph for trace in traces])
@@ -141,17 +137,17 @@ def _merged(*reads: Sequence[Entry]) -> tuple[list[Entry], list[list[int]]]:
 
 
 def _condition(value: Any) -> Symbol:
-    if not isinstance(value, Symbol) or len(value.handle.heads) != 1:
+    if not isinstance(value, Symbol) or len(value.handle.outputs) != 1:
         raise ValueError(f"a condition must be a symbol with one output, not {value!r:.100}.")
     return value
 
 
 def _ungrouped(nested: Any) -> Any:
     """Replace each symbol that has several outputs by a list of them."""
-    if isinstance(nested, list | tuple) or (isinstance(nested, Symbol) and len(nested.handle.heads) > 1):
+    if isinstance(nested, list | tuple) or (isinstance(nested, Symbol) and len(nested.handle.outputs) > 1):
         return [_ungrouped(item) for item in nested]
     return nested
 
 
 def _entries(nested: Any, role: str) -> list[Entry]:
-    return [head for symbol in leaves(nested, Symbol, role) for head in symbol.handle.heads]
+    return [head for symbol in leaves(nested, Symbol, role) for head in symbol.handle.outputs]

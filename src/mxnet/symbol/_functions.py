@@ -8,14 +8,19 @@ from mxnet._arithmetic import arithmetic_function
 from mxnet._namespaces import histogram_bins
 from mxnet.attribute import AttrScope
 from mxnet.symbol.symbol import Symbol, _apply
-from relight._core import dtypes
-from relight._core.attributes import to_text
-from relight._core.modes import state
-from relight._core.specs import STORAGE_CODES, StorageType
-from relight._formats.files import Path, reading
-from relight._formats.symbols import graph_from_json
-from relight._graph.build import annotation_key, is_annotation
-from relight._graph.graph import Entry, Graph, Node
+from relight._engine import (
+    STORAGE_CODES,
+    Entry,
+    Graph,
+    Node,
+    StorageType,
+    annotation_key,
+    dtypes,
+    is_annotation,
+    state,
+    to_text,
+)
+from relight._engine.formats import Path, graph_from_json, reading
 
 __all__ = [
     "Group",
@@ -85,7 +90,7 @@ def Group(symbols: Iterable[Symbol], create_fn: type[Symbol] = Symbol) -> Symbol
     members = list(symbols)
     if not members or not all(isinstance(member, Symbol) for member in members):
         raise TypeError("Group takes a list of one or more symbols.")
-    return create_fn(Graph(head for member in members for head in member.handle.heads))
+    return create_fn(Graph(head for member in members for head in member.handle.outputs))
 
 
 def load(fname: Path) -> Symbol:

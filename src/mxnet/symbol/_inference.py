@@ -6,13 +6,22 @@ from typing import Any
 
 from mxnet import _dtypes
 from mxnet.ndarray.ndarray import _storage_type
-from relight._core import dtypes
-from relight._core.errors import ArgumentError, ShapeError
-from relight._core.modes import state
-from relight._core.shapes import Shape, is_known, with_unknowns, without_unknowns
-from relight._core.specs import Facts, Spec
-from relight._graph.graph import Entry, Graph, Node
-from relight._graph.inference import infer
+from relight._engine import (
+    ArgumentError,
+    Entry,
+    Facts,
+    Graph,
+    Node,
+    Shape,
+    ShapeError,
+    Spec,
+    dtypes,
+    infer,
+    is_known,
+    state,
+    with_unknowns,
+    without_unknowns,
+)
 
 Inferred = tuple[Any, Any, Any]
 
@@ -84,12 +93,12 @@ def _read_shape(node: Node, shape: Any) -> Shape | None:
 
 
 def _unknown(graph: Graph, facts: Mapping[Entry, Facts], is_settled: Callable[[Facts], bool]) -> str:
-    ends = dict.fromkeys([*map(Entry, graph.variables), *graph.heads])
+    ends = dict.fromkeys([*map(Entry, graph.variables), *graph.outputs])
     names = [entry.name for entry in ends if not is_settled(facts[entry])]
     return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
 
 
 def _listed(graph: Graph, describe: Callable[[Entry], Any]) -> Inferred:
-    groups = map(Entry, graph.arguments), graph.heads, map(Entry, graph.auxiliaries)
+    groups = map(Entry, graph.arguments), graph.outputs, map(Entry, graph.auxiliaries)
     arguments, outputs, auxiliaries = ([describe(entry) for entry in group] for group in groups)
     return arguments, outputs, auxiliaries

@@ -16,17 +16,24 @@ from mxnet.executor import Executor, _bind, _simple_bind
 from mxnet.name import NameManager
 from mxnet.ndarray import NDArray
 from mxnet.symbol import _inference
-from relight._core import registry
-from relight._core.attributes import to_text
-from relight._core.dtypes import as_dtype
-from relight._core.errors import ArgumentError, DTypeError, UnsupportedError
-from relight._core.modes import state
-from relight._core.operator import Op
-from relight._formats.files import Path, replacing
-from relight._formats.symbols import graph_from_json, graph_to_json
-from relight._graph.build import SHORTHANDS, annotation_key, make_node
-from relight._graph.control import subgraphs_of
-from relight._graph.graph import Entry, Graph, Node
+from relight._engine import (
+    SHORTHANDS,
+    ArgumentError,
+    DTypeError,
+    Entry,
+    Graph,
+    Node,
+    Op,
+    UnsupportedError,
+    annotation_key,
+    as_dtype,
+    make_node,
+    registry,
+    state,
+    subgraphs_of,
+    to_text,
+)
+from relight._engine.formats import Path, graph_from_json, graph_to_json, replacing
 
 __all__ = ["Symbol"]
 
@@ -72,7 +79,7 @@ class Symbol(Arithmetic):
 
     def list_outputs(self) -> list[str]:
         """Return the names of the outputs."""
-        return [head.name for head in self.handle.heads]
+        return [head.name for head in self.handle.outputs]
 
     def get_internals(self) -> "Symbol":
         """Return a symbol whose outputs are every variable and every operator's outputs."""
@@ -80,7 +87,7 @@ class Symbol(Arithmetic):
 
     def get_children(self) -> "Symbol | None":
         """Return the inputs of the nodes that make the outputs, or `None` if they have none."""
-        nodes = dict.fromkeys(head.node for head in self.handle.heads)
+        nodes = dict.fromkeys(head.node for head in self.handle.outputs)
         children = [entry for node in nodes for entry in node.inputs]
         return Symbol(Graph(children)) if children else None
 
@@ -89,14 +96,14 @@ class Symbol(Arithmetic):
         return str(self.handle)
 
     def __len__(self) -> int:
-        return len(self.handle.heads)
+        return len(self.handle.outputs)
 
     def __iter__(self) -> Iterator["Symbol"]:
-        return (Symbol(Graph([head])) for head in self.handle.heads)
+        return (Symbol(Graph([head])) for head in self.handle.outputs)
 
     def __getitem__(self, index: int | str | slice) -> "Symbol":
         """Pick outputs by position or by name."""
-        heads = self.handle.heads
+        heads = self.handle.outputs
         if isinstance(index, str):
             named = [head for head in heads if head.name == index]
             if len(named) != 1:
@@ -149,7 +156,7 @@ class Symbol(Arithmetic):
         """Return the attributes of the node that makes the outputs."""
         if recursive:
             raise DeprecationWarning("list_attr(recursive=True) was replaced by attr_dict().")
-        return _attributes(self.handle.heads[0].node)
+        return _attributes(self.handle.outputs[0].node)
 
     def attr_dict(self) -> dict[str, dict[str, str]]:
         """Return the attributes of every node that has any, by the node's name."""
@@ -317,7 +324,7 @@ class Symbol(Arithmetic):
     def __repr__(self) -> str:
         if self.name:
             return f"<Symbol {self.name}>"
-        return f"<Symbol group [{', '.join(head.node.name for head in self.handle.heads)}]>"
+        return f"<Symbol group [{', '.join(head.node.name for head in self.handle.outputs)}]>"
 
     __hash__ = object.__hash__
     __bool__ = _needs_values("bool")
@@ -331,7 +338,7 @@ class Symbol(Arithmetic):
         return _compose(*self._scalar_operator(spelling, other, reflected), (self,), {"scalar": other})
 
     def _node(self) -> Node | None:
-        nodes = {head.node for head in self.handle.heads}
+        nodes = {head.node for head in self.handle.outputs}
         return nodes.pop() if len(nodes) == 1 else None
 
 
@@ -351,9 +358,9 @@ def _skip_amp_cast(node: Node, inputs: tuple[Entry, ...]) -> tuple[Entry, ...] |
 def _only_entry(symbol: Symbol) -> Entry:
     if not isinstance(symbol, Symbol):
         raise TypeError(f"expected a Symbol, but got {type(symbol).__name__}.")
-    if (count := len(symbol.handle.heads)) != 1:
+    if (count := len(symbol.handle.outputs)) != 1:
         raise ArgumentError(f"{symbol!r} has {count} outputs where one is needed; pick one with [index].")
-    return symbol.handle.heads[0]
+    return symbol.handle.outputs[0]
 
 
 def _spelled(key: str, value: Any) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
 from mxnet.ndarray import NDArray
-from relight._core import dtypes
+from relight._engine import dtypes
 
 __all__ = [
     "almost_equal",

@@ -9,8 +9,7 @@ import numpy as np
 
 from mxnet import io
 from mxnet.gluon import utils
-from relight._formats.files import replacing
-from relight._formats.tables import idx_array
+from relight._engine.formats import idx_array, replacing
 
 __all__ = [
     "download",

@@ -14,14 +14,15 @@ from typing import Any, NamedTuple
 
 import torch
 
-from relight._core import backlog, origins, profiling
-from relight._core.array import Array
-from relight._core.errors import AnomalyError, ArgumentError
-from relight._core.modes import state
-from relight._core.origins import Origin
-from relight._core.plan import Plan
-from relight._core.records import OpRecord, Record
-from relight._core.rules import Gradients
+from relight._core.ops.plan import Plan
+from relight._core.ops.rules import Gradients
+from relight._core.runtime import deferred, profiling
+from relight._core.runtime.array import Array
+from relight._core.runtime.records import OpRecord, Record
+from relight._core.state.modes import state
+from relight._core.system import origins
+from relight._core.system.origins import Origin
+from relight._core.types.errors import AnomalyError, ArgumentError
 
 _REMEMBERED = 100_000  # The recorded calls whose lines are kept for a backward pass.
 #: Assignments compute nothing, and the rest of what they write to may be the garbage in a new `empty` array.
@@ -168,7 +169,7 @@ def _values(tensor: Any) -> torch.Tensor:
 
 def _range_of(tensor: Any) -> _Range:
     values = _values(tensor)
-    if backlog.is_blank(tensor) or not (values.is_floating_point() and values.numel()):
+    if deferred.is_blank(tensor) or not (values.is_floating_point() and values.numel()):
         return None
     low, high = torch.aminmax(values)
     return float(low), float(high)

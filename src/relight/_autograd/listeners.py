@@ -11,10 +11,10 @@ from functools import partial
 from typing import Protocol
 from weakref import WeakValueDictionary
 
-from relight._core import backlog
-from relight._core.array import Array
-from relight._core.rules import conform
-from relight._ops.binary import add
+from relight._core.ops.rules import conform
+from relight._core.runtime import deferred
+from relight._core.runtime.array import Array
+from relight._ops.elementwise.binary import add
 
 
 class Listener(Protocol):
@@ -51,7 +51,7 @@ class Announcer:
 
     def announce(self, position: int, gradient: Array | None) -> None:
         """Say that a target's gradient is complete. `None` is zero."""
-        if position in self._waiting and not backlog.tasks:  # A deferred kernel's result has no values yet.
+        if position in self._waiting and not deferred.tasks:  # A deferred kernel's result has no values yet.
             listener, buffer, req = self._waiting.pop(position)
             self._announced.append((listener, buffer, buffer.storage.version))
             listener.gradient_complete(buffer, partial(_contents_after, buffer, req, gradient))

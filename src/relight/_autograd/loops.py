@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 
 from relight._autograd.tape import record_function
-from relight._core import dispatch
-from relight._core.array import Array
-from relight._core.errors import ShapeError
-from relight._core.modes import switched
+from relight._core.runtime import dispatch
+from relight._core.runtime.array import Array
+from relight._core.state.modes import switched
+from relight._core.types.errors import ShapeError
 from relight._graph.control import row_shape
-from relight._ops.joining import concat, stack
+from relight._ops.tensor.joining import concat, stack
 
 
 def rows_of(array: Array, count: int | None = None) -> list[Array]:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from relight._autograd.walk import ancestry, backpropagate
-from relight._core.array import Array
-from relight._core.modes import state, switched
-from relight._core.records import OpRecord, Record
-from relight._core.rules import Pullback
+from relight._core.ops.rules import Pullback
+from relight._core.runtime.array import Array
+from relight._core.runtime.records import OpRecord, Record
+from relight._core.state.modes import state, switched
 
 
 class VectorJacobian:
@@ -15,9 +15,9 @@ class VectorJacobian:
     def __init__(self, leaves: Sequence[Record], outputs: Sequence[Array]) -> None:
         self._leaves, self._sources, self._mode = leaves, [array.source for array in outputs], state.mode
 
-    def __call__(self, heads: Sequence[Array | None], wanted: Sequence[bool]) -> list[Array | None]:
-        """Return the gradients of the wanted inputs. `None` is zero, and a result may be one of `heads`."""
-        seeds = [(source, head) for source, head in zip(self._sources, heads, strict=False) if source and head]
+    def __call__(self, outputs: Sequence[Array | None], wanted: Sequence[bool]) -> list[Array | None]:
+        """Return the gradients of the wanted inputs. `None` is zero, and a result may be one of `outputs`."""
+        seeds = [(source, output) for source, output in zip(self._sources, outputs, strict=False) if source and output]
         steps = ancestry(source for source, _ in seeds)
         for leaf, wants in zip(self._leaves, wanted, strict=True):
             leaf.needed = wants

@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 
 from relight._autograd.tape import Variable
 from relight._autograd.walk import ancestry, backpropagate
-from relight._core.array import Array
-from relight._core.attributes import to_text
-from relight._core.errors import MXNetError, UnsupportedError
-from relight._core.records import ConstantRecord, OpRecord, Record
-from relight._core.rules import Pullback
-from relight._core.value import Value
+from relight._core.ops.attributes import to_text
+from relight._core.ops.rules import Pullback
+from relight._core.ops.value import Value
+from relight._core.runtime.array import Array
+from relight._core.runtime.records import ConstantRecord, OpRecord, Record
+from relight._core.types.errors import MXNetError, UnsupportedError
 from relight._graph.graph import Entry, Graph, Node
 
 
-def differentiate(graph: Graph, head_grads: Sequence[Entry | None], wanted: Sequence[Node]) -> list[Entry | None]:
-    """Return entries for the gradients of the wanted variables. `None` is zero, here and in `head_grads`.
+def differentiate(graph: Graph, output_grads: Sequence[Entry | None], wanted: Sequence[Node]) -> list[Entry | None]:
+    """Return entries for the gradients of the wanted variables. `None` is zero, here and in `output_grads`.
 
     The entries are typed too, so a graph of them can be differentiated again.
     """
@@ -26,8 +26,8 @@ def differentiate(graph: Graph, head_grads: Sequence[Entry | None], wanted: Sequ
             records[node] = OpRecord(Pullback.of(node.plan, needed), parents, [*node.inputs, *node.outputs])
         elif node not in records:
             records[node] = Record((), node.specs, needed=False)
-    pairs = zip(graph.heads, head_grads, strict=True)
-    seeds = [((records[head.node], head.index), grad) for head, grad in pairs if grad is not None]
+    pairs = zip(graph.outputs, output_grads, strict=True)
+    seeds = [((records[output.node], output.index), grad) for output, grad in pairs if grad is not None]
     found: Mapping[Record, Value | None] = dict(backpropagate(list(records.values())[::-1], seeds))
     return [found[records[variable]] for variable in wanted]  # type: ignore[misc]
 

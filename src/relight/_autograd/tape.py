@@ -6,18 +6,19 @@ from typing import Any, Literal, cast, get_args
 from relight._autograd import anomalies
 from relight._autograd.listeners import Announcer, listeners
 from relight._autograd.walk import ancestry, backpropagate
-from relight._core import backlog, dispatch, torch_modes
-from relight._core.array import Array, shares_memory, write_all
-from relight._core.devices import Device
-from relight._core.dtypes import DType
-from relight._core.errors import ArgumentError, MXNetError, ShapeError
-from relight._core.modes import switched
-from relight._core.records import Record, Source
-from relight._core.rules import Gradients, conform, filled
-from relight._core.specs import Slot, Spec
-from relight._ops.binary import add
-from relight._ops.plumbing import copy, reshaped
-from relight._ops.reshaping import identity_like
+from relight._core.ops.rules import Gradients, conform, filled
+from relight._core.runtime import deferred, dispatch
+from relight._core.runtime.array import Array, shares_memory, write_all
+from relight._core.runtime.records import Record, Source
+from relight._core.state.modes import switched
+from relight._core.system import torch_modes
+from relight._core.types.devices import Device
+from relight._core.types.dtypes import DType
+from relight._core.types.errors import ArgumentError, MXNetError, ShapeError
+from relight._core.types.specs import Slot, Spec
+from relight._ops.elementwise.binary import add
+from relight._ops.internal.casts import copy, reshaped
+from relight._ops.tensor.reshaping import identity_like
 
 GradReq = Literal["write", "add", "null"]
 
@@ -60,7 +61,7 @@ def as_grad_req(req: str) -> GradReq:
 def deliver(
     gradients: list[Array | None],
     targets: Sequence[tuple[Array, GradReq]],
-    head_grads: Sequence[Array | None],
+    output_grads: Sequence[Array | None],
     announcer: Announcer | None = None,
 ) -> None:
     """Write or add each gradient to its buffer, which keeps its identity. `None` is zero.
@@ -69,8 +70,8 @@ def deliver(
     """
     if announcer:
         with announcer.delivering(gradients):
-            return deliver(gradients, targets, head_grads)
-    given = [grad.tensor for grad in head_grads if grad]
+            return deliver(gradients, targets, output_grads)
+    given = [grad.tensor for grad in output_grads if grad]
     if given and any(shares_memory(buffer.tensor, given) for buffer, _ in targets):
         gradients[:] = [grad and copy(grad) for grad in gradients]  # Some may be views of that buffer.
     if len(targets) > 1 and targets[0][0].spec.device.is_gpu:
@@ -82,7 +83,7 @@ def deliver(
         elif (gradient := gradients.pop()) is not None:
             dispatch.invoke(add.bind(), [buffer, conform(gradient, buffer.spec)], [buffer])
         elif req == "write":
-            backlog.in_turn(buffer.tensor.zero_, [], [buffer.tensor])
+            deferred.in_turn(buffer.tensor.zero_, [], [buffer.tensor])
             buffer.mark_written()
 
 
@@ -90,7 +91,7 @@ def _deliver_together(
     gradients: list[Array | None], targets: Sequence[tuple[Array, GradReq]]
 ) -> Sequence[tuple[Array, GradReq]]:
     """Deliver dense gradients in a launch for each dtype and device. Keep the others, and return their targets."""
-    if backlog.tasks or len({buffer.storage for buffer, _ in targets}) < len(targets):
+    if deferred.tasks or len({buffer.storage for buffer, _ in targets}) < len(targets):
         return targets  # The order of the writes matters.
     groups: dict[tuple[GradReq, DType, Device], list[tuple[Array, Array]]] = {}
     others = []
@@ -106,20 +107,22 @@ def _deliver_together(
     return [target for _, target in others]
 
 
-def backward(heads: Sequence[Array], head_grads: Sequence[Array | None], retain_graph: bool, training: bool) -> None:
-    """Deliver the gradient of `heads` to every variable that they depend on."""
+def backward(
+    outputs: Sequence[Array], output_grads: Sequence[Array | None], retain_graph: bool, training: bool
+) -> None:
+    """Deliver the gradient of `outputs` to every variable that they depend on."""
     if torch_modes.are_set():
         with torch_modes.shut_out():
-            return backward(heads, head_grads, retain_graph, training)
+            return backward(outputs, output_grads, retain_graph, training)
     with switched(recording=False, training=training):
-        steps, seeds = _steps_and_seeds(heads, head_grads)
+        steps, seeds = _steps_and_seeds(outputs, output_grads)
         announcer, on_total = _announcer_for(steps) if listeners else (None, None)
         # A rule may read a gradient buffer, so none is overwritten before all rules have run.
         found: dict[Any, Any] = dict(backpropagate(steps, seeds, not retain_graph, on_total))
         del seeds  # One may be a variable's gradient, which hands its memory over only if nothing else holds it.
         variables = list(found)
         targets = [(each.grad, each.req) for each in variables]
-        deliver([found.pop(variable) for variable in variables], targets, head_grads, announcer)
+        deliver([found.pop(variable) for variable in variables], targets, output_grads, announcer)
     for variable in variables:
         variable.fresh = True
 
@@ -134,19 +137,19 @@ def _announcer_for(steps: Sequence[Record]) -> tuple[Announcer | None, Callable[
 
 
 def gradients(
-    heads: Sequence[Array],
-    head_grads: Sequence[Array | None],
+    outputs: Sequence[Array],
+    output_grads: Sequence[Array | None],
     arrays: Sequence[Array],
     retain_graph: bool,
     create_graph: bool,
     training: bool,
 ) -> list[Array]:
-    """Return the gradient of `heads` for some variables, leaving their buffers alone."""
+    """Return the gradient of `outputs` for some variables, leaving their buffers alone."""
     variables = [variable_of(array) for array in arrays]
     if not all(variable and variable.needed for variable in variables):
         raise MXNetError("gradients can be taken only for arrays on which attach_grad was called before recording.")
     with switched(recording=create_graph, training=training):
-        found: dict[Any, Any] = dict(backpropagate(*_steps_and_seeds(heads, head_grads), release=not retain_graph))
+        found: dict[Any, Any] = dict(backpropagate(*_steps_and_seeds(outputs, output_grads), release=not retain_graph))
         for position, variable in enumerate(variables):
             if variable not in found:
                 raise MXNetError(f"the heads were not computed from variable {position} while recording.")
@@ -207,18 +210,20 @@ def fitted(grad: Array, spec: Spec, role: str) -> Array:
 
 
 def _steps_and_seeds(
-    heads: Sequence[Array], head_grads: Sequence[Array | None]
+    outputs: Sequence[Array], output_grads: Sequence[Array | None]
 ) -> tuple[list[Record], list[tuple[Source, Array]]]:
-    if len(heads) != len(head_grads):
-        raise ArgumentError(f"there are {len(heads)} heads, but {len(head_grads)} head gradients.")
+    if len(outputs) != len(output_grads):
+        raise ArgumentError(f"there are {len(outputs)} heads, but {len(output_grads)} head gradients.")
     seeds = []
-    for head, grad in zip(heads, head_grads, strict=True):
-        if head.source is None or head.source[0].released:
+    for output, grad in zip(outputs, output_grads, strict=True):
+        if output.source is None or output.source[0].released:
             raise MXNetError(
                 "cannot differentiate an array that has no recorded history. Compute it under autograd.record(), "
                 "from arrays on which attach_grad was called; to do so twice, pass retain_graph=True the first time."
             )
-        seeds.append((head.source, fitted(grad, head.spec, "a head gradient") if grad else filled(head, head.spec, 1)))
+        seeds.append(
+            (output.source, fitted(grad, output.spec, "a head gradient") if grad else filled(output, output.spec, 1))
+        )
     if not any(source[0].needed for source, _ in seeds):
         raise MXNetError("nothing in this computation wants a gradient. Call attach_grad on its inputs first.")
     return ancestry(source for source, _ in seeds), seeds

@@ -6,14 +6,14 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from relight._autograd import anomalies
-from relight._core import torch_modes
-from relight._core.errors import MXNetError
-from relight._core.records import Record, Source
-from relight._core.rules import conform
-from relight._core.specs import Spec
-from relight._core.value import Value
-from relight._ops._layers import wide_value
-from relight._ops.binary import add
+from relight._core.ops.rules import conform
+from relight._core.ops.value import Value
+from relight._core.runtime.records import Record, Source
+from relight._core.system import torch_modes
+from relight._core.types.errors import MXNetError
+from relight._core.types.specs import Spec
+from relight._ops.elementwise.binary import add
+from relight._ops.nn.common import wide_value
 
 
 def ancestry(sources: Iterable[Source]) -> list[Record]:

@@ -4,28 +4,28 @@ import contextlib
 from collections.abc import Mapping, Sequence
 
 from relight._autograd.symbolic import differentiate
-from relight._compiler.memory import MemoryPlan
-from relight._compiler.passes import drop_identities, merge_duplicates
-from relight._compiler.specialize import specialize
-from relight._core.devices import Device
-from relight._core.errors import UnsupportedError
-from relight._core.modes import state, switched
-from relight._core.specs import Spec, StorageType
+from relight._compiler.passes.simplify import drop_identities, merge_duplicates
+from relight._compiler.passes.specialize import specialize
+from relight._compiler.runtime.memory import MemoryPlan
+from relight._core.state.modes import state, switched
+from relight._core.types.devices import Device
+from relight._core.types.errors import UnsupportedError
+from relight._core.types.specs import Spec, StorageType
 from relight._graph.graph import Entry, Graph, Node
-from relight._ops.binary import add_n
-from relight._ops.elementwise_gradients import elementwise_backward
-from relight._ops.plumbing import copy
-from relight._ops.storage import as_dense
+from relight._ops.elementwise.binary import add_n
+from relight._ops.internal.casts import copy
+from relight._ops.internal.elementwise_gradients import elementwise_backward
+from relight._ops.tensor.storage import as_dense
 
 
 def _differentiated(
     graph: Graph, specs: Mapping[Node, Spec], wanted: Sequence[Node], device: Device
 ) -> tuple[Graph, Sequence[Entry | None]]:
-    """Return the typed graph for training, and the gradients if head gradients are stored as the outputs are."""
+    """Return the typed graph for training, and the gradients if output gradients are stored as the outputs are."""
     with switched(recording=False, training=True):
         typed, twins = specialize(graph, [specs[variable] for variable in graph.variables], device, state.mode)
         twin_of = dict(zip(graph.variables, twins, strict=True))
-        seeds = [Entry(Node.placeholder("head gradient", head.spec)) for head in typed.heads]
+        seeds = [Entry(Node.placeholder("output gradient", output.spec)) for output in typed.outputs]
         with contextlib.suppress(UnsupportedError):  # A missing gradient matters only to a backward pass.
             return typed, differentiate(typed, seeds, [twin_of[variable] for variable in wanted])
     return typed, [None] * len(wanted)
@@ -67,7 +67,7 @@ def gradient_storage(
 def peak_bytes(graph: Graph, specs: Mapping[Node, Spec], wanted: Sequence[Node], device: Device) -> int:
     """Return the most that the dense values of a forward and a backward pass take at once, before any fusion."""
     typed, gradients = _differentiated(graph, specs, wanted, device)
-    whole = merge_duplicates(drop_identities(Graph([*typed.heads, *filter(None, gradients)]), for_gradient=False))
+    whole = merge_duplicates(drop_identities(Graph([*typed.outputs, *filter(None, gradients)]), for_gradient=False))
     memory, live, peak = MemoryPlan(whole), 0, 0
 
     def size(entry: Entry) -> int:
@@ -88,7 +88,9 @@ def without_duplicates(graph: Graph, specs: Mapping[Node, Spec], device: Device)
     for twin, node in zip(typed.nodes, graph.nodes, strict=True):
         twin.text = node.text
     merged = merge_duplicates(typed).rewrite(lambda node, inputs: Node(node.name, node.call, inputs, node.text).outputs)
-    heads: list[Entry] = []
-    for head in merged.heads:  # Outputs never share memory.
-        heads.append(Entry(Node(f"{head.name}_copy{len(heads)}", copy.bind(), [head])) if head in heads else head)
-    return Graph(heads)
+    outputs: list[Entry] = []
+    for output in merged.outputs:  # Outputs never share memory.
+        outputs.append(
+            Entry(Node(f"{output.name}_copy{len(outputs)}", copy.bind(), [output])) if output in outputs else output
+        )
+    return Graph(outputs)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from relight._core import dtypes
-from relight._core.dtypes import DType
+from relight._core.types import dtypes
+from relight._core.types.dtypes import DType
 from relight._distributed.group import Group
 
 #: Small arrays travel together, in buckets of up to so many elements.

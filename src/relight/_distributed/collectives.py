@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.distributed import Work
 
-from relight._core import backlog
-from relight._core.array import Array
-from relight._core.dtypes import DType
-from relight._core.sparse import RowSparse, to_storage
+from relight._core.runtime import deferred
+from relight._core.runtime.array import Array
+from relight._core.types.dtypes import DType
+from relight._core.types.sparse import RowSparse, to_storage
 from relight._distributed.buckets import Bucket, lay_out, summed_as
 from relight._distributed.group import Group, digest, finish
 from relight._distributed.overlap import EarlySums, Terms
@@ -51,7 +51,7 @@ def broadcast(group: Group, arrays: Labelled) -> None:
     """Overwrite each array with the first worker's."""
     tensors = [_as_rows(array.tensor) for array in arrays.values()]
     sparse = [tensor for tensor in tensors if isinstance(tensor, RowSparse)]
-    with group.meeting("sharing first values", _items(arrays), [len(each.indices) for each in sparse]) as counts:
+    with group.handshake("sharing first values", _items(arrays), [len(each.indices) for each in sparse]) as counts:
         for tensor, count in zip(sparse, counts[0], strict=True):
             if group.rank:
                 tensor.values = tensor.values.new_empty(count, *tensor.shape[1:])
@@ -71,8 +71,8 @@ def broadcast(group: Group, arrays: Labelled) -> None:
 def _sum(
     group: Group, arrays: Labelled, note: Any, wire: DType | None, in_place: bool, overlap: Overlap | None
 ) -> Sums:
-    if backlog.tasks:
-        backlog.wait_for([array.tensor for array in arrays.values()])
+    if deferred.tasks:
+        deferred.wait_for([array.tensor for array in arrays.values()])
     dense = {label: array.tensor for label, array in arrays.items() if array.spec.stype == "default"}
     sparse = {label: arrays[label].tensor for label in sorted(arrays.keys() - dense.keys())}
     overlap = overlap if dense else None  # A Module sends its sparse gradients in calls of their own.
@@ -80,7 +80,7 @@ def _sum(
     action += " in place" if in_place else ""  # The buckets depend on it.
     said = [note, digest(list(dense)), overlap.early.reports(overlap.terms) if overlap else None]
     items = _items(dict(sorted(arrays.items())))
-    with group.meeting(action, items, [*said, *(len(each.indices) for each in sparse.values())]) as heard:
+    with group.handshake(action, items, [*said, *(len(each.indices) for each in sparse.values())]) as heard:
         notes, orders, reports, *counts = zip(*heard, strict=True)
         if len(set(orders)) > 1:
             dense = dict(sorted(dense.items()))

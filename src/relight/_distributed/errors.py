@@ -1,6 +1,6 @@
 """The exception of jobs."""
 
-from relight._core.errors import MXNetError
+from relight._core.types.errors import MXNetError
 
 
 class JobError(MXNetError):

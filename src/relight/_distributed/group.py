@@ -1,12 +1,12 @@
 """The connections between the workers of a job.
 
 A collective call pairs up with whichever one the other workers make next, whatever that is, and sums bytes that have
-nothing to do with each other. So each operation begins with a meeting, at which the workers compare what they are
+nothing to do with each other. So each operation begins with a handshake, at which the workers compare what they are
 about to do. It runs in main memory, and never waits for a GPU.
 
 A worker may also offer a sum while it goes on computing. A thread makes the same comparison for it, and the sum begins
-if all workers make that offer. If any comes to a meeting instead, the offer is declined, and those at the meeting
-speak again. So all calls on the connections have one order, whatever each worker's program does between meetings.
+if all workers make that offer. If any comes to a handshake instead, the offer is declined, and those at the handshake
+speak again. So all calls on the connections have one order, whatever each worker's program does between handshakes.
 """
 
 import contextlib
@@ -56,7 +56,7 @@ class Group:
         self._store, self._on_failure, self._timeout = store, on_failure, settings.timeout()
         self._process, self._lock = os.getpid(), threading.Lock()
         self._failure: str | None = None
-        #: What went wrong with an offer. A worker may end well after that, so only its next meeting fails.
+        #: What went wrong with an offer. A worker may end well after that, so only its next handshake fails.
         self._offer_error: BaseException | None = None
         self._offers = OfferQueue(self._negotiate)
         self._has_given_up = False
@@ -68,7 +68,7 @@ class Group:
         os.register_at_fork(after_in_child=self._disown)
 
     @contextlib.contextmanager
-    def meeting(self, action: str, items: Sequence[str] = (), note: Any = None) -> Iterator[list[Any]]:
+    def handshake(self, action: str, items: Sequence[str] = (), note: Any = None) -> Iterator[list[Any]]:
         """Check that all workers are doing `action` with the same items, and yield each one's note, which is JSON.
 
         The calls that follow belong in the block. If the workers disagree, all raise, and the group stays usable.
@@ -95,7 +95,7 @@ class Group:
                 raise
 
     def offer(self, offer: Offer) -> None:
-        """Offer a sum, without waiting. Its tensor must be where `post_for` said at an earlier meeting."""
+        """Offer a sum, without waiting. Its tensor must be where `post_for` said at an earlier handshake."""
         if os.getpid() == self._process:
             self._offers.put(offer)
 
@@ -108,15 +108,15 @@ class Group:
     def any(self, action: str, flags: Sequence[bool]) -> list[bool]:
         """Return, for each flag, whether any worker has it set."""
         bits = "".join("01"[flag] for flag in flags)
-        with self.meeting(action, [f"{len(flags)} items"], bits) as notes:
+        with self.handshake(action, [f"{len(flags)} items"], bits) as notes:
             return ["1" in column for column in zip(*notes, strict=True)]
 
     def barrier(self) -> None:
         """Wait for all the others."""
-        with self.meeting("waiting at a barrier"):
+        with self.handshake("waiting at a barrier"):
             pass
 
-    # For use inside a meeting. The tensors must be where `post_for` says.
+    # For use inside a handshake. The tensors must be where `post_for` says.
 
     def post_for(self, device: torch.device) -> torch.device:
         """Return from where a device's tensors are sent: from this worker's GPU by NCCL, or else from main memory."""
@@ -279,7 +279,7 @@ def digest(items: Sequence[str]) -> str:
 
 
 def finish(*works: dist.Work) -> None:
-    """Wait for calls that were started in a meeting."""
+    """Wait for calls that were started in a handshake."""
     try:
         for work in works:
             work.wait()

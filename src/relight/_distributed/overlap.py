@@ -15,9 +15,9 @@ from typing import NamedTuple
 from torch import Tensor
 
 from relight._autograd.listeners import listeners
-from relight._core.array import Array
-from relight._core.devices import Device
-from relight._core.locks import fork_safe_lock
+from relight._core.runtime.array import Array
+from relight._core.system.locks import fork_safe_lock
+from relight._core.types.devices import Device
 from relight._distributed.buckets import Bucket
 from relight._distributed.group import Group
 from relight._distributed.offers import Offer

@@ -39,16 +39,16 @@ def launched_group() -> Group:
     return in_time(f"this worker could not join the others at {address}", partial(_join_master, address, place))
 
 
-def new_meeting_file() -> str:
+def new_rendezvous_file() -> str:
     """Return a name under which the processes of one machine can meet."""
     return os.path.join(tempfile.gettempdir(), f"relight-job-{secrets.token_hex(16)}")
 
 
-def local_group(meeting_file: str, rank: int, size: int) -> Group:
+def local_group(rendezvous_file: str, rank: int, size: int) -> Group:
     """Join the processes of this machine that were given the same file."""
 
     def join() -> Group:
-        store, place = dist.FileStore(meeting_file, size), Place(rank, size, rank)
+        store, place = dist.FileStore(rendezvous_file, size), Place(rank, size, rank)
         store.set_timeout(settings.timeout())
         return Group(_roll_call(store, place), place, _LOOPBACK)
 

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from relight._core.array import Array
-from relight._core.sparse import RowSparse
+from relight._core.runtime.array import Array
+from relight._core.types.sparse import RowSparse
 from relight._distributed.collectives import Labelled, all_sum
 from relight._distributed.group import Group
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from types import ModuleType
 from typing import Literal, NamedTuple
 
-from relight._core.array import Array
-from relight._core.errors import ArgumentError, MXNetError, UnsupportedError
-from relight._core.specs import Spec
+from relight._core.runtime.array import Array
+from relight._core.types.errors import ArgumentError, MXNetError, UnsupportedError
+from relight._core.types.specs import Spec
 from relight._export import verification
 from relight._export.conditions import Axis
 from relight._export.examples import Examples
@@ -19,8 +19,8 @@ from relight._export.lowerings import Target
 from relight._export.model import Model
 from relight._export.tracing import Traced, trace
 from relight._export.verification import Comparison, GuardError, Runner, Verifier
-from relight._formats.files import Path, replacing
-from relight._formats.hidden import scratch_folder
+from relight._formats.saving.files import Path, replacing
+from relight._formats.saving.hidden import scratch_folder
 
 Format = Literal["onnx", "pt2"]
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, S
 
 import numpy as np
 
-from relight._core import dtypes
-from relight._core.array import Array
-from relight._core.errors import ArgumentError, MXNetError
-from relight._core.shapes import UNKNOWN, Shape
-from relight._core.specs import Facts, Spec
+from relight._core.runtime.array import Array
+from relight._core.types import dtypes
+from relight._core.types.errors import ArgumentError, MXNetError
+from relight._core.types.shapes import UNKNOWN, Shape
+from relight._core.types.specs import Facts, Spec
 from relight._export.conditions import Axis, Condition
 from relight._export.model import Model
 from relight._graph.graph import Entry

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from relight._core import registry
-from relight._core.hooks import ask
-from relight._core.operator import Function, Op
-from relight._ops.joining import part_sizes
-from relight._ops.slicing import Bounds
+from relight._core.ops import registry
+from relight._core.ops.hooks import ask
+from relight._core.ops.operator import Function, Op
+from relight._ops.tensor.joining import part_sizes
+from relight._ops.tensor.slicing import Bounds
 
 Target = Literal["onnx", "torch"]
 

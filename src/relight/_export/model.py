@@ -4,20 +4,20 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from relight._compiler.staged import Compiled, compile_graph
-from relight._core.array import Array
-from relight._core.caching import cached_property
-from relight._core.devices import CPU
-from relight._core.errors import UnsupportedError
-from relight._core.modes import Mode, switched
-from relight._core.sparse import to_storage
-from relight._core.specs import Facts
+from relight._compiler.runtime.staged import Compiled, compile_graph
+from relight._core.runtime.array import Array
+from relight._core.state.modes import Mode, switched
+from relight._core.system.caching import cached_property
+from relight._core.types.devices import CPU
+from relight._core.types.errors import UnsupportedError
+from relight._core.types.sparse import to_storage
+from relight._core.types.specs import Facts
 from relight._graph.graph import Entry, Graph, Node
 from relight._graph.inference import infer
-from relight._ops.activations import sigmoid
-from relight._ops.plumbing import copy
-from relight._ops.reshaping import flatten, reshape_like
-from relight._ops.softmax import softmax
+from relight._ops.elementwise.activations import sigmoid
+from relight._ops.internal.casts import copy
+from relight._ops.nn.softmax import softmax
+from relight._ops.tensor.reshaping import flatten, reshape_like
 
 
 class LayerError(UnsupportedError):
@@ -71,8 +71,8 @@ def without_labels(graph: Graph) -> Graph:
 
 
 def output_names(graph: Graph) -> list[str]:
-    """Return a name for each head: MXNet's, unless that is taken."""
-    return distinct([head.name for head in graph.heads], [variable.name for variable in graph.variables])
+    """Return a name for each output: MXNet's, unless that is taken."""
+    return distinct([output.name for output in graph.outputs], [variable.name for variable in graph.variables])
 
 
 def distinct(wishes: Sequence[str], taken: Iterable[str] = ()) -> list[str]:

@@ -12,11 +12,12 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from relight._autograd.walk import ancestry, backpropagate
-from relight._core import dispatch, torch_modes
-from relight._core.array import Array, shares_memory
-from relight._core.modes import state, switched
-from relight._core.records import Record
-from relight._core.sparse import to_storage
+from relight._core.runtime import dispatch
+from relight._core.runtime.array import Array, shares_memory
+from relight._core.runtime.records import Record
+from relight._core.state.modes import state, switched
+from relight._core.system import torch_modes
+from relight._core.types.sparse import to_storage
 
 
 class Weight(NamedTuple):
@@ -71,7 +72,7 @@ class RelightModule(nn.Module):
             args, kwargs = map_nested(lambda each: _undo_autocast(each, weights), (args, kwargs), Tensor)
             inputs = _leaves((args, kwargs), Tensor)
         with switched(recording=recording, training=self.training):
-            outputs = iter(_Step.apply(run, written, *weights, *inputs))
+            outputs = iter(_AutogradFunction.apply(run, written, *weights, *inputs))
         return map_nested(lambda _: next(outputs), results[0], Array)
 
     def extra_repr(self) -> str:
@@ -101,7 +102,7 @@ class RelightModule(nn.Module):
         return self
 
 
-class _Step(torch.autograd.Function):
+class _AutogradFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, run: Callable[[list[Array]], list[Array]], written: set[int], *tensors: Tensor) -> Any:
         arrays = list(map(_shared, tensors))
@@ -114,7 +115,7 @@ class _Step(torch.autograd.Function):
         for array, start in zip(arrays, ctx.starts, strict=True):
             array.source = (start, 0) if start.needed else None
         outputs = run(arrays)
-        ctx.heads, ctx.mode = dispatch.sources_of(outputs)[0], state.mode
+        ctx.outputs, ctx.mode = dispatch.sources_of(outputs)[0], state.mode
         ctx.set_materialize_grads(False)
         # The tape reads live values. So PyTorch must guard the inputs, and may change only copies of the outputs.
         ctx.save_for_backward(*(tensor for at, tensor in enumerate(tensors) if at not in written))
@@ -124,10 +125,10 @@ class _Step(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
         _ = ctx.saved_tensors  # Raises if one was written, or if the graph was freed.
-        seeds = [(head, _shared(grad)) for head, grad in zip(ctx.heads, grads, strict=True) if grad is not None]
+        seeds = [(output, _shared(grad)) for output, grad in zip(ctx.outputs, grads, strict=True) if grad is not None]
         release = not torch._C._autograd._get_current_graph_task_keep_graph()
         with switched(recording=False, **ctx.mode._asdict()), torch_modes.shut_out():
-            found = dict(backpropagate(ancestry(head for head, _ in seeds), seeds, release))
+            found = dict(backpropagate(ancestry(output for output, _ in seeds), seeds, release))
 
         def gradient(start: Record) -> Tensor | None:
             if start not in found:

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 
 import relight
-from relight._core import dtypes
-from relight._core.array import Array
-from relight._core.errors import MXNetError, UnsupportedError
+from relight._core.runtime.array import Array
+from relight._core.types import dtypes
+from relight._core.types.errors import MXNetError, UnsupportedError
 from relight._export.conditions import Axis
 from relight._export.model import LayerError, Model, distinct
 from relight._export.support import OPSET

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from relight._core.shapes import Shape
+from relight._core.types.shapes import Shape
 from relight._export.lowerings import lowering
 
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from relight._core.call import Call
-from relight._core.shapes import Shape
+from relight._core.ops.call import Call
+from relight._core.types.shapes import Shape
 from relight._export.lowerings import lowering
-from relight._ops.pooling import Settings
+from relight._ops.nn.pooling import Settings
 
 
 @lowering("Pooling", "Pooling_v1")

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 
 import torch
 
-from relight._core.array import Array
-from relight._core.errors import UnsupportedError
+from relight._core.runtime.array import Array
+from relight._core.types.errors import UnsupportedError
 from relight._export.model import Model
 from relight._export.tracing import Traced, quietly
 from relight._export.verification import GuardError

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from relight._export.control import scan
 from relight._export.lowerings import Target, lowering
-from relight._formats.onnx_cells import ONNX_CELLS
-from relight._ops._recurrence import GATES, Network, Sweep, Weights, step_by_step
+from relight._formats.onnx.cells import ONNX_CELLS
+from relight._ops.rnn.cells import GATES, Network, RnnPass, Weights, step_by_step
 
 
 @lowering("RNN")
@@ -22,16 +22,16 @@ def _rnn(
     network: Network,
     target: Target,
 ) -> list[Tensor]:
-    sweep: Sweep = _scanned_sweep
+    rnn_pass: RnnPass = _scanned_pass
     if target == "onnx" and network.is_basic:
-        sweep = _onnx_sweep
+        rnn_pass = _onnx_pass
     elif target == "torch" and network.is_basic and sequence_length is None and isinstance(data.shape[0], int):
-        sweep = _torch_sweep  # Tracing it would fix the number of steps.
+        rnn_pass = _torch_pass  # Tracing it would fix the number of steps.
     optional = [each for each in (state_cell, sequence_length) if each is not None]
-    return network.run(sweep, torch.empty(0), data, parameters, state, *optional)
+    return network.run(rnn_pass, torch.empty(0), data, parameters, state, *optional)
 
 
-def _onnx_sweep(
+def _onnx_pass(
     network: Network, data: Tensor, weights: Weights, states: Sequence[Tensor], lengths: Tensor | None
 ) -> list[Tensor]:
     cell = ONNX_CELLS[network.mode]
@@ -54,7 +54,7 @@ def _onnx_sweep(
     return [output.squeeze(1), *(last.squeeze(0) for last in lasts)]
 
 
-def _torch_sweep(
+def _torch_pass(
     network: Network, data: Tensor, weights: Weights, states: Sequence[Tensor], lengths: Tensor | None
 ) -> list[Tensor]:
     firsts, matrices = [state[None] for state in states], list(weights[:4])
@@ -64,7 +64,7 @@ def _torch_sweep(
     return [output, *(last.squeeze(0) for last in lasts)]
 
 
-def _scanned_sweep(
+def _scanned_pass(
     network: Network, data: Tensor, weights: Weights, states: Sequence[Tensor], lengths: Tensor | None
 ) -> list[Tensor]:
     count = len(states)

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relight._core.call import Call
-from relight._core.shapes import Shape
+from relight._core.ops.call import Call
+from relight._core.types.shapes import Shape
 from relight._export.lowerings import lowering
-from relight._ops._layers import wide_tensor
+from relight._ops.nn.common import wide_tensor
 
 _SIDES = np.arange(1, 1 << 16)
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import torch
 
-from relight._core.array import Array
-from relight._core.errors import FormatError
-from relight._core.sparse import to_storage
+from relight._core.runtime.array import Array
+from relight._core.types.errors import FormatError
+from relight._core.types.sparse import to_storage
 from relight._export.verification import DisagreementError
-from relight._formats.files import Path, replacing
+from relight._formats.saving.files import Path, replacing
 
 try:
     import safetensors.torch

@@ -2,7 +2,7 @@
 
 import re
 
-from relight._core import registry
+from relight._core.ops import registry
 from relight._graph import control
 
 OPSET = 18

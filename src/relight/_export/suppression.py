@@ -7,7 +7,7 @@ from torch import Tensor
 from torch._higher_order_ops.while_loop import while_loop_op
 
 from relight._export.control import copies
-from relight._ops._boxes import overlaps
+from relight._ops.vision.box_math import overlaps
 
 
 def suppress(boxes: Tensor, classes: Tensor, valid: Tensor, threshold: float, limit: int) -> Tensor:

@@ -21,18 +21,18 @@ from torch import SymInt, Tensor, nn
 from torch.export import Dim, ExportedProgram
 from torch.overrides import TorchFunctionMode
 
-from relight._core import dtypes
-from relight._core.array import Array
-from relight._core.caching import cached_property
-from relight._core.call import Call
-from relight._core.devices import CPU
-from relight._core.dtypes import DType
-from relight._core.errors import MXNetError, UnsupportedError
-from relight._core.hooks import ask, keywords_among
-from relight._core.modes import Mode
-from relight._core.plan import convert, plan_for
-from relight._core.shapes import UNKNOWN, Shape
-from relight._core.specs import Facts
+from relight._core.ops.call import Call
+from relight._core.ops.hooks import ask, keywords_among
+from relight._core.ops.plan import convert, plan_for
+from relight._core.runtime.array import Array
+from relight._core.state.modes import Mode
+from relight._core.system.caching import cached_property
+from relight._core.types import dtypes
+from relight._core.types.devices import CPU
+from relight._core.types.dtypes import DType
+from relight._core.types.errors import MXNetError, UnsupportedError
+from relight._core.types.shapes import UNKNOWN, Shape
+from relight._core.types.specs import Facts
 from relight._export import control, lowerings, onnx_lowerings, pooling, recurrent, resizing  # noqa: F401 - Lowerings.
 from relight._export.conditions import Axis, Guards
 from relight._export.model import LayerError, Model, distinct
@@ -40,7 +40,7 @@ from relight._export.suppression import suppress
 from relight._graph.control import ControlCall
 from relight._graph.graph import Entry, Graph, Node
 from relight._graph.inference import infer
-from relight._ops._layers import wide_tensor
+from relight._ops.nn.common import wide_tensor
 
 _LARGEST_CONSTANT = 1 << 14  # A larger one, such as a block of zeros, takes less room as its recipe.
 
@@ -143,12 +143,12 @@ class _Network(nn.Module):
                         fixed[axis] = f"{node.call.op.name} (layer {node.name!r}) converts only for one size of it."
                 return results
 
-            heads = tracer.evaluate(model.graph, [values[node.name] for node in model.graph.variables], step)
+            outputs = tracer.evaluate(model.graph, [values[node.name] for node in model.graph.variables], step)
             seen = set(map(id, values.values()))
-            for number, head in enumerate(heads):  # Each output needs a name, and so a value, of its own.
-                heads[number] = head.clone() if id(head) in seen else head
-                seen.add(id(head))
-            return heads[0] if len(heads) == 1 else tuple(heads)
+            for number, output in enumerate(outputs):  # Each output needs a name, and so a value, of its own.
+                outputs[number] = output.clone() if id(output) in seen else output
+                seen.add(id(output))
+            return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
         arguments = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in _identifiers(inputs)]
         forward.__signature__ = inspect.Signature(arguments)  # type: ignore[attr-defined]
@@ -202,7 +202,7 @@ class _Tracer(NamedTuple):
         tensors: Sequence[Tensor],
         step: Callable[[Node, Callable[[], list[Tensor]]], list[Tensor]] = lambda _, run: run(),
     ) -> list[Tensor]:
-        """Return a graph's heads, given its variables."""
+        """Return a graph's outputs, given its variables."""
         values = dict(zip(map(Entry, graph.variables), tensors, strict=True))
         pending = [node for node in graph.nodes if node.call and not node.inputs and node not in self.constants]
         sources = _facts_of_sources(graph, pending, tensors, self.mode) if pending else {}
@@ -220,7 +220,7 @@ class _Tracer(NamedTuple):
                 except Exception as error:
                     raise LayerError(node, _reason(error)) from error
                 values.update(zip(node.outputs, results, strict=False))  # A lowering leaves out hidden outputs.
-        return [values[head] for head in graph.heads]
+        return [values[output] for output in graph.outputs]
 
     def _apply(self, call: Call, tensors: list[Tensor], expected: list[Facts]) -> list[Tensor]:
         """Do what a `Plan` does. That looks sizes up in caches and compares them with limits, which symbols forbid."""

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import torch
 
-from relight._core import dtypes
-from relight._core.array import Array
-from relight._core.caching import cached_property
-from relight._core.errors import MXNetError, UnsupportedError
-from relight._core.hooks import ask
-from relight._core.shapes import Shape
+from relight._core.ops.hooks import ask
+from relight._core.runtime.array import Array
+from relight._core.system.caching import cached_property
+from relight._core.types import dtypes
+from relight._core.types.errors import MXNetError, UnsupportedError
+from relight._core.types.shapes import Shape
 from relight._export.model import Model
 from relight._graph.build import extract
 from relight._graph.control import subgraphs_of
@@ -83,12 +83,14 @@ class Verifier:
     def _compare(self, inputs: Inputs, expected: Sequence[Array], last_excuse: str | None) -> list[Comparison]:
         model, tolerance, found = self._model, self._tolerance, []
         shapes = {name: array.shape for name, array in inputs.items()}
-        pairs = zip(model.outputs, model.graph.heads, expected, self._converted(inputs), strict=True)
-        for name, head, ours, theirs in pairs:
+        pairs = zip(model.outputs, model.graph.outputs, expected, self._converted(inputs), strict=True)
+        for name, output, ours, theirs in pairs:
             difference, relative = _distance(ours, theirs)
             if not last_excuse and theirs.spec.size and theirs.tensor.isnan().all() and not difference:
                 warnings.warn(f"{name!r} is all NaN on these inputs, so its agreement shows little.", stacklevel=2)
-            excuse = None if relative <= tolerance else _excuse(head) or (last_excuse if relative < math.inf else None)
+            excuse = (
+                None if relative <= tolerance else _excuse(output) or (last_excuse if relative < math.inf else None)
+            )
             found.append(Comparison(shapes, name, ours.shape, difference, relative, excuse))
         if failed := [each for each in found if each.relative > tolerance]:
             fault = self._audit.first_fault(inputs, tolerance * (_SLACK if last_excuse else 1))
@@ -169,8 +171,8 @@ def _is_random(node: Node) -> bool:
     return any(_is_random(inner) for graph in subgraphs_of(node) for inner in graph.nodes)
 
 
-def _excuse(head: Entry) -> str | None:
-    nodes = Graph([head]).nodes
+def _excuse(output: Entry) -> str | None:
+    nodes = Graph([output]).nodes
     if any(map(_is_random, nodes)):
         return "it is drawn at random"
     nodes += [inner for node in nodes for graph in subgraphs_of(node) for inner in graph.nodes]

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from relight._core.errors import ArgumentError
-from relight._core.operator import Op
-from relight._core.origins import caller
+from relight._core.ops.operator import Op
+from relight._core.system.origins import caller
+from relight._core.types.errors import ArgumentError
 from relight._graph.control import with_subgraphs
 from relight._graph.graph import Entry, Graph, Node
 
@@ -55,7 +55,7 @@ def make_node(
     return node
 
 
-def extract(nodes: Sequence[Node], heads: Sequence[Entry]) -> tuple[Graph, list[Entry]]:
+def extract(nodes: Sequence[Node], outputs: Sequence[Entry]) -> tuple[Graph, list[Entry]]:
     """Copy some calls, which are in order, into a graph of their own. All else that they read becomes a variable.
 
     Also return the entry that each of its variables stands for.
@@ -71,7 +71,7 @@ def extract(nodes: Sequence[Node], heads: Sequence[Entry]) -> tuple[Graph, list[
 
     for node in nodes:
         twins.update(zip(node.outputs, node.with_inputs(map(twin, node.inputs)).outputs, strict=True))
-    graph = Graph(map(twin, heads))
+    graph = Graph(map(twin, outputs))
     return graph, [origins[variable] for variable in graph.variables]
 
 

@@ -13,12 +13,12 @@ from typing import Any, NoReturn
 
 from torch import Tensor
 
-from relight._core.call import Call, numbered_outputs
-from relight._core.errors import ArgumentError
-from relight._core.modes import Mode
-from relight._core.operator import Op
-from relight._core.shapes import UNKNOWN, Shape
-from relight._core.specs import Facts, Slot, same_dtype, same_shape
+from relight._core.ops.call import Call, numbered_outputs
+from relight._core.ops.operator import Op
+from relight._core.state.modes import Mode
+from relight._core.types.errors import ArgumentError
+from relight._core.types.shapes import UNKNOWN, Shape
+from relight._core.types.specs import Facts, Slot, same_dtype, same_shape
 from relight._graph.graph import Entry, Graph, Node
 from relight._graph.inference import infer
 
@@ -37,8 +37,8 @@ class Body:
     """A subgraph, and for each of its variables the position of the node's input that it reads."""
 
     def __init__(self, role: str, graph: Graph, reads: Sequence[int], outputs: int, inputs: int) -> None:
-        if len(graph.heads) != outputs:
-            raise ArgumentError(f"the {role} has {len(graph.heads)} outputs, but needs {outputs}.")
+        if len(graph.outputs) != outputs:
+            raise ArgumentError(f"the {role} has {len(graph.outputs)} outputs, but needs {outputs}.")
         if len(reads) != len(graph.variables) or not all(0 <= at < inputs for at in reads):
             raise ArgumentError(
                 f"the {role} has {len(graph.variables)} variables, which cannot be "
@@ -49,17 +49,17 @@ class Body:
         self._infer = lru_cache(256)(partial(_infer_ends, graph))
 
     def infer(self, aspect: str, inputs: Sequence[Slot], mode: Mode, outs: Sequence[Slot] = ()) -> Sequence[Slot]:
-        """State what follows for the node's inputs, and return slots for the heads: `outs`, or else new ones."""
-        heads = outs or [Slot(head.name, Facts()) for head in self.graph.heads]
-        slots = [*(inputs[at] for at in self.reads), *heads]
+        """State what follows for the node's inputs, and return slots for the outputs: `outs`, or else new ones."""
+        outputs = outs or [Slot(output.name, Facts()) for output in self.graph.outputs]
+        slots = [*(inputs[at] for at in self.reads), *outputs]
         known = tuple(Facts(**{aspect: getattr(slot.facts, aspect)}) for slot in slots)
         for slot, facts in zip(slots, self._infer(known, mode, aspect), strict=True):
             slot.has_facts(Facts(**{aspect: getattr(facts, aspect)}))
-        return heads
+        return outputs
 
 
 def _infer_ends(graph: Graph, known: Sequence[Facts], mode: Mode, aspect: str) -> list[Facts]:
-    """Refine what is known of the variables, followed by the heads."""
+    """Refine what is known of the variables, followed by the outputs."""
     passes = _passes.get(Counter())
     passes[graph] += 1
     if passes[graph] > _MAX_PASSES:
@@ -68,8 +68,8 @@ def _infer_ends(graph: Graph, known: Sequence[Facts], mode: Mode, aspect: str) -
             "Nest fewer loops whose states change shape."
         )
     given = dict(zip(graph.variables, known, strict=False))
-    facts = infer(graph, given, mode, [aspect], heads=known[len(given) :])
-    return [facts[entry] for entry in (*map(Entry, graph.variables), *graph.heads)]
+    facts = infer(graph, given, mode, [aspect], outputs=known[len(given) :])
+    return [facts[entry] for entry in (*map(Entry, graph.variables), *graph.outputs)]
 
 
 @contextmanager
@@ -108,7 +108,7 @@ class ControlCall(Call):
         return super().input_names(count)
 
     def _wiring(self) -> Sequence[tuple[_Positions, int]]:
-        """Return, for each subgraph, the inputs that it reads and the number of its heads."""
+        """Return, for each subgraph, the inputs that it reads and the number of its outputs."""
         raise NotImplementedError
 
     def infer_shapes(self, inputs: list[Slot], outs: list[Slot], mode: Mode) -> None:
@@ -127,7 +127,7 @@ def check_depth(depth: int) -> None:
 
 
 class Loop(ControlCall):
-    """Repeats its last subgraph, whose first `stacked` heads are collected. The others are the next step's states."""
+    """Repeats its last subgraph, whose first `stacked` outputs are collected. The others are the next step's states."""
 
     #: The positions of the inputs that are the first step's states.
     carried: Sequence[int]
@@ -195,15 +195,17 @@ class WhileLoop(Loop):
     def infer_shapes(self, inputs: list[Slot], outs: list[Slot], mode: Mode) -> None:
         condition, body = self.bodies
         condition.infer("shape", inputs, mode)
-        heads = body.infer("shape", inputs, mode)
-        _stack_shapes(outs[: self.stacked], heads, self.attrs["max_iterations"])
+        outputs = body.infer("shape", inputs, mode)
+        _stack_shapes(outs[: self.stacked], outputs, self.attrs["max_iterations"])
         # Forget each size that a step changes, until what is left holds after any number of steps.
         shapes = [inputs[at].facts.shape for at in self.carried]
-        while (kept := list(map(_shared, shapes, (head.facts.shape for head in heads[self.stacked :])))) != shapes:
+        while (
+            kept := list(map(_shared, shapes, (output.facts.shape for output in outputs[self.stacked :])))
+        ) != shapes:
             shapes, later = kept, [Slot(slot.name, slot.facts) for slot in inputs]
             for at, shape in zip(self.carried, shapes, strict=True):
                 later[at] = Slot(inputs[at].name, Facts(shape))
-            heads = body.infer("shape", later, mode)
+            outputs = body.infer("shape", later, mode)
         for out, shape in zip(outs[self.stacked :], shapes, strict=True):
             out.has_shape(shape)
 
@@ -223,8 +225,8 @@ class Cond(ControlCall):
             out.has_shape(_shared(first.facts.shape, second.facts.shape))
 
     def infer_dtypes(self, inputs: list[Slot], outs: list[Slot], mode: Mode) -> None:
-        for body, heads in zip(self.bodies, ((), outs, outs), strict=True):
-            body.infer("dtype", inputs, mode, heads)
+        for body, outputs in zip(self.bodies, ((), outs, outs), strict=True):
+            body.infer("dtype", inputs, mode, outputs)
 
 
 def row_shape(shape: Shape) -> Shape:

@@ -3,13 +3,13 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from relight._core.caching import cached_property
-from relight._core.call import Call
-from relight._core.modes import state
-from relight._core.origins import Origin
-from relight._core.plan import Plan, plan_for
-from relight._core.specs import Spec
-from relight._core.value import Value
+from relight._core.ops.call import Call
+from relight._core.ops.plan import Plan, plan_for
+from relight._core.ops.value import Value
+from relight._core.state.modes import state
+from relight._core.system.caching import cached_property
+from relight._core.system.origins import Origin
+from relight._core.types.specs import Spec
 
 #: Numbers nodes in the order in which they are made.
 serials = itertools.count()
@@ -113,11 +113,11 @@ class Entry(Value):
 
 
 class Graph:
-    """Some entries, its heads, and all that they depend on."""
+    """Some entries, its outputs, and all that they depend on."""
 
-    def __init__(self, heads: Iterable[Entry], first: Iterable[Node] = ()) -> None:
+    def __init__(self, outputs: Iterable[Entry], first: Iterable[Node] = ()) -> None:
         """`first` are some of its nodes, which are to come as early as they can, in that order."""
-        self.heads, self._first = tuple(heads), tuple(first)
+        self.outputs, self._first = tuple(outputs), tuple(first)
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -125,7 +125,7 @@ class Graph:
         order: list[Node] = []
         seen: set[Node] = set()
         path: list[Node] = []
-        unvisited: list[Iterator[Entry]] = [itertools.chain(map(Entry, self._first), self.heads)]
+        unvisited: list[Iterator[Entry]] = [itertools.chain(map(Entry, self._first), self.outputs)]
         while unvisited:
             entry = next(unvisited[-1], None)
             if entry is None:
@@ -166,12 +166,12 @@ class Graph:
 
     @cached_property
     def readers(self) -> dict[Entry, list[Node | None]]:
-        """Who reads each entry that is read at all, once for each use. `None` stands for being a head."""
+        """Who reads each entry that is read at all, once for each use. `None` stands for being an output."""
         found: dict[Entry, list[Node | None]] = {}
         for node in self.nodes:
             for entry in node.inputs:
                 found.setdefault(entry, []).append(node)
-        for entry in self.heads:
+        for entry in self.outputs:
             found.setdefault(entry, []).append(None)
         return found
 
@@ -187,10 +187,10 @@ class Graph:
             became[node] = (
                 replace(node, inputs) or (node if inputs == node.inputs else node.with_inputs(inputs)).outputs
             )
-        return Graph(became[entry.node][entry.index] for entry in self.heads)
+        return Graph(became[entry.node][entry.index] for entry in self.outputs)
 
     def __str__(self) -> str:
         calls = [node for node in self.nodes if node.call]
         lines = [f"{node.name} = {node.call} of {', '.join(entry.name for entry in node.inputs)}" for node in calls]
-        inputs, outputs = (", ".join(each.name for each in group) for group in (self.variables, self.heads))
+        inputs, outputs = (", ".join(each.name for each in group) for group in (self.variables, self.outputs))
         return "\n".join([f"inputs: {inputs}", *lines, f"outputs: {outputs}"])

@@ -5,22 +5,26 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
-from relight._core import dtypes
-from relight._core.attributes import Attribute
-from relight._core.call import ASPECTS, Call
-from relight._core.errors import ArgumentError, MXNetError
-from relight._core.modes import Mode
-from relight._core.shapes import Shape, with_unknowns
-from relight._core.specs import STORAGE_CODES, Facts, Slot
+from relight._core.ops.attributes import Attribute
+from relight._core.ops.call import ASPECTS, Call
+from relight._core.state.modes import Mode
+from relight._core.types import dtypes
+from relight._core.types.errors import ArgumentError, MXNetError
+from relight._core.types.shapes import Shape, with_unknowns
+from relight._core.types.specs import STORAGE_CODES, Facts, Slot
 from relight._graph.graph import Entry, Graph, Node
 
 _STORAGE_TYPES = {code: name for name, code in STORAGE_CODES.items()}
 
 
 def infer(
-    graph: Graph, given: Mapping[Node, Facts], mode: Mode, aspects: Sequence[str] = ASPECTS, heads: Sequence[Facts] = ()
+    graph: Graph,
+    given: Mapping[Node, Facts],
+    mode: Mode,
+    aspects: Sequence[str] = ASPECTS,
+    outputs: Sequence[Facts] = (),
 ) -> dict[Entry, Facts]:
-    """Return all that follows for each entry from what is given for some variables, and for the heads.
+    """Return all that follows for each entry from what is given for some variables, and for the outputs.
 
     Each operator's rules run in both directions, and again whenever a neighbour learns something, so
     a weight gets its shape from the data and a start state from the layer that reads it.
@@ -31,10 +35,10 @@ def infer(
         declared, known = declared_facts(variable, mode), given.get(variable, Facts())
         shape = declared.shape if known.shape is None else known.shape
         facts[Entry(variable)] = Facts(shape, known.dtype or declared.dtype, known.stype or declared.stype or "default")
-    for head, known in zip(graph.heads, heads, strict=False):
-        slot = Slot(head.name, facts[head])
+    for output, known in zip(graph.outputs, outputs, strict=False):
+        slot = Slot(output.name, facts[output])
         slot.has_facts(known)
-        facts[head] = slot.facts
+        facts[output] = slot.facts
 
     waiting = deque(node for node in graph.nodes if not node.is_variable)
     # A node that joins every step of a long chain waits for the chain to settle, or it would be redone for each step.

@@ -3,6 +3,6 @@
 import importlib
 import pkgutil
 
-for _module in pkgutil.iter_modules(__path__):
-    if not _module.name.startswith("libkernels_"):  # Those are the native libraries.
-        importlib.import_module(f"{__name__}.{_module.name}")
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    if ".libkernels_" not in _module.name:  # Those are the native libraries.
+        importlib.import_module(_module.name)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from relight._core.dtypes import DType, float16, float32
-from relight._core.specs import Spec
-from relight._kernels import native
-from relight._ops.convolution import Geometry
+from relight._core.types.dtypes import DType, float16, float32
+from relight._core.types.specs import Spec
+from relight._kernels.native import abi
+from relight._ops.nn.convolution import Geometry
 
 MAX_COUNT = 2**31  # The kernels that sort keep their positions in 32 bits.
 
@@ -20,12 +20,12 @@ def float32_on_cpu(specs: Iterable[Spec]) -> bool:
 
 def has_native_floats(inputs: Iterable[Spec]) -> bool:
     """Whether all are as above, and there is a native library."""
-    return float32_on_cpu(inputs) and native.library() is not None
+    return float32_on_cpu(inputs) and abi.library() is not None
 
 
 def has_native_elements(specs: Sequence[Spec]) -> bool:
     """Whether there is a native library, and all are as above, or are all float16 if it can convert that."""
-    library = native.library()
+    library = abi.library()
     return library is not None and (_on_cpu(specs, float32) or (_on_cpu(specs, float16) and library.relight_has_half()))
 
 

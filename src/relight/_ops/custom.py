@@ -17,19 +17,19 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from relight._core import dtypes
-from relight._core.array import Array
-from relight._core.attributes import REQUIRED, Attribute, to_text
-from relight._core.call import Call, numbered_outputs
-from relight._core.devices import Device
-from relight._core.dtypes import DType
-from relight._core.errors import ArgumentError, MXNetError, UnsupportedError
-from relight._core.modes import Mode, switched
-from relight._core.operator import Op, op
-from relight._core.shapes import Shape, is_known, with_unknowns
-from relight._core.sparse import Sparse, to_storage
-from relight._core.specs import Facts, Slot, Spec, StorageType
-from relight._core.value import Value
+from relight._core.ops.attributes import REQUIRED, Attribute, to_text
+from relight._core.ops.call import Call, numbered_outputs
+from relight._core.ops.operator import Op, op
+from relight._core.ops.value import Value
+from relight._core.runtime.array import Array
+from relight._core.state.modes import Mode, switched
+from relight._core.types import dtypes
+from relight._core.types.devices import Device
+from relight._core.types.dtypes import DType
+from relight._core.types.errors import ArgumentError, MXNetError, UnsupportedError
+from relight._core.types.shapes import Shape, is_known, with_unknowns
+from relight._core.types.sparse import Sparse, to_storage
+from relight._core.types.specs import Facts, Slot, Spec, StorageType
 
 T = TypeVar("T")
 Stored = Tensor | Sparse
@@ -293,8 +293,8 @@ def _hand_back(arrays: Sequence[Array], state: Sequence[Stored]) -> None:
 
 def _gradient(grads: list[Value], call: _CustomCall, kept: list[Value], layout: _Layout) -> Any:
     needs, count = call.definition.needs, len(call.definition.arguments)
-    heads = [grad.spec for grad in grads] or layout.outputs
-    given = Operands(heads, layout.inputs[:count], layout.outputs, layout.inputs[count:])
+    out_grads = [grad.spec for grad in grads] or layout.outputs
+    given = Operands(out_grads, layout.inputs[:count], layout.outputs, layout.inputs[count:])
     reads, results = call.definition.backward_storage(given.regrouped([spec.stype for spec in given.flat()]))
     specs = [
         spec if needed else None

@@ -5,10 +5,10 @@ import re
 import torch
 from torch import Tensor
 
-from relight._core.errors import ArgumentError, ShapeError
-from relight._core.operator import op
-from relight._core.specs import Slot
-from relight._ops.unary import unary
+from relight._core.ops.operator import op
+from relight._core.types.errors import ArgumentError, ShapeError
+from relight._core.types.specs import Slot
+from relight._ops.elementwise.unary import unary
 
 unary("_round_even", torch.round, "the nearest integer, with halves going to the even one")
 

@@ -5,13 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from relight._core import registry
-from relight._core.dtypes import float32, float64, int64
-from relight._core.rules import filled
-from relight._core.shapes import broadcast_shapes
-from relight._core.value import Value
-from relight._ops import activations, indexing, plumbing, unary
-from relight._ops.plumbing import in_dtype
+from relight._engine import Value, broadcast_shapes, filled, float32, float64, int64, registry
+from relight._engine.operators import activations, casts, in_dtype, indexing, unary
 
 Formula = Callable[..., Any]
 
@@ -48,7 +43,7 @@ UNARY: dict[str, Formula] = {
     **{name: registry.get(name) for name in "abs sign square negative ceil floor round relu".split()},
     "rounde": registry.get("_round_even"),
     "not": unary.logical_not,
-    "identity": plumbing.copy,
+    "identity": casts.copy,
     "softplus": lambda x: activations.activation(floating(x), act_type="softrelu"),
 }
 
@@ -93,7 +88,7 @@ def scaled(x: Value, factor: float) -> Value:
 def where(condition: Value, x: Value, y: Value) -> Value:
     """Choose from `x` where the condition is not zero, and from `y` elsewhere. All three broadcast."""
     shape = broadcast_shapes(condition.shape, broadcast_shapes(x.shape, y.shape))
-    return indexing.where(*[plumbing.broadcast(each, shape) for each in (condition, *alike(x, y))])
+    return indexing.where(*[casts.broadcast(each, shape) for each in (condition, *alike(x, y))])
 
 
 def clip(x: Value, low: float | None, high: float | None) -> Value:

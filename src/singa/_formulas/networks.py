@@ -3,14 +3,23 @@
 import math
 from typing import TYPE_CHECKING
 
-from relight._core.dtypes import float32, float64
-from relight._core.errors import ShapeError
-from relight._core.shapes import Shape, broadcast_shapes
-from relight._core.value import Value
-from relight._ops import activations, convolution, pooling, products, recurrent, rows, softmax, unary
-from relight._ops import batch_norm as norms
-from relight._ops.plumbing import broadcast, in_dtype, reshaped, to_device
-from relight._ops.singa import running_statistics
+from relight._engine import Shape, ShapeError, Value, broadcast_shapes, float32, float64
+from relight._engine.operators import (
+    activations,
+    broadcast,
+    convolution,
+    in_dtype,
+    lookup,
+    pooling,
+    products,
+    recurrent,
+    reshaped,
+    running_statistics,
+    softmax,
+    to_device,
+    unary,
+)
+from relight._engine.operators import batch_norm as norms
 from singa._formulas import shapes
 from singa._formulas.elementwise import alike, floating, full_like, where
 
@@ -128,8 +137,8 @@ def _holds_classes(x: Value, target: Value) -> bool:
 def target_rows(x: Value, target: Value) -> Value:
     """Return targets as a distribution for each row of `x`."""
     if _holds_classes(x, target):
-        numbers = rows.rows_along(target, sizes=x.shape, axis=1, mode="raise")
-        return rows.sum_rows(full_like(shapes.reduce(x, 1), 1), numbers, axes=2, shape=x.shape)
+        numbers = lookup.rows_along(target, sizes=x.shape, axis=1, mode="raise")
+        return lookup.sum_rows(full_like(shapes.reduce(x, 1), 1), numbers, axes=2, shape=x.shape)
     target = in_dtype(target, x.dtype)
     return target / shapes.reduce(target, 1, keepdims=True)
 
@@ -137,8 +146,8 @@ def target_rows(x: Value, target: Value) -> Value:
 def row_losses(logarithms: Value, target: Value) -> Value:
     """Return the cross-entropy of each row, given logarithms of probabilities."""
     if _holds_classes(logarithms, target):
-        numbers = rows.rows_along(target, sizes=logarithms.shape, axis=1, mode="raise")
-        return -rows.take_rows(logarithms, numbers, axes=2, shape=logarithms.shape[:1])
+        numbers = lookup.rows_along(target, sizes=logarithms.shape, axis=1, mode="raise")
+        return -lookup.take_rows(logarithms, numbers, axes=2, shape=logarithms.shape[:1])
     weights = target_rows(logarithms, target)
     # A class that is ruled out has a logarithm of -inf, which its weight of 0 would turn into NaN.
     return -shapes.reduce(weights * where(weights, logarithms, weights), 1)

@@ -7,13 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from relight._core import registry
-from relight._core.dtypes import int64
-from relight._core.errors import ArgumentError, ShapeError
-from relight._core.shapes import Shape, broadcast_shapes, normalize_axes, normalize_axis, with_size
-from relight._core.value import Value
-from relight._ops import creation, indexing, joining, layout, reductions, rows, slicing
-from relight._ops.plumbing import broadcast, in_dtype, reshaped
+from relight._engine import (
+    ArgumentError,
+    Shape,
+    ShapeError,
+    Value,
+    broadcast_shapes,
+    int64,
+    normalize_axes,
+    normalize_axis,
+    registry,
+    with_size,
+)
+from relight._engine.operators import (
+    broadcast,
+    creation,
+    in_dtype,
+    indexing,
+    joining,
+    layout,
+    lookup,
+    reductions,
+    reshaped,
+    slicing,
+)
 from singa._formulas.elementwise import alike, floating
 
 
@@ -103,8 +120,8 @@ def split(x: Value, axis: int, parts: Shape) -> list[Value]:
 def gather(x: Value, indices: Value, axis: int) -> Value:
     """Take slices along an axis. A negative index counts from the end, and one outside the axis raises."""
     axis = normalize_axis(axis, x.ndim)
-    numbers = rows.rows_along(indices, sizes=x.shape[: axis + 1], axis=axis, mode="python", shared=True)
-    return rows.take_rows(x, numbers, axes=axis + 1, shape=(*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+    numbers = lookup.rows_along(indices, sizes=x.shape[: axis + 1], axis=axis, mode="python", shared=True)
+    return lookup.take_rows(x, numbers, axes=axis + 1, shape=(*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 
 def scatter(x: Value, indices: Value, updates: Value, axis: int) -> Value:
@@ -117,7 +134,7 @@ def scatter(x: Value, indices: Value, updates: Value, axis: int) -> Value:
         reshaped(_counting(x, size), with_size((1,) * x.ndim, each, size)) for each, size in enumerate(indices.shape)
     ]
     places[normalize_axis(axis, x.ndim)] = indices
-    return rows.put_rows(x, in_dtype(updates, x.dtype), rows.rows_at(*places, sizes=x.shape), axes=x.ndim)
+    return lookup.put_rows(x, in_dtype(updates, x.dtype), lookup.rows_at(*places, sizes=x.shape), axes=x.ndim)
 
 
 def _counting(like: Value, count: int) -> Value:

@@ -4,10 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from relight._core.array import Array
-from relight._core.errors import MXNetError
-from relight._ops.binary import add
-from relight._ops.plumbing import copy
+from relight._engine import Array, MXNetError
+from relight._engine.operators import add, copy
 from singa._checks import require
 from singa._tracing import current
 from singa.autograd._operator import Operator, fitted

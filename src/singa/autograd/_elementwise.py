@@ -4,9 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from relight._core.value import Value
-from relight._ops.activations import hard_sigmoid
-from relight._ops.plumbing import in_dtype, stop_gradient
+from relight._engine import Value
+from relight._engine.operators import hard_sigmoid, in_dtype, stop_gradient
 from singa._checks import require
 from singa._formulas import elementwise
 from singa._formulas.elementwise import UNARY, Formula

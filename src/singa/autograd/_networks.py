@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from relight._core.value import Value
-from relight._ops import dropout as dropouts
-from relight._ops.plumbing import to_device
-from relight._ops.sequences import sequence_last
+from relight._engine import Value
+from relight._engine.operators import dropout as dropouts
+from relight._engine.operators import sequence_last, to_device
 from singa._checks import require
 from singa._formulas import elementwise, networks, shapes
 from singa._formulas.networks import NO_ODD_PADDING

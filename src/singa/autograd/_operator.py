@@ -5,12 +5,8 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import singa.autograd
-from relight._autograd.product import VectorJacobian, vjp
-from relight._core.array import Array, shares_memory
-from relight._core.errors import MXNetError, ShapeError
-from relight._core.rules import conform
-from relight._core.specs import Spec
-from relight._ops.plumbing import broadcast, copy, reshaped
+from relight._engine import Array, MXNetError, ShapeError, Spec, VectorJacobian, conform, shares_memory, vjp
+from relight._engine.operators import broadcast, copy, reshaped
 from singa._checks import require
 from singa._formulas.elementwise import Formula, full_like
 from singa._tracing import Rehearsal, current

@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from relight._core.shapes import normalize_axis
-from relight._core.value import Value
-from relight._ops import creation, layout
-from relight._ops.plumbing import in_dtype, reshaped
+from relight._engine import Value, normalize_axis
+from relight._engine.operators import creation, in_dtype, layout, reshaped
 from singa._checks import require
 from singa._formulas import shapes
 from singa._formulas.shapes import integers

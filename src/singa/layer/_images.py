@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from relight._core.shapes import Shape
+from relight._engine import Shape
 from singa import autograd, singa_wrap, utils
 from singa._checks import require
 from singa._formulas.shapes import integers

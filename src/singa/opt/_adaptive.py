@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from relight._ops.adaptive_updates import adam_update, rmsprop_update
-from relight._ops.singa_updates import penalized_adagrad_update
+from relight._engine.operators import adam_update, penalized_adagrad_update, rmsprop_update
 from singa.opt._base import BatchedOptimizer, Update, number, take_step
 from singa.opt._rates import DecayScheduler, Rate
 from singa.tensor import Tensor

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, ClassVar
 
-from relight._ops._steps import Step
+from relight._engine.operators import UpdateOp
 from singa import autograd, tensor
 from singa._checks import require
 from singa._tracing import IDLE, current
@@ -164,7 +164,7 @@ class BatchedOptimizer(Optimizer):
             self._update_all(group, settings | dict(own))
 
 
-def take_step(step: Step, updates: Sequence[Update], buffers: Sequence[dict[Any, Tensor]], **settings: Any) -> None:
+def take_step(step: UpdateOp, updates: Sequence[Update], buffers: Sequence[dict[Any, Tensor]], **settings: Any) -> None:
     """Apply one of the engine's steps to parameters on one device, each with its state in each of `buffers`."""
     params, grads = [param.data for _, param, _ in updates], [grad.data for _, _, grad in updates]
     states = [[buffer_for(each, name, param).data for name, param, _ in updates] for each in buffers]

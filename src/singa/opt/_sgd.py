@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from relight._ops.singa_updates import momentum_update
-from relight._ops.updates import sgd_mom_update, sgd_update
+from relight._engine.operators import momentum_update, sgd_mom_update, sgd_update
 from singa import tensor
 from singa.opt._base import BatchedOptimizer, Update, take_step
 from singa.opt._rates import DecayScheduler, Rate

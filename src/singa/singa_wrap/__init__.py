@@ -1,6 +1,6 @@
 """The raw layer: tensors without history, handles, and the functions that users' operators are written in."""
 
-from relight._core.devices import listed_gpu_count as _gpu_count
+from relight._engine import listed_gpu_count as _gpu_count
 from singa.singa_wrap._communicator import Communicator, NcclIdHolder
 from singa.singa_wrap._devices import Device
 from singa.singa_wrap._functions import (

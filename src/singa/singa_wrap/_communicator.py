@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from relight._core import dtypes
-from relight._core.array import Array
-from relight._core.errors import ArgumentError, ShapeError
+from relight._engine import ArgumentError, Array, ShapeError, dtypes
 from singa._tracing import current
 from singa.singa_wrap._tensor import Tensor, arrays_of
 
@@ -14,9 +12,9 @@ class NcclIdHolder:
     """Names a job of processes on one machine. Make one, and pass it to each of them."""
 
     def __init__(self) -> None:
-        from relight._distributed import rendezvous
+        from relight._engine.distributed import rendezvous
 
-        self._meeting_file = rendezvous.new_meeting_file()
+        self._rendezvous_file = rendezvous.new_rendezvous_file()
 
 
 class Communicator:
@@ -26,13 +24,13 @@ class Communicator:
     """
 
     def __init__(self, *args: Any) -> None:
-        from relight._distributed import rendezvous
+        from relight._engine.distributed import rendezvous
 
         match args:
             case [_]:
                 self._group = rendezvous.launched_group()
             case [int(rank), int(size), NcclIdHolder() as holder, _] if 0 <= rank < size:
-                self._group = rendezvous.local_group(holder._meeting_file, rank, size)
+                self._group = rendezvous.local_group(holder._rendezvous_file, rank, size)
             case _:
                 raise ArgumentError(
                     f"a named job needs a local_rank from 0, a world_size above it and an NcclIdHolder, not {args[:3]}."
@@ -69,12 +67,12 @@ class Communicator:
         """Return at once: whatever is computed from a sum runs after it."""
 
     def _sum(self, tensors: Mapping[str, Tensor], half: bool = False) -> None:
-        from relight._distributed import collectives
+        from relight._engine.distributed import collectives
 
         collectives.all_sum_in_place(self._group, _to_overwrite(tensors), dtypes.float16 if half else None)
 
     def _sum_largest(self, tensors: Mapping[str, Tensor], accumulation: Tensor | None, spars: float, top: bool) -> None:
-        from relight._distributed import sparsified
+        from relight._engine.distributed import sparsified
 
         if not (spars >= 0 and (spars <= 1 or not top)):
             raise ArgumentError(f"spars must be {'a share from 0 to 1' if top else 'at least 0'}, but is {spars}.")

@@ -3,8 +3,7 @@
 import functools
 from typing import Any
 
-from relight._core import devices, random
-from relight._core.errors import UnsupportedError
+from relight._engine import UnsupportedError, devices, random
 
 
 class Device:

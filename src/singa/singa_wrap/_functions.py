@@ -3,12 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from relight._core import registry
-from relight._core.dtypes import float32
-from relight._core.rules import conform
-from relight._core.value import Value
-from relight._ops import activations, plumbing, softmax
-from relight._ops.plumbing import in_dtype
+from relight._engine import Value, conform, float32, registry
+from relight._engine.operators import activations, casts, in_dtype, softmax
 from singa._formulas import elementwise, networks, shapes
 from singa._formulas.elementwise import Formula
 from singa._tracing import current
@@ -146,7 +142,7 @@ def SoftMaxBackward(t: Tensor, axis: int, fdout: Tensor) -> Tensor:
 
     def formula(head: Value, out: Value) -> Value:
         rows = softmax.softmax_backward(shapes.flatten(head, axis), shapes.flatten(out, axis), axis=1)
-        return plumbing.reshaped(rows, out.shape)
+        return casts.reshaped(rows, out.shape)
 
     return evaluate(formula, t, fdout)
 
@@ -158,7 +154,7 @@ def CrossEntropyFwd(p: Tensor, t: Tensor) -> Tensor:
 
 def SoftmaxCrossEntropyBwd(p: Tensor, t: Tensor) -> Tensor:
     """Return the probabilities less the targets, which is the gradient of each row's scores."""
-    return evaluate(lambda x, y: x - plumbing.reshaped(networks.target_rows(shapes.flatten(x, -1), y), x.shape), p, t)
+    return evaluate(lambda x, y: x - casts.reshaped(networks.target_rows(shapes.flatten(x, -1), y), x.shape), p, t)
 
 
 def Reshape(t: Tensor, s: Sequence[int]) -> Tensor:
@@ -166,7 +162,7 @@ def Reshape(t: Tensor, s: Sequence[int]) -> Tensor:
     shape = shapes.resolved(t.shape(), s)
     view = Tensor._of(t._array.view(shape))
     with engine_mode():
-        current.observer.computed(lambda x: [plumbing.reshaped(x, shape)], [t], [view])
+        current.observer.computed(lambda x: [casts.reshaped(x, shape)], [t], [view])
     return view
 
 
@@ -208,7 +204,7 @@ def CopyDataToFrom(dst: Tensor, src: Tensor, num: int, dst_offset: int = 0, src_
 def _draw(out: Tensor, name: str, then: Formula = lambda draws: draws, **settings: Any) -> None:
     def formula(like: Value) -> Value:
         call = registry.get(name).bind(shape=(like.spec.size,), ctx=like.spec.device, **settings)
-        return conform(plumbing.reshaped(then(like.apply(call, [])[0]), like.shape), like.spec)
+        return conform(casts.reshaped(then(like.apply(call, [])[0]), like.shape), like.spec)
 
     out._assign(evaluate_all(formula, out, random=True)[0])
 

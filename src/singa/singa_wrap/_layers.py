@@ -8,12 +8,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from relight._autograd.product import vjp
-from relight._core.shapes import Shape
-from relight._core.value import Value
-from relight._ops.batch_norm import batch_norm_backward
-from relight._ops.plumbing import reshaped
-from relight._ops.unary import rsqrt
+from relight._engine import Shape, Value, vjp
+from relight._engine.operators import batch_norm_backward, reshaped, rsqrt
 from singa._checks import require
 from singa._formulas import networks, shapes
 from singa._formulas.elementwise import Formula

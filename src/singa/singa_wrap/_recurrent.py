@@ -3,11 +3,8 @@
 from functools import partial
 from typing import Any
 
-from relight._autograd.product import VectorJacobian, vjp
-from relight._core.array import Array
-from relight._core.errors import UnsupportedError
-from relight._ops._recurrence import Network
-from relight._ops.plumbing import copy
+from relight._engine import Array, UnsupportedError, VectorJacobian, vjp
+from relight._engine.operators import Network, copy
 from singa._checks import require
 from singa._formulas import networks
 from singa._tracing import current

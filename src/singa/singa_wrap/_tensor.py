@@ -7,15 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from relight._core import dtypes
-from relight._core.array import Array
-from relight._core.errors import ArgumentError, BoundsError, ShapeError
-from relight._core.modes import switched
-from relight._core.rules import conform
-from relight._core.specs import Spec
-from relight._core.value import Value
-from relight._ops import layout, plumbing, reductions
-from relight._ops.plumbing import in_dtype
+from relight._engine import ArgumentError, Array, BoundsError, ShapeError, Spec, Value, conform, dtypes, switched
+from relight._engine.operators import casts, in_dtype, layout, reductions
 from singa._formulas import elementwise, shapes
 from singa._formulas.elementwise import Formula
 from singa._tracing import current
@@ -55,7 +48,7 @@ def with_own_outputs(formula: Formula) -> Callable[..., list[Any]]:
     def function(*operands: Value) -> list[Any]:
         found = formula(*operands)
         results = [found] if isinstance(found, Value) else found
-        return [plumbing.copy(each) if any(each is operand for operand in operands) else each for each in results]
+        return [casts.copy(each) if any(each is operand for operand in operands) else each for each in results]
 
     return function
 
@@ -169,7 +162,7 @@ class Tensor:
 
     def Clone(self) -> "Tensor":
         """Return a copy."""
-        return evaluate(plumbing.copy, self)
+        return evaluate(casts.copy, self)
 
     def Repeat(self, repeats: Sequence[int], axis: int) -> "Tensor":
         """Repeat the slices along an axis: all of them equally often, or each by a count of its own."""
@@ -197,7 +190,7 @@ class Tensor:
     def ToDevice(self, dev: Device) -> None:
         """Move this tensor to a device."""
         if dev is not self.device():
-            self._become(evaluate(lambda x: plumbing.to_device(x, ctx=dev._place), self))
+            self._become(evaluate(lambda x: casts.to_device(x, ctx=dev._place), self))
 
     def ToHost(self) -> None:
         """Move this tensor to the host."""
@@ -280,7 +273,7 @@ class Tensor:
         window = [(0, slice(start, start + count))]
         with engine_mode():
             current.observer.computed(
-                lambda x: [shapes.sliced(plumbing.reshaped(x, (x.spec.size,)), window)], [self], [view]
+                lambda x: [shapes.sliced(casts.reshaped(x, (x.spec.size,)), window)], [self], [view]
             )
         return view
 
@@ -290,7 +283,7 @@ class Tensor:
         if given.size != spec.size:
             raise ShapeError(f"values of shape {given.shape} do not fit a tensor of shape {spec.shape}.")
         if given != spec:
-            source = evaluate(lambda x: conform(plumbing.reshaped(x, spec.shape), spec), source)
+            source = evaluate(lambda x: conform(casts.reshaped(x, spec.shape), spec), source)
         current.observer.overwriting(self, source)
         self._array.write(source._array.tensor)
         self._filled = True

@@ -8,8 +8,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx.backend.base import Backend, BackendRep
 
-from relight._core.errors import ArgumentError, FormatError, UnsupportedError
-from relight._formats import onnx as files
+from relight._engine import ArgumentError, FormatError, UnsupportedError
+from relight._engine.onnx import models as files
 from singa import device as devices
 from singa import singa_wrap, tensor
 from singa.autograd._operator import is_training

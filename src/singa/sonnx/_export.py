@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from relight._core.errors import ArgumentError, UnsupportedError
-from relight._formats import onnx as files
+from relight._engine import ArgumentError, UnsupportedError
+from relight._engine.onnx import models as files
 from singa import autograd
 from singa._graphs import CompiledForward
 from singa.autograd import Dummy, Operator

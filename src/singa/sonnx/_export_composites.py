@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from relight._formats.onnx_cells import ONNX_CELLS
-from relight._ops._recurrence import GATES, Network
+from relight._engine.onnx import ONNX_CELLS
+from relight._engine.operators import GATES, Network
 from singa import autograd
 from singa.sonnx._export_rules import Site, exports
 from singa.sonnx._writer import Edge

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from relight._core.shapes import normalize_axes, normalize_axis
-from relight._formats.onnx import to_proto
+from relight._engine import normalize_axes, normalize_axis
+from relight._engine.onnx import to_proto
 from singa import autograd
 from singa._formulas.networks import EPSILON
 from singa.sonnx._import_layers import BatchNorm

@@ -5,11 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from relight._core.errors import ShapeError, UnsupportedError
-from relight._core.shapes import normalize_axis
-from relight._core.value import Value
-from relight._formats.onnx import check_room
-from relight._ops import batch_norm, convolution, normalization
+from relight._engine import ShapeError, UnsupportedError, Value, normalize_axis
+from relight._engine.onnx import check_room
+from relight._engine.operators import batch_norm, convolution, normalization
 from singa import autograd, tensor
 from singa._formulas import networks
 from singa.singa_wrap import BatchNormHandle, ConvHandle, PoolingHandle

@@ -7,13 +7,10 @@ from typing import Any, Literal
 import numpy as np
 from onnx import TensorProto
 
-from relight._core import dtypes, registry
-from relight._core.errors import UnsupportedError
-from relight._core.shapes import normalize_axes, normalize_axis
-from relight._core.value import Value
-from relight._formats.onnx import dtype_of
-from relight._ops import plumbing
-from relight._ops import softmax as softmaxes
+from relight._engine import UnsupportedError, Value, dtypes, normalize_axes, normalize_axis, registry
+from relight._engine.onnx import dtype_of
+from relight._engine.operators import casts
+from relight._engine.operators import softmax as softmaxes
 from singa import autograd
 from singa.singa_wrap._tensor import FLOAT64, INT64
 from singa.sonnx._rules import Context, Datum, Extra, Ints, imports, is_float, like, single
@@ -288,8 +285,8 @@ def _position(op_type: str) -> _Combining:
         def first(x: Value) -> Value:
             # The engine counts in the dtype of its input, and a half cannot count past 2048.
             wide = dtypes.float32 if x.shape[axis] <= dtypes.float32.largest_count else dtypes.float64
-            x = plumbing.in_dtype(x, wide) if x.dtype.is_float and x.dtype is not dtypes.float64 else x
-            return plumbing.in_dtype(registry.get(op_type.lower())(x, axis=axis, keepdims=True), dtypes.int64)
+            x = casts.in_dtype(x, wide) if x.dtype.is_float and x.dtype is not dtypes.float64 else x
+            return casts.in_dtype(registry.get(op_type.lower())(x, axis=axis, keepdims=True), dtypes.int64)
 
         size = x.shape[normalize_axis(axis, x.ndim())]
         x = autograd.slice(x, [-1], [-size - 1], [axis], [-1]) if select_last_index else x

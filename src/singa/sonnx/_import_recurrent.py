@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from relight._core.errors import ShapeError, UnsupportedError
+from relight._engine import ShapeError, UnsupportedError
 from singa import autograd
 from singa.autograd import add, mul
 from singa.sonnx._import_shapes import where

@@ -8,9 +8,16 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from relight._core.errors import ArgumentError, ShapeError, UnsupportedError
-from relight._core.shapes import broadcast_shapes, normalize_axes, normalize_axis, with_size
-from relight._formats.onnx import check_room
+from relight._engine import (
+    ArgumentError,
+    ShapeError,
+    UnsupportedError,
+    broadcast_shapes,
+    normalize_axes,
+    normalize_axis,
+    with_size,
+)
+from relight._engine.onnx import check_room
 from singa import autograd, tensor
 from singa._formulas import elementwise, shapes
 from singa.singa_wrap._tensor import INT64

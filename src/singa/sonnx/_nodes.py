@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from relight._core.errors import FormatError, MXNetError, UnsupportedError
-from relight._formats.onnx import from_proto, is_standard
+from relight._engine import FormatError, MXNetError, UnsupportedError
+from relight._engine.onnx import from_proto, is_standard
 from singa import tensor
 from singa._tracing import IDLE, observed_by
 from singa.singa_wrap import Device

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from relight._core.errors import UnsupportedError
+from relight._engine import UnsupportedError
 from singa import tensor
 from singa._formulas.elementwise import Formula
 from singa.autograd._operator import Builtin

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from relight._formats.onnx import dtype_of
+from relight._engine.onnx import dtype_of
 from singa import tensor
 from singa.singa_wrap._tensor import FLOAT64, INT64
 

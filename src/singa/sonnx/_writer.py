@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from numpy.typing import DTypeLike
 
-from relight._formats.onnx import code_of, to_proto
+from relight._engine.onnx import code_of, to_proto
 
 
 class Edge(NamedTuple):

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relight._core.errors import ArgumentError
-from relight._core.shapes import normalize_axes
-from relight._ops.singa import contract
+from relight._engine import ArgumentError, normalize_axes
+from relight._engine.operators import contract
 from singa import singa_wrap as wrap
 from singa._checks import require
 from singa._formulas import elementwise, shapes

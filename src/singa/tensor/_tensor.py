@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from relight._core.shapes import Shape
+from relight._engine import Shape
 from singa import singa_wrap as wrap
 from singa._checks import require
 from singa._formulas import elementwise, shapes

@@ -11,13 +11,8 @@ from mxnet.gluon.block._compiled import parameters_of
 from mxnet.module import BucketingModule
 from mxnet.ndarray import NDArray
 from mxnet.symbol import Symbol
-from relight._core import dtypes
-from relight._core.dtypes import DType
-from relight._core.modes import state
-from relight._graph.control import subgraphs_of
-from relight._graph.graph import Entry, Graph, Node
-from relight._graph.inference import declared_facts
-from relight._ops.plumbing import amp_cast
+from relight._engine import DType, Entry, Graph, Node, declared_facts, dtypes, state, subgraphs_of
+from relight._engine.operators import amp_cast
 
 _Params = dict[str, NDArray]
 _FIRST_GPU = gpu(0)

@@ -4,9 +4,7 @@ from types import ModuleType
 from typing import Any
 
 from mxnet.contrib.amp.lists import symbol_bf16, symbol_fp16
-from relight._core import dtypes
-from relight._core.dtypes import DType
-from relight._core.errors import DTypeError
+from relight._engine import DType, DTypeError, dtypes
 
 Conditions = list[tuple[str, str, list[str]]]
 

@@ -7,14 +7,8 @@ from mxnet.contrib.amp import _lookup
 from mxnet.contrib.amp._lookup import Conditions
 from mxnet.contrib.amp.lists import symbol_bf16
 from mxnet.contrib.amp.lists._groups import every_operator
-from relight._core import dispatch, dtypes
-from relight._core.array import Array
-from relight._core.call import Call
-from relight._core.dtypes import DType
-from relight._graph.build import make_node
-from relight._graph.control import subgraphs_of
-from relight._graph.graph import Entry, Graph, Node
-from relight._ops.plumbing import AMP_DTYPES, amp_cast, amp_multicast
+from relight._engine import Array, Call, DType, Entry, Graph, Node, dispatch, dtypes, make_node, subgraphs_of
+from relight._engine.operators import AMP_DTYPES, amp_cast, amp_multicast
 
 
 class Casts(NamedTuple):
@@ -111,7 +105,7 @@ class Policy:
 
 def ending_in_float32(graph: Graph) -> Graph:
     """Return the graph with each half-precision output cast to float32."""
-    return Graph(_cast(head, dtypes.float32, f"{head.name}_amp_cast_float32") for head in graph.heads)
+    return Graph(_cast(head, dtypes.float32, f"{head.name}_amp_cast_float32") for head in graph.outputs)
 
 
 def with_bodies(node: Node, bodies: Iterable[Graph]) -> Node:

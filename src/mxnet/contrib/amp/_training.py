@@ -11,9 +11,7 @@ from mxnet.contrib.amp._lookup import Conditions, list_loss_output_functions
 from mxnet.contrib.amp._policy import Policy, operators_named
 from mxnet.contrib.amp.loss_scaler import LossScaler
 from mxnet.gluon.trainer import Trainer
-from relight._core.array import Array
-from relight._core.call import Call
-from relight._graph.graph import Node
+from relight._engine import Array, Call, Node
 
 
 class _Session:

@@ -14,7 +14,7 @@ from mxnet.contrib.amp._lookup import (
 )
 from mxnet.contrib.amp._training import init, init_trainer, scale_loss, unscale
 from mxnet.contrib.amp.loss_scaler import LossScaler as LossScaler
-from relight._core import dtypes as _dtypes
+from relight._engine import dtypes as _dtypes
 
 __all__ = [
     "convert_bucketing_module",

@@ -6,9 +6,8 @@ from typing import Any
 
 from mxnet import autograd
 from mxnet.ndarray import NDArray
-from relight._core.array import Array
-from relight._core.devices import Device
-from relight._ops.many_arrays import multi_all_finite
+from relight._engine import Array, Device
+from relight._engine.operators import multi_all_finite
 
 __all__ = ["LossScaler"]
 

@@ -19,8 +19,8 @@ from mxnet.gluon.parameter._parameter import Contexts
 from mxnet.gluon.utils import HookHandle, _indent
 from mxnet.name import NameManager
 from mxnet.util import is_np_array
-from relight._core.errors import FormatError
-from relight._formats.files import Path, reading, replacing
+from relight._engine import FormatError
+from relight._engine.formats import Path, reading, replacing
 
 
 class Block:

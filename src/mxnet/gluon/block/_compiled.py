@@ -11,10 +11,7 @@ from mxnet.gluon.utils import _brief_print_list
 from mxnet.ndarray import CachedOp, NDArray
 from mxnet.ndarray.ndarray import _handle
 from mxnet.symbol import Symbol
-from relight._core.array import Array
-from relight._core.devices import Device
-from relight._core.errors import MXNetError
-from relight._graph.graph import Entry, Graph
+from relight._engine import Array, Device, Entry, Graph, MXNetError
 
 
 def parameters_of(inputs: Sequence[Symbol], outputs: Symbol, params: ParameterDict) -> list[tuple[str, Parameter]]:
@@ -58,7 +55,7 @@ class CompiledBlock:
         watched = _watched(outputs.handle, monitor_all) if callback else []
         self._callback, self._labels = callback, [(name.encode(), op.encode()) for name, op, _ in watched]
         self._output_count = len(outputs)
-        self._op = CachedOp(Symbol(Graph([*outputs.handle.heads, *[entry for _, _, entry in watched]])), flags)
+        self._op = CachedOp(Symbol(Graph([*outputs.handle.outputs, *[entry for _, _, entry in watched]])), flags)
 
     def weights(self, device: Device) -> list[Array]:
         """Return the value of each parameter."""

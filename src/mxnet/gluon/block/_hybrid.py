@@ -16,7 +16,7 @@ from mxnet.gluon.utils import _brief_print_list, shape_is_known
 from mxnet.ndarray import NDArray
 from mxnet.symbol import Symbol
 from mxnet.symbol.symbol import _check_backend
-from relight._formats.files import Path, saving_together
+from relight._engine.formats import Path, saving_together
 
 T = TypeVar("T")
 

@@ -75,7 +75,7 @@ def _collect(value: Any, flat: list[Any], role: str) -> Any:
     elif isinstance(value, list | tuple):
         return [_collect(item, flat, role) for item in value]
     elif isinstance(value, Symbol):
-        fmt = count if (count := len(value.handle.heads)) > 1 else _ONE
+        fmt = count if (count := len(value.handle.outputs)) > 1 else _ONE
     elif value is None:
         fmt = _NONE
     else:

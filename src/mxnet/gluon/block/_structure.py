@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from mxnet import symbol
-from relight._core.errors import FormatError
+from relight._engine import FormatError
 
 if TYPE_CHECKING:
     from mxnet.gluon.block._block import Block

@@ -15,10 +15,8 @@ from mxnet.gluon.parameter import ParameterDict
 from mxnet.gluon.parameter._parameter import Contexts
 from mxnet.symbol import Symbol
 from mxnet.symbol.symbol import _only_entry
-from relight._core import dtypes
-from relight._core.errors import MXNetError
-from relight._core.specs import STORAGE_CODES
-from relight._formats.files import Path
+from relight._engine import STORAGE_CODES, MXNetError, dtypes
+from relight._engine.formats import Path
 
 
 def batch_norm_dtype(dtype: Any) -> Any:

@@ -12,8 +12,7 @@ import numpy as np
 
 from mxnet.ndarray import NDArray
 from mxnet.numpy import ndarray
-from relight._core.array import Array
-from relight._core.devices import Device
+from relight._engine import Array, Device
 
 Message = bytes | bytearray
 

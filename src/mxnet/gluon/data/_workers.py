@@ -28,7 +28,7 @@ from mxnet.base import MXNetError
 from mxnet.context import cpu
 from mxnet.gluon.data._transport import Message, Pipe, Spool
 from mxnet.util import is_np_array, is_np_shape, set_np
-from relight._core import devices
+from relight._engine import devices
 
 
 class Threads:

@@ -16,7 +16,7 @@ from mxnet.ndarray import NDArray
 from mxnet.numpy import array
 from mxnet.recordio import MXIndexedRecordIO
 from mxnet.util import is_np_array
-from relight._formats.files import Path
+from relight._engine.formats import Path
 
 __all__ = ["ArrayDataset", "Dataset", "RecordFileDataset", "SimpleDataset"]
 

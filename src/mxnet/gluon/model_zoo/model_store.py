@@ -5,7 +5,7 @@ import os
 from mxnet.base import data_dir
 from mxnet.gluon._downloads import unpack_download
 from mxnet.gluon.utils import _get_repo_file_url
-from relight._formats.files import Path
+from relight._engine.formats import Path
 
 __all__ = ["get_model_file", "purge"]
 

@@ -13,8 +13,8 @@ from mxnet.context import Context
 from mxnet.gluon.parameter._parameter import UNKNOWN_SIZES, Constant, Contexts, Parameter
 from mxnet.gluon.utils import _brief_print_list, _indent
 from mxnet.ndarray import NDArray
-from relight._core.errors import FormatError
-from relight._formats.files import Path
+from relight._engine import FormatError
+from relight._engine.formats import Path
 
 
 class ParameterDict:

@@ -17,9 +17,7 @@ from mxnet.ndarray import NDArray
 from mxnet.ndarray._sparse_arrays import with_every_row
 from mxnet.symbol import Symbol
 from mxnet.util import is_np_array, is_np_shape
-from relight._core.array import Array
-from relight._core.errors import MXNetError
-from relight._core.specs import STORAGE_CODES, StorageType
+from relight._engine import STORAGE_CODES, Array, MXNetError, StorageType
 
 Contexts = Context | Sequence[Context] | None
 _Item = TypeVar("_Item")

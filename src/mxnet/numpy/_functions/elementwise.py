@@ -10,7 +10,7 @@ from mxnet._namespaces import Function
 from mxnet._naming import named
 from mxnet.numpy._calls import Operand, apply, is_operand, is_symbolic, not_an_array
 from mxnet.numpy.multiarray import ndarray
-from relight._core import dtypes
+from relight._engine import dtypes
 
 __all__ = """
     abs absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh around bitwise_and bitwise_not bitwise_or

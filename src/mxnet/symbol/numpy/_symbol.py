@@ -2,7 +2,7 @@
 
 from mxnet.numpy._symbol import _Symbol
 from mxnet.symbol import _functions
-from relight._formats.files import Path
+from relight._engine.formats import Path
 
 
 def load(fname: Path) -> _Symbol:

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from relight._core.operator import op
-from relight._core.specs import Slot, Spec, same_dtype, same_shape
-from relight._ops._layers import moved_axis
-from relight._ops.batch_norm import PROPERTIES, batch_norm, batch_norm_backward, uses_batch
+from relight._core.ops.operator import op
+from relight._core.types.specs import Slot, Spec, same_dtype, same_shape
+from relight._ops.nn.batch_norm import PROPERTIES, batch_norm, batch_norm_backward, uses_batch
+from relight._ops.nn.common import moved_axis
 
 _aten = torch.ops.aten
 _MAX_CUDNN_BATCH = 65535
@@ -57,16 +57,18 @@ def _(
 
 
 @batch_norm_backward.faster(when=lambda inputs, axis, from_batch: from_batch and applies(inputs, axis))
-def _(head: Tensor, data: Tensor, gamma: Tensor, mean: Tensor, inverse_std: Tensor, *, axis: int, eps: float) -> Any:
-    head, data, gamma = moved_axis(head, axis, 1), moved_axis(data, axis, 1), gamma.contiguous()
+def _(
+    out_grad: Tensor, data: Tensor, gamma: Tensor, mean: Tensor, inverse_std: Tensor, *, axis: int, eps: float
+) -> Any:
+    out_grad, data, gamma = moved_axis(out_grad, axis, 1), moved_axis(data, axis, 1), gamma.contiguous()
     if _suits_cudnn(data):
         no_reserve = data.new_empty(0, dtype=torch.uint8)
         found = _aten.cudnn_batch_norm_backward.default(
-            data, head, gamma, None, None, mean, inverse_std, eps, no_reserve
+            data, out_grad, gamma, None, None, mean, inverse_std, eps, no_reserve
         )
     else:
         found = _aten.native_batch_norm_backward.default(
-            head, data, gamma, None, None, mean, inverse_std, True, eps, [True] * 3
+            out_grad, data, gamma, None, None, mean, inverse_std, True, eps, [True] * 3
         )
     return [moved_axis(found[0], 1, axis), *found[1:]]
 

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 from torch.cuda import jiterator
 
-from relight._core.call import numbered_outputs
-from relight._core.operator import op
-from relight._core.plan import Plan
-from relight._core.specs import Slot, Spec
+from relight._core.ops.call import numbered_outputs
+from relight._core.ops.operator import op
+from relight._core.ops.plan import Plan
+from relight._core.types.specs import Slot, Spec
 from relight._kernels.cuda.formulas import formula_of
 
 #: The jiterator takes up to this many inputs, and as many outputs.

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from relight._core.aten_calls import AtenWatcher
-from relight._core.call import Call
-from relight._core.dtypes import DType
-from relight._core.modes import Mode
-from relight._core.plan import Plan, plan_for
-from relight._core.specs import Spec
+from relight._core.ops.call import Call
+from relight._core.ops.plan import Plan, plan_for
+from relight._core.state.modes import Mode
+from relight._core.system.aten_calls import AtenWatcher
+from relight._core.types.dtypes import DType
+from relight._core.types.specs import Spec
 
 _FUNCTIONS = """
     acos acosh asin asinh atan atanh ceil cos cosh erf exp expm1 floor log log10 log1p log2 rsqrt sin sinh sqrt tan tanh

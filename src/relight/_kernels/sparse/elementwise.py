@@ -7,17 +7,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from relight._core import registry
-from relight._core.operator import Op
-from relight._core.rules import BoundRule
-from relight._core.sparse import Csr, RowSparse, Sparse, to_storage
-from relight._core.specs import Spec, StorageType
+from relight._core.ops import registry
+from relight._core.ops.operator import Op
+from relight._core.ops.rules import BoundRule
+from relight._core.types.sparse import Csr, RowSparse, Sparse, to_storage
+from relight._core.types.specs import Spec, StorageType
 from relight._kernels.sparse.entries import aligned, look_up, merge, places_of, values_at
-from relight._ops import binary, losses, sparse_only, surrogates, unary
-from relight._ops._layers import wide_tensor
-from relight._ops.elementwise_gradients import elementwise_backward, scaled, scaled_rows
-from relight._ops.rows import destination
-from relight._ops.storage import like_first_input, takes
+from relight._ops.elementwise import binary, surrogates, unary
+from relight._ops.internal.elementwise_gradients import elementwise_backward, scaled, scaled_rows
+from relight._ops.nn import losses
+from relight._ops.nn.common import wide_tensor
+from relight._ops.tensor import sparse_only
+from relight._ops.tensor.lookup import destination
+from relight._ops.tensor.storage import like_first_input, takes
 
 Hook = Callable[..., StorageType | None]
 
@@ -86,14 +88,14 @@ _on_entries_of(0, registry.get("elemwise_mul"), lambda lhs, rhs: _beside_dense(l
 _on_entries_of(1, registry.get("elemwise_mul"), lambda lhs, rhs: _beside_dense(rhs, lhs))
 
 
-# Gradients. A rule is linear in the head gradient, so one trial tells what it gives where nothing is stored.
+# Gradients. A rule is linear in the output gradient, so one trial tells what it gives where nothing is stored.
 
 
 def _vanishes(rule: BoundRule, *operands: float) -> bool:
     return bool(elementwise_backward.kernel(*torch.tensor(operands).split(1), rule=rule) == 0)
 
 
-def _like_sparse_head(operands: list[StorageType], rule: BoundRule) -> StorageType | None:
+def _like_sparse_out_grad(operands: list[StorageType], rule: BoundRule) -> StorageType | None:
     # Where the slope at zero is infinite, as that of `sqrt` is, the dense answer is NaN.
     return like_first_input(operands) if _vanishes(rule, *[0.0] * len(operands)) else None
 
@@ -103,18 +105,20 @@ def _like_csr_factor(operands: list[StorageType], rule: BoundRule) -> StorageTyp
     return "csr" if operands == ["default", "csr"] and is_matrix and _vanishes(rule, 1.0, 0.0) else None
 
 
-# MXNet stores these gradients wherever the head or the input has an entry, so a lazy optimizer updates all those rows.
+# MXNet stores these gradients wherever `out_grad` or the input has an entry, so a lazy update moves all those rows.
 _RULES_ON_UNION = [rule for op in _named("abs relu square cos cosh") for rule in op.rules]
 
 
-def _like_head_and_input(operands: list[StorageType], rule: BoundRule) -> StorageType | None:
+def _like_out_grad_and_input(operands: list[StorageType], rule: BoundRule) -> StorageType | None:
     return like_first_input(operands) if rule.rule in _RULES_ON_UNION and len(set(operands)) == 1 else None
 
 
-@elementwise_backward.sparse(_like_head_and_input)
-def _(head: Sparse, data: Sparse, *, rule: BoundRule) -> Sparse:
-    head, data = aligned(head, data)
-    return head.with_values(elementwise_backward.kernel(wide_tensor(head.values), wide_tensor(data.values), rule=rule))
+@elementwise_backward.sparse(_like_out_grad_and_input)
+def _(out_grad: Sparse, data: Sparse, *, rule: BoundRule) -> Sparse:
+    out_grad, data = aligned(out_grad, data)
+    return out_grad.with_values(
+        elementwise_backward.kernel(wide_tensor(out_grad.values), wide_tensor(data.values), rule=rule)
+    )
 
 
 @scaled_rows.sparse(takes("row_sparse", "row_sparse", gives="row_sparse"))
@@ -122,7 +126,7 @@ def _(data: RowSparse, factor: RowSparse) -> RowSparse:
     return RowSparse(data.shape, look_up(data, factor.indices) * factor.values, factor.indices)
 
 
-_on_entries_of(0, elementwise_backward, _like_sparse_head)
+_on_entries_of(0, elementwise_backward, _like_sparse_out_grad)
 _on_entries_of(1, elementwise_backward, _like_csr_factor)
 
 

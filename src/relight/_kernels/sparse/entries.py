@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from relight._core.errors import UnsupportedError
-from relight._core.sparse import Csr, RowSparse, Sparse, to_storage
+from relight._core.types.errors import UnsupportedError
+from relight._core.types.sparse import Csr, RowSparse, Sparse, to_storage
 
 
 def keys_of(array: Sparse) -> Tensor:

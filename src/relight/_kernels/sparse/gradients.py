@@ -4,9 +4,9 @@ Any other operator's gradient is dense there. An executor then allocates a dense
 receives only the entries that are not zero.
 """
 
-from relight._core import registry
-from relight._core.sparse import Csr, RowSparse, Sparse
-from relight._ops.storage import as_dense, like_first_input
+from relight._core.ops import registry
+from relight._core.types.sparse import Csr, RowSparse, Sparse
+from relight._ops.tensor.storage import as_dense, like_first_input
 
 for _name in """
     _copy _copyto Flatten cast_storage _identity_with_attr_like_rhs

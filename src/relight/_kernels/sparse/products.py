@@ -5,16 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from relight._core import sparse
-from relight._core.sparse import Csr, RowSparse, Sparse
-from relight._core.specs import Spec, StorageType
-from relight._kernels.csr_products import csr_times_dense, transposed_csr_times_dense
+from relight._core.types import sparse
+from relight._core.types.sparse import Csr, RowSparse, Sparse
+from relight._core.types.specs import Spec, StorageType
+from relight._kernels.native.csr_products import csr_times_dense, transposed_csr_times_dense
 from relight._kernels.sparse.entries import find, look_up
-from relight._ops._layers import wide_tensor
-from relight._ops.indexing import embedding, sparse_embedding
-from relight._ops.products import as_matrix, batch_dot, dot, fully_connected, matmul
-from relight._ops.rows import positions
-from relight._ops.storage import takes
+from relight._ops.linalg.products import as_matrix, batch_dot, dot, fully_connected, matmul
+from relight._ops.nn.common import wide_tensor
+from relight._ops.tensor.indexing import embedding, sparse_embedding
+from relight._ops.tensor.lookup import positions
+from relight._ops.tensor.storage import takes
 
 
 def _dot_storage(

@@ -5,14 +5,15 @@ import math
 import torch
 from torch import Tensor
 
-from relight._core.shapes import Shape
-from relight._core.sparse import Csr, RowSparse, Sparse
-from relight._core.specs import Spec, StorageType
-from relight._ops import plumbing, reductions, sparse_only
-from relight._ops._layers import wide_tensor
-from relight._ops.reductions import reduced_axes
-from relight._ops.rows import sum_rows
-from relight._ops.storage import takes
+from relight._core.types.shapes import Shape
+from relight._core.types.sparse import Csr, RowSparse, Sparse
+from relight._core.types.specs import Spec, StorageType
+from relight._ops.internal import casts
+from relight._ops.nn.common import wide_tensor
+from relight._ops.tensor import reductions, sparse_only
+from relight._ops.tensor.lookup import sum_rows
+from relight._ops.tensor.reductions import reduced_axes
+from relight._ops.tensor.storage import takes
 
 
 def _gives_dense(data: StorageType) -> StorageType | None:
@@ -55,7 +56,7 @@ def _mean(data: Sparse, *, axis: Shape | None, exclude: bool, result: Spec) -> T
     return sums.long().div(count, rounding_mode="trunc")
 
 
-@plumbing.sum_to.sparse(_gives_dense)
+@casts.sum_to.sparse(_gives_dense)
 def _sum_to(data: Sparse, *, shape: Shape) -> Tensor:
     padded = (1,) * (len(data.shape) - len(shape)) + shape
     axes = tuple(axis for axis, size in enumerate(padded) if size == 1)

@@ -5,13 +5,13 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from relight._core.sparse import Csr, RowSparse, Sparse, to_storage
-from relight._core.specs import Spec
+from relight._core.types.sparse import Csr, RowSparse, Sparse, to_storage
+from relight._core.types.specs import Spec
 from relight._kernels.sparse.entries import look_up
-from relight._ops import indexing, joining, slicing, sparse_only
-from relight._ops.rows import Overflow, positions
-from relight._ops.slicing import Bounds
-from relight._ops.storage import takes
+from relight._ops.tensor import indexing, joining, slicing, sparse_only
+from relight._ops.tensor.lookup import Overflow, positions
+from relight._ops.tensor.slicing import Bounds
+from relight._ops.tensor.storage import takes
 
 
 def _offsets(counts: Tensor) -> Tensor:

@@ -9,13 +9,13 @@ from typing import Any
 
 from torch import Tensor
 
-from relight._core.sparse import RowSparse, Sparse, to_storage
-from relight._core.specs import StorageType
+from relight._core.types.sparse import RowSparse, Sparse, to_storage
+from relight._core.types.specs import StorageType
 from relight._kernels.sparse.entries import find, merge
-from relight._ops import adaptive_updates, layerwise_updates, updates
-from relight._ops._layers import wide_tensor
-from relight._ops._steps import Step
-from relight._ops._tensor_lists import norm
+from relight._ops.nn.common import wide_tensor
+from relight._ops.optim import adaptive_updates, layerwise_updates, updates
+from relight._ops.optim.tensor_lists import norm
+from relight._ops.optim.update_op import UpdateOp
 
 Table = Tensor | RowSparse
 
@@ -35,7 +35,7 @@ def _locate(table: Table, grad: RowSparse, weight: Table) -> tuple[Tensor, Tenso
     return table.values, slots
 
 
-def _define(op: Step, is_lazy: Callable[[list[StorageType], dict[str, Any]], bool]) -> None:
+def _define(op: UpdateOp, is_lazy: Callable[[list[StorageType], dict[str, Any]], bool]) -> None:
     def storage(inputs: list[StorageType]) -> StorageType | None:
         return inputs[0] if inputs[1] == "row_sparse" and "csr" not in inputs else None
 

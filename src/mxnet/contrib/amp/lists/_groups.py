@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from types import SimpleNamespace
 
-from relight._core import registry
-from relight._core.operator import Op
-from relight._graph import control
+from relight._engine import Op, control, registry
 
 CONDITIONAL = [("Activation", "act_type", ["softrelu"]), ("LeakyReLU", "act_type", ["elu", "selu"])]
 
@@ -21,11 +19,6 @@ _SELECTIONS = frozenset(
 def every_operator() -> dict[str, Op]:
     """Return each name that a graph or a call may use."""
     return registry.public() | {name: op for name, (op, _) in control.OPERATORS.items()}
-
-
-def family(op: Op) -> str:
-    """Return the name of the file that defines an operator."""
-    return op.kernel.__module__.rpartition(".")[2]
 
 
 def sort_operators(low: str, needs_float32: Callable[[Op], bool]) -> SimpleNamespace:
@@ -52,4 +45,4 @@ def sort_operators(low: str, needs_float32: Callable[[Op], bool]) -> SimpleNames
 
 def _is_update(op: Op) -> bool:
     """Optimizers choose their own precision."""
-    return family(op).endswith(("updates", "_steps", "many_arrays"))
+    return op.family.startswith(("optim.", "tensor.many_arrays"))

@@ -1,7 +1,7 @@
 """The lists for bfloat16. Few steps stay in it: it has only 8 bits of precision, and MXNet has few kernels for it."""
 
 from mxnet.contrib.amp.lists._groups import CONDITIONAL, sort_operators
-from relight._core import registry
+from relight._engine import registry
 
 __all__ = [
     "BF16_FP32_FUNCS",

@@ -1,7 +1,7 @@
 """The lists for float16. An operator stays in it unless that could overflow, or round a position or a loss."""
 
-from mxnet.contrib.amp.lists._groups import CONDITIONAL, family, sort_operators
-from relight._core.operator import Op
+from mxnet.contrib.amp.lists._groups import CONDITIONAL, sort_operators
+from relight._engine import Op
 
 __all__ = [
     "CONDITIONAL_FP32_FUNCS",
@@ -13,8 +13,9 @@ __all__ = [
 ]
 
 _FRAGILE_FAMILIES = frozenset(
-    """boxes ctc custom densities detection factorizations hawkes histogram linalg losses normalization ordering
-    numpy_linalg numpy_reductions numpy_statistics reductions regions sketches softmax warping""".split()
+    """custom linalg.blas linalg.factorizations linalg.sketches nn.ctc nn.hawkes nn.losses nn.normalization nn.softmax
+    numpy.linalg numpy.reductions numpy.statistics random.densities tensor.histogram tensor.ordering tensor.reductions
+    vision.boxes vision.detection vision.regions vision.warping""".split()
 )
 _EXACT = frozenset(["max", "min", "sort"])
 _FRAGILE = frozenset(
@@ -27,7 +28,7 @@ _FRAGILE = frozenset(
 
 def _is_fragile(op: Op) -> bool:
     names = {op.name, op.name.removeprefix("_npi_"), op.name.removeprefix("_npi")}  # mx.np's twin goes the same way.
-    return bool(names & _FRAGILE) or (family(op) in _FRAGILE_FAMILIES and op.name not in _EXACT)
+    return bool(names & _FRAGILE) or (op.family in _FRAGILE_FAMILIES and op.name not in _EXACT)
 
 
 _lists = sort_operators(low="Convolution Deconvolution FullyConnected RNN", needs_float32=_is_fragile)

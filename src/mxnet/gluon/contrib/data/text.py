@@ -8,8 +8,7 @@ import numpy as np
 
 from mxnet import ndarray as nd
 from mxnet.gluon.data.dataset import _DownloadedDataset
-from relight._formats.files import Path
-from relight._formats.text import lines_of
+from relight._engine.formats import Path, lines_of
 
 __all__ = ["WikiText2", "WikiText103"]
 

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from mxnet.gluon.contrib.estimator._progress import Judging, Periodic
-from relight._formats.files import saving_together
+from relight._engine.formats import saving_together
 
 _EXTENSIONS = ".params", ".states"
 

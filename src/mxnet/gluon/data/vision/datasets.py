@@ -14,9 +14,8 @@ from mxnet import image, recordio
 from mxnet import ndarray as nd
 from mxnet.gluon._downloads import download
 from mxnet.gluon.data.dataset import Dataset, RecordFileDataset, _DownloadedDataset, _Transform, _transformed
-from relight._core.errors import FormatError
-from relight._formats.files import Path
-from relight._formats.tables import idx_array
+from relight._engine import FormatError
+from relight._engine.formats import Path, idx_array
 
 __all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "ImageFolderDataset", "ImageRecordDataset"]
 

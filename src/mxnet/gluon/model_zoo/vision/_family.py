@@ -10,7 +10,7 @@ from mxnet.gluon.block import HybridBlock
 from mxnet.gluon.contrib.nn import HybridConcurrent
 from mxnet.gluon.model_zoo.model_store import get_model_file
 from mxnet.gluon.parameter._parameter import Contexts
-from relight._formats.files import Path
+from relight._engine.formats import Path
 
 #: The function that builds each model, by the name that `get_model` and the weight files use.
 BUILDERS: dict[str, Callable[..., Any]] = {}

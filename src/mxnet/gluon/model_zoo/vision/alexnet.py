@@ -4,7 +4,7 @@ from typing import Any
 
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo.vision._family import BUILDERS, Classifier, Contexts, chain, load_pretrained
-from relight._formats.files import Path
+from relight._engine.formats import Path
 
 __all__ = ["AlexNet", "alexnet"]
 

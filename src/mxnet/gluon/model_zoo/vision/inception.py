@@ -9,7 +9,7 @@ from typing import Any
 from mxnet.gluon import nn
 from mxnet.gluon.contrib.nn import HybridConcurrent
 from mxnet.gluon.model_zoo.vision._family import BUILDERS, Classifier, Contexts, branches, chain, load_pretrained
-from relight._formats.files import Path
+from relight._engine.formats import Path
 
 __all__ = ["Inception3", "inception_v3"]
 

@@ -11,7 +11,7 @@ from mxnet._kinds import classic_code
 from mxnet.gluon import nn
 from mxnet.gluon.block import HybridBlock
 from mxnet.gluon.model_zoo.vision._family import Classifier, Contexts, chain, load_pretrained, member
-from relight._formats.files import Path
+from relight._engine.formats import Path
 
 __all__ = [
     "BasicBlockV1",

@@ -5,7 +5,7 @@ from typing import Any
 from mxnet._settings import choose
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo.vision._family import Classifier, Contexts, branches, chain, load_pretrained, member
-from relight._formats.files import Path
+from relight._engine.formats import Path
 
 __all__ = ["SqueezeNet", "squeezenet1_0", "squeezenet1_1"]
 

@@ -7,7 +7,7 @@ from mxnet._settings import choose
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo.vision._family import Classifier, Contexts, chain, load_pretrained, member
 from mxnet.initializer import Xavier
-from relight._formats.files import Path
+from relight._engine.formats import Path
 
 __all__ = ["VGG", "get_vgg", "vgg11", "vgg11_bn", "vgg13", "vgg13_bn", "vgg16", "vgg16_bn", "vgg19", "vgg19_bn"]
 

@@ -1,0 +1,68 @@
+// A convolution with its bias, residual and activation.
+//
+// The inputs of an output pixel lie at fixed distances from a corner. So the convolution is a matrix
+// product whose rows are read where they lie, with no im2col.
+#include "gemm/product.h"
+
+namespace relight {
+namespace {
+
+constexpr Index kInputBytes = 160 << 10;  // A task's share of the input, which should stay in the L2 cache.
+
+}  // namespace
+
+RELIGHT_EXPORT Index relight_panel_width() { return kPanel; }
+
+// Weights are [group][panel][kernel_h][kernel_w][channel][kPanel], and biases [group][panel][kPanel].
+// `residual` is null or channels-last like `out`, which it may be. No size may be zero.
+RELIGHT_EXPORT Status relight_convolve(const Layer* layer, const float* data, const float* weights, const float* bias,
+                                       const float* residual, float* out, int threads) {
+  const Layer& l = *layer;
+  const Index group_channels = l.channels / l.groups, group_filters = l.filters / l.groups;
+  const Index depth = l.kernel_h * l.kernel_w * group_channels, pixels = l.batch * l.out_height * l.out_width;
+  const Index group_panels = ceil_div(group_filters, kPanel), panels = l.groups * group_panels;
+  const Image image(l, data, l.pad_h, l.pad_w, threads);
+  const Scratch<Index> offsets(depth);
+  if (!image.values || !offsets) return Status::kNoMemory;
+  for (Index y = 0, k = 0; y < l.kernel_h; ++y)
+    for (Index x = 0; x < l.kernel_w; ++x)
+      for (Index c = 0, tap = (y * l.dilate_h * image.width + x * l.dilate_w) * l.channels; c < group_channels; ++c)
+        offsets[k++] = tap + c;
+  if (pixels * l.filters * depth < kSerialWork) threads = 1;
+
+  // A task is a band of pixels and a range of panels. Bands are cut to fit the cache, and panels are
+  // shared out only if the bands are too few, or the weights are the larger thing to read twice.
+  const Index pixel_bytes = l.channels * std::min(l.stride_h * l.stride_w, l.kernel_h * l.kernel_w) * sizeof(float);
+  const Index band = std::clamp<Index>(kInputBytes / pixel_bytes / kTileRows * kTileRows, 9 * kTileRows, kMaxBand);
+  const Index wanted = threads > 1 ? threads * kTasksPerThread : 1;
+  const bool by_pixels = pixels > l.filters;
+  Index bands = ceil_div(pixels, band);
+  if (by_pixels) bands = std::max(bands, std::min(wanted, ceil_div(pixels, 2 * kTileRows)));
+  const Index ranges = std::min(panels, by_pixels ? ceil_div(wanted, bands) : wanted);
+
+  parallel_for(bands * ranges, threads, [&](Index task) {
+    const Index strip = by_pixels ? task / ranges : task % bands, range = by_pixels ? task % ranges : task / bands;
+    const Index first = cut(pixels, bands, strip), count = cut(pixels, bands, strip + 1) - first;
+    const float* corners[kMaxBand];
+    alignas(64) float sums[kMaxBand * kPanel];
+    Index x = first % l.out_width, y = first / l.out_width % l.out_height, n = first / l.out_width / l.out_height;
+    for (Index at = 0; at < count; ++at) {
+      corners[at] = image.values + ((n * image.height + y * l.stride_h) * image.width + x * l.stride_w) * l.channels;
+      if (++x == l.out_width && (x = 0, ++y == l.out_height)) y = 0, ++n;
+    }
+    for (Index p = cut(panels, ranges, range), group = 0; p < cut(panels, ranges, range + 1); ++p) {
+      if (const Index skipped = p / group_panels - group) {
+        for (Index at = 0; at < count; ++at) corners[at] += skipped * group_channels;
+        group += skipped;
+      }
+      const Index offset = p % group_panels * kPanel;
+      const Panel panel{weights + p * depth * kPanel, bias + p * kPanel, std::min(kPanel, group_filters - offset),
+                        weights + panels * depth * kPanel};
+      const Place place{{out, residual, l.activation}, first * l.filters + group * group_filters + offset, l.filters};
+      multiply({corners, count, offsets, depth}, panel, {sums, kPanel}, &place);
+    }
+  });
+  return Status::kDone;
+}
+
+}  // namespace relight

@@ -1,0 +1,116 @@
+// What the kernels of a compiled graph's layers share. They take 2-D float32 images, and write them channels-last.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+#include "base/copy.h"
+#include "base/runtime.h"
+
+namespace relight {
+
+constexpr Index kTasksPerThread = 4;
+constexpr Index kSerialWork = 1 << 16;  // Multiplications below which waking a thread costs more than it saves.
+constexpr Index kCachedFloats = (kLanes == 16 ? 384 << 10 : 192 << 10) / sizeof(float);  // Well within the L2 cache.
+
+// Negative values are multiplied by `slope`, and then all are clamped. Mirrors `Activation` in relight/_core.
+struct Activation {
+  float low = -INFINITY, high = INFINITY, slope = 1;
+
+  bool is_none() const { return low == -INFINITY && high == INFINITY && slope == 1; }
+};
+
+// Mirrors `_Layer` in relight/_kernels/native/layers.py.
+struct Layer {
+  Index batch, channels, height, width;
+  Index batch_stride, channel_stride, row_stride, column_stride;  // Of the input, in elements.
+  Index filters, out_height, out_width, groups;
+  Index kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w, dilate_h, dilate_w;
+  Activation activation;
+};
+
+// Where results go, and what happens to them on the way.
+struct Output {
+  float* values;
+  const float* residual = nullptr;
+  Activation activation = {};
+
+  RELIGHT_INLINE void put(Index at, Vector sum, Index count = kLanes) const {
+    if (residual) sum += load(residual + at, count);
+    if (activation.slope != 1) sum = sum < 0 ? sum * activation.slope : sum;
+    store(values + at, clamp(sum, splat(activation.low), splat(activation.high)), count);
+  }
+
+  // Starts to fetch the line that `put` will need.
+  RELIGHT_INLINE void expect(Index at) const {
+    __builtin_prefetch(values + at, 1);
+    if (residual) __builtin_prefetch(residual + at);
+  }
+
+  void put_run(Index at, const float* sums, Index count) const {
+    for_each_vector(count, [&](Index v, Index lanes) RELIGHT_LAMBDA { put(at + v, load(sums + v, lanes), lanes); });
+  }
+};
+
+// Puts the sum of `count` arrays of `size` floats, which follow one another.
+inline void add_up(const float* parts, Index count, Index size, const Output output) {
+  for_each_vector(size, [=](Index at, Index lanes) RELIGHT_LAMBDA {
+    Vector sum{};
+    for (Index part = 0; part < count; ++part) sum += load(parts + part * size + at, lanes);
+    output.put(at, sum, lanes);
+  });
+}
+
+// A dense channels-last image. It is the caller's own unless that needs padding or reordering.
+class Image {
+ public:
+  Image(const Layer& layer, const float* data, Index pad_h, Index pad_w, int threads)
+      : height(layer.height + 2 * pad_h), width(layer.width + 2 * pad_w), values(data) {
+    if (pad_h == 0 && pad_w == 0 && is_dense(layer)) return;
+    const Index channels = layer.channels, line = width * channels, lines = layer.batch * height;
+    values = copy_ = static_cast<float*>(std::malloc(lines * line * sizeof(float)));
+    if (!copy_) return;
+    const Index tasks = lines * line < kSerialWork / 4 ? 1 : std::min<Index>(lines, threads);
+    parallel_for(tasks, threads, [&](Index task) {
+      for (Index at = cut(lines, tasks, task); at < cut(lines, tasks, task + 1); ++at) {
+        float* to = copy_ + at * line;
+        const Index row = at % height - pad_h;
+        if (row < 0 || row >= layer.height) {
+          std::fill_n(to, line, 0.0f);
+          continue;
+        }
+        to = std::fill_n(to, pad_w * channels, 0.0f);
+        copy_line(layer, data + at / height * layer.batch_stride + row * layer.row_stride, to);
+        std::fill_n(to + layer.width * channels, pad_w * channels, 0.0f);
+      }
+    });
+  }
+  Image(const Image&) = delete;
+  ~Image() { std::free(copy_); }
+
+  const Index height, width;
+  const float* values;  // Null if there was no memory for the copy.
+
+ private:
+  static bool has_dense_lines(const Layer& l) {
+    return (l.channels == 1 || l.channel_stride == 1) && (l.width == 1 || l.column_stride == l.channels);
+  }
+
+  static bool is_dense(const Layer& l) {
+    return has_dense_lines(l) && (l.height == 1 || l.row_stride == l.width * l.channels) &&
+           (l.batch == 1 || l.batch_stride == l.height * l.width * l.channels);
+  }
+
+  static void copy_line(const Layer& l, const float* from, float* to) {
+    if (has_dense_lines(l)) {
+      std::copy_n(from, l.width * l.channels, to);
+      return;
+    }
+    copy_matrix({from, l.column_stride, l.channel_stride}, l.width, l.channels, to, l.channels);
+  }
+
+  float* copy_ = nullptr;
+};
+
+}  // namespace relight

@@ -1,0 +1,147 @@
+// Several layers in one call. Between two layers the caches hold no part of the interpreter, so a return to it
+// takes as long as a small layer does.
+//
+// Around a depthwise convolution the images are large and the arithmetic is slight. Such layers form a chain, through
+// which each thread passes a few lines at a time, so that what is between the layers never leaves its own cache.
+#include "conv/layer.h"
+
+namespace relight {
+
+// Mirrors `_Step` in relight/_kernels/native/layer_chain.py. The numbers are places in the table of values.
+struct ChainedLayer {
+  Status (*run)(const Layer*, const float*, const float*, const float*, const float*, float*, int);
+  const Layer* layer;
+  Index data, weights, bias, residual;  // Place 0 holds null.
+  Index out, out_start;                 // An output whose place is null starts this far into the arena.
+  Index chained;                        // Not zero if the output is only the next step's data, and is never whole.
+};
+
+namespace {
+
+constexpr Index kMaxChain = 3;
+constexpr Index kMinBandPixels = 96;  // Fewer do not repay the reading of the weights.
+constexpr Index kMinTaskLines = 24;   // A task computes anew the lines that it shares with its neighbours.
+
+struct Lines {
+  Index begin, end;
+};
+
+Index line_size(const Layer& l) { return l.out_width * l.filters; }
+
+// The lines of input, counting padding, that some lines of output read.
+Lines reach(const Layer& l, Lines out) {
+  return {out.begin * l.stride_h - l.pad_h, (out.end - 1) * l.stride_h - l.pad_h + (l.kernel_h - 1) * l.dilate_h + 1};
+}
+
+Lines inside(const Layer& l, Lines in) { return {std::max<Index>(in.begin, 0), std::min(in.end, l.height)}; }
+
+// The lines of one layer's output that a task holds.
+struct Band {
+  float* values;
+  Lines lines;
+
+  // Moves down to `wanted`, keeping the lines that it has already. Returns those that are still to be computed.
+  Lines advance(Lines wanted, Index size) {
+    const Index kept = std::max<Index>(lines.end - wanted.begin, 0);
+    if (kept) std::memmove(values, values + (wanted.begin - lines.begin) * size, kept * size * sizeof(float));
+    lines = wanted;
+    return {wanted.begin + kept, wanted.end};
+  }
+};
+
+class Chain {
+ public:
+  Chain(const ChainedLayer* steps, Index count, float* const* values)
+      : steps_(steps), last_(count - 1), values_(values) {
+    const Layer& l = *steps[last_].layer;
+    const Index least = ceil_div(kMinBandPixels, l.out_width);
+    while (height_ < l.out_height && (height_ < least || room(height_ + 1) <= kCachedFloats)) ++height_;
+  }
+
+  Status run(int threads) const {
+    const Index lines = steps_[last_].layer->batch * steps_[last_].layer->out_height;
+    const Index tasks =
+        threads > 1 ? threads * std::clamp<Index>(lines / kMinTaskLines / threads, 1, kTasksPerThread) : 1;
+    std::atomic<Status> status{Status::kDone};
+    parallel_for(tasks, threads, [&](Index task) {
+      if (!run_lines({cut(lines, tasks, task), cut(lines, tasks, task + 1)})) status = Status::kNoMemory;
+    });
+    return status;
+  }
+
+ private:
+  // Returns the floats that the inner bands take for `height` lines of the last layer, and gives them `memory`.
+  Index room(Index height, float* memory = nullptr, Band* bands = nullptr) const {
+    Index total = 0;
+    for (Index at = last_; at > 0; --at) {
+      const Lines read = reach(*steps_[at].layer, {0, height});
+      height = read.end - read.begin;
+      if (bands) bands[at - 1] = {memory + total, {}};
+      total += spread(height * line_size(*steps_[at - 1].layer));
+    }
+    return total;
+  }
+
+  // `lines` count through all the images.
+  bool run_lines(Lines lines) const {
+    const Scratch<float> memory(room(height_));
+    const Layer& l = *steps_[last_].layer;
+    bool ok = memory;
+    for (Index line = lines.begin; ok && line < lines.end;) {
+      const Index image = line / l.out_height, top = line % l.out_height;
+      const Index count = std::min(l.out_height - top, lines.end - line), parts = ceil_div(count, height_);
+      Band bands[kMaxChain];
+      room(height_, memory, bands);
+      for (Index part = 0; ok && part < parts; ++part) {
+        const Range own(count, parts, part);
+        bands[last_] = {values_[steps_[last_].out] + (line + own.first) * line_size(l), {}};
+        ok = compute(last_, image, {top + own.first, top + own.first + own.count}, bands);
+      }
+      line += count;
+    }
+    return ok;
+  }
+
+  // Fills a step's band with the wanted lines of an image, after filling the bands that it reads.
+  bool compute(Index at, Index image, Lines wanted, Band* bands) const {
+    const ChainedLayer& s = steps_[at];
+    const Layer& l = *s.layer;
+    const Index size = line_size(l);
+    const Lines missing = bands[at].advance(wanted, size), padded = reach(l, missing), read = inside(l, padded);
+    if (missing.begin == missing.end) return true;
+    if (at > 0 && !compute(at - 1, image, read, bands)) return false;
+    // Padding below needs no mention: a depthwise kernel reads no line past the height, and the others have none.
+    Layer part = l;
+    part.batch = 1, part.height = read.end - read.begin, part.out_height = missing.end - missing.begin;
+    part.pad_h = read.begin - padded.begin;
+    const float* data =
+        at > 0 ? bands[at - 1].values : values_[s.data] + image * l.batch_stride + read.begin * l.row_stride;
+    const float* residual = s.residual ? values_[s.residual] + (image * l.out_height + missing.begin) * size : nullptr;
+    float* out = bands[at].values + (missing.begin - wanted.begin) * size;
+    return s.run(&part, data, values_[s.weights], values_[s.bias], residual, out, 1) == Status::kDone;
+  }
+
+  const ChainedLayer* const steps_;
+  const Index last_;
+  float* const* const values_;
+  Index height_ = 1;  // The most lines of the last layer that are computed at a time.
+};
+
+}  // namespace
+
+// A chain has at most kMaxChain steps. Its output must not overlap what it reads, other than its last residual.
+RELIGHT_EXPORT Status relight_run_layers(const ChainedLayer* steps, Index count, float** values, Index arena_size,
+                                         int threads) {
+  const Scratch<float> arena(arena_size);
+  Status status = arena ? Status::kDone : Status::kNoMemory;
+  for (const ChainedLayer *first = steps, *s = steps; s < steps + count && status == Status::kDone; first = ++s) {
+    while (s->chained) ++s;
+    if (!values[s->out]) values[s->out] = arena + s->out_start;
+    status = s > first ? Chain(first, s - first + 1, values).run(threads)
+                       : s->run(s->layer, values[s->data], values[s->weights], values[s->bias], values[s->residual],
+                                values[s->out], threads);
+  }
+  return status;
+}
+
+}  // namespace relight

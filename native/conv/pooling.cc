@@ -1,0 +1,62 @@
+// Pooling, for windows that each hold at least one pixel of the image.
+#include <limits>
+
+#include "conv/windows.h"
+
+namespace relight {
+namespace {
+
+template <typename Combine>
+Status pool(const Layer& l, const float* data, float start, float scale, float* out, int threads, Combine combine) {
+  const Index channels = l.channels, input_row = l.width * channels;
+  return for_each_window(l, data, threads, [=](auto run, const Window& window, Index c, Index count) RELIGHT_LAMBDA {
+    constexpr int vectors = run;
+    Vector found[vectors];
+    for (int v = 0; v < vectors; ++v) found[v] = splat(start);
+    for (Index row = 0; row < window.rows; ++row) {
+      const float* from = window.input + c + row * input_row;
+      for (Index column = 0; column < window.columns; ++column, from += channels)
+        for (int v = 0; v < vectors; ++v) found[v] = combine(found[v], load(from + v * kLanes, count));
+    }
+#pragma GCC unroll 8
+    for (int v = 0; v < vectors; ++v) store(out + window.at + c + v * kLanes, found[v] * scale, count);
+  });
+}
+
+}  // namespace
+
+// A window that holds a NaN gives NaN.
+RELIGHT_EXPORT Status relight_max_pool(const Layer* layer, const float* data, float* out, int threads) {
+  auto larger = [](Vector found, Vector next) { return next != next ? next : next > found ? next : found; };
+  return pool(*layer, data, -std::numeric_limits<float>::infinity(), 1, out, threads, larger);
+}
+
+// Like relight_max_pool, and also says at which pixel of its image each window's first maximum is.
+RELIGHT_EXPORT Status relight_find_maxima(const Layer* layer, const float* data, float* out, Index* places,
+                                          int threads) {
+  const Index channels = layer->channels, width = layer->width;
+  return for_each_window(*layer, data, threads,
+                         [=](auto run, const Window& window, Index first, Index count) RELIGHT_LAMBDA {
+                           for (Index c = first; c < first + run * kLanes; c += kLanes) {
+                             Vector found = load(window.input + c, count);
+                             Integers where{};
+                             for (Index row = 0; row < window.rows; ++row)
+                               for (Index pixel = row * width; pixel < row * width + window.columns; ++pixel) {
+                                 const Vector next = load(window.input + pixel * channels + c, count);
+                                 const Integers wins = (next > found) | (next != next);
+                                 found = wins ? next : found, where = wins ? Integers{} + std::int32_t(pixel) : where;
+                               }
+                             store(out + window.at + c, found, count);
+                             for (Index lane = 0; lane < count; ++lane)
+                               places[window.at + c + lane] = window.place + where[lane];
+                           }
+                         });
+}
+
+// Each sum is divided by the size of the kernel.
+RELIGHT_EXPORT Status relight_mean_pool(const Layer* layer, const float* data, float* out, int threads) {
+  const float scale = 1.0f / (layer->kernel_h * layer->kernel_w);
+  return pool(*layer, data, 0, scale, out, threads, [](Vector found, Vector next) { return found + next; });
+}
+
+}  // namespace relight

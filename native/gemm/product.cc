@@ -1,0 +1,114 @@
+#include "gemm/product.h"
+
+namespace relight {
+namespace {
+
+// The depth is cut into blocks whose weights stay in the L1 cache while every row passes by them.
+constexpr Index kBlockDepth = (24 << 10) / sizeof(float) / kPanel;
+
+// One block's work, as it moves from tile to tile.
+struct Cursor {
+  const float* const* corners;
+  const Index* offsets;
+  Index depth;
+  const float* weights;
+  const float* start;  // What the sums start from: the bias, or the sums of the blocks before.
+  Index start_step;
+  Sums sums;
+  const Place* place;  // Only the last block has one.
+  Index at, count;
+  // Walks through the next block's weights meanwhile, so that they have left main memory when they are needed.
+  std::uintptr_t ahead, ahead_step;
+};
+
+template <int Height, int Vectors>
+void multiply_tile(Cursor& c) {
+  Vector sums[Height][Vectors];
+  const float* corners[Height];
+  for (int r = 0; r < Height; ++r) {
+    corners[r] = c.corners[r];
+    for (int v = 0; v < Vectors; ++v) sums[r][v] = load(c.start + r * c.start_step + v * kLanes);
+  }
+
+  // Rows of the output are too far apart for the processor to foresee, and their lines can arrive meanwhile.
+  for (int r = 0; c.place && r < Height; ++r)
+    for (int at = 0; at < Vectors * kLanes; at += kLine) c.place->output.expect(c.at + r * c.place->step + at);
+
+  const float* weights = c.weights;
+  std::uintptr_t ahead = c.ahead;
+#pragma GCC unroll 2
+  for (const Index *offset = c.offsets, *end = offset + c.depth; offset < end; ++offset, weights += kPanel) {
+    __builtin_prefetch(reinterpret_cast<const void*>(ahead += c.ahead_step), 0, 2);
+    Vector column[Vectors];
+    for (int v = 0; v < Vectors; ++v) column[v] = load(weights + v * kLanes);
+    for (int r = 0; r < Height; ++r) {
+      const Vector input = splat(corners[r][*offset]);
+      for (int v = 0; v < Vectors; ++v) sums[r][v] += input * column[v];
+    }
+  }
+
+  const Sums room = c.sums;
+  const Index last = c.count - (Vectors - 1) * kLanes;
+  if (c.place && last == kLanes) {
+    const Output output = c.place->output;  // The stores below cannot change copies, so those stay in registers.
+    const Index at = c.at, step = c.place->step;
+#pragma GCC unroll 6
+    for (int r = 0; r < Height; ++r)
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) output.put(at + r * step + v * kLanes, sums[r][v]);
+  } else {
+#pragma GCC unroll 6
+    for (int r = 0; r < Height; ++r)
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) store(room.values + r * room.step + v * kLanes, sums[r][v]);
+    for (int r = 0; c.place && r < Height; ++r)
+      c.place->output.put_run(c.at + r * c.place->step, room.values + r * room.step, c.count);
+  }
+  c.ahead = ahead;
+  c.corners += Height;
+  c.start += Height * c.start_step;
+  c.sums.values += Height * room.step;
+  if (c.place) c.at += Height * c.place->step;
+}
+
+using TileKernel = decltype(&multiply_tile<1, 1>);
+
+template <int Height = kTileRows, int Vectors = kTileVectors>
+TileKernel tile_kernel(Index height, Index vectors) {
+  if constexpr (Height > 1)
+    if (height < Height) return tile_kernel<Height - 1, Vectors>(height, vectors);
+  if constexpr (Vectors > 1)
+    if (vectors < Vectors) return tile_kernel<Height, Vectors - 1>(height, vectors);
+  return multiply_tile<Height, Vectors>;
+}
+
+}  // namespace
+
+void multiply(const Rows& rows, const Panel& panel, const Sums& sums, const Place* place) {
+  // The first `taller` tiles have one row more than the others, which avoids a slow sliver at the end.
+  const Index tiles = ceil_div(rows.count, kTileRows), height = rows.count / tiles, taller = rows.count % tiles;
+  const Index vectors = ceil_div(panel.count, kLanes), blocks = ceil_div(rows.depth, kBlockDepth);
+  const TileKernel kernels[] = {tile_kernel(height, vectors), tile_kernel(height + 1, vectors)};
+  for (Index block = 0; block < blocks; ++block) {
+    const Index begin = cut(rows.depth, blocks, block), end = cut(rows.depth, blocks, block + 1);
+    const bool goes_on = block || !panel.bias;
+    // To prefetch from a page that is not mapped takes many times as long as a step of the sums, at every attempt.
+    const float *next = panel.weights + end * kPanel, *horizon = panel.horizon ? panel.horizon : next;
+    const Index reach = std::min<Index>(horizon - next, (end - begin) * kPanel);
+    Cursor cursor{rows.corners,
+                  rows.offsets + begin,
+                  end - begin,
+                  panel.weights + begin * kPanel,
+                  goes_on ? sums.values : panel.bias,
+                  goes_on ? sums.step : 0,
+                  sums,
+                  end == rows.depth ? place : nullptr,
+                  place ? place->at : 0,
+                  panel.count,
+                  reinterpret_cast<std::uintptr_t>(next - 1),
+                  reach * sizeof(float) / ((end - begin) * tiles)};
+    for (Index tile = 0; tile < tiles; ++tile) kernels[tile < taller](cursor);
+  }
+}
+
+}  // namespace relight

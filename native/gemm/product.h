@@ -1,0 +1,46 @@
+// The innermost loops of every matrix product, and of every convolution but a depthwise one.
+#pragma once
+
+#include "conv/layer.h"
+
+namespace relight {
+
+// A tile of sums stays in registers: 12 of 16, or 24 of AVX-512's 32.
+constexpr int kTileRows = 6, kTileVectors = kLanes == 16 ? 4 : 2;
+constexpr Index kPanel = kTileVectors * kLanes;  // Filters that are packed side by side.
+
+constexpr Index kMaxBand = 32 * kTileRows;  // The most rows that a task takes at a time.
+alignas(64) constexpr float kZeros[kPanel] = {};
+
+// A matrix that is read where it lies: element k of row r is corners[r][offsets[k]].
+struct Rows {
+  const float* const* corners;
+  Index count;
+  const Index* offsets;
+  Index depth;
+};
+
+// `count` filters, packed as [depth][kPanel], and kPanel numbers that their sums start from. With no bias,
+// the sums go on from what they hold.
+struct Panel {
+  const float *weights, *bias;
+  Index count;
+  const float* horizon = nullptr;  // The end of the panels that follow this one, if they are worth prefetching.
+};
+
+// Room for kPanel sums for each row, `step` apart.
+struct Sums {
+  float* values;
+  Index step;
+};
+
+// A place in a layer's output, at which rows are `step` apart.
+struct Place {
+  Output output;
+  Index at, step;
+};
+
+// Multiplies rows by a panel. The result goes to `place` if that is given, and otherwise stays in `sums`.
+void multiply(const Rows& rows, const Panel& panel, const Sums& sums, const Place* place);
+
+}  // namespace relight

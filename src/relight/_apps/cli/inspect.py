@@ -1,0 +1,192 @@
+"""Describe a model: its layers with their shapes, parameters and FLOPs, its inputs and outputs, and whether it runs.
+
+If neither the file nor --input gives an input's shape, one that fits is assumed. MODEL may also be a .params file
+without a graph, any other array file, or a RecordIO file.
+
+examples:
+  relight inspect resnet-50 --input data=1,3,224,224
+  relight inspect resnet-50-symbol.json --plot resnet.svg
+  relight inspect train.rec
+"""
+
+import argparse
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from relight._apps.cli import contents, models, output, plot
+from relight._apps.cli.flops import flops_of
+from relight._apps.cli.output import CommandError, amount, counted, say, shape_text
+from relight._apps.tools.checkpoints import Checkpoint, find, listed
+from relight._core.types.dtypes import float32
+from relight._core.types.errors import MXNetError
+from relight._core.types.shapes import UNKNOWN, is_known
+from relight._core.types.specs import Facts
+from relight._formats.saving.files import FileError
+from relight._graph.control import subgraphs_of
+from relight._graph.graph import Entry, Node
+
+_Facts = Mapping[Entry, Facts]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments."""
+    models.add_model_arguments(parser)
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the graph: .svg, .png, .pdf, or .dot source")
+    parser.add_argument("--arrays", action="store_true", help="list the saved arrays and their ranges, not the layers")
+    output.add_json_option(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    """Describe whatever the file is."""
+    describe = contents.describer(args.model)
+    if describe is not None and (args.arrays or not _has_graph(args.model)):
+        if args.plot or args.input or args.params or args.epoch is not None:
+            raise CommandError(f"--plot, --input, --params and --epoch need a graph, and {args.model!r} is read alone.")
+        return describe(args.model, args.json)
+    if args.plot:
+        plot.check_format(args.plot)
+    with output.progress() as show:
+        show("loading")
+        model = models.load(args)
+        given = models.given_inputs(model, args)
+        show("inferring shapes")
+        assumed = models.guess_inputs(model, given)
+        facts = _typed(model, given | assumed)
+        if args.plot:
+            show("drawing")
+            models.check_destination(args.plot, model)
+            plot.draw(model, facts, args.plot)
+    if args.arrays:
+        if model.params_file is None:
+            raise CommandError(f"{str(model.graph_file)!r} is only a graph, so it has no arrays.")
+        return contents.describe_arrays(model.params_file, args.json)
+    report = _report(model, facts, assumed)
+    if args.json:
+        return output.print_json(report)
+    _print(report)
+    if assumed:
+        output.note(f"the file does not give the input's shape, so this is for {models.as_options(assumed)}, a guess.")
+    elif unknown := models.unknown_inputs(model, given):
+        output.note(f"to see all shapes, give that of each input, as in --input {unknown[0]}=1,3,224,224.")
+    return None
+
+
+def _has_graph(name: str) -> bool:
+    try:
+        return find(name)[1] == Path(name)
+    except FileError:
+        return False
+
+
+def _typed(model: Checkpoint, given: Mapping[str, Facts]) -> _Facts:
+    """Infer, taking the inputs whose dtypes nothing settles to be float32, as a run would."""
+    facts = models.infer(model, given)
+    found = {node.name: facts[Entry(node)] for node in model.graph.variables}
+    if untyped := [name for name in model.inputs if found[name].dtype is None]:
+        try:
+            return model.infer({**given, **{name: found[name]._replace(dtype=float32) for name in untyped}})
+        except MXNetError:
+            pass
+    return facts
+
+
+def _report(model: Checkpoint, facts: _Facts, assumed: Mapping[str, Facts]) -> dict[str, Any]:
+    graph = model.graph
+
+    def described(entry: Entry) -> dict[str, Any]:
+        shape, dtype, _ = facts[entry]
+        sizes = None if shape is None else [None if size is UNKNOWN else size for size in shape]
+        return {"name": entry.name, "shape": sizes, "dtype": dtype and dtype.name}
+
+    def size(weights: list[Node]) -> int | None:
+        shapes = [facts[Entry(node)].shape for node in set(weights)]
+        return sum(math.prod(shape or ()) for shape in shapes) if all(map(is_known, shapes)) else None
+
+    def layer(node: Node) -> dict[str, Any]:
+        assert node.call is not None
+        reads = [entry.node for entry in node.inputs]
+        return {
+            "name": node.name,
+            "operator": node.call.op.name,
+            "inputs": [each.name for each in reads if not is_weight(each)],
+            "outputs": [described(entry) for entry in node.visible_outputs],
+            "parameters": size([each for each in reads if is_weight(each)]),
+            "flops": flops_of(node, facts),
+        }
+
+    def is_weight(node: Node) -> bool:
+        return node.is_variable and model.roles[node.name] == "weight"
+
+    layers = [layer(node) for node in graph.nodes if node.call]
+    flops = [each["flops"] for each in layers]
+    inputs = {node.name: Entry(node) for node in graph.variables if not is_weight(node)}
+    version = model.version
+    return {
+        "graph": os.fspath(model.graph_file),
+        "weights": model.params_file and os.fspath(model.params_file),
+        "mxnet_version": version and f"{version // 10000}.{version // 100 % 100}.{version % 100}",
+        "np_shape": model.np_shape,
+        "inputs": [
+            described(inputs[name]) | {"role": model.roles[name], "assumed": name in assumed} for name in model.inputs
+        ],
+        "outputs": [described(output) for output in graph.outputs],
+        "layers": layers,
+        "parameters": size([node for node in graph.variables if is_weight(node)]),
+        "flops": None if None in flops else sum(flops),
+        "has_control_flow": any(subgraphs_of(node) for node in graph.nodes),
+        "unsupported": [
+            {"layer": node.name, "operator": node.call and node.call.op.name, "reason": reason}
+            for node, reason in model.unsupported.items()
+        ],
+        "missing_weights": model.missing,
+        "unused_weights": [name for name in model.saved if name not in model.roles],
+    }
+
+
+def _print(report: Mapping[str, Any]) -> None:
+    def number(value: int | None, text: Any) -> str:
+        return "?" if value is None else text(value) if value else ""
+
+    rows, previous = [], None
+    for layer in report["layers"]:
+        shapes = listed([shape_text(each["shape"]) for each in layer["outputs"]], 2)
+        reads = "" if layer["inputs"] == [previous] else listed(layer["inputs"], 2) or "(no input)"
+        counts = number(layer["parameters"], "{:,}".format), number(layer["flops"], amount)
+        rows.append([layer["name"], layer["operator"], shapes, *counts, reads])
+        previous = layer["name"]
+    output.table(["Layer", "Operator", "Output", "Parameters", "FLOPs", "Reads, if not the row above"], rows, "<<<>>")
+    say()
+    remarks = {"data": "", "label": "a label: not needed to predict", "state": "a state: zeros unless given"}
+    ends = [("input", each, "assumed" if each["assumed"] else remarks[each["role"]]) for each in report["inputs"]]
+    ends += [("output", each, "") for each in report["outputs"]]
+    output.table([], [[k, each["name"], shape_text(each["shape"]), each["dtype"] or "?", r] for k, each, r in ends])
+    say()
+    output.table([], _summary(report))
+
+
+def _summary(report: Mapping[str, Any]) -> list[tuple[str, str]]:
+    parameters, flops, version = report["parameters"], report["flops"], report["mxnet_version"]
+    writer = f"MXNet {version}" if version else "MXNet 0.8 or older, which did not record its version"
+    uncounted = ", not counting the bodies of loops and branches" if report["has_control_flow"] else ""
+    lines = [
+        ("Graph", report["graph"]),
+        ("Weights", report["weights"] or "none found"),
+        ("Written by", writer + ", in NumPy shape mode" * report["np_shape"]),
+        ("Layers", f"{len(report['layers']):,}"),
+        ("Parameters", "?" if parameters is None else f"{parameters:,}"),
+        ("FLOPs", "?" if flops is None else f"{amount(flops)} (a multiply-add counts as 2{uncounted})"),
+    ]
+    if unused := report["unused_weights"]:
+        lines.append(("Unused", f"{counted(len(unused), 'saved array')}: {listed(unused, 3)}"))
+    layers: dict[str, list[str]] = {}
+    for each in report["unsupported"]:
+        layers.setdefault(each["reason"].splitlines()[0], []).append(each["layer"])
+    faults = [f"no, because of {listed(names, 3)}: {reason}" for reason, names in layers.items()]
+    if missing := report["missing_weights"]:
+        faults.append(f"no: the weights lack {listed(missing, 3)}" if report["weights"] else "not without weights")
+    return lines + [
+        ("" if at else "Runs", fault) for at, fault in enumerate(faults or ["yes: no operator or weight is missing"])
+    ]

@@ -1,0 +1,195 @@
+"""How the subcommands are told of a model and of its inputs."""
+
+import argparse
+import contextlib
+import math
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from relight._apps.cli.output import CommandError, note, shape_text
+from relight._apps.tools.checkpoints import Checkpoint, epochs, find, listed, prefix_of
+from relight._core.runtime.array import Array
+from relight._core.types import dtypes
+from relight._core.types.devices import CPU, Device
+from relight._core.types.errors import MXNetError
+from relight._core.types.shapes import Shape, is_known
+from relight._core.types.specs import Facts, Spec
+from relight._graph.graph import Entry
+
+_INPUT = re.compile(r"((?P<name>.+)=)?[(\[]?(?P<sizes>\d+(\s*[,x]\s*\d+)*),?[)\]]?(:(?P<dtype>\w+))?", re.DOTALL)
+_USUAL_SIDES = 224, 32, 28, 299, 227, 112, 96, 64, 128, 256, 416, 512
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add MODEL, `--epoch`, `--params` and `--input`."""
+    parser.add_argument("model", metavar="MODEL", help="a model's prefix, its -symbol.json, its .params, or its folder")
+    weights = parser.add_mutually_exclusive_group()
+    weights.add_argument("--epoch", type=int, metavar="N", help="use the weights of this epoch (default: the last)")
+    weights.add_argument("--params", type=Path, metavar="FILE", help="use the weights in this file")
+    parser.add_argument(
+        "--input",
+        type=_parse_input,
+        action="append",
+        default=[],
+        metavar="NAME=SHAPE[:DTYPE]",
+        help="an input's shape, such as data=1,3,224,224; repeat it for each input",
+    )
+
+
+def add_device_option(parser: argparse.ArgumentParser) -> None:
+    """Add `--device`."""
+    parser.add_argument("--device", type=_parse_device, default=CPU, help="cpu (the default), gpu, or gpu:N")
+
+
+def positive(text: str) -> int:
+    """Read an option's count."""
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def load(args: argparse.Namespace) -> Checkpoint:
+    """Load the model that the arguments name. `check_runnable` says whether it is whole."""
+    graph, params = find(args.model, args.epoch)
+    is_chosen = args.params or args.epoch is not None or params == Path(args.model)
+    if params and not is_chosen and len(epochs(prefix_of(graph))) > 1:
+        note(f"using the last epoch, {params.name}; --epoch chooses another.")
+    return Checkpoint(graph, args.params or params)
+
+
+def check_destination(path: Path, model: Checkpoint, *sources: str | Path | None) -> None:
+    """Raise if writing a file would destroy one of the model's, or another that the command reads."""
+    for source in filter(None, [model.graph_file, model.params_file, *sources]):
+        if path.exists() and os.path.exists(source) and path.samefile(source):
+            raise CommandError(f"writing {str(path)!r} would replace {str(source)!r}, which this command reads.")
+
+
+def given_inputs(model: Checkpoint, args: argparse.Namespace) -> dict[str, Facts]:
+    """Return what `--input` says, by name."""
+    given = {}
+    for name, facts in args.input:
+        if name is None and len(model.named("data")) == 1:
+            (name,) = model.named("data")
+        if name not in model.roles or name in model.weights:
+            fault = "--input needs a name" if name is None else f"the model has no input {name!r}"
+            raise CommandError(f"{fault}; its inputs are {listed(model.inputs)}.")
+        if name in given:
+            raise CommandError(f"--input names {name!r} twice.")
+        given[name] = facts
+    return given
+
+
+def input_specs(model: Checkpoint, given: Mapping[str, Facts]) -> dict[str, Spec]:
+    """Return a spec for each of the model's inputs, or raise an error that helps to find the shapes."""
+    if unknown := unknown_inputs(model, given):
+        guess = guess_inputs(model, given)
+        advice = (
+            f"; one that fits is {as_options(guess)}" if guess else f". Give it as --input {unknown[0]}=1,3,224,224"
+        )
+        raise CommandError(f"the model does not say the shape of {listed(unknown)}{advice}")
+    specs = model.specs(given)
+    return {name: specs[name] for name in model.inputs}
+
+
+def infer(model: Checkpoint, given: Mapping[str, Facts]) -> dict[Entry, Facts]:
+    """Return what `model.infer` does. If the given shapes do not fit, the error says which would."""
+    try:
+        return model.infer(given)
+    except MXNetError as error:
+        if not given:
+            raise
+        shapes = ", ".join(f"{name} {shape_text(facts.shape)}" for name, facts in given.items())
+        guess = guess_inputs(model, {}, even_if_declared=True)
+        advice = f" It does take {as_options(guess)}." if guess else ""
+        raise CommandError(f"the model cannot take {shapes}: {str(error).splitlines()[0]}{advice}") from None
+
+
+def unknown_inputs(model: Checkpoint, given: Mapping[str, Facts]) -> list[str]:
+    """Return the inputs with data whose shapes are not given, and follow from nothing that is."""
+    return _unknown(model, infer(model, given))
+
+
+def guess_inputs(model: Checkpoint, given: Mapping[str, Facts], even_if_declared: bool = False) -> dict[str, Facts]:
+    """Return the first usual shape that fits, for the inputs that lack one. Files seldom say, but weights narrow it."""
+    names = model.named("data") if even_if_declared else unknown_inputs(model, given)
+    for shape in _usual_shapes(model, names[0]) if names else ():
+        # The other inputs may follow from the first, be like it, or have one number for each sample.
+        for others in [None, shape, shape[:1]] if names[1:] else [None]:
+            guess = {name: Facts(others) for name in names[1:] if others} | {names[0]: Facts(shape)}
+            with contextlib.suppress(MXNetError):
+                if not _unknown(model, model.infer({**given, **guess})):
+                    return {name: guess[name] for name in names if name in guess}
+    return {}
+
+
+def as_options(inputs: Mapping[str, Facts]) -> str:
+    """Write inputs as the options that would give them."""
+    values = (f"{name}={','.join(map(str, facts.shape or ()))}" for name, facts in inputs.items())
+    return " ".join(f"--input {shlex.quote(value)}" for value in values)
+
+
+def sample_inputs(model: Checkpoint, specs: Mapping[str, Spec], seed: int = 0) -> dict[str, Array]:
+    """Return made-up arrays. Data lies in [0, 1), which is in range even as an index; labels and states are zeros."""
+    generator = np.random.default_rng(seed)
+    arrays = {name: Array.zeros(spec) for name, spec in specs.items()}
+    for name in model.named("data"):
+        arrays[name] = Array.from_numpy(generator.random(specs[name].shape), specs[name].dtype)
+    return arrays
+
+
+def on_device(array: Array, device: Device) -> Array:
+    """Return the array, or a copy of it on another device."""
+    return array if array.spec.device == device else Array.wrap(array.tensor.to(device.to_torch()), device)
+
+
+def _parse_device(text: str) -> Device:
+    if not (parts := re.fullmatch(r"cpu|gpu(?::(\d+))?", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not cpu, gpu, or like gpu:1")
+    return Device(text[:3], int(parts[1] or 0))
+
+
+def _parse_input(text: str) -> tuple[str | None, Facts]:
+    parts = _INPUT.fullmatch(text)
+    shape = tuple(map(int, re.findall(r"\d+", parts["sizes"]))) if parts else ()
+    if parts is None or not 0 < math.prod(shape) < 2**48:
+        raise argparse.ArgumentTypeError(f"{text!r} is not like data=1,3,224,224 or data=1,128:int32")
+    try:
+        return parts["name"], Facts(shape, dtypes.as_dtype(parts["dtype"]) if parts["dtype"] else None)
+    except MXNetError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _unknown(model: Checkpoint, facts: Mapping[Entry, Facts]) -> list[str]:
+    unknown = {node.name for node in model.graph.variables if not is_known(facts[Entry(node)].shape)}
+    return [name for name in model.named("data") if name in unknown]
+
+
+def _usual_shapes(model: Checkpoint, name: str) -> Iterator[Shape]:
+    """Yield shapes that the first layer with weights after an input might take, the likeliest first."""
+    reached = {node for node in model.graph.variables if node.name == name}
+    for node in model.graph.nodes:
+        if node.call and any(entry.node in reached for entry in node.inputs):
+            reached.add(node)
+            if node.call.op.name in ("Convolution", "Deconvolution", "FullyConnected", "Embedding", "RNN"):
+                break
+    else:
+        yield from [(1, 3, 224, 224), (1, 16)]
+        return
+    weight = model.weights.get(node.inputs[1].node.name)
+    if node.call.op.name in ("Convolution", "Deconvolution"):
+        rank = len(node.call.attrs["kernel"])
+        channels = [size * node.call.attrs["num_group"] for size in weight.shape[1:2]] if weight else [3, 1]
+        for sides in _USUAL_SIDES, range(63, 0, -1):
+            yield from ((1, count, *[side] * rank) for count in channels for side in sides)
+            yield from ((1, *[side] * rank, 3) for side in sides)  # GluonCV's exports transpose for themselves.
+    elif node.call.op.name == "RNN":
+        yield from ((1, 1, size) for size in range(1, 1025))
+    else:
+        if node.call.op.name == "FullyConnected" and weight:
+            yield from [(1, *weight.shape[-1:]), (1, 1, *weight.shape[-1:])]
+        yield from ((1, size) for size in [32, *range(1, 129)])

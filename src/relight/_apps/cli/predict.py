@@ -1,0 +1,165 @@
+"""Run a model on .npy files, .npz files or images, and print its top classes or a summary of its outputs.
+
+Each file is one prediction. For a model with several inputs, write NAME=FILE for each, or give an .npz file whose keys
+are their names. Labels and recurrent states are zeros unless they are given.
+
+examples:
+  relight predict resnet-50 cat.jpg --input data=1,3,224,224 --imagenet --labels synset.txt
+  relight predict bert data0=tokens.npy data1=types.npy -o encoded.npz
+"""
+
+import argparse
+import urllib.parse
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relight._apps.cli import contents, models, output, samples
+from relight._apps.cli.output import CommandError, say
+from relight._apps.cli.samples import Values
+from relight._apps.tools.checkpoints import Checkpoint
+from relight._core.runtime.array import Array
+from relight._core.types import dtypes
+from relight._core.types.devices import Device
+from relight._export.model import output_names
+from relight._formats.saving.files import reading, replacing
+
+_ROWS_SHOWN, _VALUES_SHOWN = 10, 32
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments."""
+    models.add_model_arguments(parser)
+    parser.add_argument("files", nargs="+", metavar="INPUT", help="a .npy file, an .npz file or an image, or NAME=FILE")
+    models.add_device_option(parser)
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="save the outputs, as .npz, or one as .npy")
+    parser.add_argument("--top", type=models.positive, default=5, metavar="K", help="show K classes (default: 5)")
+    parser.add_argument("--labels", type=Path, metavar="FILE", help="a text file with a class's name on each line")
+    output.add_json_option(parser)
+    samples.add_image_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    """Predict, and then print or save."""
+    with output.progress() as show:
+        show("loading")
+        model = models.load(args)
+        model.check_runnable()
+        suffixes = (".npz", ".npy") if len(model.graph.outputs) == 1 else (".npz",)
+        if args.output and args.output.suffix.lower() not in suffixes:
+            raise CommandError(
+                f"-o writes an .npz file, or a .npy file if there is one output; not {args.output.name!r}."
+            )
+        labels = _read_labels(args.labels) if args.labels else None
+        reader, batches = samples.Reader(model, args), samples.batches(model, args.files)
+        if args.output:
+            models.check_destination(args.output, model, args.labels, *(path for each in batches for _, path in each))
+        weights = {name: models.on_device(array, args.device) for name, array in model.weights.items()}
+        results = []
+        for number, files in enumerate(batches):
+            show(f"predicting: {number + 1} of {len(batches)}")
+            results.append(_predict(model, weights, reader.read(files), args.device))
+
+    is_small = all(array.spec.size <= _VALUES_SHOWN for outputs in results for array in outputs.values())
+    with_values = not args.output if args.json else is_small
+    reports: list[dict[str, Any]] = [
+        {
+            "files": [path for _, path in files],
+            "outputs": [
+                {"name": name, **contents.summary(array), "top": _top(array, args.top, labels)}
+                | ({"values": _values(array).tolist()} if with_values else {})
+                for name, array in outputs.items()
+            ],
+        }
+        for files, outputs in zip(batches, results, strict=True)
+    ]
+    if labels and not any(each["top"] and each["shape"][1] == len(labels) for each in reports[0]["outputs"]):
+        raise CommandError(f"{str(args.labels)!r} names {len(labels)} classes, but no output has that many scores.")
+    if args.output:
+        _save(results, args.output)
+    if args.json:
+        output.print_json(reports)
+    else:
+        _print(reports)
+    reader.finish()
+
+
+def _predict(model: Checkpoint, weights: dict[str, Array], given: dict[str, Array], device: Device) -> dict[str, Array]:
+    """Return the outputs by name. Names that repeat get numbers."""
+    specs = models.input_specs(model, {name: array.spec.as_facts() for name, array in given.items()})
+    inputs = {name: models.on_device(given.get(name) or Array.zeros(spec), device) for name, spec in specs.items()}
+    return dict(zip(output_names(model.graph), model.run(weights | inputs, device), strict=True))
+
+
+def _values(array: Array) -> Values:
+    """NumPy has no bfloat16."""
+    return (Array.wrap(array.tensor.float().cpu()) if array.dtype is dtypes.bfloat16 else array).to_numpy()
+
+
+def _top(array: Array, count: int, labels: Sequence[str] | None) -> list[list[dict[str, Any]]] | None:
+    """Return the best classes of each sample, if the array looks like scores. With three axes it is a detector's."""
+    shape = array.shape
+    if not array.dtype.is_float or len(shape) not in (2, 4) or shape[1] < 2 or array.spec.size != shape[0] * shape[1]:
+        return None
+    scores = _values(array).reshape(shape[:2])
+    names = labels if labels and len(labels) == shape[1] else None
+    return [
+        [{"class": int(at), "label": names and names[at], "score": float(row[at])} for at in order]
+        for row, order in zip(scores, np.argsort(-scores, kind="stable")[:, :count], strict=True)
+    ]
+
+
+def _read_labels(path: Path) -> list[str]:
+    with reading(path) as file:
+        return [line.strip() for line in file.read().decode("utf-8-sig", "replace").rstrip().split("\n")]
+
+
+def _save(results: Sequence[Mapping[str, Array]], path: Path) -> None:
+    """Write each output, with those of several predictions joined along the first axis."""
+    try:
+        joined = {name: np.concatenate([np.atleast_1d(_values(each[name])) for each in results]) for name in results[0]}
+    except ValueError:
+        raise CommandError("the outputs differ in shape, so one file cannot hold them. Give --input a size.") from None
+    with replacing(path) as file:
+        if path.suffix.lower() == ".npy":
+            np.save(file, next(iter(joined.values())))
+            return
+        # `np.savez` would take some names for its options. None may lead out of a folder when the archive is unpacked.
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, values in joined.items():
+                quoted = urllib.parse.quote(name, safe=" :", errors="replace")
+                with archive.open(f"{quoted}.npy", "w", force_zip64=True) as member:
+                    np.save(member, values)
+
+
+def _print(reports: Sequence[Mapping[str, Any]]) -> None:
+    for number, report in enumerate(reports):
+        if number:
+            say()
+        say(", ".join(report["files"]))
+        contents.print_summaries("Output", report["outputs"])
+        for each in report["outputs"]:
+            if each["top"]:
+                say()
+                _print_top(each["top"], f" of {each['name']}" if len(report["outputs"]) > 1 else "")
+            elif "values" in each:
+                say()
+                say(f"{each['name']}: {' '.join(f'{value:.5g}' for value in np.ravel(each['values']))}")
+
+
+def _print_top(top: Sequence[Sequence[Mapping[str, Any]]], suffix: str) -> None:
+    def named(found: Mapping[str, Any]) -> str:
+        return f"{found['class']} {found['label'] or ''}".rstrip()
+
+    if len(top) == 1:
+        output.table(
+            [f"Top classes{suffix}", "Score"], [[named(each), f"{each['score']:.4f}"] for each in top[0]], "<>"
+        )
+        return
+    rows = [[at, ", ".join(f"{named(each)} ({each['score']:.3g})" for each in best)] for at, best in enumerate(top)]
+    output.table(["Sample", f"Top classes{suffix} (score)"], rows[:_ROWS_SHOWN], ">")
+    if len(rows) > _ROWS_SHOWN:
+        say(f"and {len(rows) - _ROWS_SHOWN:,} more samples, which --json shows")

@@ -1,0 +1,37 @@
+"""Run a script as `python SCRIPT` would, but with the aliases that NumPy removed, such as np.float and np.Inf.
+
+They are there for the libraries that it imports and the Python processes that it starts, too.
+
+examples:
+  relight run train.py --epochs 3
+  relight run -m package.train --epochs 3
+"""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from relight._apps.cli.output import CommandError
+
+_STARTUP = Path(__file__).parent / "startup"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments."""
+    parser.usage = "%(prog)s [-h] [-m] SCRIPT [ARGUMENT ...]"
+    parser.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT is a module's name")
+    parser.add_argument("words", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the script, and then its arguments")
+
+
+def run(args: argparse.Namespace) -> None:
+    """Become a fresh interpreter, so that arguments, tracebacks, signals and the exit status are Python's own."""
+    words = args.words[1:] if args.words[:1] == ["--"] else args.words
+    if not words:
+        raise CommandError("name a script to run.")
+    if not args.is_module and not os.path.exists(words[0]):
+        raise CommandError(f"there is no script {words[0]!r}.")
+    path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
+    os.execve(
+        sys.executable, [sys.executable, "-m" if args.is_module else "--", *words], os.environ | {"PYTHONPATH": path}
+    )

@@ -1,0 +1,224 @@
+"""Reading the inputs that a model is given: NumPy files and images."""
+
+import argparse
+import contextlib
+import math
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from relight._apps.cli import models
+from relight._apps.cli.output import CommandError, note
+from relight._apps.tools.checkpoints import Checkpoint, listed
+from relight._core.runtime.array import Array
+from relight._core.types import dtypes
+from relight._core.types.errors import FormatError, MXNetError
+from relight._core.types.shapes import Shape, is_known
+from relight._core.types.specs import Facts
+from relight._formats.data import images
+from relight._formats.saving.files import reading
+from relight._graph.graph import Entry
+from relight._ops.vision.opencv_calls import Pixels, opencv, resized
+
+Values = np.ndarray[Any, Any]
+
+_NUMPY_STARTS = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
+_IMAGENET = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+
+
+def add_image_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that say how an image becomes an array."""
+    group = parser.add_argument_group(
+        "images", "An image is RGB from 0 to 255, resized to the input's shape if it has one."
+    )
+    group.add_argument("--imagenet", action="store_true", help="use ImageNet's --mean and --std, as Gluon's models do")
+    group.add_argument("--mean", type=_numbers, metavar="R,G,B", help="subtract this; one number serves all channels")
+    group.add_argument("--std", type=_numbers, metavar="R,G,B", help="then divide by this; 255 gives 0 to 1")
+    group.add_argument("--bgr", action="store_true", help="then put blue first, as Caffe's models need")
+    group.add_argument("--crop", action="store_true", help="cut out the middle instead of stretching")
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    with contextlib.suppress(ValueError):
+        if len(numbers := tuple(map(float, text.split(",")))) in (1, 3):
+            return numbers
+    raise argparse.ArgumentTypeError(f"{text!r} is not one number, or three with commas between them")
+
+
+def batches(model: Checkpoint, words: Sequence[str]) -> list[list[tuple[str | None, str]]]:
+    """Group the files into one prediction each: a file with the name of its input, or `None` to go by its place."""
+    files: list[tuple[str | None, str]] = []
+    for word in words:
+        name, equals, path = word.partition("=")
+        if equals and name not in model.inputs and not os.path.exists(word):
+            raise CommandError(f"there is no file {word!r}, nor an input {name!r}: it has {listed(model.inputs)}.")
+        files.append((name, path) if equals and name in model.inputs else (None, word))
+    shared, others = [each for each in files if each[0]], [each for each in files if not each[0]]
+    waiting = set(model.named("data")).difference(name for name, _ in shared)
+    if len(waiting) > 1 and len(others) == len(waiting) and not all(path.endswith(".npz") for _, path in others):
+        return [shared + others]
+    return [[*shared, each] for each in others] or [shared]
+
+
+class Reader:
+    """Makes the arrays of a prediction from its files."""
+
+    def __init__(self, model: Checkpoint, args: argparse.Namespace) -> None:
+        self._model, self._args, self._given = model, args, models.given_inputs(model, args)
+        self._remarks: set[str] = set()
+        self._has_seen_image = False
+
+    def read(self, files: Sequence[tuple[str | None, str]]) -> dict[str, Array]:
+        """Return an array for each input that the files are for."""
+        model, found = self._model, dict[str, Values]()
+        for named, path in files:
+            name = named or next((each for each in model.named("data") if each not in found), None)
+            with reading(path) as file:
+                is_numpy = file.read(6).startswith(_NUMPY_STARTS) or path.endswith((".npy", ".npz"))
+                file.seek(0)
+                content = load_numpy(file, model, is_named=bool(named)) if is_numpy else file.read()
+                if not isinstance(content, dict):
+                    if name is None:
+                        raise FormatError("every input has a file already.")
+                    content = {name: self._from_image(name, content, path) if isinstance(content, bytes) else content}
+                if twice := content.keys() & found.keys():
+                    raise FormatError(f"{min(twice)!r} has a file already.")
+            found |= content
+        if absent := [name for name in model.named("data") if name not in found]:
+            raise CommandError(f"no file is given for {listed(absent)}. Name one as {absent[0]}=FILE.")
+        return self._converted(self._with_batch_axis(found))
+
+    def finish(self) -> None:
+        """Say what was assumed, and whether options went unused."""
+        args = self._args
+        if not self._has_seen_image and any([args.imagenet, args.mean, args.std, args.bgr, args.crop]):
+            self._remarks.add("the options for images had no effect, since no input is an image.")
+        for remark in sorted(self._remarks):
+            note(remark)
+
+    def _fits(self, shapes: Mapping[str, Shape]) -> bool:
+        with contextlib.suppress(MXNetError):
+            return bool(self._model.infer({name: Facts(shape) for name, shape in shapes.items()}))
+        return False
+
+    def _with_batch_axis(self, found: dict[str, Values]) -> dict[str, Values]:
+        for name, values in found.items():
+            # The batch may have any size. To reshape more than that could scramble the values unnoticed.
+            if (shape := self._given.get(name, Facts()).shape) and shape[1:] not in (values.shape, values.shape[1:]):
+                raise CommandError(f"{name} has the shape {values.shape}, but --input says {shape}.")
+        shapes = {name: values.shape for name, values in found.items()}
+        if not self._fits(shapes) and self._fits({name: (1, *shape) for name, shape in shapes.items()}):
+            self._remarks.add("the input has no batch axis, so it was taken as one sample.")
+            return {name: values[None] for name, values in found.items()}
+        return found
+
+    def _converted(self, found: Mapping[str, Values]) -> dict[str, Array]:
+        """Give each array the dtype that the model has for it."""
+        given = {name: self._given.get(name, Facts())._replace(shape=values.shape) for name, values in found.items()}
+        facts, arrays = models.infer(self._model, given), {}
+        wanted = {node.name: facts[Entry(node)].dtype for node in self._model.graph.variables}
+        for name, values in found.items():
+            is_large_integer = values.dtype.kind in "iu" and values.max(initial=0) > dtypes.float32.largest_count
+            dtype = wanted[name] or (dtypes.int64 if is_large_integer else dtypes.float32)
+            with np.errstate(invalid="ignore"):
+                arrays[name] = Array.from_numpy(values, dtype)
+            if not dtype.is_float and not np.array_equal(arrays[name].to_numpy(), values):
+                raise CommandError(f"{name} must be {dtype}, which cannot hold the values that it is given.")
+        return arrays
+
+    def _from_image(self, name: str, encoded: bytes, path: str) -> Values:
+        self._has_seen_image = True
+        usual, is_fixed = self._image_shape(name)
+        layout = _layout_of(usual)
+        if layout is None:
+            raise FormatError(f"it is no NumPy file, and {name!r}, of shape {usual}, is no input for images.")
+        pixels = images.decode(encoded, layout.channels, path, upright=True)
+        if not is_fixed and self._fits({name: layout.arranged(pixels).shape}):
+            self._remarks.add(f"images ran at their own size; --input {name}=1,3,HEIGHT,WIDTH resizes them.")
+        else:
+            pixels = _fitted(pixels, layout.height, layout.width, self._args.crop)
+            if not is_fixed:
+                self._remarks.add(f"images were resized to {layout.height}x{layout.width}, a guess. See --input.")
+        return layout.arranged(self._normalized(pixels))
+
+    def _normalized(self, pixels: Pixels) -> Values:
+        args, channels = self._args, pixels.shape[2]
+        mean, std = _IMAGENET if args.imagenet else ((0,), (1,))
+        mean, std = args.mean or mean, args.std or std
+        if not (args.imagenet or args.mean or args.std):
+            self._remarks.add("pixels went in from 0 to 255. Many models need --imagenet, or --mean and --std.")
+        if not all(std) or {len(mean), len(std)} - {1, channels}:
+            raise CommandError(
+                f"--mean and --std need a number for each channel (here {channels}), and --std cannot be 0."
+            )
+        swapped = [2, 1, 0, 3][:channels] if channels > 1 else [0]  # OpenCV decodes blue first.
+        values = (pixels[..., swapped] - np.array(mean, np.float32)) / np.array(std, np.float32)
+        return values[..., swapped] if args.bgr else values
+
+    def _image_shape(self, name: str) -> tuple[Shape, bool]:
+        """Return a shape that the input takes, and whether the user or the file said so."""
+        facts = models.infer(self._model, self._given)
+        shape = next(facts[Entry(node)].shape for node in self._model.graph.variables if node.name == name)
+        if shape is not None and is_known(shape):
+            return shape, True
+        guess = models.guess_inputs(self._model, self._given).get(name)
+        if guess is None or guess.shape is None:
+            raise CommandError(f"the model does not say the shape of {name}. Give it as --input {name}=1,3,224,224.")
+        return guess.shape, False
+
+
+class _Layout(NamedTuple):
+    """How an input holds an image."""
+
+    height: int
+    width: int
+    channels: int
+    #: The axis of the channels, or `None` if the image is flattened.
+    axis: int | None
+
+    def arranged(self, pixels: Values) -> Values:
+        return pixels.reshape(1, -1) if self.axis is None else np.moveaxis(pixels[None], 3, self.axis)
+
+
+def _layout_of(shape: Shape) -> _Layout | None:
+    match shape:
+        case (_, 1 | 3 | 4 as channels, height, width):
+            return _Layout(height, width, channels, axis=1)
+        case (_, height, width, 1 | 3 | 4 as channels):
+            return _Layout(height, width, channels, axis=3)
+        case (_, size) if (side := math.isqrt(size)) ** 2 == size:  # A dense layer can read a grey square.
+            return _Layout(side, side, 1, axis=None)
+    return None
+
+
+def _fitted(pixels: Pixels, height: int, width: int, crop: bool) -> Pixels:
+    if crop:
+        scale = min(pixels.shape[0] / height, pixels.shape[1] / width)
+        rows, columns = (max(1, round(size * scale)) for size in (height, width))
+        top, left = (pixels.shape[0] - rows) // 2, (pixels.shape[1] - columns) // 2
+        pixels = pixels[top : top + rows, left : left + columns]
+    shrinks = height < pixels.shape[0] and width < pixels.shape[1]
+    return resized(pixels, height, width, opencv().INTER_AREA if shrinks else opencv().INTER_LINEAR)
+
+
+def load_numpy(file: BinaryIO, model: Checkpoint, is_named: bool = False) -> Values | dict[str, Values]:
+    """Return a file's arrays by the names of their inputs, or a lone one that the file does not or need not name."""
+    try:
+        loaded = np.load(file, allow_pickle=False)
+        content = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
+        raise FormatError("it is damaged, or is not a NumPy file of numbers.") from None
+    for values in content.values() if isinstance(content, dict) else [content]:
+        if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf" or not values.size:
+            raise FormatError("it holds something other than real numbers, or none at all.")
+    if not isinstance(content, dict):
+        return content
+    if len(content) == 1 and (is_named or not content.keys() & model.inputs):
+        return next(iter(content.values()))
+    if strays := [key for key in content if key not in model.inputs]:
+        raise FormatError(f"it holds {listed(strays)}, but the inputs are {listed(model.inputs)}.")
+    return content

@@ -1,0 +1,143 @@
+"""A graph that can be called on arrays of any shape. Hybridized blocks and executors both run on this."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from relight._autograd import anomalies
+from relight._compiler.passes.specialize import specialize
+from relight._compiler.runtime.replays import Capturing, Kept, Replayer
+from relight._compiler.runtime.stepwise import forward_on_tape, run_stepwise
+from relight._compiler.runtime.variants import InferenceProgram, TrainingProgram
+from relight._compiler.runtime.weights import PreparedWeights
+from relight._core.ops.rules import Gradients
+from relight._core.runtime import dispatch
+from relight._core.runtime.array import Array, spec_of, tensor_of
+from relight._core.runtime.records import OnGradient, Record, Source
+from relight._core.state.modes import Mode, state
+from relight._core.system import torch_modes
+from relight._core.types.devices import Device, has_streams
+from relight._core.types.errors import ArgumentError
+from relight._core.types.specs import Spec
+from relight._graph.graph import Graph
+
+_MAX_VARIANTS = 64  # Bucketing and detection see many shapes; the least recently used are forgotten.
+_MAX_REPLAYERS = 4  # So many passes can await their backward passes, or run in threads, and all be replayed.
+
+
+class CompiledGraph:
+    """Compiles its graph for each new set of input specs. Inputs are in the order of the graph's variables."""
+
+    def __init__(self, graph: Graph, capturing: Capturing = "default") -> None:
+        """`capturing` says when a GPU replays the launches for the usual shapes as a CUDA graph."""
+        self.graph = graph
+        self._not_state = [at for at, variable in enumerate(graph.variables) if variable not in graph.state_variables]
+        self._weights = PreparedWeights()
+        # It takes no lock, which a fork could inherit. Threads that race to a new shape each compile it.
+        self._variants = lru_cache(_MAX_VARIANTS)(partial(_compile, graph, self._weights, capturing, {}))
+
+    def __call__(self, inputs: Sequence[Array], device: Device) -> list[Array]:
+        """Run the graph. If the tape is on, the whole graph goes on it as one step."""
+        if len(inputs) != len(self.graph.variables):
+            raise ArgumentError(f"the graph has {len(self.graph.variables)} inputs, but got {len(inputs)}.")
+        if detector := anomalies.current.detector:
+            return run_stepwise(self.graph, inputs, device, detector)
+        if not dispatch.is_recorded(inputs):
+            return self.for_inference(inputs, device)(inputs)
+        inputs = list(inputs)
+        for at in self._not_state:
+            if (storage := inputs[at]._storage) and storage.arrays:
+                inputs[at] = inputs[at].for_the_tape()
+        parents, wanted = dispatch.sources_of(inputs)
+        if any(wanted):
+            program = self.for_training(inputs, device, wanted)
+            outputs, kept = program.forward(inputs)
+            step: Record = _GraphRecord(program, parents, inputs, kept)
+        else:
+            outputs = self.for_inference(inputs, device)(inputs)
+            step = Record(parents, [array.spec for array in outputs], needed=False)
+        for index, array in enumerate(outputs):
+            array.source = step, index
+        return outputs
+
+    def outputs(self, specs: Sequence[Spec], device: Device) -> list[Spec]:
+        """Return the specs of the outputs, without compiling."""
+        return [output.spec for output in specialize(self.graph, specs, device, state.mode)[0].outputs]
+
+    def forward(
+        self, inputs: Sequence[Array], device: Device, wanted: tuple[bool, ...]
+    ) -> tuple[list[Array], Callable[[Sequence[Array]], list[Array | None]]]:
+        """Run without the tape. Return the outputs, and what maps their gradients to the wanted inputs'."""
+        if anomalies.current.detector:
+            return forward_on_tape(self, inputs, device, wanted)
+        program = self.for_training(inputs, device, wanted)
+        outputs, kept = program.forward(inputs)
+        return outputs, CompiledBackward(program, kept)
+
+    def for_inference(self, inputs: Sequence[Array], device: Device) -> InferenceProgram:
+        """Return the program for these inputs, in the current mode, when no gradient is wanted."""
+        return self._variant(inputs, device, None)
+
+    def for_training(self, inputs: Sequence[Array], device: Device, wanted: tuple[bool, ...]) -> TrainingProgram:
+        """Return the programs for these inputs, in the current mode, and for the wanted ones' gradients."""
+        return self._variant(inputs, device, wanted)
+
+    def _variant(self, inputs: Sequence[Array], device: Device, wanted: tuple[bool, ...] | None) -> Any:
+        return self._variants(tuple(map(spec_of, inputs)), device, state.mode, wanted)
+
+
+class CompiledBackward:
+    """The backward pass of one forward pass that ran without the tape."""
+
+    def __init__(self, program: TrainingProgram, kept: Kept) -> None:
+        self._program, self._kept = program, kept
+
+    def __call__(self, output_grads: Sequence[Array], on_gradient: OnGradient | None = None) -> list[Array | None]:
+        return self._program.backward(self._kept, output_grads, on_gradient=on_gradient)
+
+
+def _compile(
+    graph: Graph,
+    weights: PreparedWeights,
+    capturing: Capturing,
+    replayers: dict[Hashable, list[Replayer]],
+    specs: tuple[Spec, ...],
+    device: Device,
+    mode: Mode,
+    wanted: tuple[bool, ...] | None,
+) -> InferenceProgram | TrainingProgram:
+    with torch_modes.shut_out():
+        typed = specialize(graph, specs, device, mode)
+        variant = InferenceProgram(*typed, weights) if wanted is None else TrainingProgram(*typed, wanted)
+    if capturing != "never" and device.is_gpu and mode.tuned and has_streams():
+        made = [Replayer(device, capturing == "static") for _ in range(_MAX_REPLAYERS)]
+        variant.replayers = replayers.setdefault((device, mode, wanted), made)  # All shapes share them.
+    return variant
+
+
+class _GraphRecord(Record):
+    __slots__ = ("_inputs", "_kept", "_program")
+
+    def __init__(
+        self, program: TrainingProgram, parents: Sequence[Source], inputs: Sequence[Array], kept: Kept
+    ) -> None:
+        super().__init__(parents, program.outputs, needed=True)
+        self._program, self._kept = program, kept
+        self._inputs = list(map(tensor_of, inputs))
+
+    def pull(self, grads: Any, last: bool = False) -> Gradients:
+        if not state.recording:
+            self.released = last  # Even if a kernel fails, what was kept is gone.
+            return list(self._program.backward(self._kept, grads, last))
+        inputs = list(map(Array, self._inputs, self._program.inputs, self.parents))
+        return list(self._program.replay(inputs, self._kept, grads))
+
+    def pull_announcing(self, grads: Any, last: bool, on_gradient: OnGradient) -> Gradients:
+        if state.recording:
+            return super().pull_announcing(grads, last, on_gradient)
+        self.released = last
+        return list(self._program.backward(self._kept, grads, last, on_gradient))
+
+    def release(self) -> None:
+        super().release()
+        self._kept, self._inputs = Kept(None), []

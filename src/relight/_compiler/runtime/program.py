@@ -1,0 +1,78 @@
+"""A typed graph, flattened into a list of kernel calls."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from relight._compiler.runtime.memory import MemoryPlan
+from relight._core.runtime import profiling
+from relight._core.runtime.steps import Step, picker, run_steps
+from relight._core.system import heap
+from relight._core.system.caching import cached_property
+from relight._core.system.settings import applied, within
+from relight._graph.graph import Entry, Graph, Node
+
+
+class Program:
+    """Computes a graph's outputs from tensors. It keeps no values between calls, so threads can share it."""
+
+    def __init__(self, graph: Graph, inputs: Sequence[Node]) -> None:
+        """`inputs` include all of the graph's variables, and give the order of a call's arguments."""
+        memory = MemoryPlan(graph)
+        registers = {Entry(variable): position for position, variable in enumerate(inputs)}
+        self.steps: list[Step] = []
+        #: The registers that the steps change in place.
+        self.written: set[int] = set()
+        steps_until: dict[Node, int] = {}
+        for node in graph.nodes:
+            if node.plan is None:
+                continue
+            first = len(registers)
+            registers.update((entry, first + entry.index) for entry in node.outputs)
+            reused = memory.reusable_input(node)
+            reads = [registers[entry] for entry in node.inputs]
+            frees = [registers[entry] for entry in memory.dying_at(node)]
+            into = None if reused is None else registers[reused]
+            self.steps.append(Step(node.plan, reads, first, frees, into, node.name))
+            self.written.update(reads[at] for at in node.plan.writes)
+            steps_until[node] = len(self.steps)
+        #: The registers after the inputs, before any step has run.
+        self.blank = [None] * (len(registers) - len(inputs))
+        #: Picks the results from the registers.
+        self.results = picker([registers[output] for output in graph.outputs])
+        #: For each result, in the order in which they are computed: the steps that it takes, its position and register.
+        self._schedule = sorted(
+            (steps_until.get(output.node, 0), position, registers[output])
+            for position, output in enumerate(graph.outputs)
+        )
+        # Settings that stay in place from the first step to the last need not be changed and put back for each.
+        is_ours = all(step.plan.call.op.capturable for step in self.steps)
+        uses_gpu = any(step.plan.outputs[0].device.is_gpu for step in self.steps)
+        self._run_steps = within(applied(()), run_steps) if uses_gpu and is_ours else run_steps
+        if not uses_gpu and heap.expect(max(step.plan.largest_bytes for step in self.steps) if self.steps else 0):
+            self._run_steps = within(heap.keeping_all, run_steps)
+        #: For each result, whether it can be given to a user without a copy.
+        self.private = memory.private_outputs()
+
+    @cached_property
+    def output_bytes(self) -> int:
+        """The size of all that the steps make, which is about the most that a run needs."""
+        return sum(spec.nbytes for step in self.steps for spec in step.plan.outputs)
+
+    def __call__(self, values: list[Any]) -> list[Tensor]:
+        """Run the program on a list of tensors, which it uses up. Results may be in any memory layout."""
+        values += self.blank
+        self._run_steps(self.steps, values, profiling.on_step)
+        return list(self.results(values))
+
+    def run_announcing(self, values: list[Any], on_result: Callable[[int, Tensor], None]) -> None:
+        """Do what a call does, but hand over each result, with its position, as soon as it is computed."""
+        values += self.blank
+        done = 0
+        for needed, position, register in self._schedule:
+            run_steps(self.steps[done:needed], values, profiling.on_step)
+            done = needed
+            on_result(position, values[register])
+        run_steps(self.steps[done:], values, profiling.on_step)
+        values.clear()

@@ -1,0 +1,74 @@
+"""Folded and packed weights, kept for as long as the arrays that they came from are unchanged."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+from relight._core.runtime.array import Array, last_watched_write
+from relight._core.runtime.steps import picker
+from relight._graph.graph import Node
+
+
+class Recipe:
+    """How to make one layer's prepared weights from some of a graph's inputs."""
+
+    def __init__(self, node: Node, positions: Mapping[Node, int]) -> None:
+        assert node.plan is not None
+        self.plan = node.plan
+        self.positions = tuple(positions[entry.node] for entry in node.inputs)
+        # As text it hashes at once. It leaves out the data, so all shapes of a graph share one copy.
+        self.key = repr((node.call, node.plan.inputs, self.positions))
+
+
+class _Latest(NamedTuple):
+    """What the last call was given, and what it got."""
+
+    recipes: Sequence[Recipe]
+    #: Picks `arrays` from a call's inputs.
+    pick: Callable[[Sequence[Array]], Sequence[Array]]
+    arrays: Sequence[Array]
+    last_write: int
+    tensors: list[Tensor]
+
+
+class PreparedWeights:
+    """The latest result of each recipe."""
+
+    def __init__(self) -> None:
+        self._made: dict[Hashable, tuple[object, Sequence[Tensor]]] = {}
+        self._latest: _Latest | None = None
+
+    def get(self, recipes: Sequence[Recipe], inputs: Sequence[Array]) -> list[Tensor]:
+        """Return the results of the recipes, one after another, for the values that the inputs hold now."""
+        latest = self._latest
+        # Kernels have emptied the caches since the last call, so the usual case reads as few objects as it can.
+        same = latest is not None and latest.recipes is recipes and latest.arrays == latest.pick(inputs)
+        if latest and same and latest.last_write == last_watched_write():
+            return latest.tensors
+        self._latest = None
+        pick = picker([at for recipe in recipes for at in recipe.positions])
+        arrays = pick(inputs)
+        for array in arrays:
+            array.storage.watched = True
+        last_write = last_watched_write()
+        tensors = [tensor for recipe in recipes for tensor in self._follow(recipe, inputs)]
+        if not any(array.may_change_unseen for array in arrays):
+            self._latest = _Latest(recipes, pick, arrays, last_write, tensors)
+        return tensors
+
+    def _follow(self, recipe: Recipe, inputs: Sequence[Array]) -> Sequence[Tensor]:
+        arrays = [inputs[position] for position in recipe.positions]
+        # The address tells apart views of one storage.
+        stamp = [(array.storage.version, array.tensor.data_ptr()) for array in arrays]
+        made = self._made.get(recipe.key)
+        if made is not None and made[0] == stamp:
+            return made[1]
+        for array in arrays:
+            array.settle()
+        tensors: Sequence[Tensor] = recipe.plan.run(*[array.tensor for array in arrays])
+        if any(array.may_change_unseen for array in arrays):
+            self._made.pop(recipe.key, None)
+        else:
+            self._made[recipe.key] = stamp, tensors
+        return tensors

@@ -1,0 +1,1 @@
+"""How an operator is defined, given its attributes, and planned for its inputs."""

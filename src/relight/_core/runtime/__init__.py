@@ -1,0 +1,1 @@
+"""Arrays, and running planned calls on them."""

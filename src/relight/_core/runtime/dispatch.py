@@ -1,0 +1,185 @@
+"""The one way in which an operator runs on arrays."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from relight._core.ops.call import Call
+from relight._core.ops.plan import KERNEL_ERRORS, Plan, plan_for
+from relight._core.ops.rules import Pullback
+from relight._core.runtime import deferred, profiling, records
+from relight._core.runtime.array import Array, is_small_part, overlap_exactly, shares_memory, tensor_of
+from relight._core.runtime.records import ConstantRecord, Record, Source
+from relight._core.runtime.traces import TapeRecord
+from relight._core.state.modes import state
+from relight._core.system import heap, torch_modes
+from relight._core.system.locks import write_lock
+from relight._core.types.errors import ArgumentError, MXNetError
+from relight._core.types.specs import Facts, Slot
+
+
+def invoke(call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> list[Array]:
+    """Run a call and return its visible outputs: new arrays, or `out` after writing to it."""
+    specs, tensors, storage = [], [], None
+    for array in inputs:  # On the paths that every call takes, loops stand in for comprehensions, which cost more.
+        specs.append(array.spec)
+        tensors.append(array.tensor)
+        storage = storage or array._storage
+    if torch_modes.are_set():
+        with torch_modes.shut_out():
+            return invoke(call, inputs, out)
+    plan = plan_for(call, tuple(specs), state.mode)
+    if plan.is_huge and not heap.keeping_all.depth:
+        with heap.keeping_all:
+            return invoke(call, inputs, out)
+    if storage and out is None and is_recorded(inputs):
+        inputs = [array if at in plan.writes else array.for_the_tape() for at, array in enumerate(inputs)]
+        tensors = list(map(tensor_of, inputs))
+    if out is None and not plan.writes:
+        return _run(plan, inputs, tensors, None)
+    # A user's operator may wait for another thread, which may write too.
+    with write_lock if call.op.resolve is None else contextlib.nullcontext():
+        return _run(plan, inputs, tensors, out)
+
+
+def _run(plan: Plan, inputs: Sequence[Array], tensors: list[Any], out: Sequence[Array] | None) -> list[Array]:
+    run = plan.run if profiling.on_call is None else profiling.timed(plan, profiling.on_call)
+    if deferred.tasks:
+        run = deferred.deferring(plan, run)
+    if out is not None:
+        run, tensors = _aimed_at(out, plan, run, inputs)
+    try:
+        results = run(*tensors)
+    except KERNEL_ERRORS as error:
+        raise plan.explain(error) from error.__cause__
+    if plan.is_large:
+        heap.trim_if_grown()
+
+    if out is None and plan.is_simple:
+        result = results.contiguous()
+        tensors.append(result)
+        outputs = [Array(result, plan.outputs[0])]
+    else:
+        results = list(results) if plan.many else [results]
+        for position in plan.writes:
+            inputs[position].mark_written()
+        if plan.is_dynamic:
+            plan = plan.settled(results)
+            if out is not None:
+                _check_destinations(plan, out)
+        outputs = _as_arrays(plan, results, tensors) if out is None else _written_to(out, results)
+        tensors += results
+    if is_recorded(inputs):
+        record(plan, inputs, outputs, tensors)
+    return outputs
+
+
+def invoke_view(call: Call, array: Array, offset: int = 0) -> Array:
+    """Return the call's output as a view, for a call that picks one run of elements from `offset` on."""
+    plan = plan_for(call, (array.spec,), state.mode)
+    view = array.view(plan.outputs[0].shape, offset)
+    if is_recorded([array]):
+        record(plan, [array], [view], [array.tensor, view.tensor])
+    return view
+
+
+def is_recorded(inputs: Sequence[Array]) -> bool:
+    """Whether a call on these arrays goes on the tape. One on constants does not, so its results stay writable."""
+    if state.recording:
+        for array in inputs:
+            if array.source is not None and not array.source[0].released:
+                return True
+    return False
+
+
+def record(plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], tensors: list[Any]) -> None:
+    """Put a call on the tape. It takes over `tensors`: what the call read, and all that it made, hidden outputs too."""
+    parents, wanted = sources_of(inputs)
+    if True in wanted:
+        step: Record = TapeRecord(plan.pullbacks.get(wanted) or Pullback.of(plan, wanted), parents, tensors)
+    else:
+        step = ConstantRecord(plan, parents)
+    if len(outputs) == 1:
+        outputs[0].source = step, 0
+    else:
+        for index, array in enumerate(outputs):
+            array.source = step, index
+
+
+def sources_of(arrays: Sequence[Array]) -> tuple[list[Source], tuple[bool, ...]]:
+    """Return where each array came from, and whether it needs a gradient.
+
+    One with no history gets an empty one, which guards it from writes.
+    """
+    sources, needed = [], []
+    records.recorded += 1
+    for array in arrays:
+        source = array.source
+        if source is None or source[0].released:
+            source = array.source = Record((), (array.spec,), needed=False), 0
+        sources.append(source)
+        needed.append(source[0].needed)
+    return sources, tuple(needed)
+
+
+def check_writable(array: Array) -> None:
+    """Refuse a write that would spoil the gradients being recorded."""
+    if state.recording and array.source is not None and not array.source[0].released:
+        raise MXNetError(
+            "an array that is part of a recorded computation cannot be changed in place (+=, -=, x[:] = ..., out=) "
+            "while recording. Write `x = x + y` instead, or make the change under autograd.pause()."
+        )
+
+
+def _as_arrays(plan: Plan, results: list[Tensor], operands: list[Tensor]) -> list[Array]:
+    """Give each visible result contiguous memory of its own, and return them as arrays."""
+    arrays = []
+    for index in range(plan.call.visible):
+        tensor = results[index].contiguous()
+        if (not plan.fresh and shares_memory(tensor, operands + results[:index])) or is_small_part(tensor):
+            tensor = tensor.clone()
+        results[index] = tensor
+        arrays.append(Array(tensor, plan.outputs[index]))
+    return arrays
+
+
+def _written_to(out: Sequence[Array], results: list[Tensor]) -> list[Array]:
+    """Write the visible results to `out`, whose tensors take their places."""
+    for index, array in enumerate(out):
+        array.write(results[index])
+        results[index] = array.tensor
+    return list(out)
+
+
+def _aimed_at(
+    out: Sequence[Array], plan: Plan, run: Callable[..., Any], inputs: Sequence[Array]
+) -> tuple[Callable[..., Any], list[Tensor]]:
+    """Check `out`. Return the kernel, told to write there if it can, and the tensors that it should read."""
+    is_exact = _check_destinations(plan, out)
+    for array in out:
+        array.spare_the_tape()
+    tensors, written = list(map(tensor_of, inputs)), list(map(tensor_of, out))
+    if state.recording:  # The rules must see an input as it was before `out` overwrote it.
+        tensors = [deferred.copy_of(tensor) if shares_memory(tensor, written) else tensor for tensor in tensors]
+    if is_exact and plan.takes_into and overlap_exactly(inputs, out):
+        run = partial(run, into=written if plan.many else written[0])
+    return run, tensors
+
+
+def _check_destinations(plan: Plan, out: Sequence[Array]) -> bool:
+    """Raise unless the outputs can be written to `out`. Return whether each has its output's very spec."""
+    is_exact = True
+    try:
+        if len(out) != plan.call.visible:
+            raise ArgumentError(f"out has {len(out)} arrays, but there are {plan.call.visible} outputs.")
+        for index, array in enumerate(out):
+            if array.spec != (spec := plan.outputs[index]):
+                Slot("out", array.spec.as_facts()).has_facts(Facts(spec.shape, spec.dtype))
+                is_exact = False
+            check_writable(array)
+    except MXNetError as error:
+        raise plan.explain(error) from None
+    return is_exact

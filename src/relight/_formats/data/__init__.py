@@ -1,0 +1,1 @@
+"""Training data: records, tables and images."""

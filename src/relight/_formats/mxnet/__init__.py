@@ -1,0 +1,1 @@
+"""MXNet's models and optimizer states."""

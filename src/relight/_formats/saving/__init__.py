@@ -1,0 +1,1 @@
+"""Opening files, and saving so that a failure loses nothing."""

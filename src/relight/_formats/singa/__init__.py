@@ -1,0 +1,1 @@
+"""SINGA's checkpoints."""

@@ -1,0 +1,1 @@
+"""Kernels that find a faster way through PyTorch."""

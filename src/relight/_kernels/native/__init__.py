@@ -1,0 +1,1 @@
+"""Kernels that call the C++ library."""

@@ -1,0 +1,68 @@
+"""Native kernels for the layers whose weights a compiled graph has prepared.
+
+oneDNN's fused convolution is not used, for three reasons: its ReLU turns NaN into zero, its packed
+weights depend on the size of the input, and each call costs more than a small layer's arithmetic.
+"""
+
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional
+
+from relight._core.ops.hooks import ask
+from relight._core.ops.operator import Activation
+from relight._core.ops.plan import Plan
+from relight._core.types.shapes import Shape
+from relight._core.types.specs import Spec
+from relight._kernels.conditions import has_native_floats
+from relight._kernels.native import abi
+from relight._kernels.native.layers import Descriptions, Kernel, dense_strides, layer_kernel
+from relight._kernels.native.winograd import prepare as winograd_weights
+from relight._ops.internal.fused import prepare_layer, prepared_layer
+from relight._ops.nn.convolution import Geometry
+
+
+def _applies(filters: Spec, geometry: Geometry) -> bool:
+    """Both kernels must decide alike, so this looks only at what both of them see."""
+    return len(geometry.kernel) == 2 and has_native_floats([filters])
+
+
+def is_depthwise(channels: int, filters: int, geometry: Geometry) -> bool:
+    """Whether each channel has one filter of its own."""
+    return channels == filters == geometry.groups
+
+
+@prepare_layer.faster(when=_applies)
+def pack_layer(*tensors: Tensor, geometry: Geometry, winograd: bool, **arguments: Any) -> list[Tensor]:
+    """Fold, and then lay the weights out in the order in which the native kernel reads them."""
+    weight, bias = prepare_layer.kernel(*tensors, geometry=geometry, winograd=winograd, **arguments)
+    groups, width = geometry.groups, abi.loaded().relight_panel_width()
+    if is_depthwise(weight.shape[1] * groups, len(weight), geometry):
+        return [weight.flatten(1).T.contiguous(), bias.contiguous()]
+
+    def in_panels(values: Tensor) -> Tensor:
+        values = values.reshape(groups, len(values) // groups, values.shape[1:2].numel(), -1)
+        if missing := -values.shape[1] % width:
+            values = functional.pad(values, (0, 0, 0, 0, 0, missing))
+        return values.reshape(-1, width, *values.shape[2:]).permute(0, 3, 2, 1).contiguous()
+
+    return [winograd_weights(weight), bias.contiguous()] if winograd else [in_panels(weight), in_panels(bias)]
+
+
+def _choose(data: Spec, geometry: Geometry, image: Shape, winograd: bool, then: Activation) -> tuple[Any, Descriptions]:
+    library = abi.loaded()
+    function = library.relight_convolve_winograd if winograd else library.relight_convolve
+    function = library.relight_convolve_depthwise if is_depthwise(data.shape[1], image[1], geometry) else function
+    return function, Descriptions(data.shape, image, geometry, then)
+
+
+def native_layer(plan: Plan) -> tuple[Any, Descriptions]:
+    """Return the native function that a prepared layer's plan runs, and its first argument."""
+    return ask(_choose, plan.scope | {"then": plan.then})
+
+
+@prepared_layer.faster(when=_applies, staged=True)
+def _(data: Spec, geometry: Geometry, image: Shape, shape: Shape, winograd: bool, then: Activation) -> Kernel:
+    function, layers = _choose(data, geometry, image, winograd, then)
+    strides = layers.strides if shape == image else dense_strides(shape)
+    return layer_kernel(function, lambda data, filters: (layers[data.stride()], data, filters), shape, strides)

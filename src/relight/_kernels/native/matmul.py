@@ -1,0 +1,124 @@
+"""Native float32 matrix products. ATen's own go to MKL, which is slow on processors other than Intel's."""
+
+import ctypes
+import math
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from relight._core.ops.call import Call
+from relight._core.ops.operator import Activation
+from relight._core.runtime.process import is_built_with
+from relight._core.types.shapes import Shape
+from relight._core.types.specs import Spec
+from relight._kernels.conditions import has_native_floats
+from relight._kernels.native import abi
+from relight._kernels.native.layers import Kernel, dense_strides, layer_kernel
+from relight._ops.linalg.products import as_matrix, batch_dot, dot, fully_connected, matmul
+from relight._ops.numpy.products import np_dot, np_matmul
+
+# A thinner product cannot repay the packing of its right factor, or fill a vector. A smaller one is mostly overhead.
+_MIN_SIDE, _MIN_MULTIPLICATIONS = 4, 1 << 16
+_HAS_MATRIX_UNIT = is_built_with("BLAS_INFO=accelerate")  # Apple's library uses one that we cannot.
+
+
+class _Matmul(ctypes.Structure):
+    """Mirrors `Matmul` in native/gemm/matmul.cc."""
+
+    _fields_ = (("sizes", ctypes.c_int64 * 10), ("activation", ctypes.c_float * 3))
+
+
+class Factor:
+    """How an array is read as a stack of matrices."""
+
+    def __init__(self, shape: Shape, transposed: bool = False) -> None:
+        """`shape` is `(count, rows, columns)` before any transposing."""
+        self.shape, self.transposed = shape, transposed
+        self._dense = self._turned(dense_strides(shape))
+        self.count, self.rows, self.columns = self._turned(shape)
+
+    def read(self, tensor: Tensor) -> tuple[Tensor, Shape]:
+        """Return the tensor or a copy of it, and the strides of the stack."""
+        if tensor.is_contiguous():
+            return tensor, self._dense
+        stack = tensor.reshape(self.shape)
+        return stack, self._turned(stack.stride())
+
+    def _turned(self, sizes: Shape) -> Shape:
+        return (sizes[0], sizes[2], sizes[1]) if self.transposed else sizes
+
+
+def pays(inputs: list[Spec], lhs: Factor, rhs: Factor) -> bool:
+    """Whether the native product applies, and is the faster."""
+    return _is_faster(lhs, rhs) and has_native_floats(inputs)
+
+
+def _is_faster(lhs: Factor, rhs: Factor) -> bool:
+    large = min(lhs.rows, rhs.columns) >= _MIN_SIDE and math.prod(lhs.shape) * rhs.columns >= _MIN_MULTIPLICATIONS
+    return large and not _HAS_MATRIX_UNIT
+
+
+def product_kernel(lhs: Factor, rhs: Factor, shape: Shape, then: Activation, strides: Shape | None = None) -> Kernel:
+    """Return a kernel for `lhs @ rhs + bias`. Its dense result is given `shape`, and perhaps other `strides`."""
+    sizes, descriptions = (lhs.count, lhs.rows, lhs.columns, rhs.columns), dict[Shape, Any]()
+
+    def arrange(first: Tensor, second: Tensor) -> tuple[Any, Tensor, Tensor]:
+        (first, first_steps), (second, second_steps) = lhs.read(first), rhs.read(second)
+        if (steps := first_steps + second_steps) not in descriptions:
+            descriptions[steps] = ctypes.pointer(_Matmul(sizes + steps, tuple(then)))
+        return descriptions[steps], first, second
+
+    return layer_kernel(abi.loaded().relight_matmul, arrange, shape, strides or dense_strides(shape))
+
+
+def multiply(lhs: Tensor, rhs: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return a dense `lhs @ rhs + bias`, to a native kernel that has no plan for these float32 matrices or stacks."""
+    factors = Factor((1, *lhs.shape)[-3:]), Factor((1, *rhs.shape)[-3:])
+    if _is_faster(*factors):
+        return product_kernel(*factors, (*lhs.shape[:-1], rhs.shape[-1]), Activation())(lhs, rhs, bias)
+    return lhs @ rhs if bias is None else (lhs @ rhs).add_(bias)
+
+
+def _dense_layer(inputs: list[Spec], attrs: dict[str, Any]) -> tuple[Factor, Factor]:
+    data, (filters, features) = inputs[0], inputs[1].shape
+    return Factor((1, data.size // max(features, 1), features)), Factor((1, filters, features), transposed=True)
+
+
+def _stacks(inputs: list[Spec], attrs: dict[str, Any]) -> tuple[Factor, Factor]:
+    lhs, rhs = ((math.prod(spec.shape[:-2]), *spec.shape[-2:]) for spec in inputs)
+    return Factor(lhs, attrs["transpose_a"]), Factor(rhs, attrs["transpose_b"])
+
+
+def _dot_factors(inputs: list[Spec], attrs: dict[str, Any]) -> tuple[Factor, Factor]:
+    turn_lhs, turn_rhs = attrs["transpose_a"], attrs["transpose_b"]
+    lhs, rhs = as_matrix(inputs[0].shape, turn_lhs), as_matrix(inputs[1].shape, not turn_rhs)
+    return Factor((1, *lhs), turn_lhs), Factor((1, *rhs), turn_rhs)
+
+
+def _register(op: Any, factors: Callable[[list[Spec], dict[str, Any]], tuple[Factor, Factor]]) -> None:
+    register = op.faster(when=lambda inputs, call: pays(inputs, *factors(inputs, call.attrs)), staged=True)
+    register(lambda inputs, call, out, then: product_kernel(*factors(inputs, call.attrs), out.shape, then))
+
+
+_register(fully_connected, _dense_layer)
+_register(matmul, _stacks)
+_register(batch_dot, _stacks)
+_register(dot, _dot_factors)
+
+
+def _numpy_factors(a: Spec, b: Spec) -> tuple[Factor, Factor]:
+    count = math.prod(b.shape[:-2])
+    return Factor((count, math.prod(a.shape[:-1]) // count, a.shape[-1])), Factor((count, *b.shape[-2:]))
+
+
+def _numpy_product_pays(a: Spec, b: Spec, call: Call) -> bool:
+    """Whether this is many rows by one matrix, or a stack by a like stack, and the native product is the faster."""
+    paired = call.op is np_matmul and b.ndim > 2 and a.shape[:-2] == b.shape[:-2]
+    return bool(a.ndim and b.size) and (b.ndim == 2 or paired) and pays([a, b], *_numpy_factors(a, b))
+
+
+for _op in np_dot, np_matmul:
+    _op.faster(when=_numpy_product_pays, staged=True)(
+        lambda a, b, out: product_kernel(*_numpy_factors(a, b), out.shape, Activation())
+    )

@@ -1,0 +1,105 @@
+"""The native float32 RNN pass of every recurrent cell, and its gradient.
+
+Whatever does not depend on the step before is one large product for all steps. native/nn/rnn.cc does the rest.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from relight._kernels.native import abi
+from relight._kernels.native.abi import address, addresses
+from relight._kernels.native.matmul import multiply
+from relight._ops.rnn.cells import Network, Weights
+
+_CELLS = ("rnn_relu", "rnn_tanh", "gru", "lstm")  # Mirrors `Cell` in native/nn/rnn.cc.
+
+
+class _RnnPass(ctypes.Structure):
+    """Mirrors `RnnPass` in native/nn/rnn.cc."""
+
+    _fields_ = (("sizes", ctypes.c_int64 * 4), ("arrays", ctypes.c_void_p * 7))
+
+
+def native_pass(
+    network: Network,
+    data: Tensor,
+    weights: Weights,
+    states: Sequence[Tensor],
+    lengths: Tensor | None,
+    masks: Tensor | None = None,
+) -> Sequence[Tensor]:
+    """A `RnnPass` for a network that has neither projection nor clipping. `masks` are those of a `MaskedRnnPass`."""
+    data = data.contiguous()
+    given = _Given.apply(data.flatten(0, 1), weights.i2h.detach())
+    results: Sequence[Tensor] = _NativePass.apply(
+        network.mode, lengths, masks, given, data.detach(), *weights[:4], *states
+    )
+    return results
+
+
+def _describe(mode: str, sizes: Sequence[int], *arrays: Tensor | None) -> Any:
+    *values, lengths, masks, outputs = arrays
+    pointers = *addresses(*values), *addresses(lengths, dtype=torch.int64), *addresses(masks, outputs)
+    return ctypes.byref(_RnnPass((_CELLS.index(mode), *sizes), pointers))
+
+
+class _Given(Function):
+    """Stands for the data's share of the gates. As a step of its own, it is skipped if the data needs no gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, i2h: Tensor) -> Tensor:
+        ctx.i2h = i2h
+        return rows.new_zeros(()).expand(len(rows), len(i2h))
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        return multiply(grads[0], ctx.i2h), None
+
+
+class _NativePass(Function):
+    @staticmethod
+    def forward(
+        ctx: Any, mode: str, lengths: Tensor | None, masks: Tensor | None, _: Tensor, data: Tensor, *tensors: Tensor
+    ) -> tuple[Tensor, ...]:
+        i2h, h2h, i2h_bias, h2h_bias, *first = (tensor.contiguous() for tensor in tensors)
+        steps, batch, size = sizes = len(data), *first[0].shape
+        rows = data.flatten(0, 1)
+        hidden = data.new_empty(1 + steps, batch, size)
+        memory = torch.empty_like(hidden) if mode in ("gru", "lstm") else hidden
+        histories = [hidden, memory][: len(first)]
+        for history, state in zip(histories, first, strict=True):
+            history[0] = state
+        outputs = hidden[1:] if masks is None else data.new_empty(sizes)
+        lengths, masks = (each if each is None else each.contiguous() for each in (lengths, masks))
+        arrays = h2h, multiply(rows, i2h.T, i2h_bias), hidden, memory, lengths, masks, outputs
+        description = _describe(mode, sizes, *arrays)
+        abi.check(abi.loaded().relight_rnn(description, address(h2h_bias), torch.get_num_threads()))
+        ctx.mode, ctx.sizes = mode, sizes
+        ctx.save_for_backward(rows, *arrays)
+        return outputs, *[history[-1].clone() for history in histories]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        rows, *arrays = ctx.saved_tensors
+        gates, hidden = arrays[1:3]
+        of_output = grads[0].contiguous()
+        of_states = [grad.clone(memory_format=torch.contiguous_format) for grad in grads[1:]]
+        # The gradients of the input's and of the state's share of the gates. A GRU's reset gate scales only the latter.
+        of_given = torch.empty_like(gates)
+        of_recalled = torch.empty_like(gates) if ctx.mode == "gru" else of_given
+        abi.check(
+            abi.loaded().relight_rnn_backward(
+                _describe(ctx.mode, ctx.sizes, *arrays),
+                *addresses(of_output, of_states[0], of_states[-1], of_given, of_recalled),
+                torch.get_num_threads(),
+            )
+        )
+        of_weights = multiply(of_given.T, rows), multiply(of_recalled.T, hidden[:-1].flatten(0, 1))
+        of_bias = of_given.sum(0)
+        of_biases = of_bias, of_bias if of_recalled is of_given else of_recalled.sum(0)
+        return None, None, None, of_given, None, *of_weights, *of_biases, *of_states

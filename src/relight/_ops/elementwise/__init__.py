@@ -1,0 +1,1 @@
+"""Operators whose every output element depends on the inputs' elements at its place."""

@@ -1,0 +1,1 @@
+"""What gradient rules and compiler passes are written with."""

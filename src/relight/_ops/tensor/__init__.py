@@ -1,0 +1,1 @@
+"""Operators that make, move, select, join and reduce elements."""

@@ -1,0 +1,1 @@
+"""Operators on images, regions and boxes."""
