@@ -1,6 +1,7 @@
 """The manual's examples run."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -47,6 +48,12 @@ def test_the_table_of_operators_is_up_to_date():
     page = run("-c", "from list_operators import page; print(page(), end='')", cwd=ROOT / "tools")
     assert "`_foreach`" in page
     assert (ROOT / "docs" / "operators.md").read_text() == page
+
+
+def test_the_page_of_differences_is_up_to_date():
+    """If it is not, put the change into differences.toml, and run tools/list_differences.py."""
+    page = runpy.run_path(ROOT / "tools" / "list_differences.py")["page"]()
+    assert (ROOT / "docs" / "differences.md").read_text() == page
 
 
 def test_the_readme(tmp_path):

@@ -4,7 +4,7 @@
     python tools/compare_api.py PYTHON
 
 Run it with the interpreter that has Relight. PYTHON is one that has MXNet. It prints each difference, and fails
-unless docs/differences.md names that object, or a module or class that holds it, in backquotes. `*` is a wildcard.
+unless a `missing` row of differences.toml names that object, or a module or class that holds it.
 """
 
 import argparse
@@ -20,10 +20,10 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Iterator
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
-DIFFERENCES = Path(__file__).parents[1] / "docs" / "differences.md"
 #: A name, a kind from `inspect.Parameter`, and the default's text, or None if there is none to compare.
 Parameter = tuple[str, str, str | None]
 Description = dict[str, list[Parameter] | None]
@@ -178,11 +178,18 @@ def holders(path: str) -> list[str]:
     return [path.rsplit(".", count)[0] for count in range(path.count("."))]
 
 
+def documented_names() -> list[str]:
+    """Return the patterns of the names that are known to differ."""
+    import tomllib  # MXNet's interpreter runs this file too, and may be too old to have it.
+
+    table = resources.files("relight._apps.cli.check").joinpath("differences.toml").read_text(encoding="utf-8")
+    return [name.replace("mx", "mxnet", 1) for row in tomllib.loads(table)["missing"] for name in row["names"]]
+
+
 def main() -> bool:
     """Print the differences, and return whether any is undocumented."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("python", nargs="?", help="an interpreter that has MXNet 1.9.1")
-    parser.add_argument("--page", type=Path, default=DIFFERENCES, help="the page that documents the differences")
     parser.add_argument("--describe", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -194,7 +201,7 @@ def main() -> bool:
 
     output = subprocess.run([args.python, "-B", __file__, "--describe"], stdout=subprocess.PIPE, check=True).stdout
     theirs = json.loads(output.splitlines()[-1])
-    documented = [f"mxnet.{name}" for name in re.findall(r"`mx\.([\w.*]+)`", args.page.read_text())]
+    documented = documented_names()
     differences, undocumented = list(compare(theirs)), 0
     for path, fault in differences:
         is_documented = any(fnmatch.filter(holders(path), pattern) for pattern in documented)

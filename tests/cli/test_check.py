@@ -4,8 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from relight._apps.cli.check import knowledge
-
 OLD_CODE = """\
 import mxnet as mx
 import numpy as np
@@ -111,7 +109,6 @@ def test_a_difference_alone_is_no_failure(relight, check):
     code = "import mxnet as mx\nmx.sym.BatchNorm(x, fix_gamma=True)\nmx.io.NDArrayIter"
     assert check(code) == [(2, "differs", "BatchNorm"), (3, "differs", "NDArrayIter")]
     assert relight("check", "code.py").status == 0
-    assert knowledge.PAGE.read_text() == (Path(__file__).parents[2] / "docs" / "differences.md").read_text()
 
 
 def test_python_2(check):
