@@ -1,6 +1,7 @@
 """Nodes, and graphs as the nodes that some outputs depend on. Nothing here recurses."""
 
 import itertools
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from relight._core.ops.call import Call
@@ -8,11 +9,13 @@ from relight._core.ops.plan import Plan, plan_for
 from relight._core.ops.value import Value
 from relight._core.state.modes import state
 from relight._core.system.caching import cached_property
+from relight._core.system.locks import fork_safe_lock
 from relight._core.system.origins import Origin
 from relight._core.types.specs import Spec
 
 #: Numbers nodes in the order in which they are made.
 serials = itertools.count()
+_replacing_entry = fork_safe_lock()
 
 
 class Node:
@@ -22,19 +25,23 @@ class Node:
     for each output and, unless they are variables, a plan.
     """
 
-    __slots__ = ("call", "inputs", "name", "origin", "plan", "serial", "specs", "text")
+    __slots__ = ("_entries", "call", "inputs", "is_variable", "name", "origin", "plan", "serial", "specs", "text")
 
     def __init__(
         self, name: str, call: Call | None = None, inputs: Iterable["Entry"] = (), text: Mapping[str, str] | None = None
     ) -> None:
         self.name, self.call, self.inputs = name, call, tuple(inputs)
+        #: Whether the node is one of the graph's inputs.
+        self.is_variable = call is None
         #: Attributes as they were written, and annotations such as `__shape__`: what symbol JSON holds.
-        self.text = dict(text or ())
+        self.text = {**text} if text else {}
         #: The line of the user's program that wrote the call.
         self.origin: Origin | None = None
         self.plan: Plan | None = None
         self.specs: tuple[Spec, ...] = ()
         self.serial = next(serials)
+        # An entry holds its node, so a strong reference here would leave graphs to the cyclic collector.
+        self._entries: dict[int, weakref.ref[Entry]] = {}
 
     @classmethod
     def planned(cls, name: str, plan: Plan, inputs: Iterable["Entry"]) -> "Node":
@@ -51,19 +58,34 @@ class Node:
         return node
 
     @property
-    def is_variable(self) -> bool:
-        """Whether the node is one of the graph's inputs."""
-        return self.call is None
-
-    @property
     def outputs(self) -> list["Entry"]:
         """Every output, hidden ones included."""
-        return [Entry(self, index) for index in range(len(self.call.outputs) if self.call else 1)]
+        if self.call is None or len(self.call.outputs) == 1:
+            return [self.output()]
+        return list(map(self.output, range(len(self.call.outputs))))
 
     @property
     def visible_outputs(self) -> list["Entry"]:
         """The outputs that users see."""
-        return self.outputs[: self.call.visible if self.call else 1]
+        if self.call is None or self.call.visible == 1:
+            return [self.output()]
+        return list(map(self.output, range(self.call.visible)))
+
+    def output(self, index: int = 0) -> "Entry":
+        """Return one output. `Entry(node, index)` means the same."""
+        known = self._entries.get(index)
+        if known is not None and (entry := known()) is not None:
+            return entry
+        entry = object.__new__(Entry)
+        entry.node, entry.index = self, index
+        reference = weakref.ref(entry)
+        if self._entries.setdefault(index, reference) is reference:
+            return entry
+        with _replacing_entry:  # Threads that find the same dead reference must agree on its successor.
+            if (successor := self._entries[index]()) is not None:
+                return successor
+            self._entries[index] = reference
+            return entry
 
     def with_inputs(self, inputs: Iterable["Entry"]) -> "Node":
         """Return a copy that reads other entries, which have the same specs if the node is typed.
@@ -71,8 +93,9 @@ class Node:
         A typed copy stands for the same step of a program, so it keeps its serial.
         """
         node = Node(self.name, self.call, inputs, self.text)
-        node.plan, node.specs, node.serial = self.plan, self.specs, self.serial if self.plan else node.serial
-        node.origin = self.origin
+        node.specs, node.origin = self.specs, self.origin
+        if self.plan is not None:
+            node.plan, node.serial = self.plan, self.serial
         return node
 
     def __repr__(self) -> str:
@@ -80,12 +103,18 @@ class Node:
 
 
 class Entry(Value):
-    """One output of a node. Applying operators to typed entries adds typed nodes."""
+    """One output of a node. Applying operators to typed entries adds typed nodes.
 
-    __slots__ = ("index", "node")
+    Equal entries are one object, so that they are compared and hashed by address: every pass keeps tables of them.
+    """
 
-    def __init__(self, node: Node, index: int = 0) -> None:
-        self.node, self.index = node, index
+    __slots__ = ("__weakref__", "index", "node")
+    node: Node
+    index: int
+
+    def __new__(cls, node: Node, index: int = 0) -> "Entry":
+        """Return the one entry for this output."""
+        return node.output(index)
 
     @property
     def spec(self) -> Spec:  # type: ignore[override]
@@ -99,14 +128,8 @@ class Entry(Value):
         return f"{node.name}_{node.call.outputs[self.index]}" if node.call else node.name
 
     def apply(self, call: Call, inputs: Sequence["Entry"]) -> list["Entry"]:
-        plan = plan_for(call, tuple(entry.spec for entry in inputs), state.mode)
+        plan = plan_for(call, tuple([entry.node.specs[entry.index] for entry in inputs]), state.mode)
         return Node.planned(self.node.name, plan, inputs).visible_outputs
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Entry) and self.node is other.node and self.index == other.index
-
-    def __hash__(self) -> int:
-        return hash(self.node) + self.index
 
     def __repr__(self) -> str:
         return f"<entry {self.name}>"
@@ -124,19 +147,23 @@ class Graph:
         """Every node after its inputs, depth first and from left to right: MXNet's order of arguments."""
         order: list[Node] = []
         seen: set[Node] = set()
-        path: list[Node] = []
-        unvisited: list[Iterator[Entry]] = [itertools.chain(map(Entry, self._first), self.outputs)]
-        while unvisited:
-            entry = next(unvisited[-1], None)
-            if entry is None:
-                unvisited.pop()
-                order.extend(path[-1:])
-                del path[-1:]
-            elif entry.node not in seen:
-                seen.add(entry.node)
-                path.append(entry.node)
-                unvisited.append(iter(entry.node.inputs))
-        return order
+        path: list[tuple[Node, Iterator[Entry]]] = []
+        unvisited: Iterator[Entry] = itertools.chain(map(Entry, self._first), self.outputs)
+        while True:
+            for entry in unvisited:
+                node = entry.node
+                if node not in seen:
+                    seen.add(node)
+                    if node.inputs:
+                        path.append((node, unvisited))
+                        unvisited = iter(node.inputs)
+                        break
+                    order.append(node)
+            else:
+                if not path:
+                    return order
+                node, unvisited = path.pop()
+                order.append(node)
 
     @cached_property
     def variables(self) -> list[Node]:
@@ -146,7 +173,8 @@ class Graph:
     @cached_property
     def state_variables(self) -> frozenset[Node]:
         """The variables that some operator keeps its state in: MXNet's auxiliary states."""
-        fed = (node.inputs[at].node for node in self.nodes if node.call for at in node.call.state_positions())
+        stateful = [(node.inputs, node.call) for node in self.nodes if node.call and node.call.op.state]
+        fed = (inputs[at].node for inputs, call in stateful for at in call.state_positions())
         return frozenset(node for node in fed if node.is_variable)
 
     @cached_property
@@ -170,24 +198,35 @@ class Graph:
         found: dict[Entry, list[Node | None]] = {}
         for node in self.nodes:
             for entry in node.inputs:
-                found.setdefault(entry, []).append(node)
+                if entry in found:
+                    found[entry].append(node)
+                else:
+                    found[entry] = [node]
         for entry in self.outputs:
             found.setdefault(entry, []).append(None)
         return found
 
     def rewrite(self, replace: Callable[[Node, tuple[Entry, ...]], Sequence[Entry] | None]) -> "Graph":
-        """Return a new graph, leaving this one as it is.
+        """Return a new graph, or this one if nothing is replaced. This one is left as it is.
 
         `replace` sees each node after its inputs, with the entries that those have become. It returns
         what stands for the node's outputs, or `None` to keep the node.
         """
-        became: dict[Node, Sequence[Entry]] = {}
+        became: dict[Entry, Entry] = {}
+        current = became.get
         for node in self.nodes:
-            inputs = tuple(became[entry.node][entry.index] for entry in node.inputs)
-            became[node] = (
-                replace(node, inputs) or (node if inputs == node.inputs else node.with_inputs(inputs)).outputs
-            )
-        return Graph(became[entry.node][entry.index] for entry in self.outputs)
+            inputs = node.inputs
+            if inputs and became:
+                inputs = tuple(map(current, inputs, inputs))
+            results = replace(node, inputs)
+            if results or inputs != node.inputs:
+                stand_in = results.__getitem__ if results else node.with_inputs(inputs).output
+                # Only entries that exist can be read. Another thread may add one meanwhile, hence the copy.
+                for index, reference in node._entries.copy().items():
+                    entry = reference()
+                    if entry is not None and (index == 0 or entry in self.readers):
+                        became[entry] = stand_in(index)
+        return Graph(map(current, self.outputs, self.outputs)) if became or self._first else self
 
     def __str__(self) -> str:
         calls = [node for node in self.nodes if node.call]
