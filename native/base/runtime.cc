@@ -5,15 +5,17 @@
 relight::Launcher relight::launcher = nullptr;
 int (*relight::thread_number)() = nullptr;
 
-RELIGHT_EXPORT void relight_set_threads(relight::Launcher launcher, int (*thread_number)()) {
+void relight_set_threads(relight::Launcher launcher, int (*thread_number)()) {
   relight::launcher = launcher;
   relight::thread_number = thread_number;
 }
+RELIGHT_EXPORT(relight_set_threads);
 
-RELIGHT_EXPORT bool relight_has_half() { return RELIGHT_HAS_HALF; }
+bool relight_has_half() { return RELIGHT_HAS_HALF; }
+RELIGHT_EXPORT(relight_has_half);
 
 // 0 for the baseline, 1 for AVX2 and 2 for AVX-512. Ask the baseline library, which runs anywhere.
-RELIGHT_EXPORT int relight_processor_level() {
+int relight_processor_level() {
 #if defined(__x86_64__)
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;  // F16C came before both.
   return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq")
@@ -23,3 +25,4 @@ RELIGHT_EXPORT int relight_processor_level() {
   return 0;
 #endif
 }
+RELIGHT_EXPORT(relight_processor_level);

@@ -5,9 +5,8 @@
 #include <atomic>
 #include <cstdlib>
 
+#include "base/abi.h"
 #include "base/vector.h"
-
-#define RELIGHT_EXPORT extern "C" __attribute__((visibility("default")))
 
 namespace relight {
 
@@ -17,8 +16,8 @@ using Launcher = void (*)(void (*work)(void*), void* data, unsigned threads, uns
 extern Launcher launcher;
 extern int (*thread_number)();  // omp_get_thread_num of the same runtime.
 
-// Mirrored in relight/_kernels/native/abi.py.
-enum class Status : int { kDone, kNoMemory, kBadIndex };
+// As in C, zero is success.
+RELIGHT_ENUM(Status, int, kDone, kNoMemory, kBadIndex);
 
 // Uninitialised memory, aligned to a cache line, for the length of a scope. It is null if there was none.
 template <typename T>

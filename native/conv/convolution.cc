@@ -11,12 +11,13 @@ constexpr Index kInputBytes = 160 << 10;  // A task's share of the input, which 
 
 }  // namespace
 
-RELIGHT_EXPORT Index relight_panel_width() { return kPanel; }
+Index relight_panel_width() { return kPanel; }
+RELIGHT_EXPORT(relight_panel_width);
 
 // Weights are [group][panel][kernel_h][kernel_w][channel][kPanel], and biases [group][panel][kPanel].
 // `residual` is null or channels-last like `out`, which it may be. No size may be zero.
-RELIGHT_EXPORT Status relight_convolve(const Layer* layer, const float* data, const float* weights, const float* bias,
-                                       const float* residual, float* out, int threads) {
+Status relight_convolve(const Layer* layer, const float* data, const float* weights, const float* bias,
+                        const float* residual, float* out, int threads) {
   const Layer& l = *layer;
   const Index group_channels = l.channels / l.groups, group_filters = l.filters / l.groups;
   const Index depth = l.kernel_h * l.kernel_w * group_channels, pixels = l.batch * l.out_height * l.out_width;
@@ -64,5 +65,6 @@ RELIGHT_EXPORT Status relight_convolve(const Layer* layer, const float* data, co
   });
   return Status::kDone;
 }
+RELIGHT_EXPORT(relight_convolve);
 
 }  // namespace relight

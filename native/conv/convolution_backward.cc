@@ -52,8 +52,8 @@ void add_window(const Layer& l, const Footprint& window, const float* sums, Inde
 
 }  // namespace
 
-RELIGHT_EXPORT Status relight_convolve_unpacked(const Layer* layer, const float* data, const float* weights,
-                                                const float* bias, const float* residual, float* out, int threads) {
+Status relight_convolve_unpacked(const Layer* layer, const float* data, const float* weights, const float* bias,
+                                 const float* residual, float* out, int threads) {
   const Layer& l = *layer;
   const Index taps = l.kernel_h * l.kernel_w, depth = taps * l.channels, pixels = l.batch * l.out_height * l.out_width;
   const Image image(l, data, l.pad_h, l.pad_w, threads);
@@ -70,9 +70,9 @@ RELIGHT_EXPORT Status relight_convolve_unpacked(const Layer* layer, const float*
                    {out, residual, l.activation}},
                   threads);
 }
+RELIGHT_EXPORT(relight_convolve_unpacked);
 
-RELIGHT_EXPORT Status relight_weight_gradient(const Layer* layer, const float* data, const float* out_grad, float* out,
-                                              int threads) {
+Status relight_weight_gradient(const Layer* layer, const float* data, const float* out_grad, float* out, int threads) {
   const Layer& l = *layer;
   const Index taps = l.kernel_h * l.kernel_w, rows = taps * l.channels, pixels = l.batch * l.out_height * l.out_width;
   const Image image(l, data, l.pad_h, l.pad_w, threads);
@@ -91,11 +91,12 @@ RELIGHT_EXPORT Status relight_weight_gradient(const Layer* layer, const float* d
   });
   return Status::kDone;
 }
+RELIGHT_EXPORT(relight_weight_gradient);
 
 // Each pixel's out_grad times the weights is a window, which is added to the image. Windows overlap, so a task takes
 // whole images. The layer may not be dilated, and takes no bias. Its activation is applied to the gradient.
-RELIGHT_EXPORT Status relight_data_gradient(const Layer* layer, const float* out_grad, const float* weights,
-                                            const float*, const float* residual, float* out, int threads) {
+Status relight_data_gradient(const Layer* layer, const float* out_grad, const float* weights, const float*,
+                             const float* residual, float* out, int threads) {
   const Layer& l = *layer;
   const Index taps = l.kernel_h * l.kernel_w, columns = taps * l.channels, panels = ceil_div(columns, kPanel);
   const Index area = l.out_height * l.out_width, size = l.height * l.width * l.channels;
@@ -139,5 +140,6 @@ RELIGHT_EXPORT Status relight_data_gradient(const Layer* layer, const float* out
   });
   return Status::kDone;
 }
+RELIGHT_EXPORT(relight_data_gradient);
 
 }  // namespace relight

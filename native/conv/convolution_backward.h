@@ -5,7 +5,6 @@
 
 namespace relight {
 
-RELIGHT_EXPORT Status relight_weight_gradient(const Layer* layer, const float* data, const float* out_grad, float* out,
-                                              int threads);
+Status relight_weight_gradient(const Layer* layer, const float* data, const float* out_grad, float* out, int threads);
 
 }  // namespace relight

@@ -60,8 +60,8 @@ Status convolve_squares(const Layer& layer, const float* data, const float* weig
 }  // namespace
 
 // Like relight_convolve, with weights that are [kernel_h][kernel_w][channel].
-RELIGHT_EXPORT Status relight_convolve_depthwise(const Layer* layer, const float* data, const float* weights,
-                                                 const float* bias, const float* residual, float* out, int threads) {
+Status relight_convolve_depthwise(const Layer* layer, const float* data, const float* weights, const float* bias,
+                                  const float* residual, float* out, int threads) {
   const Index channels = layer->channels, input_row = layer->dilate_h * layer->width * channels;
   const Index input_column = layer->dilate_w * channels, weight_row = layer->kernel_w * channels;
   const Output output{out, residual, layer->activation};
@@ -90,5 +90,6 @@ RELIGHT_EXPORT Status relight_convolve_depthwise(const Layer* layer, const float
         for (int v = 0; v < vectors; ++v) output.put(window.at + c + v * kLanes, sums[v], count);
       });
 }
+RELIGHT_EXPORT(relight_convolve_depthwise);
 
 }  // namespace relight

@@ -14,14 +14,14 @@ constexpr Index kTasksPerThread = 4;
 constexpr Index kSerialWork = 1 << 16;  // Multiplications below which waking a thread costs more than it saves.
 constexpr Index kCachedFloats = (kLanes == 16 ? 384 << 10 : 192 << 10) / sizeof(float);  // Well within the L2 cache.
 
-// Negative values are multiplied by `slope`, and then all are clamped. Mirrors `Activation` in relight/_core.
+// Negative values are multiplied by `slope`, and then all are clamped.
 struct Activation {
   float low = -INFINITY, high = INFINITY, slope = 1;
 
   bool is_none() const { return low == -INFINITY && high == INFINITY && slope == 1; }
 };
+RELIGHT_STRUCT(Activation, low, high, slope);
 
-// Mirrors `_Layer` in relight/_kernels/native/layers.py.
 struct Layer {
   Index batch, channels, height, width;
   Index batch_stride, channel_stride, row_stride, column_stride;  // Of the input, in elements.
@@ -29,6 +29,9 @@ struct Layer {
   Index kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w, dilate_h, dilate_w;
   Activation activation;
 };
+RELIGHT_STRUCT(Layer, batch, channels, height, width, batch_stride, channel_stride, row_stride, column_stride, filters,
+               out_height, out_width, groups, kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w, dilate_h, dilate_w,
+               activation);
 
 // Where results go, and what happens to them on the way.
 struct Output {

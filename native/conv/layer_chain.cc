@@ -7,7 +7,7 @@
 
 namespace relight {
 
-// Mirrors `_Step` in relight/_kernels/native/layer_chain.py. The numbers are places in the table of values.
+// The numbers are places in the table of values.
 struct ChainedLayer {
   Status (*run)(const Layer*, const float*, const float*, const float*, const float*, float*, int);
   const Layer* layer;
@@ -15,6 +15,7 @@ struct ChainedLayer {
   Index out, out_start;                 // An output whose place is null starts this far into the arena.
   Index chained;                        // Not zero if the output is only the next step's data, and is never whole.
 };
+RELIGHT_STRUCT(ChainedLayer, run, layer, data, weights, bias, residual, out, out_start, chained);
 
 namespace {
 
@@ -130,8 +131,7 @@ class Chain {
 }  // namespace
 
 // A chain has at most kMaxChain steps. Its output must not overlap what it reads, other than its last residual.
-RELIGHT_EXPORT Status relight_run_layers(const ChainedLayer* steps, Index count, float** values, Index arena_size,
-                                         int threads) {
+Status relight_run_layers(const ChainedLayer* steps, Index count, float** values, Index arena_size, int threads) {
   const Scratch<float> arena(arena_size);
   Status status = arena ? Status::kDone : Status::kNoMemory;
   for (const ChainedLayer *first = steps, *s = steps; s < steps + count && status == Status::kDone; first = ++s) {
@@ -143,5 +143,6 @@ RELIGHT_EXPORT Status relight_run_layers(const ChainedLayer* steps, Index count,
   }
   return status;
 }
+RELIGHT_EXPORT(relight_run_layers);
 
 }  // namespace relight

@@ -26,14 +26,14 @@ Status pool(const Layer& l, const float* data, float start, float scale, float* 
 }  // namespace
 
 // A window that holds a NaN gives NaN.
-RELIGHT_EXPORT Status relight_max_pool(const Layer* layer, const float* data, float* out, int threads) {
+Status relight_max_pool(const Layer* layer, const float* data, float* out, int threads) {
   auto larger = [](Vector found, Vector next) { return next != next ? next : next > found ? next : found; };
   return pool(*layer, data, -std::numeric_limits<float>::infinity(), 1, out, threads, larger);
 }
+RELIGHT_EXPORT(relight_max_pool);
 
 // Like relight_max_pool, and also says at which pixel of its image each window's first maximum is.
-RELIGHT_EXPORT Status relight_find_maxima(const Layer* layer, const float* data, float* out, Index* places,
-                                          int threads) {
+Status relight_find_maxima(const Layer* layer, const float* data, float* out, Index* places, int threads) {
   const Index channels = layer->channels, width = layer->width;
   return for_each_window(*layer, data, threads,
                          [=](auto run, const Window& window, Index first, Index count) RELIGHT_LAMBDA {
@@ -52,11 +52,13 @@ RELIGHT_EXPORT Status relight_find_maxima(const Layer* layer, const float* data,
                            }
                          });
 }
+RELIGHT_EXPORT(relight_find_maxima);
 
 // Each sum is divided by the size of the kernel.
-RELIGHT_EXPORT Status relight_mean_pool(const Layer* layer, const float* data, float* out, int threads) {
+Status relight_mean_pool(const Layer* layer, const float* data, float* out, int threads) {
   const float scale = 1.0f / (layer->kernel_h * layer->kernel_w);
   return pool(*layer, data, 0, scale, out, threads, [](Vector found, Vector next) { return found + next; });
 }
+RELIGHT_EXPORT(relight_mean_pool);
 
 }  // namespace relight

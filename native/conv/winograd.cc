@@ -242,37 +242,39 @@ Status convolve_stored(const Layer& l, const float* data, const Filters& stored,
 }  // namespace
 
 // The number of floats that relight_winograd_prepare writes: the panels, and then the weights as they were.
-RELIGHT_EXPORT Index relight_winograd_size(Index filters, Index channels) {
+Index relight_winograd_size(Index filters, Index channels) {
   return prepared_size(filters, channels) + filters * channels * 9;
 }
+RELIGHT_EXPORT(relight_winograd_size);
 
-RELIGHT_EXPORT void relight_winograd_prepare(const float* weights, Index filters, Index channels, float* out,
-                                             int threads) {
+void relight_winograd_prepare(const float* weights, Index filters, Index channels, float* out, int threads) {
   prepare({weights, channels * 9, 9, false}, filters, channels, out, threads);
   std::copy_n(weights, filters * channels * 9, out + prepared_size(filters, channels));
 }
+RELIGHT_EXPORT(relight_winograd_prepare);
 
 // Like relight_convolve, with weights from relight_winograd_prepare.
-RELIGHT_EXPORT Status relight_convolve_winograd(const Layer* layer, const float* data, const float* weights,
-                                                const float* bias, const float* residual, float* out, int threads) {
+Status relight_convolve_winograd(const Layer* layer, const float* data, const float* weights, const float* bias,
+                                 const float* residual, float* out, int threads) {
   const Filters stored{weights + prepared_size(layer->filters, layer->channels), layer->channels * 9, 9, false};
   return convolve(*layer, data, weights, stored, bias, {out, residual, layer->activation}, threads);
 }
+RELIGHT_EXPORT(relight_convolve_winograd);
 
 // Like relight_convolve_unpacked.
-RELIGHT_EXPORT Status relight_convolve_unpacked_winograd(const Layer* l, const float* data, const float* weights,
-                                                         const float* bias, const float* residual, float* out,
-                                                         int threads) {
+Status relight_convolve_unpacked_winograd(const Layer* l, const float* data, const float* weights, const float* bias,
+                                          const float* residual, float* out, int threads) {
   return convolve_stored(*l, data, {weights, l->channels * 9, 9, false}, bias, {out, residual, l->activation}, threads);
 }
+RELIGHT_EXPORT(relight_convolve_unpacked_winograd);
 
 // A convolution's gradient for its data is another convolution, which `l` describes, with the same weights turned
 // round.
-RELIGHT_EXPORT Status relight_data_gradient_winograd(const Layer* l, const float* out_grad, const float* weights,
-                                                     const float* bias, const float* residual, float* out,
-                                                     int threads) {
+Status relight_data_gradient_winograd(const Layer* l, const float* out_grad, const float* weights, const float* bias,
+                                      const float* residual, float* out, int threads) {
   return convolve_stored(*l, out_grad, {weights, 9, l->filters * 9, true}, bias, {out, residual, l->activation},
                          threads);
 }
+RELIGHT_EXPORT(relight_data_gradient_winograd);
 
 }  // namespace relight::winograd

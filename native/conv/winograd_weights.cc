@@ -120,8 +120,8 @@ class Finisher {
 }  // namespace
 
 // Like relight_weight_gradient.
-RELIGHT_EXPORT Status relight_weight_gradient_winograd(const Layer* layer, const float* data, const float* out_grad,
-                                                       float* out, int threads) {
+Status relight_weight_gradient_winograd(const Layer* layer, const float* data, const float* out_grad, float* out,
+                                        int threads) {
   const Layer& l = *layer;
   const Index patches = count_patches(l), panels = ceil_div(l.filters, kPanel),
               blocks = ceil_div(l.channels, kChannels);
@@ -177,5 +177,6 @@ RELIGHT_EXPORT Status relight_weight_gradient_winograd(const Layer* layer, const
   if (slices > 1 && status == Status::kDone) add_up(partial, slices, size, {out});
   return status;
 }
+RELIGHT_EXPORT(relight_weight_gradient_winograd);
 
 }  // namespace relight::winograd

@@ -86,16 +86,16 @@ Status multiply(const Product& p, int threads) {
   return status;
 }
 
-// Mirrors `_Matmul` in relight/_kernels/native/matmul.py.
 struct Matmul {
   Index batch, rows, depth, columns;
   Index lhs_steps[3], rhs_steps[3];
   Activation activation;
 };
+RELIGHT_STRUCT(Matmul, batch, rows, depth, columns, lhs_steps, rhs_steps, activation);
 
 // `bias` and `residual` may be null. `residual` is dense like `out`, which it may be.
-RELIGHT_EXPORT Status relight_matmul(const Matmul* m, const float* lhs, const float* rhs, const float* bias,
-                                     const float* residual, float* out, int threads) {
+Status relight_matmul(const Matmul* m, const float* lhs, const float* rhs, const float* bias, const float* residual,
+                      float* out, int threads) {
   const Scratch<Index> rows(m->rows), depths(m->depth);
   if (!rows || !depths) return Status::kNoMemory;
   for (Index r = 0; r < m->rows; ++r) rows[r] = r * m->lhs_steps[1];
@@ -113,5 +113,6 @@ RELIGHT_EXPORT Status relight_matmul(const Matmul* m, const float* lhs, const fl
                    m->rhs_steps[0]},
                   threads);
 }
+RELIGHT_EXPORT(relight_matmul);
 
 }  // namespace relight

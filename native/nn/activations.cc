@@ -30,16 +30,17 @@ void map(const Formula& formula, Index size, int threads, float* out, const Inpu
 
 }  // namespace
 
-RELIGHT_EXPORT void relight_gelu_backward(Index size, const float* out_grad, const float* data, float* out,
-                                          int threads) {
+void relight_gelu_backward(Index size, const float* out_grad, const float* data, float* out, int threads) {
   map([](Vector grad, Vector x) RELIGHT_LAMBDA { return grad * gelu_slope(x); }, size, threads, out, out_grad, data);
 }
+RELIGHT_EXPORT(relight_gelu_backward);
 
 // This is the gradient of a clip, and so of ReLU6.
-RELIGHT_EXPORT void relight_keep_where_equal(Index size, const float* out_grad, const float* first, const float* second,
-                                             float* out, int threads) {
+void relight_keep_where_equal(Index size, const float* out_grad, const float* first, const float* second, float* out,
+                              int threads) {
   auto keep = [](Vector grad, Vector a, Vector b) RELIGHT_LAMBDA { return a == b ? grad : Vector{}; };
   map(keep, size, threads, out, out_grad, first, second);
 }
+RELIGHT_EXPORT(relight_keep_where_equal);
 
 }  // namespace relight

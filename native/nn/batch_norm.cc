@@ -65,19 +65,18 @@ RELIGHT_INLINE Vector through_relu(const float* out_grad, const float* activated
 
 }  // namespace
 
-// Mirrors `_Normalization` in relight/_kernels/native/batch_norm.py.
 struct Normalization {
   Index rows, columns;
   bool from_batch;
   float eps, momentum;
   Activation activation;
 };
+RELIGHT_STRUCT(Normalization, rows, columns, from_batch, eps, momentum, activation);
 
 // `gamma` and `residual` may be null. With `from_batch`, the moving statistics are updated; otherwise they are used.
-RELIGHT_EXPORT Status relight_batch_norm(const Normalization* n, const float* data, const float* gamma,
-                                         const float* beta, float* moving_mean, float* moving_var,
-                                         const float* residual, float* out, float* mean, float* inverse_std,
-                                         int threads) {
+Status relight_batch_norm(const Normalization* n, const float* data, const float* gamma, const float* beta,
+                          float* moving_mean, float* moving_var, const float* residual, float* out, float* mean,
+                          float* inverse_std, int threads) {
   const Index rows = n->rows, columns = n->columns;
   const Scratch<double> totals(2 * columns);
   const Scratch<float> scales(columns);
@@ -116,11 +115,11 @@ RELIGHT_EXPORT Status relight_batch_norm(const Normalization* n, const float* da
   });
   return Status::kDone;
 }
+RELIGHT_EXPORT(relight_batch_norm);
 
-RELIGHT_EXPORT Status relight_batch_norm_backward(const Normalization* n, const float* out_grad, const float* data,
-                                                  const float* gamma, const float* mean, const float* inverse_std,
-                                                  const float* activated, float* of_data, float* of_gamma,
-                                                  float* of_beta, int threads) {
+Status relight_batch_norm_backward(const Normalization* n, const float* out_grad, const float* data, const float* gamma,
+                                   const float* mean, const float* inverse_std, const float* activated, float* of_data,
+                                   float* of_gamma, float* of_beta, int threads) {
   const Index rows = n->rows, columns = n->columns;
   const Scratch<double> totals(2 * columns);
   const Scratch<float> factors(3 * columns);
@@ -144,11 +143,12 @@ RELIGHT_EXPORT Status relight_batch_norm_backward(const Normalization* n, const 
       });
   return Status::kDone;
 }
+RELIGHT_EXPORT(relight_batch_norm_backward);
 
 // Sums each column of `out_grad`. With `activated`, it first passes back through a ReLU, and the result is also written
 // to `passed`.
-RELIGHT_EXPORT Status relight_sum_columns(Index rows, Index columns, const float* out_grad, const float* activated,
-                                          float* passed, float* sums, int threads) {
+Status relight_sum_columns(Index rows, Index columns, const float* out_grad, const float* activated, float* passed,
+                           float* sums, int threads) {
   const Scratch<double> totals(columns);
   auto terms = [=](Index at, Index, Index lanes) RELIGHT_LAMBDA {
     const Vector grad = through_relu(out_grad, activated, at, lanes);
@@ -159,5 +159,6 @@ RELIGHT_EXPORT Status relight_sum_columns(Index rows, Index columns, const float
   std::copy_n(+totals, columns, sums);
   return Status::kDone;
 }
+RELIGHT_EXPORT(relight_sum_columns);
 
 }  // namespace relight

@@ -94,8 +94,8 @@ void sum_then_combine(const Extents& size, const T* first, const T* second, T* o
 
 }  // namespace
 
-RELIGHT_EXPORT void relight_l2_normalize(Index outer, Index length, Index inner, bool half, const void* data, void* out,
-                                         float* norms, float eps, int threads) {
+void relight_l2_normalize(Index outer, Index length, Index inner, bool half, const void* data, void* out, float* norms,
+                          float eps, int threads) {
   auto factors = [=](Index vector, float squares) {
     norms[vector] = std::sqrt(squares + eps);
     return Factors{1 / norms[vector], 0};
@@ -106,10 +106,11 @@ RELIGHT_EXPORT void relight_l2_normalize(Index outer, Index length, Index inner,
     sum_then_combine<false>({outer, length, inner}, values, values, static_cast<T*>(out), factors, threads);
   });
 }
+RELIGHT_EXPORT(relight_l2_normalize);
 
 // out = out_grad / norm - data * sum(out_grad * data) / norm^3
-RELIGHT_EXPORT void relight_l2_backward(Index outer, Index length, Index inner, bool half, const void* out_grad,
-                                        const void* data, void* out, const float* norms, int threads) {
+void relight_l2_backward(Index outer, Index length, Index inner, bool half, const void* out_grad, const void* data,
+                         void* out, const float* norms, int threads) {
   auto factors = [=](Index vector, float products) {
     const float inverse = 1 / norms[vector];
     return Factors{inverse, -products * inverse * inverse * inverse};
@@ -120,5 +121,6 @@ RELIGHT_EXPORT void relight_l2_backward(Index outer, Index length, Index inner, 
                            static_cast<T*>(out), factors, threads);
   });
 }
+RELIGHT_EXPORT(relight_l2_backward);
 
 }  // namespace relight

@@ -6,7 +6,6 @@
 
 namespace relight {
 
-// Mirrors `_Weights` in relight/_kernels/native/optim.py.
 struct Weights {
   Index count, stride;
   float* const* inputs;   // `stride` for each weight: itself, its gradient and its state.
@@ -15,6 +14,7 @@ struct Weights {
   const float *rates, *decays;
   float rescale, clip;  // `clip` is infinite if there is no bound.
 };
+RELIGHT_STRUCT(Weights, count, stride, inputs, outputs, sizes, rates, decays, rescale, clip);
 
 namespace {
 
@@ -59,7 +59,7 @@ void update(const Weights& all, int threads, const Step& shared) {
 }  // namespace
 
 // The state is a velocity, or nothing.
-RELIGHT_EXPORT void relight_sgd(const Weights* weights, float momentum, int threads) {
+void relight_sgd(const Weights* weights, float momentum, int threads) {
   update(*weights, threads, [=](const Piece& p) RELIGHT_LAMBDA {
     Vector change = (p.clipped(p.grad) + p.decay * p.weight) * -p.rate;
     if (p.first_state) {
@@ -69,9 +69,10 @@ RELIGHT_EXPORT void relight_sgd(const Weights* weights, float momentum, int thre
     return p.weight + change;
   });
 }
+RELIGHT_EXPORT(relight_sgd);
 
 // The state is the running mean of the gradient and of its square. A `share` is one less that mean's beta.
-RELIGHT_EXPORT void relight_adam(const Weights* weights, float share1, float share2, float epsilon, int threads) {
+void relight_adam(const Weights* weights, float share1, float share2, float epsilon, int threads) {
   update(*weights, threads, [=](const Piece& p) RELIGHT_LAMBDA {
     const Vector grad = p.clipped(p.grad + p.decay * p.weight);
     Vector mean = load(p.first_state, p.lanes), square = load(p.second_state, p.lanes);
@@ -80,5 +81,6 @@ RELIGHT_EXPORT void relight_adam(const Weights* weights, float share1, float sha
     return p.weight - p.rate * mean / (sqrt(square) + epsilon);
   });
 }
+RELIGHT_EXPORT(relight_adam);
 
 }  // namespace relight

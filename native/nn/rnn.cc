@@ -10,10 +10,9 @@
 
 namespace relight {
 
-// Mirrors `_CELLS` in relight/_kernels/native/rnn.py.
-enum class Cell : Index { kRelu, kTanh, kGru, kLstm };
+RELIGHT_ENUM(Cell, Index, kRelu, kTanh, kGru, kLstm);
 
-// Mirrors `_RnnPass` there. Arrays are dense.
+// Arrays are dense.
 struct RnnPass {
   Cell cell;
   Index steps, batch, size;
@@ -25,6 +24,7 @@ struct RnnPass {
   const float* masks;    // [step][state][batch][size], or null. Where one is zero, that state stays as it was.
   float* outputs;        // [step][batch][size]. Without masks, this is the rest of `hidden`.
 };
+RELIGHT_STRUCT(RnnPass, cell, steps, batch, size, weight, gates, hidden, memory, lengths, masks, outputs);
 
 namespace {
 
@@ -261,16 +261,18 @@ Status backward(const RnnPass& rnn_pass, const Gradients& gradients, int threads
 
 }  // namespace
 
-RELIGHT_EXPORT Status relight_rnn(const RnnPass* rnn_pass, const float* bias, int threads) {
+Status relight_rnn(const RnnPass* rnn_pass, const float* bias, int threads) {
   constexpr std::array kernels{forward<Cell::kRelu>, forward<Cell::kTanh>, forward<Cell::kGru>, forward<Cell::kLstm>};
   return kernels[Index(rnn_pass->cell)](*rnn_pass, bias, threads);
 }
+RELIGHT_EXPORT(relight_rnn);
 
-RELIGHT_EXPORT Status relight_rnn_backward(const RnnPass* rnn_pass, const float* of_output, float* of_hidden,
-                                           float* of_cell, float* of_given, float* of_recalled, int threads) {
+Status relight_rnn_backward(const RnnPass* rnn_pass, const float* of_output, float* of_hidden, float* of_cell,
+                            float* of_given, float* of_recalled, int threads) {
   constexpr std::array kernels{backward<Cell::kRelu>, backward<Cell::kTanh>, backward<Cell::kGru>,
                                backward<Cell::kLstm>};
   return kernels[Index(rnn_pass->cell)](*rnn_pass, {of_output, of_hidden, of_cell, of_given, of_recalled}, threads);
 }
+RELIGHT_EXPORT(relight_rnn_backward);
 
 }  // namespace relight

@@ -64,8 +64,8 @@ struct Normalizer {
 }  // namespace
 
 // `scale` is positive. Only the first `lengths[row]` elements of each row take part, unless `lengths` is null.
-RELIGHT_EXPORT void relight_softmax(Index rows, Index columns, const float* data, const Index* lengths, float* out,
-                                    float scale, int threads) {
+void relight_softmax(Index rows, Index columns, const float* data, const Index* lengths, float* out, float scale,
+                     int threads) {
   for_each_row(rows, columns, threads, [=](Index row, Index at) {
     const Index length = lengths ? lengths[row] : columns;
     const float top = largest(data + at, length);
@@ -78,9 +78,10 @@ RELIGHT_EXPORT void relight_softmax(Index rows, Index columns, const float* data
     std::fill(out + at + length, out + at + columns, 0.0f);
   });
 }
+RELIGHT_EXPORT(relight_softmax);
 
-RELIGHT_EXPORT void relight_softmax_backward(Index rows, Index columns, const float* out_grad, const float* activated,
-                                             float* out, int threads) {
+void relight_softmax_backward(Index rows, Index columns, const float* out_grad, const float* activated, float* out,
+                              int threads) {
   for_each_row(rows, columns, threads, [=](Index, Index at) {
     const float *grad = out_grad + at, *p = activated + at;
     const float level =
@@ -89,18 +90,19 @@ RELIGHT_EXPORT void relight_softmax_backward(Index rows, Index columns, const fl
          [=](Index c, Index lanes) RELIGHT_LAMBDA { return load(p + c, lanes) * (load(grad + c, lanes) - level); });
   });
 }
+RELIGHT_EXPORT(relight_softmax_backward);
 
-RELIGHT_EXPORT void relight_log_softmax(Index rows, Index columns, const float* data, float* out, float scale,
-                                        int threads) {
+void relight_log_softmax(Index rows, Index columns, const float* data, float* out, float scale, int threads) {
   for_each_row(rows, columns, threads, [=](Index, Index at) {
     const Normalizer n(data + at, columns, scale);
     fill(out + at, columns,
          [=](Index c, Index lanes) RELIGHT_LAMBDA { return (load(data + at + c, lanes) - n.top) * scale - n.log_sum; });
   });
 }
+RELIGHT_EXPORT(relight_log_softmax);
 
-RELIGHT_EXPORT void relight_log_softmax_backward(Index rows, Index columns, const float* out_grad,
-                                                 const float* activated, float* out, int threads) {
+void relight_log_softmax_backward(Index rows, Index columns, const float* out_grad, const float* activated, float* out,
+                                  int threads) {
   for_each_row(rows, columns, threads, [=](Index, Index at) {
     const float total =
         sum(columns, [=](Index c, Index lanes) RELIGHT_LAMBDA { return load(out_grad + at + c, lanes); });
@@ -109,19 +111,20 @@ RELIGHT_EXPORT void relight_log_softmax_backward(Index rows, Index columns, cons
     });
   });
 }
+RELIGHT_EXPORT(relight_log_softmax_backward);
 
 // Each row's log_softmax at its class, which must be in range.
-RELIGHT_EXPORT void relight_log_likelihood(Index rows, Index columns, const float* data, const Index* classes,
-                                           float* out, Normalizer* normalizers, int threads) {
+void relight_log_likelihood(Index rows, Index columns, const float* data, const Index* classes, float* out,
+                            Normalizer* normalizers, int threads) {
   for_each_row(rows, columns, threads, [=](Index row, Index at) {
     const Normalizer n = normalizers[row] = {data + at, columns, 1};
     out[row] = data[at + classes[row]] - n.top - n.log_sum;
   });
 }
+RELIGHT_EXPORT(relight_log_likelihood);
 
-RELIGHT_EXPORT void relight_log_likelihood_backward(Index rows, Index columns, const float* out_grad, const float* data,
-                                                    const Index* classes, const Normalizer* normalizers, float* out,
-                                                    int threads) {
+void relight_log_likelihood_backward(Index rows, Index columns, const float* out_grad, const float* data,
+                                     const Index* classes, const Normalizer* normalizers, float* out, int threads) {
   for_each_row(rows, columns, threads, [=](Index row, Index at) {
     fill(out + at, columns, [=, n = normalizers[row], grad = out_grad[row]](Index c, Index lanes) RELIGHT_LAMBDA {
       return exp(load(data + at + c, lanes) - n.top - n.log_sum) * -grad;
@@ -129,10 +132,10 @@ RELIGHT_EXPORT void relight_log_likelihood_backward(Index rows, Index columns, c
     out[at + classes[row]] += out_grad[row];
   });
 }
+RELIGHT_EXPORT(relight_log_likelihood_backward);
 
-RELIGHT_EXPORT void relight_layer_norm(Index rows, Index columns, const float* data, const float* gamma,
-                                       const float* beta, float* out, float* means, float* deviations, float eps,
-                                       int threads) {
+void relight_layer_norm(Index rows, Index columns, const float* data, const float* gamma, const float* beta, float* out,
+                        float* means, float* deviations, float eps, int threads) {
   for_each_row(rows, columns, threads, [=](Index row, Index at) {
     const float* x = data + at;
     auto mean_about = [=](float guess) RELIGHT_LAMBDA {
@@ -150,10 +153,11 @@ RELIGHT_EXPORT void relight_layer_norm(Index rows, Index columns, const float* d
     });
   });
 }
+RELIGHT_EXPORT(relight_layer_norm);
 
-RELIGHT_EXPORT Status relight_layer_norm_backward(Index rows, Index columns, const float* out_grad, const float* data,
-                                                  const float* gamma, const float* means, const float* deviations,
-                                                  float* of_data, float* of_gamma, float* of_beta, int threads) {
+Status relight_layer_norm_backward(Index rows, Index columns, const float* out_grad, const float* data,
+                                   const float* gamma, const float* means, const float* deviations, float* of_data,
+                                   float* of_gamma, float* of_beta, int threads) {
   // Each task has sums of its own for gamma and beta. More tasks keep a sum of many rows accurate.
   const Index tasks = std::max(count_tasks(rows, columns, threads), rows / 1024), pitch = spread(columns);
   const Scratch<float> parts(2 * tasks * pitch);
@@ -183,5 +187,6 @@ RELIGHT_EXPORT Status relight_layer_norm_backward(Index rows, Index columns, con
   std::copy_n(parts + pitch, columns, of_beta);
   return Status::kDone;
 }
+RELIGHT_EXPORT(relight_layer_norm_backward);
 
 }  // namespace relight

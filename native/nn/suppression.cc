@@ -40,8 +40,8 @@ RELIGHT_INLINE bool beats(const Block& block, const float* box, float area, std:
 }  // namespace
 
 // Each image has `count` boxes, best first. `kept` marks the valid ones on entry, and those that stay on return.
-RELIGHT_EXPORT Status relight_suppress(Index images, Index count, const float* boxes, const std::int32_t* kinds,
-                                       bool* kept, float threshold, Index limit, int threads) {
+Status relight_suppress(Index images, Index count, const float* boxes, const std::int32_t* kinds, bool* kept,
+                        float threshold, Index limit, int threads) {
   const Index room = ceil_div(std::min(count, limit), kBlock);
   const Scratch<Block> blocks(images * room);
   if (!blocks) return Status::kNoMemory;
@@ -68,5 +68,6 @@ RELIGHT_EXPORT Status relight_suppress(Index images, Index count, const float* b
   });
   return Status::kDone;
 }
+RELIGHT_EXPORT(relight_suppress);
 
 }  // namespace relight

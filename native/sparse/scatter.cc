@@ -151,15 +151,16 @@ Status scatter_add(Index count, const Key* keys, bool half, const void* terms, I
 // In all of these, counts and numbers of rows are below 2^31 and widths are positive.
 
 // out[keys[k]] += terms[k], from zeros. A negative key counts from the end.
-RELIGHT_EXPORT Status relight_scatter_add(Index count, const void* keys, bool wide_keys, bool half, const void* terms,
-                                          Index width, void* out, Index rows, int threads) {
+Status relight_scatter_add(Index count, const void* keys, bool wide_keys, bool half, const void* terms, Index width,
+                           void* out, Index rows, int threads) {
   return wide_keys ? scatter_add(count, static_cast<const std::int64_t*>(keys), half, terms, width, out, rows, threads)
                    : scatter_add(count, static_cast<const std::int32_t*>(keys), half, terms, width, out, rows, threads);
 }
+RELIGHT_EXPORT(relight_scatter_add);
 
 // out = csr @ table. The matrix's indices were checked when it was made.
-RELIGHT_EXPORT void relight_csr_dot(Index rows, const Index* indptr, const Index* columns, const float* values,
-                                    const float* table, Index width, float* out, int threads) {
+void relight_csr_dot(Index rows, const Index* indptr, const Index* columns, const float* values, const float* table,
+                     Index width, float* out, int threads) {
   const Index tasks = indptr[rows] * width < kSerialWork ? 1 : std::min<Index>(rows, 8 * threads);
   parallel_for(tasks, threads, [&](Index task) {
     auto term = [=](Index k) { return Term{static_cast<std::uint32_t>(columns[k]), values[k]}; };
@@ -167,10 +168,10 @@ RELIGHT_EXPORT void relight_csr_dot(Index rows, const Index* indptr, const Index
               {INT32_MAX, width, out, rows});
   });
 }
+RELIGHT_EXPORT(relight_csr_dot);
 
 // Writes the distinct keys in ascending order, and at ranks[key] each one's place among them. Returns how many.
-RELIGHT_EXPORT Index relight_rank_keys(Index count, const Index* keys, Index size, std::int32_t* ranks,
-                                       Index* distinct) {
+Index relight_rank_keys(Index count, const Index* keys, Index size, std::int32_t* ranks, Index* distinct) {
   std::fill_n(ranks, size, 0);
   for (Index k = 0; k < count; ++k) ranks[keys[k]] = 1;
   Index found = 0;
@@ -182,11 +183,12 @@ RELIGHT_EXPORT Index relight_rank_keys(Index count, const Index* keys, Index siz
   }
   return found;
 }
+RELIGHT_EXPORT(relight_rank_keys);
 
 // out = csr.T @ table, with the total for column c in row ranks[c].
-RELIGHT_EXPORT Status relight_csr_transposed_dot(Index rows, const Index* indptr, const Index* columns,
-                                                 const float* values, const std::int32_t* ranks, const float* table,
-                                                 Index width, float* out, Index out_rows, int threads) {
+Status relight_csr_transposed_dot(Index rows, const Index* indptr, const Index* columns, const float* values,
+                                  const std::int32_t* ranks, const float* table, Index width, float* out,
+                                  Index out_rows, int threads) {
   auto visit = [=](const auto& emit) RELIGHT_LAMBDA {
     for (Index row = 0; row < rows; ++row)
       for (Index k = indptr[row], end = indptr[row + 1]; k < end; ++k)
@@ -194,5 +196,6 @@ RELIGHT_EXPORT Status relight_csr_transposed_dot(Index rows, const Index* indptr
   };
   return sum_by_row(indptr[rows], visit, table, rows, width, out, out_rows, threads);
 }
+RELIGHT_EXPORT(relight_csr_transposed_dot);
 
 }  // namespace relight

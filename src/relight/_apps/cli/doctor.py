@@ -122,7 +122,7 @@ def _fast_paths(faults: list[str]) -> dict[str, str]:
     for dtype in dtypes.bfloat16, dtypes.float16:
         paths[f"{dtype} products"] = "in hardware" if is_tuned and halves.multiplies(dtype) else "through float32"
     if library is not None and is_tuned:
-        paths["Instruction set"] += f", {Path(library._name).stem.removeprefix('libkernels_').upper()} in Relight"
+        paths["Instruction set"] += f", {library.path.stem.removeprefix('libkernels_').upper()} in Relight"
         if not abi._from_openmp("GOMP_parallel"):
             paths["Native kernels"] += ", on one thread: this PyTorch has no OpenMP threads to share"
     return paths

@@ -3,7 +3,6 @@
 They need that axis to be the innermost in memory, as it is after a compiled graph's layers. If not, the plain ones run.
 """
 
-import ctypes
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +17,7 @@ from relight._core.types.specs import Spec
 from relight._kernels.conditions import has_native_floats
 from relight._kernels.native import abi
 from relight._kernels.native.abi import addresses
-from relight._kernels.native.layers import is_laid_out, laid_out, strides_with_last
+from relight._kernels.native.layers import is_laid_out, laid_out, native_activation, strides_with_last
 from relight._ops.internal.casts import sum_to
 from relight._ops.internal.fused import relu_backward_and_sum, relu_batch_norm_backward
 from relight._ops.nn.batch_norm import batch_norm, batch_norm_backward, uses_batch
@@ -27,25 +26,27 @@ _MIN_COLUMNS = 4  # Fewer would leave a vector nearly empty.
 _MIN_SUMMED = 1 << 14
 
 
-class _Normalization(ctypes.Structure):
-    """Mirrors `Normalization` in native/nn/batch_norm.cc."""
-
-    _fields_ = (("sizes", ctypes.c_int64 * 2), ("from_batch", ctypes.c_bool), ("numbers", ctypes.c_float * 5))
-
-
 def _applies(inputs: list[Spec], axis: int) -> bool:
     return inputs[0].shape[axis] >= _MIN_COLUMNS and has_native_floats(inputs)
 
 
-def _describe(data: Spec, axis: int, from_batch: bool, *numbers: float) -> Any:
-    return ctypes.pointer(_Normalization((data.size // data.shape[axis], data.shape[axis]), from_batch, numbers))
+def _describe(data: Spec, axis: int, from_batch: bool, eps: float, momentum: float, then: Activation) -> Any:
+    columns = data.shape[axis]
+    return abi.loaded().Normalization(
+        rows=data.size // columns,
+        columns=columns,
+        from_batch=from_batch,
+        eps=eps,
+        momentum=momentum,
+        activation=native_activation(then),
+    )
 
 
 @batch_norm.faster(when=_applies, staged=True)
 def _(call: Call, data: Spec, axis: int, training: bool, then: Activation) -> Callable[..., list[Tensor]]:
     attrs, function, strides = call.attrs, abi.loaded().relight_batch_norm, strides_with_last(data.shape, axis)
     from_batch = uses_batch(training, attrs["use_global_stats"])
-    description = _describe(data, axis, from_batch, attrs["eps"], attrs["momentum"], *then)
+    description = _describe(data, axis, from_batch, attrs["eps"], attrs["momentum"], then)
 
     def kernel(data: Tensor, *vectors: Tensor, residual: Tensor | None = None, reuse: bool = False) -> list[Tensor]:
         if not (is_laid_out(data, strides) and all(map(Tensor.is_contiguous, vectors))):
@@ -71,7 +72,7 @@ def _activate(tensor: Tensor, activation: Activation) -> Tensor:
 @relu_batch_norm_backward.faster(when=_applies, staged=True)
 def _(call: Call, data: Spec, axis: int, from_batch: bool) -> Callable[..., list[Tensor]]:
     function, strides = abi.loaded().relight_batch_norm_backward, strides_with_last(data.shape, axis)
-    description = _describe(data, axis, from_batch)
+    description = _describe(data, axis, from_batch, eps=0, momentum=0, then=Activation())
 
     def kernel(out_grad: Tensor, data: Tensor, *others: Tensor) -> list[Tensor]:
         if not is_laid_out(data, strides):

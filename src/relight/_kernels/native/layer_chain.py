@@ -31,12 +31,6 @@ class ChainedLayer(NamedTuple):
     reads: tuple[int, ...]
 
 
-class _ChainedLayer(ctypes.Structure):
-    """Mirrors `ChainedLayer` in native/conv/layer_chain.cc."""
-
-    _fields_ = (("addresses", ctypes.c_void_p * 2), ("places", ctypes.c_int64 * 7))
-
-
 def can_join(plan: Plan) -> bool:
     """Whether a step runs a native layer from one image to another."""
     is_native = plan.call.op is prepared_layer and plan.then is not None and plan.outputs[0].dtype is float32
@@ -59,6 +53,7 @@ class Layers:
             if (place or first_is_shared) and place < count
         ]
         self._steps, self._layers = steps, [native_layer(plan) for plan, _ in steps]
+        self._library = abi.loaded()
         self._tables: dict[Any, tuple[Any, int]] = {}
         self._strides, self._blanks = strides_with_last(self.shape), [0] * (len(steps) - 1)
 
@@ -71,7 +66,7 @@ class Layers:
         key = tensors[0].stride(), threads
         table, arena_size = self._tables.get(key) or self._tables.setdefault(key, self._table(*key))
         values = array.array("Q", [0, *map(address, tensors), *self._blanks, address(out)])
-        run = abi.loaded().relight_run_layers
+        run = self._library.relight_run_layers
         abi.check(run(table, len(table), values.buffer_info()[0], arena_size, threads))
         return out
 
@@ -79,12 +74,21 @@ class Layers:
         """Return the native steps, and the size of their arena."""
         chained = _chained(self._steps, self._count, threads)
         starts, arena_size = _place_in_arena(self._steps, self._count, chained)
-        table = (_ChainedLayer * len(self._steps))()
+        table = (self._library.ChainedLayer * len(self._steps))()
         for at, ((plan, reads), (function, descriptions)) in enumerate(zip(self._steps, self._layers, strict=True)):
             description = descriptions[strides_with_last(plan.inputs[0].shape) if at else first_strides]
-            addresses = tuple(ctypes.cast(each, ctypes.c_void_p).value for each in (function, description))
-            places = [*(place + 1 for place in reads), 0][:4]
-            table[at] = _ChainedLayer(addresses, (*places, self._count + at + 1, starts.get(at, 0), at in chained))
+            data, weights, bias, residual = [*(place + 1 for place in reads), 0][:4]
+            table[at] = self._library.ChainedLayer(
+                run=function,
+                layer=ctypes.pointer(description),
+                data=data,
+                weights=weights,
+                bias=bias,
+                residual=residual,
+                out=self._count + at + 1,
+                out_start=starts.get(at, 0),
+                chained=at in chained,
+            )
         return table, arena_size
 
 

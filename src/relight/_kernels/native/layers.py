@@ -1,6 +1,5 @@
 """How layers are described to the native kernels, and how those are called."""
 
-import ctypes
 import math
 from collections.abc import Callable
 from typing import Any
@@ -17,33 +16,33 @@ from relight._ops.nn.convolution import Geometry
 Kernel = Callable[..., Tensor]
 
 
-class _Layer(ctypes.Structure):
-    """Mirrors `Layer` in native/conv/layer.h."""
-
-    _fields_ = (("sizes", ctypes.c_int64 * 20), ("activation", ctypes.c_float * 3))
+def native_activation(activation: Activation) -> Any:
+    """Return the struct that describes an activation."""
+    return abi.loaded().Activation(low=activation.low, high=activation.high, slope=activation.slope)
 
 
 class Descriptions(dict[Shape, Any]):
     """A kernel's first argument, by the strides of its input. Those are all that a plan leaves open."""
 
     def __init__(self, data: Shape, out: Shape, geometry: Geometry, activation: Activation) -> None:
-        _, filters, height, width = out
-        self._data, self._activation = data, tuple(activation)
-        self._rest = (
-            filters,
-            height,
-            width,
-            geometry.groups,
-            *geometry.kernel,
-            *geometry.stride,
-            *geometry.pad,
-            *geometry.dilate,
-        )
+        self._struct = abi.loaded().Layer
+        self._fields: dict[str, Any] = {"groups": geometry.groups, "activation": native_activation(activation)}
+        fields = self._fields
+        fields["batch"], fields["channels"], fields["height"], fields["width"] = data
+        _, fields["filters"], fields["out_height"], fields["out_width"] = out
+        fields["kernel_h"], fields["kernel_w"] = geometry.kernel
+        fields["stride_h"], fields["stride_w"] = geometry.stride
+        fields["pad_h"], fields["pad_w"] = geometry.pad
+        fields["dilate_h"], fields["dilate_w"] = geometry.dilate
         #: The strides of the output, which is channels-last.
         self.strides = strides_with_last(out)
 
     def __missing__(self, strides: Shape) -> Any:
-        return self.setdefault(strides, ctypes.pointer(_Layer((*self._data, *strides, *self._rest), self._activation)))
+        batch, channel, row, column = strides
+        layer = self._struct(
+            batch_stride=batch, channel_stride=channel, row_stride=row, column_stride=column, **self._fields
+        )
+        return self.setdefault(strides, layer)
 
 
 def dense_strides(shape: Shape) -> Shape:

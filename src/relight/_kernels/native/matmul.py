@@ -1,6 +1,5 @@
 """Native float32 matrix products. ATen's own go to MKL, which is slow on processors other than Intel's."""
 
-import ctypes
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,19 +13,13 @@ from relight._core.types.shapes import Shape
 from relight._core.types.specs import Spec
 from relight._kernels.conditions import has_native_floats
 from relight._kernels.native import abi
-from relight._kernels.native.layers import Kernel, dense_strides, layer_kernel
+from relight._kernels.native.layers import Kernel, dense_strides, layer_kernel, native_activation
 from relight._ops.linalg.products import as_matrix, batch_dot, dot, fully_connected, matmul
 from relight._ops.numpy.products import np_dot, np_matmul
 
 # A thinner product cannot repay the packing of its right factor, or fill a vector. A smaller one is mostly overhead.
 _MIN_SIDE, _MIN_MULTIPLICATIONS = 4, 1 << 16
 _HAS_MATRIX_UNIT = is_built_with("BLAS_INFO=accelerate")  # Apple's library uses one that we cannot.
-
-
-class _Matmul(ctypes.Structure):
-    """Mirrors `Matmul` in native/gemm/matmul.cc."""
-
-    _fields_ = (("sizes", ctypes.c_int64 * 10), ("activation", ctypes.c_float * 3))
 
 
 class Factor:
@@ -61,15 +54,23 @@ def _is_faster(lhs: Factor, rhs: Factor) -> bool:
 
 def product_kernel(lhs: Factor, rhs: Factor, shape: Shape, then: Activation, strides: Shape | None = None) -> Kernel:
     """Return a kernel for `lhs @ rhs + bias`. Its dense result is given `shape`, and perhaps other `strides`."""
-    sizes, descriptions = (lhs.count, lhs.rows, lhs.columns, rhs.columns), dict[Shape, Any]()
+    library, activation, descriptions = abi.loaded(), native_activation(then), dict[Shape, Any]()
 
     def arrange(first: Tensor, second: Tensor) -> tuple[Any, Tensor, Tensor]:
         (first, first_steps), (second, second_steps) = lhs.read(first), rhs.read(second)
         if (steps := first_steps + second_steps) not in descriptions:
-            descriptions[steps] = ctypes.pointer(_Matmul(sizes + steps, tuple(then)))
+            descriptions[steps] = library.Matmul(
+                batch=lhs.count,
+                rows=lhs.rows,
+                depth=lhs.columns,
+                columns=rhs.columns,
+                lhs_steps=first_steps,
+                rhs_steps=second_steps,
+                activation=activation,
+            )
         return descriptions[steps], first, second
 
-    return layer_kernel(abi.loaded().relight_matmul, arrange, shape, strides or dense_strides(shape))
+    return layer_kernel(library.relight_matmul, arrange, shape, strides or dense_strides(shape))
 
 
 def multiply(lhs: Tensor, rhs: Tensor, bias: Tensor | None = None) -> Tensor:

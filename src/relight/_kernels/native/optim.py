@@ -1,6 +1,5 @@
 """The native steps of SGD and Adam: every weight of a network in one call."""
 
-import ctypes
 import math
 from array import array
 from collections.abc import Callable, Sequence
@@ -23,12 +22,6 @@ from relight._ops.optim.tensor_lists import sums_of_squares
 from relight._ops.optim.updates import sgd_mom_update, sgd_update
 
 _Columns = Sequence[Sequence[Tensor]]
-
-
-class _Weights(ctypes.Structure):
-    """Mirrors `Weights` in native/nn/optim.cc."""
-
-    _fields_ = (("sizes", ctypes.c_int64 * 2), ("tables", ctypes.c_void_p * 5), ("numbers", ctypes.c_float * 2))
 
 
 def _works_in_float32(outs: list[Spec]) -> bool:
@@ -87,16 +80,17 @@ def _update(
     for at, column in enumerate(dense):
         inputs[at::stride] = array("Q", map(address, column))
     rates, decays = (each if isinstance(each, list | tuple) else [each] * count for each in map(settings.get, _RATES))
-    tables: list[array[Any]] = [
-        inputs,
-        inputs[::stride] if results is dense[0] else array("Q", map(address, results)),
-        array("q", map(Tensor.numel, results)),
-        array("f", rates),
-        array("f", decays),
-    ]
-    starts = tuple([table.buffer_info()[0] for table in tables])
-    weights = _Weights((count, stride), starts, (settings["rescale_grad"], clip if clip >= 0 else math.inf))
-    function(ctypes.byref(weights), *numbers, torch.get_num_threads())
+    tables: dict[str, array[Any]] = {
+        "inputs": inputs,
+        "outputs": inputs[::stride] if results is dense[0] else array("Q", map(address, results)),
+        "sizes": array("q", map(Tensor.numel, results)),
+        "rates": array("f", rates),
+        "decays": array("f", decays),
+    }
+    starts = {name: table.buffer_info()[0] for name, table in tables.items()}
+    rescale, clip = settings["rescale_grad"], clip if clip >= 0 else math.inf
+    weights = abi.loaded().Weights(count=count, stride=stride, rescale=rescale, clip=clip, **starts)
+    function(weights, *numbers, torch.get_num_threads())
     for targets, updated in zip([outputs, *columns[2:]], [results, *dense[2:]], strict=True):
         for target, values in zip(targets, updated, strict=True):
             if values is not target:

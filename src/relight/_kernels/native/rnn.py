@@ -3,7 +3,6 @@
 Whatever does not depend on the step before is one large product for all steps. native/nn/rnn.cc does the rest.
 """
 
-import ctypes
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,14 +14,6 @@ from relight._kernels.native import abi
 from relight._kernels.native.abi import address, addresses
 from relight._kernels.native.matmul import multiply
 from relight._ops.rnn.cells import Network, Weights
-
-_CELLS = ("rnn_relu", "rnn_tanh", "gru", "lstm")  # Mirrors `Cell` in native/nn/rnn.cc.
-
-
-class _RnnPass(ctypes.Structure):
-    """Mirrors `RnnPass` in native/nn/rnn.cc."""
-
-    _fields_ = (("sizes", ctypes.c_int64 * 4), ("arrays", ctypes.c_void_p * 7))
 
 
 def native_pass(
@@ -43,9 +34,12 @@ def native_pass(
 
 
 def _describe(mode: str, sizes: Sequence[int], *arrays: Tensor | None) -> Any:
-    *values, lengths, masks, outputs = arrays
-    pointers = *addresses(*values), *addresses(lengths, dtype=torch.int64), *addresses(masks, outputs)
-    return ctypes.byref(_RnnPass((_CELLS.index(mode), *sizes), pointers))
+    library, (steps, batch, size), (*values, lengths, masks, outputs) = abi.loaded(), sizes, arrays
+    names = "weight", "gates", "hidden", "memory", "masks", "outputs"
+    pointers = dict(zip(names, addresses(*values, masks, outputs), strict=True))
+    [pointers["lengths"]] = addresses(lengths, dtype=torch.int64)
+    cell = library.Cell[mode.removeprefix("rnn_").upper()]
+    return library.RnnPass(cell=cell, steps=steps, batch=batch, size=size, **pointers)
 
 
 class _Given(Function):

@@ -35,7 +35,7 @@ def scatter_add(out_grad: Tensor, rows: Tensor, *, axes: int, shape: Shape) -> T
         count,
         torch.get_num_threads(),
     )
-    if status == abi.BAD_INDEX:
+    if status == abi.loaded().Status.BAD_INDEX:
         positions(rows, count, "python")  # This finds the index, and raises.
     abi.check(status)
     return out
