@@ -11,21 +11,26 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-#: For each module that a released pickle can name: where its classes are now, and their names.
+#: For each module that a released pickle can name: where its classes and functions are now, and their names.
+#: tests/released holds a pickle that needs each of them.
 MOVED = {
     "relight._core.devices": ("relight._core.types.devices", ["Device"]),
     "relight._core.dtypes": ("relight._core.types.dtypes", ["as_dtype"]),
     "relight._core.errors": (
         "relight._core.types.errors",
-        "AnomalyError ArgumentError BoundsError ConstraintError DTypeError DenseFallback DisorderError FormatError "
+        "AnomalyError ArgumentError BoundsError ConstraintError DTypeError DenseFallback FormatError "
         "MXNetError ShapeError UnsupportedError".split(),
     ),
-    "relight._core.shapes": ("relight._core.types.shapes", ["UNKNOWN"]),
-    "relight._core.specs": ("relight._core.types.specs", ["Facts", "Spec"]),
+    "relight._core.specs": ("relight._core.types.specs", ["Spec"]),
     "relight._formats.files": ("relight._formats.saving.files", ["FileError"]),
     "relight._formats.records": ("relight._formats.data.records", ["Header"]),
     "relight._ops._recurrence": ("relight._ops.rnn.cells", ["Network"]),
-    "relight._tools.torch_modules": ("relight._apps.tools.torch_modules", ["_BlockFunction", "_GraphFunction"]),
+    "relight._tools.anomalies": ("relight._apps.tools.anomalies", ["detect_anomaly"]),
+    "relight._tools.gradients": ("relight._apps.tools.gradients", ["check_gradients"]),
+    "relight._tools.torch_modules": (
+        "relight._apps.tools.torch_modules",
+        ["_BlockFunction", "_GraphFunction", "to_torch"],
+    ),
 }
 
 
