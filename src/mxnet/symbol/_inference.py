@@ -30,20 +30,24 @@ def shapes(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], partial
     """Return the shapes of the arguments, the outputs and the auxiliary states."""
     given = {node: Facts(shape=_read_shape(node, value)) for node, value in _by_node(graph, args, kwargs).items()}
     facts = infer(graph, given, state.mode, ["shape"])
-    if not partial and (unknown := _unknown(graph, facts, lambda found: is_known(found.shape))):
-        warnings.warn(f"cannot infer the shapes of {unknown}; give more shapes.", stacklevel=3)
-        return None, None, None
-    return _listed(graph, lambda entry: without_unknowns(facts[entry].shape, state.mode.np_shape))
+    found = [facts[entry].shape for entry in _ends(graph)]
+    if not all(map(is_known, found)):
+        if not partial:
+            unknown = _unknown([*graph.inputs, *graph.outputs], lambda entry: is_known(facts[entry].shape))
+            warnings.warn(f"cannot infer the shapes of {unknown}; give more shapes.", stacklevel=3)
+            return None, None, None
+        found = [without_unknowns(shape, state.mode.np_shape) for shape in found]
+    return _grouped(graph, found)
 
 
 def types(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], partial: bool) -> Inferred:
     """Return the dtypes of the arguments, the outputs and the auxiliary states."""
     given = {node: Facts(dtype=dtypes.as_dtype(value)) for node, value in _by_node(graph, args, kwargs).items()}
     facts = infer(graph, given, state.mode, ["dtype"])
-    if not partial and (unknown := _unknown(graph, facts, lambda found: found.dtype is not None)):
+    if not partial and (unknown := _unknown([*graph.inputs, *graph.outputs], lambda entry: facts[entry].dtype)):
         warnings.warn(f"cannot infer the dtypes of {unknown}; give more dtypes.", stacklevel=3)
         return None, None, None
-    return _listed(graph, lambda entry: (dtype := facts[entry].dtype) and _dtypes.to_user(dtype))
+    return _grouped(graph, [(dtype := facts[entry].dtype) and _dtypes.to_user(dtype) for entry in _ends(graph)])
 
 
 def input_specs(
@@ -52,35 +56,39 @@ def input_specs(
     """Return a complete spec for every variable. A dtype that nothing settles is float32."""
     given = {}
     for node in graph.variables:
-        dtype, stype = types.get(node.name), stypes.get(node.name)
-        shape = _read_shape(node, shapes.get(node.name))
-        given[node] = Facts(
-            shape, None if dtype is None else dtypes.as_dtype(dtype), _storage_type(stype) if stype else None
-        )
-    facts = infer(graph, given, state.mode)
-    needed = Graph(map(Entry, graph.variables)) if graph.is_dynamic else graph
-    if unknown := _unknown(needed, facts, lambda found: is_known(found.shape)):
+        shape, dtype, stype = shapes.get(node.name), types.get(node.name), stypes.get(node.name)
+        if shape is not None or dtype is not None or stype:
+            given[node] = Facts(
+                _read_shape(node, shape),
+                None if dtype is None else dtypes.as_dtype(dtype),
+                _storage_type(stype) if stype else None,
+            )
+    typed = facts = infer(graph, given, state.mode)
+    needed = graph.inputs if graph.is_dynamic else [*graph.inputs, *graph.outputs]
+    if unknown := _unknown(needed, lambda entry: is_known(facts[entry].shape)):
         raise ShapeError(f"cannot infer the shapes of {unknown}; give more shapes.")
     # One at a time, since the data's dtype may settle the weights' in a way that only it can start.
-    while untyped := next((node for node in graph.variables if facts[Entry(node)].dtype is None), None):
-        given[untyped] = given[untyped]._replace(dtype=dtypes.float32)
-        typed = infer(graph, given, state.mode, ["dtype"])
-        facts = {entry: found._replace(dtype=typed[entry].dtype) for entry, found in facts.items()}
-    found = {node: facts[Entry(node)] for node in graph.variables}
+    for entry in graph.inputs:
+        if typed[entry].dtype is None:
+            given[entry.node] = given.get(entry.node, Facts())._replace(dtype=dtypes.float32)
+            typed = infer(graph, given, state.mode, ["dtype"])
     return {
-        node: Spec(each.shape or (), each.dtype or dtypes.float32, stype=each.stype or "default")
-        for node, each in found.items()
+        entry.node: Spec(
+            facts[entry].shape or (), typed[entry].dtype or dtypes.float32, stype=facts[entry].stype or "default"
+        )
+        for entry in graph.inputs
     }
 
 
 def _by_node(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[Node, Any]:
     if args and kwargs:
         raise ValueError("give what is known either all by position or all by name.")
-    names = [node.name for node in graph.variables]
-    if len(args) > len(graph.arguments) or (strays := kwargs.keys() - set(names)):
+    named = {node: kwargs[node.name] for node in graph.variables if node.name in kwargs}
+    if len(args) > len(graph.arguments) or (strays := kwargs.keys() - {node.name for node in named}):
         surplus = f"{len(args)} values" if args else ", ".join(sorted(strays))
-        raise ArgumentError(f"got {surplus}, but the symbol's inputs are {', '.join(names):.500}.")
-    pairs = zip(graph.arguments, args, strict=False) if args else ((n, kwargs.get(n.name)) for n in graph.variables)
+        names = ", ".join(node.name for node in graph.variables)
+        raise ArgumentError(f"got {surplus}, but the symbol's inputs are {names:.500}.")
+    pairs = zip(graph.arguments, args, strict=False) if args else named.items()
     return {node: value for node, value in pairs if value is not None}
 
 
@@ -92,13 +100,18 @@ def _read_shape(node: Node, shape: Any) -> Shape | None:
     return with_unknowns(tuple(map(int, shape)), state.mode.np_shape)
 
 
-def _unknown(graph: Graph, facts: Mapping[Entry, Facts], is_settled: Callable[[Facts], bool]) -> str:
-    ends = dict.fromkeys([*map(Entry, graph.variables), *graph.outputs])
-    names = [entry.name for entry in ends if not is_settled(facts[entry])]
+def _unknown(entries: Sequence[Entry], is_settled: Callable[[Entry], object]) -> str:
+    names = [entry.name for entry in dict.fromkeys(entries) if not is_settled(entry)]
     return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
 
 
-def _listed(graph: Graph, describe: Callable[[Entry], Any]) -> Inferred:
-    groups = map(Entry, graph.arguments), graph.outputs, map(Entry, graph.auxiliaries)
-    arguments, outputs, auxiliaries = ([describe(entry) for entry in group] for group in groups)
-    return arguments, outputs, auxiliaries
+def _ends(graph: Graph) -> list[Entry]:
+    """Return the arguments, the outputs and the auxiliary states, in one list."""
+    return [*map(Node.output, graph.arguments), *graph.outputs, *map(Node.output, graph.auxiliaries)]
+
+
+def _grouped(graph: Graph, values: list[Any]) -> Inferred:
+    """Split a value for each of `_ends` into the three lists."""
+    first_output = len(graph.arguments)
+    first_state = first_output + len(graph.outputs)
+    return values[:first_output], values[first_output:first_state], values[first_state:]

@@ -171,6 +171,11 @@ class Graph:
         return [node for node in self.nodes if node.is_variable]
 
     @cached_property
+    def inputs(self) -> list[Entry]:
+        """The entry of each variable."""
+        return list(map(Node.output, self.variables))
+
+    @cached_property
     def state_variables(self) -> frozenset[Node]:
         """The variables that some operator keeps its state in: MXNet's auxiliary states."""
         stateful = [(node.inputs, node.call) for node in self.nodes if node.call and node.call.op.state]

@@ -1,8 +1,9 @@
 """Shapes, dtypes and storage types for a whole graph, from whatever is known of it."""
 
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+import itertools
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 from relight._core.ops.attributes import Attribute
@@ -10,11 +11,14 @@ from relight._core.ops.call import ASPECTS, Call
 from relight._core.state.modes import Mode
 from relight._core.types import dtypes
 from relight._core.types.errors import ArgumentError, MXNetError
-from relight._core.types.shapes import Shape, with_unknowns
+from relight._core.types.shapes import Shape, is_known, with_unknowns
 from relight._core.types.specs import STORAGE_CODES, Facts, Slot
 from relight._graph.graph import Entry, Graph, Node
 
 _STORAGE_TYPES = {code: name for name, code in STORAGE_CODES.items()}
+_NOTHING = Facts()
+#: A node with more inputs and outputs than this is *wide*, like one that stacks the steps of an unrolled loop.
+_WIDE = 32
 
 
 def infer(
@@ -30,68 +34,109 @@ def infer(
     a weight gets its shape from the data and a start state from the layer that reads it.
     What is given overrides a variable's own annotations, and a variable is dense unless one of them says not.
     """
-    facts = {entry: Facts() for node in graph.nodes for entry in node.outputs}
-    for variable in graph.variables:
-        declared, known = declared_facts(variable, mode), given.get(variable, Facts())
-        shape = declared.shape if known.shape is None else known.shape
-        facts[Entry(variable)] = Facts(shape, known.dtype or declared.dtype, known.stype or declared.stype or "default")
+    facts: defaultdict[Entry, Facts] = defaultdict(itertools.repeat(_NOTHING).__next__)
+    for variable, entry in zip(graph.variables, graph.inputs, strict=True):
+        found = declared_facts(variable, mode)
+        if variable in given:
+            shape, dtype, stype = given[variable]
+            found = Facts(found.shape if shape is None else shape, dtype or found.dtype, stype or found.stype)
+        facts[entry] = found
     for output, known in zip(graph.outputs, outputs, strict=False):
-        slot = Slot(output.name, facts[output])
-        slot.has_facts(known)
-        facts[output] = slot.facts
-
-    waiting = deque(node for node in graph.nodes if not node.is_variable)
-    # A node that joins every step of a long chain waits for the chain to settle, or it would be redone for each step.
-    wide: deque[Node] = deque()
-    queued = set(waiting)
-    # The steps of an unrolled loop ask the same questions, and so do repeated layers.
-    apply_rules = cache(partial(Call.infer, mode=mode, aspects=aspects))
-    while waiting or wide:
-        node = (waiting or wide).popleft()
-        queued.remove(node)
-        for entry in _refine(node, facts, apply_rules):
-            for neighbour in (entry.node, *graph.readers.get(entry, ())):
-                if neighbour is not None and not neighbour.is_variable and neighbour not in queued:
-                    queued.add(neighbour)
-                    (wide if _is_wide(neighbour) else waiting).append(neighbour)
+        facts[output] = _merged(output, facts[output], known)
+    _propagate(graph, facts, mode, tuple(aspects))
+    facts.default_factory = None
     return facts
 
 
 def declared_facts(variable: Node, mode: Mode) -> Facts:
-    """Return what a variable's annotations say about it."""
-
-    def read(name: str, kind: object) -> Any:
-        return Attribute.from_annotation(name, kind, None).parse(variable.text.get(name))
-
+    """Return what a variable's annotations say about it. It is dense unless they say not."""
+    text = variable.text
     try:
-        shape, dtype, stype = read("__shape__", Shape), read("__dtype__", int), read("__storage_type__", int)
-        if dtype not in (None, -1, *dtypes.BY_CODE) or stype not in (None, -1, *_STORAGE_TYPES):
-            raise ArgumentError(f"there is no dtype {dtype} or no storage type {stype}.")
-        slot = Slot("__shape__", Facts(None, dtypes.BY_CODE.get(dtype), _STORAGE_TYPES.get(stype)))
-        slot.has_shape(with_unknowns(shape, mode.np_shape))
+        return _declared(text.get("__shape__"), text.get("__dtype__"), text.get("__storage_type__"), mode.np_shape)
     except MXNetError as error:
         raise type(error)(f"variable {variable.name!r}: {error}") from None
+
+
+@lru_cache(1024)
+def _declared(shape_text: str | None, dtype_text: str | None, stype_text: str | None, np_shape: bool) -> Facts:
+    def read(name: str, kind: object, text: str | None) -> Any:
+        return Attribute.from_annotation(name, kind, None).parse(text)
+
+    shape, dtype = read("__shape__", Shape, shape_text), read("__dtype__", int, dtype_text)
+    stype = read("__storage_type__", int, stype_text)
+    if dtype not in (None, -1, *dtypes.BY_CODE) or stype not in (None, -1, *_STORAGE_TYPES):
+        raise ArgumentError(f"there is no dtype {dtype} or no storage type {stype}.")
+    slot = Slot("__shape__", Facts(None, dtypes.BY_CODE.get(dtype), _STORAGE_TYPES.get(stype, "default")))
+    slot.has_shape(with_unknowns(shape, np_shape))
     return slot.facts
 
 
-def _is_wide(node: Node) -> bool:
-    return node.call is not None and len(node.inputs) + len(node.call.outputs) > 32
+def _propagate(graph: Graph, facts: dict[Entry, Facts], mode: Mode, aspects: tuple[str, ...]) -> None:
+    """Apply each node's rules in order, and again for a node whose neighbour has learnt something since.
+
+    Usually facts flow forwards, or to a weight from its first reader, and then each node is visited once.
+    """
+    waiting = deque([node for node in graph.nodes if not node.is_variable])
+    # A wide node waits for the others to settle, or it would be redone for each step of the chain that it joins.
+    wide: deque[Node] = deque()
+    done: set[Node | None] = set()
+    readers, facts_of = graph.readers, facts.__getitem__
+    learn_for_this_graph = cache(_learn)
+    while waiting or wide:
+        node = (waiting or wide).popleft()
+        call, inputs = node.call, node.inputs
+        assert call is not None
+        entries = (*inputs, *node.outputs)
+        before = tuple(map(facts_of, entries))
+        # Other kinds of call hold subgraphs or users' objects, which no cache may keep alive.
+        learn = _learn_for_any_graph if type(call) is Call and len(entries) <= _WIDE else learn_for_this_graph
+        try:
+            learnt = learn(call, before, mode, aspects)
+            # If a node reads an entry twice, its rules have yet to see at each position what the other has learnt.
+            reads_twice = len(inputs) > 1 and len(set(inputs)) < len(inputs)
+            if reads_twice:
+                done.add(node)
+            for position, found in learnt:
+                entry = entries[position]
+                facts[entry] = _merged(entry, facts[entry], found) if reads_twice else found
+                if entry.node in done or not done.isdisjoint(readers.get(entry, ())):
+                    for neighbour in (entry.node, *readers.get(entry, ())):
+                        if neighbour is not None and neighbour in done:
+                            done.remove(neighbour)
+                            (wide if len(neighbour.inputs) + len(neighbour.outputs) > _WIDE else waiting).append(
+                                neighbour
+                            )
+            if not reads_twice:
+                done.add(node)
+        except MXNetError as error:
+            raise call.explain(error, before[: len(inputs)], node.name) from None
 
 
-def _refine(node: Node, facts: dict[Entry, Facts], apply_rules: Callable[..., Any]) -> list[Entry]:
-    """Apply one node's rules, and return the entries about which something was learnt."""
-    assert node.call is not None
-    outputs = node.outputs
-    before = tuple(facts[entry] for entry in node.inputs)
-    changed = []
-    try:
-        found = apply_rules(node.call, before, tuple(facts[entry] for entry in outputs))
-        for entry, learnt in zip((*node.inputs, *outputs), found[0] + found[1], strict=True):
-            if learnt != facts[entry]:
-                slot = Slot(entry.name, facts[entry])  # An entry that is read twice may have learnt two things.
-                slot.has_facts(learnt)
-                facts[entry] = slot.facts
-                changed.append(entry)
-    except MXNetError as error:
-        raise node.call.explain(error, before, node.name) from None
-    return changed
+def _learn(call: Call, known: tuple[Facts, ...], mode: Mode, aspects: tuple[str, ...]) -> list[tuple[int, Facts]]:
+    """Apply one call's rules until they add nothing to what is known of its inputs, followed by its outputs.
+
+    Return each position at which they added something, with all that is now known there.
+    """
+    count = len(known) - len(call.outputs)
+    facts = known[:count], known[count:]
+    goes_forwards = all(each == _NOTHING for each in facts[1])
+    while (refined := call.infer(*facts, mode, aspects)) != facts:
+        facts = refined
+        if goes_forwards and all(_is_complete(each, aspects) for each in facts[0] + facts[1]):
+            break
+    pairs = zip(known, facts[0] + facts[1], strict=True)
+    return [(position, new) for position, (old, new) in enumerate(pairs) if new != old]
+
+
+# Repeated layers and the steps of an unrolled loop ask the same questions, and so do graphs with the same layers.
+_learn_for_any_graph = lru_cache(4096)(_learn)
+
+
+def _is_complete(facts: Facts, aspects: tuple[str, ...]) -> bool:
+    return all(is_known(facts.shape) if aspect == "shape" else getattr(facts, aspect) for aspect in aspects)
+
+
+def _merged(entry: Entry, first: Facts, second: Facts) -> Facts:
+    slot = Slot(entry.name, first)
+    slot.has_facts(second)
+    return slot.facts
