@@ -6,7 +6,7 @@ from typing import Any
 
 from mxnet.base import NDArrayHandle
 from mxnet.ndarray.ndarray import NDArray
-from relight._engine import Array, Node, switched
+from relight._engine import Array, Monitor, Node, switched
 
 # Users match these names with patterns. MXNet calls a lone input "input0", except for these operators.
 _NAME_THEIR_INPUT = frozenset(
@@ -15,10 +15,11 @@ _NAME_THEIR_INPUT = frozenset(
 )
 
 
-class Reporter:
+class Reporter(Monitor):
     """Calls `callback(name, array)` for each output and gradient of a graph, and `with_inputs` for each input."""
 
     def __init__(self, callback: Callable[[bytes, Any], Any], with_inputs: bool) -> None:
+        super().__init__()
         self._callback, self._with_inputs = callback, with_inputs
 
     def before(self, node: Node, inputs: Sequence[Array]) -> None:

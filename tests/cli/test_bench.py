@@ -1,7 +1,7 @@
 import os
 
 from mxnet import sym
-from relight._core.runtime import profiling
+from relight._core.runtime import execution
 from tests.cli.models import classifier, save
 
 
@@ -25,7 +25,7 @@ def test_each_layer_is_timed_with_what_was_fused_into_it(relight):
     flops = {each["name"]: each["flops"] for each in report["layers"]}
     assert (flops["conv"], flops["dense"], flops["softmax"]) == (3888, 576, 0)
     assert "norm" not in flops
-    assert profiling.on_step is None
+    assert execution.interceptors == ()
 
 
 def test_a_graph_with_a_loop_and_one_with_no_layer(relight):

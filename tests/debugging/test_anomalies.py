@@ -6,7 +6,7 @@ import pytest
 import mxnet as mx
 import relight
 from mxnet import autograd, gluon, nd
-from relight._core.runtime import profiling
+from relight._core.runtime import execution
 
 
 class Root(gluon.HybridBlock):
@@ -91,7 +91,7 @@ def test_a_block_that_was_compiled_earlier_is_watched_too():
     assert np.isnan(block(nd.array([-1])).asscalar())
     assert f"written at {__file__}:17: " in anomaly(block, nd.array([-1]))
     assert np.isnan(block(nd.array([-1])).asscalar())
-    assert profiling.on_call is profiling.on_step is None
+    assert execution.interceptors == ()
 
 
 def test_training_goes_as_it_would_have():

@@ -2,8 +2,8 @@
 
 import contextlib
 
-from relight._core.runtime import profiling
 from relight._core.system.aten_calls import AtenWatcher
+from relight._debug.profiling import Timer
 
 
 class AtenCalls(AtenWatcher):
@@ -23,10 +23,10 @@ class AtenCalls(AtenWatcher):
 @contextlib.contextmanager
 def steps_of():
     """List the operators of the compiled graphs' steps that run in the block."""
-    names, listener = [], profiling.Listener()
-    listener.before = lambda plan, tensors: names.append(plan.call.op.name)
-    profiling.subscribe(listener, calls=False, steps=True)
+    names, timer = [], Timer()
+    timer.timed = lambda plan, *_: names.append(plan.call.op.name)
+    timer.select(calls=False, steps=True)
     try:
         yield names
     finally:
-        profiling.subscribe(listener, calls=False, steps=False)
+        timer.select(calls=False, steps=False)

@@ -6,7 +6,7 @@ import pytest
 import mxnet as mx
 from mxnet import autograd, gluon, nd
 from relight._autograd.listeners import listeners
-from relight._core.runtime import profiling
+from relight._core.runtime import execution
 
 
 class Log:
@@ -27,14 +27,14 @@ class Log:
         self.delivered.append(self._names[buffer])
 
     def run(self, backward, monkeypatch):
-        def counted(plan, *_):
+        def counted(plan, node, run, *tensors, **into):
             self.kernels += 1
-            return plan.run
+            return run(*tensors, **into)
 
+        counter = execution.Interceptor()
+        counter.intercept = counted
         with monkeypatch.context() as patch:
-            patch.setattr(profiling, "timed", counted)
-            patch.setattr(profiling, "on_step", ())
-            patch.setattr(profiling, "on_call", ())
+            patch.setattr(execution, "interceptors", (counter,))
             backward()
 
     def check(self):

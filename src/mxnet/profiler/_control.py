@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from mxnet.profiler._recording import COLUMNS, Recording, as_json, as_table
-from relight._engine import REQUIRED, ArgumentError, Attribute, UnsupportedError, profiling
+from relight._engine import REQUIRED, ArgumentError, Attribute, Plan, Timer, UnsupportedError
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class _Config:
     aggregate_stats: bool = False
 
 
-class _Profiler(profiling.Listener):
+class _Profiler(Timer):
     def __init__(self) -> None:
         self.config, self.recording = _Config(), Recording()
         self.running = False
@@ -31,7 +31,7 @@ class _Profiler(profiling.Listener):
     def switch(self, running: bool) -> None:
         self.running, config = running, self.config
         calls, steps = (config.profile_all or each for each in (config.profile_imperative, config.profile_symbolic))
-        profiling.subscribe(self, running and calls, running and steps)
+        self.select(running and calls, running and steps)
 
     def note_span(self, category: str, name: str, start: int, end: int, **details: str) -> None:
         if self.running:
@@ -47,10 +47,10 @@ class _Profiler(profiling.Listener):
         if self.config.continuous_dump and self.recording.events:
             self.recording.save_trace(self.config.filename)
 
-    def after(self, run: profiling.Run, noted: None) -> None:
-        plan, name = run.plan, run.plan.call.op.name
+    def timed(self, plan: Plan, node: str, start: int, end: int) -> None:
+        name = plan.call.op.name
         details = {"inputs": "; ".join(str(spec.as_facts()) for spec in plan.inputs)}
-        self.note_span("operator", name, run.start, run.end, **details, **({"node": run.name} if run.name else {}))
+        self.note_span("operator", name, start, end, **details, **({"node": node} if node else {}))
         if self.config.profile_all or self.config.profile_memory:
             size = sum(spec.nbytes for spec in plan.outputs if spec.stype == "default")
             self.recording.tally("Memory", "operator outputs", name, size / 1e3)

@@ -28,7 +28,7 @@ class VectorJacobian:
                 step.needed, step.pullback = any(needs), Pullback.of(step.plan, needs)
         with switched(recording=False, **self._mode._asdict()):
             found = dict(backpropagate(steps, seeds))
-        return [found.get(leaf) for leaf in self._leaves]  # type: ignore[misc]
+        return [found.get(leaf) for leaf in self._leaves]
 
 
 def vjp(

@@ -1,12 +1,11 @@
 """Between the tape and graphs: its rules and its walk applied to a graph's entries, and its history as a graph."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from relight._autograd.tape import Variable
 from relight._autograd.walk import ancestry, backpropagate
 from relight._core.ops.attributes import to_text
 from relight._core.ops.rules import Pullback
-from relight._core.ops.value import Value
 from relight._core.runtime.array import Array
 from relight._core.runtime.records import ConstantRecord, OpRecord, Record
 from relight._core.types.errors import MXNetError, UnsupportedError
@@ -28,8 +27,8 @@ def differentiate(graph: Graph, output_grads: Sequence[Entry | None], wanted: Se
             records[node] = Record((), node.specs, needed=False)
     pairs = zip(graph.outputs, output_grads, strict=True)
     seeds = [((records[output.node], output.index), grad) for output, grad in pairs if grad is not None]
-    found: Mapping[Record, Value | None] = dict(backpropagate(list(records.values())[::-1], seeds))
-    return [found[records[variable]] for variable in wanted]  # type: ignore[misc]
+    found = backpropagate(list(records.values())[::-1], seeds)
+    return [found[records[variable]] for variable in wanted]
 
 
 def recorded_graph(array: Array) -> Graph:

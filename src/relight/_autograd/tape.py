@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, cast, get_args
 
-from relight._autograd import anomalies
 from relight._autograd.listeners import Announcer, listeners
 from relight._autograd.walk import ancestry, backpropagate
 from relight._core.ops.rules import Gradients, conform, filled
@@ -107,18 +106,16 @@ def _deliver_together(
     return [target for _, target in others]
 
 
+@torch_modes.excluded
 def backward(
     outputs: Sequence[Array], output_grads: Sequence[Array | None], retain_graph: bool, training: bool
 ) -> None:
     """Deliver the gradient of `outputs` to every variable that they depend on."""
-    if torch_modes.are_set():
-        with torch_modes.shut_out():
-            return backward(outputs, output_grads, retain_graph, training)
     with switched(recording=False, training=training):
         steps, seeds = _steps_and_seeds(outputs, output_grads)
         announcer, on_total = _announcer_for(steps) if listeners else (None, None)
         # A rule may read a gradient buffer, so none is overwritten before all rules have run.
-        found: dict[Any, Any] = dict(backpropagate(steps, seeds, not retain_graph, on_total))
+        found: dict[Any, Any] = backpropagate(steps, seeds, not retain_graph, on_total)
         del seeds  # One may be a variable's gradient, which hands its memory over only if nothing else holds it.
         variables = list(found)
         targets = [(each.grad, each.req) for each in variables]
@@ -149,7 +146,7 @@ def gradients(
     if not all(variable and variable.needed for variable in variables):
         raise MXNetError("gradients can be taken only for arrays on which attach_grad was called before recording.")
     with switched(recording=create_graph, training=training):
-        found: dict[Any, Any] = dict(backpropagate(*_steps_and_seeds(outputs, output_grads), release=not retain_graph))
+        found: dict[Any, Any] = backpropagate(*_steps_and_seeds(outputs, output_grads), release=not retain_graph)
         for position, variable in enumerate(variables):
             if variable not in found:
                 raise MXNetError(f"the heads were not computed from variable {position} while recording.")
@@ -166,15 +163,15 @@ def record_function(
     name: str = "a function",
 ) -> None:
     """Put a step on the tape whose gradient is `pull`, which maps the outputs' gradients to the inputs'."""
-    if detector := anomalies.current.detector:
-        detector.note_recording(name)
     step = _FunctionRecord(inputs, outputs, pull)
-    for index, array in enumerate(outputs):
-        array.source = step, index
+    step.name = name
+    dispatch.attach(step, outputs)
 
 
 class _FunctionRecord(Record):
-    __slots__ = ("_inputs", "_pull")
+    __slots__ = ("_inputs", "_pull", "name")
+
+    name: str
 
     def __init__(
         self, inputs: Sequence[Array], outputs: Sequence[Array], pull: Callable[[list[Array]], Sequence[Array]]

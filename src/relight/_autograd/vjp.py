@@ -18,8 +18,8 @@ class Backward:
     def __call__(self, output_grads: Sequence[Array | None], last: bool = False) -> list[Array | None]:
         """`None` is zero, and a result may be one of `output_grads`. The `last` call frees memory as it goes."""
         seeds = [(end, grad) for end, grad in zip(self._ends, output_grads, strict=True) if grad is not None]
-        found = dict(backpropagate(ancestry(end for end, _ in seeds), seeds, last))
-        return [found.get(start) for start in self._starts]  # type: ignore[misc]
+        found = backpropagate(ancestry(end for end, _ in seeds), seeds, last)
+        return [found.get(start) for start in self._starts]
 
 
 def vjp(

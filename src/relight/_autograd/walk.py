@@ -1,13 +1,13 @@
 """The reverse walk."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from relight._autograd import anomalies
 from relight._core.ops.rules import conform
 from relight._core.ops.value import Value
+from relight._core.runtime import execution
 from relight._core.runtime.records import Record, Source
 from relight._core.system import torch_modes
 from relight._core.types.errors import MXNetError
@@ -34,22 +34,18 @@ def ancestry(sources: Iterable[Source]) -> list[Record]:
     return sorted(found, key=attrgetter("time"), reverse=True)
 
 
+@torch_modes.excluded
 def backpropagate(
     steps: Sequence[Record],
     seeds: Iterable[tuple[Source, Value]],
     release: bool = False,
     on_total: Callable[[Record, Any], None] | None = None,
-) -> Iterator[tuple[Record, Value | None]]:
-    """Carry gradients back through `steps`, and yield each variable with its total.
+) -> dict[Record, Any]:
+    """Carry gradients back through `steps`, and return the total of each variable.
 
     `None` is a gradient of zero. With `release`, each step lets go of what it kept once it has been used.
-    Variables are the oldest steps, so they are yielded last. `on_total` hears of most totals as soon as they are known.
+    `on_total` hears of most totals as soon as they are known.
     """
-    if torch_modes.are_set():
-        with torch_modes.shut_out():
-            found = list(backpropagate(steps, seeds, release, on_total))
-        yield from found
-        return
     totals: dict[Record, list[Any]] = {}
     unfitted: set[Record] = set()  # The steps whose totals may not have their outputs' specs.
 
@@ -65,7 +61,8 @@ def backpropagate(
             on_total(variable, _fitted(earlier if part is None else _plus(earlier, part), variable.outputs[0]))
 
     completed = _completed_by(steps) if on_total else None
-    detector = anomalies.current.detector
+    watchers = execution.watchers()
+    found: dict[Record, Any] = {}
     for source, seed in seeds:
         collect(source, seed)
     for step in steps:
@@ -75,9 +72,12 @@ def backpropagate(
                 grads = list(map(_fitted, grads, step.outputs))
             parents = step.parents
             if not parents:
-                yield step, grads[0]
-            if detector:
-                parts = detector.pull(step, grads, release)
+                found[step] = grads[0]
+            if watchers:
+                run = partial(step.pull, last=release)
+                for watcher in watchers:
+                    run = partial(watcher.pull, step, run)
+                parts = run(grads)
             elif completed and step in completed:
                 parts = step.pull_announcing(grads, release, partial(announce, completed[step]))
             else:
@@ -91,6 +91,7 @@ def backpropagate(
                         collect(parents[at], part)
         if release:
             step.release()
+    return found
 
 
 def _completed_by(steps: Sequence[Record]) -> dict[Record, dict[int, Record]]:

@@ -18,9 +18,10 @@ from relight._core.ops import registry
 from relight._core.ops.attributes import REQUIRED, Attribute, to_text
 from relight._core.ops.call import Call
 from relight._core.ops.operator import Op
+from relight._core.ops.plan import Plan
 from relight._core.ops.rules import conform, filled
 from relight._core.ops.value import Value
-from relight._core.runtime import dispatch, process, profiling, sparse_parts
+from relight._core.runtime import dispatch, process, sparse_parts
 from relight._core.runtime.array import Array, Storage, shares_memory, wait_for_all
 from relight._core.state import modes, random
 from relight._core.state.modes import state, switched
@@ -52,6 +53,8 @@ from relight._core.types.shapes import (
 )
 from relight._core.types.specs import STORAGE_CODES, Facts, Spec, StorageType
 from relight._core.types.unsupported import C_API, QUANTIZATION, RTC, TENSORRT, refuse, why_no_operator
+from relight._debug.monitor import Monitor
+from relight._debug.profiling import Timer
 from relight._graph import control
 from relight._graph.build import SHORTHANDS, annotation_key, extract, is_annotation, make_node
 from relight._graph.control import subgraphs_of

@@ -21,11 +21,12 @@ from relight._apps.cli import models, output
 from relight._apps.cli.flops import flops_of
 from relight._apps.cli.output import amount, counted, say, shape_text
 from relight._apps.tools.checkpoints import Checkpoint
-from relight._core.runtime import profiling
+from relight._core.ops.plan import Plan
 from relight._core.runtime.array import Array
 from relight._core.state.modes import switched
 from relight._core.types import devices
 from relight._core.types.specs import Facts, Spec
+from relight._debug.profiling import Timer
 
 _SECONDS, _LEAST_RUNS, _MOST_RUNS = 2, 3, 1000
 
@@ -104,13 +105,13 @@ def _random_weights(model: Checkpoint, given: Mapping[str, Facts]) -> dict[str, 
     return {name: made_up(specs[name]) for name in model.missing}
 
 
-class _Stopwatch(profiling.Listener):
+class _Stopwatch(Timer):
     def __init__(self) -> None:
         #: The milliseconds under each name, since this was last cleared.
         self.totals: dict[str, float] = defaultdict(float)
 
-    def after(self, run: profiling.Run, noted: None) -> None:
-        self.totals[run.name or run.plan.call.op.name] += (run.end - run.start) / 1e6
+    def timed(self, plan: Plan, node: str, start: int, end: int) -> None:
+        self.totals[node or plan.call.op.name] += (end - start) / 1e6
 
 
 def _by_layer(
@@ -120,7 +121,7 @@ def _by_layer(
     stopwatch, times = _Stopwatch(), defaultdict(list)
     with switched(joining=False):
         predict()
-        profiling.subscribe(stopwatch, calls=True, steps=True)
+        stopwatch.select(calls=True, steps=True)
         try:
             for _ in range(runs):
                 predict()
@@ -128,7 +129,7 @@ def _by_layer(
                     times[name].append(total)
                 stopwatch.totals.clear()
         finally:
-            profiling.subscribe(stopwatch, calls=False, steps=False)
+            stopwatch.select(calls=False, steps=False)
     facts, layers = model.infer(given), {node.name: node for node in model.graph.nodes}
     rows: list[dict[str, Any]] = []
     for name, each in times.items():

@@ -3,7 +3,8 @@
 import contextlib
 from collections.abc import Iterator
 
-from relight._autograd.anomalies import Detector
+from relight._core.runtime.execution import watched_by
+from relight._debug.anomalies import Detector
 
 
 @contextlib.contextmanager
@@ -14,5 +15,5 @@ def detect_anomaly(*, infinities: bool = True) -> Iterator[None]:
     executors run unfused meanwhile, and every result is read once more, so this is slow. With `infinities=False`
     only NaN counts.
     """
-    with Detector(infinities).watching():
+    with watched_by(Detector(infinities)):
         yield

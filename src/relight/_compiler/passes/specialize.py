@@ -41,6 +41,8 @@ def _typed(
         specs = tuple(entry.spec for entry in inputs)
         # A `ctx` attribute says where the graph's writer ran, except in the copies that `place` adds.
         home = None if node.call.op is to_device else specs[0].device if specs else device
-        return Node.planned(node.name, plan_for(node.call, specs, mode, home, expected), inputs).outputs
+        typed = Node.planned(node.name, plan_for(node.call, specs, mode, home, expected), inputs)
+        typed.origin = node.origin
+        return typed.outputs
 
     return graph.rewrite(plan)

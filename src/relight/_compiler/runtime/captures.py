@@ -40,7 +40,7 @@ class Capture:
         is_random = any(step.plan.is_random for step in program.steps[:count])
         self._graph = torch.cuda.CUDAGraph()
         with late_checks.collected() as self._checks, _capturing(self._graph, device, is_random):
-            run_steps(program.steps[:count], self._registers, None)
+            run_steps(program.steps[:count], self._registers)
         #: About how many bytes it holds.
         self.size = max(free - devices.gpu_memory(device)[0], program.output_bytes)
 
@@ -55,7 +55,7 @@ class Capture:
         for check, numbers in self._checks:
             late_checks.postpone(check, *[number.clone() for number in numbers])
         registers = self._registers.copy()
-        run_steps(self._rest, registers, None)
+        run_steps(self._rest, registers)
         return list(self.program.results(registers))
 
 
@@ -66,7 +66,7 @@ def rehearse(program: Program, values: list[Any], device: Device) -> tuple[list[
     for done, step in enumerate(program.steps, start=1):
         is_watched = count == done - 1 and _stays_on(device, step)
         with watcher if is_watched else contextlib.nullcontext():
-            run_steps([step], values, None)
+            run_steps([step], values)
         if is_watched and not watcher.needs_host:
             count, launches = done, watcher.launches
     return list(program.results(values)), count, launches

@@ -4,14 +4,15 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from relight._autograd import anomalies
+from relight._autograd.vjp import vjp
+from relight._compiler.passes.simplify import order_effects
 from relight._compiler.passes.specialize import specialize
+from relight._compiler.runtime.interpreter import interpret
 from relight._compiler.runtime.replays import Capturing, Kept, Replayer
-from relight._compiler.runtime.stepwise import forward_on_tape, run_stepwise
 from relight._compiler.runtime.variants import InferenceProgram, TrainingProgram
 from relight._compiler.runtime.weights import PreparedWeights
 from relight._core.ops.rules import Gradients
-from relight._core.runtime import dispatch
+from relight._core.runtime import dispatch, execution
 from relight._core.runtime.array import Array, spec_of, tensor_of
 from relight._core.runtime.records import OnGradient, Record, Source
 from relight._core.state.modes import Mode, state
@@ -20,6 +21,7 @@ from relight._core.types.devices import Device, has_streams
 from relight._core.types.errors import ArgumentError
 from relight._core.types.specs import Spec
 from relight._graph.graph import Graph
+from relight._ops.internal.casts import copy
 
 _MAX_VARIANTS = 64  # Bucketing and detection see many shapes; the least recently used are forgotten.
 _MAX_REPLAYERS = 4  # So many passes can await their backward passes, or run in threads, and all be replayed.
@@ -40,8 +42,10 @@ class CompiledGraph:
         """Run the graph. If the tape is on, the whole graph goes on it as one step."""
         if len(inputs) != len(self.graph.variables):
             raise ArgumentError(f"the graph has {len(self.graph.variables)} inputs, but got {len(inputs)}.")
-        if detector := anomalies.current.detector:
-            return run_stepwise(self.graph, inputs, device, detector)
+        if execution.watchers():
+            typed, variables = specialize(self.graph, list(map(spec_of, inputs)), device, state.mode)
+            outputs = interpret(order_effects(typed), dict(zip(variables, inputs, strict=True)))
+            return list(map(copy, outputs))  # Outputs share memory with nothing.
         if not dispatch.is_recorded(inputs):
             return self.for_inference(inputs, device)(inputs)
         inputs = list(inputs)
@@ -56,8 +60,7 @@ class CompiledGraph:
         else:
             outputs = self.for_inference(inputs, device)(inputs)
             step = Record(parents, [array.spec for array in outputs], needed=False)
-        for index, array in enumerate(outputs):
-            array.source = step, index
+        dispatch.attach(step, outputs)
         return outputs
 
     def outputs(self, specs: Sequence[Spec], device: Device) -> list[Spec]:
@@ -68,8 +71,8 @@ class CompiledGraph:
         self, inputs: Sequence[Array], device: Device, wanted: tuple[bool, ...]
     ) -> tuple[list[Array], Callable[[Sequence[Array]], list[Array | None]]]:
         """Run without the tape. Return the outputs, and what maps their gradients to the wanted inputs'."""
-        if anomalies.current.detector:
-            return forward_on_tape(self, inputs, device, wanted)
+        if execution.watchers():
+            return vjp(partial(self, device=device), inputs, wanted)
         program = self.for_training(inputs, device, wanted)
         outputs, kept = program.forward(inputs)
         return outputs, CompiledBackward(program, kept)

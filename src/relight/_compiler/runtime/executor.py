@@ -1,5 +1,6 @@
 """A graph tied to arrays for its inputs, outputs and gradients."""
 
+import contextlib
 import itertools
 import os
 import warnings
@@ -8,19 +9,17 @@ from collections.abc import Callable, Mapping, Sequence
 from relight._autograd.listeners import Announcer, listeners
 from relight._autograd.tape import GradReq, deliver, fitted
 from relight._compiler import inspection
-from relight._compiler.passes.specialize import specialize
 from relight._compiler.runtime.compiled import CompiledBackward
 from relight._compiler.runtime.snapshots import Snapshot
 from relight._compiler.runtime.staged import Compiled, StagedGraph, compile_graph
-from relight._compiler.runtime.watched import WatchedPass, Watcher
 from relight._core.ops.rules import filled
 from relight._core.runtime import records
 from relight._core.runtime.array import Array
+from relight._core.runtime.execution import Interceptor, watched_by
 from relight._core.runtime.records import Record
 from relight._core.state.modes import state, switched
 from relight._core.system import torch_modes
 from relight._core.types.devices import Device
-from relight._core.types.errors import UnsupportedError
 from relight._core.types.specs import Slot, Spec
 from relight._graph.build import owned_by
 from relight._graph.graph import Entry, Graph, Node
@@ -28,6 +27,8 @@ from relight._graph.graph import Entry, Graph, Node
 
 class BoundGraph:
     """Runs forward and backward passes in place. The tape plays no part."""
+
+    _watcher: Interceptor | None = None
 
     def __init__(
         self,
@@ -54,16 +55,14 @@ class BoundGraph:
         #: The backward pass of the last forward pass, with all that it kept.
         self._last: Callable[[Sequence[Array]], list[Array | None]] | None = None
 
-    def forward(self, training: bool, watcher: Watcher | None = None) -> None:
+    @torch_modes.excluded
+    def forward(self, training: bool, watcher: Interceptor | None = None) -> None:
         """Compute `outputs`. A watcher is shown every value of this pass, and of its backward pass."""
-        if torch_modes.are_set():
-            with torch_modes.shut_out():
-                return self.forward(training, watcher)
         self.release()
-        with switched(recording=False, training=training, sampling=training and not any(self._grads), **self._switches):
-            if watcher is not None:
-                results = self._forward_watched(watcher)
-            elif any(self._grads) and (training or not self._is_repeatable()):
+        self._watcher = watcher
+        sampling = training and not any(self._grads)
+        with switched(recording=False, training=training, sampling=sampling, **self._switches), self._watched():
+            if any(self._grads) and (training or watcher or not self._is_repeatable()):
                 self._snapshot.clear()
                 results = self._forward_and_keep(self._guarded_inputs())
             else:
@@ -72,11 +71,9 @@ class BoundGraph:
                 results = self.compiled(self._inputs, self._device)
         self._publish(results)
 
+    @torch_modes.excluded
     def backward(self, output_grads: Sequence[Array], training: bool) -> None:
         """Deliver the gradients of the last forward pass. Outputs beyond `output_grads` get ones."""
-        if torch_modes.are_set():
-            with torch_modes.shut_out():
-                return self.backward(output_grads, training)
         self._guard = None  # The next batch may now be loaded without a copy.
         if len(output_grads) > len(self.outputs):
             # MXNet never looked at the surplus, so working programs pass some.
@@ -97,7 +94,7 @@ class BoundGraph:
             targets.append((buffer, "add" if buffer in written else req))  # Variables may share a name.
             written.add(buffer)
         announcer = Announcer.of(targets) if listeners else None
-        with switched(recording=False, training=training, **self._switches):
+        with switched(recording=False, training=training, **self._switches), self._watched():
             given = zip(output_grads, self.outputs, self.compiled.graph.outputs, strict=False)
             seeds = [
                 out if _is_flat(output) else fitted(grad, out.spec, "a head gradient") for grad, out, output in given
@@ -152,13 +149,8 @@ class BoundGraph:
             else:
                 output.become(result)
 
-    def _forward_watched(self, watcher: Watcher) -> list[Array]:
-        if self.compiled.graph.is_dynamic:
-            raise UnsupportedError("a graph with control flow, or shapes that depend on values, cannot be monitored.")
-        typed = specialize(self.compiled.graph, [array.spec for array in self._inputs], self._device, state.mode)
-        watched = WatchedPass(*typed, self._inputs, tuple(map(bool, self._grads)), watcher)
-        self._last = watched.backward if any(self._grads) else None
-        return watched.outputs
+    def _watched(self) -> contextlib.AbstractContextManager[None]:
+        return watched_by(self._watcher) if self._watcher else contextlib.nullcontext()
 
     def _guarded_inputs(self) -> Sequence[Array]:
         self._guard, graph = Record((), (), needed=False), self.compiled.graph

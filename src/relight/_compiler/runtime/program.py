@@ -6,7 +6,6 @@ from typing import Any
 from torch import Tensor
 
 from relight._compiler.runtime.memory import MemoryPlan
-from relight._core.runtime import profiling
 from relight._core.runtime.steps import Step, picker, run_steps
 from relight._core.system import heap
 from relight._core.system.caching import cached_property
@@ -34,7 +33,7 @@ class Program:
             reads = [registers[entry] for entry in node.inputs]
             frees = [registers[entry] for entry in memory.dying_at(node)]
             into = None if reused is None else registers[reused]
-            self.steps.append(Step(node.plan, reads, first, frees, into, node.name))
+            self.steps.append(Step.of(node.plan, reads, first, frees, into, node))
             self.written.update(reads[at] for at in node.plan.writes)
             steps_until[node] = len(self.steps)
         #: The registers after the inputs, before any step has run.
@@ -63,7 +62,7 @@ class Program:
     def __call__(self, values: list[Any]) -> list[Tensor]:
         """Run the program on a list of tensors, which it uses up. Results may be in any memory layout."""
         values += self.blank
-        self._run_steps(self.steps, values, profiling.on_step)
+        self._run_steps(self.steps, values)
         return list(self.results(values))
 
     def run_announcing(self, values: list[Any], on_result: Callable[[int, Tensor], None]) -> None:
@@ -71,8 +70,8 @@ class Program:
         values += self.blank
         done = 0
         for needed, position, register in self._schedule:
-            run_steps(self.steps[done:needed], values, profiling.on_step)
+            self._run_steps(self.steps[done:needed], values)
             done = needed
             on_result(position, values[register])
-        run_steps(self.steps[done:], values, profiling.on_step)
+        self._run_steps(self.steps[done:], values)
         values.clear()

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from relight._compiler.runtime.captures import Capture, rehearse
 from relight._compiler.runtime.program import Program
-from relight._core.runtime import deferred, profiling
+from relight._core.runtime import deferred, execution
 from relight._core.runtime.array import is_small_part
 from relight._core.types import devices
 from relight._core.types.devices import Device
@@ -54,7 +54,7 @@ class Replayer:
     def run(self, program: Program, values: list[Any], count: int) -> list[Tensor]:
         """Return a program's results. The first `count` are the caller's own, and the next call may change the rest."""
         self.backward = None
-        if deferred.tasks or profiling.on_step:
+        if execution.interceptors:
             return own_results(program, program(values), count)
         if not (self._capture and self._capture.fits(program, values)):
             if self._streak is None or self._streak.program is not program:

@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+from relight._autograd.vjp import vjp
 from relight._compiler.runtime.compiled import CompiledGraph
 from relight._compiler.runtime.control_flow import Runner, control_runner, stand_in
 from relight._compiler.runtime.replays import Capturing
-from relight._compiler.runtime.stepwise import forward_on_tape
 from relight._compiler.runtime.variants import InferenceProgram
 from relight._compiler.runtime.weights import PreparedWeights
 from relight._core.ops.plan import plan_for
@@ -82,7 +82,7 @@ class StagedGraph:
         self, inputs: Sequence[Array], device: Device, wanted: Sequence[bool]
     ) -> tuple[list[Array], Callable[[Sequence[Array]], list[Any]]]:
         """Run on a tape of its own. Return the outputs, and what maps their gradients to the inputs'."""
-        return forward_on_tape(self, inputs, device, wanted)
+        return vjp(partial(self, device=device), inputs, wanted)
 
 
 Compiled = CompiledGraph | StagedGraph
@@ -108,7 +108,7 @@ def _dynamic_runner(node: Node, capturing: Capturing) -> Runner:
     assert call is not None
     if isinstance(call, ControlCall):
         return partial(_beside_inputs, control_runner(call, partial(compile_graph, capturing=capturing)))
-    return lambda inputs, device: dispatch.invoke(call, inputs)
+    return lambda inputs, device: dispatch.invoke(call, inputs, node=node)
 
 
 def _beside_inputs(run: Runner, inputs: Sequence[Array], device: Device) -> list[Array]:

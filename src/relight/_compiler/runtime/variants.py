@@ -11,11 +11,10 @@ from relight._compiler.passes.layers import join_layers, prepare_layers, use_cha
 from relight._compiler.passes.patterns import recognize
 from relight._compiler.passes.simplify import cut, drop_identities, merge_duplicates, order_effects
 from relight._compiler.passes.statistics import gather_statistics
+from relight._compiler.runtime.interpreter import interpret
 from relight._compiler.runtime.program import Program
 from relight._compiler.runtime.replays import Kept, Replayer, own_results, take_replayer
 from relight._compiler.runtime.weights import PreparedWeights, Recipe
-from relight._core.ops.plan import KERNEL_ERRORS
-from relight._core.runtime import dispatch
 from relight._core.runtime.array import Array, tensor_of
 from relight._core.runtime.records import OnGradient
 from relight._core.runtime.steps import picker
@@ -78,10 +77,8 @@ class InferenceProgram(Variant):
         self._weights, self._recipes = weights, [Recipe(layer, positions) for layer in layers]
         self._compile(join_layers(graph), variables, extra)
 
+    @torch_modes.excluded
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        if torch_modes.are_set():
-            with torch_modes.shut_out():
-                return self(inputs)
         prepared, replayer = self._weights.get(self._recipes, inputs), take_replayer(self.replayers)
         try:
             return self._run(inputs, prepared, replayer)[0]
@@ -106,15 +103,14 @@ class TrainingProgram(Variant):
         self._backwards = {everything: (whole, self._picker_for(whole))}
         self._compile(fuse(Graph([*self._graph.outputs, *self._kept])), variables)
 
+    @torch_modes.excluded
     def forward(self, inputs: Sequence[Array]) -> tuple[list[Array], Kept]:
         """Return the outputs, and what `backward` needs."""
-        if torch_modes.are_set():
-            with torch_modes.shut_out():
-                return self.forward(inputs)
         kept = Kept(take_replayer(self.replayers))
         outputs, kept[:] = self._run(inputs, (), kept.replayer)
         return outputs, kept
 
+    @torch_modes.excluded
     def backward(
         self,
         kept: Kept,
@@ -146,23 +142,15 @@ class TrainingProgram(Variant):
             kept.replayer.forget()  # The tape will hold the draws for longer than `kept` lives.
         gradients, placeholders = self._gradients(tuple(grad.spec if grad else None for grad in output_grads))
         pairs = zip([*self._variables, *placeholders], [*inputs, *output_grads], strict=True)
-        arrays = {Entry(variable): array for variable, array in pairs if array is not None}
-        for node in Graph(entry for entry in gradients if entry is not None).nodes:
-            if plan := node.plan:
-                operands = [arrays[entry] for entry in node.inputs]
-                if plan.is_random:
-                    results = [kept[self._kept.index(entry)] for entry in node.outputs]
-                else:
-                    # State was updated by the real forward pass, and must not be again.
-                    tensors = [a.tensor.clone() if at in plan.writes else a.tensor for at, a in enumerate(operands)]
-                    try:
-                        results = plan.run(*tensors) if plan.many else [plan.run(*tensors)]
-                    except KERNEL_ERRORS as error:
-                        raise plan.explain(error, node.name) from None
-                outputs = [Array(result.contiguous(), spec) for result, spec in zip(results, node.specs, strict=True)]
-                dispatch.record(plan, operands, outputs, [array.tensor for array in operands + outputs])
-                arrays.update(zip(node.outputs, outputs, strict=True))
-        return [arrays[entry] if entry else None for entry in gradients]
+        arrays = {variable: array for variable, array in pairs if array is not None}
+        values = dict(zip(self._kept, kept, strict=True))
+        draws = {
+            node: [values[entry] for entry in node.outputs]
+            for node in self._graph.nodes
+            if node.plan and node.plan.is_random
+        }
+        found = iter(interpret(Graph(filter(None, gradients)), arrays, draws))
+        return [next(found) if entry else None for entry in gradients]
 
     def _picker_for(self, backward: "_Backward") -> Callable[[list[Tensor]], Sequence[Tensor]]:
         places = {entry: place for place, entry in enumerate(self._kept)}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from relight._core.runtime.array import Array, last_watched_write
+from relight._core.runtime.execution import execute
 from relight._core.runtime.steps import picker
 from relight._graph.graph import Node
 
@@ -15,7 +16,7 @@ class Recipe:
 
     def __init__(self, node: Node, positions: Mapping[Node, int]) -> None:
         assert node.plan is not None
-        self.plan = node.plan
+        self.plan, self.node = node.plan, node
         self.positions = tuple(positions[entry.node] for entry in node.inputs)
         # As text it hashes at once. It leaves out the data, so all shapes of a graph share one copy.
         self.key = repr((node.call, node.plan.inputs, self.positions))
@@ -66,7 +67,7 @@ class PreparedWeights:
             return made[1]
         for array in arrays:
             array.settle()
-        tensors: Sequence[Tensor] = recipe.plan.run(*[array.tensor for array in arrays])
+        tensors: Sequence[Tensor] = execute(recipe.plan, [array.tensor for array in arrays], recipe.node)
         if any(array.may_change_unseen for array in arrays):
             self._made.pop(recipe.key, None)
         else:

@@ -94,11 +94,9 @@ class Array(Value):
         return cls(tensor.contiguous(), Spec(tuple(tensor.shape), dtypes.BY_TORCH[tensor.dtype], device, stype))
 
     @classmethod
+    @torch_modes.excluded
     def empty(cls, spec: Spec) -> "Array":
         """Allocate an array without setting its values."""
-        if torch_modes.are_set():
-            with torch_modes.shut_out():
-                return cls.empty(spec)
         try:
             if spec.stype != "default":
                 return cls(zeros_for(spec), spec)

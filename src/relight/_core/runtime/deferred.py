@@ -10,18 +10,17 @@ import itertools
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from relight._core.ops.plan import Plan
+from relight._core.runtime import execution
 from relight._core.system.locks import write_lock
 from relight._core.types.errors import MXNetError
 from relight._core.types.sparse import Sparse, zeros_for
 from relight._core.types.specs import Spec
-
-if TYPE_CHECKING:
-    from relight._core.ops.plan import Plan
 
 _Memory = Tensor | Sparse
 #: Maps each device's inputs to its outputs.
@@ -94,10 +93,12 @@ def join_collective(
     return blanks
 
 
-def deferring(plan: "Plan", run: Callable[..., Any]) -> Callable[..., Any]:
-    """Return `run`, made to put itself off if it must. It overwrites no input, since a task may have yet to read it."""
+class _Deferrer(execution.Interceptor):
+    """Puts off a kernel if it must. None overwrites an input, since a task may have yet to read it."""
 
-    def kernel(*tensors: _Memory, into: object = None) -> Any:
+    rank = 2
+
+    def intercept(self, plan: Plan, node: Any, run: Callable[..., Any], *tensors: _Memory, **into: Any) -> Any:
         state = [tensors[at] for at in plan.writes]
         with _changed:
             if not plan.is_collective and _blockers(tensors, state):
@@ -110,14 +111,16 @@ def deferring(plan: "Plan", run: Callable[..., Any]) -> Callable[..., Any]:
                     return blanks.copy() if plan.many else blanks[0]
         return run(*tensors)
 
-    return kernel
+
+_deferrer = _Deferrer()
 
 
 def in_turn(action: Callable[[], object], reads: Sequence[_Memory], writes: Sequence[_Memory]) -> None:
     """Do something now, or after the tasks that touch the same memory."""
-    with _changed:
-        if _blockers(reads, writes):
-            return _enter(_Task(action), reads, writes)
+    if tasks:
+        with _changed:
+            if _blockers(reads, writes):
+                return _enter(_Task(action), reads, writes)
     action()
 
 
@@ -174,6 +177,8 @@ def _enter(task: _Task, reads: Sequence[_Memory], writes: Sequence[_Memory]) -> 
         _writers[address] = task
         _readers.pop(address, None)
     task.addresses |= _addresses([*reads, *writes])
+    if not tasks:
+        execution.install(_deferrer)
     tasks.add(task)
 
 
@@ -202,6 +207,7 @@ def _catch_up(first: _Task) -> None:
         raise
     finally:
         _catching_up = False
+        execution.install(_deferrer, bool(tasks))
         _changed.notify_all()
 
 
@@ -214,6 +220,7 @@ def _give_up() -> None:
         task.blockers.clear()
     for table in tasks, _writers, _readers, _incomplete:
         table.clear()
+    execution.install(_deferrer, False)
     _changed.notify_all()
 
 
@@ -223,7 +230,7 @@ def _blank(spec: Spec) -> Any:
     return torch.empty(spec.shape, dtype=spec.dtype.torch, device=spec.device.to_torch())
 
 
-def _outputs(plan: "Plan", run: Callable[..., Any], tensors: Sequence[_Memory]) -> Sequence[_Memory]:
+def _outputs(plan: Plan, run: Callable[..., Any], tensors: Sequence[_Memory]) -> Sequence[_Memory]:
     try:
         return run(*tensors) if plan.many else [run(*tensors)]
     except MXNetError as error:

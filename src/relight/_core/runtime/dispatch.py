@@ -1,17 +1,16 @@
 """The one way in which an operator runs on arrays."""
 
-import contextlib
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
 from relight._core.ops.call import Call
-from relight._core.ops.plan import KERNEL_ERRORS, Plan, plan_for
+from relight._core.ops.plan import Plan, plan_for
 from relight._core.ops.rules import Pullback
-from relight._core.runtime import deferred, profiling, records
+from relight._core.runtime import deferred, execution, records
 from relight._core.runtime.array import Array, is_small_part, overlap_exactly, shares_memory, tensor_of
+from relight._core.runtime.execution import execute
 from relight._core.runtime.records import ConstantRecord, Record, Source
 from relight._core.runtime.traces import TapeRecord
 from relight._core.state.modes import state
@@ -21,60 +20,58 @@ from relight._core.types.errors import ArgumentError, MXNetError
 from relight._core.types.specs import Facts, Slot
 
 
-def invoke(call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> list[Array]:
-    """Run a call and return its visible outputs: new arrays, or `out` after writing to it."""
+def invoke(call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = None, node: Any = None) -> list[Array]:
+    """Run a call and return its visible outputs: new arrays, or `out` after writing to it.
+
+    Every eager call takes this path, so it spells out what a helper or a comprehension would cost more for.
+    """
     specs, tensors, storage = [], [], None
-    for array in inputs:  # On the paths that every call takes, loops stand in for comprehensions, which cost more.
+    for array in inputs:
         specs.append(array.spec)
         tensors.append(array.tensor)
         storage = storage or array._storage
     if torch_modes.are_set():
-        with torch_modes.shut_out():
-            return invoke(call, inputs, out)
+        return torch_modes.excluded(invoke)(call, inputs, out, node)
     plan = plan_for(call, tuple(specs), state.mode)
     if plan.is_huge and not heap.keeping_all.depth:
         with heap.keeping_all:
-            return invoke(call, inputs, out)
+            return invoke(call, inputs, out, node)
     if storage and out is None and is_recorded(inputs):
         inputs = [array if at in plan.writes else array.for_the_tape() for at, array in enumerate(inputs)]
         tensors = list(map(tensor_of, inputs))
-    if out is None and not plan.writes:
-        return _run(plan, inputs, tensors, None)
-    # A user's operator may wait for another thread, which may write too.
-    with write_lock if call.op.resolve is None else contextlib.nullcontext():
-        return _run(plan, inputs, tensors, out)
-
-
-def _run(plan: Plan, inputs: Sequence[Array], tensors: list[Any], out: Sequence[Array] | None) -> list[Array]:
-    run = plan.run if profiling.on_call is None else profiling.timed(plan, profiling.on_call)
-    if deferred.tasks:
-        run = deferred.deferring(plan, run)
-    if out is not None:
-        run, tensors = _aimed_at(out, plan, run, inputs)
-    try:
-        results = run(*tensors)
-    except KERNEL_ERRORS as error:
-        raise plan.explain(error) from error.__cause__
-    if plan.is_large:
-        heap.trim_if_grown()
-
     if out is None and plan.is_simple:
-        result = results.contiguous()
+        result = execute(plan, tensors, node).contiguous()
         tensors.append(result)
         outputs = [Array(result, plan.outputs[0])]
+    elif (out is None and not plan.writes) or call.op.resolve:  # A user's operator may wait for a thread that writes.
+        plan, outputs = _run(plan, inputs, tensors, out, node)
     else:
-        results = list(results) if plan.many else [results]
-        for position in plan.writes:
-            inputs[position].mark_written()
-        if plan.is_dynamic:
-            plan = plan.settled(results)
-            if out is not None:
-                _check_destinations(plan, out)
-        outputs = _as_arrays(plan, results, tensors) if out is None else _written_to(out, results)
-        tensors += results
-    if is_recorded(inputs):
-        record(plan, inputs, outputs, tensors)
+        with write_lock:
+            plan, outputs = _run(plan, inputs, tensors, out, node)
+    if plan.is_large:
+        heap.trim_if_grown()
+    if state.recording and is_recorded(inputs):
+        record(plan, inputs, outputs, tensors, node)
     return outputs
+
+
+def _run(
+    plan: Plan, inputs: Sequence[Array], tensors: list[Any], out: Sequence[Array] | None, node: Any
+) -> tuple[Plan, list[Array]]:
+    """Return the plan with its outputs' real shapes, and the outputs. `tensors` gets all that was read and made."""
+    into = None
+    if out is not None:
+        tensors[:], into = _aimed_at(out, plan, inputs)
+    results = list(execute(plan, tensors, node, into)) if plan.many else [execute(plan, tensors, node, into)]
+    for position in plan.writes:
+        inputs[position].mark_written()
+    if plan.is_dynamic:
+        plan = plan.settled(results)
+        if out is not None:
+            _check_destinations(plan, out)
+    outputs = _as_arrays(plan, results, tensors) if out is None else _written_to(out, results)
+    tensors += results
+    return plan, outputs
 
 
 def invoke_view(call: Call, array: Array, offset: int = 0) -> Array:
@@ -95,18 +92,25 @@ def is_recorded(inputs: Sequence[Array]) -> bool:
     return False
 
 
-def record(plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], tensors: list[Any]) -> None:
+def record(plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], tensors: list[Any], node: Any = None) -> None:
     """Put a call on the tape. It takes over `tensors`: what the call read, and all that it made, hidden outputs too."""
     parents, wanted = sources_of(inputs)
     if True in wanted:
         step: Record = TapeRecord(plan.pullbacks.get(wanted) or Pullback.of(plan, wanted), parents, tensors)
     else:
         step = ConstantRecord(plan, parents)
-    if len(outputs) == 1:
+    if len(outputs) == 1 and not execution.interceptors:
         outputs[0].source = step, 0
     else:
-        for index, array in enumerate(outputs):
-            array.source = step, index
+        attach(step, outputs, node)
+
+
+def attach(step: Record, outputs: Sequence[Array], node: Any = None) -> None:
+    """Make a new step the history of its outputs."""
+    for index, array in enumerate(outputs):
+        array.source = step, index
+    for watcher in execution.watchers():
+        watcher.recorded(step, node)
 
 
 def sources_of(arrays: Sequence[Array]) -> tuple[list[Source], tuple[bool, ...]]:
@@ -154,10 +158,8 @@ def _written_to(out: Sequence[Array], results: list[Tensor]) -> list[Array]:
     return list(out)
 
 
-def _aimed_at(
-    out: Sequence[Array], plan: Plan, run: Callable[..., Any], inputs: Sequence[Array]
-) -> tuple[Callable[..., Any], list[Tensor]]:
-    """Check `out`. Return the kernel, told to write there if it can, and the tensors that it should read."""
+def _aimed_at(out: Sequence[Array], plan: Plan, inputs: Sequence[Array]) -> tuple[list[Tensor], Any]:
+    """Check `out`. Return the tensors that the kernel should read, and its `into` if it can write there."""
     is_exact = _check_destinations(plan, out)
     for array in out:
         array.spare_the_tape()
@@ -165,8 +167,8 @@ def _aimed_at(
     if state.recording:  # The rules must see an input as it was before `out` overwrote it.
         tensors = [deferred.copy_of(tensor) if shares_memory(tensor, written) else tensor for tensor in tensors]
     if is_exact and plan.takes_into and overlap_exactly(inputs, out):
-        run = partial(run, into=written if plan.many else written[0])
-    return run, tensors
+        return tensors, written if plan.many else written[0]
+    return tensors, None
 
 
 def _check_destinations(plan: Plan, out: Sequence[Array]) -> bool:

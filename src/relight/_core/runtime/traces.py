@@ -11,10 +11,9 @@ from relight._core.ops.call import Call
 from relight._core.ops.plan import Plan, plan_for
 from relight._core.ops.rules import Gradients, Pullback
 from relight._core.ops.value import Value
-from relight._core.runtime import profiling
 from relight._core.runtime.array import Array
 from relight._core.runtime.records import OpRecord
-from relight._core.runtime.steps import Step, run_unguarded
+from relight._core.runtime.steps import Step, run_steps
 from relight._core.state.modes import state
 from relight._core.types.specs import Spec
 
@@ -38,7 +37,7 @@ class TapeRecord(OpRecord):
             registers.append(grad and grad.tensor)
         trace: _Trace = pullback.traces.get(key) or _remembered(pullback, key)
         registers += trace.blank
-        run_unguarded(trace.steps, registers, profiling.on_call)  # The walk has seen to the modes.
+        run_steps(trace.steps, registers)
         found = trace.zeros.copy()
         for position, register, spec in trace.results:
             found[position] = Array(registers[register].contiguous(), spec)
@@ -92,7 +91,7 @@ class _Log:
         for plan, reads, first in reversed(self.calls):
             made = range(first, first + len(plan.outputs))
             if not (plan.is_pure and live.isdisjoint(made)):
-                steps.append(Step(plan, reads, first, {*reads, *made} - live if steps else ()))
+                steps.append(Step.of(plan, reads, first, {*reads, *made} - live if steps else ()))
                 live.update(reads)
         return steps[::-1]
 

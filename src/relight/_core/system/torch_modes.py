@@ -1,8 +1,10 @@
 """Keeping the modes that a program sets for its own PyTorch code away from Relight's kernels."""
 
 import contextlib
+import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import ParamSpec, TypeVar
 
 import torch
 from torch.utils import _device
@@ -54,6 +56,23 @@ def shut_out() -> Iterator[None]:
         stack.callback(_set_function_modes, modes)
         _set_function_modes([mode for mode in modes if not isinstance(mode, _device.DeviceContext)])
         yield
+
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def excluded(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Make a function run with the modes shut out. Each way into the engine does."""
+
+    @functools.wraps(function)
+    def guarded(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        if not are_set():
+            return function(*args, **kwargs)
+        with shut_out():
+            return function(*args, **kwargs)
+
+    return guarded
 
 
 def _set_function_modes(modes: list[object]) -> None:
