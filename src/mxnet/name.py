@@ -1,6 +1,5 @@
 """Names for the symbols that are given none."""
 
-from collections import Counter
 from typing import ClassVar, Self
 
 from mxnet._scopes import HasCurrent, ScopeStack
@@ -14,14 +13,15 @@ class NameManager(metaclass=HasCurrent):
     _current: ClassVar[ScopeStack["NameManager"]]
 
     def __init__(self) -> None:
-        self._counter: Counter[str] = Counter()
+        self._counter: dict[str, int] = {}
 
     def get(self, name: str | None, hint: str) -> str:
         """Return `name`, or else `hint` followed by the next number."""
         if name:
             return name
-        self._counter[hint] += 1
-        return f"{hint}{self._counter[hint] - 1}"
+        number = self._counter.get(hint, 0)
+        self._counter[hint] = number + 1
+        return f"{hint}{number}"
 
     def __enter__(self) -> Self:
         self._current.push(self)

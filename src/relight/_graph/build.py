@@ -31,8 +31,9 @@ def make_node(
     subgraphs: Sequence[Graph] = (),
 ) -> Node:
     """Return a call on the inputs that are given by position and by name. Each missing one becomes a variable."""
-    text = {annotation_key(key): value for key, value in text.items()}
-    call = op.bind(**{key: value for key, value in text.items() if not is_annotation(key)})
+    if text.keys() & SHORTHANDS:
+        text = {annotation_key(key): value for key, value in text.items()}
+    call = op.bind(**{key: value for key, value in text.items() if key in op.attributes or not is_annotation(key)})
     op, named = call.op, dict(named or ())
     entries = list(inputs)
     if op.variadic:
@@ -47,7 +48,7 @@ def make_node(
         names = call.input_names(len(entries))
     except ArgumentError as error:
         raise call.explain(error, [], name) from None
-    for input_name, entry in zip(names, entries, strict=True):
+    for input_name, entry in zip(names, entries, strict=True) if op.initializers else ():
         if input_name in op.initializers and entry.node.is_variable:
             entry.node.text.setdefault("__init__", op.initializers[input_name])
     node = Node(name, call, entries, text)

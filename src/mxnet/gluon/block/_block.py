@@ -31,35 +31,39 @@ class Block:
     """
 
     _is_layer: ClassVar[bool] = True  # A mere container gets no row in a summary.
+    _empty_prefix: bool
+    _prefix: str
+    _params: ParameterDict
+    _name: str
+    _child_names: NameManager
+    _children: dict[str, "Block"]
+    _reg_params: dict[str, Parameter]
+    _forward_hooks: dict[int, Callable[..., Any]]
+    _forward_pre_hooks: dict[int, Callable[..., Any]]
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
-        self._empty_prefix = prefix == ""
-        self._prefix, self._params = _BlockScope.create(prefix, params, self._alias())
-        self._name = self._prefix.removesuffix("_")
-        self._child_names = NameManager()
-        self._children: dict[str, Block] = OrderedDict()
-        self._reg_params: dict[str, Parameter] = {}
-        self._forward_hooks: dict[int, Callable[..., Any]] = OrderedDict()
-        self._forward_pre_hooks: dict[int, Callable[..., Any]] = OrderedDict()
+        full_prefix, own_params = _BlockScope.create(prefix, params, self._alias())
+        vars(self).update(  # The checks of `__setattr__` would be most of the cost of building a network.
+            _empty_prefix=prefix == "",
+            _prefix=full_prefix,
+            _params=own_params,
+            _name=full_prefix.removesuffix("_"),
+            _child_names=NameManager(),
+            _children=OrderedDict(),
+            _reg_params={},
+            _forward_hooks=OrderedDict(),
+            _forward_pre_hooks=OrderedDict(),
+        )
 
     def __repr__(self) -> str:
         return self._outline((name, value) for name, value in vars(self).items() if isinstance(value, Block))
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = getattr(self, name, None)
-        if isinstance(old, Block | Parameter) and not isinstance(value, type(old)):
+        if old is not None and isinstance(old, _MEMBERS) and not isinstance(value, type(old)):
             raise TypeError(f"{name} is a {type(old).__name__}, and cannot be changed to a {type(value).__name__}.")
-        if isinstance(value, Block | Parameter) and not hasattr(self, "_reg_params"):
-            raise AttributeError(f"{type(self).__name__} must call super().__init__() before it assigns {name}.")
-        if isinstance(value, Block):
-            self.register_child(value, name)
-        elif isinstance(value, Parameter):
-            if name in self._reg_params:
-                raise AssertionError(
-                    f"the parameter {name} cannot be replaced. Use set_data to change its value, "
-                    "or pass params= to the block's constructor to share another."
-                )
-            self._reg_params[name] = value
+        if isinstance(value, _MEMBERS):
+            _register(self, name, value)
         super().__setattr__(name, value)
 
     # Names.
@@ -148,11 +152,11 @@ class Block:
         return f"{type(self).__name__}(\n{lines}\n)"
 
     def _check_container_with_block(self) -> None:
-        registered = {id(child) for child in self._children.values()}
+        children = self._children
         for name, value in vars(self).items():
-            if name.startswith("__") or isinstance(value, Block):
+            if not (isinstance(value, _CONTAINERS) and value) or value is children or name.startswith("__"):
                 continue
-            if any(id(block) not in registered for block in _blocks_in(value)):
+            if (held := _blocks_in(value)) and not set(map(id, held)) <= set(map(id, children.values())):
                 warnings.warn(
                     f'"{type(self).__name__}.{name}" is an unregistered container with Blocks, whose parameters '
                     "will not be found. Call register_child on each, or put them in a Sequential.",
@@ -170,7 +174,8 @@ class Block:
         """Return the parameters of the block and its descendants: all, or those whose names match `select`."""
         self._check_container_with_block()
         found = ParameterDict(self._params.prefix)
-        found.update({name: param for name, param in self.params.items() if not select or re.match(select, name)})
+        own = self.params
+        found.update({name: param for name, param in own.items() if re.match(select, name)} if select else own)
         for child in self._children.values():
             found.update(child.collect_params(select=select))
         return found
@@ -273,9 +278,30 @@ class Block:
         return dotted if all_paths == all_names else all_paths
 
 
-def _blocks_in(value: Any) -> Iterator[Block]:
-    if isinstance(value, Block):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _blocks_in(item)
+_MEMBERS = Block, Parameter
+_CONTAINERS = list, tuple, dict
+
+
+def _register(owner: Block, name: str, member: Block | Parameter) -> None:
+    """Make what is assigned to an attribute a child or a parameter of the block."""
+    if not hasattr(owner, "_reg_params"):
+        raise AttributeError(f"{type(owner).__name__} must call super().__init__() before it assigns {name}.")
+    if isinstance(member, Block):
+        owner.register_child(member, name)
+    elif name in owner._reg_params:
+        raise AssertionError(
+            f"the parameter {name} cannot be replaced. Use set_data to change its value, "
+            "or pass params= to the block's constructor to share another."
+        )
+    else:
+        owner._reg_params[name] = member
+
+
+def _blocks_in(container: Any) -> list[Block]:
+    found = []
+    for item in container.values() if isinstance(container, dict) else container:
+        if isinstance(item, Block):
+            found.append(item)
+        elif isinstance(item, _CONTAINERS):
+            found += _blocks_in(item)
+    return found

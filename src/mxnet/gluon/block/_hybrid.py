@@ -27,19 +27,31 @@ class HybridBlock(Block):
     After `hybridize()`, the next call traces it, once for all shapes, and calls run the compiled graph.
     """
 
+    #: The input variables and the outputs, once the block has been traced.
+    _cached_graph: tuple[Any, ...]
+    _cached_op: CompiledBlock | None
+    _in_format: Any
+    _out_format: Any
+    #: Whether the graph gives `mx.np` arrays. `None` means that it gives the kind that it gets.
+    _gives_numpy: bool | None
+    _active: bool
+    _flags: list[tuple[str, Any]]
+    _callback: Callable[..., Any] | None
+    _monitor_all: bool
+
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         super().__init__(prefix=prefix, params=params)
-        #: The input variables and the outputs, once the block has been traced.
-        self._cached_graph: tuple[Any, ...] = ()
-        self._cached_op: CompiledBlock | None = None
-        self._in_format: Any = None
-        self._out_format: Any = None
-        #: Whether the graph gives `mx.np` arrays. `None` means that it gives the kind that it gets.
-        self._gives_numpy: bool | None = None
-        self._active = False
-        self._flags: list[tuple[str, Any]] = []
-        self._callback: Callable[..., Any] | None = None
-        self._monitor_all = False
+        vars(self).update(
+            _cached_graph=(),
+            _cached_op=None,
+            _in_format=None,
+            _out_format=None,
+            _gives_numpy=None,
+            _active=False,
+            _flags=[],
+            _callback=None,
+            _monitor_all=False,
+        )
 
     def hybrid_forward(self, F: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
         """Compute the outputs with `F`, which is `mx.nd` or `mx.sym`. Parameters arrive by their attributes' names."""
@@ -166,7 +178,7 @@ class HybridBlock(Block):
     # Tracing and compiling.
 
     def _clear_cached_op(self) -> None:
-        self._cached_graph, self._cached_op = (), None
+        vars(self).update(_cached_graph=(), _cached_op=None)
 
     def _first_array(self, args: Sequence[Any], only_one: bool) -> NDArray | None:
         """Return the first array, or `None` if the inputs are symbols. With `only_one`, all must share a context."""

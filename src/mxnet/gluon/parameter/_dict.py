@@ -82,10 +82,11 @@ class ParameterDict:
 
     def update(self, other: "ParameterDict | Mapping[str, Parameter]") -> None:
         """Add another dictionary's parameters."""
-        for name, param in other.items():
-            if self._params.get(name, param) is not param:
+        own, added = self._params, other.items()
+        for name, param in added:
+            if name in own and own[name] is not param:
                 raise AssertionError(f"two different parameters are named {name!r}; give their blocks other prefixes.")
-        self._params.update(other.items())
+        own.update(added)
 
     def initialize(
         self, init: Any = None, ctx: Contexts = None, verbose: bool = False, force_reinit: bool = False

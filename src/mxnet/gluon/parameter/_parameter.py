@@ -36,6 +36,17 @@ class _Replicas(list[NDArray]):
         Parameter._epoch = object()
 
 
+class _SetsReplicas:
+    """Sees each assignment to a parameter's `_data`. It has no `__get__`, so reading is as quick as ever."""
+
+    def __set__(self, param: "Parameter", value: Any) -> None:
+        attributes = vars(param)
+        was_set = "_data" in attributes
+        attributes["_data"] = _Replicas(value) if type(value) is list else value
+        if was_set:
+            Parameter._epoch = object()
+
+
 class Parameter:
     """A weight of a block. After `initialize`, it has a value and a gradient on each of its contexts.
 
@@ -45,6 +56,7 @@ class Parameter:
 
     #: Is replaced whenever any parameter gets other arrays, so that a compiled block can keep its list of them.
     _epoch: ClassVar[object] = object()
+    _data = cast(list[NDArray] | None, _SetsReplicas())
 
     def __init__(
         self,
@@ -64,10 +76,10 @@ class Parameter:
             if storage not in STORAGE_CODES:
                 raise AssertionError(f"{argument} must be 'default', 'row_sparse' or 'csr', not {storage!r}.")
         self.name, self.lr_mult, self.wd_mult, self.init = name, lr_mult, wd_mult, init
-        self._shape: Any = (shape,) if isinstance(shape, int | np.integer) else shape
+        self._shape: Any = (shape,) if isinstance(shape, (int, np.integer)) else shape
         self._dtype, self._stype, self._grad_stype = dtype, stype, grad_stype
         self._allow_deferred_init, self._differentiable = allow_deferred_init, differentiable
-        self._data: list[NDArray] | None = None
+        self._data = None
         self._grad: list[NDArray] | None = None
         self._ctx_list: list[Context] | None = None
         self._ctx_map: dict[tuple[bool, int], int] | None = None
@@ -77,11 +89,6 @@ class Parameter:
         self._trainer = None
         self._grad_req = "null"
         self.grad_req = grad_req
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, _Replicas(value) if name == "_data" and type(value) is list else value)
-        if name == "_data":
-            Parameter._epoch = object()
 
     def __repr__(self) -> str:
         return f"Parameter {self.name} (shape={self.shape}, dtype={self.dtype})"

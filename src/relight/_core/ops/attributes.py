@@ -52,7 +52,9 @@ class Attribute(NamedTuple):
 
 def to_text(value: Any) -> str:
     """Spell a value as symbol JSON does. NumPy scalars are spelled like Python's."""
-    if isinstance(value, np.ndarray | np.generic):
+    if type(value) in (str, int, bool, float):
+        return str(value)
+    if isinstance(value, (np.ndarray, np.generic)):
         value = value.tolist()
     if isinstance(value, list):
         return f"[{', '.join(map(to_text, value))}]"

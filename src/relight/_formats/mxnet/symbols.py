@@ -28,9 +28,10 @@ def graph_to_json(graph: Graph, np_shape: bool) -> str:
     """Return the graph's JSON text."""
     stamps = {"is_np_shape": ["int", 1]} if np_shape else {}
     document = _describe(graph) | {"attrs": {**stamps, "mxnet_version": ["int", _VERSION]}}
-    nodes = ",\n".join(f"    {_dumps(node)}" for node in document.pop("nodes"))
+    # A node to a line. No string can hold this separator, since its quotes would be escaped.
+    nodes = _dumps(document.pop("nodes"))[1:-1].replace('}, {"op": ', '},\n    {"op": ')
     lines = ",\n".join(f'  "{key}": {_dumps(value)}' for key, value in document.items())
-    return f'{{\n  "nodes": [\n{nodes}\n  ],\n{lines}\n}}'
+    return f'{{\n  "nodes": [\n    {nodes}\n  ],\n{lines}\n}}'
 
 
 def _describe(graph: Graph) -> dict[str, Any]:
@@ -40,7 +41,7 @@ def _describe(graph: Graph) -> dict[str, Any]:
     def describe(node: Node) -> dict[str, Any]:
         # The third number of an edge counts how often its variable has been updated so far.
         edges = [[numbers[entry.node], entry.index, 0] for entry in node.inputs]
-        for position in node.call.state_positions() if node.call else ():
+        for position in node.call.state_positions() if node.call and node.call.op.state else ():
             if (variable := node.inputs[position].node) in updates:
                 edges[position][2] = updates[variable] = updates[variable] + 1
         attrs = {"attrs": dict(sorted(node.text.items()))} if node.text else {}
@@ -50,13 +51,17 @@ def _describe(graph: Graph) -> dict[str, Any]:
     return {
         "nodes": [describe(node) for node in graph.nodes],
         "arg_nodes": [numbers[variable] for variable in graph.variables],
-        "node_row_ptr": list(itertools.accumulate((len(node.outputs) for node in graph.nodes), initial=0)),
+        "node_row_ptr": list(itertools.accumulate(map(_count_outputs, graph.nodes), initial=0)),
         "heads": [[numbers[head.node], head.index, 0] for head in graph.outputs],
     }
 
 
+def _count_outputs(node: Node) -> int:
+    return len(node.call.outputs) if node.call else 1
+
+
 def _dumps(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)  # MXNet cannot read \u escapes.
+    return json.dumps(value, ensure_ascii=False, check_circular=False)  # MXNet cannot read \u escapes.
 
 
 def graph_from_json(source: str | bytes, np_shape: bool) -> Graph:
@@ -93,7 +98,7 @@ class _Allowance:
         self._limit = self._left = (1 << 17) + size // 16
 
     def spend_on(self, node: Node) -> None:
-        self._left -= len(node.call.outputs) if node.call else 1
+        self._left -= _count_outputs(node)
         if self._left < 0:
             raise FormatError(f"the nodes have more than {self._limit} outputs, which is far more than the file uses.")
 
@@ -203,9 +208,9 @@ def _read_edge(edge: Any, earlier: Sequence[Node]) -> Entry:
             if not 0 <= number < len(earlier):
                 raise FormatError(f"an edge refers to node {number}, but only {len(earlier)} nodes come before it.")
             node = earlier[number]
-            if not 0 <= index < (len(node.call.outputs) if node.call else 1):
+            if not 0 <= index < _count_outputs(node):
                 raise FormatError(f"an edge refers to output {index} of {node.name!r}, which has no such output.")
-            return Entry(node, index)
+            return node.output(index)
     raise FormatError(f"{edge!r:.100} is not an edge.")
 
 
@@ -216,8 +221,8 @@ def _read_node(description: Any, earlier: Sequence[Node], setting: _Setting) -> 
     inputs = [_read_edge(edge, earlier) for edge in _field(description, "inputs", list, [])]
     text = {}
     for section in ("param", "attr", "attrs"):  # Settings and annotations have moved twice.
-        for key, value in _field(description, section, dict, {}).items():
-            text[annotation_key(key)] = _as_text(key, value)
+        for key, value in _field(description, section, dict).items() if section in description else ():
+            text[annotation_key(key)] = value if isinstance(value, str) else _as_text(key, value)
     if op_name == "null":
         if inputs:
             raise FormatError("a variable cannot have inputs.")
@@ -246,13 +251,15 @@ def _read_node(description: Any, earlier: Sequence[Node], setting: _Setting) -> 
 def _as_text(key: str, value: Any) -> str:
     """MXNet wrote every attribute as text, but other tools write numbers and lists."""
     try:
-        return value if isinstance(value, str) else to_text(value)
+        return to_text(value)
     except RecursionError:
         raise FormatError(f"the brackets of {key!r:.100} are nested too deeply.") from None
 
 
 def _split_shorthand(key: str) -> tuple[str, str] | None:
     """Split an old key such as `weight_lr_mult` into an input's name and an annotation."""
+    if not key.endswith(SHORTHANDS):
+        return None
     return next(((key.removesuffix(f"_{end}"), end) for end in SHORTHANDS if key.endswith(f"_{end}")), None)
 
 
