@@ -6,6 +6,7 @@ from inspect import Parameter, Signature
 from typing import Any
 
 from mxnet import _naming
+from mxnet._errors import TypeAssertionError
 from relight._engine import REQUIRED, Op, registry
 
 Function = Callable[..., Any]
@@ -80,7 +81,7 @@ def split_arguments(
     for value in (*positional, *named.values()):
         if not isinstance(value, kind):
             advice = " Pass the items of a list as *items." if op.variadic and isinstance(value, list | tuple) else ""
-            raise TypeError(
+            raise TypeAssertionError(
                 f"the inputs of {op.name} must be {kind.__name__}s, but got {type(value).__name__}.{advice}"
             )
     return positional, named, kwargs

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from mxnet._errors import ValueAssertionError
 from mxnet.base import numeric_types
 from mxnet.context import Context
 from relight._engine import ArgumentError
@@ -177,7 +178,7 @@ class Samplers:
             return self._call(f"_sample_{distribution}", *parameters.values(), shape=shape, **common)
         if not all(isinstance(value, numeric_types) for value in parameters.values()):
             given = " and ".join(type(value).__name__ for value in parameters.values())
-            raise ValueError(
+            raise ValueAssertionError(
                 f"the parameters of {distribution} must all be numbers or all be {self._kind.__name__}s, not {given}."
             )
         if shape is None and out is None:

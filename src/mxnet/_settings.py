@@ -10,10 +10,10 @@ from mxnet.ndarray import NDArray
 _Option = TypeVar("_Option")
 
 
-def choose(setting: str, choice: Any, options: Mapping[Any, _Option]) -> _Option:
+def choose(setting: str, choice: Any, options: Mapping[Any, _Option], error: type[ValueError] = ValueError) -> _Option:
     """Return the option that a setting names, or raise an error that lists them."""
     if choice not in options:
-        raise ValueError(f"{setting} must be one of {', '.join(map(repr, options))}, not {choice!r}.")
+        raise error(f"{setting} must be one of {', '.join(map(repr, options))}, not {choice!r}.")
     return options[choice]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+from mxnet._errors import ShapeAssertionError, ValueAssertionError
 from mxnet._kinds import is_numpy, like
 from mxnet.ndarray.ndarray import NDArray, _handle
 from mxnet.numpy import ndarray
@@ -82,7 +83,9 @@ def mark_variables(variables: _Arrays, gradients: _Arrays, grad_reqs: str | Sequ
     arrays, buffers = _handles(variables), _handles(gradients)
     reqs = [grad_reqs] * len(arrays) if isinstance(grad_reqs, str) else grad_reqs
     if not len(arrays) == len(buffers) == len(reqs):
-        raise ValueError(f"there are {len(arrays)} variables, {len(buffers)} gradients and {len(reqs)} grad_reqs.")
+        raise ValueAssertionError(
+            f"there are {len(arrays)} variables, {len(buffers)} gradients and {len(reqs)} grad_reqs."
+        )
     for array, buffer, req in zip(arrays, buffers, reqs, strict=True):
         tape.mark_variable(array, buffer, req)
 
@@ -161,4 +164,6 @@ def _seeds(heads: _Arrays, head_grads: _HeadGrads) -> tuple[list[Array], list[Ar
     if head_grads is None:
         return arrays, [None] * len(arrays)
     grads = head_grads if isinstance(head_grads, Sequence) else [head_grads]
+    if len(grads) != len(arrays):
+        raise ShapeAssertionError(f"there are {len(arrays)} heads, but {len(grads)} head gradients.")
     return arrays, [None if grad is None else _handle(grad) for grad in grads]

@@ -2,6 +2,7 @@
 
 from typing import ClassVar, Self
 
+from mxnet._errors import UnknownNameError
 from mxnet._scopes import ScopeStack, class_property
 from relight._engine import Device, devices
 
@@ -23,7 +24,7 @@ class Context(metaclass=_HasDefault):
         if isinstance(device_type, Context):
             device_id, device_type = device_type.device_id, device_type.device_type
         if device_type not in self.devstr2type:
-            raise ValueError(f"{device_type!r} is not a device type; use one of {', '.join(self.devstr2type)}.")
+            raise UnknownNameError(f"{device_type!r} is not a device type; use one of {', '.join(self.devstr2type)}.")
         self.device_typeid = self.devstr2type[device_type]
         self.device_id: int = device_id
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from mxnet import _recurrence
 from mxnet import ndarray as nd
+from mxnet._errors import ShapeAssertionError, TypeAssertionError, ValueAssertionError
 from mxnet._settings import choose as _choose
 from mxnet._settings import plain as _plain
 from mxnet.ndarray import NDArray
@@ -322,7 +323,7 @@ class Load:
     def __init__(self, param: Any, default_init: _Fill | None = None, verbose: bool = False) -> None:
         arrays = nd.load(param) if isinstance(param, str | os.PathLike) else param
         if not isinstance(arrays, Mapping):
-            raise TypeError(f"Load needs arrays with names, but got a {type(arrays).__name__}.")
+            raise TypeAssertionError(f"Load needs arrays with names, but got a {type(arrays).__name__}.")
         self.param = {re.sub("^(arg|aux):", "", name): array for name, array in arrays.items()}
         self.default_init, self.verbose = default_init, verbose
 
@@ -331,12 +332,12 @@ class Load:
         saved = self.param.get(name)
         if saved is not None:
             if saved.shape != arr.shape:
-                raise ShapeError(f"{name} has shape {arr.shape}, but the loaded array has {saved.shape}.")
+                raise ShapeAssertionError(f"{name} has shape {arr.shape}, but the loaded array has {saved.shape}.")
             arr[...] = saved
         elif self.default_init is not None:
             self.default_init(name, arr)
         else:
-            raise ValueError(f"{name} is not among the loaded arrays, and there is no default_init.")
+            raise ValueAssertionError(f"{name} is not among the loaded arrays, and there is no default_init.")
         if self.verbose:
             logging.info("Initialized %s by %s", name, "default" if saved is None else "loading")
 
@@ -346,7 +347,7 @@ class Mixed:
 
     def __init__(self, patterns: Sequence[str], initializers: Sequence[_Fill]) -> None:
         if len(patterns) != len(initializers):
-            raise ValueError(f"there are {len(patterns)} patterns, but {len(initializers)} initializers.")
+            raise ValueAssertionError(f"there are {len(patterns)} patterns, but {len(initializers)} initializers.")
         self.map = list(zip(map(re.compile, patterns), initializers, strict=True))
 
     def __call__(self, name: str, arr: NDArray) -> None:

@@ -9,6 +9,8 @@ import logging
 import math
 from collections.abc import Sequence
 
+from mxnet._errors import ValueAssertionError
+
 __all__ = ["CosineScheduler", "FactorScheduler", "LRScheduler", "MultiFactorScheduler", "PolyScheduler"]
 
 
@@ -40,7 +42,7 @@ class LRScheduler:
     def get_warmup_lr(self, num_update: int) -> float:
         """Return the learning rate for an update within the warm-up."""
         if num_update >= self.warmup_steps:
-            raise ValueError(f"update {num_update} is past the warm-up, which has {self.warmup_steps} steps.")
+            raise ValueAssertionError(f"update {num_update} is past the warm-up, which has {self.warmup_steps} steps.")
         rise = self.warmup_final_lr - self.warmup_begin_lr if self.warmup_mode == "linear" else 0
         return self.warmup_begin_lr + rise * num_update / self.warmup_steps
 
@@ -160,7 +162,7 @@ class CosineScheduler(_Annealing):
 
 def _check_drops(steps: Sequence[int], factor: float) -> None:
     if not steps or steps[0] < 1 or any(later <= earlier for earlier, later in itertools.pairwise(steps)):
-        raise ValueError(f"steps must start at 1 or later and increase, but got {steps}.")
+        raise ValueAssertionError(f"steps must start at 1 or later and increase, but got {steps}.")
     if factor > 1:
         raise ValueError(f"factor must be at most 1, so that the rate does not grow, but is {factor}.")
 

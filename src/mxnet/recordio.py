@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from mxnet._errors import ValueAssertionError
 from relight._engine.formats import Header as IRHeader
 from relight._engine.formats import Path
 from relight._engine.formats import images as _images
@@ -81,7 +82,7 @@ class MXRecordIO:
     def _opened_for(self, flag: str) -> Any:
         if not self.is_open or flag != self.flag:
             state = f"was opened with {self.flag!r}" if self.is_open else "is closed"
-            raise ValueError(f"cannot {'read' if flag == 'r' else 'write to'} {self.uri!r}, which {state}.")
+            raise ValueAssertionError(f"cannot {'read' if flag == 'r' else 'write to'} {self.uri!r}, which {state}.")
         if self.writable and self.pid != os.getpid():
             raise RuntimeError(f"only the process that opened {self.uri!r} can write to it.")
         return self._file

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from mxnet._errors import TypeAssertionError, ValueAssertionError
+
 __all__ = ["get_alias_func", "get_create_func", "get_register_func", "get_registry"]
 
 _Class = TypeVar("_Class", bound=type)
@@ -23,7 +25,7 @@ class _Factory:
     def register(self, klass: _Class, name: str | None = None) -> _Class:
         """Let a class be created by a name, which is by default its own. Case does not matter."""
         if not (isinstance(klass, type) and issubclass(klass, self._base)):
-            raise TypeError(f"only a subclass of {self._base.__name__} can be registered, not {klass!r:.100}.")
+            raise TypeAssertionError(f"only a subclass of {self._base.__name__} can be registered, not {klass!r:.100}.")
         key = (name or klass.__name__).lower()
         if taken := self.classes.get(key):
             warnings.warn(f"{klass!r} replaces {taken!r} as the {self._noun} named {key!r}.", stacklevel=2)
@@ -48,9 +50,11 @@ class _Factory:
         if isinstance(wanted, str) and not wanted.startswith(("[", "{")):
             return self._named(wanted)(*arguments, **kwargs)
         if not isinstance(wanted, (self._base, str, dict)):
-            raise TypeError(f"expected an instance of {self._base.__name__} or a name, but got {wanted!r:.100}.")
+            raise TypeAssertionError(
+                f"expected an instance of {self._base.__name__} or a name, but got {wanted!r:.100}."
+            )
         if arguments or kwargs:
-            raise TypeError(f"this {self._noun} is already configured, so it takes no further arguments.")
+            raise TypeAssertionError(f"this {self._noun} is already configured, so it takes no further arguments.")
         match json.loads(wanted) if isinstance(wanted, str) else wanted:
             case ready if isinstance(ready, self._base):
                 return ready
@@ -62,7 +66,9 @@ class _Factory:
 
     def _named(self, name: str) -> type:
         if name.lower() not in self.classes:
-            raise ValueError(f"no {self._noun} is registered as {name!r}; there are {', '.join(sorted(self.classes))}.")
+            raise ValueAssertionError(
+                f"no {self._noun} is registered as {name!r}; there are {', '.join(sorted(self.classes))}."
+            )
         return self.classes[name.lower()]
 
 

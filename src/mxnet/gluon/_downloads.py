@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import IO
 
+from mxnet._errors import ValueAssertionError
 from relight._engine import FormatError, MXNetError
 from relight._engine.formats import Path, guess_contents, replacing
 
@@ -55,11 +56,11 @@ def download(
     `retries` is the number of attempts. Progress is shown on standard error.
     """
     if retries < 0:
-        raise ValueError(f"retries must not be negative, but is {retries}.")
+        raise ValueAssertionError(f"retries must not be negative, but is {retries}.")
     target = "" if path is None else os.path.expanduser(path)
     if not os.path.basename(target) or os.path.isdir(target):
         if (name := url.rpartition("/")[2]) in ("", ".", ".."):
-            raise ValueError(f"{url!r} does not end in the name of a file, so path must give one.")
+            raise ValueAssertionError(f"{url!r} does not end in the name of a file, so path must give one.")
         target = os.path.join(target, name)
     if not verify_ssl:
         warnings.warn("Unverified HTTPS request: with verify_ssl=False, anyone can pose as the server.", stacklevel=2)

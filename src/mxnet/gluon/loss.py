@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 from mxnet import ndarray
+from mxnet._errors import TypeAssertionError
 from mxnet._kinds import as_classic, as_numpy, classic_code, like
 from mxnet.base import numeric_types
 from mxnet.gluon.block import HybridBlock
@@ -39,7 +40,9 @@ _TINY = 1e-12  # Keeps logarithms and quotients finite.
 def _apply_weighting(F: Any, loss: Any, weight: float | None = None, sample_weight: Any = None) -> Any:
     """Multiply a loss by an array and by a number. Either may be `None`."""
     if weight is not None and not isinstance(weight, numeric_types):
-        raise TypeError(f"weight must be a number, not {type(weight).__name__}; pass an array as sample_weight.")
+        raise TypeAssertionError(
+            f"weight must be a number, not {type(weight).__name__}; pass an array as sample_weight."
+        )
     if sample_weight is None:
         weighted = loss
     elif is_np_array():  # There the weights may have any dtype, as a mask's bools do.

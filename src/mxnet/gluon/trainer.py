@@ -5,6 +5,7 @@ from typing import Any
 
 from mxnet import autograd
 from mxnet import ndarray as nd
+from mxnet._errors import ValueAssertionError
 from mxnet.context import Context
 from mxnet.gluon.parameter import Parameter, ParameterDict
 from mxnet.kvstore import KVStore, KVStoreBase, _choice
@@ -131,7 +132,7 @@ class Trainer:
         contexts = self._params[0].list_ctx()
         for param in self._params:
             if param.list_ctx() != contexts:
-                raise ValueError(
+                raise ValueAssertionError(
                     f"all parameters must be on the same contexts, but {self._params[0].name!r} is on {contexts} "
                     f"and {param.name!r} is on {param.list_ctx()}."
                 )
@@ -142,7 +143,9 @@ class Trainer:
         if not isinstance(optimizer, Optimizer):
             optimizer = create(optimizer, param_dict=param_dict, **(optimizer_params or {}))
         elif optimizer_params:
-            raise ValueError("optimizer_params go with an optimizer's name; this optimizer is already configured.")
+            raise ValueAssertionError(
+                "optimizer_params go with an optimizer's name; this optimizer is already configured."
+            )
         self._optimizer, optimizer.param_dict = optimizer, param_dict
         self._updaters = [get_updater(optimizer) for _ in self._contexts]
         for updater, replica in zip(self._updaters, self._replicas(), strict=True):

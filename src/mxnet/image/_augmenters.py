@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mxnet import ndarray as nd
+from mxnet._errors import ValueAssertionError
 from mxnet._kinds import classic_code
 from mxnet._settings import plain
 from mxnet.image import _functions
@@ -269,7 +270,7 @@ def channel_values(name: str, given: Any) -> Any:
         return np.array(_IMAGENET[name]) if given else None
     values = np.atleast_1d(given)
     if len(values) not in (1, 3):
-        raise ValueError(f"{name} must be True, or have 1 or 3 values, but has shape {values.shape}.")
+        raise ValueAssertionError(f"{name} must be True, or have 1 or 3 values, but has shape {values.shape}.")
     return values
 
 
@@ -307,7 +308,7 @@ def CreateAugmenter(  # noqa: N802
 ) -> list[Augmenter]:
     """List the augmenters that resize, crop to `data_shape`, mirror, cast, recolour and normalize, as asked."""
     if rand_resize and not rand_crop:
-        raise ValueError("rand_resize is a kind of random crop, so it needs rand_crop=True.")
+        raise ValueAssertionError("rand_resize is a kind of random crop, so it needs rand_crop=True.")
     size = data_shape[2], data_shape[1]
     crop: Augmenter = (RandomCropAug if rand_crop else CenterCropAug)(size, inter_method)
     return [

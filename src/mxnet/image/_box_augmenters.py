@@ -9,6 +9,7 @@ from typing import Any
 from mxnet import _boxes
 from mxnet import ndarray as nd
 from mxnet._boxes import Objects, Window
+from mxnet._errors import ValueAssertionError
 from mxnet._kinds import classic_code
 from mxnet.image._augmenters import Augmenter, Described, ForceResizeAug, ResizeAug, colour_augmenters
 from mxnet.image._functions import copyMakeBorder, fixed_crop
@@ -201,7 +202,9 @@ def CreateMultiRandCropAugmenter(  # noqa: N802
     columns = [each if isinstance(each, list) else [each] for each in given]
     count = max(map(len, columns))
     if any(len(column) not in (1, count) for column in columns):
-        raise ValueError(f"the lists must have the same length, but have {[len(column) for column in columns]}.")
+        raise ValueAssertionError(
+            f"the lists must have the same length, but have {[len(column) for column in columns]}."
+        )
     rows = zip(*(column * (count // len(column)) for column in columns), strict=True)
     return DetRandomSelectAug([DetRandomCropAug(*row) for row in rows], skip_prob)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from mxnet import _boxes
 from mxnet._boxes import Objects
+from mxnet._errors import TypeAssertionError
 from mxnet.image._augmenters import channel_values
 from mxnet.image._box_augmenters import CreateDetAugmenter
 from mxnet.image._iterator import ImageIter, _Sample, augmenters
@@ -77,7 +78,7 @@ class ImageDetIter(ImageIter):
     def sync_label_shape(self, it: "ImageDetIter", verbose: bool = False) -> "ImageDetIter":
         """Give this iterator and another the larger of their label shapes, and return the other."""
         if not isinstance(it, ImageDetIter):
-            raise TypeError(f"expected an ImageDetIter, but got {type(it).__name__}.")
+            raise TypeAssertionError(f"expected an ImageDetIter, but got {type(it).__name__}.")
         shape = max(self.label_shape[0], it.label_shape[0]), self.label_shape[1]
         it.reshape(label_shape=shape)
         self.reshape(label_shape=shape)

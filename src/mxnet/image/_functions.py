@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from mxnet import ndarray as nd
+from mxnet._errors import TypeAssertionError
 from mxnet._kinds import as_classic, as_current, classic_code
 from mxnet.ndarray import NDArray
 from mxnet.ndarray._images import _cvimdecode, _cvimread
@@ -106,7 +107,7 @@ def center_crop(src: NDArray, size: Size, interp: int = 2) -> _Cropped:
 
 def _area_argument(area: Any, others: dict[str, Any]) -> Any:
     if unknown := others.keys() - {"min_area"}:
-        raise TypeError(f"unexpected arguments: {', '.join(unknown)}.")
+        raise TypeAssertionError(f"unexpected arguments: {', '.join(unknown)}.")
     if others:
         warnings.warn("min_area is the old name of area.", DeprecationWarning, stacklevel=3)
     return others.get("min_area", area)

@@ -11,6 +11,7 @@ import numpy as np
 
 from mxnet import ndarray as nd
 from mxnet import recordio
+from mxnet._errors import ValueAssertionError
 from mxnet._kinds import as_current
 from mxnet.image import _functions
 from mxnet.image._augmenters import CreateAugmenter
@@ -55,14 +56,14 @@ class ImageIter(DataIter):
     ) -> None:
         super().__init__(batch_size)
         if not (path_imgrec or path_imglist or isinstance(imglist, list)):
-            raise ValueError("one of path_imgrec, path_imglist and imglist must say where the images are.")
+            raise ValueAssertionError("one of path_imgrec, path_imglist and imglist must say where the images are.")
         if np.dtype(dtype).name not in _LABEL_DTYPES:
-            raise ValueError(f"dtype must be one of {_LABEL_DTYPES}, not {dtype!r}.")
+            raise ValueAssertionError(f"dtype must be one of {_LABEL_DTYPES}, not {dtype!r}.")
         check_batching(batch_size, last_batch_handle)
         if not 0 <= part_index < num_parts:
-            raise ValueError(f"there is no part {part_index} of {num_parts}.")
+            raise ValueAssertionError(f"there is no part {part_index} of {num_parts}.")
         if path_imgrec and not path_imgidx and (shuffle or num_parts > 1):
-            raise ValueError("records can be shuffled or split into parts only with their index, path_imgidx.")
+            raise ValueAssertionError("records can be shuffled or split into parts only with their index, path_imgidx.")
         self.check_data_shape(data_shape)
         self.data_shape, self.label_width, self.path_root = tuple(data_shape), label_width, path_root
         self.shuffle, self.last_batch_handle = shuffle, last_batch_handle

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from mxnet._errors import TypeAssertionError
+
 _ENDINGS = ("pad", "discard", "roll_over")
 
 
@@ -61,7 +63,9 @@ class DataBatch:
     ) -> None:
         for role, arrays in (("data", data), ("label", label)):
             if not isinstance(arrays, list | tuple | None):
-                raise TypeError(f"{role} must be a list of arrays, not {type(arrays).__name__}. Pass [{role}].")
+                raise TypeAssertionError(
+                    f"{role} must be a list of arrays, not {type(arrays).__name__}. Pass [{role}]."
+                )
         self.data, self.label, self.pad, self.index = data, label, pad, index
         self.bucket_key, self.provide_data, self.provide_label = bucket_key, provide_data, provide_label
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
+from mxnet._errors import ValueAssertionError
 from mxnet.io._base import DataBatch, DataDesc, DataIter, WholeBatchIter
 
 
@@ -61,7 +62,7 @@ class PrefetchingIter(WholeBatchIter):
     ) -> None:
         self.iters = list(iters) if isinstance(iters, list | tuple) else [iters]
         if not self.iters:
-            raise ValueError("PrefetchingIter needs at least one iterator.")
+            raise ValueAssertionError("PrefetchingIter needs at least one iterator.")
         self.n_iter, self.rename_data, self.rename_label = len(self.iters), rename_data, rename_label
         first = self.provide_data[0]
         super().__init__(first[1][max(DataDesc.get_batch_axis(getattr(first, "layout", None)), 0)])
@@ -93,7 +94,7 @@ class PrefetchingIter(WholeBatchIter):
         if not parts:
             return None
         if len(parts) < self.n_iter or any(part.pad != parts[0].pad for part in parts):
-            raise ValueError("the iterators of a PrefetchingIter must have the same number of samples.")
+            raise ValueAssertionError("the iterators of a PrefetchingIter must have the same number of samples.")
         joined = DataBatch(
             [array for part in parts for array in part.data],
             [array for part in parts for array in part.label or ()],

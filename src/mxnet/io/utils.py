@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mxnet import ndarray as nd
+from mxnet._errors import ValueAssertionError
 from mxnet.ndarray import NDArray
 from mxnet.ndarray.sparse import _is_scipy
 
@@ -31,7 +32,7 @@ def _init_data(data: Any, allow_empty: bool, default_name: str) -> _Named:
     else:
         raise TypeError(f"{default_name} must be an array, or a list or a dict of arrays, not {type(data).__name__}.")
     if not named and not allow_empty:
-        raise ValueError(f"{default_name} must hold at least one array.")
+        raise ValueAssertionError(f"{default_name} must hold at least one array.")
     return [(name, _as_source(name, each)) for name, each in named]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy
 
+from mxnet._errors import ValueAssertionError
 from mxnet.ndarray import NDArray
 from mxnet.registry import _Factory
 
@@ -18,7 +19,7 @@ def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool 
     of_labels, of_preds = (each.shape if shape else len(each) for each in (labels, preds))
     if of_labels != of_preds:
         measure = "shape" if shape else "length"
-        raise ValueError(f"the labels have {measure} {of_labels}, but the predictions have {of_preds}.")
+        raise ValueAssertionError(f"the labels have {measure} {of_labels}, but the predictions have {of_preds}.")
     return (listed(labels), listed(preds)) if wrap else (labels, preds)
 
 
@@ -233,7 +234,7 @@ def pairs(labels: Any, preds: Any) -> Iterator[tuple[Values, Values]]:
 def classes_for(label: Values, count: int) -> Values:
     """Return the labels as a row of integers, if there is one for each of `count` predictions."""
     if label.size != count:
-        raise ValueError(f"there are {count} predictions, but {label.size} labels, of shape {label.shape}.")
+        raise ValueAssertionError(f"there are {count} predictions, but {label.size} labels, of shape {label.shape}.")
     return label.ravel().astype(numpy.int64)
 
 

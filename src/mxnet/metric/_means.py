@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mxnet._errors import ValueAssertionError
 from mxnet.metric._base import BuiltIn, Names, Values, alias, classes_for, listed, register, values_of
 
 
@@ -33,7 +34,7 @@ class TopKAccuracy(BuiltIn):
         self, top_k: int = 1, name: str = "top_k_accuracy", output_names: Names = None, label_names: Names = None
     ) -> None:
         if top_k <= 1:
-            raise ValueError(f"top_k must be above 1, but is {top_k}. For 1, use Accuracy.")
+            raise ValueAssertionError(f"top_k must be above 1, but is {top_k}. For 1, use Accuracy.")
         super().__init__(f"{name}_{top_k}", output_names, label_names, top_k=top_k)
         self.top_k = top_k
 
@@ -42,7 +43,9 @@ class TopKAccuracy(BuiltIn):
 
     def _sum_and_count(self, label: Values, pred: Values) -> tuple[Any, Any]:
         if pred.ndim != 2:
-            raise ValueError(f"expected a row of scores for each example, but the predictions have shape {pred.shape}.")
+            raise ValueAssertionError(
+                f"expected a row of scores for each example, but the predictions have shape {pred.shape}."
+            )
         first = max(pred.shape[1] - self.top_k, 0)
         best = np.argpartition(pred, first)[:, first:]
         return np.count_nonzero(best == classes_for(label, len(pred))[:, None]), len(pred)

@@ -7,11 +7,12 @@ import numpy as np
 
 from mxnet import _dtypes
 from mxnet._arithmetic import SPELLINGS, arithmetic_function
+from mxnet._errors import NotArrayLikeError, ShapeAssertionError
 from mxnet._namespaces import histogram_bins
 from mxnet.context import Context, _device_of
 from mxnet.ndarray import sparse
 from mxnet.ndarray.ndarray import NDArray, _apply, _parse_shape
-from relight._engine import Array, ShapeError, normalize_axes, wait_for_all
+from relight._engine import Array, DTypeError, ShapeError, normalize_axes, wait_for_all
 
 _ShapeLike = int | Sequence[int]
 
@@ -52,7 +53,11 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
         return sparse.array(source_array, ctx, dtype)
     if source_array is None:  # NumPy would make it NaN.
         raise TypeError("cannot make an array from None.")
-    return NDArray(Array.from_numpy(source_array, _dtypes.to_engine(dtype), _device_of(ctx)))
+    dtype, device = _dtypes.to_engine(dtype), _device_of(ctx)
+    try:
+        return NDArray(Array.from_numpy(source_array, dtype, device))
+    except ValueError as error:
+        raise NotArrayLikeError(f"cannot make an array from this {type(source_array).__name__}: {error}") from None
 
 
 def empty(shape: _ShapeLike, ctx: Context | None = None, dtype: Any = None, stype: str | None = None) -> NDArray:
@@ -117,7 +122,10 @@ def eye(N: int, M: int = 0, k: int = 0, ctx: Context | None = None, dtype: Any =
 
 def concatenate(arrays: Sequence[NDArray], axis: int = 0, always_copy: bool = True) -> NDArray:
     """Join arrays along an axis. A lone array is returned as it is, unless `always_copy`."""
-    return arrays[0] if len(arrays) == 1 and not always_copy else _apply("Concat", *arrays, dim=axis)
+    try:
+        return arrays[0] if len(arrays) == 1 and not always_copy else _apply("Concat", *arrays, dim=axis)
+    except (ShapeError, DTypeError) as error:
+        raise ShapeAssertionError(*error.args) from None
 
 
 def moveaxis(tensor: NDArray, source: _ShapeLike, destination: _ShapeLike) -> NDArray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from mxnet import _calls, _dtypes
 from mxnet._arithmetic import SPELLINGS, Arithmetic, Spelling
+from mxnet._errors import TypeAssertionError
 from mxnet._namespaces import METHODS, Operators, split_arguments, split_points
 from mxnet._scalars import as_in_numpy_1
 from mxnet.base import NDArrayHandle
@@ -172,7 +173,7 @@ class NDArray(Arithmetic):
             (shape,) = shape
         elif not shape:
             if "shape" not in kwargs:
-                raise TypeError("reshape needs a shape.")
+                raise TypeAssertionError("reshape needs a shape.")
             shape = kwargs.pop("shape")
         reverse = kwargs.pop("reverse", False)
         if kwargs:
@@ -338,7 +339,7 @@ class NDArray(Arithmetic):
 def _handle(array: NDArray) -> Array:
     """Return the engine's array behind what must be an NDArray."""
     if not isinstance(array, NDArray):
-        raise TypeError(f"expected an NDArray, but got {type(array).__name__}.")
+        raise TypeAssertionError(f"expected an NDArray, but got {type(array).__name__}.")
     return array.handle
 
 

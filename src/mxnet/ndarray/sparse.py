@@ -8,6 +8,7 @@ import numpy as np
 
 from mxnet import _dtypes
 from mxnet._arithmetic import arithmetic_function
+from mxnet._errors import ValueAssertionError
 from mxnet._naming import named as _named
 from mxnet.base import _missing_attribute, integer_types
 from mxnet.context import Context, _device_of
@@ -92,7 +93,9 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
     if isinstance(source_array, BaseSparseNDArray):
         return _converted(source_array, source_array.stype, None, ctx, dtype)
     if not _is_scipy(source_array):
-        raise ValueError(f"expected a sparse array, but got {type(source_array).__name__}. Use nd.array and tostype.")
+        raise ValueAssertionError(
+            f"expected a sparse array, but got {type(source_array).__name__}. Use nd.array and tostype."
+        )
     matrix = source_array.tocsr()
     made = csr_matrix((matrix.data, matrix.indices, matrix.indptr), matrix.shape, ctx, dtype)
     made.check_format(full_check=False)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mxnet import ndarray as nd
+from mxnet._errors import TypeAssertionError
 from mxnet.lr_scheduler import LRScheduler
 from mxnet.ndarray import NDArray
 from mxnet.registry import _Class, _Factory
@@ -43,7 +44,7 @@ class Optimizer:
         param_dict: Mapping[Index, Any] | None = None,
     ) -> None:
         if not isinstance(param_idx2name, Mapping | None):
-            raise TypeError(f"param_idx2name must be a dict, not a {type(param_idx2name).__name__}.")
+            raise TypeAssertionError(f"param_idx2name must be a dict, not a {type(param_idx2name).__name__}.")
         base_lr = getattr(lr_scheduler, "base_lr", learning_rate)  # Any callable is a schedule, even without one.
         if lr_scheduler is not None and learning_rate is not None and base_lr != learning_rate:
             logging.getLogger(__name__).warning(

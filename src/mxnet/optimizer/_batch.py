@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from mxnet._errors import TypeAssertionError
 from mxnet.ndarray import NDArray
 from mxnet.optimizer._base import Index
 from relight._engine import Array, dispatch
@@ -84,7 +85,9 @@ def _handles(step: UpdateOp, arrays: Sequence[NDArray]) -> list[Array]:
         return [array.handle for array in arrays]
     except AttributeError:
         stray = next(each for each in arrays if not isinstance(each, NDArray))
-        raise TypeError(f"{step.name} takes NDArrays as weights, gradients and states, not {stray!r:.60}.") from None
+        raise TypeAssertionError(
+            f"{step.name} takes NDArrays as weights, gradients and states, not {stray!r:.60}."
+        ) from None
 
 
 def _is_dense_float(spec: Any) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from mxnet._errors import ValueAssertionError
 from mxnet.context import Context
 from mxnet.ndarray import NDArray
 from mxnet.optimizer._base import Index, built_in
@@ -21,7 +22,7 @@ class _WithMomentum(BatchedOptimizer):
 
     def _check_velocities(self, velocities: Iterable[NDArray | None]) -> None:
         if self.momentum and any(each is None for each in velocities):
-            raise ValueError("momentum cannot be turned on for weights whose state was made without it.")
+            raise ValueAssertionError("momentum cannot be turned on for weights whose state was made without it.")
 
     def _by_velocity(self, batch: Batch, settings: dict[str, Any]) -> list[tuple[bool, Batch, dict[str, Any]]]:
         """Split the weights by whether they have a velocity. They keep it if the momentum is turned off."""

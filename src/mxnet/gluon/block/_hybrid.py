@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from mxnet import ndarray, symbol
+from mxnet._errors import ValueAssertionError
 from mxnet._kinds import as_numpy, is_numpy, like
 from mxnet.gluon._lock import first_call
 from mxnet.gluon.block._block import Block
@@ -185,7 +186,9 @@ class HybridBlock(Block):
         tensors = tensors_in(args)
         if not tensors:
             kinds = ", ".join(f"{type(each).__module__}.{type(each).__name__}" for each in args)
-            raise ValueError(f"the inputs of {self.name!r} must include an NDArray or a Symbol, but are ({kinds}).")
+            raise ValueAssertionError(
+                f"the inputs of {self.name!r} must include an NDArray or a Symbol, but are ({kinds})."
+            )
         first, *others = tensors
         on_arrays = isinstance(first, NDArray)
         for other in others:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, zip_longest
 from typing import Any
 
+from mxnet._errors import ValueAssertionError
 from mxnet._kinds import is_numpy
 from mxnet.ndarray import NDArray
 from mxnet.symbol import Symbol
@@ -42,7 +43,7 @@ def flatten_like(args: Sequence[Any], expected: Any) -> list[Any]:
     """Return the leaves that are not `None` of arguments that must have a format, but for `None`s at the end."""
     leaves, fmt = flatten_present(args, "input")
     if fmt != expected and any(ours != theirs for ours, theirs in zip_longest(fmt, expected, fillvalue=_NONE)):
-        raise ValueError(
+        raise ValueAssertionError(
             f"the block's graph takes arguments nested as {expected}, but these are nested as {fmt} "
             "(0 is an array, and -1 is None). Call hybridize() to have the block traced again."
         )

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from mxnet import ndarray as nd
+from mxnet._errors import ValueAssertionError
 from mxnet._kinds import as_current, as_numpy, is_numpy
 from mxnet.context import Context, cpu_pinned
 from mxnet.gluon.data._workers import Processes, Threads, WorkerLostError
@@ -175,7 +176,7 @@ class DataLoader:
         auto_reload: bool = False,
     ) -> None:
         if not timeout > 0:
-            raise ValueError(f"timeout must be positive, not {timeout}.")
+            raise ValueAssertionError(f"timeout must be positive, not {timeout}.")
         if batch_sampler is None:
             batch_sampler = _batches_of(dataset, batch_size, shuffle, sampler, last_batch)
         elif shuffle or any(given is not None for given in (batch_size, sampler, last_batch)):

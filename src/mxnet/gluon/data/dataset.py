@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mxnet._errors import ValueAssertionError
 from mxnet._kinds import as_numpy
 from mxnet.base import data_dir
 from mxnet.gluon._downloads import unpack_download
@@ -39,7 +40,7 @@ class Dataset:
     def shard(self, num_shards: int, index: int) -> "Dataset":
         """Return one of `num_shards` runs of samples. If they cannot be equal, the first ones are longer by one."""
         if not 0 <= index < num_shards:
-            raise ValueError(f"there is no shard {index} among {num_shards} shards.")
+            raise ValueAssertionError(f"there is no shard {index} among {num_shards} shards.")
         size, longer = divmod(len(self), num_shards)
         start, stop = (shard * size + min(shard, longer) for shard in (index, index + 1))
         return _Selection(self, range(start, stop))
@@ -113,7 +114,9 @@ class ArrayDataset(Dataset):
     def __init__(self, *args: Any) -> None:
         lengths = [len(column) for column in args]
         if len(set(lengths)) != 1:
-            raise ValueError(f"ArrayDataset needs one or more arrays of the same length, but got lengths {lengths}.")
+            raise ValueAssertionError(
+                f"ArrayDataset needs one or more arrays of the same length, but got lengths {lengths}."
+            )
         self._length = lengths[0]
         # An element of an NDArray vector would keep an axis, and a batch of them would be a column.
         self._data = [each.asnumpy() if isinstance(each, NDArray) and each.ndim == 1 else each for each in args]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from mxnet._errors import ValueAssertionError
 from mxnet.gluon.data.sampler import Sampler
 
 __all__ = ["IntervalSampler"]
@@ -12,7 +13,7 @@ class IntervalSampler(Sampler):
 
     def __init__(self, length: int, interval: int, rollover: bool = True) -> None:
         if not 1 <= interval <= length:
-            raise ValueError(f"interval must be from 1 to the length, {length}, but is {interval}.")
+            raise ValueAssertionError(f"interval must be from 1 to the length, {length}, but is {interval}.")
         self._runs = [range(start, length, interval) for start in range(interval if rollover else 1)]
 
     def __iter__(self) -> Iterator[int]:

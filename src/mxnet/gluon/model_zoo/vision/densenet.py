@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from mxnet._errors import UnknownNameError
 from mxnet._settings import choose
 from mxnet.gluon import nn
 from mxnet.gluon.block import HybridBlock
@@ -71,7 +72,7 @@ def get_densenet(
     num_layers: int, pretrained: bool = False, ctx: Contexts = None, root: Path | None = None, **kwargs: Any
 ) -> Any:
     """Return a `DenseNet` with 121, 161, 169 or 201 layers. With `pretrained`, load weights from `root` onto `ctx`."""
-    net = DenseNet(*choose("num_layers", num_layers, densenet_spec), **kwargs)
+    net = DenseNet(*choose("num_layers", num_layers, densenet_spec, UnknownNameError), **kwargs)
     if pretrained:
         load_pretrained(net, f"densenet{num_layers}", ctx, root)
     return net

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
+from mxnet._errors import ValueAssertionError
 from mxnet._kinds import classic_code
 from mxnet.gluon import nn
 from mxnet.gluon.block import HybridBlock
@@ -147,7 +148,9 @@ class _ResNet(Classifier):
     ) -> None:
         super().__init__(**kwargs)
         if len(channels) != len(layers) + 1:
-            raise ValueError(f"{len(layers)} stages need {len(layers) + 1} numbers of channels, not {len(channels)}.")
+            raise ValueAssertionError(
+                f"{len(layers)} stages need {len(layers) + 1} numbers of channels, not {len(channels)}."
+            )
         with self.name_scope():
             self.features = chain(*self._stem(channels[0], thumbnail))
             for stage, (count, (before, after)) in enumerate(zip(layers, pairwise(channels), strict=True), 1):
@@ -217,7 +220,7 @@ def get_resnet(
 ) -> Any:
     """Return a ResNet of a published depth. With `pretrained`, load its weights from `root` onto `ctx`."""
     if version not in (1, 2) or num_layers not in resnet_spec:
-        raise ValueError(
+        raise ValueAssertionError(
             f"there is no ResNet of version {version} with {num_layers} layers; "
             f"the versions are 1 and 2, and the depths are {', '.join(map(str, resnet_spec))}."
         )

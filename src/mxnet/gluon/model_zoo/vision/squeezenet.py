@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mxnet._errors import ValueAssertionError
 from mxnet._settings import choose
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo.vision._family import Classifier, Contexts, branches, chain, load_pretrained, member
@@ -28,7 +29,7 @@ class SqueezeNet(Classifier):
     """SqueezeNet, for images of 224 by 224. `version` is "1.0" or "1.1"."""
 
     def __init__(self, version: str, classes: int = 1000, **kwargs: Any) -> None:
-        channels, size, stages = choose("version", version, _VERSIONS)
+        channels, size, stages = choose("version", version, _VERSIONS, ValueAssertionError)
         super().__init__(**kwargs)
         with self.name_scope():
             self.features = chain(nn.Conv2D(channels, size, 2), nn.Activation("relu"))

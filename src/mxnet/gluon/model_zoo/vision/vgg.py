@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from mxnet._errors import UnknownNameError, ValueAssertionError
 from mxnet._settings import choose
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo.vision._family import Classifier, Contexts, chain, load_pretrained, member
@@ -30,7 +31,7 @@ class VGG(Classifier):
         **kwargs: Any,
     ) -> None:
         if len(layers) != len(filters):
-            raise ValueError(f"layers describes {len(layers)} stages, but filters describes {len(filters)}.")
+            raise ValueAssertionError(f"layers describes {len(layers)} stages, but filters describes {len(filters)}.")
         super().__init__(**kwargs)
         init = Xavier("gaussian", "out", magnitude=2)
         with self.name_scope():
@@ -49,7 +50,7 @@ def get_vgg(
     num_layers: int, pretrained: bool = False, ctx: Contexts = None, root: Path | None = None, **kwargs: Any
 ) -> Any:
     """Return a `VGG` with 11, 13, 16 or 19 layers. With `pretrained`, load its weights from `root` onto `ctx`."""
-    net = VGG(*choose("num_layers", num_layers, vgg_spec), **kwargs)
+    net = VGG(*choose("num_layers", num_layers, vgg_spec, UnknownNameError), **kwargs)
     if pretrained:
         load_pretrained(net, f"vgg{num_layers}{'_bn' if kwargs.get('batch_norm') else ''}", ctx, root)
     return net
