@@ -14,7 +14,10 @@ STEPS = IMAGES.reshape(6, 2, 18)
 def classifier():
     net = gluon.nn.HybridSequential(prefix="net_")
     with net.name_scope():
-        net.add(gluon.nn.Conv2D(4, 3), gluon.nn.BatchNorm(), gluon.nn.Activation("relu"), gluon.nn.Dense(3))
+        # A bias before a batch norm gets only rounding noise as its gradient, which Adam would turn into whole steps.
+        net.add(
+            gluon.nn.Conv2D(4, 3, use_bias=False), gluon.nn.BatchNorm(), gluon.nn.Activation("relu"), gluon.nn.Dense(3)
+        )
     return net
 
 
