@@ -67,6 +67,11 @@ class Arithmetic(_OperatorMethods):
     def _combine(self, spelling: Spelling, other: Any, reflected: bool) -> Self:
         raise NotImplementedError
 
+    @staticmethod
+    def _apply(op_name: str, *inputs: Any, **attrs: Any) -> Any:
+        """Apply an operator to objects of this kind, for code that serves both arrays and symbols."""
+        raise NotImplementedError
+
     def _scalar_operator(self, spelling: Spelling, other: Any, reflected: bool) -> tuple[Op, str]:
         if not isinstance(other, numeric_types):
             kind = type(self).__name__

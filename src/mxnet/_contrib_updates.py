@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import mxnet
+from mxnet._arithmetic import Arithmetic
+from relight._engine import Array
 
 _Arrays = Sequence[Any]
 _Numbers = Sequence[float]
@@ -144,13 +145,12 @@ def _interleaved(*columns: _Arrays) -> list[Any]:
 
 def _scale(value: Any, weight: Any) -> Any:
     """Return a number as an array, or a symbol, that can go with the weight."""
-    if isinstance(weight, mxnet.sym.Symbol):
-        return value if isinstance(value, mxnet.sym.Symbol) else mxnet.sym.full((1,), value)
-    if isinstance(value, mxnet.nd.NDArray):
-        return value.as_in_context(weight.context)
-    return mxnet.nd.array([value], weight.context, "float32")
+    is_array = isinstance(weight.handle, Array)
+    if not isinstance(value, Arithmetic):
+        ctx = {"ctx": weight.context} if is_array else {}
+        value = weight._apply("_full", shape=(1,), value=value, dtype="float32", **ctx)
+    return value.as_in_context(weight.context) if is_array else value
 
 
 def _call(op_name: str, inputs: _Arrays, out: Any, **attrs: Any) -> Any:
-    api = mxnet.sym if isinstance(inputs[0], mxnet.sym.Symbol) else mxnet.nd
-    return getattr(api._internal, op_name)(*inputs, **attrs, **({} if out is None else {"out": out}))
+    return inputs[0]._apply(op_name, *inputs, **attrs, **({} if out is None else {"out": out}))

@@ -26,6 +26,6 @@ def on_demand(package: str, submodules: str, **aliases: str) -> tuple[Callable[[
     return load, names
 
 
-def with_hidden(fallback: Callable[[str], Any], **values: Any) -> Callable[[str], Any]:
+def with_hidden(fallback: Callable[[str], Any], /, **values: Any) -> Callable[[str], Any]:
     """Return a module's `__getattr__` that also gives these values, which a star import does not see."""
     return lambda name: values[name] if name in values else fallback(name)

@@ -4,7 +4,8 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 
-from mxnet.kvstore.base import KVStoreBase, _is_distributed, create
+from mxnet.kvstore._interface import KVStoreBase, _is_distributed
+from mxnet.kvstore.base import create
 from mxnet.kvstore.kvstore import KVStore
 
 #: A 'local' store updates on the CPU, which is too slow for a weight with more elements than this.

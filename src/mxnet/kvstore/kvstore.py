@@ -9,7 +9,7 @@ from mxnet import ndarray as nd
 from mxnet.context import Context, cpu
 from mxnet.kvstore._arrays import Key, by_key, spread, total
 from mxnet.kvstore._compression import TwoBitCompression
-from mxnet.kvstore.base import _check_capability, _InOneProcess, _is_distributed
+from mxnet.kvstore._interface import _check_capability, _InOneProcess, _is_distributed
 from mxnet.ndarray import NDArray
 from mxnet.optimizer import Optimizer, Updater, get_updater
 from relight._engine import ArgumentError, DTypeError, ShapeError, UnsupportedError

@@ -159,11 +159,11 @@ class NDArray(Arithmetic):
 
     def as_np_ndarray(self) -> Any:
         """Return the same array as an `mx.np` array."""
-        from mxnet.numpy import ndarray  # It is a subclass.
+        from mxnet.numpy import multiarray  # Its class is a subclass.
 
         if self.stype != "default":
             raise TypeError(f"mx.np has no {self.stype} arrays. Convert with tostype('default') first.")
-        return ndarray(self.handle, self.writable)
+        return multiarray.ndarray(self.handle, self.writable)
 
     # Shapes. The operators that need no more than their name are added below the class.
 
@@ -320,6 +320,10 @@ class NDArray(Arithmetic):
             return NDArray(_calls.invoke(call, inputs)[0])
         _calls.invoke(call, inputs, [out._for_writing()])
         return out
+
+    @staticmethod
+    def _apply(op_name: str, *inputs: Any, **attrs: Any) -> Any:
+        return _apply(op_name, *inputs, **attrs)
 
     def _view(self, op_name: str, **attrs: Any) -> "NDArray":
         return NDArray(dispatch.invoke_view(registry.get(op_name).bind(**attrs), self.handle), self.writable)

@@ -10,7 +10,7 @@ from mxnet import _dtypes
 from mxnet.context import Context, _device_of
 from mxnet.ndarray.ndarray import NDArray, _parse_shape
 from mxnet.numpy._calls import apply
-from mxnet.numpy._methods import check_order
+from mxnet.numpy._checks import check_order
 from mxnet.numpy.multiarray import ndarray
 from relight._engine import Array, Spec
 

@@ -17,7 +17,6 @@ from mxnet.attribute import AttrScope
 from mxnet.base import _as_list
 from mxnet.name import NameManager
 from mxnet.ndarray.ndarray import NDArray, _invoke
-from mxnet.numpy._methods import Methods
 from mxnet.numpy._symbol import _Symbol
 from mxnet.numpy.multiarray import ndarray
 from mxnet.symbol.symbol import Symbol, _compose
@@ -78,7 +77,7 @@ def apply_many(op_name: str, *inputs: Any, **attrs: Any) -> list[Any]:
 def _apply(op: Op, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     operands = [value for value in (*args, *kwargs.values()) if isinstance(value, _OPERANDS)]
     for value in operands:
-        if not isinstance(value, Methods):
+        if not isinstance(value, Operand):
             raise TypeError(f"{name} takes mx.np arrays, not {type(value).__name__}s. Convert with as_np_ndarray().")
     if isinstance(operands[0], Symbol) if operands else _namespace.is_symbolic:
         kwargs = {key: value for key, value in kwargs.items() if value is not None or key not in ("ctx", "dtype")}

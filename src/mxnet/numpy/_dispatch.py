@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache, partial, reduce
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as onp
 
-from mxnet import numpy as np
 from mxnet.context import Context
+from mxnet.numpy import _arrays, _functions, linalg
 from mxnet.numpy._arrays import array
+from mxnet.numpy._calls import exported
 from mxnet.numpy.multiarray import ndarray
 from relight._engine import MXNetError, dtypes, state
 
@@ -41,7 +43,8 @@ def _counterparts() -> dict[Any, Callable[..., Any]]:
     def find(module: Any, path: str) -> Any:
         return reduce(lambda found, name: vars(found).get(name), path.split("."), module)
 
-    found = {find(onp, name): find(np, name) for name in FUNCTIONS + UFUNCS}  # NumPy 2 has dropped a few.
+    ours = SimpleNamespace(**exported(_arrays, _functions), linalg=linalg)
+    found = {find(onp, name): find(ours, name) for name in FUNCTIONS + UFUNCS}  # NumPy 2 has dropped a few.
     return found | {find(onp, name): getattr(ndarray, method) for name, method in _METHODS.items()}
 
 

@@ -1,17 +1,16 @@
-"""What `mx.np` adds to indexing: boolean masks for arrays, and keys for symbols."""
+"""What `mx.np` adds to indexing an array: boolean masks."""
 
 from typing import Any
 
 import numpy as onp
 
-from mxnet import numpy as np
 from mxnet.ndarray import _indexing
 from mxnet.ndarray.ndarray import NDArray
 from relight._engine import Array, BoundsError, Shape, dispatch, dtypes, state, switched
 from relight._engine.operators import fill_masked, nonzero
 
-_BASIC = frozenset([int, onp.int64, onp.int32, slice, type(None), type(...)])
-_KEEP, _DROP, _KEEP_REST = -2, -3, -4  # Codes of npx.reshape.
+#: The types of the items of a key that needs no array.
+BASIC = frozenset([int, onp.int64, onp.int32, slice, type(None), type(...)])
 
 
 def read(array: Array, key: Any) -> Array:
@@ -45,7 +44,7 @@ def write(array: Array, key: Any, value: Any) -> None:
 def _without_masks(array: Array, key: Any) -> tuple[Shape, Any]:
     """Return a key that has positions for masks, and the shape it is for, in which each mask's axes are one."""
     items = key if isinstance(key, tuple) else (key,)
-    if _BASIC.issuperset(map(type, items)):
+    if BASIC.issuperset(map(type, items)):
         return array.shape, key
     masks = [_as_mask(item, array) for item in items]
     widths = [
@@ -89,38 +88,3 @@ def _checked(item: Any) -> Any:
     if isinstance(item, float | str):
         raise BoundsError(f"an index must be an integer, a slice, None, ... or an array, not {item!r:.100}.")
     return item
-
-
-def select(symbol: Any, key: Any) -> Any:
-    """Return `symbol[key]`, for a key of integers, slices, `None`s and an ellipsis."""
-    items = key if isinstance(key, tuple) else (key,)
-    for item in items:
-        if isinstance(item, bool) or not (type(item) in _BASIC or isinstance(item, onp.integer)):
-            raise BoundsError(
-                f"a symbol can be indexed with integers, slices, None and ..., but not with {item!r:.100}. "
-                "Use np.take, np.where or npx.gather_nd."
-            )
-    if items.count(...) > 1:
-        raise BoundsError("a key can hold only one ellipsis (...).")
-    at = items.index(...) if ... in items else len(items)
-    front, back = items[:at], items[at + 1 :]
-    symbol = _select_leading(symbol, front)
-    # The number of axes is not known, so the last ones are reached by reversing them all.
-    return _select_leading(symbol.T, back[::-1]).T if back else symbol
-
-
-def _select_leading(symbol: Any, items: tuple[Any, ...]) -> Any:
-    present = [item for item in items if item is not None]
-    parts = [item if isinstance(item, slice) else slice(item, item + 1 or None) for item in present]
-    if any(part.step == 0 for part in parts):
-        raise ValueError("a slice's step cannot be 0.")
-    if any(part != slice(None) for part in parts):
-        begin, end, step = zip(*[(part.start, part.stop, part.step) for part in parts], strict=True)
-        symbol = np._calls.apply("_npi_slice", symbol, begin=begin, end=end, step=step)
-    codes = [_KEEP if isinstance(item, slice) else _DROP for item in present]
-    if _DROP in codes:
-        symbol = np._calls.apply("_npx_reshape", symbol, newshape=(*codes, _KEEP_REST))
-    for axis, item in enumerate(item for item in items if item is None or isinstance(item, slice)):
-        if item is None:
-            symbol = np.expand_dims(symbol, axis)
-    return symbol

@@ -1,48 +1,63 @@
-"""The methods and Python operators that arrays and symbols share. Each is a function of `mx.np`."""
+"""The methods and Python operators of `mx.np`'s arrays and symbols that call its functions.
+
+The functions make arrays and symbols, so the modules that define those classes cannot import them. This module
+imports both, and adds the methods to the classes.
+"""
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
-from mxnet import numpy as np
+import numpy as onp
+
 from mxnet._namespaces import METHODS
 from mxnet._naming import named
-
-
-def check_order(order: str, accepted: str = "C") -> None:
-    """Refuse any layout in memory but C's. For a copy of an array, `"K"` and `"A"` mean that too."""
-    if order not in list(accepted):
-        raise NotImplementedError(f"arrays are always in C order, so order={order!r} is not supported.")
-
-
-def check_cast(order: str | None, casting: str, subok: bool) -> None:
-    """Refuse the settings of `astype` that only NumPy has."""
-    if order not in (None, "K", "C") or casting != "unsafe" or not subok:
-        raise ValueError("astype supports only order 'K' or 'C', casting='unsafe' and subok=True.")
+from mxnet.numpy import _dispatch, _symbol_indexing
+from mxnet.numpy import _functions as np
+from mxnet.numpy._calls import apply
+from mxnet.numpy._checks import check_cast, check_order
+from mxnet.numpy._symbol import _Symbol
+from mxnet.numpy.multiarray import ndarray
+from mxnet.symbol.symbol import Symbol
 
 
 def _forward(name: str) -> Callable[..., Any]:
+    function = getattr(np, name)
+
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return getattr(np, name)(self, *args, **kwargs)
+        return function(self, *args, **kwargs)
 
     return named(method, __name__, name, f"Call `np.{name}` with this as its first argument.")
 
 
 def _reduction(name: str) -> Callable[..., Any]:
+    function = getattr(np, name)
+
     def method(self: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
-        return getattr(np, name)(self, axis, keepdims, out)
+        return function(self, axis, keepdims, out)
 
     doc = f"Call `np.{name}`. The arguments are in NumPy's order, which that function's are not."
     return named(method, __name__, name, doc)
 
 
 def _binary(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
-    return lambda self, other: getattr(np, name)(self, other), lambda self, other: getattr(np, name)(other, self)
+    function = getattr(np, name)
+    return lambda self, other: function(self, other), lambda self, other: function(other, self)
+
+
+def _in_place(name: str) -> Callable[[ndarray, Any], ndarray]:
+    function = getattr(np, name)
+
+    def method(self: ndarray, other: Any) -> ndarray:
+        if isinstance(other, ndarray) and self.handle.dtype.is_float and other.handle.dtype is not self.handle.dtype:
+            other = other.astype(self.dtype)  # As in NumPy, a wider operand does not stop an update.
+        return function(self, other, out=self)
+
+    return method
 
 
 class Methods:
-    """What needs no more than a function of `mx.np`."""
-
-    __slots__ = ()
+    """The methods that arrays and symbols share."""
 
     __add__, __radd__ = _binary("add")
     __sub__, __rsub__ = _binary("subtract")
@@ -100,6 +115,61 @@ class Methods:
         return self.transpose()
 
 
+class ArrayMethods(Methods):
+    """The methods of `ndarray`."""
+
+    def copy(self: Any, order: str = "C") -> ndarray:
+        """Return a copy on the same device."""
+        check_order(order, "CKA")
+        return np.copy(self)
+
+    def broadcast_to(self: Any, shape: Any) -> ndarray:
+        """Broadcast to a shape."""
+        return np.broadcast_to(self, shape)
+
+    def sort(self: Any, axis: int = -1, kind: str | None = None, order: None = None) -> None:
+        """Sort in place along an axis."""
+        self[...] = np.sort(self, axis, kind, order)
+
+    def __round__(self: Any, n: int = 0) -> ndarray:
+        return np.round(self, n)
+
+    def __ceil__(self: Any) -> ndarray:
+        return np.ceil(self)
+
+    def __floor__(self: Any) -> ndarray:
+        return np.floor(self)
+
+    def __trunc__(self: Any) -> ndarray:
+        return np.trunc(self)
+
+    def __array_ufunc__(self: Any, ufunc: onp.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return _dispatch.call_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(self: Any, func: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
+        return _dispatch.call_function(func, types, args, kwargs)
+
+    __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("subtract"), _in_place("multiply")
+    __itruediv__, __imod__, __imatmul__ = _in_place("true_divide"), _in_place("mod"), _in_place("matmul")
+    __iand__, __ior__, __ixor__ = _in_place("bitwise_and"), _in_place("bitwise_or"), _in_place("bitwise_xor")
+
+
+class SymbolMethods(Methods):
+    """The methods of `_Symbol`."""
+
+    def astype(
+        self, dtype: Any, order: str | None = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
+    ) -> _Symbol:
+        """Convert to another dtype. In a graph, `copy` is only a hint."""
+        check_cast(order, casting, subok)
+        return apply("_npi_cast", self, dtype=dtype or "float32")
+
+    def __getitem__(self: Any, key: Any) -> _Symbol:
+        if self.num_outputs > 1 or isinstance(key, str):
+            return _Symbol(Symbol.__getitem__(self, key).handle)
+        return _symbol_indexing.select(self, key)
+
+
 class _Absent:
     """Hides a method of NDArray and Symbol that NumPy's arrays lack."""
 
@@ -113,5 +183,15 @@ class _Absent:
         raise AttributeError(f"an mx.np {owner.__name__} has no method {self._name}. {advice}")
 
 
-for _name in {*METHODS, "asscalar", "broadcast_like", "expand_dims", "split_v2", "tostype"} - {*vars(Methods), "sort"}:
-    setattr(Methods, _name, _Absent(_name))
+def _add_methods(cls: type, methods: type) -> None:
+    """Give `cls` the methods of another class, and hide the classic ones that nothing replaces."""
+    members = {**vars(Methods), **vars(methods)}
+    added = {name: member for name, member in members.items() if isinstance(member, FunctionType | property)}
+    classic = {*METHODS, "asscalar", "broadcast_like", "expand_dims", "split_v2", "tostype"}
+    absent = {name: _Absent(name) for name in classic - vars(cls).keys()}
+    for name, member in (absent | added).items():
+        setattr(cls, name, member)
+
+
+_add_methods(ndarray, ArrayMethods)
+_add_methods(_Symbol, SymbolMethods)

@@ -1,16 +1,22 @@
 """The symbol class of `mx.sym.np`."""
 
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from mxnet import numpy as np
 from mxnet.base import NotImplementedForSymbol
-from mxnet.numpy import _indexing
-from mxnet.numpy._methods import Methods, check_cast
 from mxnet.symbol.symbol import Symbol, _needs_values
 
+if TYPE_CHECKING:
+    from mxnet.numpy._methods import SymbolMethods as _Methods
+else:
 
-class _Symbol(Methods, Symbol):  # type: ignore[misc]
+    class _Methods:
+        """Stands for the methods that are functions of `mx.np`. `_methods.py` adds them to the class below."""
+
+        __slots__ = ()
+
+
+class _Symbol(_Methods, Symbol):  # type: ignore[misc]
     """A symbol that behaves as an `np.ndarray` does, as far as it can without values.
 
     One with several outputs is a sequence of them instead.
@@ -31,13 +37,6 @@ class _Symbol(Methods, Symbol):  # type: ignore[misc]
         """Return the symbol itself."""
         return self
 
-    def astype(  # type: ignore[override]
-        self, dtype: Any, order: str | None = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
-    ) -> "_Symbol":
-        """Convert to another dtype. In a graph, `copy` is only a hint."""
-        check_cast(order, casting, subok)
-        return np._calls.apply("_npi_cast", self, dtype=dtype or "float32")
-
     def get_internals(self) -> "_Symbol":
         """Return a symbol whose outputs are every variable and every operator's outputs."""
         return _Symbol(super().get_internals().handle)
@@ -45,11 +44,6 @@ class _Symbol(Methods, Symbol):  # type: ignore[misc]
     def __call__(self, *args: Symbol, name: str | None = None, **kwargs: Symbol) -> "_Symbol":
         """Return a copy in which symbols take the place of some arguments."""
         return _Symbol(super().__call__(*args, name=name, **kwargs).handle)
-
-    def __getitem__(self, key: Any) -> "_Symbol":
-        if self.num_outputs > 1 or isinstance(key, str):
-            return _Symbol(super().__getitem__(key).handle)
-        return _indexing.select(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise NotImplementedForSymbol(self.__setitem__)

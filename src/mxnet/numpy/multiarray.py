@@ -1,31 +1,30 @@
 """The array class of `mx.np`."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from multiprocessing.reduction import ForkingPickler
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as onp
 
-from mxnet import numpy as np
 from mxnet.context import Context
 from mxnet.ndarray.ndarray import NDArray, _for_another_process, _unwrapped
 from mxnet.numpy import _indexing
-from mxnet.numpy._methods import Methods, check_cast, check_order
+from mxnet.numpy._checks import check_cast
 from relight._engine import dtypes, state
 from relight._engine.formats import array_from_bytes, array_to_bytes
 
+if TYPE_CHECKING:
+    from mxnet.numpy._methods import ArrayMethods as _Methods
+else:
 
-def _in_place(name: str) -> Callable[["ndarray", Any], "ndarray"]:
-    def method(self: "ndarray", other: Any) -> "ndarray":
-        if isinstance(other, ndarray) and self.handle.dtype.is_float and other.handle.dtype is not self.handle.dtype:
-            other = other.astype(self.dtype)  # As in NumPy, a wider operand does not stop an update.
-        return getattr(np, name)(self, other, out=self)
+    class _Methods:
+        """Stands for the methods that are functions of `mx.np`. `_methods.py` adds them to the class below."""
 
-    return method
+        __slots__ = ()
 
 
-class ndarray(Methods, NDArray):  # type: ignore[misc]  # noqa: N801
+class ndarray(_Methods, NDArray):  # type: ignore[misc]  # noqa: N801
     """An array that behaves as NumPy's does, on any device and with gradients. Make one with `np.array`."""
 
     __module__ = "mxnet.numpy"  # As MXNet's pickles name it.
@@ -62,11 +61,6 @@ class ndarray(Methods, NDArray):  # type: ignore[misc]  # noqa: N801
         check_cast(order, casting, subok)
         return self._like(NDArray.astype(self, dtype, copy))
 
-    def copy(self, order: str = "C") -> "ndarray":
-        """Return a copy on the same device."""
-        check_order(order, "CKA")
-        return np.copy(self)
-
     def copyto(self, other: NDArray | Context) -> Any:
         """Copy into an array of the same shape, whatever its dtype, or to a new array on a device."""
         copied = super().copyto(other)
@@ -79,14 +73,6 @@ class ndarray(Methods, NDArray):  # type: ignore[misc]  # noqa: N801
     def reshape_view(self, *shape: Any, **kwargs: Any) -> "ndarray":
         """Return a view in another shape, where `reshape` returns a copy."""
         return self._like(NDArray.reshape(self, *shape, **kwargs))
-
-    def broadcast_to(self, shape: Any) -> "ndarray":
-        """Broadcast to a shape."""
-        return np.broadcast_to(self, shape)
-
-    def sort(self, axis: int = -1, kind: str | None = None, order: None = None) -> None:  # type: ignore[override]
-        """Sort in place along an axis."""
-        self[...] = np.sort(self, axis, kind, order)
 
     # Gradients.
 
@@ -125,18 +111,6 @@ class ndarray(Methods, NDArray):  # type: ignore[misc]  # noqa: N801
             raise TypeError(f"only an integer array without axes is an index, not {self.handle.spec.as_facts()}.")
         return operator.index(self.item())
 
-    def __round__(self, n: int = 0) -> "ndarray":
-        return np.round(self, n)
-
-    def __ceil__(self) -> "ndarray":
-        return np.ceil(self)
-
-    def __floor__(self) -> "ndarray":
-        return np.floor(self)
-
-    def __trunc__(self) -> "ndarray":
-        return np.trunc(self)
-
     def __repr__(self) -> str:
         notes = [onp.array2string(self._printable(), separator=", ", prefix="array(", suffix=")")]
         if not self.size and self.ndim > 1:
@@ -162,16 +136,7 @@ class ndarray(Methods, NDArray):  # type: ignore[misc]  # noqa: N801
     def __setstate__(self, saved: dict[str, Any]) -> None:
         self.handle = NDArray(array_from_bytes(saved["handle"])).as_np_ndarray().handle
 
-    def __array_ufunc__(self, ufunc: onp.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return np._dispatch.call_ufunc(ufunc, method, inputs, kwargs)
-
-    def __array_function__(self, func: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
-        return np._dispatch.call_function(func, types, args, kwargs)
-
     __hash__ = None  # type: ignore[assignment]
-    __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("subtract"), _in_place("multiply")
-    __itruediv__, __imod__, __imatmul__ = _in_place("true_divide"), _in_place("mod"), _in_place("matmul")
-    __iand__, __ior__, __ixor__ = _in_place("bitwise_and"), _in_place("bitwise_or"), _in_place("bitwise_xor")
 
     def _like(self, result: NDArray) -> "ndarray":
         """Return what a method of NDArray gave as an array of this class."""
@@ -181,13 +146,6 @@ class ndarray(Methods, NDArray):  # type: ignore[misc]  # noqa: N801
         if self.size != 1:
             raise TypeError(f"only an array of one element is a number, but this one has shape {self.shape}.")
         return self.item()
-
-
-def __getattr__(name: str) -> Any:
-    """MXNet defined the functions of `mx.np` here, and some programs import them so."""
-    if name.startswith("__") or name not in vars(np):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}.")
-    return vars(np)[name]
 
 
 ForkingPickler.register(ndarray, _for_another_process)

@@ -314,7 +314,7 @@ class Symbol(Arithmetic):
 
     def as_np_ndarray(self) -> Any:
         """Return the same outputs as a symbol of `mx.sym.np`."""
-        from mxnet.symbol.numpy import _Symbol  # It is a subclass.
+        from mxnet.numpy._symbol import _Symbol  # It is a subclass.
 
         return _Symbol(self.handle)
 
@@ -336,6 +336,10 @@ class Symbol(Arithmetic):
         if isinstance(other, Symbol):
             return _apply(spelling.of_symbols, *((other, self) if reflected else (self, other)))
         return _compose(*self._scalar_operator(spelling, other, reflected), (self,), {"scalar": other})
+
+    @staticmethod
+    def _apply(op_name: str, *inputs: Any, **attrs: Any) -> "Symbol":
+        return _apply(op_name, *inputs, **attrs)
 
     def _node(self) -> Node | None:
         nodes = {head.node for head in self.handle.outputs}

@@ -1,10 +1,14 @@
 """The functions that serve both arrays and symbols, one family to a module. This package exports them all."""
 
-import importlib
-import pkgutil
+from typing import TYPE_CHECKING, Any
 
 from mxnet.numpy._calls import exported
+from mxnet.numpy._functions import creation, elementwise, joining, products, reductions, searching, shapes, statistics
 
-_functions = exported(*(importlib.import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)))
+_functions = exported(creation, elementwise, joining, products, reductions, searching, shapes, statistics)
 globals().update(_functions)
 __all__ = list(_functions)
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any: ...

@@ -8,7 +8,7 @@ import numpy as onp
 
 from mxnet.context import Context
 from mxnet.numpy._calls import Operand, apply, is_operand, like_an_operator
-from mxnet.numpy._methods import check_order
+from mxnet.numpy._checks import check_order
 
 __all__ = [
     "arange",

@@ -8,8 +8,8 @@ import numpy as onp
 
 from mxnet.numpy._arrays import array
 from mxnet.numpy._calls import Operand, apply, is_operand, is_symbolic, like_an_operator
+from mxnet.numpy._checks import check_order
 from mxnet.numpy._functions.creation import full, zeros
-from mxnet.numpy._methods import check_order
 
 __all__ = """
     atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_to diag diag_indices_from diagflat diagonal expand_dims
