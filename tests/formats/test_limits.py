@@ -145,6 +145,25 @@ def test_the_size_of_each_kind_of_image_is_known_before_it_is_decoded():
     assert {claimed_size(bytes(data)) for data in [*image_files(), *webps]} == {(50, 40)}
 
 
+def unusual_images():
+    pixels = np.zeros((40, 50, 3), np.uint8)
+    jpeg, png = (cv2.imencode(extension, pixels)[1].tobytes() for extension in (".jpg", ".png"))
+    yield jpeg[:2] + b"\xff\x01" + jpeg[2:]  # A marker without a length.
+    yield png[:33] + b"\0\0\0\3tEXta\0b\0\0\0\0" + png[33:]  # Text with a wrong checksum.
+    yield b"BM" + struct.pack("<4I4H", 26 + 152 * 40, 0, 26, 12, 50, 40, 1, 24) + bytes(152 * 40)  # From OS/2.
+    yield cv2.imencode(".tiff", pixels.astype(np.float32), [cv2.IMWRITE_TIFF_COMPRESSION, 1])[1].tobytes()
+    others = [(257, 40), (258, 8), (259, 1), (262, 1), (273, 200), (278, 40), (279, 2000)]
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in others)
+    # A width of eight bytes does not fit in its entry, which then points to it.
+    yield b"II*\0" + struct.pack("<IQHHHII", 16, 50, 8, 256, 16, 1, 8) + entries + bytes(4000)
+
+
+def test_the_size_of_an_unusual_image_is_the_one_that_is_decoded():
+    for data in unusual_images():
+        assert cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED).shape[:2] == (40, 50)
+        assert claimed_size(data) == (50, 40)
+
+
 def test_a_thin_image_is_not_enlarged_without_bound(tmp_path):
     with mx.recordio.MXRecordIO(tmp_path / "a.rec", "w") as writer:
         writer.write(mx.recordio.pack_img((0, 0, 0, 0), np.zeros((1, 60_000), np.uint8), img_fmt=".png"))

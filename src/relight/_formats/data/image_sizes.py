@@ -1,4 +1,8 @@
-"""How many pixels an image file claims, read before OpenCV takes memory for them."""
+"""How many pixels an image file claims, read before OpenCV takes memory for them.
+
+OpenCV cannot be asked for a size alone. Pillow cannot identify some files that OpenCV decodes, such as floating-point
+TIFFs and PNGs with damaged metadata, and those would have to be either refused or left unchecked.
+"""
 
 import contextlib
 import os
@@ -86,7 +90,9 @@ def _tiff(data: bytes | memoryview, order: str, is_big: bool) -> _Size:
     for number in range(count):
         tag, kind, value = entry.unpack_from(data, directory + counter.size + number * entry.size)
         if tag in _TIFF_SIZES + _TIFF_TILE_SIZES and kind in _TIFF_NUMBERS:
-            tags.setdefault(tag, struct.unpack_from(order + _TIFF_NUMBERS[kind], value)[0])
+            form = struct.Struct(order + _TIFF_NUMBERS[kind])
+            place = (value, 0) if form.size <= len(value) else (data, *struct.unpack(order + "I", value))
+            tags.setdefault(tag, form.unpack_from(*place)[0])
     width, height = (max(tags.get(tag, 0) for tag in pair) for pair in zip(_TIFF_SIZES, _TIFF_TILE_SIZES, strict=True))
     return width, height
 
