@@ -7,7 +7,7 @@ import pytest
 
 import mxnet as mx
 from mxnet import autograd, nd, sym
-from relight._ops.rnn import cells, saved_context
+from relight._ops.rnn import backward, cells
 from tests.helpers import check, leaf, plainly, random_array
 
 MODES = list(cells.GATES)
@@ -51,13 +51,15 @@ def test_backward_repeats_no_forward_work_and_can_run_twice(mode, monkeypatch):
         check(each.grad, expected)
 
 
-def test_the_trace_is_freed_with_the_outputs():
+def test_the_trace_is_freed_with_the_outputs(monkeypatch):
+    traces, save = [], backward.save
+    monkeypatch.setattr(backward, "save", lambda context, it: traces.append(weakref.ref(it)) or save(context, it))
     function, inputs = network("gru")
     with autograd.record():
         outputs = function(*inputs)
-    trace = weakref.ref([*saved_context._traces.values()][-1])
+    assert traces[-1]() is not None
     del outputs
-    assert trace() is None
+    assert traces[-1]() is None
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -22,6 +22,7 @@ from relight._core.ops.call import Call, numbered_outputs
 from relight._core.ops.operator import Op, op
 from relight._core.ops.value import Value
 from relight._core.runtime.array import Array
+from relight._core.runtime.saved_context import save, saved
 from relight._core.state.modes import Mode, switched
 from relight._core.types import dtypes
 from relight._core.types.devices import Device
@@ -135,7 +136,7 @@ def _call_for(op_type: str, definer: Definer, settings: tuple[tuple[str, str], .
         shape=_shape,
         dtype=_dtype,
         derived={"layout": _layout},
-        outputs=(*definition.outputs, "instance"),
+        outputs=(*definition.outputs, "context"),
         visible=len(definition.outputs),
         state=names[count:],
         no_gradient=names[count:],
@@ -176,7 +177,7 @@ class _CustomCall(Call):
         return self._lasting[0]
 
     def scope(self, inputs: Sequence[Any], outputs: Sequence[Any], mode: Mode) -> dict[str, Any]:
-        """Leave out every name that the user chose, and add `kept`: what the backward pass reads, and the instance."""
+        """Leave out every name that the user chose, and add `kept`: what the backward pass reads, and the context."""
         needs, count = self.definition.needs, len(self.definition.arguments)
         pairs = zip([*inputs[:count], *outputs[:-1], *inputs[count:]], needs.flat()[len(needs.grads) :], strict=True)
         return {
@@ -263,10 +264,7 @@ def _forward(*data: Stored, layout: _Layout, training: bool, generator: torch.Ge
                 "List what it updates in list_auxiliary_states.",
                 stacklevel=2,
             )
-    # The tape and compiled graphs keep only tensors, so the instance travels to the backward pass on one.
-    carrier = torch.zeros(1, dtype=torch.uint8)
-    vars(carrier)["instance"] = instance
-    return [*[array.tensor.clone() for array in outputs], carrier]
+    return [*[array.tensor.clone() for array in outputs], save(torch.zeros(1, dtype=torch.uint8), instance)]
 
 
 def _stored_as(specs: Sequence[Spec], stypes: Sequence[StorageType]) -> list[Spec]:
@@ -327,13 +325,13 @@ def _like_results(outs: list[Slot], results: Sequence[Spec]) -> None:
     capturable=False,
 )
 def _backward(*data: Stored, reads: Operands[Spec | None], results: Sequence[Spec]) -> list[Stored]:
-    """Run a Python operator's backward pass, on the operands that it needs and the carrier of its instance."""
+    """Run a Python operator's backward pass, on the operands that it needs and the context that holds its instance."""
     given, specs = iter(data), reads.flat()
     first_state = len(specs) - len(reads.state)
     arrays = [spec and (_copied if at < first_state else _lent)(next(given), spec) for at, spec in enumerate(specs)]
     operands, gradients = reads.regrouped(arrays), [Array.zeros(spec) for spec in results]
     with switched(recording=False):
-        vars(data[-1])["instance"].backward(operands, gradients)
+        saved(data[-1]).backward(operands, gradients)
     _hand_back(operands.state, data[-1 - len(reads.state) : -1])
     return [array.tensor.clone() for array in gradients]
 

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from relight._core.ops.plan import Plan
 from relight._core.runtime import execution
+from relight._core.runtime.saved_context import save, saved
 from relight._core.system.locks import write_lock
 from relight._core.types.errors import MXNetError
 from relight._core.types.sparse import Sparse, zeros_for
@@ -240,5 +241,5 @@ def _outputs(plan: Plan, run: Callable[..., Any], tensors: Sequence[_Memory]) ->
 def _fill(blanks: Iterable[Any], results: Iterable[Any]) -> None:
     for blank, result in zip(blanks, results, strict=True):
         blank.copy_(result)
-        if isinstance(result, Tensor):  # A Python operator's instance travels on one.
-            vars(blank).update(vars(result))
+        if (value := saved(result)) is not None:
+            save(blank, value)

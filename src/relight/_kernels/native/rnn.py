@@ -1,4 +1,4 @@
-"""The native float32 RNN pass of every recurrent cell, and its gradient.
+"""Running a recurrent cell over a whole sequence in native code, in float32, and the gradient of that.
 
 Whatever does not depend on the step before is one large product for all steps. native/nn/rnn.cc does the rest.
 """
@@ -24,7 +24,7 @@ def native_pass(
     lengths: Tensor | None,
     masks: Tensor | None = None,
 ) -> Sequence[Tensor]:
-    """A `RnnPass` for a network that has neither projection nor clipping. `masks` are those of a `MaskedRnnPass`."""
+    """An `RnnPass` for a network that has neither projection nor clipping. `masks` are those of a `MaskedRnnPass`."""
     data = data.contiguous()
     given = _Given.apply(data.flatten(0, 1), weights.i2h.detach())
     results: Sequence[Tensor] = _NativePass.apply(

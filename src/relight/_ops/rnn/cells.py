@@ -70,12 +70,12 @@ class Network:
 
     @property
     def directions(self) -> int:
-        """The number of RNN passes in each layer."""
+        """The number of passes over the sequence in each layer."""
         return 1 + self.bidirectional
 
     @property
     def state_sizes(self) -> Shape:
-        """The size of the hidden state, which is also an RNN pass's output, and of an LSTM's cell state."""
+        """The size of the hidden state, which is also each step's output, and of an LSTM's cell state."""
         return (self.projection_size or self.state_size, self.state_size)[: 1 + (self.mode == "lstm")]
 
     @property
@@ -96,7 +96,7 @@ class Network:
         return size
 
     def unpack(self, parameters: Tensor, input_size: int) -> list[Weights]:
-        """Return views of the weights of each RNN pass, layer by layer. All matrices are packed before all biases."""
+        """Return views of the weights of each layer and direction. All matrices are packed before all biases."""
         sizes = [input_size] * self.directions + [self.output_size] * (self.directions * (self.num_layers - 1))
         shapes = [shape for size in sizes for shape in self._matrices(size)] + [(self._rows,)] * (2 * len(sizes))
         pieces = parameters.split([math.prod(shape) for shape in shapes])
@@ -138,7 +138,7 @@ class Network:
         return [*shapes, (self.projection_size, self.state_size)] if self.projection_size else shapes
 
     def _idle(self, data: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
-        """Stand in for an RNN pass over no steps or no sequences."""
+        """Return what an `RnnPass` would give for no steps or no sequences."""
         return [data.new_zeros((*data.shape[:2], self.state_sizes[0])), *states]
 
 

@@ -1,13 +1,12 @@
-"""The fused recurrent network. PyTorch derives its gradient, from a trace that `saved_context` keeps."""
+"""`RNN`: a stack of recurrent layers as one operator."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from relight._core.ops.call import Call, numbered_outputs
+from relight._core.ops.call import Call
 from relight._core.ops.hooks import ask
 from relight._core.ops.operator import op
 from relight._core.ops.value import Value
@@ -15,13 +14,10 @@ from relight._core.types import dtypes
 from relight._core.types.errors import ShapeError
 from relight._core.types.shapes import UNKNOWN
 from relight._core.types.specs import Slot, same_dtype
-from relight._ops.internal.derived import derive_gradient
 from relight._ops.nn.common import check_float
+from relight._ops.rnn.backward import KERNEL, rnn_backward, run_and_save
 from relight._ops.rnn.cells import CellKind, Network, step_by_step
-from relight._ops.rnn.saved_context import run_and_save, saved_gradients
 from relight._ops.tensor.lookup import within
-
-_KERNEL: dict[str, Any] = {"widen": "always", "needs_blas": True, "cudnn": "heuristic"}
 
 
 def _drops(p: float, num_layers: int, training: bool) -> bool:
@@ -116,7 +112,7 @@ def forward(
     visible=_visible,
     random_when=_drops,
     no_gradient=["sequence_length"],
-    **_KERNEL,
+    **KERNEL,
 )
 def rnn(
     data: Tensor,
@@ -151,33 +147,15 @@ def rnn(
     return forward(network, partial(network.run, step_by_step), inputs, training, generator)
 
 
-def _backward_shape(data: list[Slot], outs: list[Slot]) -> None:
-    for out, source in zip(outs, data[2:], strict=False):
-        out.has_shape(source.shape)
-
-
-@op(
-    "_backward_RNN",
-    internal=True,
-    shape=_backward_shape,
-    dtype=lambda data, outs: same_dtype(data[2], *outs),
-    outputs=lambda network: numbered_outputs(_smooth_inputs(network)),
-    **_KERNEL,
-)
-def _rnn_backward(*data: Tensor, network: Network, of_data: bool) -> Sequence[Tensor]:
-    """Map the context, the masks, the inputs and the outputs' gradients to those of the data, parameters and states."""
-    context, masks, *rest = data
-    smooth = _smooth_inputs(network)
-    count, plain = smooth + network.use_sequence_length, partial(network.run, step_by_step, masks)
-    found = saved_gradients(context, plain, rest[:count], smooth, rest[count:], skip=0 if of_data else 1)
-    return found if of_data else [rest[0].new_zeros(()).expand(rest[0].shape), *found]
-
-
-derive_gradient(_rnn_backward, "data")
+def _plain(network: Network, *inputs: Tensor) -> list[Tensor]:
+    """Run the network step by step. The dropout masks follow the operator's inputs."""
+    return network.run(step_by_step, inputs[-1], *inputs[:-1])
 
 
 @rnn.gradient("data", "parameters", "state", "state_cell")
 def _(
     grads: list[Value], context: Value, masks: Value, inputs: list[Value], network: Network, needed: set[str]
 ) -> list[Value | None]:
-    return [*_rnn_backward(context, masks, *inputs, *grads, network=network, of_data="data" in needed), None][:4]
+    of = range(0 if "data" in needed else 1, _smooth_inputs(network))
+    found = rnn_backward(context, *inputs, masks, *grads, plain=_plain, network=network, count=len(inputs) + 1, of=of)
+    return [*[None] * of.start, *found, None][:4]

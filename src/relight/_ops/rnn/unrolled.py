@@ -1,7 +1,4 @@
-"""The steps of an unrolled recurrent cell as one operator, which the compiler puts in their place.
-
-As for `RNN`, PyTorch derives its gradient, from a trace that `saved_context` keeps.
-"""
+"""The steps of an unrolled recurrent cell as one operator, which the compiler puts in their place."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,12 +10,11 @@ from relight._core.ops.call import numbered_outputs
 from relight._core.ops.operator import op
 from relight._core.ops.value import Value
 from relight._core.types.specs import Slot, same_shape
-from relight._ops.internal.derived import derive_gradient
+from relight._ops.rnn.backward import rnn_backward, run_and_save
 from relight._ops.rnn.cells import Network, Weights, step_by_step
-from relight._ops.rnn.saved_context import run_and_save, saved_gradients
 
-#: Like a `RnnPass`, but in the place of lengths it takes masks, by step and state. Where one is zero, that element of
-#: the state stays as it was, which is zoneout. A step's output is its hidden state before that.
+#: Like an `RnnPass`, but takes masks for zoneout, by step and state, in place of lengths. Where a mask is zero, that
+#: element of the state keeps its value. A step's output is its hidden state before the mask is applied.
 MaskedRnnPass = Callable[[Network, Tensor, Weights, Sequence[Tensor], Tensor | None], Sequence[Tensor]]
 
 _FIRST_STATE = 5  # Among the inputs, after the steps and the four weights.
@@ -41,15 +37,15 @@ def _smooth_inputs(network: Network) -> int:
     return _FIRST_STATE + len(network.state_sizes)
 
 
-def _run(network: Network, rnn_pass: MaskedRnnPass, *data: Tensor) -> Sequence[Tensor]:
+def _run(network: Network, *data: Tensor, rnn_pass: MaskedRnnPass = _masked_steps) -> Sequence[Tensor]:
     end = _smooth_inputs(network)
     masks = data[end] if data[end:] else None
     return rnn_pass(network, data[0], Weights(*data[1:_FIRST_STATE]), data[_FIRST_STATE:end], masks)
 
 
 def forward(rnn_pass: MaskedRnnPass, *data: Tensor, network: Network, training: bool) -> list[Tensor]:
-    """Return all the outputs of `unrolled`, for any way of running an RNN pass."""
-    outputs, context = run_and_save(partial(_run, network, rnn_pass), data, _smooth_inputs(network), training)
+    """Return all the outputs of `unrolled`, computed by `rnn_pass`."""
+    outputs, context = run_and_save(partial(_run, network, rnn_pass=rnn_pass), data, _smooth_inputs(network), training)
     return [*outputs, context]
 
 
@@ -72,29 +68,8 @@ def unrolled(*data: Tensor, network: Network, training: bool) -> list[Tensor]:
     return forward(_masked_steps, *data, network=network, training=training)
 
 
-def _backward_shape(data: list[Slot], outs: list[Slot]) -> None:
-    for out, source in zip(outs, data[1:], strict=False):
-        out.has_shape(source.shape)
-
-
-@op(
-    "_backward_unrolled",
-    internal=True,
-    shape=_backward_shape,
-    outputs=lambda network: numbered_outputs(_smooth_inputs(network)),
-)
-def _unrolled_backward(*data: Tensor, network: Network) -> Sequence[Tensor]:
-    """Map the context, the inputs and the outputs' gradients to those of the steps, the weights and the states."""
-    context, *rest = data
-    count = len(rest) - 1 - len(network.state_sizes)
-    return saved_gradients(
-        context, partial(_run, network, _masked_steps), rest[:count], _smooth_inputs(network), rest[count:]
-    )
-
-
-derive_gradient(_unrolled_backward, "data")
-
-
 @unrolled.gradient("data")
 def _(grads: list[Value], context: Value, data: list[Value], network: Network) -> list[Value | None]:
-    return [*_unrolled_backward(context, *data, *grads, network=network), None][: len(data)]
+    of = range(_smooth_inputs(network))
+    found = rnn_backward(context, *data, *grads, plain=_run, network=network, count=len(data), of=of)
+    return [*found, None][: len(data)]
