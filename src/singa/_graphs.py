@@ -14,11 +14,13 @@ import numpy as np
 from relight._engine import Array, CompiledGraph, Entry, Graph, MXNetError, Node
 from relight._engine.operators import stop_gradient
 from singa._tracing import IDLE, Observer, Trace, observed_by
-from singa.autograd._operator import Gradients, Operator, fitted, is_training, unshared
+from singa.autograd._builtin import is_training
+from singa.autograd._operator import Operator
+from singa.autograd._tape import Gradients, fitted, unshared
 from singa.layer import Layer
 from singa.singa_wrap import Tensor as Raw
 from singa.singa_wrap._tensor import arrays_of, engine_mode
-from singa.tensor import Tensor
+from singa.tensor._tensor import Tensor, operand
 
 _CONSTANTS = (bool, int, float, str, bytes, type(None), np.number, np.bool_)
 _MAX_TRACES = 64
@@ -155,14 +157,14 @@ class CompiledForward(Operator):
             _layout(self._rerun(), outputs)
         return outputs
 
-    def _forward_from(self, xs: Sequence[Tensor]) -> list[Raw]:
+    def _forward_from(self, xs: Sequence[Raw]) -> list[Raw]:
         recording = self._recording
         # The last step's activations would otherwise live, through its loss, until this step has made its own.
         if (previous := recording.latest()) is not None and previous._pulled:
             previous._kept = None
         recording.latest = weakref.ref(self)
         with engine_mode(self._training):
-            if self._training and self._reaches_parameter:
+            if self._training and any(self._input_sources):
                 results, self._kept = self._learner().forward(self._arrays)
             else:
                 results = recording.graph(self._arrays, recording.device)  # type: ignore[arg-type]
@@ -172,39 +174,41 @@ class CompiledForward(Operator):
         return raws[: recording.output_count]
 
     def _learner(self) -> Any:
-        places = {place for place, wanted in zip(self._places, self._wanted, strict=True) if wanted}
+        places = {place for place, parent in zip(self._places, self._input_sources, strict=True) if parent}
         wanted = tuple([place in places for place in range(len(self._arrays))])
         return self._recording.graph.for_training(self._arrays, self._recording.device, wanted)  # type: ignore[arg-type]
 
     def backward(self, *dys: Any) -> tuple[Raw | None, ...]:
         """Return the raw gradient of each input that leads to a parameter, and `None` for the others."""
         dys += (None,) * (len(self._output_specs) - len(dys))
-        heads = [
-            None if dy is None else fitted(dy, spec, "dy") for dy, spec in zip(dys, self._output_specs, strict=True)
-        ]
-        return tuple(Raw._of(gradient) if gradient else None for gradient in self._pull(heads))
+        with engine_mode():
+            pairs = zip(dys, self._output_specs, strict=True)
+            given = [None if dy is None else fitted(operand(dy), spec, "dy") for dy, spec in pairs]
+            found = unshared(self._pull(given), given)
+        reached = self._reached_inputs([each is not None for each in given])
+        return tuple(
+            Raw._of(dx or Array.zeros(spec)) if parent and is_reached else None
+            for dx, spec, parent, is_reached in zip(found, self._input_specs, self._input_sources, reached, strict=True)
+        )
 
-    def _pull(self, heads: Sequence[Array | float | None]) -> Gradients:
-        recording, specs = self._recording, self._output_specs
-        given = [
-            fitted(each, spec, "dy") if isinstance(each, float) else each
-            for each, spec in zip(heads, specs, strict=True)
-        ]
+    def _pull(self, grads: Gradients) -> Gradients:
+        recording = self._recording
         with engine_mode(self._training):
             learner = self._learner()
             if self._kept is None:
                 if self._pulled or learner.is_random or recording.updated:
                     raise MXNetError("what this gradient needs is gone, since the model's graph has run again.")
                 self._kept = learner.forward(self._arrays)[1]  # Outside training, nothing was kept.
-            found = learner.backward(self._kept, [None] * recording.skipped + given + [None] * len(recording.updated))
-        self._pulled, reached = True, 0
-        for head, bits in zip(given, recording.reaches, strict=False):
-            reached |= bits if head else 0
-        gradients = [
-            (found[place] or Array.zeros(self._arrays[place].spec)) if wanted and reached >> place & 1 else None
-            for place, wanted in zip(self._places, self._wanted, strict=True)
-        ]
-        return unshared(gradients, given)
+            found = learner.backward(self._kept, [None] * recording.skipped + grads + [None] * len(recording.updated))
+        self._pulled = True
+        reached = self._reached_inputs([each is not None for each in grads])
+        return [found[place] if is_reached else None for place, is_reached in zip(self._places, reached, strict=True)]
+
+    def _reached_inputs(self, outputs: Sequence[bool]) -> list[bool]:
+        reached = 0
+        for is_given, bits in zip(outputs, self._recording.reaches, strict=False):
+            reached |= bits if is_given else 0
+        return [bool(reached >> place & 1) for place in self._places]
 
 
 class Graphs:

@@ -1,8 +1,12 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
+import mxnet as mx
 from mxnet import MXNetError
-from singa import autograd, singa_wrap, tensor
+from singa import autograd, layer, singa_wrap, tensor
 from tests.singa.helpers import check, draw, get, put, slopes
 
 
@@ -112,10 +116,118 @@ def test_a_bad_gradient_from_a_user_is_named():
         autograd.gradients(Wrong()(put(draw(3), param=True))[0])
 
 
-def test_an_operator_that_was_called_twice_is_refused():
-    twice = autograd.Tanh()
+def test_a_users_operator_that_was_called_twice_is_refused():
+    class Tanh(autograd.Tanh):
+        pass
+
+    twice = Tanh()
     with pytest.raises(MXNetError, match="called twice"):
         autograd.gradients(twice(twice(put([1.0], param=True))[0])[0])
+
+
+def test_one_of_ours_may_be_called_twice():
+    twice, x = autograd.Exp(), put([0.5], param=True)
+    check(autograd.gradients(twice(twice(x)[0])[0])[x], [np.exp(np.exp(0.5) + 0.5)])
+
+
+def test_an_operator_gives_every_inputs_gradient_before_and_after_a_backward_pass():
+    a, b, c = draw(2, 3), draw(3, 2), draw(2, 2)
+    x, w, dy = put(a), put(b, param=True), put(c)
+    y = autograd.gemm(x, autograd.tanh(w), put(c), alpha=2)
+    for _ in range(2):
+        for found, want in zip(y.creator.backward(dy.data), [2 * c @ np.tanh(b).T, 2 * a.T @ c, c], strict=True):
+            check(found, want)
+        found = autograd.gradients(total(y))
+        assert list(found) == [id(w)]
+        check(found[w], 2 * a.T @ np.ones((2, 2)) / np.cosh(b) ** 2)
+
+
+def test_a_tensor_that_is_given_twice_has_a_gradient_for_each_position():
+    x = put([2.0], param=True)
+    y = autograd.div(x, x)
+    assert [get(each).item() for each in y.creator.backward(1.0)] == [0.5, -0.5]
+    check(autograd.gradients(y)[x], [0])
+
+
+def test_history_belongs_to_a_tensor_and_not_to_its_data():
+    x = put([2.0], param=True)
+    y = autograd.mul(x, x)
+    check(autograd.gradients(autograd.mul(tensor.from_raw_tensor(y.data), x))[x], [4])
+    creator, y.creator = y.creator, None
+    check(autograd.gradients(autograd.mul(y, x))[x], [4])
+    y.creator = creator
+    check(autograd.gradients(autograd.mul(y, x))[x], [12])
+
+
+def test_forgetting_a_creator_frees_what_it_kept_without_the_garbage_collector():
+    gc.disable()
+    try:
+        x = put([2.0], param=True)
+        hidden = autograd.exp(x)
+        y = autograd.mul(hidden, hidden)
+        kept, parameter = weakref.ref(hidden.data._array.tensor), weakref.ref(x)
+        del hidden, x
+        assert kept() is not None and parameter() is not None
+        y.creator = None
+        assert kept() is None and parameter() is None
+    finally:
+        gc.enable()
+
+
+def test_writing_to_a_result_or_a_target_changes_no_gradient():
+    x, t = put([1.0, 2], param=True), put([0.0, 1])
+    y = autograd.exp(x)
+    loss = autograd.add(
+        total(autograd.mul(y, y)), autograd.softmax_cross_entropy(autograd.reshape(x, (1, 2)), t.reshape((1, 2)))
+    )
+    before = get(autograd.gradients(loss)[x])
+    y.reshape((2, 1)).set_value(7)
+    t.set_value(0.5)
+    check(autograd.gradients(loss)[x], before, tol=0)
+    check(y, [7, 7])
+
+
+def test_a_result_may_change_its_shape_and_dtype_before_it_is_used():
+    x = put([1.0, 2], param=True)
+    y = autograd.mul(x, x)
+    y.data = y.reshape((2, 1)).as_type(tensor.float16).data
+    found = autograd.gradients(total(y))[x]
+    assert found.dtype == tensor.float32
+    check(found, [2, 4])
+
+
+def test_a_gradient_of_zero_is_yielded_and_an_absent_one_is_not():
+    class First(autograd.Operator):
+        def forward(self, a, b):
+            return a.Clone()
+
+        def backward(self, dy):
+            return dy, None
+
+    a, b, c = (put([2.0], param=True) for _ in range(3))
+    found = autograd.gradients(autograd.add(First()(a, autograd.exp(b))[0], autograd.less(c, a)))
+    assert set(found) == {id(a), id(c)}
+    check(found[c], [0])
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize(
+    "kind", [layer.BatchNorm2d, layer.Dropout, lambda: layer.CudnnRNN(3, batch_first=False, num_layers=2, dropout=0.5)]
+)
+def test_a_gradient_follows_the_mode_of_its_own_call(kind, training):
+    autograd.training = training
+    x, dy = put(draw(4, 3, 3), param=True), put(draw(4, 3, 3))
+    y = kind()(x)
+    want = y.creator.backward(dy.data)
+    autograd.training = not training
+    check(autograd.gradients(total(autograd.mul(y, dy)))[x], get(want[0] if isinstance(want, tuple) else want))
+
+
+def test_mxnets_switches_and_ours_leave_each_other_alone():
+    x = put([3.0], param=True)
+    with mx.autograd.record(train_mode=False):
+        check(autograd.gradients(autograd.mul(x, x))[x], [6])
+        assert mx.autograd.is_recording() and not (mx.autograd.is_training() or mx.is_np_shape())
 
 
 def test_dropout():

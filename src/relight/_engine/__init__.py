@@ -6,9 +6,10 @@ a front end does not load ONNX or the exporters.
 
 from relight._autograd import tape
 from relight._autograd.loops import is_true, rows_of, stacked
-from relight._autograd.product import VectorJacobian, vjp
 from relight._autograd.symbolic import recorded_graph
 from relight._autograd.tape import as_grad_req
+from relight._autograd.vjp import vjp
+from relight._autograd.walk import ancestry, backpropagate
 from relight._compiler.inspection import gradient_storage
 from relight._compiler.passes.placement import place
 from relight._compiler.runtime.compiled import CompiledGraph
@@ -22,9 +23,10 @@ from relight._core.ops.plan import Plan
 from relight._core.ops.rules import conform, filled
 from relight._core.ops.value import Value
 from relight._core.runtime import dispatch, process, sparse_parts
-from relight._core.runtime.array import Array, Storage, shares_memory, wait_for_all
+from relight._core.runtime.array import Array, Storage, wait_for_all
+from relight._core.runtime.records import Record, Source
 from relight._core.state import modes, random
-from relight._core.state.modes import state, switched
+from relight._core.state.modes import Mode, state, switched
 from relight._core.system.caching import cached_property
 from relight._core.system.locks import fork_safe_lock
 from relight._core.system.text import graphviz_label, inert

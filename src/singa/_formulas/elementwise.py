@@ -13,12 +13,12 @@ Formula = Callable[..., Any]
 
 def floating(x: Value) -> Value:
     """Return integers as float32, and floats as they are."""
-    return x if x.dtype.is_float else in_dtype(x, float32)
+    return x if x.spec.dtype.is_float else in_dtype(x, float32)
 
 
 def alike(*xs: Value) -> list[Value]:
     """Return the operands in one dtype."""
-    kinds = {x.dtype for x in xs}
+    kinds = {x.spec.dtype for x in xs}
     if len(kinds) < 2:
         return list(xs)
     common = float64 if float64 in kinds else float32 if any(kind.is_float for kind in kinds) else int64
@@ -52,7 +52,9 @@ def _binary(broadcasting: str, with_scalar: str) -> Formula:
     of_two, of_one = registry.get(broadcasting), registry.get(with_scalar)
 
     def formula(a: Value, b: Value | float) -> Value:
-        return of_two(*alike(a, b)) if isinstance(b, Value) else of_one(floating(a), scalar=b)
+        if not isinstance(b, Value):
+            return of_one(floating(a), scalar=b)
+        return of_two(a, b) if a.spec.dtype is b.spec.dtype else of_two(*alike(a, b))
 
     return formula
 

@@ -3,8 +3,11 @@
 Each function is one `Operator`, which is its result's `creator`.
 """
 
+import sys
+from types import ModuleType
 from typing import Any
 
+from singa.autograd import _builtin
 from singa.autograd._backward import backward, gradients, infer_dependency
 from singa.autograd._elementwise import (
     Abs,
@@ -199,8 +202,22 @@ from singa.autograd._shapes import (
 )
 from singa.tensor import CTensor, Tensor
 
+
+class _Module(ModuleType):
+    """Hands `training` on to the operators, which lie below this module."""
+
+    @property
+    def training(self) -> bool:
+        return _builtin.training
+
+    @training.setter
+    def training(self, training: bool) -> None:
+        _builtin.training = vars(self)["training"] = training
+
+
 #: Programs assign this. It selects the behaviour of dropout and of batch normalisation.
 training = False
+sys.modules[__name__].__class__ = _Module
 Operation = Operator
 
 _LAYERS = (

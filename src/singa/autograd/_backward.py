@@ -1,17 +1,16 @@
-"""The walk back through recorded operators."""
+"""The backward pass, and the graph of creators that programs and the export follow."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from relight._engine import Array, MXNetError
-from relight._engine.operators import add, copy
-from singa._checks import require
+from relight._engine import Array, Record, Source, ancestry, backpropagate, filled
 from singa._tracing import current
-from singa.autograd._operator import Operator, fitted
+from singa.autograd._operator import Number, Operator, OperatorRecord, called_twice
+from singa.autograd._tape import Variable, fitted, source_of, unshared
 from singa.singa_wrap import Tensor as Raw
 from singa.singa_wrap._tensor import engine_mode
-from singa.tensor import Tensor
+from singa.tensor._tensor import Tensor, new_tensor, operand
 
 #: An operator, and the position of one of its outputs.
 Output = tuple[Operator, int]
@@ -39,20 +38,8 @@ def sources_of(step: Operator) -> list[Output]:
     """Return the output that each of an operator's inputs is."""
     for source, tensor_id, _, _ in step.src:
         if source._time >= step._time or tensor_id not in source.y_id2idx:
-            raise MXNetError(f"the operator {source.name} was called twice. Make a new one for each call.")
+            raise called_twice(source)
     return [(source, source.y_id2idx[tensor_id]) for source, tensor_id, _, _ in step.src]
-
-
-def steps_to(last: Operator) -> list[Operator]:
-    """Return the operators through which a gradient flows from `last` to a parameter, the latest first."""
-    found = {last} if last._reaches_parameter else set()
-    frontier = list(found)
-    while frontier:
-        for source, _ in sources_of(frontier.pop()):
-            if source._reaches_parameter and source not in found:
-                found.add(source)
-                frontier.append(source)
-    return sorted(found, key=lambda step: step._time, reverse=True)
 
 
 def backward(y: Tensor, dy: Tensor | float | None = None) -> Iterator[tuple[Tensor, Tensor]]:
@@ -60,37 +47,49 @@ def backward(y: Tensor, dy: Tensor | float | None = None) -> Iterator[tuple[Tens
 
     All gradients are complete before the first is yielded, so parameters may be updated in the loop.
     """
-    require(isinstance(y, Tensor), f"backward starts from a Tensor, not from a {type(y).__name__}.")
-    require(y.size() == 1, f"backward starts from a single number, not from shape {y.shape}.")
+    if not isinstance(y, Tensor):
+        raise AssertionError(f"backward starts from a Tensor, not from a {type(y).__name__}.")
+    if y.size() != 1:
+        raise AssertionError(f"backward starts from a single number, not from shape {y.shape}.")
     current.observer.object("calls autograd.backward")
-    start = output_of(y)
-    seed = fitted(1.0 if dy is None else dy, y.data._array.spec, "dy")
-    # The operator that comes last gets a number as a number. Any other `dy` is copied, since it may be overwritten.
-    totals: dict[Output, Any] = {start: _copy(seed) if isinstance(dy, Tensor | Raw) else float(1 if dy is None else dy)}
-    parameters: dict[Output, Tensor] = {}
-    gradients = {start: _copy(seed)} if y.stores_grad else {}
-    for step in steps_to(y.creator):
-        outputs = [(step, index) for index in range(len(step._output_specs))]
-        gradients.update({each: _copy(totals[each]) for each in outputs if each in parameters})
-        heads = [totals.pop(each, None) for each in outputs]
-        if any(head is not None for head in heads):
-            for (source, tensor_id, parameter, _), gradient in zip(step.src, step._pull(heads), strict=True):
-                if gradient is not None:
-                    output = source, source.y_id2idx[tensor_id]
-                    with engine_mode():
-                        totals[output] = add(totals[output], gradient) if output in totals else gradient
-                    if parameter is not None:
-                        parameters[output] = parameter
-    if y.stores_grad:
-        parameters = {start: y, **parameters}
-    for output, parameter in parameters.items():
-        gradient = gradients.pop(output, None) or totals.pop(output)
-        yield parameter, Tensor(data=Raw._of(gradient), name=output[0].grad_name(output[1]))
+    with engine_mode(training=True):
+        seed = _seed(y.data._array, 1.0 if dy is None else operand(dy))
+        start = source_of(y)
+        totals = _totals(start, seed) if start else {}
+        arrays = unshared([total or Array.zeros(each.outputs[0]) for each, total in totals.items()], [seed])
+    for variable, array in zip(totals, arrays, strict=True):
+        if (parameter := variable.tensor()) is not None and array:
+            yield parameter, new_tensor(Raw._of(array), f"{parameter._first_name}_g", True, None, None)
 
 
-def _copy(array: Array) -> Array:
-    with engine_mode():
-        return copy(array)
+def _seed(y: Array, dy: Raw | float) -> Array:
+    if isinstance(dy, Raw):
+        return fitted(dy, y.spec, "dy")
+    number = float(dy)
+    seed = Number(filled(y, y.spec, number if y.dtype.is_float else int(number)).tensor, y.spec)
+    seed.number = number
+    return seed
+
+
+def _totals(start: Source, seed: Array) -> dict[Variable, Array | None]:
+    """Return the gradient of each variable that has one, those that were read last first. `None` is zero."""
+    steps = ancestry([start])
+    found: dict[Any, Any] = backpropagate(steps, [(start, seed)])
+    if not all(found.values()):
+        reached = _reached(steps, start)
+        found = {variable: total for variable, total in found.items() if (variable, 0) in reached}
+    order = [start[0]] + [parent for step in steps for parent, _ in step.parents]
+    return {variable: found[variable] for variable in order if variable in found}  # type: ignore[misc]
+
+
+def _reached(steps: Sequence[Record], start: Source) -> set[Source]:
+    """Return what has a gradient. To the walk, one of zero and none at all are alike; to weight decay they are not."""
+    reached = {start}
+    for step in steps:
+        outputs = [(step, index) in reached for index in range(len(step.outputs))]
+        if any(outputs):
+            reached.update(step.reached_parents(outputs) if isinstance(step, OperatorRecord) else step.parents)
+    return reached
 
 
 class _ByParameter(dict[Any, Tensor]):

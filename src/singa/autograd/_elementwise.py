@@ -6,10 +6,9 @@ from typing import Any
 
 from relight._engine import Value
 from relight._engine.operators import hard_sigmoid, in_dtype, stop_gradient
-from singa._checks import require
 from singa._formulas import elementwise
 from singa._formulas.elementwise import UNARY, Formula
-from singa.autograd._operator import Builtin, raw_of
+from singa.autograd._builtin import Builtin, raw_of
 from singa.singa_wrap import Tensor as Raw
 from singa.singa_wrap._tensor import dtype_of
 from singa.tensor import Tensor
@@ -20,8 +19,9 @@ def plain(name: str, formula: Formula, doc: str) -> tuple[Any, Callable[..., Ten
     kind = type(name, (Builtin,), {"_compute": staticmethod(formula), "__doc__": doc, "__module__": __package__})
 
     def function(*xs: Tensor) -> Tensor:
-        require(xs, f"{name} needs an input.")
-        return kind()(*xs)[0]
+        if not xs:
+            raise AssertionError(f"{name} needs an input.")
+        return kind()._do_forward(*xs)[0]
 
     function.__doc__, function.__name__, function.__qualname__ = doc, name.lower(), name.lower()
     return kind, function

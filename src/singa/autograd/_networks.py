@@ -9,8 +9,9 @@ from relight._engine.operators import sequence_last, to_device
 from singa._checks import require
 from singa._formulas import elementwise, networks, shapes
 from singa._formulas.networks import NO_ODD_PADDING
+from singa.autograd._builtin import Builtin, is_training, raw_of
 from singa.autograd._elementwise import plain
-from singa.autograd._operator import Builtin, is_training, raw_of
+from singa.autograd._tape import Sources
 from singa.singa_wrap import BatchNormHandle, ConvHandle, CudnnRNNHandle, PoolingHandle
 from singa.singa_wrap import Tensor as Raw
 from singa.tensor import Tensor
@@ -60,10 +61,12 @@ class AddBias(Builtin):
 
 def add_bias(x: Tensor, b: Tensor, axis: int = 0) -> Tensor:
     """Add a vector to each row of a matrix or, if `axis` is 1, to each column."""
-    require(axis in (0, 1), f"axis must be 0 or 1, not {axis}.")
-    size = x.shape[1 - axis] if x.ndim() == 2 else None
-    fits = b.shape in ((size,), (1, size), (size, 1) if axis else None)
-    require(fits, f"add_bias needs a matrix and a vector that fits it, not shapes {x.shape} and {b.shape}.")
+    if axis not in (0, 1):
+        raise AssertionError(f"axis must be 0 or 1, not {axis}.")
+    matrix, vector = x.shape, b.shape
+    size = matrix[1 - axis] if len(matrix) == 2 else None
+    if vector not in ((size,), (1, size), (size, 1) if axis else None):
+        raise AssertionError(f"add_bias needs a matrix and a vector that fits it, not shapes {matrix} and {vector}.")
     return AddBias(axis)(x, b)[0]
 
 
@@ -92,11 +95,10 @@ class Dropout(Builtin):
         super().__init__()
         self.seed, self.ratio = (0, seed) if isinstance(seed, float) else (int(seed), ratio)
 
-    def forward(self, *xs: Raw) -> Any:
-        """Drop elements, by the device's random numbers."""
+    def _run(self, xs: Sequence[Raw], parents: Sources, tensors: Sequence[Tensor]) -> tuple[list[Raw], Sources]:
         if self.seed and is_training():
             xs[0].device()._seed_once(self.seed)
-        return super().forward(*xs)
+        return super()._run(xs, parents, tensors)
 
     def _compute(self, x: Value) -> Value:
         x = elementwise.floating(x)
@@ -161,18 +163,26 @@ def globalaveragepool(x: Tensor, data_format: str = "channels_first") -> Tensor:
 
 
 class _BatchNorm2d(Builtin):
+    epsilon = networks.EPSILON
+
     def __init__(
         self, handle: BatchNormHandle, running_mean: Tensor, running_var: Tensor, name: str | None = None
     ) -> None:
         super().__init__(name)
         self.handle, self.running_mean, self.running_var = handle, running_mean.data, running_var.data
 
-    def forward(self, *xs: Raw) -> Raw:
-        training, running = is_training(), [self.running_mean, self.running_var]
-        y, *found = self._run(lambda *operands: networks.batch_norm(*operands, training=training), xs, running)
-        if training and y.Size():
-            self.handle._track(xs[0], running, found)
-        return y
+    def _constants(self, *xs: Raw) -> list[Raw]:
+        return [self.running_mean, self.running_var]
+
+    def _compute(self, x: Value, *parameters: Value) -> Any:
+        return networks.batch_norm(x, *parameters, training=is_training())
+
+    def _run(self, xs: Sequence[Raw], parents: Sources, tensors: Sequence[Tensor]) -> tuple[list[Raw], Sources]:
+        (y, *statistics), sources = super()._run(xs, parents, tensors)
+        self._output_specs = self._output_specs[:1]
+        if statistics and y.Size():
+            self.handle._track(xs[0], self._constants(), statistics, self.epsilon)
+        return [y], sources
 
 
 def batchnorm_2d(

@@ -11,7 +11,7 @@ from relight._engine.operators import creation, in_dtype, layout, reshaped
 from singa._checks import require
 from singa._formulas import shapes
 from singa._formulas.shapes import integers
-from singa.autograd._operator import Builtin, raw_of
+from singa.autograd._builtin import Builtin, raw_of
 from singa.singa_wrap import Tensor as Raw
 from singa.singa_wrap._tensor import constant, dtype_of
 from singa.tensor import Tensor, int32

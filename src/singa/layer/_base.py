@@ -245,6 +245,10 @@ class Weighted(Layer):
 
     def _follow_dtype(self, x: Tensor) -> None:
         """Move the parameters to the device of the input, and give them its dtype if that is a float."""
+        wanted = x.data._array.spec
+        held = [each.data._array.spec for each in vars(self).values() if isinstance(each, Tensor)]
+        if all(spec.device == wanted.device and spec.dtype is wanted.dtype for spec in held):
+            return
         self._follow(x)
-        if x.data._array.dtype.is_float:
+        if wanted.dtype.is_float:
             self.dtype_check(x, *self._own(statistics=False))

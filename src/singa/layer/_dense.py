@@ -41,7 +41,8 @@ class Linear(Weighted):
 
     def forward(self, x: Tensor) -> Tensor:
         """Transform the last axis."""
-        require(x.shape[-1] == self.W.shape[0], f"this Linear takes {self.W.shape[0]} features, not shape {x.shape}.")
+        if x.shape[-1] != self.W.shape[0]:
+            raise AssertionError(f"this Linear takes {self.W.shape[0]} features, not shape {x.shape}.")
         self._follow_dtype(x)
         y = autograd.matmul(x, self.W)
         if self.b is None:

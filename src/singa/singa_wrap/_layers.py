@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from relight._engine import Shape, Value, vjp
+from relight._engine import Shape, Value
 from relight._engine.operators import batch_norm_backward, reshaped, rsqrt
 from singa._checks import require
 from singa._formulas import networks, shapes
 from singa._formulas.elementwise import Formula
 from singa._tracing import current
-from singa.singa_wrap._tensor import Tensor, arrays_of, engine_mode, evaluate, evaluate_all, with_own_outputs
+from singa.singa_wrap._tensor import Tensor, differentiated, evaluate, evaluate_all
 
 Pair = Sequence[int]
 
@@ -106,14 +106,7 @@ class CudnnBatchNormHandle(BatchNormHandle):
 def _gradients_of(formula: Formula, heads: Sequence[Tensor], inputs: Sequence[Tensor], *others: Tensor) -> list[Tensor]:
     """Return the gradient of each of `inputs`, in `formula(*inputs, *others)`."""
     current.observer.object("calls a raw backward function")
-    with engine_mode(training=True):
-        outputs, pull = vjp(with_own_outputs(formula), arrays_of(inputs), arrays_of(others))
-        fitted = [reshaped(head, output.shape) for head, output in zip(arrays_of(heads), outputs, strict=False)]
-        found = pull(fitted, [True] * len(inputs))
-    return [
-        Tensor._of(array) if array else Tensor(like.shape(), like.device(), like.data_type())
-        for array, like in zip(found, inputs, strict=True)
-    ]
+    return differentiated(formula, inputs, others)[1](heads)
 
 
 def CpuConvForward(x: Tensor, W: Tensor, b: Tensor, ch: ConvHandle) -> Tensor:

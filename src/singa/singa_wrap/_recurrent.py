@@ -1,14 +1,15 @@
 """The fused recurrent network's handle and raw functions. Despite their names, they run on any device."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from relight._engine import Array, UnsupportedError, VectorJacobian, vjp
-from relight._engine.operators import Network, copy
+from relight._engine import UnsupportedError
+from relight._engine.operators import Network
 from singa._checks import require
 from singa._formulas import networks
 from singa._tracing import current
-from singa.singa_wrap._tensor import Tensor, arrays_of, engine_mode, evaluate_all, with_own_outputs
+from singa.singa_wrap._tensor import Tensor, differentiated, evaluate_all
 
 _MODES = "rnn_relu", "rnn_tanh", "lstm", "gru"
 
@@ -37,7 +38,7 @@ class CudnnRNNHandle:
         self.hidden_size, self.mode, self.num_layers, self.bias = hidden_size, mode, num_layers, 1
         self.dropout, self.bidirectional = dropout, int(bidirectional)
         self.weights_size = Network(**self._network()).parameter_count(self.feature_size)
-        self._derivative: VectorJacobian | None = None
+        self._derivative: Callable[[Sequence[Tensor]], list[Tensor]] | None = None
         self._weight_gradient: Tensor | None = None
 
     def _network(self) -> dict[str, Any]:
@@ -57,11 +58,10 @@ def GpuRNNForwardTrainingEx(
 ) -> tuple[Tensor, ...]:
     """Do the same with dropout, and keep in the handle what the gradients need."""
     current.observer.object("calls a raw recurrent function")
-    function, lengths = with_own_outputs(partial(networks.rnn, h)), [seq_lengths] if seq_lengths else []
-    with engine_mode(training=True):
-        outputs, h._derivative = vjp(function, arrays_of([x, hx, cx, W]), arrays_of(lengths))
+    lengths = [seq_lengths] if seq_lengths else []
+    outputs, h._derivative = differentiated(partial(networks.rnn, h), [x, hx, cx, W], lengths)
     h._weight_gradient = None
-    return tuple(map(Tensor._of, outputs))
+    return tuple(outputs)
 
 
 def GpuRNNBackwardx(
@@ -70,9 +70,7 @@ def GpuRNNBackwardx(
     """Return the gradients of x, hx and cx."""
     if h._derivative is None:
         raise AssertionError("this handle has made no forward pass in training.")
-    found = h._derivative(arrays_of([dy, dhy, dcy]), [True] * 4)
-    with engine_mode():
-        *gradients, h._weight_gradient = [Tensor._of(copy(each or Array.zeros(cx._array.spec))) for each in found]
+    *gradients, h._weight_gradient = [each.Clone() for each in h._derivative([dy, dhy, dcy])]
     return tuple(gradients)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from relight._engine import ArgumentError, Array, BoundsError, ShapeError, Spec, Value, conform, dtypes, switched
+from relight._engine import ArgumentError, Array, BoundsError, ShapeError, Spec, Value, conform, dtypes, switched, vjp
 from relight._engine.operators import casts, in_dtype, layout, reductions
 from singa._formulas import elementwise, shapes
 from singa._formulas.elementwise import Formula
@@ -42,15 +42,16 @@ def engine_mode(training: bool = False) -> AbstractContextManager[None]:
     return switched(recording=False, training=training, np_shape=True)
 
 
+def own_outputs(found: Value | Sequence[Value], operands: Sequence[Value]) -> list[Any]:
+    """Return what a formula gave as a list, with a copy of each operand that it handed back as it is."""
+    if isinstance(found, Value):
+        return [casts.copy(found) if found in operands else found]
+    return [casts.copy(each) if each in operands else each for each in found]
+
+
 def with_own_outputs(formula: Formula) -> Callable[..., list[Any]]:
-    """Make a formula return a list, and copy an operand that it would hand back as it is."""
-
-    def function(*operands: Value) -> list[Any]:
-        found = formula(*operands)
-        results = [found] if isinstance(found, Value) else found
-        return [casts.copy(each) if any(each is operand for operand in operands) else each for each in results]
-
-    return function
+    """Make a formula return its `own_outputs`."""
+    return lambda *operands: own_outputs(formula(*operands), operands)
 
 
 def arrays_of(raws: Sequence["Tensor"]) -> list[Array]:
@@ -60,6 +61,23 @@ def arrays_of(raws: Sequence["Tensor"]) -> list[Array]:
     except AttributeError:
         kinds = ", ".join(f"{type(raw).__module__}.{type(raw).__name__}" for raw in raws)
         raise TypeError(f"raw tensors, such as a Tensor's `data`, are needed here, but got {kinds}.") from None
+
+
+def differentiated(
+    formula: Formula, inputs: Sequence["Tensor"], constants: Sequence["Tensor"] = ()
+) -> tuple[list["Tensor"], Callable[[Sequence["Tensor"]], list["Tensor"]]]:
+    """Apply a formula as in training. Return its results, and what maps their gradients to those of `inputs`."""
+    function, arrays = with_own_outputs(formula), arrays_of([*inputs, *constants])
+    with engine_mode(training=True):
+        outputs, backward = vjp(lambda xs: function(*xs), arrays, [True] * len(inputs) + [False] * len(constants))
+    sizes, specs = [output.shape for output in outputs], [array.spec for array in arrays[: len(inputs)]]
+
+    def gradients(dys: Sequence[Tensor]) -> list[Tensor]:
+        with engine_mode(training=True):
+            found = backward([casts.reshaped(dy, shape) for dy, shape in zip(arrays_of(dys), sizes, strict=True)])
+        return [Tensor._of(dx or Array.zeros(spec)) for dx, spec in zip(found, specs, strict=False)]
+
+    return [Tensor._of(array.detach()) for array in outputs], gradients
 
 
 def evaluate_all(formula: Formula, *inputs: "Tensor", training: bool = False, random: bool = False) -> list["Tensor"]:

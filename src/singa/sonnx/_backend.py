@@ -12,7 +12,7 @@ from relight._engine import ArgumentError, FormatError, UnsupportedError
 from relight._engine.onnx import models as files
 from singa import device as devices
 from singa import singa_wrap, tensor
-from singa.autograd._operator import is_training
+from singa.autograd._builtin import is_training
 from singa.layer import Layer
 from singa.model import Model
 from singa.singa_wrap import Device

@@ -11,7 +11,6 @@ from relight._engine.operators import batch_norm, convolution, normalization
 from singa import autograd, tensor
 from singa._formulas import networks
 from singa.singa_wrap import BatchNormHandle, ConvHandle, PoolingHandle
-from singa.singa_wrap import Tensor as Raw
 from singa.sonnx._import_math import REDUCTIONS, in_dtype, in_shape
 from singa.sonnx._import_shapes import pad
 from singa.sonnx._rules import Context, Datum, Extra, Ints, imports, like, single
@@ -200,14 +199,6 @@ class BatchNorm(autograd._BatchNorm2d):
     def _compute(self, x: Value, *parameters: Value) -> Any:
         mode = {"use_global_stats": not self._training, "output_mean_var": self._training, "momentum": 1.0}
         return batch_norm.batch_norm(x, *networks.per_channel(*parameters), eps=self.epsilon, fix_gamma=False, **mode)
-
-    def forward(self, *xs: Raw) -> Raw:
-        """Normalise, and in training update the running statistics."""
-        running = [self.running_mean, self.running_var]
-        y, *found = self._run(self._compute, xs, running)
-        if self._training and y.Size():
-            self.handle._track(xs[0], running, found, self.epsilon)
-        return y
 
 
 @imports("BatchNormalization")

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from relight._engine import UnsupportedError
 from singa import tensor
 from singa._formulas.elementwise import Formula
-from singa.autograd._operator import Builtin
+from singa.autograd._builtin import Builtin
 from singa.singa_wrap import Device
 from singa.singa_wrap._tensor import constant
 from singa.sonnx._types import DType, holder_of, type_of

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from relight._engine import Shape
+from relight._engine import Record, Shape, Source
 from singa import singa_wrap as wrap
 from singa._checks import require
 from singa._formulas import elementwise, shapes
@@ -75,6 +75,12 @@ class Tensor:
     device: Any = _FromData(wrap.Tensor.device)
     dtype: Any = _FromData(wrap.Tensor.data_type)
     __array_ufunc__ = None  # So that a NumPy number on the left defers to the reflected operators.
+    _creator: "Operator | None" = None
+    _dummy: "weakref.ref[Dummy] | None" = None
+    #: Where on the tape it came from, if a gradient can flow from there to a parameter.
+    _source: Source | None = None
+    #: Where on the tape its own gradient is collected.
+    _variable: Record | None = None
 
     def __init__(
         self,
@@ -97,27 +103,33 @@ class Tensor:
             self.data.CopyFloatDataFromHostPtr(data)
         self.requires_grad, self.stores_grad = requires_grad, stores_grad
         self.name = self._first_name = f"Dummy#{next(_numbers)}" if name is None else name
-        self._creator = creator
-        self._dummy: weakref.ref[Dummy] | None = None
+        if creator is not None:
+            self.creator = creator
 
     @property
     def creator(self) -> "Operator":
         """The operator that made this tensor, or a `Dummy`. Assigning `None` forgets the history."""
+        return self._creator or self._as_dummy()
+
+    @creator.setter
+    def creator(self, creator: "Operator | None") -> None:
+        if creator is not self._creator:
+            self._creator, self._source = creator, None
+            if creator is not None and any(creator._input_sources):
+                self._source = creator._output_sources()[creator.y_id2idx.get(id(self), 0)]
+
+    def _as_dummy(self) -> "Dummy":
         # A dummy holds its tensor, so the tensor holds it weakly, and memory is freed without the garbage collector.
-        found = self._creator or (self._dummy() if self._dummy else None)
+        found = self._dummy() if self._dummy else None
         if found is None:
-            from singa.autograd import Dummy
+            from singa.autograd._operator import Dummy
 
             found = Dummy(self, self._first_name)
             self._dummy = weakref.ref(found)
         return found
 
-    @creator.setter
-    def creator(self, creator: "Operator | None") -> None:
-        self._creator = creator
-
     def _takes_gradient(self) -> bool:
-        return self.stores_grad or (self._creator is not None and self._creator._reaches_parameter)
+        return self.stores_grad or self._source is not None
 
     def is_dummy(self) -> bool:
         """Return whether the tensor has not been given a name."""
@@ -274,11 +286,23 @@ class Tensor:
         return Tensor(data=evaluate(lambda x: shapes.sliced(x, windows), self.data))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_creator": None, "_dummy": None, "_first_name": f"Dummy#{next(_numbers)}"}
+        history = dict.fromkeys(["_creator", "_dummy", "_source", "_variable"])
+        return {**vars(self), **history, "_first_name": f"Dummy#{next(_numbers)}"}
 
     def __repr__(self) -> str:
         values = self.data._values()
         return f"{np.array2string(values)}, {values.dtype}"
+
+
+def new_tensor(
+    data: wrap.Tensor, name: str, requires_grad: bool, creator: "Operator | None", source: Source | None
+) -> Tensor:
+    """Make an operator's result or a gradient, without the time that the constructor's checks take."""
+    tensor = Tensor.__new__(Tensor)
+    tensor.data, tensor.requires_grad, tensor.stores_grad = data, requires_grad, False
+    tensor.name = tensor._first_name = name
+    tensor._creator, tensor._source = creator, source
+    return tensor
 
 
 class _BadIndexError(ValueError, IndexError):

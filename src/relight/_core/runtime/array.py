@@ -190,6 +190,11 @@ class Array(Value):
             self._storage = self._storage or made
         return self._storage
 
+    @property
+    def allocation(self) -> int:
+        """The address of the block of memory that it lies in, which tells views apart from copies."""
+        return self.tensor.untyped_storage().data_ptr()
+
     def view(self, shape: Shape, offset: int = 0) -> "Array":
         """Return a run of this array's elements in another shape, sharing memory but not history."""
         spec = self.spec._replace(shape=shape)

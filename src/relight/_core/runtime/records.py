@@ -46,6 +46,9 @@ class Record:
             on_gradient(position, gradient)
         return found
 
+    def follow_parents(self) -> None:
+        """Give gradients to just the parents that are needed now. The step must have kept enough for them."""
+
     def release(self) -> None:
         """Let go of what was kept. From now on the step's outputs are plain arrays."""
         self.parents, self.released = (), True
@@ -86,6 +89,10 @@ class OpRecord(Record):
 
     def pull(self, grads: Gradients, last: bool = False) -> Gradients:
         return self.pullback(grads, self.kept)
+
+    def follow_parents(self) -> None:
+        wanted = tuple([parent.needed for parent, _ in self.parents])
+        self.needed, self.pullback = True in wanted, Pullback.of(self.pullback.plan, wanted)
 
     def release(self) -> None:
         self.parents, self.released, self.kept = (), True, []
