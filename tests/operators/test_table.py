@@ -11,8 +11,10 @@ import torch
 
 import mxnet as mx
 from mxnet import autograd, nd
+from relight._compiler import inspection
 from relight._core.ops import registry
 from relight._core.state import random
+from relight._core.types.devices import CPU
 from tests.operators import running, table
 from tests.operators.running import hybridized, imperative, name_of, symbolic, to_numpy
 
@@ -185,3 +187,14 @@ def test_every_operator_has_a_row():
 
 def test_rows_have_distinct_labels():
     assert not [label for label, count in Counter(map(str, CASES)).items() if count > 1]
+
+
+@each([case for case in CASES if running.wanted(case)])
+def test_a_call_that_is_said_to_stay_dense_has_dense_gradients(case):
+    with mx.np_shape(case.np_shape):
+        graph, arrays = running.symbol_of(case, case.dtypes[0]).handle, running.arrays_for(case, case.dtypes[0])
+    specs = {node: arrays[int(node.name.removeprefix("in"))].handle.spec for node in graph.variables}
+    if not graph.is_dynamic and inspection._is_all_dense(graph, specs):
+        with mx.np_shape(case.np_shape):
+            _, gradients = inspection._differentiated(graph, specs, graph.arguments, CPU)
+        assert {gradient.spec.stype for gradient in gradients if gradient is not None} <= {"default"}

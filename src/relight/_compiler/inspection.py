@@ -12,6 +12,7 @@ from relight._core.types.devices import Device
 from relight._core.types.errors import UnsupportedError
 from relight._core.types.specs import Spec, StorageType
 from relight._graph.graph import Entry, Graph, Node
+from relight._kernels.sparse.gradients import stays_dense
 from relight._ops.elementwise.binary import add_n
 from relight._ops.internal.casts import copy
 from relight._ops.internal.elementwise_gradients import elementwise_backward
@@ -48,11 +49,17 @@ def _stands_for_dense(gradient: Entry) -> bool:
     return False
 
 
+def _is_all_dense(graph: Graph, specs: Mapping[Node, Spec]) -> bool:
+    """Whether nothing sparse can arise, which is much quicker to tell than the gradients are to build."""
+    calls = {(node.call, len(node.inputs)) for node in graph.nodes if node.call}
+    return all(spec.stype == "default" for spec in specs.values()) and all(stays_dense(*each) for each in calls)
+
+
 def gradient_storage(
     graph: Graph, specs: Mapping[Node, Spec], wanted: Sequence[Node], device: Device
 ) -> dict[Node, StorageType]:
     """Return the storage type of each wanted variable's gradient buffer. A dynamic graph gets dense ones."""
-    if not wanted or graph.is_dynamic:
+    if not wanted or graph.is_dynamic or _is_all_dense(graph, specs):
         return dict.fromkeys(wanted, "default")
 
     def storage(variable: Spec, gradient: Entry | None) -> StorageType:

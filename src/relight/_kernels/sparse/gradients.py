@@ -5,6 +5,7 @@ receives only the entries that are not zero.
 """
 
 from relight._core.ops import registry
+from relight._core.ops.call import Call
 from relight._core.types.sparse import Csr, RowSparse, Sparse
 from relight._ops.tensor.storage import as_dense, like_first_input
 
@@ -19,6 +20,14 @@ for _name in """
 
 for _name in "abs relu square cos cosh".split():
     registry.get(_name).sparse_gradient = "like_input"
+
+
+def stays_dense(call: Call, count: int) -> bool:
+    """Whether a call on `count` dense inputs is sure to give dense outputs, and dense gradients for dense ones."""
+    asks_for_sparse = call.attrs.get("sparse_grad") or call.op.name in ("_contrib_SparseEmbedding", "_sparse_retain")
+    if asks_for_sparse or not call.op.registered:  # A Python operator chooses for itself.
+        return False
+    return set(call.sparse_kernel(["default"] * count)[1]) == {"default"}
 
 
 @as_dense.sparse(like_first_input)
