@@ -1,7 +1,7 @@
 """Executors: symbols bound to arrays."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,7 +54,8 @@ class Executor:
     ) -> None:
         graph, device = symbol.handle, _device_of(ctx)
         for node, array in (*arrays.items(), *grads.items()):
-            if not (_handle(array).spec.device.shares_memory_with(device) or group2ctx):
+            home = _handle(array).spec.device
+            if not (home == device or home.shares_memory_with(device) or group2ctx):
                 raise MXNetError(f"{node.name} is on {array.context}, but the whole graph runs on {ctx}.")
         self._symbol, self._ctx, self._reqs, self._group2ctx = symbol, ctx, reqs, group2ctx
         self.arg_arrays = [arrays[node] for node in graph.arguments]
@@ -148,8 +149,10 @@ class Executor:
             raise ValueError("the given shapes do not settle all of the others.")
 
         def resized(node: Node, array: NDArray, shape: tuple[int, ...]) -> NDArray:
+            if shape == array.handle.spec.shape:
+                return array
             spec = array.handle.spec._replace(shape=shape)
-            if shape != array.shape and not (partial_shaping or node.name in kwargs):
+            if not (partial_shaping or node.name in kwargs):
                 raise MXNetError(
                     f"{node.name} would go from {array.shape} to {shape}; partial_shaping=True allows that."
                 )
@@ -184,14 +187,22 @@ class Executor:
 
 
 def _bind(
-    symbol: "Symbol", ctx: Context, args: Any, args_grad: Any, grad_req: _GradReqs, aux_states: Any, group2ctx: _Groups
+    symbol: "Symbol",
+    ctx: Context,
+    args: Any,
+    args_grad: Any,
+    grad_req: _GradReqs,
+    aux_states: Any,
+    group2ctx: _Groups,
+    shared_exec: Executor | None,
 ) -> Executor:
     graph = symbol.handle
     arrays = _matched("args", graph.arguments, args) | _matched("aux_states", graph.auxiliaries, aux_states or [])
     if missing := [node.name for node in graph.variables if node not in arrays]:
         raise ValueError(f"no array was given for {', '.join(missing):.500}.")
     grads = {} if args_grad is None else _matched("args_grad", graph.arguments, args_grad)
-    return Executor(symbol, ctx, arrays, grads, _requests(graph.arguments, grad_req), group2ctx)
+    compiled = None if group2ctx else _shareable(shared_exec, graph, arrays)
+    return Executor(symbol, ctx, arrays, grads, _requests(graph.arguments, grad_req), group2ctx, compiled)
 
 
 def _simple_bind(
@@ -200,21 +211,21 @@ def _simple_bind(
     specs: Mapping[Node, Spec],
     grad_req: _GradReqs,
     group2ctx: _Groups,
-    shared_arg_names: Sequence[str],
+    shared_arg_names: Collection[str],
     shared_exec: Executor | None,
     shared_buffer: dict[str, NDArray] | None,
 ) -> Executor:
-    graph = symbol.handle
-    reqs = _requests(graph.arguments, grad_req)
+    graph, device, homes = symbol.handle, _device_of(ctx), _homes(group2ctx)
+    reqs, shared_arg_names = _requests(graph.arguments, grad_req), set(shared_arg_names)
     shared: dict[str, NDArray | None] = {}
     if shared_exec is not None:
         arguments, gradients = shared_exec.arg_dict, shared_exec.grad_dict
-        for name in arguments.keys() & set(shared_arg_names):
+        for name in arguments.keys() & shared_arg_names:
             shared |= {name: arguments[name], f"grad of {name}": gradients[name]}
         shared |= shared_exec.aux_dict
 
     def array_for(node: Node, key: str, stype: StorageType) -> NDArray:
-        spec = specs[node]._replace(device=_device_for(node, ctx, group2ctx), stype=stype)
+        spec = specs[node]._replace(device=homes.get(node.text.get(_GROUP, ""), device), stype=stype)
         if (array := shared.get(key)) is not None:
             if array.handle.spec.as_facts() != spec.as_facts():
                 raise MXNetError(
@@ -229,15 +240,29 @@ def _simple_bind(
         return array
 
     arrays = {node: array_for(node, node.name, specs[node].stype) for node in graph.variables}
-    device = _device_of(ctx)
     together = {node: spec._replace(device=device) for node, spec in specs.items()}  # Beside the graph's constants.
     stypes = gradient_storage(graph, together, [node for node, req in reqs.items() if req != "null"], device)
     grads = {node: array_for(node, f"grad of {node.name}", stype) for node, stype in stypes.items()}
-    return Executor(symbol, ctx, arrays, grads, reqs, group2ctx)
+    compiled = None if group2ctx else _shareable(shared_exec, graph, arrays)
+    return Executor(symbol, ctx, arrays, grads, reqs, group2ctx, compiled)
 
 
-def _device_for(node: Node, ctx: Context, group2ctx: _Groups) -> Device:
-    return _device_of((group2ctx or {}).get(node.text.get(_GROUP, ""), ctx))
+def _shareable(other: Executor | None, graph: Graph, arrays: Mapping[Node, NDArray]) -> Compiled | None:
+    """Return another executor's compiled graph, if it runs this graph on these weights.
+
+    A compiled graph keeps one set of prepared weights, which executors with different ones would remake in turn.
+    """
+    if not isinstance(other, Executor) or other._bound.compiled.graph is not graph:
+        return None
+    theirs = zip([*graph.arguments, *graph.auxiliaries], [*other.arg_arrays, *other.aux_arrays], strict=True)
+    differing = {node for node, array in theirs if array is not arrays[node]}
+    layers = [node for node in graph.nodes if node.call and "weight" in node.call.inputs]
+    weights = {entry.node for layer in layers for entry in layer.inputs[1:]}
+    return other._bound.compiled if differing.isdisjoint(weights | graph.state_variables) else None
+
+
+def _homes(group2ctx: _Groups) -> dict[str, Device]:
+    return {group: _device_of(context) for group, context in (group2ctx or {}).items()}
 
 
 def _fixed_scales(graph: Graph) -> list[Node]:
@@ -254,7 +279,7 @@ def _fixed_scales(graph: Graph) -> list[Node]:
 def _placed(
     graph: Graph, arrays: Mapping[Node, Array], ctx: Context, group2ctx: Mapping[str, Context]
 ) -> tuple[Graph, list[Device]]:
-    groups = {group: _device_of(context) for group, context in group2ctx.items()}
+    groups = _homes(group2ctx)
     variables = {node: array.spec.device for node, array in arrays.items()}
     return place(graph, variables, lambda node: groups.get(node.text.get(_GROUP, "")), _device_of(ctx))
 

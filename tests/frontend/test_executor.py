@@ -142,3 +142,18 @@ def test_the_optimized_symbol_computes_a_repeat_once(monkeypatch, setting, count
     optimized = sym.Group([x.clip(2, 3), x.clip(2, 3)]).bind(mx.cpu(), [values]).get_optimized_symbol()
     assert optimized.tojson().count('"op": "clip"') == count
     check(nd.stack(*sym.load_json(optimized.tojson()).eval(x=values)), [[2, 3], [2, 3]])
+
+
+@pytest.mark.parametrize("same_weights", [True, False])
+def test_executors_of_one_symbol_share_what_is_compiled_if_they_share_weights(same_weights):
+    net = sym.FullyConnected(sym.var("x"), num_hidden=2, no_bias=True, name="fc")
+    first = net.simple_bind(mx.cpu(), "null", x=(1, 3))
+    names = ["fc_weight"] if same_weights else []
+    second = net.simple_bind(mx.cpu(), "null", shared_arg_names=names, shared_exec=first, x=(4, 3))
+    third = net.bind(mx.cpu(), {**second.arg_dict, "x": nd.ones((5, 3))}, shared_exec=first)
+    assert (second._bound.compiled is first._bound.compiled) == same_weights
+    assert (third._bound.compiled is first._bound.compiled) == same_weights
+    for value in 1, 2:
+        first.arg_dict["fc_weight"][:] = value
+        assert first.forward(x=nd.ones((1, 3)))[0].asnumpy().tolist() == [[3 * value] * 2]
+        assert third.forward()[0].asnumpy().tolist() == [[3 * value * same_weights] * 2] * 5

@@ -174,6 +174,7 @@ class Symbol(Arithmetic):
         if node.call:
             node.call = make_node(node.call.op, node.name, text, node.inputs, subgraphs=subgraphs_of(node)).call
         node.text = text
+        self.handle = Graph(self.handle.outputs)  # What was worked out or compiled for the old one no longer holds.
 
     # Inference. Each method takes what is known by position among the arguments, or by name.
 
@@ -205,8 +206,11 @@ class Symbol(Arithmetic):
         group2ctx: Mapping[str, Context] | None = None,
         shared_exec: Executor | None = None,
     ) -> Executor:
-        """Return an executor over the given arrays. `shared_exec` is a hint: executors hold no scratch memory."""
-        return _bind(self, ctx, args, args_grad, grad_req, aux_states, group2ctx)
+        """Return an executor over the given arrays.
+
+        If `shared_exec` runs this symbol on the same weights, the two share what is compiled.
+        """
+        return _bind(self, ctx, args, args_grad, grad_req, aux_states, group2ctx, shared_exec)
 
     def simple_bind(
         self,

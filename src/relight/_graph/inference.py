@@ -79,37 +79,37 @@ def _propagate(graph: Graph, facts: dict[Entry, Facts], mode: Mode, aspects: tup
     waiting = deque([node for node in graph.nodes if not node.is_variable])
     # A wide node waits for the others to settle, or it would be redone for each step of the chain that it joins.
     wide: deque[Node] = deque()
-    done: set[Node | None] = set()
+    done: set[Node] = set()
     readers, facts_of = graph.readers, facts.__getitem__
     learn_for_this_graph = cache(_learn)
+
+    def revisit(node: Node | None) -> None:
+        if node is not None and node in done:
+            done.remove(node)
+            (wide if len(node.inputs) + len(node.outputs) > _WIDE else waiting).append(node)
+
     while waiting or wide:
         node = (waiting or wide).popleft()
         call, inputs = node.call, node.inputs
         assert call is not None
         entries = (*inputs, *node.outputs)
         before = tuple(map(facts_of, entries))
+        reads_one_twice = len(inputs) > 1 and len(set(inputs)) < len(inputs)
         # Other kinds of call hold subgraphs or users' objects, which no cache may keep alive.
         learn = _learn_for_any_graph if type(call) is Call and len(entries) <= _WIDE else learn_for_this_graph
         try:
             learnt = learn(call, before, mode, aspects)
-            # If a node reads an entry twice, its rules have yet to see at each position what the other has learnt.
-            reads_twice = len(inputs) > 1 and len(set(inputs)) < len(inputs)
-            if reads_twice:
-                done.add(node)
             for position, found in learnt:
                 entry = entries[position]
-                facts[entry] = _merged(entry, facts[entry], found) if reads_twice else found
+                facts[entry] = _merged(entry, facts[entry], found) if reads_one_twice else found
                 if entry.node in done or not done.isdisjoint(readers.get(entry, ())):
                     for neighbour in (entry.node, *readers.get(entry, ())):
-                        if neighbour is not None and neighbour in done:
-                            done.remove(neighbour)
-                            (wide if len(neighbour.inputs) + len(neighbour.outputs) > _WIDE else waiting).append(
-                                neighbour
-                            )
-            if not reads_twice:
-                done.add(node)
+                        revisit(neighbour)
         except MXNetError as error:
             raise call.explain(error, before[: len(inputs)], node.name) from None
+        done.add(node)
+        if reads_one_twice and learnt:  # The rules have yet to see in each place what the other has learnt.
+            revisit(node)
 
 
 def _learn(call: Call, known: tuple[Facts, ...], mode: Mode, aspects: tuple[str, ...]) -> list[tuple[int, Facts]]:
@@ -119,11 +119,11 @@ def _learn(call: Call, known: tuple[Facts, ...], mode: Mode, aspects: tuple[str,
     """
     count = len(known) - len(call.outputs)
     facts = known[:count], known[count:]
-    goes_forwards = all(each == _NOTHING for each in facts[1])
+    goes_forwards = facts[1].count(_NOTHING) == len(call.outputs)
     while (refined := call.infer(*facts, mode, aspects)) != facts:
         facts = refined
-        if goes_forwards and all(_is_complete(each, aspects) for each in facts[0] + facts[1]):
-            break
+        if goes_forwards and _are_complete(facts[0] + facts[1], aspects):
+            break  # All followed from the inputs, so a second round would only confirm it.
     pairs = zip(known, facts[0] + facts[1], strict=True)
     return [(position, new) for position, (old, new) in enumerate(pairs) if new != old]
 
@@ -132,8 +132,13 @@ def _learn(call: Call, known: tuple[Facts, ...], mode: Mode, aspects: tuple[str,
 _learn_for_any_graph = lru_cache(4096)(_learn)
 
 
-def _is_complete(facts: Facts, aspects: tuple[str, ...]) -> bool:
-    return all(is_known(facts.shape) if aspect == "shape" else getattr(facts, aspect) for aspect in aspects)
+def _are_complete(facts: Sequence[Facts], aspects: tuple[str, ...]) -> bool:
+    shapes, types, stypes = zip(*facts, strict=True)
+    return (
+        ("shape" not in aspects or all(map(is_known, shapes)))
+        and ("dtype" not in aspects or all(types))
+        and ("stype" not in aspects or all(stypes))
+    )
 
 
 def _merged(entry: Entry, first: Facts, second: Facts) -> Facts:

@@ -5,6 +5,7 @@ are the three internal operators here, so the gradients of each are the other tw
 Deconvolution is the gradient for `data`, run forwards.
 """
 
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -16,7 +17,7 @@ from relight._core.ops.operator import Op, op
 from relight._core.ops.value import Value
 from relight._core.state.cuda_settings import CudnnUse
 from relight._core.types.errors import ArgumentError, ShapeError
-from relight._core.types.shapes import UNKNOWN, Shape
+from relight._core.types.shapes import UNKNOWN, Shape, is_known
 from relight._core.types.specs import Slot, Spec
 from relight._ops.internal.casts import given_shape, reshaped, sum_to
 
@@ -36,6 +37,7 @@ class Geometry(NamedTuple):
     cudnn: CudnnUse = "default"  # It is here so that the gradients' kernels get it too.
 
     @classmethod
+    @lru_cache(1024)  # Each new shape of the input asks again.
     def of(cls, call: Call) -> "Geometry":
         """Read and check the attributes that place a window. An operator without filters has one group."""
         attrs: dict[str, Any] = {"layout": None, "num_group": 1, "num_filter": 1} | call.attrs
@@ -201,6 +203,8 @@ def convolution_shape(data: Slot, weight: Slot, bias: Slot | None, out: Slot, ca
     geometry, batch, channels, sizes = _layer_shape(data, bias, call)
     weight.has_shape(geometry.join(num_filter, channels // geometry.groups, geometry.kernel))
     out.has_shape(geometry.join(batch, num_filter, geometry.output_sizes(sizes)))
+    if is_known(data.shape):
+        return
     # With a stride above 1, several input sizes give the same output.
     batch, _, places = geometry.split(out.shape)
     pairs = zip(geometry.covered_sizes(places), geometry.stride, strict=True)
