@@ -5,8 +5,8 @@ nothing to do with each other. So each operation begins with a handshake, at whi
 about to do. It runs in main memory, and never waits for a GPU.
 
 A worker may also offer a sum while it goes on computing. A thread makes the same comparison for it, and the sum begins
-if all workers make that offer. If any comes to a handshake instead, the offer is declined, and those at the handshake
-speak again. So all calls on the connections have one order, whatever each worker's program does between handshakes.
+if all workers make that offer. If any begins a handshake instead, the offer is declined, and the handshake is
+repeated. So all calls on the connections have one order, whatever each worker's program does between handshakes.
 """
 
 import contextlib
@@ -116,7 +116,7 @@ class Group:
         with self.handshake("waiting at a barrier"):
             pass
 
-    # For use inside a handshake. The tensors must be where `post_for` says.
+    # For use inside the block of `handshake`. The tensors must be where `post_for` says.
 
     def post_for(self, device: torch.device) -> torch.device:
         """Return from where a device's tensors are sent: from this worker's GPU by NCCL, or else from main memory."""
@@ -279,7 +279,7 @@ def digest(items: Sequence[str]) -> str:
 
 
 def finish(*works: dist.Work) -> None:
-    """Wait for calls that were started in a handshake."""
+    """Wait for calls that were started inside the block of `handshake`."""
     try:
         for work in works:
             work.wait()

@@ -11,7 +11,7 @@ from relight._ops.vision.box_math import overlaps
 
 
 def suppress(boxes: Tensor, classes: Tensor, valid: Tensor, threshold: float, limit: int) -> Tensor:
-    """Do what `_boxes.suppress` does: keep each image's best open box, close those that it beats, and repeat.
+    """Do what `box_math.suppress` does: keep each image's best open box, close those that it beats, and repeat.
 
     ONNX's NonMaxSuppression would take a box with swapped corners for a real one, and ATen has no such operator.
     """

@@ -112,7 +112,7 @@ class _Subject:
         self._point = {name: _in_float64(array) for name, array in given.items()}
         self.own = _Case(given[self.wanted[0]].handle.dtype)
         generator = np.random.default_rng(0)
-        #: The outputs are weighted unevenly, because a head gradient of all ones would hide misplaced elements.
+        #: The outputs are weighted unevenly, because an output gradient of all ones would hide misplaced elements.
         self.weights = [_rounded(generator.uniform(0.25, 1.25, each.shape), bfloat16) for each in results]
         self.outputs(self._point, self.own)
 

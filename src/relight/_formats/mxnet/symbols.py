@@ -52,7 +52,7 @@ def _describe(graph: Graph) -> dict[str, Any]:
         "nodes": [describe(node) for node in graph.nodes],
         "arg_nodes": [numbers[variable] for variable in graph.variables],
         "node_row_ptr": list(itertools.accumulate(map(_count_outputs, graph.nodes), initial=0)),
-        "heads": [[numbers[head.node], head.index, 0] for head in graph.outputs],
+        "heads": [[numbers[output.node], output.index, 0] for output in graph.outputs],
     }
 
 

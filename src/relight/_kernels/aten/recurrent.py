@@ -1,4 +1,4 @@
-"""Faster RNN passes for `RNN` and unrolled cells: the native one, or else ATen's, which is cuDNN's on a GPU."""
+"""Faster kernels for `RNN` and unrolled cells: the native one, or else ATen's, which is cuDNN's on a GPU."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -94,7 +94,7 @@ def _whole_network(network: Network, _masks: Tensor, data: Tensor, packed: Tenso
     """cuDNN packs weights as MXNet does, so it reads them where they lie, if they begin their block of memory."""
     if packed.storage_offset() or not packed.is_contiguous():
         packed = packed.clone(memory_format=torch.contiguous_format)
-    weights = [tensor for rnn_pass in network.unpack(packed, data.shape[2]) for tensor in rnn_pass[:4]]
+    weights = [tensor for each in network.unpack(packed, data.shape[2]) for tensor in each[:4]]
     results = _aten_layers(network, data, weights, states, network.num_layers, network.bidirectional)
     return results if network.state_outputs else results[:1]
 

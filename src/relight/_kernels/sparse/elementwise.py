@@ -105,7 +105,7 @@ def _like_csr_factor(operands: list[StorageType], rule: BoundRule) -> StorageTyp
     return "csr" if operands == ["default", "csr"] and is_matrix and _vanishes(rule, 1.0, 0.0) else None
 
 
-# MXNet stores these gradients wherever `out_grad` or the input has an entry, so a lazy update moves all those rows.
+# MXNet stores these gradients wherever `out_grad` or the input has an entry, so lazy optimizers update those rows.
 _RULES_ON_UNION = [rule for op in _named("abs relu square cos cosh") for rule in op.rules]
 
 

@@ -16,9 +16,17 @@ from relight._core.types.shapes import Shape
 from relight._core.types.specs import Slot, Spec, same_dtype
 from relight._ops.elementwise.unary import logical_not
 from relight._ops.internal.casts import broadcast, first_input_dtype, gives_int64
-from relight._ops.nn import windows as _windows
 from relight._ops.nn.common import check_float, wide_tensor, wide_value
-from relight._ops.nn.windows import Divisor, Windows
+from relight._ops.nn.windows import (
+    Divisor,
+    Windows,
+    averages,
+    gather_from_maxima,
+    maxima,
+    maxima_with_indices,
+    scatter_to_maxima,
+    spread_over_windows,
+)
 
 Layout = Literal["NCDHW", "NCHW", "NCW", "NDHWC", "NHWC", "NWC"]
 
@@ -32,7 +40,7 @@ class Pool(NamedTuple):
     out_shape: Shape
 
     def run(self, function: Callable[..., Any], *tensors: Tensor, **settings: Any) -> Any:
-        """Call a function of `windows`, which wants the channels on axis 1 and at least 2 axes after them."""
+        """Call a function of windows.py, which wants the channels on axis 1 and at least 2 axes after them."""
         is_1d = len(self.data_shape) == 3
 
         def enter(tensor: Tensor) -> Tensor:
@@ -142,8 +150,8 @@ def _pooling_dtype(data: Slot, outs: list[Slot]) -> None:
 def _max_pool(data: Tensor, pool: Pool, result: Spec, training: bool) -> list[Tensor]:
     lowest = torch.finfo(result.dtype.torch).min
     if training and result.size:
-        return pool.run(_windows.maxima_with_indices, data, lowest=lowest)
-    output = pool.run(_windows.maxima, data, lowest=lowest) if result.size else data.new_empty(result.shape)
+        return pool.run(maxima_with_indices, data, lowest=lowest)
+    output = pool.run(maxima, data, lowest=lowest) if result.size else data.new_empty(result.shape)
     return [output, data.new_zeros((), dtype=torch.int64).expand(result.shape)]
 
 
@@ -237,29 +245,25 @@ def _unpooled_shape(out: Slot, pool: Pool) -> None:
 @op("_average_pool", shape=_pooled_shape, **_LINEAR)
 def _average(data: Tensor, *, pool: Pool) -> Tensor:
     """Return each window's sum, divided by its divisor."""
-    return pool.run(_windows.averages, data) if data.numel() else data.new_empty(pool.out_shape)
+    return pool.run(averages, data) if data.numel() else data.new_empty(pool.out_shape)
 
 
 @op("_backward_average_pool", shape=_unpooled_shape, **_LINEAR)
 def _average_backward(out_grad: Tensor, *, pool: Pool) -> Tensor:
     """Share each window's value among its elements."""
-    return pool.run(_windows.spread_over_windows, out_grad) if out_grad.numel() else out_grad.new_empty(pool.data_shape)
+    return pool.run(spread_over_windows, out_grad) if out_grad.numel() else out_grad.new_empty(pool.data_shape)
 
 
 @op("_take_maxima", shape=_pooled_shape, no_gradient=["indices"], **_LINEAR)
 def _take_maxima(data: Tensor, indices: Tensor, *, pool: Pool) -> Tensor:
     """Read `data` at the place of each window's maximum."""
-    return pool.run(_windows.gather_from_maxima, data, indices)
+    return pool.run(gather_from_maxima, data, indices)
 
 
 @op("_backward_max_pool", shape=_unpooled_shape, no_gradient=["indices"], **_LINEAR)
 def _max_backward(out_grad: Tensor, indices: Tensor, *, pool: Pool) -> Tensor:
     """Add each window's value to the place of its maximum."""
-    return (
-        pool.run(_windows.scatter_to_maxima, out_grad, indices)
-        if out_grad.numel()
-        else out_grad.new_empty(pool.data_shape)
-    )
+    return pool.run(scatter_to_maxima, out_grad, indices) if out_grad.numel() else out_grad.new_empty(pool.data_shape)
 
 
 _average.gradient("data")(lambda grad, pool: _average_backward(grad, pool=pool))

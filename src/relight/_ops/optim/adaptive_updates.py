@@ -123,7 +123,7 @@ def adamax_update(
     rescale_grad: float,
     clip_gradient: float,
 ) -> None:
-    """UpdateOp along the gradient's running mean, divided by its fading largest magnitude."""
+    """Step along the gradient's running mean, divided by its fading largest magnitude."""
     grad = penalized(weight, grad, wd, rescale_grad, clip_gradient)
     mean.lerp_(grad, 1 - beta1)
     peak.mul_(beta2).clamp_min_(grad.abs_())
@@ -215,7 +215,7 @@ def adadelta_update(
     rescale_grad: float,
     clip_gradient: float,
 ) -> None:
-    """UpdateOp along the gradient, at the ratio between the sizes of recent steps and of recent gradients."""
+    """Step along the gradient, at the ratio between the sizes of recent steps and of recent gradients."""
     grad = clipped(grad * rescale_grad, clip_gradient)
     move = (move_squares + epsilon).div_(_track_squares(grad_squares, grad, rho) + epsilon).sqrt_().mul_(grad)
     _track_squares(move_squares, move, rho)
