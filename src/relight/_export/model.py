@@ -55,7 +55,7 @@ class Model:
 
 
 def without_labels(graph: Graph) -> Graph:
-    """Replace each loss layer among the outputs by what it predicts. Its label, which only its gradient reads, is then gone."""
+    """Replace each final loss by what it predicts. Its label, which only its gradient reads, is then gone."""
 
     def predict(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
         match node.call and node.call.op.name:
