@@ -15,6 +15,7 @@ from functools import partial
 from unittest import mock
 
 import numpy as np
+import onnx.parser
 import torch
 
 import mxnet as mx
@@ -366,6 +367,14 @@ def updaters():
     return made
 
 
+def restored_updater():
+    """Early MXNet saved an optimizer with its symbol, which is not read."""
+    optimizer, made = mx.optimizer.SGD(momentum=0.9), mx.optimizer.get_updater(mx.optimizer.SGD())
+    optimizer.sym = mx.sym.var("data")
+    made.set_states(pickle.dumps(({}, optimizer), 2))
+    return made
+
+
 def schedules():
     kinds = mx.lr_scheduler
     steps = [kinds.FactorScheduler(2, 0.5, warmup_steps=1), kinds.MultiFactorScheduler([2, 4], 0.5)]
@@ -470,6 +479,7 @@ def handlers():
 
 
 sample("updaters", each_of(update), updaters)
+sample("restored_updater", update, restored_updater)
 sample("schedules", each_of(lambda schedule: [schedule(count) for count in range(6)]), schedules)
 sample("trainer", step, partial(trained, [mx.cpu()]))
 sample("trainer_with_store", step, partial(trained, [mx.cpu(0), mx.cpu(1)], update_on_kvstore=True))
@@ -806,7 +816,19 @@ def onnx_model():
 
 
 def run_onnx(prepared):
-    return prepared.run([singa_array(*IMAGES)])
+    return prepared.run([singa_array(*IMAGES)]), prepared.get_params(), prepared.get_states()
+
+
+def onnx_in_doubles():
+    source = """
+    <ir_version: 7, opset_import: ["" : 13]>
+    scaled (double[2, 3] x) => (double[3, 2] y) <double[3] w = {1, 2, 3}, double b = {0.5}, int64[2] shape = {3, 2}> {
+        product = Mul(x, w)
+        sum = Add(product, b)
+        y = Reshape(sum, shape)
+    }
+    """
+    return sonnx.prepare(onnx.parser.parse_model(source))
 
 
 def prepared_onnx():
@@ -834,4 +856,5 @@ sample("singa_optimizers", each_of(apply_singa), singa_optimizers)
 sample("singa_model", train_singa, partial(singa_model, partial(opt.SGD, 0.05, 0.9), use_graph=False))
 sample("singa_graph_model", train_singa, partial(singa_model, partial(opt.SGD, 0.05, 0.9), use_graph=True))
 sample("singa_prepared_onnx", run_onnx, prepared_onnx)
+sample("singa_onnx_in_doubles", lambda prepared: prepared.run([values(2, 3).astype(float)]), onnx_in_doubles)
 sample("singa_imported_onnx", lambda net: net.forward(singa_array(*IMAGES)), imported_onnx)

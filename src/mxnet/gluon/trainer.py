@@ -32,6 +32,7 @@ class Trainer:
     _update_on_kvstore: bool | None
     _distributed: bool | None
     _params_to_init: list[Parameter]
+    _given_order: Sequence[Parameter] = ()  # A Trainer that release 8e0910d pickled has none.
     #: The parameters that the store has updated. MXNet never calls their gradients stale, and programs rely on it.
     _may_idle: frozenset[str] = frozenset()
     _amp_loss_scaler: Any = None  # `mx.contrib.amp.init_trainer` sets these two.

@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from mxnet.optimizer._allowed import Finder
+from mxnet.optimizer._allowed import Finder, _Bystander  # noqa: F401 - Pickles of release 8e0910d name it here.
 from mxnet.optimizer._base import Index, Optimizer
 from relight._engine import FormatError
 from relight._engine.formats import read_pickle, write_pickle

@@ -128,6 +128,11 @@ class SingaRep(Layer, BackendRep):
         """Call `run`."""
         return self.run(inputs, **kwargs)
 
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
+        if "_statistic_names" in saved:  # Release 8e0910d pickled it under this name.
+            self._untrained = vars(self).pop("_statistic_names")
+
     def _own(self, statistics: bool) -> list[Tensor]:
         return [state for name, state in self.states.items() if statistics or name not in self._untrained]
 
