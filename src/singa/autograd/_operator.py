@@ -77,6 +77,14 @@ class Operator:
         """Return no parameters: those are an operator's inputs."""
         return []
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_input_sources": ()}  # A copy is on no tape.
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
+        if "src" in saved:  # Release 8e0910d pickled it as a plain attribute.
+            self._src = vars(self).pop("src")
+
     @property
     def _input_specs(self) -> list[Spec]:
         return [spec for _, _, _, spec in self._origins]
