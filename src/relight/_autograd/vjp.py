@@ -17,9 +17,14 @@ class Backward:
 
     def __call__(self, output_grads: Sequence[Array | None], last: bool = False) -> list[Array | None]:
         """`None` is zero, and a result may be one of `output_grads`. The `last` call frees memory as it goes."""
+        found = self.reached(output_grads, last)
+        return [found.get(position) for position in range(len(self._starts))]
+
+    def reached(self, output_grads: Sequence[Array | None], last: bool = False) -> dict[int, Array | None]:
+        """Return the gradients by position, for just the wanted inputs on which the given outputs depend."""
         seeds = [(end, grad) for end, grad in zip(self._ends, output_grads, strict=True) if grad is not None]
         found = backpropagate(ancestry(end for end, _ in seeds), seeds, last)
-        return [found.get(start) for start in self._starts]
+        return {position: found[start] for position, start in enumerate(self._starts) if start in found}
 
 
 def vjp(

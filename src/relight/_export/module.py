@@ -11,12 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from relight._autograd.walk import ancestry, backpropagate
-from relight._core.runtime import dispatch
+from relight._autograd.vjp import vjp
 from relight._core.runtime.array import Array, shares_memory
-from relight._core.runtime.records import Record
 from relight._core.state.modes import state, switched
-from relight._core.system import torch_modes
 from relight._core.types.sparse import to_storage
 
 
@@ -109,13 +106,15 @@ class _AutogradFunction(torch.autograd.Function):
         if not state.recording:
             results = [to_storage(array.tensor, "default") for array in run(arrays)]
             return tuple(each.clone() if shares_memory(each, tensors) else each for each in results)
-        ctx.starts = [
-            Record((), (each.spec,), wanted) for each, wanted in zip(arrays, ctx.needs_input_grad[2:], strict=True)
-        ]
-        for array, start in zip(arrays, ctx.starts, strict=True):
-            array.source = (start, 0) if start.needed else None
-        outputs = run(arrays)
-        ctx.outputs, ctx.mode = dispatch.sources_of(outputs)[0], state.mode
+        # The others stay off the tape, so that the model may write to them.
+        ctx.wanted = {at: array.spec for at, array in enumerate(arrays) if ctx.needs_input_grad[2 + at]}
+
+        def run_on(wanted: list[Array]) -> list[Array]:
+            marked = dict(zip(ctx.wanted, wanted, strict=True))
+            return run([marked.get(at, array) for at, array in enumerate(arrays)])
+
+        outputs, ctx.pull = vjp(run_on, [arrays[at] for at in ctx.wanted], [True] * len(ctx.wanted))
+        ctx.mode = state.mode
         ctx.set_materialize_grads(False)
         # The tape reads live values. So PyTorch must guard the inputs, and may change only copies of the outputs.
         ctx.save_for_backward(*(tensor for at, tensor in enumerate(tensors) if at not in written))
@@ -125,18 +124,15 @@ class _AutogradFunction(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
         _ = ctx.saved_tensors  # Raises if one was written, or if the graph was freed.
-        seeds = [(output, _shared(grad)) for output, grad in zip(ctx.outputs, grads, strict=True) if grad is not None]
-        release = not torch._C._autograd._get_current_graph_task_keep_graph()
-        with switched(recording=False, **ctx.mode._asdict()), torch_modes.shut_out():
-            found = dict(backpropagate(ancestry(output for output, _ in seeds), seeds, release))
-
-        def gradient(start: Record) -> Tensor | None:
-            if start not in found:
-                return None
-            total: Any = found[start] or Array.zeros(start.outputs[0])
-            return to_storage(total.tensor, "default")
-
-        return None, None, *map(gradient, ctx.starts)
+        given = [None if grad is None else _shared(grad) for grad in grads]
+        is_last = not torch._C._autograd._get_current_graph_task_keep_graph()
+        with switched(recording=False, **ctx.mode._asdict()):
+            found = ctx.pull.reached(given, is_last)
+        gradients: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
+        for position, (at, spec) in enumerate(ctx.wanted.items()):
+            if position in found:
+                gradients[2 + at] = to_storage((found[position] or Array.zeros(spec)).tensor, "default")
+        return tuple(gradients)
 
 
 def map_nested(function: Callable[[Any], Any], nested: Any, kind: type) -> Any:
