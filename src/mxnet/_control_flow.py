@@ -3,19 +3,20 @@
 from collections.abc import Iterator
 from typing import Any
 
+from relight._engine import nested
 
-def leaves(nested: Any, kind: type, role: str) -> list[Any]:
+
+def leaves(values: Any, kind: type, role: str) -> list[Any]:
     """Return the arrays or symbols in nested lists and tuples, in order."""
-    if isinstance(nested, kind):
-        return [nested]
-    if not isinstance(nested, list | tuple):
-        raise AssertionError(f"{role} may hold only {kind.__name__}s and lists of them, not {nested!r:.100}.")
-    return [leaf for item in nested for leaf in leaves(item, kind, role)]
+    found = nested.leaves(values, object, nested.SEQUENCES)
+    if strays := [leaf for leaf in found if not isinstance(leaf, kind)]:
+        raise AssertionError(f"{role} may hold only {kind.__name__}s and lists of them, not {strays[0]!r:.100}.")
+    return found
 
 
 def nested_like(pattern: Any, values: Iterator[Any]) -> Any:
     """Return the next values, in lists that are nested as the pattern's leaves are."""
-    return [nested_like(item, values) for item in pattern] if isinstance(pattern, list | tuple) else next(values)
+    return nested.map_leaves(lambda _: next(values), pattern, nested.SEQUENCES, None)
 
 
 def as_list(values: Any) -> list[Any]:

@@ -6,12 +6,13 @@ as the attributes of the model's layers stay as they were.
 
 import warnings
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
 
-from relight._engine import Array, CompiledGraph, Entry, Graph, MXNetError, Node
+from relight._engine import Array, CompiledGraph, Entry, Graph, MXNetError, Node, nested
 from relight._engine.operators import stop_gradient
 from singa._tracing import IDLE, Observer, Trace, observed_by
 from singa.autograd._builtin import is_training
@@ -23,6 +24,7 @@ from singa.singa_wrap._tensor import arrays_of, engine_mode
 from singa.tensor._tensor import Tensor, operand
 
 _CONSTANTS = (bool, int, float, str, bytes, type(None), np.number, np.bool_)
+_LEAVES = Tensor, *_CONSTANTS
 _MAX_TRACES = 64
 #: How many traces in a row may go stale unused before the model is taken to change at every call.
 _MAX_WASTED = 3
@@ -32,24 +34,25 @@ class _NoLayoutError(Exception):
     """Something is neither a tensor, a constant nor a plain container of those."""
 
 
-def _layout(given: Any, tensors: list[Tensor]) -> Any:
-    """Describe nested containers, and append their tensors to a list."""
-    kind = type(given)
-    if isinstance(given, Tensor):
-        tensors.append(given)
-        return Tensor, None
-    if kind in (list, tuple, dict):
-        return kind, tuple([_layout(each, tensors) for each in (given.items() if kind is dict else given)])
-    if not isinstance(given, _CONSTANTS):
+def _layout(given: Any) -> Hashable:
+    """Describe nested containers: all that they hold but the tensors."""
+    return nested.map_leaves(_leaf_layout, given, build=_container_layout)
+
+
+def _leaf_layout(leaf: Any) -> Any:
+    if not isinstance(leaf, _LEAVES):
+        raise _NoLayoutError(f"takes or returns a {type(leaf).__name__}")
+    return Tensor if isinstance(leaf, Tensor) else (type(leaf), leaf)
+
+
+def _container_layout(container: Any, items: list[Any]) -> Any:
+    kind = type(container)
+    if kind not in nested.CONTAINERS:
         raise _NoLayoutError(f"takes or returns a {kind.__name__}")
-    return kind, given
-
-
-def _rebuilt(layout: Any, tensors: Iterator[Tensor]) -> Any:
-    kind, contents = layout
-    if kind in (list, tuple, dict):
-        return kind([_rebuilt(each, tensors) for each in contents])
-    return next(tensors) if kind is Tensor else contents
+    keys = list(container) if kind is dict else None
+    if keys and nested.leaves(keys, Tensor):
+        raise _NoLayoutError("takes or returns a dict with a tensor as a key")
+    return kind, _layout(keys) if keys else None, tuple(items)
 
 
 def _traits(tensor: Tensor) -> Hashable:
@@ -86,10 +89,11 @@ class _Attributes:
 class _Recording:
     """A traced call, and what must hold for its graph to stand in for another."""
 
-    def __init__(
-        self, trace: Trace, arguments: list[Tensor], outputs: list[Tensor], layout: Hashable, attributes: _Attributes
-    ) -> None:
-        self.layout, self.output_count, self.updated = layout, len(outputs), list(trace.updated)
+    def __init__(self, trace: Trace, arguments: list[Tensor], result: Any, attributes: _Attributes) -> None:
+        outputs = nested.leaves(result, Tensor)
+        #: What the call returned, with `...` in place of each tensor.
+        self._pattern = nested.map_instances(lambda _: ..., result, Tensor)
+        self.output_count, self.updated = len(outputs), list(trace.updated)
         graph, self.skipped = _in_order_of_drawing(trace, [trace.entry(each.data, each) for each in outputs])
         self.graph = CompiledGraph(graph)
         self.device = next((head.spec.device for head in graph.outputs), None)
@@ -105,6 +109,11 @@ class _Recording:
         held += attributes.keep_only(trace.variables.__contains__)
         self._held = [(each, each.data, _traits(each)) for each in dict.fromkeys(held)]
         self.latest: Callable[[], CompiledForward | None] = lambda: None
+
+    def result_from(self, outputs: Sequence[Tensor]) -> Any:
+        """Return the graph's outputs, nested as the call returned its own."""
+        remaining = iter(outputs)
+        return nested.map_instances(lambda _: next(remaining), self._pattern, EllipsisType)
 
     def staleness(self) -> str | None:
         """Return what has changed since the call, if anything has."""
@@ -152,10 +161,8 @@ class CompiledForward(Operator):
 
     def unfolded(self) -> list[Tensor]:
         """Run the same call eagerly, and return its outputs in the order of ours, so that each step can be seen."""
-        outputs: list[Tensor] = []
         with observed_by(Observer()):
-            _layout(self._rerun(), outputs)
-        return outputs
+            return nested.leaves(self._rerun(), Tensor)
 
     def _forward_from(self, xs: Sequence[Raw]) -> list[Raw]:
         recording = self._recording
@@ -229,9 +236,9 @@ class Graphs:
         def run() -> Any:
             return forward(model, *args, **kwargs)
 
-        arguments: list[Tensor] = []
+        arguments = nested.leaves((args, kwargs), Tensor)
         try:
-            layout = _layout((args, kwargs), arguments)
+            layout = _layout((args, kwargs))
         except _NoLayoutError as error:
             self._refuse(model, str(error))
             return run()
@@ -243,7 +250,7 @@ class Graphs:
             if (change := recording.staleness()) is None:
                 self._recordings[key], self._wasted = recording, 0
                 step = CompiledForward(recording, arguments, run)
-                return _rebuilt(recording.layout, iter(step(*step.inputs)))
+                return recording.result_from(step(*step.inputs))
             self._waste(model, change)
         return run() if self.refused else self._trace(model, run, arguments, key)
 
@@ -254,13 +261,11 @@ class Graphs:
         if (name := attributes.changed()) or _Attributes(model).count != attributes.count:
             self._waste(model, f"the attribute {name!r}" if name else "the set of attributes")
             return result
-        outputs: list[Tensor] = []
+        outputs = nested.leaves(result, Tensor)
         try:
-            layout = _layout(result, outputs)
+            _layout(result)
             with observed_by(IDLE), engine_mode(is_training()):
-                recording = (
-                    None if trace.objection(outputs) else _Recording(trace, arguments, outputs, layout, attributes)
-                )
+                recording = None if trace.objection(outputs) else _Recording(trace, arguments, result, attributes)
         except _NoLayoutError as error:
             trace.object(str(error))
         if not outputs:

@@ -14,6 +14,7 @@ from torch.autograd.function import once_differentiable
 from relight._autograd.vjp import vjp
 from relight._core.runtime.array import Array, shares_memory
 from relight._core.state.modes import state, switched
+from relight._core.system.nested import leaves, map_instances
 from relight._core.types.sparse import to_storage
 
 
@@ -54,23 +55,23 @@ class RelightModule(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Run the model on tensors, which it reads where they lie."""
-        weights, inputs = [self._tensor(weight) for weight in self._weights], _leaves((args, kwargs), Tensor)
+        weights, inputs = [self._tensor(weight) for weight in self._weights], leaves((args, kwargs), Tensor)
         results = []
 
         def run(arrays: list[Array]) -> list[Array]:
             ours = iter(arrays[len(weights) :])
-            positional, named = map_nested(lambda _: next(ours), (args, kwargs), Tensor)
+            positional, named = map_instances(lambda _: next(ours), (args, kwargs), Tensor)
             results.append(self._function(arrays[: len(weights)], *positional, **named))
-            return _leaves(results, Array)
+            return leaves(results, Array)
 
         written = {at for at, weight in enumerate(self._weights) if weight.kind == "buffer"}
         recording = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*weights, *inputs))
         if torch._C._is_any_autocast_enabled():  # The layers before this one may have narrowed what they give it.
-            args, kwargs = map_nested(lambda each: _undo_autocast(each, weights), (args, kwargs), Tensor)
-            inputs = _leaves((args, kwargs), Tensor)
+            args, kwargs = map_instances(lambda each: _undo_autocast(each, weights), (args, kwargs), Tensor)
+            inputs = leaves((args, kwargs), Tensor)
         with switched(recording=recording, training=self.training):
             outputs = iter(_AutogradFunction.apply(run, written, *weights, *inputs))
-        return map_nested(lambda _: next(outputs), results[0], Array)
+        return map_instances(lambda _: next(outputs), results[0], Array)
 
     def extra_repr(self) -> str:
         return str(self._function)
@@ -133,24 +134,6 @@ class _AutogradFunction(torch.autograd.Function):
             if position in found:
                 gradients[2 + at] = to_storage((found[position] or Array.zeros(spec)).tensor, "default")
         return tuple(gradients)
-
-
-def map_nested(function: Callable[[Any], Any], nested: Any, kind: type) -> Any:
-    """Apply a function to each value of one kind within lists, tuples and dicts."""
-    if isinstance(nested, kind):
-        return function(nested)
-    if isinstance(nested, dict):
-        return {key: map_nested(function, value, kind) for key, value in nested.items()}
-    if isinstance(nested, list | tuple):
-        items = [map_nested(function, item, kind) for item in nested]
-        return getattr(nested, "_make", type(nested))(items)
-    return nested
-
-
-def _leaves(nested: Any, kind: type) -> list[Any]:
-    found: list[Any] = []
-    map_nested(found.append, nested, kind)
-    return found
 
 
 def _undo_autocast(tensor: Tensor, weights: Sequence[Tensor]) -> Tensor:

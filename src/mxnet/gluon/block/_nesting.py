@@ -4,7 +4,7 @@ The format is saved with models. It mirrors the nesting in lists, and each leaf 
 array, -1 for `None`, and n for a symbol with n outputs.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice, zip_longest
 from typing import Any
 
@@ -12,31 +12,63 @@ from mxnet._errors import ValueAssertionError
 from mxnet._kinds import is_numpy
 from mxnet.ndarray import NDArray
 from mxnet.symbol import Symbol
+from relight._engine import nested
 
 _ONE, _NONE = 0, -1
+_END = object()
 _TENSORS = NDArray, Symbol
 
 
 def _flatten(args: Any, inout_str: str) -> tuple[list[Any], Any]:
     """Return the leaves, `None`s included, and the format. `inout_str` says what they are, for errors."""
-    flat: list[Any] = []
-    return flat, _collect(args, flat, inout_str)
+    return nested.leaves(args, object, nested.SEQUENCES), flatten_present(args, inout_str)[1]
 
 
 def _regroup(args: Sequence[Any], fmt: Any) -> Any:
     """Undo `_flatten`."""
-    return _take(iter(args), fmt, has_nones=True)
+    return regroup_present(args, fmt, has_nones=True)
 
 
 def flatten_present(args: Any, role: str) -> tuple[list[Any], Any]:
     """Return the leaves that are not `None`, and the format."""
-    flat, fmt = _flatten(args, role)
-    return [leaf for leaf in flat if leaf is not None], fmt
+    flat: list[Any] = []
+
+    def collect(leaf: Any) -> int:
+        if isinstance(leaf, NDArray):
+            flat.append(leaf)
+            return _ONE
+        if isinstance(leaf, Symbol):
+            flat.append(leaf)
+            return count if (count := len(leaf.handle.outputs)) > 1 else _ONE
+        if leaf is None:
+            return _NONE
+        raise ValueError(
+            f"the {role} of a block that is traced may hold only arrays, symbols, None and lists of them, "
+            f"but it has the {type(leaf).__name__} {leaf!r:.100}."
+        )
+
+    return flat, nested.map_leaves(collect, args, nested.SEQUENCES, None)
 
 
-def regroup_present(leaves: Iterable[Any], fmt: Any) -> Any:
-    """Undo `flatten_present`."""
-    return _take(iter(leaves), fmt, has_nones=False)
+def regroup_present(leaves: Iterable[Any], fmt: Any, has_nones: bool = False) -> Any:
+    """Undo `flatten_present`, or `_flatten` if the leaves include the `None`s."""
+    remaining = iter(leaves)
+
+    def take(count: int) -> Any:
+        if count == _ONE and (leaf := next(remaining, _END)) is not _END:
+            return leaf
+        if count == _NONE:
+            if has_nones and next(remaining, None) is not None:
+                raise ValueError("a value was given where the format has None.")
+            return None
+        if count < _NONE:
+            raise ValueError(f"{count} is not a format.")
+        taken = list(islice(remaining, count))
+        if len(taken) < (count or 1):
+            raise ValueError("there are fewer values than the format describes.")
+        return taken
+
+    return nested.map_leaves(take, fmt, nested.SEQUENCES, None)
 
 
 def flatten_like(args: Sequence[Any], expected: Any) -> list[Any]:
@@ -52,13 +84,7 @@ def flatten_like(args: Sequence[Any], expected: Any) -> list[Any]:
 
 def tensors_in(args: Sequence[Any]) -> list[Any]:
     """Return the arrays and symbols among arguments that may also hold anything else."""
-    found = []
-    for arg in args:
-        if isinstance(arg, _TENSORS):
-            found.append(arg)
-        elif isinstance(arg, list | tuple):
-            found += tensors_in(arg)
-    return found
+    return nested.leaves(args, _TENSORS, nested.SEQUENCES)
 
 
 def check_one_kind(results: Any, block_name: str) -> None:
@@ -68,36 +94,3 @@ def check_one_kind(results: Any, block_name: str) -> None:
             f"the outputs of {block_name!r} mix classic arrays with those of mx.np. "
             "Convert some with as_np_ndarray() or as_nd_ndarray()."
         )
-
-
-def _collect(value: Any, flat: list[Any], role: str) -> Any:
-    if isinstance(value, NDArray):
-        fmt = _ONE
-    elif isinstance(value, list | tuple):
-        return [_collect(item, flat, role) for item in value]
-    elif isinstance(value, Symbol):
-        fmt = count if (count := len(value.handle.outputs)) > 1 else _ONE
-    elif value is None:
-        fmt = _NONE
-    else:
-        raise ValueError(
-            f"the {role} of a block that is traced may hold only arrays, symbols, None and lists of them, "
-            f"but it has the {type(value).__name__} {value!r:.100}."
-        )
-    flat.append(value)
-    return fmt
-
-
-def _take(leaves: Iterator[Any], fmt: Any, has_nones: bool) -> Any:
-    if not isinstance(fmt, int):
-        return [_take(leaves, part, has_nones) for part in fmt]
-    if fmt == _NONE:
-        if has_nones and next(leaves, None) is not None:
-            raise ValueError("a value was given where the format has None.")
-        return None
-    if fmt < _NONE:
-        raise ValueError(f"{fmt} is not a format.")
-    taken = list(islice(leaves, fmt or 1))
-    if len(taken) < (fmt or 1):
-        raise ValueError("there are fewer values than the format describes.")
-    return taken if fmt else taken[0]

@@ -21,9 +21,10 @@ from relight._core.runtime.array import Array
 from relight._core.state.modes import state, switched
 from relight._core.system.caching import cached_property
 from relight._core.system.locks import fork_safe_lock
+from relight._core.system.nested import map_instances
 from relight._core.types.devices import CPU
 from relight._export.model import in_calling_order, without_labels
-from relight._export.module import RelightModule, Weight, map_nested
+from relight._export.module import RelightModule, Weight
 from relight._formats.mxnet.symbols import graph_from_json, graph_to_json
 from relight._graph.graph import Graph
 
@@ -103,7 +104,7 @@ class _BlockFunction:
         def wrap(array: Array) -> Any:
             return as_numpy(NDArray(array)) if self._uses_numpy else NDArray(array)
 
-        args, kwargs = map_nested(wrap, (args, kwargs), Array)
+        args, kwargs = map_instances(wrap, (args, kwargs), Array)
         with self._lock, np_shape(self._np_shape), np_array(self._uses_numpy):
             # Detectors ask for the mode as they are traced, and give other outputs in training.
             mode = state.mode.training, state.mode.training and state.recording
@@ -116,7 +117,7 @@ class _BlockFunction:
                 for param, array in zip(self.parameters, weights, strict=True):
                     context = Context(*array.spec.device)
                     param._data, param._ctx_list, param._ctx_map = [wrap(array)], [context], {_memory_of(context): 0}
-                return map_nested(lambda array: array.handle, self.block(*args, **kwargs), NDArray)
+                return map_instances(lambda array: array.handle, self.block(*args, **kwargs), NDArray)
             finally:
                 for param in self.parameters:
                     param._data = None
