@@ -46,7 +46,7 @@ class Reporter(Monitor):
 
     def _report(self, name: str, array: Array) -> None:
         with switched():  # Whatever the callback switches must not reach the rest of the pass.
-            self._callback(name.encode(), lent(array))
+            self._callback(name.encode(), for_callback(array))
 
 
 def input_names(node: Node) -> list[str]:
@@ -60,7 +60,7 @@ def input_names(node: Node) -> list[str]:
     return [f"{node.name}_{name}" for name in names]
 
 
-def lent(array: Array) -> NDArray:
+def for_callback(array: Array) -> NDArray:
     """Return a read-only array that also passes for the C pointer which MXNet gave to callbacks.
 
     So `NDArray(ctypes.cast(array, NDArrayHandle))` goes on working, for as long as the array is alive.

@@ -5,9 +5,11 @@ from typing import Any
 
 from mxnet import numpy, numpy_extension
 
-_HOMES = {"_np_": numpy, "_npx__image_": numpy_extension.image, "_npx_": numpy_extension}
+_MODULES = {"_np_": numpy, "_npx__image_": numpy_extension.image, "_npx_": numpy_extension}
 
 
 def _get_builtin_op(op_name: str) -> Callable[..., Any] | None:
-    homes = ((module, op_name.removeprefix(prefix)) for prefix, module in _HOMES.items() if op_name.startswith(prefix))
-    return next((getattr(module, name) for module, name in homes), None)
+    candidates = (
+        (module, op_name.removeprefix(prefix)) for prefix, module in _MODULES.items() if op_name.startswith(prefix)
+    )
+    return next((getattr(module, name) for module, name in candidates), None)

@@ -56,8 +56,10 @@ def grad_and_loss(func: Callable[..., Any], argnum: _Positions = None) -> Callab
     def differentiated(*args: Any) -> tuple[list[NDArray], Any]:
         positions = range(len(args)) if argnum is None else argnum if isinstance(argnum, Sequence) else [argnum]
         variables = [args[position] for position in positions]
-        if strays := [type(each).__name__ for each in variables if not isinstance(each, NDArray)]:
-            raise AssertionError(f"only NDArrays have gradients, but got {strays[0]}; pick the others with argnum.")
+        if wrong_types := [type(each).__name__ for each in variables if not isinstance(each, NDArray)]:
+            raise AssertionError(
+                f"only NDArrays have gradients, but got {wrong_types[0]}; pick the others with argnum."
+            )
         with test_section():
             buffers = {variable.handle: zeros_like(variable) for variable in variables}  # One may be passed twice.
         grads = [buffers[variable.handle] for variable in variables]

@@ -37,10 +37,10 @@ def check_labels_arrive(symbol: Symbol, label_names: Sequence[str], label_shapes
 
 def _check_input_names(symbol: Symbol, names: Sequence[str], typename: str, throw: bool) -> None:
     arguments = symbol.list_arguments()
-    if strays := set(names).difference(arguments):
+    if unknown := set(names).difference(arguments):
         likely = [name for name in arguments if not name.endswith(("_weight", "_bias", "_gamma", "_beta"))]
         _complain(
-            f"{typename}_names has {sorted(strays)}, which the symbol does not take. "
+            f"{typename}_names has {sorted(unknown)}, which the symbol does not take. "
             f"Besides weights, it takes {likely!r:.500}.",
             throw,
         )

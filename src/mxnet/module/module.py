@@ -282,8 +282,8 @@ class Module(BaseModule):
         self._require("bind")
         if sparse_row_id_fn is not None:
             rows = sparse_row_id_fn(data_batch)
-            if strays := rows.keys() - set(self._param_names):
-                raise ValueError(f"sparse_row_id_fn names {sorted(strays)}, which are not parameters.")
+            if unknown := rows.keys() - set(self._param_names):
+                raise ValueError(f"sparse_row_id_fn names {sorted(unknown)}, which are not parameters.")
             self._params.pull(self._exec_group, rows)
 
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
@@ -352,9 +352,9 @@ class Module(BaseModule):
             raise AssertionError("shared_module must be a Module, on at least as many contexts as this one.")
         other._require("init_params")
         theirs = {*other._exec_group.arg_names, *other._aux_names}
-        if strays := [name for name in (*self._param_names, *self._aux_names) if name not in theirs]:
+        if unknown := [name for name in (*self._param_names, *self._aux_names) if name not in theirs]:
             raise ValueError(
-                f"the shared module has no {', '.join(strays):.500}. Among buckets, the default one must have "
+                f"the shared module has no {', '.join(unknown):.500}. Among buckets, the default one must have "
                 "every parameter."
             )
 

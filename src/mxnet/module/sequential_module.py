@@ -37,8 +37,8 @@ class SequentialModule(BaseModule):
         With `take_labels=True` it gets the labels. With `auto_wiring=True` its data is matched with the
         previous outputs by position, and not by name.
         """
-        if strays := kwargs.keys() - {self.META_TAKE_LABELS, self.META_AUTO_WIRING}:
-            raise AssertionError(f"add takes take_labels and auto_wiring, not {', '.join(sorted(strays))}.")
+        if unknown := kwargs.keys() - {self.META_TAKE_LABELS, self.META_AUTO_WIRING}:
+            raise AssertionError(f"add takes take_labels and auto_wiring, not {', '.join(sorted(unknown))}.")
         self._modules.append(module)
         self._metas.append(kwargs)
         self.binded = self.params_initialized = self.optimizer_initialized = False

@@ -396,8 +396,8 @@ def _sorted_arguments(
     if op.resolve is not None:  # Only the attributes say what its inputs are called.
         named |= {key: attrs.pop(key) for key, value in list(attrs.items()) if isinstance(value, NDArray)}
         names = op.bind(**attrs).labels[len(arrays) :]
-        if strays := named.keys() - set(names):
-            raise TypeError(f"there is no free input named {', '.join(strays)}; the free ones are {', '.join(names)}.")
+        if unknown := named.keys() - set(names):
+            raise TypeError(f"there is no free input named {', '.join(unknown)}; the free ones are {', '.join(names)}.")
         named = {key: named[key] for key in names if key in named}
     return [array.handle for array in (*arrays, *named.values())], attrs
 

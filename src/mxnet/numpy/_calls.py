@@ -97,9 +97,9 @@ def exported(*modules: ModuleType) -> dict[str, Any]:
     return {name: getattr(module, name) for module in modules for name in module.__all__}
 
 
-def for_symbols(module: ModuleType, home: str) -> dict[str, Function]:
-    """Return a module's functions as `mx.sym` has them, for the module named `home`."""
-    return {name: named(_symbolic(each), home, name, each.__doc__) for name, each in exported(module).items()}
+def for_symbols(module: ModuleType, module_name: str) -> dict[str, Function]:
+    """Return a module's functions as `mx.sym` has them, for the module named `module_name`."""
+    return {name: named(_symbolic(each), module_name, name, each.__doc__) for name, each in exported(module).items()}
 
 
 def _symbolic(function: Function) -> Function:

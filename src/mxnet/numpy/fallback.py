@@ -29,13 +29,15 @@ _RETIRED: dict[str, Callable[..., Any]] = {
 }
 
 
-def _borrowed(module: ModuleType, name: str, home: str) -> Callable[..., Any]:
+def _fallback(module: ModuleType, name: str, module_name: str) -> Callable[..., Any]:
     original = _RETIRED.get(name) or getattr(module, name)
 
     def function(*args: Any, **kwargs: Any) -> Any:
         return on_copies(original, args, kwargs)
 
-    return named(function, home, name, f"Call `{module.__name__}.{name}` on copies of the arrays. It has no gradient.")
+    return named(
+        function, module_name, name, f"Call `{module.__name__}.{name}` on copies of the arrays. It has no gradient."
+    )
 
 
-globals().update({name: _borrowed(onp, name, __name__) for name in __all__})
+globals().update({name: _fallback(onp, name, __name__) for name in __all__})

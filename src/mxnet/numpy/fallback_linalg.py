@@ -2,8 +2,8 @@
 
 import numpy as onp
 
-from mxnet.numpy.fallback import _borrowed
+from mxnet.numpy.fallback import _fallback
 
 __all__ = "cond lstsq matrix_power matrix_rank multi_dot qr".split()
 
-globals().update({name: _borrowed(onp.linalg, name, __name__) for name in __all__})
+globals().update({name: _fallback(onp.linalg, name, __name__) for name in __all__})

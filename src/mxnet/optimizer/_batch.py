@@ -84,9 +84,9 @@ def _handles(step: UpdateOp, arrays: Sequence[NDArray]) -> list[Array]:
     try:
         return [array.handle for array in arrays]
     except AttributeError:
-        stray = next(each for each in arrays if not isinstance(each, NDArray))
+        wrong = next(each for each in arrays if not isinstance(each, NDArray))
         raise TypeAssertionError(
-            f"{step.name} takes NDArrays as weights, gradients and states, not {stray!r:.60}."
+            f"{step.name} takes NDArrays as weights, gradients and states, not {wrong!r:.60}."
         ) from None
 
 

@@ -99,16 +99,16 @@ class _Trace:
         with _subgraph_scope(name):
             stand_ins = [var(f"{entry.node.name}-{entry.index}") for entry in _entries(arguments, "the arguments")]
             self.returned = _ungrouped(function(*nested_like(_ungrouped(arguments), iter(stand_ins))))
-            heads: list[Entry] = []
+            outputs: list[Entry] = []
             for entry in _entries(self.returned, f"what {name} returns"):
-                # MXNet needs each head to be a result of its own, made inside.
-                is_own = entry.node.serial > start and not entry.node.is_variable and entry not in heads
-                heads.append(entry if is_own else _apply("identity", Symbol(Graph([entry]))).handle.outputs[0])
+                # MXNet needs each output to be a result of its own, made inside.
+                is_own = entry.node.serial > start and not entry.node.is_variable and entry not in outputs
+                outputs.append(entry if is_own else _apply("identity", Symbol(Graph([entry]))).handle.outputs[0])
         #: The variables that the function was given for its arguments.
         self.parameters = _entries(stand_ins, "the arguments")
-        inside = [node for node in Graph(heads).nodes if node.serial > start and not node.is_variable]
+        inside = [node for node in Graph(outputs).nodes if node.serial > start and not node.is_variable]
         #: The subgraph, and the parameter or outer entry that each of its variables stands for.
-        self.graph, self.reads = extract(inside, heads)
+        self.graph, self.reads = extract(inside, outputs)
 
 
 def _subgraph_scope(name: str) -> AttrScope:
@@ -150,4 +150,4 @@ def _ungrouped(nested: Any) -> Any:
 
 
 def _entries(nested: Any, role: str) -> list[Entry]:
-    return [head for symbol in leaves(nested, Symbol, role) for head in symbol.handle.outputs]
+    return [output for symbol in leaves(nested, Symbol, role) for output in symbol.handle.outputs]

@@ -65,8 +65,8 @@ def var(
     """Return a named input. Its other arguments become annotations, as do keywords of the form `__name__`."""
     if not isinstance(name, str):
         raise TypeError(f"a variable's name must be a string, not {type(name).__name__}.")
-    if strays := [key for key in kwargs if not is_annotation(key)]:
-        raise ValueError(f"var has no argument {strays[0]}; an annotation is spelled __{strays[0]}__.")
+    if unknown := [key for key in kwargs if not is_annotation(key)]:
+        raise ValueError(f"var has no argument {unknown[0]}; an annotation is spelled __{unknown[0]}__.")
     if stype is not None and stype not in STORAGE_CODES:
         raise ValueError(f"{stype!r} is not a storage type; use one of {', '.join(STORAGE_CODES)}.")
     settings = {
@@ -90,7 +90,7 @@ def Group(symbols: Iterable[Symbol], create_fn: type[Symbol] = Symbol) -> Symbol
     members = list(symbols)
     if not members or not all(isinstance(member, Symbol) for member in members):
         raise TypeError("Group takes a list of one or more symbols.")
-    return create_fn(Graph(head for member in members for head in member.handle.outputs))
+    return create_fn(Graph(output for member in members for output in member.handle.outputs))
 
 
 def load(fname: Path) -> Symbol:

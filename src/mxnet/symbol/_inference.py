@@ -84,8 +84,8 @@ def _by_node(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> di
     if args and kwargs:
         raise ValueError("give what is known either all by position or all by name.")
     named = {node: kwargs[node.name] for node in graph.variables if node.name in kwargs}
-    if len(args) > len(graph.arguments) or (strays := kwargs.keys() - {node.name for node in named}):
-        surplus = f"{len(args)} values" if args else ", ".join(sorted(strays))
+    if len(args) > len(graph.arguments) or (unexpected := kwargs.keys() - {node.name for node in named}):
+        surplus = f"{len(args)} values" if args else ", ".join(sorted(unexpected))
         names = ", ".join(node.name for node in graph.variables)
         raise ArgumentError(f"got {surplus}, but the symbol's inputs are {names:.500}.")
     pairs = zip(graph.arguments, args, strict=False) if args else named.items()

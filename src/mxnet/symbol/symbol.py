@@ -79,7 +79,7 @@ class Symbol(Arithmetic):
 
     def list_outputs(self) -> list[str]:
         """Return the names of the outputs."""
-        return [head.name for head in self.handle.outputs]
+        return [output.name for output in self.handle.outputs]
 
     def get_internals(self) -> "Symbol":
         """Return a symbol whose outputs are every variable and every operator's outputs."""
@@ -87,7 +87,7 @@ class Symbol(Arithmetic):
 
     def get_children(self) -> "Symbol | None":
         """Return the inputs of the nodes that make the outputs, or `None` if they have none."""
-        nodes = dict.fromkeys(head.node for head in self.handle.outputs)
+        nodes = dict.fromkeys(output.node for output in self.handle.outputs)
         children = [entry for node in nodes for entry in node.inputs]
         return Symbol(Graph(children)) if children else None
 
@@ -99,23 +99,23 @@ class Symbol(Arithmetic):
         return len(self.handle.outputs)
 
     def __iter__(self) -> Iterator["Symbol"]:
-        return (Symbol(Graph([head])) for head in self.handle.outputs)
+        return (Symbol(Graph([output])) for output in self.handle.outputs)
 
     def __getitem__(self, index: int | str | slice) -> "Symbol":
         """Pick outputs by position or by name."""
-        heads = self.handle.outputs
+        outputs = self.handle.outputs
         if isinstance(index, str):
-            named = [head for head in heads if head.name == index]
+            named = [output for output in outputs if output.name == index]
             if len(named) != 1:
                 near = [] if named else difflib.get_close_matches(f"{index}_output", self.list_outputs())
                 advice = f" The nearest names are {near}." if near else ""
                 raise ValueError(f"{len(named)} outputs are named {index!r}, where there must be one.{advice}")
             return Symbol(Graph(named))
         if isinstance(index, slice):
-            return Symbol(Graph(heads[index]))
+            return Symbol(Graph(outputs[index]))
         if not hasattr(index, "__index__"):
             raise TypeError("indexing a Symbol picks among its outputs; to pick elements, use slice or take.")
-        return Symbol(Graph([heads[index]]))
+        return Symbol(Graph([outputs[index]]))
 
     def __call__(self, *args: "Symbol", name: str | None = None, **kwargs: "Symbol") -> "Symbol":
         """Return a copy in which symbols take the place of some arguments."""
@@ -328,7 +328,7 @@ class Symbol(Arithmetic):
     def __repr__(self) -> str:
         if self.name:
             return f"<Symbol {self.name}>"
-        return f"<Symbol group [{', '.join(head.node.name for head in self.handle.outputs)}]>"
+        return f"<Symbol group [{', '.join(output.node.name for output in self.handle.outputs)}]>"
 
     __hash__ = object.__hash__
     __bool__ = _needs_values("bool")
@@ -346,7 +346,7 @@ class Symbol(Arithmetic):
         return _apply(op_name, *inputs, **attrs)
 
     def _node(self) -> Node | None:
-        nodes = {head.node for head in self.handle.outputs}
+        nodes = {output.node for output in self.handle.outputs}
         return nodes.pop() if len(nodes) == 1 else None
 
 

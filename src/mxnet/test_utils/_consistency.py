@@ -82,10 +82,10 @@ def check_consistency(
     if training:
         # The output gradients are rounded to the coarsest dtype, so that every setting gets the same numbers.
         alike = zip(*(run.forward(is_train=True) for run in runs), strict=True)
-        heads = [outputs[0].astype(min(outputs, key=_width).dtype) for outputs in alike]
+        out_grads = [outputs[0].astype(min(outputs, key=_width).dtype) for outputs in alike]
         for run in runs:
-            pairs = zip(heads, run.outputs, strict=True)
-            run.backward([nd.array(values_of(head), out.context, out.dtype).tostype(out.stype) for head, out in pairs])
+            pairs = zip(out_grads, run.outputs, strict=True)
+            run.backward([nd.array(values_of(grad), out.context, out.dtype).tostype(out.stype) for grad, out in pairs])
         compare("training", with_gradients=True)
     return truth
 

@@ -258,8 +258,8 @@ def _bind(
     }
     if buffers is None:
         return sym.bind(ctx, args, aux_states=states)
-    if strays := set(with_gradient) - args.keys():
-        raise ValueError(f"{sorted(strays)} are not among the symbol's arguments, {list(args)}.")
+    if unknown := set(with_gradient) - args.keys():
+        raise ValueError(f"{sorted(unknown)} are not among the symbol's arguments, {list(args)}.")
     for name in with_gradient:
         buffers.add(name, args[name])
     return sym.bind(ctx, args, buffers.arrays, buffers.reqs, states)

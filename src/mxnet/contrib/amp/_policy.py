@@ -105,7 +105,7 @@ class Policy:
 
 def ending_in_float32(graph: Graph) -> Graph:
     """Return the graph with each half-precision output cast to float32."""
-    return Graph(_cast(head, dtypes.float32, f"{head.name}_amp_cast_float32") for head in graph.outputs)
+    return Graph(_cast(output, dtypes.float32, f"{output.name}_amp_cast_float32") for output in graph.outputs)
 
 
 def with_bodies(node: Node, bodies: Iterable[Graph]) -> Node:
@@ -120,8 +120,8 @@ def operators_named(names: list[str] | None) -> set[str]:
         raise AssertionError(f"operators must be given as a list of names, not {names!r:.200}.")
     known = every_operator()
     names = [name if name in known else name.removeprefix("_sparse_") for name in names or ()]  # MXNet's aliases.
-    if strays := [name for name in names if name not in known]:
-        raise AssertionError(f"there is no operator named {', '.join(strays):.200}.")
+    if unknown := [name for name in names if name not in known]:
+        raise AssertionError(f"there is no operator named {', '.join(unknown):.200}.")
     return {known[name].name for name in names}
 
 

@@ -23,16 +23,16 @@ class _Session:
         self._losses = operators_named(list_loss_output_functions(policy.dtype))
 
     def invoke(self, call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> list[Array]:
-        if self.first_scaler and self._ignores_its_head(call):
+        if self.first_scaler and self._ignores_output_gradient(call):
             call = call.op.bind(**call.attrs | {"grad_scale": call.attrs["grad_scale"] * self.first_scaler.loss_scale})
         return self.policy.invoke(call, inputs, out)
 
     def adopt(self, node: Node) -> Node:
-        if node.call and self._ignores_its_head(node.call):
+        if node.call and self._ignores_output_gradient(node.call):
             logging.warning("AMP: in a symbol or a hybridized block, %s misses the loss scale.", node.call.op.name)
         return self.policy.adopt(node)
 
-    def _ignores_its_head(self, call: Call) -> bool:
+    def _ignores_output_gradient(self, call: Call) -> bool:
         return call.op.name in self._losses and not call.attrs.get("out_grad")
 
 

@@ -60,8 +60,8 @@ class _TokenEmbedding(Vocabulary):
         shape = (len(listed), self.vec_len)
         if not isinstance(new_vectors, NDArray) or shape not in (new_vectors.shape, (1, *new_vectors.shape)):
             raise AssertionError(f"new_vectors must be an NDArray of shape {shape}.")
-        if strays := [token for token in listed if token not in self.token_to_idx]:
-            raise ValueError(f"{strays} are unknown. To set the vector of all such, name {self.unknown_token!r}.")
+        if unknown := [token for token in listed if token not in self.token_to_idx]:
+            raise ValueError(f"{unknown} are unknown. To set the vector of all such, name {self.unknown_token!r}.")
         self._idx_to_vec[nd.array(self.to_indices(listed), dtype=np.int64)] = new_vectors.reshape(shape)
 
     # Users' own embeddings are made of the rest.

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mxnet._watching import input_names, lent
+from mxnet._watching import for_callback, input_names
 from mxnet.context import Context
 from mxnet.gluon.parameter import Parameter, ParameterDict
 from mxnet.gluon.utils import _brief_print_list
@@ -18,9 +18,9 @@ def parameters_of(inputs: Sequence[Symbol], outputs: Symbol, params: ParameterDi
     """Return the parameter behind each variable of a graph that is not one of its inputs."""
     given = {each.name for each in inputs}
     names = [name for name in outputs.list_inputs() if name not in given]
-    if strays := [name for name in names if name not in params]:
+    if unknown := [name for name in names if name not in params]:
         raise AssertionError(
-            f"the block's graph reads {_brief_print_list(strays)}, which is neither an input nor a parameter. "
+            f"the block's graph reads {_brief_print_list(unknown)}, which is neither an input nor a parameter. "
             "Give every operator all of its weights, and register every layer as a child."
         )
     return [(name, params[name]) for name in names]
@@ -80,7 +80,7 @@ class CompiledBlock:
         results = self._op._compiled(arrays, device)
         if self._callback:
             for (name, op_name), array in zip(self._labels, results[self._output_count :], strict=True):
-                self._callback(name, op_name, lent(array))
+                self._callback(name, op_name, for_callback(array))
         return list(map(NDArray, results[: self._output_count]))
 
     def __getstate__(self) -> dict[str, Any]:

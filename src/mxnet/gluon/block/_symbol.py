@@ -37,11 +37,11 @@ class SymbolBlock(HybridBlock):
             (outputs,) = outputs
         self._gives_numpy = is_numpy(outputs) or None
         variables, self._in_format = flatten_present(as_classic(list(as_classic(inputs))), "input")
-        heads, self._out_format = flatten_present(outputs, "output")
+        flat_outputs, self._out_format = flatten_present(outputs, "output")
         for each in variables:
             if not isinstance(each, Symbol) or len(each) != 1 or each.get_children() is not None:
                 raise AssertionError(f"the inputs of a SymbolBlock must be variables, and {each!r:.100} is not one.")
-        graph = symbol.Group(heads)
+        graph = symbol.Group(flat_outputs)
         self._cached_graph = variables, graph
 
         given = {each.name for each in variables}

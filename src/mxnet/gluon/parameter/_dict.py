@@ -125,8 +125,8 @@ class ParameterDict:
 
     def save(self, filename: Path, strip_prefix: str = "") -> None:
         """Save the values under their full names, less `strip_prefix`."""
-        if strays := [param.name for param in self.values() if not param.name.startswith(strip_prefix)]:
-            raise ValueError(_lacking_prefix(strays, strip_prefix))
+        if unprefixed := [param.name for param in self.values() if not param.name.startswith(strip_prefix)]:
+            raise ValueError(_lacking_prefix(unprefixed, strip_prefix))
         ndarray.save(filename, {param.name.removeprefix(strip_prefix): param._reduce() for param in self.values()})
 
     def load(
@@ -159,8 +159,8 @@ class ParameterDict:
         Each key loses its `arg:` or `aux:`, and gains `restore_prefix`. With `cast_dtype`, a parameter and an array
         of different dtypes both take the `"current"` or the `"saved"` one, as `dtype_source` says.
         """
-        if strays := [name for name in self if not name.startswith(restore_prefix)]:
-            raise AssertionError(_lacking_prefix(strays, restore_prefix))
+        if unprefixed := [name for name in self if not name.startswith(restore_prefix)]:
+            raise AssertionError(_lacking_prefix(unprefixed, restore_prefix))
         saved = {full_name(key, restore_prefix): array for key, array in dict(param_dict).items()}
         matched = match(self._params, saved, filename, allow_missing, None if ignore_extra else AssertionError)
         load_all(matched, ctx, cast_dtype, dtype_source, adopt=isinstance(param_dict, _JustRead))
