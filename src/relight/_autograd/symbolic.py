@@ -7,8 +7,9 @@ from relight._autograd.walk import ancestry, backpropagate
 from relight._core.ops.attributes import to_text
 from relight._core.ops.rules import Pullback
 from relight._core.runtime.array import Array
-from relight._core.runtime.records import ConstantRecord, OpRecord, Record
+from relight._core.runtime.records import ConstantRecord, OpRecord, Record, Source
 from relight._core.types.errors import MXNetError, UnsupportedError
+from relight._core.types.specs import Spec
 from relight._graph.graph import Entry, Graph, Node
 
 
@@ -31,6 +32,16 @@ def differentiate(graph: Graph, output_grads: Sequence[Entry | None], wanted: Se
     return [found[records[variable]] for variable in wanted]
 
 
+class GraphRecord(Record):
+    """A call of a whole graph, with a parent for each of its variables."""
+
+    __slots__ = ("graph",)
+
+    def __init__(self, graph: Graph, parents: Sequence[Source], outputs: Sequence[Spec], needed: bool) -> None:
+        super().__init__(parents, outputs, needed)
+        self.graph = graph
+
+
 def recorded_graph(array: Array) -> Graph:
     """Return the calls that the tape holds for an array.
 
@@ -40,16 +51,29 @@ def recorded_graph(array: Array) -> Graph:
         raise MXNetError("this array has no recorded history. Compute it under autograd.record().")
     nodes: dict[Record, list[Entry]] = {}
     for number, step in enumerate(reversed(ancestry([array.source]))):
-        if not step.parents:
+        inputs = [nodes[parent][index] for parent, index in step.parents]
+        if not inputs:
             name = f"{'var' if isinstance(step, Variable) else 'null'}{number}"
             nodes[step] = [Entry(Node(f"{name}_{index}" if index else name)) for index in range(len(step.outputs))]
+        elif isinstance(step, GraphRecord):
+            nodes[step] = _inlined(step.graph, inputs, f"node_{number}_")
         elif isinstance(step, OpRecord | ConstantRecord) and not step.plan.call.op.internal:
-            call, inputs = step.plan.call, [nodes[parent][index] for parent, index in step.parents]
+            call = step.plan.call
             text = {
                 key: to_text(value) for key, value in call.attrs.items() if value != call.op.attributes[key].default
             }
             text |= {call.op.counted_by: str(len(inputs))} if call.op.counted_by else {}
             nodes[step] = Node(f"node_{number}", call, inputs, text).outputs
         else:
-            raise UnsupportedError("a history that holds a hybridized block, a Function or a gradient is no symbol.")
+            raise UnsupportedError("a history that holds a Function or a gradient is no symbol.")
     return Graph([nodes[array.source[0]][array.source[1]]])
+
+
+def _inlined(graph: Graph, inputs: Sequence[Entry], prefix: str) -> list[Entry]:
+    """Return the outputs of a copy of a graph that reads `inputs`. The prefix tells the nodes of two copies apart."""
+    given = dict(zip(graph.variables, inputs, strict=True))
+
+    def copy(node: Node, reads: tuple[Entry, ...]) -> list[Entry]:
+        return [given[node]] if node.is_variable else Node(prefix + node.name, node.call, reads, node.text).outputs
+
+    return list(graph.rewrite(copy).outputs)

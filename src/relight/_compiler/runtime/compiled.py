@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
+from relight._autograd.symbolic import GraphRecord
 from relight._autograd.vjp import vjp
 from relight._compiler.passes.simplify import order_effects
 from relight._compiler.passes.specialize import specialize
@@ -56,10 +57,10 @@ class CompiledGraph:
         if any(wanted):
             program = self.for_training(inputs, device, wanted)
             outputs, kept = program.forward(inputs)
-            step: Record = _GraphRecord(program, parents, inputs, kept)
+            step: Record = _GraphRecord(self.graph, program, parents, inputs, kept)
         else:
             outputs = self.for_inference(inputs, device)(inputs)
-            step = Record(parents, [array.spec for array in outputs], needed=False)
+            step = GraphRecord(self.graph, parents, [array.spec for array in outputs], needed=False)
         dispatch.attach(step, outputs)
         return outputs
 
@@ -118,13 +119,13 @@ def _compile(
     return variant
 
 
-class _GraphRecord(Record):
+class _GraphRecord(GraphRecord):
     __slots__ = ("_inputs", "_kept", "_program")
 
     def __init__(
-        self, program: TrainingProgram, parents: Sequence[Source], inputs: Sequence[Array], kept: Kept
+        self, graph: Graph, program: TrainingProgram, parents: Sequence[Source], inputs: Sequence[Array], kept: Kept
     ) -> None:
-        super().__init__(parents, program.outputs, needed=True)
+        super().__init__(graph, parents, program.outputs, needed=True)
         self._program, self._kept = program, kept
         self._inputs = list(map(tensor_of, inputs))
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from relight._core.runtime import records
 from relight._core.runtime.array import Array
 from relight._core.types.errors import MXNetError
 from relight._ops.internal.casts import copy
 
-_MAX_COPIED_BYTES = 64 << 20  # A larger array, such as an embedding table, is not worth holding twice.
+_MAX_COPIED_BYTES = 64 << 20  # A larger array, such as an embedding table, is copied only when it is written.
 
 
 class Snapshot:
@@ -14,24 +15,30 @@ class Snapshot:
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
-        self._taken: dict[int, tuple[int, Array | None]] = {}
+        self._taken: dict[int, tuple[int, Array]] = {}
+        #: While it lives, a large array that is written moves to a copy, and leaves its memory to us.
+        self._guard: records.Record | None = None
 
     def take(self, arrays: Sequence[Array]) -> None:
         """Note the arrays' present values."""
+        self._guard = records.Record((), (), needed=False)
+        records.recorded += 1
         for at, array in enumerate(arrays):
             version, spec = array.storage.version, array.spec
-            if at not in self._taken or self._taken[at][0] != version or array.may_change_unseen:
+            if spec.stype != "csr" and spec.nbytes > _MAX_COPIED_BYTES:
+                array.storage.note(self._guard)
+                self._taken[at] = version, Array(array.tensor, spec)
+            elif at not in self._taken or self._taken[at][0] != version or array.may_change_unseen:
                 self._taken.pop(at, None)
-                is_small = spec.stype == "csr" or spec.nbytes <= _MAX_COPIED_BYTES
-                self._taken[at] = version, copy(array) if is_small else None
+                self._taken[at] = version, copy(array)
 
     def recall(self, arrays: Sequence[Array]) -> list[Array]:
         """Return arrays that hold the values that were noted, if any were."""
-        recalled = list(arrays)
-        for at, (version, copied) in self._taken.items():
-            if copied is not None:
-                recalled[at] = copied
-            elif arrays[at].storage.version != version:
+        recalled, self._guard = list(arrays), None
+        for at, (version, kept) in self._taken.items():
+            if kept.tensor is not arrays[at].tensor:
+                recalled[at] = kept
+            elif arrays[at].storage.version != version:  # It is sparse or shared, and so could not move.
                 raise MXNetError(
                     f"{self._names[at]} has been written since the forward pass, which was a prediction and has kept "
                     "nothing. Call forward with is_train=True, or call backward before the write."
@@ -41,3 +48,4 @@ class Snapshot:
     def clear(self) -> None:
         """Let go of the copies."""
         self._taken.clear()
+        self._guard = None
