@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from mxnet._errors import ShapeAssertionError, ValueAssertionError
+from mxnet._head_gradients import trimmed
 from mxnet._kinds import is_numpy, like
 from mxnet.ndarray.ndarray import NDArray, _handle
 from mxnet.numpy import ndarray
@@ -166,4 +167,5 @@ def _seeds(heads: _Arrays, head_grads: _HeadGrads) -> tuple[list[Array], list[Ar
     grads = head_grads if isinstance(head_grads, Sequence) else [head_grads]
     if len(grads) != len(arrays):
         raise ShapeAssertionError(f"there are {len(arrays)} heads, but {len(grads)} head gradients.")
-    return arrays, [None if grad is None else _handle(grad) for grad in grads]
+    pairs = zip(grads, map(NDArray, arrays), strict=True)
+    return arrays, [None if grad is None else _handle(trimmed(grad, head)) for grad, head in pairs]

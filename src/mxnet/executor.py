@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mxnet._head_gradients import is_unread, trimmed
 from mxnet._watching import Reporter
 from mxnet.context import Context, _device_of
 from mxnet.ndarray.ndarray import NDArray, _handle
@@ -114,7 +115,10 @@ class Executor:
         if isinstance(out_grads, Mapping):
             out_grads = [out_grads[name] for name in self._symbol.list_outputs()]
         given = [] if out_grads is None else [out_grads] if isinstance(out_grads, NDArray) else out_grads
-        self._bound.backward([_handle(grad) for grad in given], bool(is_train))
+        grads = list(given)
+        for at, (grad, output, entry) in enumerate(zip(grads, self.outputs, self._symbol.handle.outputs, strict=False)):
+            grads[at] = output if is_unread(entry) else trimmed(grad, output)
+        self._bound.backward([_handle(grad) for grad in grads], bool(is_train))
 
     def set_monitor_callback(self, callback: Callable[[bytes, Any], Any], monitor_all: bool = False) -> None:
         """Call `callback(name, array)` with each operator's outputs and gradients, and with `monitor_all` its inputs.

@@ -20,7 +20,7 @@ class MXRecordIO:
     """Reads (`flag="r"`) or writes (`"w"`) the records of a file in order.
 
     A new file gets each record as it is written. An older file is replaced when the writer is closed or dropped, or
-    when this process opens that file.
+    when this process opens that file. Pickling a writer closes it, and the copy carries on after its records.
     """
 
     def __init__(self, uri: Path, flag: str) -> None:
@@ -40,7 +40,8 @@ class MXRecordIO:
         """Close the file, if it is open."""
         if self.is_open:
             self.is_open, self.pid = False, None
-            self._file.close()
+            if self._file is not None:
+                self._file.close()
 
     def reset(self) -> None:
         """Close the file and open it again."""
@@ -62,19 +63,28 @@ class MXRecordIO:
         return self
 
     def __exit__(self, kind: type | None, *details: object) -> None:
-        if kind is not None and self.writable:
+        if kind is not None and self.writable and self._file is not None:
             self._file.close(keep=False)  # Half a data set must not replace a whole one.
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        if self.is_open and self.writable:
-            raise TypeError(f"{self.uri!r} is open for writing, and opening a copy would empty it.")
-        return self.__dict__ | {"_file": None}
+        state = self.__dict__ | {"_file": None}
+        if self.writable:
+            self.close()
+        return state
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        self.__dict__.update({"_position": 0} | saved)
-        if self.is_open:
+        self.__dict__.update({"_position": 0, "_file": None} | saved)
+        if self.is_open and not self.writable:
             self._file = _records.RecordFile(self.uri)
+
+    def _resume(self) -> None:
+        """Start a copy's file with the records so far. It waits for a write, so that an idle copy replaces nothing."""
+        earlier = _records.RecordFile(self.uri)
+        self.open()
+        for offset in earlier.offsets(0, earlier.size):
+            self._file.write(earlier.record(offset))
+        earlier.close()
 
     def _new_writer(self) -> _records.RecordWriter:
         return _records.RecordWriter(self.uri)
@@ -83,6 +93,8 @@ class MXRecordIO:
         if not self.is_open or flag != self.flag:
             state = f"was opened with {self.flag!r}" if self.is_open else "is closed"
             raise ValueAssertionError(f"cannot {'read' if flag == 'r' else 'write to'} {self.uri!r}, which {state}.")
+        if self._file is None:
+            self._resume()
         if self.writable and self.pid != os.getpid():
             raise RuntimeError(f"only the process that opened {self.uri!r} can write to it.")
         return self._file
@@ -113,7 +125,7 @@ class MXIndexedRecordIO(MXRecordIO):
 
     def tell(self) -> int:
         """Return the offset at which the next record will be written or read."""
-        return self._file.size if self.writable else self._position
+        return self._opened_for("w").size if self.writable else self._position
 
     def read_idx(self, idx: Any) -> bytes:
         """Return the record with this key. Several threads or processes may do so at once."""
@@ -132,6 +144,13 @@ class MXIndexedRecordIO(MXRecordIO):
 
     def _new_writer(self) -> _records.RecordWriter:
         return _records.RecordWriter(self.uri, self.idx_path)
+
+    def _resume(self) -> None:
+        entries = list(_records.read_index(self.idx_path, self.key_type))
+        super()._resume()
+        for key, offset in entries:
+            self._file.index(str(key), offset)
+            self._remember(key, offset)
 
     def _remember(self, key: Any, offset: int) -> None:
         self.keys.append(key)

@@ -95,10 +95,22 @@ def test_text_keys_and_records_can_be_read_before_the_writer_closes(tmp_path):
     writer = MXIndexedRecordIO(*paths, "w", key_type=str)
     writer.write_idx("#é 1", b"one")
     assert MXIndexedRecordIO(*paths, "r", key_type=str).read_idx("#é 1") == b"one"
-    with pytest.raises(TypeError, match="would empty it"):
-        pickle.dumps(writer)
     with pytest.raises(ValueError, match="cannot read"):
         writer.read()
+
+
+@pytest.mark.parametrize("written", [0, 2])
+def test_a_pickled_writer_carries_on_after_its_records(tmp_path, written):
+    paths = tmp_path / "a.idx", tmp_path / "a.rec"
+    writer = MXIndexedRecordIO(*paths, "w")
+    for key in range(written):
+        writer.write_idx(key, b"x" * key)
+    pickled = pickle.dumps(writer)
+    assert not writer.is_open
+    with pickle.loads(pickled), pickle.loads(pickled) as copy:  # The idle one is closed last.
+        copy.write_idx(written, b"x" * written)
+    reader = MXIndexedRecordIO(*paths, "r")
+    assert [reader.read_idx(key) for key in reader.keys] == [b"x" * key for key in range(written + 1)]
 
 
 def test_a_reader_can_be_pickled_and_shared_with_forked_processes(records):

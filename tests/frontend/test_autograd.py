@@ -308,3 +308,43 @@ def test_a_relu_that_is_off_stops_even_an_infinite_gradient():
 def test_gradients_in_half_precision_are_rounded_once(terms):
     gradient = grad_of(lambda x: nd.add_n(*[x * term for term in terms[::-1]]), [0], dtype="float16")
     check(gradient, [np.float16(sum(terms))], tol=0)
+
+
+@pytest.mark.parametrize("way", ["method", "function", "grad", "executor"])
+def test_a_head_gradient_that_is_too_large_is_read_in_part(way):
+    x, head = leaf([1, 2]), nd.array([[1, 2, 3], [4, 5, 6]])
+    executor = (mx.sym.var("x") ** 2).bind(mx.cpu(), [x], [x.grad])
+    executor.forward(is_train=True)
+    with autograd.record():
+        y = x * x
+    calls = {
+        "method": lambda: y.backward(head),
+        "function": lambda: autograd.backward([y], [head]),
+        "grad": lambda: autograd.grad(y, x, head)[0].copyto(x.grad),
+        "executor": lambda: executor.backward(head),
+    }
+    with pytest.warns(UserWarning, match="Only its first 2 elements"):
+        calls[way]()
+    check(x.grad, [2, 8])
+
+
+def test_an_executor_takes_any_head_gradient_for_a_loss_layer():
+    x, data = leaf([1, 2]), mx.sym.var("x")
+    executor = mx.sym.Group([mx.sym.MakeLoss(data * 3), data * 2]).bind(mx.cpu(), [x], [x.grad])
+    executor.forward(is_train=True)
+    executor.backward([nd.zeros(1), nd.array([1, 10])])
+    check(x.grad, [5, 23])
+
+
+@pytest.mark.parametrize("grad_req", ["write", "null"])
+def test_the_history_of_a_hybridized_block_is_a_symbol(grad_req):
+    block = mx.gluon.nn.HybridLambda(lambda F, a, b: [F.tanh(b) - a, a])
+    block.hybridize()
+    x, other = nd.array([1, 2]), nd.array([0.5, -1])
+    x.attach_grad(grad_req)
+    with autograd.record():
+        y = block(*block(x * 2, other))[0] + 1
+    graph = mx.sym.load_json(autograd.get_symbol(y).tojson())
+    names = graph.get_internals().list_outputs()
+    assert len(set(names)) == len(names)
+    check(graph.bind(mx.cpu(), [x, other]).forward()[0], y)

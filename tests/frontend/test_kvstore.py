@@ -99,6 +99,15 @@ def test_compression_carries_each_devices_error_forward():
         check(pulled(store, shape=3), expected)
 
 
+@pytest.mark.parametrize("name", ["horovod", "byteps"])
+def test_an_unregistered_plugin_is_a_local_store(name):
+    with pytest.warns(UserWarning, match="this process alone"):
+        store = mx.kv.create(name)
+    store.init(0, nd.ones(3))
+    assert (store.type, store.num_workers) == (name, 1)
+    check(pulled(store, shape=3), [1, 1, 1])
+
+
 def test_a_registered_store_is_created_by_name(monkeypatch):
     monkeypatch.setitem(mx.kv.KVStoreBase.kv_registry, "horovod", None)
 

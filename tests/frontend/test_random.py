@@ -221,3 +221,8 @@ def test_a_nan_among_the_parameters_spoils_only_its_own_draws(draw):
 def test_a_distribution_with_a_nan_gives_its_first_outcome():
     drawn, logarithms = nd.random.multinomial(nd.array([[np.nan] * 2, [0, 1]]), get_prob=True)
     np.testing.assert_array_equal([drawn.asnumpy(), logarithms.asnumpy()], [[0, 1], [np.nan, 0]])
+
+
+def test_a_probability_that_was_rounded_below_zero_is_never_drawn():
+    drawn = nd.random.multinomial(nd.array([0.5, -1e-7, 0.5]), shape=100)
+    assert set(drawn.asnumpy()) == {0, 2}

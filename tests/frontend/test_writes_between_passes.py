@@ -105,7 +105,9 @@ def small_executor():
 
 @pytest.mark.parametrize("name", ["data", "first_weight"])
 @pytest.mark.parametrize("is_train", [False, True])
-def test_an_executor_differentiates_the_pass_that_it_made(name, is_train):
+@pytest.mark.parametrize("most_copied", [0, 1000])
+def test_an_executor_differentiates_the_pass_that_it_made(name, is_train, most_copied, monkeypatch):
+    monkeypatch.setattr(snapshots, "_MAX_COPIED_BYTES", most_copied)
     found = []
     for writes in False, True:
         executor = small_executor()
@@ -118,9 +120,10 @@ def test_an_executor_differentiates_the_pass_that_it_made(name, is_train):
     check(*found)
 
 
-def test_it_raises_if_an_input_that_is_too_large_to_keep_was_written(monkeypatch):
+def test_it_raises_if_a_large_input_that_cannot_move_was_written(monkeypatch):
     monkeypatch.setattr(snapshots, "_MAX_COPIED_BYTES", 70)
     executor = small_executor()
+    executor.arg_dict["data"].to_dlpack_for_write()
     executor.forward()
     executor.backward()
     executor.forward()

@@ -241,3 +241,24 @@ def test_the_custom_operator_that_mxnet_saved_for_empty_like():
     settings = {"op_type": "empty_like_fallback", "dtype": "int32", "order": "C", "subok": False, "shape": None}
     (made,) = mx.sym.Custom(mx.sym.var("x"), **settings).eval(x=nd.ones((2, 3)))
     assert (made.shape, made.dtype) == ((2, 3), onp.int32)
+
+
+def test_an_update_of_integers_truncates_a_fraction():
+    a = np.array([3, 5], "int32")
+    with pytest.warns(UserWarning, match="counts as"):
+        a += 1.5
+        a *= 2.9
+        np.subtract(20.5, a, out=a)
+    assert a.tolist() == [12, 8] and a.dtype == "int32"
+
+
+@pytest.mark.parametrize("dtype", [None, "int32"])
+def test_the_mean_of_nothing_is_zero(dtype):
+    a = np.ones((2, 3))
+    assert a[a > 2].mean(dtype=dtype).item() == 0
+    assert a[:0].mean(axis=0, dtype=dtype).tolist() == [0, 0, 0]
+
+
+def test_a_symbol_that_is_split_into_one_layer_is_a_symbol():
+    x = mx.sym.var("x").as_np_ndarray()
+    assert isinstance(mx.sym.np.dsplit(x, 1), type(x)) and len(mx.sym.np.dsplit(x, 2)) == 2

@@ -100,4 +100,4 @@ def _check_capability(capability: str) -> None:
 
 
 def _is_distributed(name: str) -> bool:
-    return any(word in name.lower() for word in ("dist", "horovod", "byteps"))
+    return "dist" in name.lower()

@@ -1,5 +1,6 @@
 """Making a store by its name, and the base class of custom stores."""
 
+import warnings
 from typing import Any
 
 from mxnet import autograd
@@ -48,9 +49,15 @@ def create(name: str = "local") -> KVStoreBase:
         raise TypeError(f"the name of a kvstore must be a str, not {type(name).__name__}.")
     if name.lower() in KVStoreBase.kv_registry:
         return _factory.create(name)
+    if name.lower() in ("horovod", "byteps"):
+        warnings.warn(
+            f"no kvstore is registered as {name!r}, so it serves this process alone, as in MXNet 1.9.1. "
+            "To train in several processes, use 'dist_sync'.",
+            stacklevel=2,
+        )
     if not _is_distributed(name):
         return KVStore(name)
-    if "dist" not in name.lower() or "async" in name.lower():
+    if "async" in name.lower():
         raise UnsupportedError(
             f"the kvstore {name!r} is not supported. Use 'dist_sync' or 'dist_device_sync', with which all workers "
             "take each step together."

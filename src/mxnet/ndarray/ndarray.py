@@ -9,6 +9,7 @@ import numpy as np
 from mxnet import _calls, _dtypes
 from mxnet._arithmetic import SPELLINGS, Arithmetic, Spelling
 from mxnet._errors import TypeAssertionError
+from mxnet._head_gradients import trimmed
 from mxnet._namespaces import METHODS, Operators, split_arguments, split_points
 from mxnet._scalars import as_in_numpy_1
 from mxnet.base import NDArrayHandle
@@ -255,7 +256,8 @@ class NDArray(Arithmetic):
 
     def backward(self, out_grad: "NDArray | None" = None, retain_graph: bool = False, train_mode: bool = True) -> None:
         """Compute the gradient of this array's sum, weighted by `out_grad`, for all that it was recorded from."""
-        tape.backward([self.handle], [None if out_grad is None else _handle(out_grad)], retain_graph, train_mode)
+        grad = None if out_grad is None else _handle(trimmed(out_grad, self))
+        tape.backward([self.handle], [grad], retain_graph, train_mode)
 
     # Python's protocols.
 

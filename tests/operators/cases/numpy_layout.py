@@ -56,6 +56,9 @@ CASES = [
         for lift in (np.atleast_1d, np.atleast_2d, np.atleast_3d)
     ],
     Case("_npi_hsplit", "a vector", uniform(5), indices=(0, 1, -2), reference=lambda a: np.hsplit(a, (1, -2))),
+    Case(
+        "_npi_hsplit", "uneven parts", uniform(2, 8), indices=(), sections=3, reference=lambda a: np.hsplit(a, (3, 6))
+    ),
     Case("_npi_dsplit", "halves", BLOCK, indices=(), axis=2, sections=2, reference=lambda a: np.dsplit(a, 2)),
     Case("_npi_delete", "one index", MATRIX, int_ind=-1, axis=1, reference=lambda a: np.delete(a, -1, 1)),
     Case("_npi_delete", "a range", MATRIX, start=4, step=-2, reference=lambda a: np.delete(a, np.s_[4::-2])),
@@ -87,7 +90,6 @@ REFUSED = [
     Refusal("_np_squeeze", "a long axis", MATRIX, axis=0, says="cannot be removed"),
     Refusal("_np_roll", "uneven lengths", BLOCK, shift=(1, 2, 3), axis=(0, 1), says="same length"),
     Refusal("_np_diag", "three axes", BLOCK, says="vector or a matrix"),
-    Refusal("_npi_hsplit", "uneven parts", MATRIX, indices=(), sections=2, says="2 equal parts"),
     Refusal("_npi_hsplit", "out of order", MATRIX, indices=(0, 2, 1), says="in order"),
     Refusal("_npi_insert_scalar", "outside", VECTOR, val=1, int_ind=4, says="out of bounds"),
     Refusal("_npi_insert_scalar", "misfit", MATRIX, uniform(2), int_ind=0, axis=0, says="cannot fill"),

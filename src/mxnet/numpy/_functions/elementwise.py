@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import warnings
 from typing import Any
 
 import numpy as onp
@@ -84,9 +85,16 @@ def _counts_as_integer(scalar: float, array: Operand) -> bool:
     return math.fabs(scalar) <= (dtypes.int64 if dtype is dtypes.bool_ else dtype).largest_count
 
 
+def _holds_integers(array: object) -> bool:
+    return isinstance(array, ndarray) and array.dtype.kind in "iu"
+
+
 def _with_number(op_name: str, array: Operand, number: Any, out: Operand | None) -> Any:
     scalar = plain(number)
     is_int = isinstance(scalar, int) or _counts_as_integer(scalar, array)
+    if not is_int and math.isfinite(scalar) and _holds_integers(array) and _holds_integers(out):
+        warnings.warn(f"the result must be integers, so {scalar} counts as {int(scalar)}.", stacklevel=3)
+        scalar, is_int = int(scalar), True
     return apply(op_name, array, scalar=scalar, is_int=is_int, out=out)
 
 

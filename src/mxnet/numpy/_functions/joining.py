@@ -81,9 +81,13 @@ def array_split(ary: Operand, indices_or_sections: _Cuts, axis: int = 0) -> list
 
 def split(ary: Any, indices_or_sections: _Cuts, axis: int = 0) -> list[Any]:
     """Split before each of some indices, or into a number of equal parts."""
-    parts = array_split(ary, indices_or_sections, axis)
+    return _equal_parts("_npi_split", ary, indices_or_sections, axis)
+
+
+def _equal_parts(op_name: str, ary: Any, cuts: _Cuts, axis: int) -> list[Any]:
+    parts = _parts(op_name, ary, cuts, axis)
     size = 0 if is_symbolic(ary) else ary.shape[axis]
-    if size and not isinstance(indices_or_sections, Iterable) and size % len(parts):
+    if size and not isinstance(cuts, Iterable) and size % len(parts):
         raise ValueError(f"an axis of size {size} cannot be split into {len(parts)} equal parts; use array_split.")
     return parts
 
@@ -96,13 +100,14 @@ def vsplit(ary: Any, indices_or_sections: _Cuts) -> list[Any]:
 
 
 def hsplit(ary: Operand, indices_or_sections: _Cuts) -> list[Any]:
-    """Split along the second axis, or split a vector."""
+    """Split along the second axis, or split a vector. As in MXNet, the parts are only as equal as can be."""
     return _parts("_npi_hsplit", ary, indices_or_sections, 1)
 
 
-def dsplit(ary: Operand, indices_or_sections: _Cuts) -> list[Any]:
-    """Split along the third axis."""
-    return _parts("_npi_dsplit", ary, indices_or_sections, 2)
+def dsplit(ary: Operand, indices_or_sections: _Cuts) -> Any:
+    """Split along the third axis. As in MXNet, a symbol's only part does not come in a list."""
+    parts = _equal_parts("_npi_dsplit", ary, indices_or_sections, 2)
+    return parts[0] if len(parts) == 1 and is_symbolic(ary) else parts
 
 
 def _places(obj: Any) -> tuple[str, list[Any], dict[str, Any]]:

@@ -132,8 +132,6 @@ def _define_splitting(name: str, least_ndim: int, doc: str) -> None:
         if squeeze_axis:
             raise ArgumentError("squeeze_axis is not supported.")
         axis = along(data, axis)
-        if sections and data.shape[axis] % sections:
-            raise ShapeError(f"an axis of size {data.shape[axis]} cannot be split into {sections} equal parts.")
         for out, size in zip(outs, part_sizes(data.shape[axis], indices, sections, np_shape=True), strict=True):
             out.has_shape(with_size(data.shape, axis, size))
 
@@ -148,5 +146,5 @@ def _define_splitting(name: str, least_ndim: int, doc: str) -> None:
         return concat(*grads, dim=at)
 
 
-_define_splitting("_npi_hsplit", 1, "Split into columns that start at `indices`, or into `sections` equal parts.")
-_define_splitting("_npi_dsplit", 3, "Split into layers that start at `indices`, or into `sections` equal parts.")
+_define_splitting("_npi_hsplit", 1, "Split into columns that start at `indices`, or into `sections` even parts.")
+_define_splitting("_npi_dsplit", 3, "Split into layers that start at `indices`, or into `sections` even parts.")

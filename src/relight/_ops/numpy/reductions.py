@@ -116,10 +116,11 @@ def np_mean(
     initial: float | None = None,
 ) -> Tensor:
     """Return the mean over `axis`. That of integers is a float32, unless `dtype` says otherwise."""
+    count = torch.sym_max(count_over(a.shape, axis), 1)  # A loss over a mask that keeps nothing is 0 in MXNet.
     if dtype is None or dtype.is_float:
-        return reduced(torch.mean, _fractional(a, dtype), axis, keepdims)
+        return reduced(torch.sum, _fractional(a, dtype), axis, keepdims) / count
     sums = reduced(sum_over, _terms(a, dtype), axis, keepdims).to(dtype.torch)
-    return sums.long().div(count_over(a.shape, axis), rounding_mode="trunc")
+    return sums.long().div(count, rounding_mode="trunc")
 
 
 @np_mean.gradient("a")

@@ -302,6 +302,10 @@ def _multinomial_dtype(data: Slot, outs: list[Slot], dtype: DType) -> None:
     check_float(data)
 
 
+#: So much of the total may a probability such as `1 - p - q` fall below 0, in float16 too. It then counts as 0.
+_ROUNDING = 2e-3
+
+
 @op(
     "_sample_multinomial",
     "sample_multinomial",
@@ -320,9 +324,9 @@ def multinomial(
     that holds a NaN gives index 0.
     """
     rows = data.reshape(-1, data.shape[-1])
-    edges = rows.cumsum(1, dtype=torch.float64).contiguous()
+    edges = rows.clamp_min(0).cumsum(1, dtype=torch.float64).contiguous()
     totals = edges[:, -1:]
-    if has_values(rows) and ((rows < 0).any() | (totals == 0).any() | totals.isinf().any()):
+    if has_values(rows) and ((rows < -_ROUNDING * totals).any() | (totals == 0).any() | totals.isinf().any()):
         raise ArgumentError("probabilities must be finite and 0 or more, and those of a distribution cannot all be 0.")
     points = edges.new_empty(rows.shape[0], math.prod(shape)).uniform_(generator=generator)
     # The last edge is exactly 1, which no point reaches, and an outcome of probability 0 has no width.
