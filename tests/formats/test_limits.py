@@ -57,12 +57,12 @@ def test_a_node_that_joins_a_whole_chain_is_not_inferred_again_for_each_link(mon
     for _ in range(200):
         links.append(mx.sym.relu(links[-1]))
     graph = mx.sym.Group([mx.sym.concat(*links, dim=0), links[-1] + mx.sym.var("y", shape=(2,))])
-    visits, refine = [], inference._refine
+    visits, learn = [], inference._learn
     monkeypatch.setattr(
-        inference, "_refine", lambda node, *rest: visits.append(len(node.inputs)) or refine(node, *rest)
+        inference, "_learn", lambda call, known, *rest: visits.append(len(known)) or learn(call, known, *rest)
     )
     assert graph.infer_shape()[1][0] == (402,)
-    assert visits.count(201) <= 3
+    assert 1 <= visits.count(202) <= 3
 
 
 def test_no_text_is_evaluated(monkeypatch):
