@@ -157,6 +157,7 @@ row("embedding", lambda x, w: w[x.astype(int)], index([[0, 2], [2, 2]], "int32")
 for axis, rows in {0: 1, 1: 2, -1: 6}.items():
     row("softmax", lambda x, rows=rows: softmax(x.reshape(rows, -1)).reshape(x.shape), CUBE, axis=axis)
 row("globalaveragepool", lambda x: x.mean(2, keepdims=True), CUBE)
+row("globalaveragepool", lambda x: x.mean((2, 3), keepdims=True), uniform(2, 3, 2, 4))
 row("globalaveragepool", lambda x: x.mean(1, keepdims=True), CUBE, data_format="channels_last")
 
 IMAGES = uniform(2, 2, 4, 3)

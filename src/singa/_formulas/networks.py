@@ -98,6 +98,11 @@ def pool(handle: "PoolingHandle", x: Value, odd: Shape = NO_ODD_PADDING) -> Valu
     return sums / counts
 
 
+def global_average(x: Value) -> Value:
+    """Average each channel of images, by the operator that Gluon's layer uses."""
+    return pooling.pooling(floating(x), pool_type="avg", global_pool=True)[0]
+
+
 def per_channel(*parameters: Value) -> list[Value]:
     """Return a normalisation's parameters, which SINGA accepts in any shape, as vectors of float32 or wider."""
     dtype = float64 if any(each.dtype is float64 for each in parameters) else float32

@@ -153,6 +153,8 @@ class GlobalAveragePool(Builtin):
         self.data_format = data_format
 
     def _compute(self, x: Value) -> Value:
+        if self.data_format == "channels_first" and x.ndim == 4 and x.spec.size:
+            return networks.global_average(x)
         axes = range(2, x.ndim) if self.data_format == "channels_first" else range(1, x.ndim - 1)
         return shapes.reduce(x, tuple(axes), keepdims=True, average=True) if axes else x
 
