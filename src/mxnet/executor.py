@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mxnet._head_gradients import is_unread, trimmed
+from mxnet._python_operators import python_arguments
 from mxnet._watching import Reporter
 from mxnet.context import Context, _device_of
 from mxnet.ndarray.ndarray import NDArray, _handle
@@ -26,6 +27,7 @@ from relight._engine import (
     place,
     switched,
 )
+from relight._engine.operators import custom
 
 if TYPE_CHECKING:
     from mxnet.symbol import Symbol
@@ -70,6 +72,7 @@ class Executor:
             if home.shares_memory_with(output.spec.device):
                 output.spec = output.spec._replace(device=home)
         self._fixed_scales = [arrays[node] for node in _fixed_scales(graph) if arrays[node].writable]
+        self._python_arguments = [handles[graph.variables[at]] for at in python_arguments(graph)]
         #: Says who is to watch a pass that begins now, if anyone is.
         self._watcher: Callable[[], Reporter | None] = lambda: None
         self.outputs = [NDArray(array) for array in self._bound.outputs]
@@ -107,6 +110,7 @@ class Executor:
             with switched(recording=False):
                 for scale in self._fixed_scales:
                     scale[...] = 1
+        custom.offer(self._python_arguments)
         self._bound.forward(bool(is_train), self._watcher())
         return self.outputs
 

@@ -347,3 +347,47 @@ def test_built_in_operators_are_described():
     described = mx.operator.get_operator_arguments("Activation")
     assert (described.narg, described.names) == (2, ["data", "act_type"])
     assert described.types[1].startswith("{'relu', 'sigmoid'")
+
+
+class Doubling(CustomOp):
+    """Doubles its argument in the forward pass, and adds one to it in the backward pass."""
+
+    def forward(self, is_train, req, in_data, out_data, aux):
+        in_data[0] *= 2
+        self.assign(out_data[0], req[0], in_data[0])
+
+    def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+        self.assign(in_grad[0], req[0], in_data[0])
+        in_data[0] += 1
+
+
+@every_way
+def test_a_write_to_an_argument_reaches_the_callers_array(run):
+    define(Doubling)
+    x = nd.array(X)
+    view = x[0]
+    for before in X, 2 * X + 1:
+        (y,), (grad,) = run(apply, [x])
+        check(y, 2 * before)
+        check(grad, 2 * before)
+        check(x, 2 * before + 1)
+        check(view, 2 * before[0] + 1)
+
+
+@every_way
+def test_a_write_to_a_computed_argument_spoils_no_other_gradient(run):
+    define(Doubling)
+    x = nd.array(X)
+    _, (grad,) = run(lambda F, x: apply(F, F.exp(x)), [x])
+    check(grad, 2 * np.exp(X) ** 2)
+    check(x, X)
+
+
+def test_a_layer_sees_a_weight_that_an_operator_has_written():
+    define(Doubling)
+    dense = gluon.nn.Dense(40, in_units=40, use_bias=False)
+    dense.initialize("ones")
+    dense.hybridize()
+    check(dense(nd.ones((4, 40))), np.full((4, 40), 40))
+    apply(nd, dense.weight.data())
+    check(dense(nd.ones((4, 40))), np.full((4, 40), 80))

@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from mxnet._python_operators import python_arguments
 from mxnet.context import _device_of
 from mxnet.ndarray.ndarray import NDArray, _apply, _handle
-from relight._engine import ArgumentError, MXNetError, compile_graph
+from relight._engine import ArgumentError, Array, Device, MXNetError, compile_graph
+from relight._engine.operators import custom
 
 if TYPE_CHECKING:
     from mxnet.symbol import Symbol
@@ -28,6 +30,12 @@ class CachedOp:
             str(self._flags.get(name)).lower() in ("true", "1") for name in ("static_alloc", "static_shape")
         )
         self._compiled = compile_graph(sym.handle, "static" if is_static else "default")
+        self._python_arguments = python_arguments(sym.handle)
+
+    def _run(self, inputs: list[Array], device: Device) -> list[Array]:
+        if self._python_arguments:
+            custom.offer(inputs[at] for at in self._python_arguments if at < len(inputs))
+        return self._compiled(inputs, device)
 
     def __call__(self, *args: NDArray, out: Any = None, default_ctx: Any = None) -> Any:
         inputs = [_handle(array) for array in args]
@@ -35,7 +43,7 @@ class CachedOp:
         for variable, array in zip(self._compiled.graph.variables, inputs, strict=False):
             if array.spec.device != device and array.spec.device.computing != device.computing:
                 raise MXNetError(f"{variable.name} is on {array.spec.device}, but the first input is on {device}.")
-        outputs = [NDArray(array) for array in self._compiled(inputs, device)]
+        outputs = [NDArray(array) for array in self._run(inputs, device)]
         if out is None:
             return outputs[0] if len(outputs) == 1 else outputs
         for output, target in zip(outputs, [out] if isinstance(out, NDArray) else out, strict=True):

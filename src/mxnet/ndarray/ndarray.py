@@ -33,6 +33,7 @@ from relight._engine import (
     tape,
 )
 from relight._engine.formats import array_from_bytes, array_to_bytes
+from relight._engine.operators import custom
 
 __all__ = ["NDArray"]
 
@@ -401,6 +402,7 @@ def _sorted_arguments(
         if unknown := named.keys() - set(names):
             raise TypeError(f"there is no free input named {', '.join(unknown)}; the free ones are {', '.join(names)}.")
         named = {key: named[key] for key in names if key in named}
+        custom.offer(array.handle for array in (*arrays, *named.values()) if array.writable)
     return [array.handle for array in (*arrays, *named.values())], attrs
 
 

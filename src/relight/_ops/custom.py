@@ -4,18 +4,19 @@ The registered operator only resolves: each `op_type` and set of arguments stand
 its own, which is built here from a `Definition` that a front end supplies.
 
 User code is given copies, and what it computes is copied too. It may keep and change any of them,
-and a compiled graph's values, which share and reuse memory, stay out of its reach.
+and a compiled graph's values, which share and reuse memory, stay out of its reach. A change to an argument is
+passed on only to an array that a front end has `offered`, which is one that the user's program holds.
 """
 
-import warnings
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from relight._core.ops.attributes import REQUIRED, Attribute, to_text
 from relight._core.ops.call import Call, numbered_outputs
@@ -95,11 +96,20 @@ class Definition(Protocol):
 
 Definer = Callable[[Mapping[str, str]], Definition]
 _definers: dict[str, Definer] = {}
+#: A weak reference to the array behind each tensor that was offered. Kernels get only the tensors.
+_owners = WeakIdKeyDictionary()
 
 
 def define(op_type: str, definer: Definer) -> None:
     """Make `op_type` stand, from now on, for what `definer` makes of a call's other attributes."""
     _definers[op_type] = definer
+
+
+def offer(arrays: Iterable[Array]) -> None:
+    """Let the operators that are about to read these arrays write to them too, in the forward and the backward pass."""
+    for array in arrays:
+        if array.spec.stype == "default":
+            _owners[array.tensor] = weakref.ref(array)
 
 
 def _resolve(attrs: Mapping[str, Any]) -> Call:
@@ -252,19 +262,27 @@ def _forward(*data: Stored, layout: _Layout, training: bool, generator: torch.Ge
     arguments = [_copied(*pair) for pair in zip(data[:count], specs, strict=False)]
     state = [_lent(*pair) for pair in zip(data[count:], specs[count:], strict=True)]
     outputs = [Array.zeros(spec) for spec in layout.outputs]
-    versions = [array.storage.version for array in arguments]
+    versions = _versions(arguments)
     with switched(recording=False, training=training):
         instance = call.instance(specs, device)
         instance.forward(training, arguments, state, outputs)
     _hand_back(state, data[count:])
-    for name, array, version in zip(call.labels, arguments, versions, strict=False):
-        if array.storage.version != version:
-            warnings.warn(
-                f"{call.attrs['op_type']} wrote to its argument {name!r}, which changes only its own copy. "
-                "List what it updates in list_auxiliary_states.",
-                stacklevel=2,
-            )
-    return [*[array.tensor.clone() for array in outputs], save(torch.zeros(1, dtype=torch.uint8), instance)]
+    written = _pass_on(arguments, versions, data)
+    return [*[array.tensor.clone() for array in outputs], save(torch.zeros(1, dtype=torch.uint8), (instance, written))]
+
+
+def _versions(arguments: Sequence[Array | None]) -> list[int | None]:
+    return [array.storage.version if array else None for array in arguments]
+
+
+def _pass_on(arguments: Sequence[Any], versions: Sequence[int | None], data: Sequence[Any]) -> dict[int, Stored]:
+    """Write the arguments that have changed to the arrays that they are copies of. Return them by position."""
+    pairs = enumerate(zip(_versions(arguments), versions, strict=True))
+    written = {at: arguments[at].tensor.clone() for at, (now, before) in pairs if now != before}
+    for at, values in written.items():
+        if isinstance(data[at], Tensor) and data[at] in _owners and (owner := _owners[data[at]]()):
+            owner.write(values)
+    return written
 
 
 def _stored_as(specs: Sequence[Spec], stypes: Sequence[StorageType]) -> list[Spec]:
@@ -326,12 +344,16 @@ def _like_results(outs: list[Slot], results: Sequence[Spec]) -> None:
 )
 def _backward(*data: Stored, reads: Operands[Spec | None], results: Sequence[Spec]) -> list[Stored]:
     """Run a Python operator's backward pass, on the operands that it needs and the context that holds its instance."""
-    given, specs = iter(data), reads.flat()
-    first_state = len(specs) - len(reads.state)
-    arrays = [spec and (_copied if at < first_state else _lent)(next(given), spec) for at, spec in enumerate(specs)]
+    (instance, written), given = saved(data[-1]), iter(data)
+    stored = reads.regrouped([spec and next(given) for spec in reads.flat()])
+    latest = replace(stored, arguments=[written.get(at, each) for at, each in enumerate(stored.arguments)])
+    first_state, pairs = len(reads.flat()) - len(reads.state), zip(latest.flat(), reads.flat(), strict=True)
+    arrays = [spec and (_copied if at < first_state else _lent)(each, spec) for at, (each, spec) in enumerate(pairs)]
     operands, gradients = reads.regrouped(arrays), [Array.zeros(spec) for spec in results]
+    versions = _versions(operands.arguments)
     with switched(recording=False):
-        saved(data[-1]).backward(operands, gradients)
+        instance.backward(operands, gradients)
+    _pass_on(operands.arguments, versions, stored.arguments)
     _hand_back(operands.state, data[-1 - len(reads.state) : -1])
     return [array.tensor.clone() for array in gradients]
 

@@ -77,7 +77,7 @@ class CompiledBlock:
         arrays = weights.copy()
         for slot, number in self._input_slots:
             arrays.insert(slot, inputs[number].handle)
-        results = self._op._compiled(arrays, device)
+        results = self._op._run(arrays, device)
         if self._callback:
             for (name, op_name), array in zip(self._labels, results[self._output_count :], strict=True):
                 self._callback(name, op_name, for_callback(array))
