@@ -167,9 +167,3 @@ def test_on_three_workers(check_on_worker):
 
 def test_a_job_may_have_one_worker():
     run_job(1, first_value_wins_and_pushes_are_summed)
-
-
-@pytest.mark.parametrize("name", ["dist_async", "dist_device_async"])
-def test_other_kinds_are_refused_with_advice(name):
-    with pytest.raises(NotImplementedError, match="'dist_sync'"):
-        mx.kv.create(name)

@@ -208,7 +208,7 @@ def test_a_failed_save_or_load_loses_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("make", "error"),
     [
-        (lambda: Trainer([ones()], "sgd", kvstore="dist_async").step(1), UnsupportedError),
+        (lambda: Trainer([ones()], "sgd", kvstore="dist_async").step(1), mx.MXNetError),
         (lambda: Trainer([ones()], "sgd", kvstore=3).step(1), TypeError),
         (lambda: Trainer([ones(ctx=TWO)], "sgd", None, "local", {"type": "2bit"}).step(1), UnsupportedError),
         (lambda: Trainer([ones(ctx=TWO)], "sgd").allreduce_grads(), AssertionError),

@@ -132,7 +132,7 @@ def errors():
         lambda: nd.Activation(array(2), act_type="none"),
         lambda: nd.load("absent"),
         lambda: nd.load_frombuffer(b"no arrays" * 9),
-        lambda: mx.kv.create("dist_async"),
+        lambda: mx.kv.create("local").set_gradient_compression({"type": "2bit"}),
         lambda: nd.sparse.csr_matrix(([1, 2], [1, 0], [0, 2]), (1, 2)).check_format(),
         lambda: mx.npx.constraint_check(mx.np.ones(1) < 0, "unmet"),
         lambda: nn.Dense(1).weight.data(),

@@ -10,6 +10,7 @@ from mxnet.context import Context
 from mxnet.gluon.parameter import Parameter, ParameterDict
 from mxnet.kvstore import KVStore, KVStoreBase, _choice
 from mxnet.kvstore._arrays import spread
+from mxnet.kvstore._interface import _is_asynchronous
 from mxnet.ndarray import NDArray
 from mxnet.optimizer import Optimizer, Updater, create, get_updater
 from relight._engine.formats import Path, reading, replacing
@@ -212,6 +213,10 @@ class Trainer:
             return None, False
         if self._contains_sparse_grad and not isinstance(store, KVStore):
             raise ValueError(f"sparse gradients need a built-in store, not a {type(store).__name__}.")
+        if isinstance(store, KVStore) and _is_asynchronous(store.type):
+            if wish is False:
+                raise ValueError(f"a {store.type!r} store updates the weights, so update_on_kvstore cannot be False.")
+            return store, True
         if wish and not store.is_capable(KVStoreBase.OPTIMIZER):
             raise ValueError(f"a {type(store).__name__} cannot run an optimizer, so update_on_kvstore cannot be True.")
         # Updating each replica's few rows costs less than copying whole weights.

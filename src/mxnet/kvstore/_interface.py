@@ -101,3 +101,7 @@ def _check_capability(capability: str) -> None:
 
 def _is_distributed(name: str) -> bool:
     return "dist" in name.lower()
+
+
+def _is_asynchronous(name: str) -> bool:
+    return _is_distributed(name) and "async" in name.lower()

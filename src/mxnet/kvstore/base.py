@@ -5,9 +5,15 @@ from typing import Any
 
 from mxnet import autograd
 from mxnet.kvstore._arrays import by_key, spread, total
-from mxnet.kvstore._interface import KVStoreBase, _check_capability, _factory, _InOneProcess, _is_distributed
+from mxnet.kvstore._interface import (
+    KVStoreBase,
+    _check_capability,
+    _factory,
+    _InOneProcess,
+    _is_asynchronous,
+    _is_distributed,
+)
 from mxnet.kvstore.kvstore import KVStore
-from relight._engine import UnsupportedError
 
 __all__ = ["KVStoreBase", "create"]
 
@@ -43,7 +49,7 @@ def create(name: str = "local") -> KVStoreBase:
     """Make a store of a registered kind, or a built-in one.
 
     "local" sums on the CPU, and "device" and "nccl" where the gradients are. "dist_sync" and "dist_device_sync" then
-    sum over the workers of a job, which the first such store joins.
+    sum over the workers of a job, which the first such store joins. With "dist_async" each worker updates alone.
     """
     if not isinstance(name, str):
         raise TypeError(f"the name of a kvstore must be a str, not {type(name).__name__}.")
@@ -57,11 +63,8 @@ def create(name: str = "local") -> KVStoreBase:
         )
     if not _is_distributed(name):
         return KVStore(name)
-    if "async" in name.lower():
-        raise UnsupportedError(
-            f"the kvstore {name!r} is not supported. Use 'dist_sync' or 'dist_device_sync', with which all workers "
-            "take each step together."
-        )
-    from mxnet.kvstore._distributed import DistributedKVStore  # It is slow to import.
+    # They are slow to import.
+    from mxnet.kvstore._asynchronous import AsynchronousKVStore
+    from mxnet.kvstore._distributed import DistributedKVStore
 
-    return DistributedKVStore(name)
+    return AsynchronousKVStore(name) if _is_asynchronous(name) else DistributedKVStore(name)

@@ -29,8 +29,7 @@ class Updater:
             return
         if is_numpy(weight[0]):  # Optimizers, and users' own too, are written for NDArrays.
             grad, weight = as_classic(grad), as_classic(weight)
-        optimizer = self.optimizer
-        optimizer._set_current_context(weight[0].handle.spec.device.id if self._replica is None else self._replica)
+        optimizer = self._count_as(weight[0])
         keys = [key.decode() if isinstance(key, bytes) else key for key in index]
         if not len(keys) == len(grad) == len(weight):
             raise ValueError(f"there are {len(keys)} indices, {len(grad)} gradients and {len(weight)} weights.")
@@ -72,6 +71,11 @@ class Updater:
 
     def _adopt(self, optimizer: Optimizer) -> None:
         self.optimizer, self.aggregate_updates = optimizer, optimizer.aggregate_num > 0
+
+    def _count_as(self, weight: NDArray) -> Optimizer:
+        """Return the optimizer, switched to the counts of updates that it keeps for this weight's device."""
+        self.optimizer._set_current_context(weight.handle.spec.device.id if self._replica is None else self._replica)
+        return self.optimizer
 
     def _state_of(self, key: Index, weight: NDArray) -> Any:
         if key not in self.states:

@@ -53,7 +53,7 @@ class Group:
         self.rank, self.size, self.local_rank = place
         #: How many operations the workers have agreed on so far.
         self.operations = 0
-        self._store, self._on_failure, self._timeout = store, on_failure, settings.timeout()
+        self.store, self._on_failure, self._timeout = store, on_failure, settings.timeout()
         self._process, self._lock = os.getpid(), threading.Lock()
         self._failure: str | None = None
         #: What went wrong with an offer. A worker may end well after that, so only its next handshake fails.
@@ -128,7 +128,7 @@ class Group:
             if self._gpu is device:
                 options = dist.ProcessGroupNCCL.Options()
                 options._timeout = self._timeout
-                self._nccl = dist.ProcessGroupNCCL(dist.PrefixStore("nccl", self._store), self.rank, self.size, options)
+                self._nccl = dist.ProcessGroupNCCL(dist.PrefixStore("nccl", self.store), self.rank, self.size, options)
         return self._gpu
 
     def start_sum(self, tensor: Tensor) -> dist.Work:
@@ -258,7 +258,7 @@ class Group:
             if self._nccl is not None:
                 self._nccl.shutdown()
             self._failure, self._gloo = f"worker {self.rank} has left its job, since its process is ending.", None
-            del self._store  # A file store removes its file when the last worker drops it.
+            del self.store  # A file store removes its file when the last worker drops it.
             self._lock.release()
 
     def _disown(self) -> None:
