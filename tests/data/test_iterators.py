@@ -120,6 +120,12 @@ def test_libsvm_columns_may_be_in_any_order_and_labels_sparse(put):
     check(batch.label[0], [[0, 9]])
 
 
+def test_libsvm_columns_that_repeat_are_added(put):
+    (batch,) = LibSVMIter(data_libsvm=put("1 2:1 0:3 2:4"), data_shape=3, batch_size=1)
+    batch.data[0].check_format()
+    check(batch.data[0], [[3, 0, 5]])
+
+
 def test_a_folder_is_read_in_order_and_parts_share_its_rows(put, tmp_path):
     put("0 0:3\n0 0:4\n0 0:5", "b")
     put("0 0:1\n0 0:2", "a")
@@ -137,7 +143,6 @@ def test_a_folder_is_read_in_order_and_parts_share_its_rows(put, tmp_path):
         (CSVIter, "\n", "no samples"),
         (LibSVMIter, "1 0:1\n1 2:1", r"line 2: there is no column 2.*\(3,\)"),
         (LibSVMIter, "1 -1:1", "no column -1"),
-        (LibSVMIter, "1 0:1 0:2", "given twice"),
         (LibSVMIter, "1 0:1 1", "'1' is not of the form"),
         (LibSVMIter, "yes 0:1", "the label 'yes'"),
         (LibSVMIter, "1:0.5,2:3", "the label '1:0.5,2:3'"),

@@ -105,6 +105,14 @@ def test_a_residual_bidirectional_cell_ignores_padding(merge, length):
         check(state[1:], expected)
 
 
+def test_a_valid_length_may_be_zero_or_beyond_the_steps():
+    cell, x = ready(rnn.GRUCell(2)), random_array(2, 3, 4)
+    whole, (last,) = cell.unroll(3, x, merge_outputs=True)
+    outputs, (state,) = cell.unroll(3, x, merge_outputs=True, valid_length=nd.array([0, 7]))
+    check(outputs, whole * nd.array([0, 1]).reshape(2, 1, 1))
+    check(state, last * nd.array([[0], [1]]))
+
+
 def test_zoneout_keeps_old_values_only_in_training():
     stack = rnn.HybridSequentialRNNCell()
     stack.add(rnn.RNNCell(200))

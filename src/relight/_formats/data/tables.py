@@ -83,9 +83,7 @@ def _libsvm_row(line: Line, width: int) -> SparseRow:
         if not 0 <= column < width:
             hint = f" If the file counts from 1, make the shape ({width + 1},)." if column == width else ""
             raise line.fault(f"there is no column {column} among {width} that count from 0.{hint}")
-        if column in entries:
-            raise line.fault(f"column {column} is given twice.")
-        entries[column] = value
+        entries[column] = entries.get(column, 0) + value  # Hashed features collide, and MXNet's `dot` adds them.
     columns = sorted(entries)
     return SparseRow(label, np.array(columns, np.int64), np.array([entries[column] for column in columns], np.float64))
 

@@ -90,11 +90,12 @@ def _last_shape(data: Slot, sequence_length: Slot | None, out: Slot, axis: int) 
 def sequence_last(
     data: Tensor, sequence_length: Tensor | None = None, *, use_sequence_length: bool = False, axis: int = 0
 ) -> Tensor:
-    """Return the last step of each sequence."""
+    """Return the last step of each sequence, or zeros for an empty one. As in `SequenceMask`, it may be cut short."""
     if sequence_length is None:
         return data.select(axis, -1)
-    last = _lengths(sequence_length, data, axis, shortest=1) - 1
-    return data.gather(axis, last.expand(with_size(data.shape, axis, 1))).squeeze(axis)
+    lengths = _lengths(sequence_length.long().clamp_max(data.shape[axis]), data, axis, shortest=0)
+    last = data.gather(axis, (lengths - 1).clamp_min(0).expand(with_size(data.shape, axis, 1)))
+    return last.masked_fill(lengths == 0, 0).squeeze(axis)
 
 
 @sequence_last.gradient("data")
@@ -102,7 +103,8 @@ def _(grad: Value, data: Spec, sequence_length: Value | None, axis: int) -> Valu
     if sequence_length is None:
         return unslice_axis(reshaped(grad, with_size(data.shape, axis, 1)), data, axis, begin=-1, end=None)
     rows = rows_along(cast(sequence_length, dtype=dtypes.int64) - 1, sizes=data.shape[:2], axis=axis, mode="clip")
-    return sum_rows(grad, rows, axes=2, shape=data.shape)
+    unless_empty = sequence_mask(reshaped(grad, (1, *grad.shape)), sequence_length, use_sequence_length=True)
+    return sum_rows(reshaped(unless_empty, grad.shape), rows, axes=2, shape=data.shape)
 
 
 @op("SequenceReverse", shape=_unchanged_shape, fresh=True, **_SHARED)
