@@ -122,6 +122,8 @@ class Executor:
         grads = list(given)
         for at, (grad, output, entry) in enumerate(zip(grads, self.outputs, self._symbol.handle.outputs, strict=False)):
             grads[at] = output if is_unread(entry) else trimmed(grad, output)
+            if output.stype != "default" and _handle(grads[at]).shape == output.shape:
+                grads[at] = grads[at].tostype(output.stype)  # As in MXNet. It decides which rows are stored.
         self._bound.backward([_handle(grad) for grad in grads], bool(is_train))
 
     def set_monitor_callback(self, callback: Callable[[bytes, Any], Any], monitor_all: bool = False) -> None:

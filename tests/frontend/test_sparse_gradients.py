@@ -72,3 +72,10 @@ def test_an_executor_stores_mxnets_rows(name):
     else:
         expected = on_the_tape(function, nd.array(values), "default").asnumpy()
     np.testing.assert_allclose(gradient.asnumpy(), expected, rtol=1e-5, atol=1e-6)
+
+
+def test_an_executor_stores_a_head_gradient_as_its_output_is_stored():
+    executor = sym.square(sym.var("table", stype="row_sparse")).simple_bind(mx.cpu(), table=(6, 2))
+    executor.forward(True, table=nd.array(PARTIAL).tostype("row_sparse"))
+    executor.backward(nd.ones((6, 2)))
+    assert executor.grad_dict["table"].indices.asnumpy().tolist() == ALL

@@ -90,7 +90,7 @@ class Operators(Generic[T]):
     def SVMOutput(self, data: T | None = None, label: T | None = None, margin: float = 1, regularization_coefficient: float = 1, use_linear: bool = False, **more: Unpack[Extras]) -> T:
         """Return `data`. The gradient is that of a one-against-all hinge loss, which is squared unless `use_linear`."""
     def SequenceLast(self, data: T | None = None, sequence_length: T | None = None, use_sequence_length: bool = False, axis: int = 0, **more: Unpack[Extras]) -> T:
-        """Return the last step of each sequence."""
+        """Return the last step of each sequence, or zeros for an empty one. As in `SequenceMask`, it may be cut short."""
     def SequenceMask(self, data: T | None = None, sequence_length: T | None = None, use_sequence_length: bool = False, value: float = 0, axis: int = 0, **more: Unpack[Extras]) -> T:
         """Set the steps beyond the end of each sequence to `value`."""
     def SequenceReverse(self, data: T | None = None, sequence_length: T | None = None, use_sequence_length: bool = False, axis: int = 0, **more: Unpack[Extras]) -> T:
