@@ -123,4 +123,5 @@ def test_only_bounded_caches_remember_a_shape():
     for cache in [each for each in gc.get_objects() if type(each) is type(specs._spec)]:
         if cache.cache_info().maxsize:
             cache.cache_clear()
-    assert not remembered()
+    # The templates of the block keep the shape that they were made for, and the last one.
+    assert {spec.shape[-1] for spec in remembered()} <= {widths[1], widths[-1]}

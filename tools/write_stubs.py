@@ -112,7 +112,7 @@ def stubs() -> dict[str, str]:
         "_".join(part.strip("_") for part in name.split(".")[1:]): "\n".join(namespace(name, kind, used)) + "\n"
         for name, kind in NAMESPACES.items()
     }
-    functions = [definition(op.name, op, "T", op.inputs) for op in sorted(used, key=lambda op: op.name)]
+    functions = [definition(op.name, op, "T", op.labels) for op in sorted(used, key=lambda op: op.name)]
     nd = importlib.import_module("mxnet.ndarray")
     operators = {name: op for name in METHODS if (op := operator_of(getattr(nd.op, name)))}
     methods = [definition(name, op, "Self", op.inputs[1:]) for name, op in operators.items()]

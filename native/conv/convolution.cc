@@ -1,4 +1,4 @@
-// A convolution with its bias, residual and activation.
+// A convolution with its bias and its epilogue.
 //
 // The inputs of an output pixel lie at fixed distances from a corner. So the convolution is a matrix
 // product whose rows are read where they lie, with no im2col.
@@ -15,9 +15,9 @@ Index relight_panel_width() { return kPanel; }
 RELIGHT_EXPORT(relight_panel_width);
 
 // Weights are [group][panel][kernel_h][kernel_w][channel][kPanel], and biases [group][panel][kPanel].
-// `residual` is null or channels-last like `out`, which it may be. No size may be zero.
+// `out` is channels-last. No size may be zero.
 Status relight_convolve(const Layer* layer, const float* data, const float* weights, const float* bias,
-                        const float* residual, float* out, int threads) {
+                        Operands operands, float* out, int threads) {
   const Layer& l = *layer;
   const Index group_channels = l.channels / l.groups, group_filters = l.filters / l.groups;
   const Index depth = l.kernel_h * l.kernel_w * group_channels, pixels = l.batch * l.out_height * l.out_width;
@@ -59,7 +59,8 @@ Status relight_convolve(const Layer* layer, const float* data, const float* weig
       const Index offset = p % group_panels * kPanel;
       const Panel panel{weights + p * depth * kPanel, bias + p * kPanel, std::min(kPanel, group_filters - offset),
                         weights + panels * depth * kPanel};
-      const Place place{{out, residual, l.activation}, first * l.filters + group * group_filters + offset, l.filters};
+      const Place place{Output::of(out, l.epilogue, operands), first * l.filters + group * group_filters + offset,
+                        l.filters};
       multiply({corners, count, offsets, depth}, panel, {sums, kPanel}, &place);
     }
   });

@@ -1,5 +1,5 @@
 // A convolution of one group whose weights are not prepared, and its two gradients, each as one matrix product.
-// Weights and their gradients are [filter][channel][kernel_h][kernel_w]. A `out_grad` is dense and channels-last.
+// Weights and their gradients are [filter][channel][kernel_h][kernel_w]. `out_grad` is dense and channels-last.
 #include "conv/convolution_backward.h"
 
 #include "conv/windows.h"
@@ -53,7 +53,7 @@ void add_window(const Layer& l, const Footprint& window, const float* sums, Inde
 }  // namespace
 
 Status relight_convolve_unpacked(const Layer* layer, const float* data, const float* weights, const float* bias,
-                                 const float* residual, float* out, int threads) {
+                                 Operands operands, float* out, int threads) {
   const Layer& l = *layer;
   const Index taps = l.kernel_h * l.kernel_w, depth = taps * l.channels, pixels = l.batch * l.out_height * l.out_width;
   const Image image(l, data, l.pad_h, l.pad_w, threads);
@@ -67,7 +67,7 @@ Status relight_convolve_unpacked(const Layer* layer, const float* data, const fl
                    {image.values, windows, offsets},
                    {weights, 1, depth},
                    bias,
-                   {out, residual, l.activation}},
+                   Output::of(out, l.epilogue, operands)},
                   threads);
 }
 RELIGHT_EXPORT(relight_convolve_unpacked);
@@ -94,9 +94,9 @@ Status relight_weight_gradient(const Layer* layer, const float* data, const floa
 RELIGHT_EXPORT(relight_weight_gradient);
 
 // Each pixel's out_grad times the weights is a window, which is added to the image. Windows overlap, so a task takes
-// whole images. The layer may not be dilated, and takes no bias. Its activation is applied to the gradient.
+// whole images. The layer may not be dilated, and takes no bias. Its epilogue is applied to the gradient.
 Status relight_data_gradient(const Layer* layer, const float* out_grad, const float* weights, const float*,
-                             const float* residual, float* out, int threads) {
+                             Operands operands, float* out, int threads) {
   const Layer& l = *layer;
   const Index taps = l.kernel_h * l.kernel_w, columns = taps * l.channels, panels = ceil_div(columns, kPanel);
   const Index area = l.out_height * l.out_width, size = l.height * l.width * l.channels;
@@ -114,9 +114,11 @@ Status relight_data_gradient(const Layer* layer, const float* out_grad, const fl
     }
   });
 
+  const Output output = Output::of(out, l.epilogue, operands);
   const Index tasks = std::min(l.batch, ceil_div(ceil_div(l.batch * area, kMaxBand), threads) * threads);
   parallel_for(tasks, threads, [&](Index task) {
     const Range images(l.batch, tasks, task);
+    const float* residual = output.residual;
     if (!residual) std::fill_n(out + images.first * size, images.count * size, 0.0f);
     if (residual && residual != out)
       std::copy_n(residual + images.first * size, images.count * size, out + images.first * size);
@@ -135,8 +137,10 @@ Status relight_data_gradient(const Layer* layer, const float* out_grad, const fl
           add_window(l, windows[at], sums + at * kPanel, left, panel.count, out);
       }
     }
-    if (!l.activation.is_none())
-      Output{out, nullptr, l.activation}.put_run(images.first * size, out + images.first * size, images.count * size);
+    if (!output.activation.is_none())
+      Output{out, nullptr, output.activation}.put_run(images.first * size, out + images.first * size,
+                                                      images.count * size);
+    output.finish(images.first * size, images.count * l.height * l.width, l.channels);
   });
   return Status::kDone;
 }

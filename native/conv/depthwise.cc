@@ -13,7 +13,7 @@ Status convolve_squares(const Layer& layer, const float* data, const float* weig
   const Scratch<float> zeros(layer.channels);
   if (!image.values || !zeros) return Status::kNoMemory;
   std::fill_n(+zeros, layer.channels, 0.0f);
-  for_each_line(layer, threads, [&](const Layer& l, Index line) RELIGHT_LAMBDA {
+  for_each_line(layer, shared, threads, [&](const Layer& l, Index line) RELIGHT_LAMBDA {
     const Output output = shared;
     const Index top = line % l.out_height * Stride - l.pad_h, channels = l.channels;
     const Index first_row = line / l.out_height * l.height;
@@ -61,10 +61,10 @@ Status convolve_squares(const Layer& layer, const float* data, const float* weig
 
 // Like relight_convolve, with weights that are [kernel_h][kernel_w][channel].
 Status relight_convolve_depthwise(const Layer* layer, const float* data, const float* weights, const float* bias,
-                                  const float* residual, float* out, int threads) {
+                                  Operands operands, float* out, int threads) {
   const Index channels = layer->channels, input_row = layer->dilate_h * layer->width * channels;
   const Index input_column = layer->dilate_w * channels, weight_row = layer->kernel_w * channels;
-  const Output output{out, residual, layer->activation};
+  const Output output = Output::of(out, layer->epilogue, operands);
   const Layer& l = *layer;
   if (l.kernel_h == l.kernel_w && l.stride_h == l.stride_w && l.dilate_h == 1 && l.dilate_w == 1 && l.stride_h <= 2) {
     if (l.kernel_h == 3)
@@ -75,7 +75,7 @@ Status relight_convolve_depthwise(const Layer* layer, const float* data, const f
                                                                                  threads);
   }
   return for_each_window(
-      *layer, data, threads, [=](auto run, const Window& window, Index c, Index count) RELIGHT_LAMBDA {
+      *layer, data, output, threads, [=](auto run, const Window& window, Index c, Index count) RELIGHT_LAMBDA {
         constexpr int vectors = run;
         Vector sums[vectors];
         for (int v = 0; v < vectors; ++v) sums[v] = load(bias + c + v * kLanes, count);

@@ -2,11 +2,12 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdlib>
 
 #include "base/copy.h"
-#include "base/runtime.h"
+#include "nn/elementwise.h"
 
 namespace relight {
 
@@ -22,22 +23,61 @@ struct Activation {
 };
 RELIGHT_STRUCT(Activation, low, high, slope);
 
+// What a kernel does to its results, in this order: add a residual, apply an activation, evaluate an expression. The
+// first two are the usual start of an expression, and are done while the sums are still in registers.
+//
+// Such a kernel takes `operands`: the residual or null, and then the expression's inputs after its first, which is the
+// result so far. If there are none, `operands` itself may be null. The residual is laid out as the output, and may be
+// it.
+struct Epilogue {
+  Activation activation;
+  const Expression* expression;  // May be null.
+  Index first_row;               // Where the output starts, if it is only a band of what the expression's inputs cover.
+};
+RELIGHT_STRUCT(Epilogue, activation, expression, first_row);
+
+using Operands = const float* const*;
+
 struct Layer {
   Index batch, channels, height, width;
   Index batch_stride, channel_stride, row_stride, column_stride;  // Of the input, in elements.
   Index filters, out_height, out_width, groups;
   Index kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w, dilate_h, dilate_w;
-  Activation activation;
+  Epilogue epilogue;
 };
 RELIGHT_STRUCT(Layer, batch, channels, height, width, batch_stride, channel_stride, row_stride, column_stride, filters,
                out_height, out_width, groups, kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w, dilate_h, dilate_w,
-               activation);
+               epilogue);
 
 // Where results go, and what happens to them on the way.
 struct Output {
   float* values;
   const float* residual = nullptr;
   Activation activation = {};
+  const Epilogue* epilogue = nullptr;
+  Operands operands = nullptr;
+
+  static Output of(float* values, const Epilogue& epilogue, Operands operands) {
+    return {values, operands ? operands[0] : nullptr, epilogue.activation, &epilogue, operands};
+  }
+
+  bool has_expression() const { return epilogue && epilogue->expression; }
+
+  // Evaluates the expression on a block that has been put, whose corner is `at`. This must follow for every block.
+  void finish(Index at, Index rows, Index columns) const {
+    if (!has_expression()) return;
+    const Expression& expression = *epilogue->expression;
+    const Block block{at / expression.columns, rows, at % expression.columns, columns};
+    evaluate(expression, arrays(values).data(), block, epilogue->first_row);
+  }
+
+  // The expression's inputs and its output.
+  std::array<const float*, kMaxArrays + 1> arrays(const float* first) const {
+    std::array<const float*, kMaxArrays + 1> all{first};
+    for (Index at = 1; at < epilogue->expression->inputs; ++at) all[at] = operands[at];
+    all[epilogue->expression->inputs] = values;
+    return all;
+  }
 
   RELIGHT_INLINE void put(Index at, Vector sum, Index count = kLanes) const {
     if (residual) sum += load(residual + at, count);

@@ -9,17 +9,35 @@ namespace relight {
 
 // The numbers are places in the table of values.
 struct ChainedLayer {
-  Status (*run)(const Layer*, const float*, const float*, const float*, const float*, float*, int);
+  Status (*run)(const Layer*, const float*, const float*, const float*, Operands, float*, int);
   const Layer* layer;
-  Index data, weights, bias, residual;  // Place 0 holds null.
-  Index out, out_start;                 // An output whose place is null starts this far into the arena.
-  Index chained;                        // Not zero if the output is only the next step's data, and is never whole.
+  Index data, weights, bias, operands[kMaxArrays];  // Place 0 holds null.
+  Index out, out_start;                             // An output whose place is null starts this far into the arena.
+  Index chained;  // Not zero if the output is only the next step's data, and is never whole.
+
+  std::array<const float*, kMaxArrays> operands_among(float* const* values) const {
+    std::array<const float*, kMaxArrays> found;
+    for (Index at = 0; at < kMaxArrays; ++at) found[at] = values[operands[at]];
+    return found;
+  }
 };
-RELIGHT_STRUCT(ChainedLayer, run, layer, data, weights, bias, residual, out, out_start, chained);
+RELIGHT_STRUCT(ChainedLayer, run, layer, data, weights, bias, operands, out, out_start, chained);
+
+// A layer that is nothing but its epilogue's expression, whose first input is the data.
+Status relight_map(const Layer* layer, const float* data, const float*, const float*, Operands operands, float* out,
+                   int threads) {
+  const Image image(*layer, data, 0, 0, threads);
+  if (!image.values) return Status::kNoMemory;
+  const Epilogue& epilogue = layer->epilogue;
+  evaluate_all(*epilogue.expression, Output::of(out, epilogue, operands).arrays(image.values).data(),
+               layer->batch * layer->height * layer->width, epilogue.first_row, threads);
+  return Status::kDone;
+}
+RELIGHT_EXPORT(relight_map);
 
 namespace {
 
-constexpr Index kMaxChain = 3;
+constexpr Index kMaxChain = 4;
 constexpr Index kMinBandPixels = 96;  // Fewer do not repay the reading of the weights.
 constexpr Index kMinTaskLines = 24;   // A task computes anew the lines that it shares with its neighbours.
 
@@ -117,9 +135,11 @@ class Chain {
     part.pad_h = read.begin - padded.begin;
     const float* data =
         at > 0 ? bands[at - 1].values : values_[s.data] + image * l.batch_stride + read.begin * l.row_stride;
-    const float* residual = s.residual ? values_[s.residual] + (image * l.out_height + missing.begin) * size : nullptr;
+    part.epilogue.first_row = (image * l.out_height + missing.begin) * l.out_width;
+    auto operands = s.operands_among(values_);
+    if (operands[0]) operands[0] += part.epilogue.first_row * l.filters;
     float* out = bands[at].values + (missing.begin - wanted.begin) * size;
-    return s.run(&part, data, values_[s.weights], values_[s.bias], residual, out, 1) == Status::kDone;
+    return s.run(&part, data, values_[s.weights], values_[s.bias], operands.data(), out, 1) == Status::kDone;
   }
 
   const ChainedLayer* const steps_;
@@ -138,8 +158,8 @@ Status relight_run_layers(const ChainedLayer* steps, Index count, float** values
     while (s->chained) ++s;
     if (!values[s->out]) values[s->out] = arena + s->out_start;
     status = s > first ? Chain(first, s - first + 1, values).run(threads)
-                       : s->run(s->layer, values[s->data], values[s->weights], values[s->bias], values[s->residual],
-                                values[s->out], threads);
+                       : s->run(s->layer, values[s->data], values[s->weights], values[s->bias],
+                                s->operands_among(values).data(), values[s->out], threads);
   }
   return status;
 }

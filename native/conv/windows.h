@@ -28,25 +28,40 @@ struct Window {
 template <int Count>
 constexpr std::integral_constant<int, Count> kVectors;
 
-// Calls visit(layer, line) for each line of the output, counting through all the images.
+// Calls visit(layer, line) for each line of the output, counting through all the images, and then finishes the line.
 template <typename Visit>
-void for_each_line(const Layer& layer, int threads, const Visit& visit) {
+void for_each_line(const Layer& layer, const Output& output, int threads, const Visit& visit) {
   const Index lines = layer.batch * layer.out_height;
   const Index work = lines * layer.out_width * layer.channels * layer.kernel_h * layer.kernel_w;
   const Index tasks = work < kSerialWork ? 1 : std::min(lines, threads * kTasksPerThread);
   parallel_for(tasks, threads, [&](Index task) {
     const Layer copy = layer;  // A kernel's stores cannot change it.
-    for (Index line = cut(lines, tasks, task); line < cut(lines, tasks, task + 1); ++line) visit(copy, line);
+    for (Index line = cut(lines, tasks, task); line < cut(lines, tasks, task + 1); ++line) {
+      visit(copy, line);
+      output.finish(line * copy.out_width * copy.filters, copy.out_width, copy.filters);
+    }
   });
 }
 
-// Calls compute(vectors, window, channel, lanes) for runs of channels that together cover the output. `vectors` is a
-// constant, so that a run's sums stay in registers, and only a run of one vector can have fewer than kLanes lanes.
+// Calls visit(vectors, channel, lanes) for runs that together cover the channels. `vectors` is a constant, so that a
+// run's sums stay in registers, and only a run of one vector can have fewer than kLanes lanes.
+template <typename Visit>
+RELIGHT_INLINE void for_each_run(Index channels, const Visit& visit) {
+  Index c = 0;
+  for (; c + 8 * kLanes <= channels; c += 8 * kLanes) visit(kVectors<8>, c, kLanes);
+  if (c + 4 * kLanes <= channels) visit(kVectors<4>, c, kLanes), c += 4 * kLanes;
+  if (c + 2 * kLanes <= channels) visit(kVectors<2>, c, kLanes), c += 2 * kLanes;
+  if (c + kLanes <= channels) visit(kVectors<1>, c, kLanes), c += kLanes;
+  if (c < channels) visit(kVectors<1>, c, channels - c);
+}
+
+// Calls compute(vectors, window, channel, lanes) for such runs of each pixel of the output.
 template <typename Compute>
-Status for_each_window(const Layer& layer, const float* data, int threads, const Compute& shared) {
+Status for_each_window(const Layer& layer, const float* data, const Output& output, int threads,
+                       const Compute& shared) {
   const Image image(layer, data, 0, 0, threads);
   if (!image.values) return Status::kNoMemory;
-  for_each_line(layer, threads, [&](const Layer& l, Index line) RELIGHT_LAMBDA {
+  for_each_line(layer, output, threads, [&](const Layer& l, Index line) RELIGHT_LAMBDA {
     const Compute compute = shared;
     const Index top = line % l.out_height * l.stride_h - l.pad_h;
     const Taps rows(top, l.height, l.kernel_h, l.dilate_h);
@@ -60,12 +75,7 @@ Status for_each_window(const Layer& layer, const float* data, int threads, const
                           columns.end - columns.begin,
                           (line * l.out_width + x) * l.channels,
                           (top + rows.begin * l.dilate_h) * l.width + left + columns.begin * l.dilate_w};
-      Index c = 0;
-      for (; c + 8 * kLanes <= l.channels; c += 8 * kLanes) compute(kVectors<8>, window, c, kLanes);
-      if (c + 4 * kLanes <= l.channels) compute(kVectors<4>, window, c, kLanes), c += 4 * kLanes;
-      if (c + 2 * kLanes <= l.channels) compute(kVectors<2>, window, c, kLanes), c += 2 * kLanes;
-      if (c + kLanes <= l.channels) compute(kVectors<1>, window, c, kLanes), c += kLanes;
-      if (c < l.channels) compute(kVectors<1>, window, c, l.channels - c);
+      for_each_run(l.channels, [&](auto run, Index c, Index lanes) RELIGHT_LAMBDA { compute(run, window, c, lanes); });
     }
   });
   return Status::kDone;

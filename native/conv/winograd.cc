@@ -153,6 +153,20 @@ float enter_patch(const Convolution& c, const Patch& patch, float* to, Index pit
   return peak;
 }
 
+// Evaluates the epilogue's expression for a panel, on each line of each run of patches that lie side by side.
+void finish_band(const Convolution& c, Range band, Index filter) {
+  const Layer& l = c.layer;
+  for (Index at = band.first, end = at + band.count, width; c.output.has_expression() && at < end;
+       at += ceil_div(width, 4)) {
+    const Patch patch(l, at);
+    width = std::min(l.out_width - patch.left, 4 * (end - at));
+    for (Index y = patch.top; y < std::min(patch.top + 4, l.out_height); ++y) {
+      const Index pixel = (patch.image * l.out_height + y) * l.out_width + patch.left;
+      c.output.finish(pixel * l.filters + filter, width, std::min(kPanel, l.filters - filter));
+    }
+  }
+}
+
 Status convolve_directly(const Convolution& c, int threads) {
   const Index patches = count_patches(c.layer), panels = ceil_div(c.layer.filters, kPanel);
   const Index bands = std::min(patches, ceil_div(ceil_div(patches, kDirectPatches), threads) * threads);
@@ -163,6 +177,7 @@ Status convolve_directly(const Convolution& c, int threads) {
     for (Index at = 0; at < band.count; ++at)
       std::fill_n(pending[at], kTileVectors, pixels_inside(c.layer, {c.layer, band.first + at}));
     if (convolve_pending(c, band, pending, task % panels * kPanel) != Status::kDone) status = Status::kNoMemory;
+    finish_band(c, band, task % panels * kPanel);
   });
   return status;
 }
@@ -224,6 +239,7 @@ Status convolve(const Layer& l, const float* data, const float* prepared, const 
       for (Index at = 0; at < own.count; ++at)
         finisher.finish({l, own.first + at}, peaks[at], sums + at * kSumsPitch, pending[at]);
       if (convolve_pending(c, own, pending, filter) != Status::kDone) return status.store(Status::kNoMemory);
+      finish_band(c, own, filter);
     }
   });
   return status;
@@ -255,24 +271,25 @@ RELIGHT_EXPORT(relight_winograd_prepare);
 
 // Like relight_convolve, with weights from relight_winograd_prepare.
 Status relight_convolve_winograd(const Layer* layer, const float* data, const float* weights, const float* bias,
-                                 const float* residual, float* out, int threads) {
+                                 Operands operands, float* out, int threads) {
   const Filters stored{weights + prepared_size(layer->filters, layer->channels), layer->channels * 9, 9, false};
-  return convolve(*layer, data, weights, stored, bias, {out, residual, layer->activation}, threads);
+  return convolve(*layer, data, weights, stored, bias, Output::of(out, layer->epilogue, operands), threads);
 }
 RELIGHT_EXPORT(relight_convolve_winograd);
 
 // Like relight_convolve_unpacked.
 Status relight_convolve_unpacked_winograd(const Layer* l, const float* data, const float* weights, const float* bias,
-                                          const float* residual, float* out, int threads) {
-  return convolve_stored(*l, data, {weights, l->channels * 9, 9, false}, bias, {out, residual, l->activation}, threads);
+                                          Operands operands, float* out, int threads) {
+  return convolve_stored(*l, data, {weights, l->channels * 9, 9, false}, bias, Output::of(out, l->epilogue, operands),
+                         threads);
 }
 RELIGHT_EXPORT(relight_convolve_unpacked_winograd);
 
 // A convolution's gradient for its data is another convolution, which `l` describes, with the same weights turned
 // round.
 Status relight_data_gradient_winograd(const Layer* l, const float* out_grad, const float* weights, const float* bias,
-                                      const float* residual, float* out, int threads) {
-  return convolve_stored(*l, out_grad, {weights, 9, l->filters * 9, true}, bias, {out, residual, l->activation},
+                                      Operands operands, float* out, int threads) {
+  return convolve_stored(*l, out_grad, {weights, 9, l->filters * 9, true}, bias, Output::of(out, l->epilogue, operands),
                          threads);
 }
 RELIGHT_EXPORT(relight_data_gradient_winograd);

@@ -36,7 +36,7 @@ class Finisher {
       : l_(l),
         patches_(patches),
         data_(data),
-        head_(out_grad),
+        grad_(out_grad),
         of_data_(of_data),
         of_out_grad_(of_out_grad),
         patch_(l, patches.first),
@@ -47,12 +47,12 @@ class Finisher {
   bool finish(const float* sums, float* out, Index pitch) {
     const Thresholds threshold_of(patches_.count);
     Vector taps[kChannels * 9];
-    for (Index f = 0; f < head_.count; f += kLanes) {
-      const Index lanes = std::min<Index>(kLanes, head_.count - f);
-      Vector head_norms;
-      for (int lane = 0; lane < kLanes; ++lane) head_norms[lane] = std::sqrt(of_out_grad_.squares[f + lane]);
+    for (Index f = 0; f < grad_.count; f += kLanes) {
+      const Index lanes = std::min<Index>(kLanes, grad_.count - f);
+      Vector grad_norms;
+      for (int lane = 0; lane < kLanes; ++lane) grad_norms[lane] = std::sqrt(of_out_grad_.squares[f + lane]);
       for (Index c = 0; c < data_.count; ++c) {
-        const Vector ceiling = std::sqrt(of_data_.squares[c]) * head_norms;  // By Cauchy and Schwarz.
+        const Vector ceiling = std::sqrt(of_data_.squares[c]) * grad_norms;  // By Cauchy and Schwarz.
         Results<3, kSumsPitch> results;
         results.compute<points_to_taps>(sums + c * kPanel + f);
         for (unsigned doubtful = results.check<bound_taps>(sums + c * kPanel + f, threshold_of, ceiling); doubtful;
@@ -97,10 +97,10 @@ class Finisher {
     Vector total{};
     for (Index y = top; y < bottom; ++y) {
       const float* inputs = data_.pixel(patch_.image, y + down, left + right) + channel;
-      const float* heads = head_.pixel(patch_.image, y, left) + f;
+      const float* heads = grad_.pixel(patch_.image, y, left) + f;
       Vector row{}, row_mass{};
       for (Index x = 0; x < width; ++x) {
-        const Vector term = inputs[x * data_.pixel_step] * load(heads + x * head_.pixel_step, lanes);
+        const Vector term = inputs[x * data_.pixel_step] * load(heads + x * grad_.pixel_step, lanes);
         row += term, row_mass += magnitude(term);
       }
       total += row, mass += row_mass;
@@ -110,7 +110,7 @@ class Finisher {
 
   const Layer& l_;
   const Range patches_;
-  const Slab data_, head_;
+  const Slab data_, grad_;
   const Summary &of_data_, &of_out_grad_;
   Index cursor_ = 0;
   Patch patch_;   // The one at the cursor.
@@ -151,15 +151,15 @@ Status relight_weight_gradient_winograd(const Layer* layer, const float* data, c
     if (!of_data || !of_out_grad || !sums) return status.store(Status::kNoMemory);
     float* to = (slices > 1 ? partial + slice * size : out) + (filter * l.channels + channel) * 9;
     const Range own(patches, slices, slice);
-    Summary data_summary(own.count), head_summary(own.count);
-    if (!data_summary.nonzero || !head_summary.nonzero) return status.store(Status::kNoMemory);
+    Summary data_summary(own.count), grad_summary(own.count);
+    if (!data_summary.nonzero || !grad_summary.nonzero) return status.store(Status::kNoMemory);
     for (Index band = 0, bands = ceil_div(own.count, kBand); band < bands; ++band) {
       const Range part(own.count, bands, band);
       for (Index at = 0; at < part.count; ++at) {
         const Patch patch(l, own.first + part.first + at);
         enter(l, inputs, patch, of_data + at * kPitch, kDataPitch, data_summary.noting(part.first + at));
         to_points<4, outputs_to_points>(outputs, patch.image, patch.top, patch.left, of_out_grad + at * kPanel,
-                                        kHeadPitch, head_summary.noting(part.first + at));
+                                        kHeadPitch, grad_summary.noting(part.first + at));
       }
       for (Index point = 0; point < kPoints; ++point) {
         // The results' memory is cold, and can arrive while the last products run.
@@ -171,7 +171,7 @@ Status relight_weight_gradient_winograd(const Layer* layer, const float* data, c
         multiply({corners, channels, offsets, part.count}, panel, {sums + point * kSumsPitch, kPanel}, nullptr);
       }
     }
-    if (!Finisher(l, own, inputs, outputs, data_summary, head_summary).finish(sums, to, l.channels * 9)) gave_up = true;
+    if (!Finisher(l, own, inputs, outputs, data_summary, grad_summary).finish(sums, to, l.channels * 9)) gave_up = true;
   });
   if (gave_up) return relight_weight_gradient(layer, data, out_grad, out, threads);
   if (slices > 1 && status == Status::kDone) add_up(partial, slices, size, {out});

@@ -32,8 +32,8 @@ bool multiply_part(const Product& p, Index item, Range rows, Range panels, Range
   for (Index chunk = 0; chunk < chunks; ++chunk) {
     const Range k(depth.count, chunks, chunk);
     const Index stride = (k.count + 1) * kPanel, from = depth.first + k.first;
-    const Output to{output.values, chunk ? output.values : output.residual,
-                    chunk + 1 < chunks ? Activation{} : output.activation};
+    Output to = chunk + 1 < chunks ? Output{output.values} : output;
+    to.residual = chunk ? output.values : output.residual;
     for (Index band = 0; band < bands; ++band) {
       const Range r(rows.count, bands, band);
       const Index top = rows.first + r.first;
@@ -82,19 +82,22 @@ Status multiply(const Product& p, int threads) {
     if (!multiply_part(p, task / groups / strips / slices, rows, columns, depth, slice ? nullptr : p.bias, output))
       status = Status::kNoMemory;
   });
-  if (slices > 1 && status == Status::kDone) add_up(partial, slices, size, p.output);
+  if (slices > 1 && status == Status::kDone) {
+    add_up(partial, slices, size, p.output);
+    p.output.finish(0, p.rows, p.columns);
+  }
   return status;
 }
 
 struct Matmul {
   Index batch, rows, depth, columns;
   Index lhs_steps[3], rhs_steps[3];
-  Activation activation;
+  Epilogue epilogue;
 };
-RELIGHT_STRUCT(Matmul, batch, rows, depth, columns, lhs_steps, rhs_steps, activation);
+RELIGHT_STRUCT(Matmul, batch, rows, depth, columns, lhs_steps, rhs_steps, epilogue);
 
-// `bias` and `residual` may be null. `residual` is dense like `out`, which it may be.
-Status relight_matmul(const Matmul* m, const float* lhs, const float* rhs, const float* bias, const float* residual,
+// `bias` may be null. `out` is dense.
+Status relight_matmul(const Matmul* m, const float* lhs, const float* rhs, const float* bias, Operands operands,
                       float* out, int threads) {
   const Scratch<Index> rows(m->rows), depths(m->depth);
   if (!rows || !depths) return Status::kNoMemory;
@@ -107,7 +110,7 @@ Status relight_matmul(const Matmul* m, const float* lhs, const float* rhs, const
                    {lhs, rows, depths, aliases ? m->lhs_steps[2] : 0},
                    {rhs, m->rhs_steps[1], m->rhs_steps[2]},
                    bias,
-                   {out, residual, m->activation},
+                   Output::of(out, m->epilogue, operands),
                    m->batch,
                    m->lhs_steps[0],
                    m->rhs_steps[0]},

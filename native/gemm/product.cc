@@ -109,6 +109,7 @@ void multiply(const Rows& rows, const Panel& panel, const Sums& sums, const Plac
                   reach * sizeof(float) / ((end - begin) * tiles)};
     for (Index tile = 0; tile < tiles; ++tile) kernels[tile < taller](cursor);
   }
+  if (place) place->output.finish(place->at, rows.count, panel.count);
 }
 
 }  // namespace relight

@@ -47,13 +47,16 @@ bool sum_columns(Index rows, Index columns, int threads, double* totals, const T
   return true;
 }
 
-// Calls step(at, column, lanes) for the whole matrix.
+// Calls step(at, column, lanes) for the whole matrix, and finishes the output a few rows at a time.
 template <typename Step>
-void for_each_element(Index rows, Index columns, int threads, const Step& shared) {
+void for_each_element(Index rows, Index columns, const Output& output, int threads, const Step& shared) {
   share_rows(rows, columns, threads, [&](Range own, Index) {
     const Step step = shared;
-    for (Index r = own.first; r < own.first + own.count; ++r)
-      for_each_vector(columns, [&](Index c, Index lanes) RELIGHT_LAMBDA { step(r * columns + c, c, lanes); });
+    for (Index top = own.first, end = top + own.count, height = ceil_div(4096, columns); top < end; top += height) {
+      for (Index r = top; r < std::min(end, top + height); ++r)
+        for_each_vector(columns, [&](Index c, Index lanes) RELIGHT_LAMBDA { step(r * columns + c, c, lanes); });
+      output.finish(top * columns, std::min(height, end - top), columns);
+    }
   });
 }
 
@@ -69,13 +72,13 @@ struct Normalization {
   Index rows, columns;
   bool from_batch;
   float eps, momentum;
-  Activation activation;
+  Epilogue epilogue;
 };
-RELIGHT_STRUCT(Normalization, rows, columns, from_batch, eps, momentum, activation);
+RELIGHT_STRUCT(Normalization, rows, columns, from_batch, eps, momentum, epilogue);
 
-// `gamma` and `residual` may be null. With `from_batch`, the moving statistics are updated; otherwise they are used.
+// `gamma` may be null. With `from_batch`, the moving statistics are updated; otherwise they are used.
 Status relight_batch_norm(const Normalization* n, const float* data, const float* gamma, const float* beta,
-                          float* moving_mean, float* moving_var, const float* residual, float* out, float* mean,
+                          float* moving_mean, float* moving_var, Operands operands, float* out, float* mean,
                           float* inverse_std, int threads) {
   const Index rows = n->rows, columns = n->columns;
   const Scratch<double> totals(2 * columns);
@@ -108,8 +111,8 @@ Status relight_batch_norm(const Normalization* n, const float* data, const float
     inverse_std[c] = 1 / std::sqrt(variance + n->eps);
     scales[c] = gamma ? gamma[c] * inverse_std[c] : inverse_std[c];
   }
-  const Output output{out, residual, n->activation};
-  for_each_element(rows, columns, threads, [=, scale = +scales](Index at, Index c, Index lanes) RELIGHT_LAMBDA {
+  const Output output = Output::of(out, n->epilogue, operands);
+  for_each_element(rows, columns, output, threads, [=, scale = +scales](Index at, Index c, Index lanes) RELIGHT_LAMBDA {
     output.put(at, (load(data + at, lanes) - load(mean + c, lanes)) * load(scale + c, lanes) + load(beta + c, lanes),
                lanes);
   });
@@ -135,7 +138,7 @@ Status relight_batch_norm_backward(const Normalization* n, const float* out_grad
     scale[c] = gamma[c] * inverse_std[c], level[c] = of_beta[c] / rows, slope[c] = of_gamma[c] * inverse_std[c] / rows;
   }
   for_each_element(
-      rows, columns, threads, [=, from_batch = n->from_batch](Index at, Index c, Index lanes) RELIGHT_LAMBDA {
+      rows, columns, {}, threads, [=, from_batch = n->from_batch](Index at, Index c, Index lanes) RELIGHT_LAMBDA {
         Vector grad = through_relu(out_grad, activated, at, lanes);
         if (from_batch)
           grad -= load(level + c, lanes) + (load(data + at, lanes) - load(mean + c, lanes)) * load(slope + c, lanes);

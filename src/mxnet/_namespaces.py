@@ -77,7 +77,7 @@ def split_arguments(
                 raise TypeError(f"{op.name} got two values for {name}.")
             kwargs[name] = value
     positional = [value for value in args[:count] if value is not None]
-    named = {name: value for name in op.inputs if (value := kwargs.pop(name, None)) is not None}
+    named = {name: value for name in op.labels if (value := kwargs.pop(name, None)) is not None}
     for value in (*positional, *named.values()):
         if not isinstance(value, kind):
             advice = " Pass the items of a list as *items." if op.variadic and isinstance(value, list | tuple) else ""
@@ -114,7 +114,7 @@ def _own_parameters(op: Op) -> list[Parameter]:
     if op.variadic:
         inputs = [Parameter(op.inputs[-1], Parameter.VAR_POSITIONAL)]
     else:
-        inputs = [Parameter(name, kind, default=None) for name in op.inputs]
+        inputs = [Parameter(name, kind, default=None) for name in op.labels]
     defaults = {name: None if each.default is REQUIRED else each.default for name, each in op.attributes.items()}
     return inputs + [Parameter(name, kind, default=default) for name, default in defaults.items()]
 

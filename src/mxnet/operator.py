@@ -238,7 +238,7 @@ def get_all_registered_operators() -> list[str]:
 def get_operator_arguments(op_name: str) -> OperatorArguments:
     """Describe the inputs and attributes of a built-in operator."""
     op = registry.find(op_name)
-    types = dict.fromkeys(op.inputs, "NDArray-or-Symbol")
+    types = dict.fromkeys(op.labels, "NDArray-or-Symbol")
     if op.variadic:
         types[op.inputs[-1]] += "[]"
     for name, attribute in op.attributes.items():

@@ -25,7 +25,7 @@ def chain():
     first, *others = NAMES
     symbol = mx.sym.var(first)
     for name in others:
-        symbol = mx.sym.tanh(symbol, name=name)
+        symbol = mx.sym.softmax(symbol, name=name)
     return symbol
 
 
@@ -61,5 +61,5 @@ def test_profiler(tmp_path):
     mx.profiler.dump()
     mx.profiler.set_config()
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    assert [event["args"]["node"] for event in events if event["name"] == "tanh"] == list(NAMES)[1:]
+    assert [event["args"]["node"] for event in events if event["name"] == "softmax"] == list(NAMES)[1:]
     assert "\x1b" not in mx.profiler.dumps(reset=True)

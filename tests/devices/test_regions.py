@@ -20,8 +20,9 @@ from relight._core.types import dtypes
 from relight._core.types.devices import CPU, Device
 from relight._core.types.errors import MXNetError
 from relight._core.types.specs import Spec
-from relight._kernels.cuda import formulas
-from relight._kernels.cuda.elementwise import Region, run_region, source_of
+from relight._kernels.cuda import elementwise
+from relight._kernels.cuda.elementwise import source_of
+from relight._kernels.regions import Region, formula_of, fused
 from tests.devices.launches import steps_of
 
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, 3.0, -2.5, 0.1, 41.0, -100.0, 1e-4, np.inf, -np.inf, np.nan]
@@ -45,13 +46,13 @@ def plans_with_formulas(dtype, device):
                 plan = plan_for(call, specs, Mode())
             except MXNetError:  # It takes integers.
                 continue
-            if formula := formulas.formula_of(plan):
+            if (formula := formula_of(plan)) and elementwise.can_fuse(formula):
                 found.setdefault(repr(formula), plan)
     return list(found.values())
 
 
 def alone(plan):
-    return Region(((plan, tuple(range(len(plan.inputs)))),), (len(plan.inputs),))
+    return Region.of(plan.call, len(plan.inputs))
 
 
 def operands(plan):
@@ -60,15 +61,15 @@ def operands(plan):
 
 
 def check_like_plain(got, plan, inputs, tolerance):
-    (want,) = run_region.kernel(*inputs, region=alone(plan))
+    want = fused.kernel(*inputs, region=alone(plan), result=plan.outputs[0])
     if plan.call.op.name in ("LeakyReLU", "_backward_gelu"):  # ATen's own kernels disagree on GELU at infinity.
         got, want = (each[inputs[-1].isfinite()] for each in (got, want))
     torch.testing.assert_close(got, want, rtol=tolerance, atol=tolerance / 4, equal_nan=True, msg=repr(plan.call))
 
 
 def test_every_expression_is_in_some_formula():
-    used = {each.expression for plan in plans_with_formulas(dtypes.float32, CPU) for each in formulas.formula_of(plan)}
-    assert [name for name, (_, expression) in formulas._EXPRESSIONS.items() if expression not in used] == []
+    used = {each.function for plan in plans_with_formulas(dtypes.float32, CPU) for each in formula_of(plan)}
+    assert used == elementwise._EXPRESSIONS.keys()
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="this needs a C++ compiler")
@@ -80,7 +81,7 @@ def test_the_source_computes_what_the_operators_do(tmp_path):
         "double rsqrt(double x) { return 1 / sqrt(x); }",
     ]
     for number, plan in enumerate(plans):
-        source, constants = source_of(alone(plan), len(plan.inputs))
+        source, constants = source_of(alone(plan), plan.outputs[0].dtype)
         arguments = [f"x[{at}][i]" for at in range(len(plan.inputs))] + [f"c[{at}]" for at in range(len(constants))]
         loop = f"for (int i = 0; i < n; i++) region({', '.join(arguments)}, y[i]);"
         function = f'extern "C" void run{number}(int n, double** x, double* c, double* y) {{ {loop} }}'
@@ -92,7 +93,7 @@ def test_the_source_computes_what_the_operators_do(tmp_path):
     )
     library = ctypes.CDLL(str(tmp_path / "regions.so"))
     for number, plan in enumerate(plans):
-        inputs, constants = operands(plan), source_of(alone(plan), len(plan.inputs))[1].values()
+        inputs, constants = operands(plan), source_of(alone(plan), plan.outputs[0].dtype)[1].values()
         out, pointers = torch.empty_like(inputs[0]), (ctypes.c_void_p * 3)(*[each.data_ptr() for each in inputs])
         numbers = (ctypes.c_double * len(constants))(*constants)
         getattr(library, f"run{number}")(len(out), pointers, numbers, ctypes.c_void_p(out.data_ptr()))
@@ -107,9 +108,9 @@ def test_the_compiled_kernels_compute_what_the_operators_do(simulation, dtype, t
         pytest.skip("this needs NVRTC")
     for plan in plans_with_formulas(getattr(dtypes, dtype), Device("gpu")):
         inputs = [each.cuda() for each in operands(plan)]
-        fused = plan_for(run_region.bind(region=alone(plan)), plan.inputs, Mode())
-        assert getattr(fused.run, "func", fused.run) is not run_region.kernel
-        check_like_plain(fused.run(*inputs)[0], plan, inputs, tolerance)
+        whole = plan_for(fused.bind(region=alone(plan)), plan.inputs, Mode())
+        assert whole.kernel.function is not fused.kernel
+        check_like_plain(whole.run(*inputs), plan, inputs, tolerance)
 
 
 def test_a_chain_is_one_step_forwards_and_one_backwards():
@@ -124,7 +125,7 @@ def test_a_chain_is_one_step_forwards_and_one_backwards():
         nd.CachedOp(gelu)(*arrays)
     with steps_of() as backward:
         y.backward()
-    assert predicted == backward == ["_elementwise_region"] and len(forward) <= 3
+    assert predicted == backward == ["_fused"] and len(forward) <= 3
 
 
 def test_equal_products_cancel_exactly():

@@ -6,7 +6,8 @@ import pytest
 import mxnet as mx
 from mxnet import autograd, nd, sym
 from mxnet.gluon import rnn
-from relight._compiler.passes.simplify import drop_identities, merge_duplicates
+from relight._compiler.passes.lower import lower
+from relight._compiler.passes.simplify import merge_duplicates, simplify
 from relight._compiler.passes.specialize import specialize
 from relight._compiler.passes.unrolling import roll_up
 from relight._core.state.modes import Mode, switched
@@ -104,7 +105,7 @@ def built(name, batch=BATCH):
 def rnn_passes(graph, shapes, training):
     with switched(training=training):
         typed = specialize(graph.handle, [Spec(shape, float32) for shape in shapes], CPU, Mode(training=training))[0]
-        rolled = roll_up(merge_duplicates(drop_identities(typed, for_gradient=True)))
+        rolled = roll_up(merge_duplicates(simplify(lower(typed), for_gradient=True)))
     return [node for node in rolled.nodes if node.call and node.call.op.name == "_unrolled"]
 
 

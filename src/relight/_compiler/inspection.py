@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 
 from relight._autograd.symbolic import differentiate
-from relight._compiler.passes.simplify import drop_identities, merge_duplicates
+from relight._compiler.passes.simplify import merge_duplicates, simplify
 from relight._compiler.passes.specialize import specialize
 from relight._compiler.runtime.memory import MemoryPlan
 from relight._core.state.modes import state, switched
@@ -74,7 +74,7 @@ def gradient_storage(
 def peak_bytes(graph: Graph, specs: Mapping[Node, Spec], wanted: Sequence[Node], device: Device) -> int:
     """Return the most that the dense values of a forward and a backward pass take at once, before any fusion."""
     typed, gradients = _differentiated(graph, specs, wanted, device)
-    whole = merge_duplicates(drop_identities(Graph([*typed.outputs, *filter(None, gradients)]), for_gradient=False))
+    whole = merge_duplicates(simplify(Graph([*typed.outputs, *filter(None, gradients)])))
     memory, live, peak = MemoryPlan(whole), 0, 0
 
     def size(entry: Entry) -> int:
@@ -94,7 +94,8 @@ def without_duplicates(graph: Graph, specs: Mapping[Node, Spec], device: Device)
     typed, _ = _differentiated(graph, specs, [], device)
     for twin, node in zip(typed.nodes, graph.nodes, strict=True):
         twin.text = node.text
-    merged = merge_duplicates(typed).rewrite(lambda node, inputs: Node(node.name, node.call, inputs, node.text).outputs)
+    typed = merge_duplicates(typed) if state.mode.merging else typed
+    merged = typed.rewrite(lambda node, inputs: Node(node.name, node.call, inputs, node.text).outputs)
     outputs: list[Entry] = []
     for output in merged.outputs:  # Outputs never share memory.
         outputs.append(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from relight._core.ops.call import Call
 from relight._core.ops.plan import Plan, plan_for
 from relight._core.ops.value import Value
-from relight._core.state.modes import state
+from relight._core.state.modes import Mode, state
 from relight._core.system.caching import cached_property
 from relight._core.system.locks import fork_safe_lock
 from relight._core.system.origins import Origin
@@ -25,7 +25,19 @@ class Node:
     for each output and, unless they are variables, a plan.
     """
 
-    __slots__ = ("_entries", "call", "inputs", "is_variable", "name", "origin", "plan", "serial", "specs", "text")
+    __slots__ = (
+        "_entries",
+        "call",
+        "inputs",
+        "is_variable",
+        "mode",
+        "name",
+        "origin",
+        "plan",
+        "serial",
+        "specs",
+        "text",
+    )
 
     def __init__(
         self, name: str, call: Call | None = None, inputs: Iterable["Entry"] = (), text: Mapping[str, str] | None = None
@@ -39,6 +51,8 @@ class Node:
         self.origin: Origin | None = None
         self.plan: Plan | None = None
         self.specs: tuple[Spec, ...] = ()
+        #: The mode in which calls on a typed node's outputs are planned, if not in the thread's own.
+        self.mode: Mode | None = None
         self.serial = next(serials)
         # An entry holds its node, so a strong reference here would leave graphs to the cyclic collector.
         self._entries: dict[int, weakref.ref[Entry]] = {}
@@ -47,14 +61,14 @@ class Node:
     def planned(cls, name: str, plan: Plan, inputs: Iterable["Entry"]) -> "Node":
         """Return a typed call."""
         node = cls(name, plan.call, inputs)
-        node.plan, node.specs = plan, plan.outputs
+        node.plan, node.specs, node.mode = plan, plan.outputs, plan.mode
         return node
 
     @classmethod
-    def placeholder(cls, name: str, spec: Spec) -> "Node":
+    def placeholder(cls, name: str, spec: Spec, mode: Mode | None = None) -> "Node":
         """Return a typed variable."""
         node = cls(name)
-        node.specs = (spec,)
+        node.specs, node.mode = (spec,), mode
         return node
 
     @property
@@ -93,7 +107,7 @@ class Node:
         A typed copy stands for the same step of a program, so it keeps its serial.
         """
         node = Node(self.name, self.call, inputs, self.text)
-        node.specs, node.origin = self.specs, self.origin
+        node.specs, node.origin, node.mode = self.specs, self.origin, self.mode
         if self.plan is not None:
             node.plan, node.serial = self.plan, self.serial
         return node
@@ -128,7 +142,7 @@ class Entry(Value):
         return f"{node.name}_{node.call.outputs[self.index]}" if node.call else node.name
 
     def apply(self, call: Call, inputs: Sequence["Entry"]) -> list["Entry"]:
-        plan = plan_for(call, tuple([entry.node.specs[entry.index] for entry in inputs]), state.mode)
+        plan = plan_for(call, tuple([entry.node.specs[entry.index] for entry in inputs]), self.node.mode or state.mode)
         return Node.planned(self.node.name, plan, inputs).visible_outputs
 
     def __repr__(self) -> str:

@@ -157,7 +157,7 @@ def _call_for(op_type: str, definer: Definer, settings: tuple[tuple[str, str], .
     # To the engine, `ctx` says where to run. Inputs say so too, and come first.
     if (ctx := attrs.pop("ctx", None)) and not names:
         attrs["ctx"] = Attribute.from_annotation("ctx", Device, None).parse(ctx)
-    forward.inputs, forward.variadic = names, False
+    forward.inputs, forward.labels, forward.variadic = names, names, False
     forward.attributes = {key: Attribute.from_annotation(key, str, REQUIRED) for key in attrs}
     forward.sparse(_storage)(_forward)
     if count:

@@ -3,12 +3,20 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from relight._compiler.passes.fusion import calls
+from relight._compiler.passes.matching import calls
 from relight._core.ops import registry
+from relight._core.ops.operator import Op
 from relight._graph.graph import Entry, Graph, Node
 from relight._kernels.aten.recurrent import has_native_pass
+from relight._ops.elementwise.activations import sigmoid, tanh
+from relight._ops.elementwise.binary import broadcast_add, broadcast_mul, broadcast_sub
 from relight._ops.internal.casts import constant
+from relight._ops.linalg.products import fully_connected
 from relight._ops.rnn.cells import GATES, CellKind
+from relight._ops.tensor.indexing import where
+from relight._ops.tensor.joining import split
+
+_ONE_MINUS = registry.get("_rminus_scalar")
 
 
 @dataclass
@@ -39,7 +47,7 @@ def find_steps(graph: Graph) -> list[CellStep]:
 
 
 def _step_ending_at(graph: Graph, node: Node, fixed: Collection[Node]) -> CellStep | None:
-    read = {"elemwise_mul": _Reader.lstm, "elemwise_add": _Reader.gru}.get(node.call.op.name if node.call else "")
+    read = {broadcast_mul: _Reader.lstm, broadcast_add: _Reader.gru}.get(node.call.op) if node.call else None
     try:
         step = read and read(_Reader(), Entry(node))
     except _MismatchError:
@@ -58,7 +66,7 @@ def _step_ending_at(graph: Graph, node: Node, fixed: Collection[Node]) -> CellSt
 def _take_in_zoneout(graph: Graph, step: CellStep, at: int, fixed: Collection[Node]) -> None:
     new, old = step.after[at], step.before[at]
     for reader in graph.readers[new]:
-        if reader and calls(reader, registry.get("where")) and reader.inputs[1:] == (new, old):
+        if reader and calls(reader, where) and reader.inputs[1:] == (new, old):
             mask = reader.inputs[0]
             if mask.node in fixed and mask.spec == new.spec:
                 step.after[at], step.masks[at] = Entry(reader), None if is_ones(mask) else mask
@@ -73,55 +81,55 @@ class _Reader:
         self._nodes: set[Node] = set()
 
     def lstm(self, output: Entry) -> CellStep:
-        emit, squashed = self._operands(output, "elemwise_mul")
-        cell = self._activated(squashed, "tanh")
-        kept, admitted = self._operands(cell, "elemwise_add")
-        forget, old_cell = self._operands(kept, "elemwise_mul")
-        admit, candidate = self._operands(admitted, "elemwise_mul")
-        gates = zip([admit, forget, candidate, emit], ["sigmoid", "sigmoid", "tanh", "sigmoid"], strict=True)
-        i2h, h2h = self._operands(self._whole([self._activated(*gate) for gate in gates]), "elemwise_add")
+        emit, squashed = self._operands(output, broadcast_mul)
+        cell = self._activated(squashed, tanh)
+        kept, admitted = self._operands(cell, broadcast_add)
+        forget, old_cell = self._operands(kept, broadcast_mul)
+        admit, candidate = self._operands(admitted, broadcast_mul)
+        gates = zip([admit, forget, candidate, emit], [sigmoid, sigmoid, tanh, sigmoid], strict=True)
+        i2h, h2h = self._operands(self._whole([self._activated(*gate) for gate in gates]), broadcast_add)
         return self._step("lstm", i2h, h2h, [old_cell], [output, cell])
 
     def gru(self, output: Entry) -> CellStep:
-        admitted, kept = self._operands(output, "elemwise_add")
-        complement, candidate = self._operands(admitted, "elemwise_mul")
-        update, old = self._operands(kept, "elemwise_mul")
-        seen, gated = self._operands(self._activated(candidate, "tanh"), "elemwise_add")
-        reset, recalled = self._operands(gated, "elemwise_mul")
-        shares = [self._operands(self._activated(gate, "sigmoid"), "elemwise_add") for gate in (reset, update)]
+        admitted, kept = self._operands(output, broadcast_add)
+        complement, candidate = self._operands(admitted, broadcast_mul)
+        update, old = self._operands(kept, broadcast_mul)
+        seen, gated = self._operands(self._activated(candidate, tanh), broadcast_add)
+        reset, recalled = self._operands(gated, broadcast_mul)
+        shares = [self._operands(self._activated(gate, sigmoid), broadcast_add) for gate in (reset, update)]
         i2h, h2h = map(self._whole, zip(*shares, (seen, recalled), strict=True))
         step = self._step("gru", i2h, h2h, [], [output])
         _require(self._taken_from_one(complement) == update and step.before == [old])
         return step
 
     def _step(self, mode: CellKind, i2h: Entry, h2h: Entry, others: list[Entry], after: list[Entry]) -> CellStep:
-        seen, recalled = self._operands(i2h, "FullyConnected"), self._operands(h2h, "FullyConnected")
+        seen, recalled = self._operands(i2h, fully_connected), self._operands(h2h, fully_connected)
         _require([entry.spec.ndim for entry in (*seen, *recalled)] == [2, 2, 1] * 2)
         _require(recalled[0].spec == after[0].spec and i2h.shape[1] == GATES[mode] * after[0].shape[1])
         weights = seen[1], recalled[1], seen[2], recalled[2]
         before = [recalled[0], *others]
         return CellStep(mode, seen[0], weights, before, after, [None] * len(after), after[0], self._nodes)
 
-    def _operands(self, entry: Entry, name: str, **attrs: object) -> tuple[Entry, ...]:
-        call = entry.node.call
-        _require(call is not None and call.op.name == name and attrs.items() <= call.attrs.items())
+    def _operands(self, entry: Entry, op: Op, **attrs: object) -> tuple[Entry, ...]:
+        call, inputs = entry.node.call, entry.node.inputs
+        _require(call is not None and call.op is op and attrs.items() <= call.attrs.items())
+        _require(not op.elementwise or all(each.spec == entry.spec or is_ones(each) for each in inputs))
         self._nodes.add(entry.node)
-        return entry.node.inputs
+        return inputs
 
-    def _activated(self, entry: Entry, kind: str) -> Entry:
-        is_named = calls(entry.node, registry.get(kind))
-        return (self._operands(entry, kind) if is_named else self._operands(entry, "Activation", act_type=kind))[0]
+    def _activated(self, entry: Entry, op: Op) -> Entry:
+        return self._operands(entry, op)[0]
 
     def _whole(self, parts: Collection[Entry]) -> Entry:
         """Return the matrix whose columns were split into these parts."""
         first = next(iter(parts))
         _require(first.node.outputs == list(parts))
-        return self._operands(first, "SliceChannel", squeeze_axis=False)[0]
+        return self._operands(first, split, squeeze_axis=False)[0]
 
     def _taken_from_one(self, entry: Entry) -> Entry:
-        if calls(entry.node, registry.get("_rminus_scalar")):
-            return self._operands(entry, "_rminus_scalar", scalar=1)[0]
-        ones, taken = self._operands(entry, "elemwise_sub")
+        if calls(entry.node, _ONE_MINUS):
+            return self._operands(entry, _ONE_MINUS, scalar=1)[0]
+        ones, taken = self._operands(entry, broadcast_sub)
         _require(is_ones(ones))
         return taken
 

@@ -1,22 +1,24 @@
-"""Passes that choose layouts, prepare weights and join layers. They apply only in tuned mode."""
+"""Passes that choose layouts and prepare weights."""
 
+import math
 from typing import NamedTuple
 
+from relight._compiler.passes.matching import calls
 from relight._core.ops.plan import Plan
 from relight._core.state.cuda_settings import prefers_channels_last
 from relight._core.types.dtypes import DType, float32
 from relight._core.types.shapes import Shape
 from relight._graph.graph import Entry, Graph, Node
 from relight._kernels.aten import halves
+from relight._kernels.conditions import has_native_floats
 from relight._kernels.native import winograd
-from relight._kernels.native.layer_chain import ChainedLayer, Layers, can_join, run_layers
-from relight._ops.internal.casts import AMP_DTYPES, amp_cast, reshaped
-from relight._ops.internal.fused import channels_last, prepare_layer, prepared_layer
-from relight._ops.linalg.products import fully_connected
+from relight._kernels.native.layers import POINTWISE
+from relight._ops.elementwise.binary import broadcast_add
+from relight._ops.internal.casts import AMP_DTYPES, amp_cast, np_reshape, reshaped
+from relight._ops.internal.fused import channels_last, prepare_layer, prepare_norm, prepared_layer
+from relight._ops.linalg.products import fully_connected, matmul
 from relight._ops.nn.batch_norm import batch_norm
-from relight._ops.nn.convolution import Geometry, convolution, convolution_v1, convolve, deconvolution
-
-_POINTWISE = Geometry((1, 1), (1, 1), (0, 0), (1, 1), groups=1, channels_last=False)
+from relight._ops.nn.convolution import Geometry, convolution, convolve, deconvolution
 
 
 def use_channels_last(graph: Graph) -> Graph:
@@ -26,7 +28,7 @@ def use_channels_last(graph: Graph) -> Graph:
     """
 
     def reorder(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
-        if not (node.plan and node.plan.call.op in (convolution, convolution_v1, deconvolution, convolve)):
+        if not (node.plan and node.plan.call.op in (convolution, deconvolution, convolve)):
             return None
         data = inputs[0].spec
         if (
@@ -51,6 +53,8 @@ class _Layer(NamedTuple):
     shape: Shape  # Of its output as an image, which a dense layer's is only in the kernel.
     has_bias: bool
     is_dense: bool = False
+    #: Whether a dense layer's weight has a column for each filter, and not a row.
+    is_transposed: bool = False
     eps: float | None = None
     fix_gamma: bool = False
 
@@ -60,14 +64,17 @@ class _Layer(NamedTuple):
 
     def _prepared(self, dtype: DType, transforms: bool) -> list[Entry]:
         attrs = {"geometry": self.geometry, "has_bias": self.has_bias, "eps": self.eps, "fix_gamma": self.fix_gamma}
-        return prepare_layer(*self.weights, dtype=dtype, winograd=transforms, **attrs)
+        return prepare_layer(*self.weights, is_transposed=self.is_transposed, dtype=dtype, winograd=transforms, **attrs)
 
     def _build_for_cpu(self, shape: Shape) -> Entry:
-        given, transforms = self.data.dtype, winograd.pays(self.geometry, self.data.shape[1], self.shape)
+        given, transforms = (
+            self.data.dtype,
+            not self.is_dense and winograd.pays(self.geometry, self.data.shape[1], self.shape),
+        )
         dtype = given if given is float32 or halves.multiplies(given) else float32
         data = self.data if dtype is given else amp_cast(self.data, dtype=dtype)
         attrs = {"geometry": self.geometry, "image": self.shape, "shape": shape, "winograd": transforms}
-        result: Entry = prepared_layer(data, *self._prepared(dtype, transforms), **attrs)
+        result: Entry = prepared_layer(data, *self._prepared(dtype, transforms), is_dense=self.is_dense, **attrs)
         result.node.name = self.name
         return result if dtype is given else amp_cast(result, dtype=given)
 
@@ -79,7 +86,9 @@ class _Layer(NamedTuple):
             return None  # A second copy of the weights would gain nothing.
         filters, offsets = self._prepared(dtype, transforms=False)
         if self.is_dense:
-            product: Entry = fully_connected(self.data, filters, offsets, num_hidden=self.shape[1])
+            product: Entry = fully_connected(
+                reshaped(self.data, (self.shape[0], -1)), filters, offsets, num_hidden=self.shape[1]
+            )
             product.node.name = self.name
             return reshaped(product, shape)
         product = convolve(self.data, filters, geometry=self.geometry, shape=shape)
@@ -98,24 +107,23 @@ def prepare_layers(graph: Graph) -> Graph:
     written = {node.inputs[at].node for node in graph.nodes if node.plan for at in node.plan.writes}
     layers: dict[Entry, _Layer] = {}
 
-    def are_fixed(entries: tuple[Entry, ...]) -> bool:
-        return all(entry.node.is_variable and entry.node not in written for entry in entries)
-
     def prepare(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
         plan, layer = node.plan, None
-        if plan is None or any(
-            spec.dtype not in AMP_DTYPES or spec.stype != "default" or not spec.size for spec in plan.inputs
-        ):
+        if plan is None or plan.call.op not in (convolution, fully_connected, matmul, batch_norm) or not plan.is_dense:
             return None
-        inputs = *inputs[:1], *map(_before_rounding, inputs[1:])
-        if not are_fixed(inputs[1:]) or any(entry in graph.readers for entry in node.outputs[1:]):
+        if any(spec.dtype not in AMP_DTYPES or not spec.size for spec in plan.inputs):
             return None
-        if plan.call.op in (convolution, convolution_v1, fully_connected):
-            layer = _start(node.name, plan, inputs)
-        elif plan.call.op is batch_norm and node.inputs[0] in layers and len(graph.readers[node.inputs[0]]) == 1:
-            layer = _with_batch_norm(layers[node.inputs[0]], plan, inputs[1:])
+        data, weights = inputs[0], tuple(map(_as_stored, inputs[1:]))
+        if not all(entry.node.is_variable and entry.node not in written for entry in weights):
+            return None
+        if plan.writes or any(entry in graph.readers for entry in node.outputs[1:]):
+            return None
+        if plan.call.op is not batch_norm:
+            layer = _start(node, data, weights) if plan.call.op is not matmul or _adds_a_bias(graph, node) else None
+        elif node.inputs[0] in layers and len(graph.readers[node.inputs[0]]) == 1:
+            layer = _with_batch_norm(layers[node.inputs[0]], plan, weights)
         if layer is None:
-            return None
+            return _elementwise_norm(node, data, weights) if plan.call.op is batch_norm else None
         layers[Entry(node)] = layer
         output = layer.build(node.specs[0].shape)
         return None if output is None else [output]
@@ -123,28 +131,59 @@ def prepare_layers(graph: Graph) -> Graph:
     return graph.rewrite(prepare)
 
 
-def _before_rounding(weight: Entry) -> Entry:
-    """Look through the cast that mixed precision puts after a float32 weight, so that it is done only once."""
+def _as_stored(weight: Entry) -> Entry:
+    """Look through the axis that lowering adds to a 1-D filter, and the cast that mixed precision puts after it."""
+    if (
+        calls(weight.node, np_reshape)
+        and weight.ndim == 4
+        and weight.node.inputs[0].shape == weight.shape[:2] + weight.shape[3:]
+    ):
+        weight = weight.node.inputs[0]
     node = weight.node
-    is_cast = node.call and node.call.op is amp_cast and node.inputs[0].dtype is float32
-    return node.inputs[0] if is_cast and node.inputs[0].spec.stype == "default" else weight
+    return node.inputs[0] if calls(node, amp_cast) and node.inputs[0].dtype is float32 else weight
 
 
-def _start(name: str, plan: Plan, inputs: tuple[Entry, ...]) -> _Layer | None:
-    data, weights, out = inputs[0], inputs[1:], plan.outputs[0]
-    if plan.call.op is fully_connected:
-        if any(bias.spec.ndim > 1 for bias in weights[1:]):
-            return None
-        filters, features = weights[0].shape
-        rows = out.size // filters
-        data = reshaped(data, (rows, features, 1, 1))
-        return _Layer(name, data, weights, _POINTWISE, (rows, filters, 1, 1), has_bias=len(weights) == 2, is_dense=True)
-    geometry = plan.scope["geometry"]
-    return None if geometry.channels_last else _Layer(name, data, weights, geometry, out.shape, len(weights) == 2)
+def _adds_a_bias(graph: Graph, product: Node) -> bool:
+    """Whether a product is the first half of a dense layer. The second factor of any other may well be data."""
+    (reader, *others), out = graph.readers[product.output()], product.specs[0]
+    if others or out.ndim != 2 or out.device.is_gpu or not (reader and calls(reader, broadcast_add)):
+        return False
+    bias = reader.inputs[1].node
+    bias = bias.inputs[0].node if calls(bias, np_reshape) else bias
+    return bias.is_variable and bias.specs[0].size == out.shape[1]
+
+
+def _start(node: Node, data: Entry, weights: tuple[Entry, ...]) -> _Layer | None:
+    assert node.plan is not None
+    call, out = node.plan.call, node.specs[0]
+    if call.op is convolution:
+        geometry = node.plan.scope["geometry"]
+        return (
+            None if geometry.channels_last else _Layer(node.name, data, weights, geometry, out.shape, len(weights) == 2)
+        )
+    if call.attrs.get("transpose_a") or any(bias.ndim > 1 for bias in weights[1:]):
+        return None
+    if calls(data.node, np_reshape) and not data.node.inputs[0].node.is_variable:  # The layer reshapes by itself.
+        data = data.node.inputs[0]
+    image, is_transposed = (math.prod(out.shape[:-1]), out.shape[-1], 1, 1), call.attrs.get("transpose_b") is False
+    return _Layer(node.name, data, weights, POINTWISE, image, len(weights) == 2, True, is_transposed)
+
+
+def _elementwise_norm(node: Node, data: Entry, parameters: tuple[Entry, ...]) -> list[Entry] | None:
+    """Spell a batch norm that follows no layer as arithmetic, which can be fused."""
+    assert node.call is not None
+    if not has_native_floats([data.spec]):
+        return None
+    attrs = node.call.attrs
+    shape = (parameters[0].shape[0], *[1] * (data.ndim - 1 - attrs["axis"] % data.ndim))
+    means, scales, offsets = prepare_norm(*parameters, eps=attrs["eps"], fix_gamma=attrs["fix_gamma"], shape=shape)
+    result = (data - means) * scales + offsets
+    result.node.name = node.name
+    return [result]
 
 
 def _with_batch_norm(layer: _Layer, plan: Plan, parameters: tuple[Entry, ...]) -> _Layer | None:
-    if plan.writes or layer.eps is not None:
+    if layer.eps is not None:
         return None
     data = plan.inputs[0]
     filter_axis = 1 if data.shape == layer.shape else data.ndim - 1
@@ -152,46 +191,3 @@ def _with_batch_norm(layer: _Layer, plan: Plan, parameters: tuple[Entry, ...]) -
         return None
     attrs = plan.call.attrs
     return layer._replace(weights=layer.weights + parameters, eps=attrs["eps"], fix_gamma=attrs["fix_gamma"])
-
-
-def join_layers(graph: Graph) -> Graph:
-    """Make one call of each run of native layers whose results, but for the last, nothing else reads.
-
-    It computes them when the last was due, so none of them may read state that the graph updates.
-    """
-
-    def is_joinable(node: Node) -> bool:
-        return (
-            node.plan is not None
-            and node.plan.mode.joining
-            and can_join(node.plan)
-            and graph.state_variables.isdisjoint(entry.node for entry in node.inputs)
-        )
-
-    runs: dict[Node, list[Node]] = {}  # By the last of each.
-    run: list[Node] = []
-    members: set[Node | None] = set()
-    for node in filter(is_joinable, reversed(graph.nodes)):
-        if not members.issuperset(graph.readers[Entry(node)]):
-            run, members = runs.setdefault(node, []), set()
-        run.append(node)
-        members.add(node)
-    rewritten: dict[Node, tuple[Entry, ...]] = {}
-
-    def join(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
-        rewritten[node] = inputs
-        nodes = runs.get(node, [])[::-1]
-        if len(nodes) < 2:
-            return None
-        inside = {Entry(each): at for at, each in enumerate(nodes)}
-        outside = {
-            old: new
-            for each in nodes
-            for old, new in zip(each.inputs, rewritten[each], strict=True)
-            if old not in inside
-        }
-        places = {entry: place for place, entry in enumerate([*outside, *inside])}
-        steps = [ChainedLayer(each.plan, tuple(places[entry] for entry in each.inputs)) for each in nodes if each.plan]
-        return [run_layers(*outside.values(), layers=Layers(steps, len(outside)))]
-
-    return graph.rewrite(join)

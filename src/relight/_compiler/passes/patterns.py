@@ -1,7 +1,6 @@
 """Finding formulas that have an operator of their own. Those have gradients, so this comes before differentiation."""
 
-from relight._compiler.passes.fusion import calls
-from relight._compiler.passes.unrolling import roll_up
+from relight._compiler.passes.matching import calls
 from relight._graph.graph import Entry, Graph, Node
 from relight._kernels.native.softmax import suits_likelihood
 from relight._ops.internal.fused import log_likelihood
@@ -10,12 +9,7 @@ from relight._ops.nn.softmax import log_softmax
 from relight._ops.tensor.indexing import pick
 
 
-def recognize(graph: Graph) -> Graph:
-    """Find unrolled recurrent cells, cross-entropies, and layer norms whose statistics nobody sees."""
-    return _pick_likelihoods(_keep_inverses(roll_up(graph)))
-
-
-def _keep_inverses(graph: Graph) -> Graph:
+def keep_inverses(graph: Graph) -> Graph:
     """Spare a GPU the two launches that invert a layer norm's deviation and invert it back."""
 
     def applies(node: Node) -> bool:
@@ -31,7 +25,7 @@ def _keep_inverses(graph: Graph) -> Graph:
     return graph.rewrite(replace) if any(map(applies, graph.nodes)) else graph
 
 
-def _pick_likelihoods(graph: Graph) -> Graph:
+def pick_likelihoods(graph: Graph) -> Graph:
     """Let a cross-entropy find only the log-probabilities that it picks, if nothing else reads the others."""
 
     def replace(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:

@@ -1,50 +1,120 @@
-"""Finding elementwise calls on a GPU that can run as one kernel. The results have no gradient."""
+"""Elementwise fusion: finding calls that can run as one kernel, or inside that of the layer before them.
 
+The results have no gradient, so this comes after differentiation.
+"""
+
+import heapq
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from relight._compiler.passes.matching import Builder, replace_groups
+from relight._core.ops.plan import Plan, plan_for
+from relight._core.types.dtypes import float32
 from relight._graph.graph import Entry, Graph, Node
-from relight._kernels.cuda.elementwise import MAX_TENSORS, Region, run_region
-from relight._kernels.cuda.formulas import Formula, formula_of
+from relight._kernels.cuda import elementwise as cuda
+from relight._kernels.native import abi
+from relight._kernels.native import elementwise as native
+from relight._kernels.regions import Region, formula_of, fused, fused_outputs
 
 _MAX_CALLS = 32  # The time to compile grows with a kernel's length, and the gain does not.
+_MAX_ARRAYS = 8  # Both back ends take up to this many inputs, and as many outputs.
+
+_Group = list[Node]
 
 
-def fuse_regions(graph: Graph) -> Graph:
-    """Make one call of each group of connected elementwise calls whose outputs have one spec.
-
-    A group runs when its last member was due. So it stops growing once anything else has read one of its values, and
-    no member may read state that the graph updates.
-    """
-    formulas = {node: formula for node in graph.nodes if (formula := _formula(graph, node))}
-    groups = [group for group in _groups(graph, formulas) if sum(len(formulas[node]) for node in group) > 1]
-    if not groups:
+def fuse_elementwise(graph: Graph) -> Graph:
+    """Give layers their epilogues, and then make one call of each group of elementwise calls that is left."""
+    lengths = {node: length for node in graph.nodes if node.plan and (length := formula_length(graph, node))}
+    if not lengths:
         return graph
-    group_of = {node: group for group in groups for node in group}
-    became: dict[Entry, Entry] = {}
-    for node in graph.nodes:
-        group = group_of.get(node)
-        if group is None:
-            inputs = tuple(became[entry] for entry in node.inputs)
-            kept = node if inputs == node.inputs else node.with_inputs(inputs)
-            became.update(zip(node.outputs, kept.outputs, strict=True))
-        elif node is group[-1]:
-            reads, writes = _inputs(group), _outputs(graph, group)
-            results = run_region(*[became[entry] for entry in reads], region=_region(group, reads, writes))
-            results[0].node.name = node.name
-            became.update(zip(writes, results, strict=True))
-    return Graph(became[output] for output in graph.outputs)
-
-
-def _formula(graph: Graph, node: Node) -> Formula | None:
-    if not (node.plan and node.specs[0].device.is_gpu and node.specs[0].size and 0 < len(node.inputs) <= MAX_TENSORS):
-        return None
-    return formula_of(node.plan) if graph.state_variables.isdisjoint(entry.node for entry in node.inputs) else None
-
-
-def _groups(graph: Graph, formulas: dict[Node, Formula]) -> list[list[Node]]:
-    """Return every node that has a formula in some group, whose members are in the graph's order."""
     times = {node: time for time, node in enumerate(graph.nodes)}
-    growing: dict[Node, list[Node]] = {}
+    found: list[tuple[Sequence[Node], Node, Builder]] = []
+    for layer in filter(_takes_epilogue, graph.nodes):
+        if group := _epilogue_of(graph, layer, lengths, times):
+            turn = layer if _is_ready(layer, group, times) else group[-1]
+            found.append(([layer, *group], turn, partial(_with_epilogue, layer, group)))
+            for node in group:
+                del lengths[node]
+    for group in _groups(graph, lengths, times):
+        if sum(map(lengths.__getitem__, group)) > 1:
+            found.append((group, group[-1], partial(as_one_call, group, _outputs(graph, group))))
+    return replace_groups(graph, found)
+
+
+def formula_length(graph: Graph, node: Node) -> int:
+    """Return the length of a node's formula, or 0 if it cannot be fused. A fused call runs later, so reads no state."""
+    plan = node.plan
+    if not (plan and plan.call.op.fusible and 0 < len(node.inputs) <= _MAX_ARRAYS and (out := node.specs[0]).size):
+        return 0
+    if not (out.device.is_gpu or (out.dtype is float32 and abi.library())) or not (formula := formula_of(plan)):
+        return 0
+    is_known = cuda.can_fuse(formula) if out.device.is_gpu else native.can_fuse(formula, len(node.inputs))
+    return len(formula) if is_known and graph.state_variables.isdisjoint([x.node for x in node.inputs]) else 0
+
+
+def _takes_epilogue(node: Node) -> bool:
+    plan = node.plan
+    return plan is not None and plan.call.op.takes_epilogue and plan.is_dense and not plan.outputs[0].device.is_gpu
+
+
+def _epilogue_of(graph: Graph, layer: Node, fusible: Mapping[Node, int], times: Mapping[Node, int]) -> _Group:
+    """Return the longest run of a layer's readers, and theirs, of whose values only the last is read elsewhere.
+
+    Readers are taken in the graph's order. So whatever else one of them reads does not depend on the layer.
+    """
+    group: _Group = []
+    endings, shape, last = [], layer.specs[0].shape, layer.output()
+    waiting: list[tuple[int, Node]] = []
+    while len(group) < _MAX_CALLS and None not in (readers := graph.readers.get(last, [None])):
+        for reader in readers:
+            if reader and (times[reader], reader) not in waiting:
+                heapq.heappush(waiting, (times[reader], reader))
+        node = heapq.heappop(waiting)[1]
+        if node not in fusible or node.specs[0].shape != shape or len(_inputs([*group, node])) > _MAX_ARRAYS:
+            break
+        group, last = [*group, node], node.output()
+        endings += [] if waiting else [group]
+    for group in reversed(endings):
+        if (_is_ready(layer, group, times) or _can_wait(graph, layer)) and native.fits(_epilogue(layer, group)[0]):
+            return group
+    return []
+
+
+def _is_ready(layer: Node, group: _Group, times: Mapping[Node, int]) -> bool:
+    """Whether all that an epilogue reads is there when its layer is due."""
+    return all(entry.node.is_variable or times[entry.node] <= times[layer] for entry in _inputs(group))
+
+
+def _can_wait(graph: Graph, node: Node) -> bool:
+    """Whether a step may run later: only the graph's outputs read its other outputs or its state."""
+    others = [reader for entry in node.outputs[1:] for reader in graph.readers.get(entry, ())]
+    states = [entry for entry in node.inputs if entry.node in graph.state_variables]
+    return not any(others) and all(len(graph.readers[entry]) == 1 for entry in states)
+
+
+def _epilogue(layer: Node, group: _Group) -> tuple[Region, list[Entry]]:
+    inputs = list(dict.fromkeys([layer.output(), *_inputs(group)]))
+    return _region(group, inputs, [group[-1].output()]), inputs
+
+
+def _with_epilogue(layer: Node, group: _Group, current: Callable[[Entry], Entry]) -> dict[Entry, Entry]:
+    (region, inputs), plan = _epilogue(layer, group), layer.plan
+    assert plan is not None
+    epilogue = plan_for(fused.bind(region=region), tuple([entry.spec for entry in inputs]), plan.mode)
+    both = Plan(plan.call, plan.inputs, plan.outputs, plan.mode, epilogue)
+    node = Node.planned(layer.name, both, map(current, [*layer.inputs, *inputs[1:]]))
+    node.serial = layer.serial
+    return dict(zip([group[-1].output(), *layer.outputs[1:]], node.outputs, strict=True))
+
+
+def _groups(graph: Graph, fusible: Mapping[Node, int], times: Mapping[Node, int]) -> list[_Group]:
+    """Return every fusible node in some group of one shape, whose members are in the graph's order.
+
+    A group runs when its last member was due. So it stops growing once anything else has read one of its values.
+    """
+    growing: dict[Node, _Group] = {}
     finished = []
-    for node in graph.nodes:
+    for node in graph.nodes if fusible else ():
         members = [node]
         for entry in node.inputs:
             if entry.node not in growing:
@@ -53,28 +123,37 @@ def _groups(graph: Graph, formulas: dict[Node, Formula]) -> list[list[Node]]:
             for member in group:
                 del growing[member]
             joined = sorted(group + members, key=times.__getitem__)
-            if node in formulas and entry.spec == node.specs[0] and _fits(graph, joined):
+            if node in fusible and entry.spec == node.specs[0] and _fits(graph, joined):
                 members = joined
             else:
                 finished.append(group)
-        if node in formulas:
+        if node in fusible:
             growing.update(dict.fromkeys(members, members))
     return finished + [group for node, group in growing.items() if node is group[-1]]
 
 
-def _fits(graph: Graph, group: list[Node]) -> bool:
-    return len(group) <= _MAX_CALLS and max(len(_inputs(group)), len(_outputs(graph, group))) <= MAX_TENSORS
+def as_one_call(group: _Group, outputs: list[Entry], current: Callable[[Entry], Entry]) -> dict[Entry, Entry]:
+    """Return the call that stands for a group. An input of the outputs' own shape comes first, if there is one."""
+    inputs = sorted(_inputs(group), key=lambda entry: entry.shape != outputs[0].shape)
+    region, given = _region(group, inputs, outputs), list(map(current, inputs))
+    results = fused_outputs(*given, region=region) if len(outputs) > 1 else [fused(*given, region=region)]
+    results[0].node.name = group[-1].name
+    return dict(zip(outputs, results, strict=True))
 
 
-def _inputs(group: list[Node]) -> list[Entry]:
-    return list(dict.fromkeys(entry for node in group for entry in node.inputs if entry.node not in group))
+def _fits(graph: Graph, group: _Group) -> bool:
+    return len(group) <= _MAX_CALLS and max(len(_inputs(group)), len(_outputs(graph, group))) <= _MAX_ARRAYS
 
 
-def _outputs(graph: Graph, group: list[Node]) -> list[Entry]:
-    return [Entry(node) for node in group if any(reader not in group for reader in graph.readers[Entry(node)])]
+def _inputs(group: _Group) -> list[Entry]:
+    return list(dict.fromkeys([entry for node in group for entry in node.inputs if entry.node not in group]))
 
 
-def _region(group: list[Node], inputs: list[Entry], outputs: list[Entry]) -> Region:
-    numbers = {entry: number for number, entry in enumerate([*inputs, *map(Entry, group)])}
-    calls = tuple((node.plan, tuple(numbers[entry] for entry in node.inputs)) for node in group if node.plan)
-    return Region(calls, tuple(numbers[entry] for entry in outputs))
+def _outputs(graph: Graph, group: _Group) -> list[Entry]:
+    return [entry for entry in map(Node.output, group) if any(each not in group for each in graph.readers[entry])]
+
+
+def _region(group: _Group, inputs: list[Entry], outputs: list[Entry]) -> Region:
+    numbers = {entry: number for number, entry in enumerate([*inputs, *map(Node.output, group)])}
+    calls = tuple([(node.call, tuple(map(numbers.__getitem__, node.inputs))) for node in group if node.call])
+    return Region(len(inputs), calls, tuple(map(numbers.__getitem__, outputs)))

@@ -18,7 +18,7 @@ def specialize(graph: Graph, specs: Sequence[Spec], device: Device, mode: Mode) 
     pairs = list(zip(graph.variables, specs, strict=True))
     twins = {
         variable: Node.placeholder(
-            variable.name, spec._replace(device=device if spec.device.shares_memory_with(device) else None)
+            variable.name, spec._replace(device=device if spec.device.shares_memory_with(device) else None), mode
         )
         for variable, spec in pairs
     }

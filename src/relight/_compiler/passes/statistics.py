@@ -1,6 +1,6 @@
 """Sparing a GPU the small launches that each batch norm makes for its statistics. The results have no gradient."""
 
-from relight._compiler.passes.fusion import calls
+from relight._compiler.passes.matching import calls
 from relight._graph.graph import Entry, Graph, Node
 from relight._kernels.cuda import batch_norm as parts
 from relight._ops.nn.batch_norm import batch_norm

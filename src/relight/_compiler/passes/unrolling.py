@@ -8,15 +8,13 @@ from itertools import groupby
 from operator import attrgetter
 
 from relight._compiler.passes.cells import CellStep, find_steps, is_ones
-from relight._compiler.passes.fusion import calls
+from relight._compiler.passes.matching import calls
 from relight._core.ops.rules import filled
-from relight._core.types.specs import Spec
 from relight._graph.graph import Entry, Graph, Node
 from relight._ops.internal.casts import reshaped
 from relight._ops.nn.dropout import dropout
 from relight._ops.rnn.cells import Network
 from relight._ops.rnn.unrolled import unrolled
-from relight._ops.tensor.creation import ones_like
 from relight._ops.tensor.joining import split, stack
 
 # A RNN pass packs its weights at each call, which only several steps, or a large batch, repay.
@@ -27,20 +25,7 @@ def roll_up(graph: Graph) -> Graph:
     """Make one RNN pass of the steps of each unrolled LSTM or GRU."""
     if not any(calls(node, split) for node in graph.nodes):  # Each step splits its gates.
         return graph
-    return _join_steps(_draw_masks_together(_make_ones_constant(graph)))
-
-
-def _make_ones_constant(graph: Graph) -> Graph:
-    """Zoneout makes its masks from `ones_like` of a state, so they only seem to depend on the step."""
-    constants: dict[Spec, Entry] = {}
-
-    def replace(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
-        # What has no other reader must stay, as it may be a random draw or an update of state.
-        if not calls(node, ones_like) or all(each and calls(each, ones_like) for each in graph.readers[node.inputs[0]]):
-            return None
-        return [constants.setdefault(node.specs[0], filled(inputs[0], node.specs[0], 1))]
-
-    return graph.rewrite(replace)
+    return _join_steps(_draw_masks_together(graph))
 
 
 def _draw_masks_together(graph: Graph) -> Graph:

@@ -13,6 +13,7 @@ from torch import Tensor
 from relight._compiler.runtime.program import Program
 from relight._core.runtime.steps import Step, picker, run_steps
 from relight._core.state import late_checks, random
+from relight._core.system import nested
 from relight._core.system.aten_calls import AtenWatcher
 from relight._core.types import devices
 from relight._core.types.devices import Device
@@ -102,7 +103,7 @@ class _HostWatcher(AtenWatcher):
 
 
 def _tensors_in(value: Any) -> list[Tensor]:
-    return [leaf for leaf in torch.utils._pytree.tree_leaves(value) if isinstance(leaf, Tensor)]
+    return nested.leaves(value, Tensor)
 
 
 @cache

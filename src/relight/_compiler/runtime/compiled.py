@@ -1,16 +1,17 @@
 """A graph that can be called on arrays of any shape. Hybridized blocks and executors both run on this."""
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache, partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial
+from typing import Any, TypeVar
 
 from relight._autograd.symbolic import GraphRecord
 from relight._autograd.vjp import vjp
-from relight._compiler.passes.simplify import order_effects
+from relight._compiler.passes.order import order_effects
 from relight._compiler.passes.specialize import specialize
 from relight._compiler.runtime.interpreter import interpret
 from relight._compiler.runtime.replays import Capturing, Kept, Replayer
-from relight._compiler.runtime.variants import InferenceProgram, TrainingProgram
+from relight._compiler.runtime.templates import Replanner
+from relight._compiler.runtime.variants import InferenceProgram, Pattern, TrainingProgram
 from relight._compiler.runtime.weights import PreparedWeights
 from relight._core.ops.rules import Gradients
 from relight._core.runtime import dispatch, execution
@@ -25,6 +26,8 @@ from relight._graph.graph import Graph
 from relight._ops.internal.casts import copy
 
 _MAX_VARIANTS = 64  # Bucketing and detection see many shapes; the least recently used are forgotten.
+T = TypeVar("T")
+_MAX_PATTERNS = 4
 _MAX_REPLAYERS = 4  # So many passes can await their backward passes, or run in threads, and all be replayed.
 
 
@@ -37,7 +40,9 @@ class CompiledGraph:
         self._not_state = [at for at, variable in enumerate(graph.variables) if variable not in graph.state_variables]
         self._weights = PreparedWeights()
         # It takes no lock, which a fork could inherit. Threads that race to a new shape each compile it.
-        self._variants = lru_cache(_MAX_VARIANTS)(partial(_compile, graph, self._weights, capturing, {}))
+        compilers = cache(partial(_Compiler, graph, self._weights, capturing))
+        self._variants = lru_cache(_MAX_VARIANTS)(lambda specs, *use: compilers(*use).compile(specs))
+        self._outputs = cache(lambda device, mode: _replanner(graph, partial(_output_specs, graph, device, mode)))
 
     def __call__(self, inputs: Sequence[Array], device: Device) -> list[Array]:
         """Run the graph. If the tape is on, the whole graph goes on it as one step."""
@@ -66,7 +71,7 @@ class CompiledGraph:
 
     def outputs(self, specs: Sequence[Spec], device: Device) -> list[Spec]:
         """Return the specs of the outputs, without compiling."""
-        return [output.spec for output in specialize(self.graph, specs, device, state.mode)[0].outputs]
+        return self._outputs(device, state.mode)(tuple(specs))
 
     def forward(
         self, inputs: Sequence[Array], device: Device, wanted: tuple[bool, ...]
@@ -100,23 +105,63 @@ class CompiledBackward:
         return self._program.backward(self._kept, output_grads, on_gradient=on_gradient)
 
 
-def _compile(
+def _replanner(graph: Graph, build: Callable[[Sequence[Spec]], T]) -> Callable[[tuple[Spec, ...]], T]:
+    """The shape rules that users write must see plain numbers, so a graph that has some is compiled for each shape."""
+    if any(node.call and not node.call.op.registered for node in graph.nodes):
+        return build
+    return Replanner(build)
+
+
+def _output_specs(graph: Graph, device: Device, mode: Mode, specs: Sequence[Spec]) -> list[Spec]:
+    return [output.spec for output in specialize(graph, specs, device, mode)[0].outputs]
+
+
+class _Compiler:
+    """Makes the programs of all shapes, for one device, mode and set of wanted gradients."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        weights: PreparedWeights,
+        capturing: Capturing,
+        device: Device,
+        mode: Mode,
+        wanted: tuple[bool, ...] | None,
+    ) -> None:
+        self._patterns: list[Pattern] = []
+        self._replanner = _replanner(graph, partial(_build, graph, weights, self._patterns, device, mode, wanted))
+        is_captured = capturing != "never" and device.is_gpu and mode.tuned and has_streams()
+        self._replayers = [Replayer(device, capturing == "static") for _ in range(_MAX_REPLAYERS * is_captured)]
+
+    @torch_modes.excluded
+    def compile(self, specs: tuple[Spec, ...]) -> InferenceProgram | TrainingProgram:
+        variant = self._replanner(specs)
+        variant.replayers = self._replayers
+        if isinstance(variant, TrainingProgram):
+            variant.on_pattern = self._expect
+        return variant
+
+    def _expect(self, pattern: Pattern) -> None:
+        """A program that leaves some outputs without a gradient will do so for its next shape too."""
+        if Spec not in map(type, pattern) and pattern not in self._patterns and len(self._patterns) < _MAX_PATTERNS:
+            self._patterns.append(pattern)
+            if isinstance(self._replanner, Replanner):
+                self._replanner.forget()
+
+
+def _build(
     graph: Graph,
     weights: PreparedWeights,
-    capturing: Capturing,
-    replayers: dict[Hashable, list[Replayer]],
-    specs: tuple[Spec, ...],
+    patterns: Sequence[Pattern],
     device: Device,
     mode: Mode,
     wanted: tuple[bool, ...] | None,
+    specs: Sequence[Spec],
 ) -> InferenceProgram | TrainingProgram:
-    with torch_modes.shut_out():
-        typed = specialize(graph, specs, device, mode)
-        variant = InferenceProgram(*typed, weights) if wanted is None else TrainingProgram(*typed, wanted)
-    if capturing != "never" and device.is_gpu and mode.tuned and has_streams():
-        made = [Replayer(device, capturing == "static") for _ in range(_MAX_REPLAYERS)]
-        variant.replayers = replayers.setdefault((device, mode, wanted), made)  # All shapes share them.
-    return variant
+    typed = specialize(graph, specs, device, mode)
+    return (
+        InferenceProgram(*typed, mode, weights) if wanted is None else TrainingProgram(*typed, mode, wanted, patterns)
+    )
 
 
 class _GraphRecord(GraphRecord):

@@ -22,7 +22,9 @@ class MemoryPlan:
             if node.plan and not node.plan.fresh:
                 for entry in (*node.inputs, *node.outputs[1:]):
                     self._links[self._block(entry)] = self._block(Entry(node))
-        self._borrowed = {self._block(Entry(variable)) for variable in graph.variables}
+        # A folded constant is kept from run to run, as an input is.
+        sources = [node for node in graph.nodes if not (node.inputs or (node.plan and node.plan.fresh))]
+        self._borrowed = {self._block(node.output()) for node in sources}
         self._block_deaths: dict[Entry, float] = {}
         for entry in graph.readers:
             block = self._block(entry)
@@ -34,16 +36,17 @@ class MemoryPlan:
 
     def reusable_input(self, node: Node) -> Entry | None:
         """Return the last input that the node may overwrite with its output, if there is one."""
-        if not (node.plan and node.plan.takes_into) or node.plan.many:
+        plan = node.plan
+        if not (plan and (plan.epilogue or "into" in plan.call.op.supplied)) or plan.many:
             return None
         for entry in reversed(node.inputs):
             block = self._block(entry)
             if (
-                entry.spec == node.specs[0]
-                and entry.node.plan
+                entry.node.plan
                 and entry.node.plan.fresh  # A view may repeat its elements.
                 and block not in self._borrowed
                 and self._block_deaths[block] == self._times[node]
+                and entry.spec == node.specs[0]
                 and all(other == entry or self._block(other) != block for other in node.inputs)
             ):
                 return entry

@@ -141,7 +141,7 @@ def _settle(
         assert node.call is not None
         plan = plan_for(node.call, (), mode, device, tuple(facts[entry] for entry in node.outputs))
         outputs += Node.planned(node.name, plan, ()).outputs
-    return InferenceProgram(Graph(outputs), [], PreparedWeights())
+    return InferenceProgram(Graph(outputs), [], mode, PreparedWeights())
 
 
 def _handed_out(results: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:

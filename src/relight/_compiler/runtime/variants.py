@@ -6,31 +6,33 @@ from typing import Any
 from torch import Tensor
 
 from relight._autograd.symbolic import differentiate
-from relight._compiler.passes.fusion import fuse
-from relight._compiler.passes.layers import join_layers, prepare_layers, use_channels_last
-from relight._compiler.passes.patterns import recognize
-from relight._compiler.passes.simplify import cut, drop_identities, merge_duplicates, order_effects
-from relight._compiler.passes.statistics import gather_statistics
+from relight._compiler.passes.matching import cut
+from relight._compiler.passes.order import order_effects
+from relight._compiler.pipeline import Stage, run_passes
 from relight._compiler.runtime.interpreter import interpret
 from relight._compiler.runtime.program import Program
 from relight._compiler.runtime.replays import Kept, Replayer, own_results, take_replayer
+from relight._compiler.runtime.templates import Replannable
 from relight._compiler.runtime.weights import PreparedWeights, Recipe
 from relight._core.runtime.array import Array, tensor_of
 from relight._core.runtime.records import OnGradient
 from relight._core.runtime.steps import picker
-from relight._core.state.modes import state
+from relight._core.state.modes import Mode
 from relight._core.system import heap, torch_modes
+from relight._core.system.caching import cached_property
 from relight._core.types.errors import UnsupportedError
 from relight._core.types.specs import Spec
 from relight._graph.graph import Entry, Graph, Node
 
-#: The output gradients that a backward pass is compiled for. One may be absent, or stored unlike its output.
-_Heads = tuple[Spec | None, ...]
+#: The output gradients that a backward pass is compiled for: whether each is given, or its spec if that is not its
+#: output's.
+Pattern = tuple[Spec | bool, ...]
 
 
-class Variant:
+class Variant(Replannable):
     """What both kinds share: running a forward program on arrays."""
 
+    planned: tuple[str, ...] = "inputs", "outputs", "_program"
     #: With any, repeated calls are replayed as CUDA graphs. Each serves one call at a time.
     replayers: Sequence[Replayer] = ()
 
@@ -43,7 +45,6 @@ class Variant:
 
     def _compile(self, graph: Graph, variables: Sequence[Node], extra: Sequence[Node] = ()) -> None:
         """Make the forward program. It is not handed the inputs that it never reads, such as folded weights."""
-        graph = gather_statistics(graph) if state.mode.tuned else graph
         read = set(graph.variables)
         self._pick = picker([position for position, variable in enumerate(variables) if variable in read])
         self._program = Program(order_effects(graph), [*self._pick(variables), *extra])
@@ -64,18 +65,18 @@ class Variant:
 class InferenceProgram(Variant):
     """Computes outputs only, which leaves it free to fuse layers and to fold their weights."""
 
-    def __init__(self, graph: Graph, variables: Sequence[Node], weights: PreparedWeights) -> None:
+    planned = *Variant.planned, "_recipes"
+
+    def __init__(self, graph: Graph, variables: Sequence[Node], mode: Mode, weights: PreparedWeights) -> None:
         super().__init__(graph, variables)
-        graph = merge_duplicates(drop_identities(graph, for_gradient=False))
-        if state.mode.tuned:
-            graph = fuse(use_channels_last(prepare_layers(recognize(graph))))
+        graph = run_passes(graph, Stage.INFERENCE, mode)
         graph, prepared = cut(graph, lambda node: node.call is not None and node.call.op.prepares_weights)
         positions = {variable: position for position, variable in enumerate(variables)}
         layers = list(dict.fromkeys(entry.node for entry in prepared.values()))
         standing_for = {entry: variable for variable, entry in prepared.items()}
         extra = [standing_for.get(entry) or Node("unread") for layer in layers for entry in layer.outputs]
         self._weights, self._recipes = weights, [Recipe(layer, positions) for layer in layers]
-        self._compile(join_layers(graph), variables, extra)
+        self._compile(graph, variables, extra)
 
     @torch_modes.excluded
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
@@ -90,18 +91,48 @@ class InferenceProgram(Variant):
 class TrainingProgram(Variant):
     """Computes outputs and keeps what the gradients of the wanted inputs need."""
 
-    def __init__(self, graph: Graph, variables: Sequence[Node], wanted: Sequence[bool]) -> None:
+    planned = *Variant.planned, "_backwards"
+    #: Is told when a backward pass has had to be compiled for a new pattern.
+    on_pattern: Callable[[Pattern], None] | None = None
+
+    def __init__(
+        self,
+        graph: Graph,
+        variables: Sequence[Node],
+        mode: Mode,
+        wanted: Sequence[bool],
+        patterns: Sequence[Pattern] = (),
+    ) -> None:
+        """The backward passes for `patterns` are compiled at once, as is the one for all outputs."""
         super().__init__(graph, variables)
-        graph = merge_duplicates(drop_identities(graph, for_gradient=True))
-        self._graph = use_channels_last(recognize(graph)) if state.mode.tuned else graph
-        self._variables, self._wanted = variables, wanted
+        self._mode, self._wanted = mode, wanted
+        self._compiled = graph = run_passes(graph, Stage.TRAINING, mode)
+        self._variables = variables
         # Random draws are kept even if no rule reads them, so that `replay` can repeat the forward pass.
-        drawn = [entry for node in self._graph.nodes if node.plan and node.plan.is_random for entry in node.outputs]
-        everything: _Heads = tuple(self.outputs)
-        whole = _Backward(self._graph, *self._gradients(everything))
-        self._kept = list(dict.fromkeys([*whole.reads, *drawn]))
-        self._backwards = {everything: (whole, self._picker_for(whole))}
-        self._compile(fuse(Graph([*self._graph.outputs, *self._kept])), variables)
+        drawn = [entry for node in graph.nodes if node.plan and node.plan.is_random for entry in node.outputs]
+        whole = self._backward(everything := (True,) * len(self.outputs))
+        self._places = {entry: place for place, entry in enumerate(dict.fromkeys([*whole.reads, *drawn]))}
+        self._backwards: dict[Pattern, tuple[_Backward, Callable[[Kept], Sequence[Tensor]]]] = {}
+        self._remember(everything, whole)
+        for pattern in patterns:
+            self._remember(pattern, self._backward(pattern))
+        self._compile(run_passes(Graph([*graph.outputs, *self._places]), Stage.FORWARD, mode), variables)
+        del self._typed  # A copy for another shape has its own.
+
+    @cached_property
+    def _typed(self) -> tuple[Graph, Sequence[Node], dict[Entry, Entry]]:
+        """The graph that is differentiated, its variables, and the entry of `_compiled` that each of its own is."""
+        graph, variables = self._compiled, self._variables
+        if self.resized is None:
+            return graph, variables, {}
+        nodes = list(dict.fromkeys([*variables, *graph.nodes]))
+        twins: dict[Node, Node] = {}
+        for node, (plan, specs) in zip(nodes, self.resized([(node.plan, node.specs) for node in nodes]), strict=True):
+            twins[node] = node.with_inputs(twins[entry.node].output(entry.index) for entry in node.inputs)
+            twins[node].plan, twins[node].specs, twins[node].call = plan, specs, plan and plan.call
+        originals = {new: old for node in nodes for old, new in zip(node.outputs, twins[node].outputs, strict=True)}
+        outputs = [twins[entry.node].output(entry.index) for entry in graph.outputs]
+        return Graph(outputs), [twins[node] for node in variables], originals
 
     @torch_modes.excluded
     def forward(self, inputs: Sequence[Array]) -> tuple[list[Array], Kept]:
@@ -120,12 +151,11 @@ class TrainingProgram(Variant):
     ) -> list[Array | None]:
         """Return the gradient of each input. `None` is zero. The `last` pass frees what was kept as it goes."""
         # Outputs without a gradient are left out, not given zeros: zero times infinity would be NaN.
-        outputs = tuple([grad.spec if grad else None for grad in output_grads])
-        found = self._backwards.get(outputs)
-        if found is None:
-            backward = _Backward(self._graph, *self._gradients(outputs))
-            found = backward, self._picker_for(backward)
-            self._backwards = {**dict(list(self._backwards.items())[-_MAX_BACKWARDS:]), outputs: found}
+        pattern = self._pattern(output_grads)
+        if (found := self._backwards.get(pattern)) is None:
+            found = self._remember(pattern, self._backward(pattern))
+            if self.on_pattern:
+                self.on_pattern(pattern)
         backward, pick = found
         tensors = [*pick(kept), *[grad and grad.tensor for grad in output_grads]]
         if last:
@@ -136,47 +166,64 @@ class TrainingProgram(Variant):
 
     def replay(self, inputs: Sequence[Array], kept: Kept, output_grads: Sequence[Array | None]) -> list[Array | None]:
         """Do what `backward` does, call by call on the tape, so that the gradients can be differentiated."""
-        if any(node.plan and node.plan.is_collective for node in self._graph.nodes):
+        graph, variables, _ = self._typed
+        if any(node.plan and node.plan.is_collective for node in graph.nodes):
             raise UnsupportedError("a gradient that passes between devices in SyncBatchNorm cannot be differentiated.")
         if self.is_random and kept.replayer:
             kept.replayer.forget()  # The tape will hold the draws for longer than `kept` lives.
-        gradients, placeholders = self._gradients(tuple(grad.spec if grad else None for grad in output_grads))
-        pairs = zip([*self._variables, *placeholders], [*inputs, *output_grads], strict=True)
+        gradients, placeholders = self._gradients(self._pattern(output_grads))
+        pairs = zip([*variables, *placeholders], [*inputs, *output_grads], strict=True)
         arrays = {variable: array for variable, array in pairs if array is not None}
-        values = dict(zip(self._kept, kept, strict=True))
         draws = {
-            node: [values[entry] for entry in node.outputs]
-            for node in self._graph.nodes
-            if node.plan and node.plan.is_random
+            node: self._picker_for(node.outputs)(kept) for node in graph.nodes if node.plan and node.plan.is_random
         }
         found = iter(interpret(Graph(filter(None, gradients)), arrays, draws))
         return [next(found) if entry else None for entry in gradients]
 
-    def _picker_for(self, backward: "_Backward") -> Callable[[list[Tensor]], Sequence[Tensor]]:
-        places = {entry: place for place, entry in enumerate(self._kept)}
-        return picker([places[entry] for entry in backward.reads])
+    def _pattern(self, output_grads: Sequence[Array | None]) -> Pattern:
+        pairs = zip(output_grads, self.outputs, strict=True)
+        return tuple([grad is not None and (grad.spec is spec or grad.spec) for grad, spec in pairs])
 
-    def _gradients(self, outputs: _Heads) -> tuple[list[Entry | None], list[Node]]:
+    def _backward(self, pattern: Pattern) -> "_Backward":
+        return _Backward(self._typed[0], *self._gradients(pattern), self._mode)
+
+    def _remember(
+        self, pattern: Pattern, backward: "_Backward"
+    ) -> tuple["_Backward", Callable[[Kept], Sequence[Tensor]]]:
+        found = backward, self._picker_for(backward.reads)
+        self._backwards = {**dict(list(self._backwards.items())[-_MAX_BACKWARDS:]), pattern: found}
+        return found
+
+    def _picker_for(self, entries: Sequence[Entry]) -> Callable[[Kept], Sequence[Tensor]]:
+        originals = self._typed[2]
+        return picker([self._places[originals.get(entry, entry)] for entry in entries])
+
+    def _gradients(self, pattern: Pattern) -> tuple[list[Entry | None], list[Node]]:
         """Return each input's gradient, and the variables that stand for the output gradients."""
-        specs = zip(outputs, self.outputs, strict=True)
-        placeholders = [Node.placeholder("output gradient", result or output) for result, output in specs]
-        seeds = [Entry(node) if result else None for node, result in zip(placeholders, outputs, strict=True)]
-        wanted = [variable for variable, wants in zip(self._variables, self._wanted, strict=True) if wants]
-        found = dict(zip(wanted, differentiate(self._graph, seeds, wanted), strict=True))
-        return [found.get(variable) for variable in self._variables], placeholders
+        graph, variables, _ = self._typed
+        specs = [given if isinstance(given, Spec) else spec for given, spec in zip(pattern, self.outputs, strict=True)]
+        placeholders = [Node.placeholder("output gradient", spec, self._mode) for spec in specs]
+        seeds = [Entry(node) if given else None for node, given in zip(placeholders, pattern, strict=True)]
+        wanted = [variable for variable, wants in zip(variables, self._wanted, strict=True) if wants]
+        found = dict(zip(wanted, differentiate(graph, seeds, wanted), strict=True))
+        return [found.get(variable) for variable in variables], placeholders
 
 
 _MAX_BACKWARDS = 8
 
 
-class _Backward:
+class _Backward(Replannable):
     """The part of a gradient graph that lies beyond its forward graph."""
 
-    def __init__(self, forward: Graph, gradients: Sequence[Entry | None], output_grads: Sequence[Node]) -> None:
+    planned = "_specs", "_program"
+
+    def __init__(
+        self, forward: Graph, gradients: Sequence[Entry | None], output_grads: Sequence[Node], mode: Mode
+    ) -> None:
         # Outputs are computed in order. From the last layer's on, each uses what is still in the cache, and frees it.
         last_first = Graph(entry for entry in reversed(gradients) if entry is not None)
         graph, origins = cut(last_first, set(forward.nodes).__contains__)
-        graph = fuse(merge_duplicates(drop_identities(graph, for_gradient=False)))
+        graph = run_passes(graph, Stage.BACKWARD, mode)
         #: The entries of the forward graph that it reads.
         self.reads = list(origins.values())
         self._specs = [entry.spec if entry else None for entry in gradients]

@@ -5,14 +5,17 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from relight._compiler.runtime.templates import Replannable
 from relight._core.runtime.array import Array, last_watched_write
 from relight._core.runtime.execution import execute
 from relight._core.runtime.steps import picker
 from relight._graph.graph import Node
 
 
-class Recipe:
+class Recipe(Replannable):
     """How to make one layer's prepared weights from some of a graph's inputs."""
+
+    planned = ("plan",)
 
     def __init__(self, node: Node, positions: Mapping[Node, int]) -> None:
         assert node.plan is not None

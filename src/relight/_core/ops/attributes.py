@@ -16,6 +16,7 @@ import numpy as np
 from relight._core.types.devices import KIND_CODES, Device
 from relight._core.types.dtypes import DType, as_dtype
 from relight._core.types.errors import ArgumentError, DTypeError
+from relight._core.types.sizes import Size
 
 Scalar = int | float  # A number that stays exact if it is whole, as int64 operands need.
 REQUIRED: Any = object()
@@ -93,7 +94,7 @@ def _items(value: Any) -> list[Any]:
 
 
 def _scalar(value: Any) -> Scalar:
-    if type(value) in (float, int):  # An update of many weights has hundreds.
+    if type(value) in (float, int, Size):  # An update of many weights has hundreds.
         return value
     if isinstance(value, np.ndarray | np.generic):
         value = value.item()
@@ -109,7 +110,13 @@ def _operand(value: Any) -> Scalar:
     return number if -(2**63) <= number < 2**63 else float(number)
 
 
-def _integer(value: Any) -> int:
+def _float(value: Any) -> Any:
+    return value.as_float() if type(value) is Size else float(_scalar(value))
+
+
+def _integer(value: Any) -> Any:
+    if type(value) is Size and type(value.example) is int:
+        return value
     number = _scalar(value)
     if number != math.floor(number) or not -(2**63) <= number < 2**63:
         raise ValueError(number)
@@ -135,7 +142,7 @@ def _device(value: Any) -> Device:
 
 _SIMPLE: dict[Any, tuple[str, Callable[[Any], Any]]] = {
     int: ("an integer", _integer),
-    float: ("a number", lambda value: float(_scalar(value))),
+    float: ("a number", _float),
     Scalar: ("a number", _operand),
     bool: ("True or False", _boolean),
     str: ("a string", str),

@@ -3,13 +3,14 @@
 import contextlib
 import math
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from relight._core.ops.attributes import REQUIRED, Attribute
-from relight._core.ops.hooks import ask, names_of
+from relight._core.ops.hooks import ask
 from relight._core.state.modes import Mode
+from relight._core.system.caching import first_for
 from relight._core.types.errors import ArgumentError, MXNetError
 from relight._core.types.sparse import check_rank
 from relight._core.types.specs import Facts, NotKnownYet, Slot, StorageType
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 ASPECTS = ("shape", "dtype", "stype")
 _MAX_OUTPUTS = 1 << 16
+_PLAIN_MODE = Mode()
 
 
 class Call:
@@ -27,9 +29,11 @@ class Call:
     def __init__(self, op: "Op", attrs: dict[str, Any], count: int | None) -> None:
         self.op, self.attrs, self._count = op, attrs, count
         #: The inputs that these attributes call for. The last may be variadic.
-        self.inputs = tuple(name for name in op.inputs if name not in op.uses or ask(op.uses[name], attrs))
+        self.inputs = op.inputs
         #: What users call those inputs. They differ only where users chose names, which hooks must not depend on.
-        self.labels = self.inputs
+        self.labels = op.labels
+        if op.uses:
+            self.inputs = self.labels = tuple([name for name in op.inputs if ask(op.uses.get(name, True), attrs)])
         names = ask(op.outputs or ("output",), attrs)
         self.outputs: tuple[str, ...] = tuple(names)
         self.visible: int = len(names) if op.visible is None else ask(op.visible, attrs)
@@ -51,8 +55,13 @@ class Call:
 
     def state_positions(self) -> tuple[int, ...]:
         """Return the positions of the inputs that are the operator's state."""
-        state = self.op.state
+        if not (state := self.op.state):
+            return ()
         return tuple(ask(state, self.attrs) if callable(state) else map(self.inputs.index, state))
+
+    def with_values(self, values: Sequence[Any]) -> "Call":
+        """Return this call with other values for its attributes, which are in order, and parsed."""
+        return Call(self.op, dict(zip(self.attrs, values, strict=True)), self._count)
 
     def owned_by(self, owner: object) -> "Call":
         """Return the call for one node of an executor: itself, unless it remembers things from pass to pass."""
@@ -61,17 +70,20 @@ class Call:
     def scope(self, inputs: Sequence[Any], outputs: Sequence[Any], mode: Mode) -> dict[str, Any]:
         """Return everything that a hook may ask for, by name."""
         names: dict[str, Any] = dict(zip(self.outputs, outputs, strict=True))
-        names.update(dict.fromkeys(self.op.inputs))
+        if self.op.uses:
+            names.update(dict.fromkeys(self.op.inputs))
         names.update(zip(self.inputs, inputs, strict=False))
         if self.op.variadic:
             names[self.inputs[-1]] = list(inputs[len(self.inputs) - 1 :])
-        names.update(inputs=list(inputs), outs=list(outputs), out=outputs[0])
-        return {**names, **self.attrs, "call": self, "training": mode.training, "np_shape": mode.np_shape}
+        names["inputs"], names["outs"], names["out"] = list(inputs), list(outputs), outputs[0]
+        names.update(self.attrs)
+        names["call"], names["training"], names["np_shape"] = self, mode.training, mode.np_shape
+        return names
 
     def sparse_kernel(self, stypes: Sequence[StorageType]) -> tuple[Callable[..., Any] | None, list[StorageType]]:
         """Return the sparse kernel for inputs of these storage types, if there is one, and the outputs' types."""
         dense: list[StorageType] = ["default"] * len(self.outputs)
-        scope = self.scope(stypes, dense, Mode()) if self.op.sparse_kernels else {}
+        scope = self.scope(stypes, dense, _PLAIN_MODE) if self.op.sparse_kernels else {}
         for kernel, storage in self.op.sparse_kernels:
             if found := ask(storage, scope):
                 return kernel, [found] * len(dense) if isinstance(found, str) else list(found)  # type: ignore[list-item]
@@ -81,8 +93,7 @@ class Call:
         self, inputs: Sequence[Facts], outputs: Sequence[Facts], mode: Mode, aspects: Iterable[str] = ASPECTS
     ) -> tuple[tuple[Facts, ...], tuple[Facts, ...]]:
         """Return the facts about the inputs and outputs, with all that the operator's rules add."""
-        before = [Slot(*pair) for pair in zip(self.input_names(len(inputs)), inputs, strict=True)]
-        after = [Slot(*pair) for pair in zip(self.outputs, outputs, strict=True)]
+        before, after = list(map(Slot, self.input_names(len(inputs)), inputs)), list(map(Slot, self.outputs, outputs))
         scope = self.scope(before, after, mode)
         for aspect in aspects:
             try:
@@ -91,14 +102,16 @@ class Call:
                 continue
             except OverflowError as error:  # From a rule's arithmetic on sizes and attributes.
                 raise ArgumentError(f"a number is out of range ({error}).") from None
-        return tuple(slot.facts for slot in before), tuple(slot.facts for slot in after)
+        return tuple([slot.facts for slot in before]), tuple([slot.facts for slot in after])
 
-    def inference_key(self) -> Hashable:
-        """Return what the shape and dtype rules can see of this call."""
-        names = [name for hook in (self.op.shape, self.op.dtype) for name in names_of(hook)]
-        if "call" in names:
+    @property
+    def for_inference(self) -> "Call":
+        """The first call that the shape and dtype rules cannot tell from this one. It stands for both in caches."""
+        op = self.op
+        if "call" in op.inferred_from:
             return self
-        return self.op, self.inputs, self.outputs, self._count, self.state_positions(), *map(self.attrs.get, names)
+        key = self.inputs, self.outputs, self._count, self.state_positions(), *map(self.attrs.get, op.inferred_from)
+        return first_for((op, *key), lambda: self)
 
     def explain(self, error: Exception, inputs: Sequence[Facts], node: str = "") -> MXNetError:
         """Return the error as users should see it: with the operator, the node and the inputs."""

@@ -11,15 +11,15 @@ kernel and as `Value`s to gradient rules. `docs/architecture.md` walks through a
 """
 
 import inspect
-import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from relight._core.ops import registry
 from relight._core.ops.attributes import REQUIRED, Attribute
 from relight._core.ops.call import Call, bind, infer_storage
+from relight._core.ops.hooks import names_of
 from relight._core.ops.rules import Rule
 from relight._core.ops.value import Value
 from relight._core.state.cuda_settings import CudnnUse
@@ -36,14 +36,7 @@ SUPPLIED = {
     "generator": "the device's torch.Generator",
     "into": "a tensor that the kernel may overwrite and return, or None; it can be one of the inputs",
 }
-
-
-class Activation(NamedTuple):
-    """What a layer can apply on its way out: negative values are multiplied by `slope`, and then all are clamped."""
-
-    low: float = -math.inf
-    high: float = math.inf
-    slope: float = 1.0
+_ALWAYS_IN_SCOPE = "call", "inputs", "np_shape", "out", "outs", "training"
 
 
 class FasterKernel(NamedTuple):
@@ -136,13 +129,20 @@ class Op:
     identity_when: Callable[..., bool] | bool = False
     #: The outputs are another form of a layer's weights, which a compiled graph keeps until those are written.
     prepares_weights: bool = False
-    #: A hook that says which `Activation` this call is, if any, so that other kernels can absorb it.
-    activation: Callable[..., Activation | None] | None = None
+    #: Whether some faster kernel can apply an epilogue to its first output; see `Plan.epilogue`.
+    takes_epilogue: bool = False
+    #: Attributes that the kernel is passed and that choose nothing, so that calls which differ in them share a plan.
+    arguments: Sequence[str] = ()
+    #: What users call the inputs, if that is not what the kernel does.
+    labels: tuple[str, ...] = ()
+    #: The names that a hook for `outputs` may return and other hooks ask for.
+    optional_outputs: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         self.doc = self.doc or inspect.getdoc(self.kernel) or ""
         parameters = inspect.signature(self.kernel).parameters.values()
         self.inputs = tuple(p.name for p in parameters if p.kind is not p.KEYWORD_ONLY)
+        self.labels = self.labels or self.inputs
         self.variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
         self.most_inputs = sys.maxsize if self.variadic else len(self.inputs)
         keywords = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
@@ -155,9 +155,15 @@ class Op:
         self.fresh = self.fresh or "into" in self.supplied
         self.fusible = self.fusible or self.elementwise
         self.inference = {"shape": self.shape, "dtype": self.dtype, "stype": infer_storage}
+        self.keywords = self.supplied.union(self.attributes)
+        self.inferred_from = tuple({*names_of(self.shape), *names_of(self.dtype)} & {*self.attributes, "call"})
+        self.lowering: Callable[..., Any] | None = None
         self.rules: list[Rule] = []
         self.faster_kernels: list[FasterKernel] = []
         self.sparse_kernels: list[SparseKernel] = []
+        self._check([*self.uses.values(), self.outputs, self.visible, self.state], only=self.attributes)
+        self._check([self.shape, self.dtype, *self.derived.values(), self.identity_when, self.cudnn])
+        self._check([self.updates_when, self.random_when, self.is_collective])
         if self.registered:
             registry.register(self)
 
@@ -191,6 +197,10 @@ class Op:
         """
 
         def register(function: Function) -> Function:
+            self._check([function], "grad", "grads", "needed", *(rename or ()))
+            self._check([when], "needed")
+            if unknown := set(inputs).difference(self.inputs):
+                raise TypeError(f"{self.name} has no input {', '.join(unknown)}.")
             self.rules.append(Rule(inputs, function, when, rename or {}))
             return function
 
@@ -200,10 +210,12 @@ class Op:
         """Register a kernel for the calls that `when` accepts. It names only the keywords that it needs.
 
         With `staged`, what is registered is a hook that returns the kernel, having done once what each call needs.
-        A hook that names `then` gets an `Activation`, and can absorb the steps after it; see `Plan.followed_by`.
+        If it names `epilogue`, its kernel applies that too; see `Plan.epilogue`.
         """
 
         def register(kernel: Function) -> Function:
+            self._check([when])
+            self._check([kernel] if staged else [], "epilogue")
             self.faster_kernels.append(FasterKernel(kernel, when, staged))
             return kernel
 
@@ -217,16 +229,42 @@ class Op:
         """
 
         def register(kernel: Function) -> Function:
+            self._check([storage])
             self.sparse_kernels.append(SparseKernel(kernel, storage))
             return kernel
 
         return register
 
-    def respelled(self, name: str) -> "Op":
-        """Register the same operator, with its rules and kernels, under a name that saved graphs keep."""
-        twin = replace(self, name=name, aliases=())
+    def lowers(self, hook: Function) -> Function:
+        """Register a hook that spells a call on dense arrays in canonical operators, or returns `None`.
+
+        It gets the inputs that it names as `Value`s, and the outputs as `Spec`s. The gradient must be the same.
+        """
+        self._check([hook])
+        self.lowering = hook
+        return hook
+
+    def respelled(self, name: str, *aliases: str, **changes: Any) -> "Op":
+        """Register the same operator, with its rules and kernels, under a name that saved graphs keep.
+
+        `changes` may give it other `labels`, or a stricter `shape` or `dtype` rule.
+        """
+        twin = replace(self, name=name, aliases=aliases, **changes)
         twin.rules, twin.faster_kernels, twin.sparse_kernels = self.rules, self.faster_kernels, self.sparse_kernels
+        twin.lowers(lambda inputs, call: self(*inputs, **call.attrs))
         return twin
+
+    def _check(self, hooks: Iterable[Any], *extra: str, only: Iterable[str] | None = None) -> None:
+        """Refuse a hook that asks for something which it would not be given."""
+        for hook in filter(callable, hooks if self.registered else ()):
+            known = {*only} if only is not None else self._scope_names.union(extra)
+            if unknown := [name for name in names_of(hook) if name not in known]:
+                raise TypeError(f"a hook of {self.name} asks for {', '.join(unknown)}; there is only {sorted(known)}.")
+
+    @cached_property
+    def _scope_names(self) -> frozenset[str]:
+        outputs = self.optional_outputs if callable(self.outputs) else self.outputs or ()
+        return frozenset([*_ALWAYS_IN_SCOPE, *self.inputs, *outputs, *self.attributes, *self.derived])
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"

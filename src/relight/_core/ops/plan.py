@@ -4,74 +4,107 @@ All checking and choosing happens here, once. The dispatcher and compiled graphs
 same plan, so they cannot disagree.
 """
 
-import copy
 import os
 import warnings
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from relight._core.ops.call import Call
 from relight._core.ops.hooks import ask, keywords_among, names_of
-from relight._core.ops.operator import Activation
 from relight._core.state import cuda_settings, random
 from relight._core.state.modes import Mode
 from relight._core.system import heap
+from relight._core.system.caching import cached_property, first_for
 from relight._core.system.settings import applied, within
 from relight._core.types.devices import CPU, Device, capture_lock
 from relight._core.types.dtypes import float32, float64
 from relight._core.types.errors import BoundsError, DenseFallback, MXNetError, ShapeError
 from relight._core.types.shapes import is_known
-from relight._core.types.sparse import Sparse, to_storage
+from relight._core.types.sparse import Sparse, check_rank, to_storage
 from relight._core.types.specs import Facts, Spec, StorageType
 
 #: What a kernel raises when it is given something that it cannot do.
 KERNEL_ERRORS = (RuntimeError, IndexError, ValueError, OverflowError)
+_NO_FACTS = Facts()
+_EXACT = {float32}, {float64}
+
+
+class _Kernel(NamedTuple):
+    #: As it was registered, or staged.
+    function: Callable[..., Any]
+    #: With its settings, and all that the engine does around it.
+    run: Callable[..., Any]
+    #: Whether `run` takes `into=`.
+    takes_into: bool
 
 
 class Plan:
-    """The output specs of a call, and a function from input tensors to output tensors."""
+    """The output specs of a call, and a function from input tensors to output tensors.
 
-    def __init__(self, call: Call, inputs: tuple[Spec, ...], outputs: tuple[Spec, ...], mode: Mode) -> None:
+    The kernel is chosen when `run` is first used, since most plans in a graph are rewritten before they ever run.
+    """
+
+    def __init__(
+        self,
+        call: Call,
+        inputs: tuple[Spec, ...],
+        outputs: tuple[Spec, ...],
+        mode: Mode,
+        epilogue: "Plan | None" = None,
+    ) -> None:
         op = call.op
         self.call, self.inputs, self.outputs, self.mode = call, inputs, outputs, mode
-        self.scope = call.scope(inputs, outputs, mode)
-        self.scope.update({name: self.ask(hook) for name, hook in op.derived.items()})
+        #: An elementwise plan that is applied to the first output. Its other inputs are passed after this plan's own.
+        #: A kernel that applies it gets them as `operands=`, and `into=`. Such a plan has no gradient.
+        self.epilogue = epilogue
         #: Whether `run` returns a sequence of tensors, and not one tensor.
         self.many = op.outputs is not None
         #: Whether the outputs' shapes are sure only in the plan that `settled` returns.
         self.is_dynamic = op.dynamic
         #: The positions of the inputs that `run` changes.
-        self.writes = call.state_positions() if self.ask(op.updates_when) else ()
-        in_main_memory = [spec for spec in inputs + outputs if spec.stype == "default" and not spec.device.is_gpu]
-        #: The size of its largest array in main memory.
-        self.largest_bytes = max((spec.nbytes for spec in in_main_memory), default=0)
-        self.is_large, self.is_huge = self.largest_bytes >= heap.LARGE_BYTES, heap.expect(self.largest_bytes)
+        self.writes = call.state_positions() if op.state and self.ask(op.updates_when) else ()
         self.is_random = "generator" in op.supplied and self.ask(op.random_when)
-        self.is_collective = self.ask(op.is_collective)
+        self.is_collective = op.is_collective and self.ask(op.is_collective)
         self.pullbacks: dict[tuple[bool, ...], Any] = {}
-
-        stypes = [spec.stype for spec in inputs]
-        sparse_kernel = call.sparse_kernel(stypes)[0]
+        #: The size of its largest array in main memory.
+        self.largest_bytes, self.is_dense = 0, True
+        for spec in inputs + outputs:
+            self.largest_bytes = max(self.largest_bytes, spec.host_bytes)
+            self.is_dense = self.is_dense and spec.stype == "default"
+        self.is_large = self.largest_bytes >= heap.LARGE_BYTES
+        self.is_huge = self.is_large and heap.expect(self.largest_bytes)
+        self._sparse_kernel = None if self.is_dense else call.sparse_kernel([spec.stype for spec in inputs])[0]
         #: Whether outputs surely share no memory with inputs.
-        self.fresh = op.fresh and sparse_kernel is None
-        self.run: Callable[..., Any]
-        #: Whether `run` takes `into=`.
-        self.takes_into = False
-        #: Whether `followed_by` can be used.
-        self.absorbs = False
-        #: The activation that such a kernel applies.
-        self.then: Activation | None = None
-        if sparse_kernel is None and set(stypes) - {"default"}:
-            self._fall_back_to_dense()
-        else:
-            self._use(sparse_kernel, Activation())
+        self.fresh = op.fresh and self._sparse_kernel is None
         #: Whether all that `run` does is to return one tensor, in new memory and of the inferred shape.
         self.is_simple = self.fresh and not (self.many or self.writes or self.is_dynamic)
+
+    @cached_property
+    def scope(self) -> dict[str, Any]:
+        """All that a hook may ask for."""
+        scope = self.call.scope(self.inputs, self.outputs, self.mode)
+        for name, hook in self.call.op.derived.items():
+            scope[name] = ask(hook, scope)
+        return scope
+
+    @cached_property
+    def kernel(self) -> _Kernel:
+        """What was chosen to run."""
+        op = self.call.op
+        if op.arguments and self.is_dense and not op.faster_kernels:
+            fixed = [value for name, value in self.call.attrs.items() if name not in op.arguments]
+            function, run, takes_into = first_for((op, self.inputs, self.outputs, self.mode, *fixed), self._choose)
+            return _Kernel(function, partial(run, **{name: self._setting(name) for name in op.arguments}), takes_into)
+        return self._choose() if self.is_dense or self._sparse_kernel else self._densifying()
+
+    @cached_property
+    def run(self) -> Callable[..., Any]:
+        """The function of the input tensors."""
+        return self.kernel.run
 
     @property
     def is_pure(self) -> bool:
@@ -85,20 +118,7 @@ class Plan:
 
     def ask(self, hook: Any) -> Any:
         """Answer a hook about this plan. It sees inputs and outputs as specs."""
-        return ask(hook, self.scope)
-
-    def followed_by(self, has_residual: bool, then: Activation) -> "Plan":
-        """Return a plan that also adds one more input to the first output, if asked, and then applies an activation.
-
-        The kernel gets that input as `residual=`, and `reuse=True` if it may overwrite it. The plan has no gradient.
-        """
-        fused = copy.copy(self)
-        fused._use(None, then)
-        fused.absorbs = False
-        if has_residual:
-            fused.inputs = *self.inputs, self.outputs[0]
-            fused.run, fused.takes_into = _with_residual(fused.run), True
-        return fused
+        return ask(hook, self.scope) if callable(hook) else hook
 
     def settled(self, results: Sequence[Tensor]) -> "Plan":
         """Return the plan whose outputs have the shapes that a dynamic kernel's results turned out to have."""
@@ -110,44 +130,46 @@ class Plan:
             error = BoundsError(str(error))
         return self.call.explain(error, [spec.as_facts() for spec in self.inputs], node)
 
-    def _use(self, sparse_kernel: Callable[..., Any] | None, then: Activation) -> None:
-        call, op = self.call, self.call.op
-        kernel = sparse_kernel or op.kernel
-        if faster := next((each for each in op.faster_kernels if self.mode.tuned and self.ask(each.when)), None):
-            kernel = ask(faster.kernel, self.scope | {"then": then}) if faster.staged else faster.kernel
-            self.absorbs = faster.staged and "then" in names_of(faster.kernel)
-            self.then = then if self.absorbs else None
-        wanted = keywords_among(op.supplied.union(call.attrs), kernel)
-        settings = {name: self._setting(name) for name in wanted - {"into"}}
-        self.run = partial(kernel, **settings) if settings else kernel
+    def _choose(self) -> _Kernel:
+        call, op, out = self.call, self.call.op, self.outputs[0]
+        kernel, applies_epilogue = self._sparse_kernel or op.kernel, False
+        for faster in op.faster_kernels if self.mode.tuned else ():
+            if self.ask(faster.when):
+                kernel = (
+                    ask(faster.kernel, self.scope | {"epilogue": self.epilogue}) if faster.staged else faster.kernel
+                )
+                applies_epilogue = faster.staged and "epilogue" in names_of(faster.kernel)
+                break
+        wanted = keywords_among(op.keywords, kernel)
+        settings = {name: self._setting(name) for name in wanted if name != "into"}
+        run = partial(kernel, **settings) if settings else kernel
         if "generator" in wanted and self.is_random:
-            self.run = _with_generator(self.run, self.outputs[0].device)
-        if self.writes and op.keeps_statistics and self.mode.sampling and not self.outputs[0].device.is_gpu:
-            self.run = _with_copied_state(self.run, self.writes)
-        if call.inputs != op.inputs[: len(call.inputs)]:
-            self.run = _by_name(self.run, call.inputs)
-        exact = op.exact_dtypes or {spec.dtype for spec in self.inputs + self.outputs} in ({float32}, {float64})
+            run = _with_generator(run, out.device)
+        if self.writes and op.keeps_statistics and self.mode.sampling and not out.device.is_gpu:
+            run = _with_copied_state(run, self.writes)
+        if op.uses and call.inputs != op.inputs[: len(call.inputs)]:
+            run = _by_name(run, call.inputs)
+        exact = op.exact_dtypes or {spec.dtype for spec in self.inputs + self.outputs} in _EXACT
         if not exact:
             # Sparse and faster kernels widen as they read, which spares them a copy of each operand.
             widened = self._widened() if kernel is op.kernel or self._avoids_tensor_cores() else frozenset()
-            self.run = _converting(self.run, widened, self.outputs, self.many)
-        out = self.outputs[0]
+            run = _converting(run, widened, self.outputs, self.many)
         multiplies_integers = op.needs_blas and op.widen == "on_cpu" and not out.dtype.is_float
-        lacks_blas = multiplies_integers and out.device.is_gpu
-        needs_moving = out.device != out.device.computing and not (self.inputs or self.many or sparse_kernel)
-        if lacks_blas or needs_moving:
-            self.run = _in_main_memory(self.run, out.device)
+        is_made_here = not (self.inputs or self.many or self._sparse_kernel)
+        if (multiplies_integers and out.device.is_gpu) or (is_made_here and out.device != out.device.computing):
+            run = _in_main_memory(run, out.device)
         elif out.device.is_gpu:
-            self._set_up_for_gpu()
-        self.takes_into = "into" in wanted and (exact or sparse_kernel is not None)
+            run = self._set_up_for_gpu(run)
+        if self.epilogue is not None:
+            return _Kernel(kernel, _followed_by(run, self, self.epilogue, applies_epilogue), applies_epilogue)
+        return _Kernel(kernel, run, "into" in wanted and (exact or self._sparse_kernel is not None))
 
-    def _set_up_for_gpu(self) -> None:
+    def _set_up_for_gpu(self, run: Callable[..., Any]) -> Callable[..., Any]:
         op, has_half = self.call.op, any(spec.dtype.is_half for spec in self.inputs)
         if settings := cuda_settings.settings_for(op.needs_blas, self.ask(op.cudnn), has_half):
-            self.run = within(applied(settings), self.run)
+            run = within(applied(settings), run)
         # PyTorch refuses to draw while another thread captures. A user's operator, though, may wait for that thread.
-        if self.is_random and op.resolve is None:
-            self.run = within(capture_lock, self.run)
+        return within(capture_lock, run) if self.is_random and op.resolve is None else run
 
     def _avoids_tensor_cores(self) -> bool:
         is_dense = all(spec.stype == "default" for spec in self.inputs)
@@ -157,9 +179,11 @@ class Plan:
     def _setting(self, name: str) -> Any:
         if name == "generator":
             return None  # A call that draws gets it when it runs, since a forked child has other ones.
+        if name in self.call.attrs:
+            return self.call.attrs[name]
         return self.outputs[0] if name == "result" else self.scope[name]
 
-    def _fall_back_to_dense(self) -> None:
+    def _densifying(self) -> _Kernel:
         specs = tuple(spec._replace(stype="default") for spec in self.inputs)
         dense, writes = Plan(self.call, specs, self.outputs, self.mode), self.writes
         name, stypes = self.call.op.name, ", ".join(spec.stype for spec in self.inputs)
@@ -173,7 +197,7 @@ class Plan:
                     arrays[position].copy_(tensors[position])
             return results
 
-        self.run = run
+        return _Kernel(run, run, takes_into=False)
 
     def _widened(self) -> frozenset[int]:
         widen = "always" if self._avoids_tensor_cores() else self.call.op.widen
@@ -202,44 +226,42 @@ def _plan(
 ) -> Plan:
     device = device or call.attrs.get("ctx") or (inputs[0].device.computing if inputs else CPU)
     try:
-        call.input_names(len(inputs))  # No hook may see the wrong number.
         _check_devices(call, inputs, device)
-        stypes = call.sparse_kernel([spec.stype for spec in inputs])[1]
-        outputs = _infer(_AsInferred(call, call.inference_key(), tuple(stypes)), inputs, mode, device, expected)
+        outputs = _infer(call.for_inference, inputs, mode, device, expected)
+        if call.op.sparse_kernels:
+            outputs = _stored(outputs, call.sparse_kernel([spec.stype for spec in inputs])[1])
         return Plan(call, inputs, outputs, mode)
     except MXNetError as error:
         raise call.explain(error, [spec.as_facts() for spec in inputs]) from None
 
 
 def _check_devices(call: Call, inputs: tuple[Spec, ...], device: Device) -> None:
+    names = call.input_names(len(inputs))  # No hook may see the wrong number.
     for position, spec in enumerate(inputs[: len(inputs) - call.op.foreign_inputs]):
-        if not spec.device.shares_memory_with(device):
-            name = call.input_names(len(inputs))[position]
-            raise MXNetError(f"{name} is on {spec.device}, but the call runs on {device}. Move it with as_in_context.")
-
-
-@dataclass(frozen=True)
-class _AsInferred:
-    """A call that equals all others which inference cannot tell from it.
-
-    A learning rate or a scalar that changes makes a new plan at every step, and inference would be most of its cost.
-    """
-
-    call: Call = field(compare=False)
-    key: Hashable
-    stypes: tuple[StorageType, ...]
+        if spec.device is not device and not spec.device.shares_memory_with(device):
+            message = f"{names[position]} is on {spec.device}, but the call runs on {device}."
+            raise MXNetError(f"{message} Move it with as_in_context.")
 
 
 @lru_cache(1024)
 def _infer(
-    seen: _AsInferred, inputs: tuple[Spec, ...], mode: Mode, device: Device, expected: tuple[Facts, ...] | None
+    call: Call, inputs: tuple[Spec, ...], mode: Mode, device: Device, expected: tuple[Facts, ...] | None
 ) -> tuple[Spec, ...]:
-    call = seen.call
-    _, found = call.infer([spec.as_facts() for spec in inputs], expected or [Facts()] * len(call.outputs), mode)
+    """Return the outputs as dense arrays. A learning rate that changes makes a new call, but asks nothing new here."""
+    known = expected or [_NO_FACTS] * len(call.outputs)
+    _, found = call.infer([spec.as_facts() for spec in inputs], known, mode, ("shape", "dtype"))
     device.to_torch()
     if call.op.dynamic:
-        return tuple(Spec(each.shape or (), each.dtype or float32, device) for each in found)
-    return tuple(_complete(each, device) for each in found)
+        return tuple([Spec(each.shape or (), each.dtype or float32, device) for each in found])
+    return tuple([_complete(each, device) for each in found])
+
+
+def _stored(outputs: tuple[Spec, ...], stypes: list[StorageType]) -> tuple[Spec, ...]:
+    if stypes.count("default") == len(stypes):
+        return outputs
+    for spec, stype in zip(outputs, stypes, strict=True):
+        check_rank(stype, spec.shape)
+    return tuple([spec._replace(stype=stype) for spec, stype in zip(outputs, stypes, strict=True)])
 
 
 _small_plan, _large_plan = lru_cache(8192)(_plan), lru_cache(64)(_plan)
@@ -256,7 +278,7 @@ def _complete(facts: Facts, device: Device) -> Spec:
     if facts.shape is None or not is_known(facts.shape):
         known = "" if facts.shape is None else f", only {facts.shape}"
         raise ShapeError(f"the shape of the output is not known{known}. Outside NumPy shape mode, 0 means unknown.")
-    return Spec(facts.shape, facts.dtype or float32, device, facts.stype or "default")
+    return Spec(facts.shape, facts.dtype or float32, device)
 
 
 def _by_name(run: Callable[..., Any], names: Sequence[str]) -> Callable[..., Any]:
@@ -285,12 +307,17 @@ def _with_copied_state(run: Callable[..., Any], state: Sequence[int]) -> Callabl
     return sparing
 
 
-def _with_residual(run: Callable[..., Any]) -> Callable[..., Any]:
-    def adding(*tensors: Tensor, into: Tensor | None = None) -> Any:
-        *operands, residual = tensors
-        return run(*operands, residual=residual, reuse=into is residual and id(into) not in map(id, operands))
+def _followed_by(run: Callable[..., Any], plan: Plan, epilogue: Plan, is_applied: bool) -> Callable[..., Any]:
+    count, many = len(plan.inputs), plan.many
+    if is_applied:
+        return lambda *tensors, into=None: run(*tensors[:count], operands=tensors[count:], into=into)
 
-    return adding
+    def in_turn(*tensors: Tensor) -> Any:
+        first, *others = run(*tensors[:count]) if many else [run(*tensors[:count])]
+        first = epilogue.run(first, *tensors[count:], **{"into": first} if epilogue.kernel.takes_into else {})
+        return [first, *others] if many else first
+
+    return in_turn
 
 
 def _converting(

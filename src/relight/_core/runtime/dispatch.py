@@ -166,7 +166,7 @@ def _aimed_at(out: Sequence[Array], plan: Plan, inputs: Sequence[Array]) -> tupl
     tensors, written = list(map(tensor_of, inputs)), list(map(tensor_of, out))
     if state.recording:  # The rules must see an input as it was before `out` overwrote it.
         tensors = [deferred.copy_of(tensor) if shares_memory(tensor, written) else tensor for tensor in tensors]
-    if is_exact and plan.takes_into and overlap_exactly(inputs, out):
+    if is_exact and plan.kernel.takes_into and overlap_exactly(inputs, out):
         return tensors, written if plan.many else written[0]
     return tensors, None
 

@@ -1,7 +1,10 @@
-"""A property that is computed once."""
+"""Values that are computed once."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+T = TypeVar("T")
 
 if TYPE_CHECKING:
     from functools import cached_property as cached_property  # noqa: TID251
@@ -17,3 +20,15 @@ else:
             if instance is None:
                 return self
             return vars(instance).setdefault(self._function.__name__, self._function(instance))
+
+
+def first_for(key: Hashable, make: Callable[[], T]) -> T:
+    """Return what was made when a key was first seen, if that is still remembered."""
+    if not (place := _places(key)):
+        place.append(make())
+    return place[0]
+
+
+@lru_cache(2048)
+def _places(_key: Hashable) -> list[Any]:
+    return []

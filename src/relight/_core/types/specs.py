@@ -3,6 +3,7 @@
 import math
 import weakref
 from functools import lru_cache
+from operator import attrgetter, ne
 from typing import Any, Literal, NamedTuple
 
 from relight._core.system.locks import fork_safe_lock
@@ -10,6 +11,7 @@ from relight._core.types.devices import CPU, Device
 from relight._core.types.dtypes import DType
 from relight._core.types.errors import DTypeError, ShapeError
 from relight._core.types.shapes import UNKNOWN, Shape, is_known
+from relight._core.types.sizes import Size
 
 StorageType = Literal["default", "row_sparse", "csr"]
 STORAGE_CODES: dict[StorageType, int] = {"default": 0, "row_sparse": 1, "csr": 2}
@@ -22,7 +24,7 @@ class Spec:
     Equal specs are one object, so that they are compared and hashed by address: every call looks up a plan by them.
     """
 
-    __slots__ = ("__weakref__", "device", "dtype", "ndim", "shape", "size", "stype")
+    __slots__ = ("__weakref__", "device", "dtype", "host_bytes", "ndim", "shape", "size", "stype")
     shape: Shape
     dtype: DType
     device: Device
@@ -30,6 +32,8 @@ class Spec:
     ndim: int
     #: The number of elements.
     size: int
+    #: The bytes that a dense array takes in main memory, and otherwise 0.
+    host_bytes: int
 
     def __new__(cls, shape: Shape, dtype: DType, device: Device = CPU, stype: StorageType = "default") -> "Spec":
         """Return the one spec with these parts."""
@@ -62,15 +66,29 @@ class Spec:
         return Facts(self.shape, self.dtype, self.stype)
 
 
+class TracedSpec(Spec):
+    """A spec with a `Size` in its shape. Sizes that are not one object may yet be equal, which must be guarded."""
+
+    __slots__ = ()
+    __hash__ = Spec.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spec) and _parts(self) == _parts(other)
+
+
+_parts = attrgetter("dtype", "device", "stype", "ndim", "shape")
 _in_use: "weakref.WeakValueDictionary[tuple[Any, ...], Spec]" = weakref.WeakValueDictionary()
 _adding = fork_safe_lock()
 
 
 @lru_cache(4096)  # This also keeps alive the specs of arrays that come and go.
 def _spec(shape: Shape, dtype: DType, device: Device, stype: StorageType) -> Spec:
-    spec, shape = object.__new__(Spec), tuple([size if isinstance(size, int) else int(size) for size in shape])
+    is_traced = Size in map(type, shape)
+    spec = object.__new__(TracedSpec if is_traced else Spec)
+    shape = tuple([size if isinstance(size, int | Size) else int(size) for size in shape])
     spec.shape, spec.dtype, spec.device, spec.stype = shape, dtype, device, stype
     spec.ndim, spec.size = len(shape), math.prod(shape)
+    spec.host_bytes = 0 if is_traced or device.is_gpu or stype != "default" else spec.nbytes
     with _adding:
         return _in_use.setdefault((shape, dtype, device, stype), spec)
 
@@ -151,20 +169,22 @@ class Slot:
         """State the shape, as far as it is known."""
         if shape is None:
             return
+        if (old := self._shape) is shape:
+            return
         # Without these limits, a few dozen nodes that each double the axes, or square a size, would fill the memory.
         if len(shape) > MAX_RANK:
             raise ShapeError(f"{self.name} would have {len(shape)} axes, but an array can have only {MAX_RANK}.")
-        if any(size < 0 or size >= 2**63 for size in shape):
-            if any(size < 0 for size in shape):
+        for size in shape:
+            if size < 0:
                 raise ShapeError(f"{self.name} would have a negative size: {shape}.")
-            raise ShapeError(f"{self.name} would have an axis of 2**63 elements or more.")
-        old = self._shape
+            if size >= 2**63:
+                raise ShapeError(f"{self.name} would have an axis of 2**63 elements or more.")
         if old is None:
             self._shape = tuple(shape)
-        elif len(old) != len(shape) or any(a != b for a, b in zip(old, shape, strict=True)):
+        elif len(old) != len(shape) or any(map(ne, old, shape)):
             raise ShapeError(f"{self.name} has shape {old}, but needs shape {tuple(shape)}.")
         elif UNKNOWN in old:
-            self._shape = tuple(b if a is UNKNOWN else a for a, b in zip(old, shape, strict=True))
+            self._shape = tuple([b if a is UNKNOWN else a for a, b in zip(old, shape, strict=True)])
 
     def has_ndim(self, ndim: int) -> None:
         """State the number of axes."""
@@ -195,21 +215,26 @@ class Slot:
 
 def same_shape(*slots: Slot | None) -> None:
     """State that the slots have one shape. Absent inputs are skipped."""
-    present = [slot for slot in slots if slot is not None]
-    merged = Slot("", Facts())
-    for slot in present:
-        slot.has_shape(merged.facts.shape)
-        merged.has_shape(slot.facts.shape)
-    for slot in present:
-        slot.has_shape(merged.facts.shape)
+    shape = None
+    for slot in slots:
+        if slot is not None:
+            slot.has_shape(shape)
+            shape = slot._shape
+    for slot in slots:
+        if slot is not None:
+            slot._shape = shape
 
 
 def same_dtype(*slots: Slot | None) -> None:
     """State that the slots have one dtype. Absent inputs are skipped."""
-    present = [slot for slot in slots if slot is not None]
-    dtype = next((slot.facts.dtype for slot in present if slot.facts.dtype), None)
-    for slot in present:
-        slot.has_dtype(dtype)
+    dtype = None
+    for slot in slots:
+        if slot is not None:
+            slot.has_dtype(dtype)
+            dtype = slot._dtype
+    for slot in slots:
+        if slot is not None:
+            slot._dtype = dtype
 
 
 def all_same_shape(inputs: list[Slot], outs: list[Slot]) -> None:

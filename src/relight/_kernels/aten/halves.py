@@ -13,14 +13,12 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from relight._core.ops.call import Call
-from relight._core.ops.operator import Activation
 from relight._core.ops.plan import plan_for
 from relight._core.state.modes import Mode
 from relight._core.types import dtypes
 from relight._core.types.dtypes import DType
 from relight._core.types.specs import Spec
 from relight._kernels.native import abi, winograd
-from relight._ops.elementwise.unary import clip
 from relight._ops.internal.fused import prepared_layer
 from relight._ops.linalg import products
 from relight._ops.nn import convolution
@@ -71,7 +69,7 @@ def _winograd_wins(call: Call, inputs: list[Spec], out: Spec, geometry: Geometry
     return repays and not has_matrix_unit and winograd.pays(geometry, other.shape[1], image.shape)
 
 
-_SLIDING = convolution.convolution, convolution.convolution_v1, convolution.convolve
+_SLIDING = convolution.convolution, convolution.convolve
 _SLIDING_BACK = convolution.data_gradient, convolution.weight_gradient
 _PRODUCTS = products.fully_connected, products.matmul, products.batch_dot, products.dot, convolution.deconvolution
 
@@ -111,22 +109,16 @@ def _can_pack(dtype: DType) -> bool:
     return torch.equal(result.flatten(1), x @ x.T + x[0, :2])
 
 
-def _packs(filters: Spec) -> bool:
-    return filters.ndim == 4 and _half_on_cpu([filters]) and multiplies(filters.dtype) and _can_pack(filters.dtype)
+def _packs(data: Spec, filters: Spec, is_dense: bool) -> bool:
+    return (
+        data.ndim == 4
+        and not is_dense
+        and _half_on_cpu([filters])
+        and multiplies(filters.dtype)
+        and _can_pack(filters.dtype)
+    )
 
 
-@prepared_layer.faster(when=_packs, staged=True)
-def _(geometry: Geometry, then: Activation) -> Callable[..., Tensor]:
-    def run(
-        data: Tensor, filters: Tensor, offsets: Tensor, *, residual: Tensor | None = None, reuse: bool = False
-    ) -> Tensor:
-        result = _convolve(data, filters, offsets, geometry)
-        if residual is not None:
-            result += residual
-        if then.slope != 1:
-            torch.nn.functional.leaky_relu_(result, then.slope)
-        if then[:2] == Activation()[:2]:
-            return result
-        return clip.kernel(result, a_min=then.low, a_max=then.high, into=result)
-
-    return run
+@prepared_layer.faster(when=_packs)
+def _(data: Tensor, filters: Tensor, offsets: Tensor, *, geometry: Geometry) -> Tensor:
+    return _convolve(data, filters, offsets, geometry)

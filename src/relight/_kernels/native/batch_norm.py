@@ -3,21 +3,21 @@
 They need that axis to be the innermost in memory, as it is after a compiled graph's layers. If not, the plain ones run.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from relight._core.ops.call import Call
-from relight._core.ops.operator import Activation
+from relight._core.ops.plan import Plan
 from relight._core.types.shapes import Shape
 from relight._core.types.specs import Spec
 from relight._kernels.conditions import has_native_floats
 from relight._kernels.native import abi
 from relight._kernels.native.abi import addresses
-from relight._kernels.native.layers import is_laid_out, laid_out, native_activation, strides_with_last
+from relight._kernels.native.epilogue import Epilogue
+from relight._kernels.native.strides import is_laid_out, laid_out, order_with_last, strides_with_last
 from relight._ops.internal.casts import sum_to
 from relight._ops.internal.fused import relu_backward_and_sum, relu_batch_norm_backward
 from relight._ops.nn.batch_norm import batch_norm, batch_norm_backward, uses_batch
@@ -30,7 +30,11 @@ def _applies(inputs: list[Spec], axis: int) -> bool:
     return inputs[0].shape[axis] >= _MIN_COLUMNS and has_native_floats(inputs)
 
 
-def _describe(data: Spec, axis: int, from_batch: bool, eps: float, momentum: float, then: Activation) -> Any:
+def _epilogue(plan: Plan | None, data: Spec, axis: int) -> Epilogue:
+    return Epilogue(plan, data.shape, order_with_last(data.ndim, axis), data.shape[axis])
+
+
+def _describe(data: Spec, axis: int, from_batch: bool, eps: float, momentum: float, then: Epilogue) -> Any:
     columns = data.shape[axis]
     return abi.loaded().Normalization(
         rows=data.size // columns,
@@ -38,41 +42,37 @@ def _describe(data: Spec, axis: int, from_batch: bool, eps: float, momentum: flo
         from_batch=from_batch,
         eps=eps,
         momentum=momentum,
-        activation=native_activation(then),
+        epilogue=then.struct,
     )
 
 
 @batch_norm.faster(when=_applies, staged=True)
-def _(call: Call, data: Spec, axis: int, training: bool, then: Activation) -> Callable[..., list[Tensor]]:
+def _(call: Call, data: Spec, axis: int, training: bool, epilogue: Plan | None) -> Callable[..., list[Tensor]]:
     attrs, function, strides = call.attrs, abi.loaded().relight_batch_norm, strides_with_last(data.shape, axis)
-    from_batch = uses_batch(training, attrs["use_global_stats"])
+    from_batch, then = uses_batch(training, attrs["use_global_stats"]), _epilogue(epilogue, data, axis)
     description = _describe(data, axis, from_batch, attrs["eps"], attrs["momentum"], then)
 
-    def kernel(data: Tensor, *vectors: Tensor, residual: Tensor | None = None, reuse: bool = False) -> list[Tensor]:
+    def kernel(
+        data: Tensor, *vectors: Tensor, operands: Sequence[Tensor] = (), into: Tensor | None = None
+    ) -> list[Tensor]:
         if not (is_laid_out(data, strides) and all(map(Tensor.is_contiguous, vectors))):
             output, *statistics = batch_norm.kernel(data, *vectors, **attrs, training=training)
-            return [_activate(output if residual is None else output.add_(residual), then), *statistics]
+            return [epilogue.run(output, *operands, into=output) if epilogue else output, *statistics]
         gamma, beta, *moving = vectors
-        residual = residual if residual is None else laid_out(residual, strides)
-        results = [data.new_empty_strided(data.shape, strides), torch.empty_like(beta), torch.empty_like(beta)]
-        pointers = addresses(data, None if attrs["fix_gamma"] else gamma, beta, *moving, residual, *results)
-        abi.check(function(description, *pointers, torch.get_num_threads()))
+        table, out, _kept = then.prepare([data], operands, into)
+        results = [out, torch.empty_like(beta), torch.empty_like(beta)]
+        pointers = addresses(data, None if attrs["fix_gamma"] else gamma, beta, *moving)
+        abi.check(function(description, *pointers, table, *addresses(*results), torch.get_num_threads()))
         return results
 
     return kernel
-
-
-def _activate(tensor: Tensor, activation: Activation) -> Tensor:
-    if activation.slope != 1:
-        functional.leaky_relu_(tensor, activation.slope)
-    return tensor if activation[:2] == Activation()[:2] else tensor.clamp_(activation.low, activation.high)
 
 
 @batch_norm_backward.faster(when=_applies, staged=True)
 @relu_batch_norm_backward.faster(when=_applies, staged=True)
 def _(call: Call, data: Spec, axis: int, from_batch: bool) -> Callable[..., list[Tensor]]:
     function, strides = abi.loaded().relight_batch_norm_backward, strides_with_last(data.shape, axis)
-    description = _describe(data, axis, from_batch, eps=0, momentum=0, then=Activation())
+    description = _describe(data, axis, from_batch, eps=0, momentum=0, then=_epilogue(None, data, axis))
 
     def kernel(out_grad: Tensor, data: Tensor, *others: Tensor) -> list[Tensor]:
         if not is_laid_out(data, strides):

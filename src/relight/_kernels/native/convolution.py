@@ -10,14 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from relight._core.ops.hooks import ask
-from relight._core.ops.operator import Activation
 from relight._core.ops.plan import Plan
 from relight._core.types.shapes import Shape
 from relight._core.types.specs import Spec
 from relight._kernels.conditions import has_native_floats
 from relight._kernels.native import abi
-from relight._kernels.native.layers import Descriptions, Kernel, dense_strides, layer_kernel
+from relight._kernels.native.epilogue import Epilogue
+from relight._kernels.native.layers import Descriptions, Kernel, image_epilogue, layer_kernel
 from relight._kernels.native.winograd import prepare as winograd_weights
 from relight._ops.internal.fused import prepare_layer, prepared_layer
 from relight._ops.nn.convolution import Geometry
@@ -54,20 +53,29 @@ def pack_layer(*tensors: Tensor, geometry: Geometry, winograd: bool, **arguments
     return [winograd_weights(weight), bias.contiguous()] if winograd else [in_panels(weight), in_panels(bias)]
 
 
-def _choose(data: Spec, geometry: Geometry, image: Shape, winograd: bool, then: Activation) -> tuple[Any, Descriptions]:
+def native_layer(
+    data: Spec, geometry: Geometry, image: Shape, shape: Shape, is_dense: bool, winograd: bool, epilogue: Plan | None
+) -> tuple[Any, Descriptions]:
+    """Return the native function that a prepared layer runs, and its first argument."""
     library = abi.loaded()
+    if is_dense:
+        given: Shape = image[0], data.size // image[0], 1, 1
+        then = Epilogue(epilogue, shape, tuple(range(len(shape))), image[1])
+    else:
+        given, then = data.shape, image_epilogue(epilogue, image)
     function = library.relight_convolve_winograd if winograd else library.relight_convolve
-    function = library.relight_convolve_depthwise if is_depthwise(data.shape[1], image[1], geometry) else function
-    return function, Descriptions(data.shape, image, geometry, then)
-
-
-def native_layer(plan: Plan) -> tuple[Any, Descriptions]:
-    """Return the native function that a prepared layer's plan runs, and its first argument."""
-    return ask(_choose, plan.scope | {"then": plan.then})
+    function = library.relight_convolve_depthwise if is_depthwise(given[1], image[1], geometry) else function
+    return function, Descriptions(given, image, geometry, then)
 
 
 @prepared_layer.faster(when=_applies, staged=True)
-def _(data: Spec, geometry: Geometry, image: Shape, shape: Shape, winograd: bool, then: Activation) -> Kernel:
-    function, layers = _choose(data, geometry, image, winograd, then)
-    strides = layers.strides if shape == image else dense_strides(shape)
-    return layer_kernel(function, lambda data, filters: (layers[data.stride()], data, filters), shape, strides)
+def _(
+    data: Spec, geometry: Geometry, image: Shape, shape: Shape, is_dense: bool, winograd: bool, epilogue: Plan | None
+) -> Kernel:
+    function, layers = native_layer(data, geometry, image, shape, is_dense, winograd, epilogue)
+
+    def arrange(data: Tensor, filters: Tensor) -> tuple[Any, Tensor, Tensor]:
+        data = data.reshape(layers.data) if is_dense else data
+        return layers[data.stride()], data, filters
+
+    return layer_kernel(function, arrange, layers.epilogue)

@@ -5,15 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from relight._core.ops.operator import Activation
+from relight._core.ops.plan import Plan
 from relight._core.types.shapes import Shape
 from relight._core.types.specs import Spec
 from relight._kernels.conditions import has_native_floats, is_pointwise
 from relight._kernels.native import abi, winograd
 from relight._kernels.native.abi import address
-from relight._kernels.native.layers import Descriptions, Kernel, laid_out, layer_kernel, strides_with_last
+from relight._kernels.native.layers import CHANNELS_LAST, Descriptions, Kernel, image_epilogue, layer_kernel
 from relight._kernels.native.matmul import Factor, product_kernel
-from relight._ops.nn.convolution import Geometry, convolution, convolution_v1, convolve, data_gradient, weight_gradient
+from relight._kernels.native.strides import laid_out, strides_with_last
+from relight._ops.nn.convolution import Geometry, convolution, convolve, data_gradient, weight_gradient
 
 
 def _applies(inputs: list[Spec], geometry: Geometry) -> bool:
@@ -25,20 +26,19 @@ def _as_rows(image: Shape, transposed: bool = False) -> Factor:
     return Factor((1, image[0] * image[2] * image[3], image[1]), transposed)
 
 
-def _sliding(function: Any, data: Shape, out: Shape, geometry: Geometry, then: Activation) -> Kernel:
-    layers = Descriptions(data, out, geometry, then)
+def _sliding(function: Any, data: Shape, out: Shape, geometry: Geometry, epilogue: Plan | None) -> Kernel:
+    layers = Descriptions(data, out, geometry, image_epilogue(epilogue, out))
     return layer_kernel(
-        function, lambda data, weight: (layers[data.stride()], data, weight.contiguous()), out, layers.strides
+        function, lambda data, weight: (layers[data.stride()], data, weight.contiguous()), layers.epilogue
     )
 
 
 @convolution.faster(when=_applies, staged=True)
-@convolution_v1.faster(when=_applies, staged=True)
 @convolve.faster(when=_applies, staged=True)
-def _(data: Spec, out: Spec, geometry: Geometry, then: Activation) -> Kernel:
+def _(data: Spec, out: Spec, geometry: Geometry, epilogue: Plan | None) -> Kernel:
     library, transforms = abi.loaded(), winograd.pays(geometry, data.shape[1], out.shape)
     function = library.relight_convolve_unpacked_winograd if transforms else library.relight_convolve_unpacked
-    return _sliding(function, data.shape, out.shape, geometry, then)
+    return _sliding(function, data.shape, out.shape, geometry, epilogue)
 
 
 def _transforms_back(geometry: Geometry, out_grad: Spec, shape: Shape) -> bool:
@@ -53,30 +53,35 @@ def _applies_to_data(inputs: list[Spec], out_grad: Spec, shape: Shape, geometry:
 
 
 @data_gradient.faster(when=_applies_to_data, staged=True)
-def _(out_grad: Spec, weight: Spec, shape: Shape, geometry: Geometry, then: Activation) -> Kernel:
+def _(out_grad: Spec, weight: Spec, shape: Shape, geometry: Geometry, epilogue: Plan | None) -> Kernel:
     library, strides = abi.loaded(), strides_with_last(shape)
     if _transforms_back(geometry, out_grad, shape):
         turned = geometry._replace(pad=tuple(2 - pad for pad in geometry.pad))
-        return _sliding(library.relight_data_gradient_winograd, out_grad.shape, shape, turned, then)
+        return _sliding(library.relight_data_gradient_winograd, out_grad.shape, shape, turned, epilogue)
     if is_pointwise(geometry):
-        product = product_kernel(_as_rows(out_grad.shape), Factor((1, *weight.shape[:2])), shape, then, strides)
-        return lambda out_grad, weight, residual=None, reuse=False: product(
-            out_grad.permute(0, 2, 3, 1), weight, residual=residual, reuse=reuse
+        product = product_kernel(
+            _as_rows(out_grad.shape), Factor((1, *weight.shape[:2])), shape, epilogue, CHANNELS_LAST
         )
-    layers = Descriptions(shape, out_grad.shape, geometry, then)
+        return lambda out_grad, weight, operands=(), into=None: product(
+            out_grad.permute(CHANNELS_LAST), weight, operands=operands, into=None if into is out_grad else into
+        )
+    layers = Descriptions(shape, out_grad.shape, geometry, image_epilogue(epilogue, shape))
 
     def arrange(out_grad: Tensor, weight: Tensor) -> tuple[Any, Tensor, Tensor]:
         return layers[strides], laid_out(out_grad, layers.strides), weight.contiguous()
 
-    return layer_kernel(library.relight_data_gradient, arrange, shape, strides)
+    return layer_kernel(library.relight_data_gradient, arrange, layers.epilogue)
 
 
 @weight_gradient.faster(when=_applies, staged=True)
 def _(out_grad: Spec, data: Spec, shape: Shape, geometry: Geometry) -> Kernel:
     if is_pointwise(geometry):
-        product = product_kernel(_as_rows(out_grad.shape, transposed=True), _as_rows(data.shape), shape, Activation())
+        product = product_kernel(_as_rows(out_grad.shape, transposed=True), _as_rows(data.shape), shape)
         return lambda out_grad, data: product(out_grad.permute(0, 2, 3, 1), data.permute(0, 2, 3, 1))
-    library, layers = abi.loaded(), Descriptions(data.shape, out_grad.shape, geometry, Activation())
+    library, layers = (
+        abi.loaded(),
+        Descriptions(data.shape, out_grad.shape, geometry, image_epilogue(None, out_grad.shape)),
+    )
     transforms = winograd.pays(geometry, data.shape[1], out_grad.shape)
     function = library.relight_weight_gradient_winograd if transforms else library.relight_weight_gradient
 

@@ -1,10 +1,12 @@
-"""Running a sequence of prepared layers in one native call. See native/conv/layer_chain.cc."""
+"""Running a chain of native steps in one call. See native/conv/layer_chain.cc."""
 
 import array
 import ctypes
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -12,147 +14,216 @@ from torch import Tensor
 
 from relight._core.ops.operator import op
 from relight._core.ops.plan import Plan
-from relight._core.types.dtypes import float32
-from relight._kernels.conditions import is_pointwise
+from relight._core.types.shapes import Shape
+from relight._core.types.specs import Slot
+from relight._kernels.conditions import has_native_floats, is_pointwise
 from relight._kernels.native import abi
 from relight._kernels.native.abi import address
 from relight._kernels.native.convolution import is_depthwise, native_layer
-from relight._kernels.native.layers import laid_out, strides_with_last
+from relight._kernels.native.elementwise import fits
+from relight._kernels.native.epilogue import Epilogue
+from relight._kernels.native.layers import CHANNELS_LAST, POINTWISE, Descriptions
+from relight._kernels.native.pooling import native_pooling, pools_natively
+from relight._kernels.native.strides import strides_with_last
+from relight._kernels.regions import fused
 from relight._ops.internal.fused import prepared_layer
+from relight._ops.nn.pooling import pooling
 
 _ALIGNMENT = 16  # A cache line, in floats.
-_MIN_LINES = 4  # For each thread of a chain. With fewer, too many lines would be computed twice.
+_MIN_LINES = 4  # For each thread of a band. With fewer, too many lines would be computed twice.
 
 
 class ChainedLayer(NamedTuple):
-    """A layer, and the places of its inputs among the sequence's inputs followed by its layers' outputs."""
+    """A step, and the numbers of the values that it reads: first come the steps' results, and then the inputs."""
 
     plan: Plan
     reads: tuple[int, ...]
 
 
-def can_join(plan: Plan) -> bool:
-    """Whether a step runs a native layer from one image to another."""
-    is_native = plan.call.op is prepared_layer and plan.then is not None and plan.outputs[0].dtype is float32
-    return is_native and plan.scope["shape"] == plan.scope["image"]
-
-
+@dataclass(frozen=True, eq=False)
 class Layers:
     """Steps whose results, but for the last one's, are read only by each other."""
 
-    def __init__(self, steps: Sequence[ChainedLayer], count: int) -> None:
-        """`count` is the number of inputs. The first is the first layer's data, which may have any layout."""
-        self.shape, self._count = steps[-1].plan.outputs[0].shape, count
-        images = {
-            place: spec for plan, reads in steps for place, spec in zip(reads[::3], plan.inputs[::3], strict=True)
-        }
-        first_is_shared = sum(reads.count(0) for _, reads in steps) > 1
-        self._images = [
-            (place, strides_with_last(spec.shape))
-            for place, spec in images.items()
-            if (place or first_is_shared) and place < count
-        ]
-        self._steps, self._layers = steps, [native_layer(plan) for plan, _ in steps]
-        self._library = abi.loaded()
-        self._tables: dict[Any, tuple[Any, int]] = {}
-        self._strides, self._blanks = strides_with_last(self.shape), [0] * (len(steps) - 1)
+    steps: tuple[ChainedLayer, ...]
 
-    def __call__(self, *inputs: Tensor) -> Tensor:
-        """Return the last layer's result."""
-        tensors = list(inputs)
-        for place, strides in self._images:
-            tensors[place] = laid_out(tensors[place], strides)
-        out, threads = tensors[0].new_empty_strided(self.shape, self._strides), torch.get_num_threads()
-        key = tensors[0].stride(), threads
-        table, arena_size = self._tables.get(key) or self._tables.setdefault(key, self._table(*key))
-        values = array.array("Q", [0, *map(address, tensors), *self._blanks, address(out)])
-        run = self._library.relight_run_layers
-        abi.check(run(table, len(table), values.buffer_info()[0], arena_size, threads))
-        return out
 
-    def _table(self, first_strides: tuple[int, ...], threads: int) -> tuple[Any, int]:
-        """Return the native steps, and the size of their arena."""
-        chained = _chained(self._steps, self._count, threads)
-        starts, arena_size = _place_in_arena(self._steps, self._count, chained)
-        table = (self._library.ChainedLayer * len(self._steps))()
-        for at, ((plan, reads), (function, descriptions)) in enumerate(zip(self._steps, self._layers, strict=True)):
-            description = descriptions[strides_with_last(plan.inputs[0].shape) if at else first_strides]
-            data, weights, bias, residual = [*(place + 1 for place in reads), 0][:4]
-            table[at] = self._library.ChainedLayer(
-                run=function,
-                layer=ctypes.pointer(description),
-                data=data,
+def is_dense_layer(plan: Plan) -> bool:
+    """Whether a step is a dense layer, which reads and writes C order."""
+    return plan.call.attrs.get("is_dense", False)
+
+
+def is_native_step(plan: Plan) -> bool:
+    """Whether a plan can be a step of a chain."""
+    operator, out = plan.call.op, plan.outputs[0]
+    if operator not in (prepared_layer, pooling, fused) or not has_native_floats(plan.inputs):
+        return False
+    if operator is pooling:
+        return plan.ask(pools_natively)
+    if operator is fused:
+        applies = out.ndim == 4 and plan.inputs[0].shape == out.shape and fits(plan.call.attrs["region"])
+        return applies and all(_is_never_copied(spec.shape, out.shape, False) for spec in plan.inputs[1:])
+    operands = plan.epilogue.inputs[1:] if plan.epilogue else ()
+    applies = len(plan.call.attrs["geometry"].kernel) == 2
+    return applies and all(_is_never_copied(spec.shape, out.shape, is_dense_layer(plan)) for spec in operands)
+
+
+def _is_never_copied(operand: Shape, out: Shape, is_dense: bool) -> bool:
+    """Whether an expression can surely read an operand where it lies."""
+    if is_dense:
+        return len(out) <= 2 or operand == out or all(size == 1 for size in operand[:-1])
+    return (1, 1, *operand)[-2:] in ((1, 1), out[2:])
+
+
+class _Step:
+    """What the native side needs of a step."""
+
+    def __init__(self, plan: Plan, reads: tuple[int, ...]) -> None:
+        data, out, self.plan, self.reads = plan.inputs[0], plan.outputs[0], plan, reads
+        self.is_map, self.is_dense = plan.call.op is fused, is_dense_layer(plan)
+        if self.is_map:
+            epilogue = Epilogue(plan, out.shape, CHANNELS_LAST, out.shape[1], in_registers=False)
+            self.function, self.layers = (
+                abi.loaded().relight_map,
+                Descriptions(data.shape, out.shape, POINTWISE, epilogue),
+            )
+        elif plan.call.op is pooling:
+            self.function, self.layers = plan.ask(native_pooling)
+        else:
+            self.function, self.layers = native_layer(data, **plan.call.attrs, epilogue=plan.epilogue)
+        self.weights = reads[1:3] if plan.call.op is prepared_layer else ()
+        self.operands = reads[1 + len(self.weights) :]
+        position = self.layers.epilogue.residual
+        self.residual = None if position is None else self.operands[position]
+        self.geometry = plan.call.attrs["geometry"] if self.weights and not self.is_dense else None
+
+    def arranged_data(self, data: Tensor) -> Tensor:
+        return data.reshape(self.layers.data) if self.is_dense else data
+
+
+def _chain_kernel(layers: Layers) -> Callable[..., Tensor]:
+    library, steps = abi.loaded(), list(itertools.starmap(_Step, layers.steps))
+    count, tables = len(steps), dict[Any, tuple[Any, int]]()
+    shape, strides, blanks = steps[-1].plan.outputs[0].shape, steps[-1].layers.epilogue.strides, [0] * count
+    #: The inputs that are some step's data. They may have any layout.
+    data = [step.reads[0] - count for step in steps if step.reads[0] >= count]
+    arranging: list[tuple[int, Callable[[Tensor], Tensor]]] = []
+    for step in steps:
+        arranging += [(step.reads[0] - count, step.arranged_data)] * (step.is_dense and step.reads[0] >= count)
+        for position, number in enumerate(step.operands):
+            arranging += [(number - count, partial(step.layers.epilogue.arranged, position))] * (number >= count)
+
+    def table_for(tensors: Sequence[Tensor], threads: int) -> tuple[Any, int]:
+        """Return the native steps, and the size of their arena. Places are numbers plus one, since place 0 is null."""
+        banded = _banded(steps, threads)
+        starts, arena_size = _place_in_arena(steps, banded)
+        table = (library.ChainedLayer * count)()
+        for at, step in enumerate(steps):
+            source = step.reads[0]
+            given = tensors[source - count].stride() if source >= count else strides_with_last(step.layers.data)
+            weights, bias = [number + 1 for number in step.weights] or (0, 0)
+            table[at] = library.ChainedLayer(
+                run=step.function,
+                layer=ctypes.pointer(step.layers[given]),
+                data=source + 1,
                 weights=weights,
                 bias=bias,
-                residual=residual,
-                out=self._count + at + 1,
+                operands=(0 if step.residual is None else step.residual + 1, *[each + 1 for each in step.operands]),
+                out=at + 1,
                 out_start=starts.get(at, 0),
-                chained=at in chained,
+                chained=at in banded,
             )
         return table, arena_size
 
+    def kernel(*inputs: Tensor) -> Tensor:
+        tensors = list(inputs)
+        for position, arrange in arranging:
+            tensors[position] = arrange(tensors[position])
+        out, threads = tensors[0].new_empty_strided(shape, strides), torch.get_num_threads()
+        key = threads, *[tensors[position].stride() for position in data]
+        table, arena_size = tables.get(key) or tables.setdefault(key, table_for(tensors, threads))
+        values = array.array("Q", [*blanks, address(out), *map(address, tensors)])
+        abi.check(library.relight_run_layers(table, count, values.buffer_info()[0], arena_size, threads))
+        return out
 
-def _chained(steps: Sequence[ChainedLayer], count: int, threads: int) -> set[int]:
+    return kernel
+
+
+def _banded(steps: Sequence[_Step], threads: int) -> set[int]:
     """Return the steps that hand their output to the next a few lines at a time.
 
-    A chain is a depthwise layer with the pointwise ones on either side of it.
+    That is done from an elementwise step to a light layer, and through a depthwise layer with the pointwise ones on
+    either side of it.
     """
-    readers = Counter(place for step in steps for place in step.reads)
-    chained: set[int] = set()
+    readers = Counter(number for step in steps for number in step.reads)
+    banded: set[int] = set()
     for at, (step, following) in enumerate(itertools.pairwise(steps)):
-        if following.reads[0] == count + at and readers[count + at] == 1:
-            opens = at - 1 not in chained and _is_light_pointwise(step.plan) and _slides(following.plan, threads)
-            if opens or (_slides(step.plan, threads) and _is_light_pointwise(following.plan)):
-                chained.add(at)
-    return chained
+        if following.reads[0] != at or readers[at] != 1 or following.geometry is None:
+            continue
+        batch, _, height, _ = following.plan.outputs[0].shape
+        if batch * height < _MIN_LINES * threads:
+            continue
+        if step.is_map:
+            is_linked = _is_light_pointwise(following) or _slides(following)
+        elif _slides(following):
+            is_linked = _is_light_pointwise(step) and (at - 1 not in banded or steps[at - 1].is_map)
+        else:
+            is_linked = _slides(step) and _is_light_pointwise(following)
+        banded.update([at] * is_linked)
+    return banded
 
 
-def _slides(plan: Plan, threads: int) -> bool:
-    """Whether a layer is depthwise, has lines enough to share out, and has no window that lies wholly in padding."""
-    geometry, (batch, filters, height, _) = plan.scope["geometry"], plan.outputs[0].shape
-    return (
-        is_depthwise(plan.inputs[0].shape[1], filters, geometry)
-        and batch * height >= _MIN_LINES * threads
-        and geometry.pad[0] <= (geometry.kernel[0] - 1) * geometry.dilate[0]
-    )
+def _slides(step: _Step) -> bool:
+    """Whether a layer is depthwise, and has no window that lies wholly in padding."""
+    geometry = step.geometry
+    if geometry is None or not is_depthwise(step.plan.inputs[0].shape[1], step.plan.outputs[0].shape[1], geometry):
+        return False
+    return geometry.pad[0] <= (geometry.kernel[0] - 1) * geometry.dilate[0]
 
 
-def _is_light_pointwise(plan: Plan) -> bool:
+def _is_light_pointwise(step: _Step) -> bool:
     """Whether a layer mixes each pixel's channels, with weights that are smaller than its two images."""
-    geometry, channels = plan.scope["geometry"], plan.inputs[0].shape[1]
-    _, filters, height, width = plan.outputs[0].shape
-    is_light = 1 < channels * filters < height * width * (channels + filters)
-    return is_pointwise(geometry) and geometry.groups == 1 and is_light
+    if step.geometry is None or not (is_pointwise(step.geometry) and step.geometry.groups == 1):
+        return False
+    channels, (_, filters, height, width) = step.plan.inputs[0].shape[1], step.plan.outputs[0].shape
+    return 1 < channels * filters < height * width * (channels + filters)
 
 
-def _place_in_arena(steps: Sequence[ChainedLayer], count: int, chained: set[int]) -> tuple[dict[int, int], int]:
-    """Give each whole output but the last the lowest memory that is free while it lives, or that of a residual it ends.
+def _place_in_arena(steps: Sequence[_Step], banded: set[int]) -> tuple[dict[int, int], int]:
+    """Place the whole outputs, but for the last, in the arena, first fit. Return their starts, and its size.
 
-    A chain reads all that it reads for as long as it writes, so it counts as one step, at the place of its last.
+    An output takes the memory of its residual, or of an elementwise step's data, if nothing reads that later. Banded
+    steps read their inputs for as long as the last of them writes, so they count as one step.
     """
-    ends = [at for at in range(len(steps)) if at not in chained]
+    ends = [at for at in range(len(steps)) if at not in banded]
     reads = {
-        last: [place for step in steps[before + 1 : last + 1] for place in step.reads]
+        last: [number for step in steps[before + 1 : last + 1] for number in step.reads]
         for before, last in itertools.pairwise([-1, *ends])
     }
-    last_reads = {place: at for at in ends for place in reads[at]}
+    last_reads = {number: at for at in ends for number in reads[at]}
     living: dict[int, tuple[int, int]] = {}
     starts, end = {}, 0
     for at in ends[:-1]:
-        living = {place: span for place, span in living.items() if last_reads[place] >= at}
-        plan, (_, _, _, *residual) = steps[at]
-        size = -(-plan.outputs[0].size // _ALIGNMENT) * _ALIGNMENT
-        if residual and residual[0] in living and last_reads[residual[0]] == at and reads[at].count(residual[0]) == 1:
-            start = living.pop(residual[0])[0]
+        living = {number: span for number, span in living.items() if last_reads[number] >= at}
+        size = -(-steps[at].plan.outputs[0].size // _ALIGNMENT) * _ALIGNMENT
+        reusable = steps[at].reads[0] if steps[at].is_map else steps[at].residual
+        if reusable in living and last_reads[reusable] == at and reads[at].count(reusable) == 1:
+            start = living.pop(reusable)[0]
         else:
             spans = [(0, 0), *sorted(living.values())]
             start = next((low for (_, low), (high, _) in itertools.pairwise(spans) if high - low >= size), spans[-1][1])
-        living[count + at] = start, start + size
+        living[at] = start, start + size
         starts[at], end = start, max(end, start + size)
     return starts, end
 
 
-@op("_layers", registered=False, shape=lambda out, layers: out.has_shape(layers.shape), fresh=True)
+def _chain_shape(out: Slot, layers: Layers) -> None:
+    out.has_shape(layers.steps[-1].plan.outputs[0].shape)
+
+
+@op("_layers", registered=False, shape=_chain_shape, fresh=True)
 def run_layers(*data: Tensor, layers: Layers) -> Tensor:
-    """Run a sequence of layers."""
-    return layers(*data)
+    """Run a chain of steps."""
+    return _chain_kernel(layers)(*data)
+
+
+run_layers.faster(when=lambda: True, staged=True)(_chain_kernel)

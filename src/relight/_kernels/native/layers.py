@@ -1,32 +1,36 @@
 """How layers are described to the native kernels, and how those are called."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from relight._core.ops.operator import Activation
+from relight._core.ops.plan import Plan
 from relight._core.types.shapes import Shape
 from relight._kernels.native import abi
 from relight._kernels.native.abi import addresses
+from relight._kernels.native.epilogue import Epilogue
+from relight._kernels.native.strides import strides_with_last
 from relight._ops.nn.convolution import Geometry
 
 Kernel = Callable[..., Tensor]
+CHANNELS_LAST = 0, 2, 3, 1
+POINTWISE = Geometry((1, 1), (1, 1), (0, 0), (1, 1), groups=1, channels_last=False)
 
 
-def native_activation(activation: Activation) -> Any:
-    """Return the struct that describes an activation."""
-    return abi.loaded().Activation(low=activation.low, high=activation.high, slope=activation.slope)
+def image_epilogue(plan: Plan | None, image: Shape) -> Epilogue:
+    """Return the epilogue of a kernel that writes channels-last images."""
+    return Epilogue(plan, image, CHANNELS_LAST, image[1])
 
 
 class Descriptions(dict[Shape, Any]):
     """A kernel's first argument, by the strides of its input. Those are all that a plan leaves open."""
 
-    def __init__(self, data: Shape, out: Shape, geometry: Geometry, activation: Activation) -> None:
+    def __init__(self, data: Shape, out: Shape, geometry: Geometry, epilogue: Epilogue) -> None:
+        self.data, self.epilogue = data, epilogue
         self._struct = abi.loaded().Layer
-        self._fields: dict[str, Any] = {"groups": geometry.groups, "activation": native_activation(activation)}
+        self._fields: dict[str, Any] = {"groups": geometry.groups, "epilogue": epilogue.struct}
         fields = self._fields
         fields["batch"], fields["channels"], fields["height"], fields["width"] = data
         _, fields["filters"], fields["out_height"], fields["out_width"] = out
@@ -45,38 +49,12 @@ class Descriptions(dict[Shape, Any]):
         return self.setdefault(strides, layer)
 
 
-def dense_strides(shape: Shape) -> Shape:
-    """Return the strides of C order."""
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def strides_with_last(shape: Shape, axis: int = 1) -> Shape:
-    """Return the strides of C order, had this axis been the last. By default that is channels-last."""
-    axis %= len(shape)
-    *others, _ = dense_strides((*shape[:axis], *shape[axis + 1 :], shape[axis]))
-    return *others[:axis], 1, *others[axis:]
-
-
-def is_laid_out(tensor: Tensor, strides: Shape) -> bool:
-    """Whether a tensor's elements lie where these strides would put them."""
-    actual = tensor.stride()
-    return actual == strides or all(n == 1 or a == b for n, a, b in zip(tensor.shape, actual, strides, strict=True))
-
-
-def laid_out(tensor: Tensor, strides: Shape) -> Tensor:
-    """Return a tensor, or if its elements lie otherwise, a copy of it that has these strides."""
-    return tensor if is_laid_out(tensor, strides) else tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
-
-
 def layer_kernel(
-    function: Callable[..., int],
-    arrange: Callable[[Tensor, Tensor], tuple[Any, Tensor, Tensor]],
-    shape: Shape,
-    strides: Shape,
+    function: Callable[..., int], arrange: Callable[[Tensor, Tensor], tuple[Any, Tensor, Tensor]], epilogue: Epilogue
 ) -> Kernel:
-    """Return a kernel for a native function of a description, two operands, a bias, a residual and an output.
+    """Return a kernel for a native function of a description, two factors, a bias, operands and an output.
 
-    `arrange` returns the first three. The kernel suits `Plan.followed_by`.
+    `arrange` returns the first three.
     """
 
     def kernel(
@@ -84,14 +62,13 @@ def layer_kernel(
         second: Tensor,
         bias: Tensor | None = None,
         *,
-        residual: Tensor | None = None,
-        reuse: bool = False,
+        operands: Sequence[Tensor] = (),
+        into: Tensor | None = None,
     ) -> Tensor:
+        table, out, _kept = epilogue.prepare((first, second, bias), operands, into)
         description, first, second = arrange(first, second)
-        bias = bias if bias is None else bias.contiguous()
-        residual = residual if residual is None else laid_out(residual, strides)
-        out = residual if reuse and residual is not None else first.new_empty_strided(shape, strides)
-        abi.check(function(description, *addresses(first, second, bias, residual, out), torch.get_num_threads()))
+        pointers = addresses(first, second, bias if bias is None else (bias := bias.contiguous()), out)
+        abi.check(function(description, *pointers[:3], table, pointers[3], torch.get_num_threads()))
         return out
 
     return kernel

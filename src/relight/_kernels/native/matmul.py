@@ -7,13 +7,15 @@ from typing import Any
 from torch import Tensor
 
 from relight._core.ops.call import Call
-from relight._core.ops.operator import Activation
+from relight._core.ops.plan import Plan
 from relight._core.runtime.process import is_built_with
 from relight._core.types.shapes import Shape
 from relight._core.types.specs import Spec
 from relight._kernels.conditions import has_native_floats
 from relight._kernels.native import abi
-from relight._kernels.native.layers import Kernel, dense_strides, layer_kernel, native_activation
+from relight._kernels.native.epilogue import Epilogue
+from relight._kernels.native.layers import Kernel, layer_kernel
+from relight._kernels.native.strides import dense_strides
 from relight._ops.linalg.products import as_matrix, batch_dot, dot, fully_connected, matmul
 from relight._ops.numpy.products import np_dot, np_matmul
 
@@ -52,9 +54,10 @@ def _is_faster(lhs: Factor, rhs: Factor) -> bool:
     return large and not _HAS_MATRIX_UNIT
 
 
-def product_kernel(lhs: Factor, rhs: Factor, shape: Shape, then: Activation, strides: Shape | None = None) -> Kernel:
-    """Return a kernel for `lhs @ rhs + bias`. Its dense result is given `shape`, and perhaps other `strides`."""
-    library, activation, descriptions = abi.loaded(), native_activation(then), dict[Shape, Any]()
+def product_kernel(lhs: Factor, rhs: Factor, shape: Shape, epilogue: Plan | None = None, order: Shape = ()) -> Kernel:
+    """Return a kernel for `lhs @ rhs + bias`. Its dense result is given `shape`, with the axes in `order`."""
+    library, descriptions = abi.loaded(), dict[Shape, Any]()
+    then = Epilogue(epilogue, shape, order or tuple(range(len(shape))), rhs.columns)
 
     def arrange(first: Tensor, second: Tensor) -> tuple[Any, Tensor, Tensor]:
         (first, first_steps), (second, second_steps) = lhs.read(first), rhs.read(second)
@@ -66,18 +69,18 @@ def product_kernel(lhs: Factor, rhs: Factor, shape: Shape, then: Activation, str
                 columns=rhs.columns,
                 lhs_steps=first_steps,
                 rhs_steps=second_steps,
-                activation=activation,
+                epilogue=then.struct,
             )
         return descriptions[steps], first, second
 
-    return layer_kernel(library.relight_matmul, arrange, shape, strides or dense_strides(shape))
+    return layer_kernel(library.relight_matmul, arrange, then)
 
 
 def multiply(lhs: Tensor, rhs: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return a dense `lhs @ rhs + bias`, to a native kernel that has no plan for these float32 matrices or stacks."""
     factors = Factor((1, *lhs.shape)[-3:]), Factor((1, *rhs.shape)[-3:])
     if _is_faster(*factors):
-        return product_kernel(*factors, (*lhs.shape[:-1], rhs.shape[-1]), Activation())(lhs, rhs, bias)
+        return product_kernel(*factors, (*lhs.shape[:-1], rhs.shape[-1]))(lhs, rhs, bias)
     return lhs @ rhs if bias is None else (lhs @ rhs).add_(bias)
 
 
@@ -99,7 +102,7 @@ def _dot_factors(inputs: list[Spec], attrs: dict[str, Any]) -> tuple[Factor, Fac
 
 def _register(op: Any, factors: Callable[[list[Spec], dict[str, Any]], tuple[Factor, Factor]]) -> None:
     register = op.faster(when=lambda inputs, call: pays(inputs, *factors(inputs, call.attrs)), staged=True)
-    register(lambda inputs, call, out, then: product_kernel(*factors(inputs, call.attrs), out.shape, then))
+    register(lambda inputs, call, out, epilogue: product_kernel(*factors(inputs, call.attrs), out.shape, epilogue))
 
 
 _register(fully_connected, _dense_layer)
@@ -121,5 +124,5 @@ def _numpy_product_pays(a: Spec, b: Spec, call: Call) -> bool:
 
 for _op in np_dot, np_matmul:
     _op.faster(when=_numpy_product_pays, staged=True)(
-        lambda a, b, out: product_kernel(*_numpy_factors(a, b), out.shape, Activation())
+        lambda a, b, out: product_kernel(*_numpy_factors(a, b), out.shape)
     )

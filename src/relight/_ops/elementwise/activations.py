@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from relight._core.ops.operator import Activation, Op, op
+from relight._core.ops.operator import op
 from relight._core.ops.value import Value
 from relight._core.types.errors import ShapeError
 from relight._core.types.shapes import Shape
@@ -82,44 +82,21 @@ def _softsign_rule(grad: Value, data: Value) -> Value:
     return grad / denominator / denominator
 
 
-def _define_relu(name: str) -> Op:
-    def kernel(data: Tensor, *, into: Tensor | None = None) -> Tensor:
-        """Return `max(data, 0)`. NaN stays NaN."""
-        return _relu(data, into)
-
-    defined = Op(name, kernel, elementwise=True, activation=lambda: Activation(low=0))
-    defined.gradient("data")(lambda grad, out: relu_backward(grad, out))
-    return defined
+@op("relu", elementwise=True)
+def relu(data: Tensor, *, into: Tensor | None = None) -> Tensor:
+    """Return `max(data, 0)`. NaN stays NaN."""
+    return _relu(data, into)
 
 
-def _define_sigmoid(name: str) -> Op:
-    return unary(
-        name,
-        torch.sigmoid,
-        "1 / (1 + exp(-x))",
-        lambda grad, out: sigmoid_backward(grad, out),
-    )
+relu.gradient("data")(lambda grad, out: relu_backward(grad, out))
+relu.respelled("_npx_relu")
+sigmoid = unary("sigmoid", torch.sigmoid, "1 / (1 + exp(-x))", lambda grad, out: sigmoid_backward(grad, out))
+sigmoid.respelled("_npx_sigmoid")
+tanh = unary("tanh", torch.tanh, "the hyperbolic tangent", lambda grad, out: tanh_backward(grad, out))
+softsign = unary("softsign", _softsign, "x / (1 + |x|)", _softsign_rule, widen="always")
 
 
-relu = _define_relu("relu")
-sigmoid = _define_sigmoid("sigmoid")
-_define_relu("_npx_relu")
-_define_sigmoid("_npx_sigmoid")
-tanh = unary(
-    "tanh",
-    torch.tanh,
-    "the hyperbolic tangent",
-    lambda grad, out: tanh_backward(grad, out),
-)
-unary("softsign", _softsign, "x / (1 + |x|)", _softsign_rule, widen="always")
-
-
-@op(
-    "Activation",
-    "_npx_activation",
-    elementwise=True,
-    activation=lambda act_type: Activation(low=0) if act_type == "relu" else None,
-)
+@op("Activation", "_npx_activation", elementwise=True)
 def activation(
     data: Tensor, *, act_type: Literal["relu", "sigmoid", "softrelu", "softsign", "tanh"], into: Tensor | None = None
 ) -> Tensor:
@@ -144,6 +121,8 @@ def _(grad: Value, out: Value, act_type: str) -> Value:
 
 activation.gradient("data", when=lambda act_type: act_type == "softrelu")(lambda grad, data: grad * sigmoid(data))
 activation.gradient("data", when=lambda act_type: act_type == "softsign")(_softsign_rule)
+_BY_ACT_TYPE = {"relu": relu, "sigmoid": sigmoid, "softsign": softsign, "tanh": tanh}
+activation.lowers(lambda data, act_type: _BY_ACT_TYPE[act_type](data) if act_type in _BY_ACT_TYPE else None)
 
 
 def _slope_shape(gamma: Shape, data: Shape) -> Shape:
@@ -172,7 +151,7 @@ def _leaky_shape(data: Slot, gamma: Slot | None, outs: list[Slot]) -> None:
     visible=1,
     initializers={"gamma": '["Constant", {"value": 0.25}]'},
     random_when=lambda act_type, training: act_type == "rrelu" and training,
-    activation=lambda act_type, slope: Activation(slope=slope) if act_type == "leaky" else None,
+    optional_outputs=["mask"],
     fusible=True,
     fresh=True,
 )
@@ -193,12 +172,12 @@ def leaky_relu(
     `rrelu` draws each slope between the bounds in training, and uses their mean otherwise.
     """
     if gamma is not None:
-        return [torch.where(data > 0, data, data * gamma.reshape(_slope_shape(gamma.shape, data.shape)))]
+        return [_prelu.kernel(data, gamma.reshape(_slope_shape(gamma.shape, data.shape)))]
     if act_type == "rrelu":
         slopes = data.new_full(data.shape, (lower_bound + upper_bound) / 2)
         if training:
             slopes.uniform_(lower_bound, upper_bound, generator=generator)
-        return [torch.where(data > 0, data, data * slopes), slopes]
+        return [_prelu.kernel(data, slopes), slopes]
     if act_type == "leaky":
         return [functional.leaky_relu(data, slope)]
     if act_type == "elu":
@@ -235,11 +214,28 @@ def _(grad: Value, data: Value, mask: Value) -> Value:
     return _two_slopes(grad, data, 1, mask)
 
 
+@op("_prelu", internal=True, shape=lambda data, out: same_shape(data, out), fusible=True, fresh=True)
+def _prelu(data: Tensor, slopes: Tensor) -> Tensor:
+    """Multiply what is not positive by slopes that broadcast."""
+    return torch.where(data > 0, data, data * slopes)
+
+
+@_prelu.gradient("data", "slopes")
+def _prelu_rule(grad: Value, data: Value, slopes: Value) -> tuple[Value, Value]:
+    return _two_slopes(grad, data, 1, slopes), sum_to(grad * (data - relu(data)), shape=slopes.shape)
+
+
+def _slopes(gamma: Value, data: Value) -> Value:
+    return reshaped(gamma, _slope_shape(gamma.shape, data.shape))
+
+
 @leaky_relu.gradient("data", "gamma", when=lambda act_type: act_type == "prelu")
 def _(grad: Value, data: Value, gamma: Value) -> tuple[Value, Value]:
-    shape = _slope_shape(gamma.shape, data.shape)
-    of_slopes = sum_to(grad * (data - relu(data)), shape=shape)
-    return _two_slopes(grad, data, 1, reshaped(gamma, shape)), reshaped(of_slopes, gamma.shape)
+    of_data, of_slopes = _prelu_rule(grad, data, _slopes(gamma, data))
+    return of_data, reshaped(of_slopes, gamma.shape)
+
+
+leaky_relu.lowers(lambda data, gamma: gamma and _prelu(data, _slopes(gamma, data)))
 
 
 @op("hard_sigmoid", fresh=True, fusible=True, widen="always")

@@ -6,7 +6,7 @@ right and with a scalar on the left. Here the mathematics is written once, and t
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial, reduce
 from typing import Any
 
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from relight._core.ops.attributes import Scalar
+from relight._core.ops.call import Call
 from relight._core.ops.operator import Op, op
 from relight._core.ops.plan import convert
 from relight._core.ops.value import Value
@@ -29,7 +30,8 @@ from relight._ops.elementwise.unary import as_method, floor, log, logical_not, w
 Rule = Callable[..., Any]
 
 
-def _broadcast_shape(lhs: Slot, rhs: Slot, out: Slot) -> None:
+def broadcast_shape(lhs: Slot, rhs: Slot, out: Slot) -> None:
+    """The shape rule of the canonical operators of two arrays."""
     out.has_shape(broadcast_shapes(lhs.shape, rhs.shape))
 
 
@@ -87,6 +89,8 @@ class Binary:
     rhs_rule: Rule | None = None
     #: Whether the rules apply to integers too. If not, their gradient is zero.
     for_integers: bool = True
+    #: What its spellings are lowered to: for two arrays, and for a number on the left or on the right.
+    canonical: dict[str, Op] = field(default_factory=dict)
 
     def same_shape(self, name: str, *aliases: str, **properties: Any) -> Op:
         """Define the spelling for two arrays of one shape."""
@@ -103,11 +107,13 @@ class Binary:
         if self.lhs_rule and self.rhs_rule:
             self._add_rule(defined, "lhs", self.lhs_rule, {})
             self._add_rule(defined, "rhs", self.rhs_rule, {})
-        return defined
+        return self._lowered_to("arrays", defined)
 
     def broadcasting(self, name: str, *aliases: str) -> Op:
         """Define the spelling for two arrays that broadcast."""
-        return self.same_shape(name, *aliases, shape=_broadcast_shape)
+        self.canonical["arrays"] = defined = self.same_shape(name, *aliases, shape=broadcast_shape)
+        defined.lowering = None
+        return defined
 
     def with_scalar(self, name: str, *aliases: str, scalar_first: bool = False) -> Op:
         """Define the spelling for an array and a number."""
@@ -123,9 +129,21 @@ class Binary:
             return result if result.dtype is data.dtype else result.to(data.dtype)
 
         names = ("scalar", "data") if scalar_first else ("data", "scalar")
-        defined = self._define(name, aliases, kernel, self.doc.format(*names), dtype=_scalar_dtype, elementwise=True)
+        defined = self._define(
+            name, aliases, kernel, self.doc.format(*names), dtype=_scalar_dtype, elementwise=True, arguments=["scalar"]
+        )
         if rule := self.rhs_rule if scalar_first else self.lhs_rule:
             self._add_rule(defined, "data", rule, dict(zip(("lhs", "rhs"), names, strict=True)))
+        side = "left" if scalar_first else "right"
+        return defined if self.canonical.setdefault(side, defined) is defined else self._lowered_to(side, defined)
+
+    def _lowered_to(self, kind: str, defined: Op) -> Op:
+        @defined.lowers
+        def _(inputs: list[Value], out: Spec, call: Call) -> Value | None:
+            # The spellings differ in how they promote dtypes.
+            is_alike = out.dtype.is_float and all(value.dtype is out.dtype for value in inputs)
+            return self.canonical[kind](*inputs, **call.attrs) if is_alike and kind in self.canonical else None
+
         return defined
 
     def _add_rule(self, defined: Op, name: str, rule: Rule, rename: dict[str, str]) -> None:
@@ -196,13 +214,13 @@ ADD.with_scalar("_plus_scalar", "_PlusScalar")
 
 SUBTRACT = Binary("{} - {}", torch.sub, lambda grad: grad, lambda grad: -grad)
 SUBTRACT.same_shape("elemwise_sub", "_Minus", "_minus", "_sub")
-SUBTRACT.broadcasting("broadcast_sub", "broadcast_minus")
+broadcast_sub = SUBTRACT.broadcasting("broadcast_sub", "broadcast_minus")
 SUBTRACT.with_scalar("_minus_scalar", "_MinusScalar")
 SUBTRACT.with_scalar("_rminus_scalar", "_RMinusScalar", scalar_first=True)
 
 MULTIPLY = Binary("{} * {}", torch.mul, lambda grad, rhs: grad * rhs, lambda grad, lhs: grad * lhs)
 MULTIPLY.same_shape("elemwise_mul", "_Mul", "_mul")
-MULTIPLY.broadcasting("broadcast_mul")
+broadcast_mul = MULTIPLY.broadcasting("broadcast_mul")
 MULTIPLY.with_scalar("_mul_scalar", "_MulScalar")
 
 QUOTIENT = Binary("{} / {}", _divide, lambda grad, rhs: grad / rhs, lambda grad, rhs, out: -grad * (out / rhs))
@@ -276,3 +294,6 @@ def add_n(*args: Tensor) -> Tensor:
 @add_n.gradient("args")
 def _(grad: Value, args: list[Spec]) -> list[Value]:
     return [grad] * len(args)
+
+
+add_n.lowers(lambda args, out: None if out.dtype.is_half else reduce(broadcast_add, args))  # That would round each sum.

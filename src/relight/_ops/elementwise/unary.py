@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from relight._core.ops.operator import Activation, Op, op
+from relight._core.ops.operator import Op, op
 from relight._core.ops.value import Value
 
 
@@ -146,19 +146,13 @@ unary(
 sign: Op = unary("sign", torch.sign, "-1, 0 or 1")
 floor = unary("floor", torch.floor, "the nearest integer that is not larger")
 unary("ceil", torch.ceil, "the nearest integer that is not smaller")
-unary("trunc", torch.trunc, "the nearest integer towards zero")
-unary("fix", torch.trunc, "the nearest integer towards zero")
+unary("trunc", torch.trunc, "the nearest integer towards zero").respelled("fix")
 unary("round", round_half_away, "the nearest integer, with halves going away from zero")
 unary("rint", _round_half_down, "the nearest integer, with halves going down")
 logical_not = unary("logical_not", lambda x: (x == 0).to(x.dtype), "1 for zero and 0 otherwise")
 
 
-@op(
-    "clip",
-    "_npi_clip",
-    elementwise=True,
-    activation=lambda a_min, a_max: Activation(a_min, a_max) if a_min <= a_max else None,
-)
+@op("clip", "_npi_clip", elementwise=True, arguments=("a_min", "a_max"))
 def clip(data: Tensor, *, a_min: float, a_max: float, into: Tensor | None = None) -> Tensor:
     """Limit the elements to the range from `a_min` to `a_max`."""
     if not data.is_floating_point():  # With float bounds, integers would go through float32 and lose digits.

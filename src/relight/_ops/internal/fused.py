@@ -28,9 +28,9 @@ def channels_last(data: Tensor) -> Tensor:
 channels_last.gradient("data")(passes_through)
 
 
-def _prepared_shape(weight: Slot, outs: list[Slot]) -> None:
-    outs[0].has_shape(weight.shape)
-    outs[1].has_shape(weight.shape[:1])
+def _prepared_shape(weight: Slot, outs: list[Slot], is_transposed: bool) -> None:
+    outs[0].has_shape(weight.shape[::-1] if is_transposed else weight.shape)
+    outs[1].has_shape(outs[0].shape[:1])
 
 
 def _prepared_dtype(outs: list[Slot], dtype: DType) -> None:
@@ -60,6 +60,7 @@ def prepare_layer(
     *,
     geometry: Geometry,
     has_bias: bool,
+    is_transposed: bool,
     eps: float | None,
     fix_gamma: bool,
     dtype: DType,
@@ -70,26 +71,58 @@ def prepare_layer(
     On a CPU only `_prepared_layer` reads the results, so a faster pair of kernels may arrange them in any way.
     `winograd` is a hint to such a pair.
     """
+    weight = weight.T if is_transposed else weight
     weight = weight.float() if weight.is_cuda else weight.float().reshape(len(weight), -1, *geometry.kernel)
     bias = weight.new_zeros(len(weight)) if bias is None else bias
     if eps is not None:
         assert gamma is not None and beta is not None and mean is not None and variance is not None
-        scale = (variance + eps).rsqrt() * (1 if fix_gamma else gamma)
+        scale = _scales(gamma, variance, eps, fix_gamma)
         weight, bias = weight * scale.reshape(-1, *[1] * (weight.ndim - 1)), (bias - mean) * scale + beta
     is_channels_last = weight.is_cuda and weight.ndim == 4 and prefers_channels_last(dtype)
     layout = torch.channels_last if is_channels_last else torch.preserve_format
     return [weight.to(dtype.torch, memory_format=layout), bias.to(dtype.torch)]
 
 
-@op("_prepared_layer", internal=True, shape=given_shape, fresh=True)
+@op("_prepared_layer", internal=True, shape=given_shape, fresh=True, takes_epilogue=True)
 def prepared_layer(
-    data: Tensor, filters: Tensor, offsets: Tensor, *, geometry: Geometry, image: Shape, shape: Shape, winograd: bool
+    data: Tensor,
+    filters: Tensor,
+    offsets: Tensor,
+    *,
+    geometry: Geometry,
+    image: Shape,
+    shape: Shape,
+    is_dense: bool,
+    winograd: bool,
 ) -> Tensor:
     """Convolve with prepared weights. The result is an `image`, which for a dense layer is then given its `shape`."""
-    if data.shape[2:] == image[2:] == geometry.kernel == (1, 1) and geometry.groups == 1 and not any(geometry.pad):
-        return functional.linear(data.flatten(1), filters.flatten(1), offsets).reshape(shape)
+    if is_dense:
+        return functional.linear(data.reshape(image[0], -1), filters.flatten(1), offsets).reshape(shape)
     layout = torch.channels_last if data.ndim == 4 else torch.contiguous_format
     return convolve_tensors(data.contiguous(memory_format=layout), filters, offsets, geometry)
+
+
+def _prepared_norm_shape(outs: list[Slot], shape: Shape) -> None:
+    for out in outs:
+        out.has_shape(shape)
+
+
+@op(
+    "_prepare_norm",
+    internal=True,
+    shape=_prepared_norm_shape,
+    outputs=("means", "scales", "offsets"),
+    prepares_weights=True,
+)
+def prepare_norm(
+    gamma: Tensor, beta: Tensor, mean: Tensor, variance: Tensor, *, eps: float, fix_gamma: bool, shape: Shape
+) -> list[Tensor]:
+    """Return, in a `shape` that broadcasts, the operands of a batch norm as `(data - means) * scales + offsets`."""
+    return [each.reshape(shape).clone() for each in (mean, _scales(gamma, variance, eps, fix_gamma), beta)]
+
+
+def _scales(gamma: Tensor, variance: Tensor, eps: float, fix_gamma: bool) -> Tensor:
+    return (variance + eps).rsqrt() * (1 if fix_gamma else gamma)
 
 
 @op(

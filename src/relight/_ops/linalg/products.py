@@ -49,13 +49,15 @@ def _matmul_shape(lhs: Slot, rhs: Slot, out: Slot, transpose_a: bool, transpose_
     out.has_shape((*rhs.shape[:-2], rows, columns))
 
 
-@op("_matmul", internal=True, shape=_matmul_shape, widen="on_cpu", needs_blas=True, fresh=True)
+@op("_matmul", internal=True, shape=_matmul_shape, widen="on_cpu", needs_blas=True, fresh=True, takes_epilogue=True)
 def matmul(lhs: Tensor, rhs: Tensor, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     """Multiply two matrices, or two stacks of them."""
     return multiply(lhs.mT if transpose_a else lhs, rhs.mT if transpose_b else rhs)
 
 
-@op("batch_dot", "_npx_batch_dot", shape=_matmul_shape, widen="on_cpu", needs_blas=True, fresh=True)
+@op(
+    "batch_dot", "_npx_batch_dot", shape=_matmul_shape, widen="on_cpu", needs_blas=True, fresh=True, takes_epilogue=True
+)
 def batch_dot(
     lhs: Tensor,
     rhs: Tensor,
@@ -98,7 +100,7 @@ def _dot_shape(lhs: Slot, rhs: Slot, out: Slot, transpose_a: bool, transpose_b: 
     out.has_shape(rows + columns or (1,))
 
 
-@op("dot", shape=_dot_shape, widen="on_cpu", needs_blas=True, fresh=True)
+@op("dot", shape=_dot_shape, widen="on_cpu", needs_blas=True, fresh=True, takes_epilogue=True)
 def dot(
     lhs: Tensor,
     rhs: Tensor,
@@ -159,6 +161,7 @@ def _fully_connected_shape(
     widen="on_cpu",
     needs_blas=True,
     fresh=True,
+    takes_epilogue=True,
 )
 def fully_connected(
     data: Tensor,

@@ -130,7 +130,7 @@ PROPERTIES: dict[str, Any] = {
 }
 
 
-@op("BatchNorm", "_npx_batch_norm", shape=_batch_norm_shape, **PROPERTIES)
+@op("BatchNorm", "_npx_batch_norm", shape=_batch_norm_shape, takes_epilogue=True, **PROPERTIES)
 def batch_norm(
     data: Tensor,
     gamma: Tensor,

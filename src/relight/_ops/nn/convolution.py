@@ -137,13 +137,13 @@ CONVOLVES: dict[str, Any] = {"needs_blas": True, "cudnn": lambda geometry: geome
 _LINEAR: dict[str, Any] = {"internal": True, "shape": given_shape, "widen": "on_cpu", **CONVOLVES}
 
 
-@op("_convolve", **_LINEAR)
+@op("_convolve", takes_epilogue=True, **_LINEAR)
 def convolve(data: Tensor, weight: Tensor, *, geometry: Geometry, shape: Shape) -> Tensor:
     """Convolve, without a bias."""
     return convolve_tensors(data, weight, None, geometry)
 
 
-@op("_backward_convolution_data", **_LINEAR)
+@op("_backward_convolution_data", takes_epilogue=True, **_LINEAR)
 def data_gradient(out_grad: Tensor, weight: Tensor, *, geometry: Geometry, shape: Shape) -> Tensor:
     """Return a convolution's gradient for its data."""
     return _backward(out_grad, weight, geometry, shape, of_data=True)
@@ -219,6 +219,7 @@ _LAYER: dict[str, Any] = {"uses": {"bias": lambda no_bias: not no_bias}, "widen"
     "_npx_convolution",
     shape=convolution_shape,
     derived={"geometry": Geometry.of, "extra": lambda: None},
+    takes_epilogue=True,
     **_LAYER,
 )
 def convolution(
@@ -247,9 +248,7 @@ def convolution(
     return convolve_tensors(data, weight, bias, geometry)
 
 
-convolution_v1 = Op(
-    "Convolution_v1", convolution.kernel, shape=convolution_shape, derived=convolution.derived, **_LAYER
-)
+convolution.respelled("Convolution_v1")
 
 
 def _transposed(call: Call, data: Spec | Slot) -> tuple[Geometry, Shape]:
@@ -390,5 +389,4 @@ def add_layer_rules(layer: Op, transposed: bool) -> None:
 
 
 add_layer_rules(convolution, transposed=False)
-add_layer_rules(convolution_v1, transposed=False)
 add_layer_rules(deconvolution, transposed=True)

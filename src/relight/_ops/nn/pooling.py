@@ -173,6 +173,7 @@ _PROPERTIES: dict[str, Any] = {
     "derived": {"pool": _pool_of},
     # The workspace says where each maximum is. It is filled in only in training.
     "outputs": lambda pool_type: ("output", "workspace") if pool_type == "max" else ("output",),
+    "optional_outputs": ["workspace"],
     "visible": 1,
     "widen": "on_cpu",
     "fresh": True,

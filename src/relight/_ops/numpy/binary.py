@@ -113,7 +113,7 @@ def _define(
     return function.of_arrays(f"_npi_{name}", kernel, shape=_broadcast_shape, dtype=dtype, elementwise=True)
 
 
-np_add = _define("add", ADD)
+_define("add", ADD)
 _define("subtract", SUBTRACT, scalars="both")
 _define("multiply", MULTIPLY)
 _define("mod", REMAINDER, scalars="both")
@@ -136,6 +136,7 @@ def rtrue_divide_scalar(data: Tensor, *, scalar: Scalar = 1, is_int: bool = True
     return torch.div(float(scalar), data, out=into)
 
 
+true_divide_scalar.lowers(lambda data, scalar: data / scalar if data.dtype.is_float else None)
 true_divide_scalar.gradient("data")(lambda grad, scalar: grad / scalar)
 rtrue_divide_scalar.gradient("data")(lambda grad, data, out: -grad * (out / as_dtype_of(out, data)))
 

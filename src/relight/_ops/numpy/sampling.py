@@ -97,6 +97,7 @@ class _Distribution:
             dtype=_draws_dtype,
             uses={each: self._hook(functools.partial(operator.lt, at)) for at, each in enumerate(inputs)},
             outputs=self._hook(lambda count: ["output", "noise"] if count and self.noise else ["output"]),
+            optional_outputs=["noise"],
             visible=1,
             no_gradient=() if self.slopes else True,
             fresh=True,

@@ -26,20 +26,10 @@ def check_integers(*slots: Slot) -> None:
             raise DTypeError(f"{slot.name} must hold integers or booleans, but is {slot.dtype}.")
 
 
-def _number_dtype(x: Slot, out: Slot) -> None:
-    same_dtype(x, out)
-    if x.dtype is dtypes.bool_:
+def _number_dtype(inputs: list[Slot], out: Slot) -> None:
+    same_dtype(*inputs, out)
+    if out.dtype is dtypes.bool_:
         raise DTypeError("x must hold numbers, not booleans. Convert it with astype.")
-
-
-def _respell(classic: Op, name: str, *aliases: str) -> None:
-    def kernel(x: Tensor, *, into: Tensor | None = None) -> Tensor:
-        return classic.kernel(x, into=into)
-
-    shared = {key: getattr(classic, key) for key in ("doc", "no_gradient", "widen", "fusible")}
-    defined = Op(name, kernel, aliases=aliases, dtype=_number_dtype, **shared)
-    for rule in classic.rules:
-        defined.gradient("x", rename={"data": "x"})(rule.function)
 
 
 _SAME_AS_CLASSIC = """
@@ -47,8 +37,8 @@ _SAME_AS_CLASSIC = """
     sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh degrees radians
 """
 for _name in _SAME_AS_CLASSIC.split():
-    _respell(registry.get(_name), f"_npi_{_name}")
-_respell(registry.get("abs"), "_npi_absolute", "_npi_abs")
+    registry.get(_name).respelled(f"_npi_{_name}", labels=("x",), dtype=_number_dtype)
+registry.get("abs").respelled("_npi_absolute", "_npi_abs", labels=("x",), dtype=_number_dtype)
 
 
 def _predicate(name: str, test: Callable[[Tensor], Tensor], what: str) -> None:

@@ -109,6 +109,7 @@ def forward(
         "sequence_length": lambda use_sequence_length: use_sequence_length,
     },
     outputs=_output_names,
+    optional_outputs=["masks", "context"],
     visible=_visible,
     random_when=_drops,
     no_gradient=["sequence_length"],

@@ -61,6 +61,7 @@ def _unrolled_shape(data: list[Slot], outs: list[Slot], network: Network) -> Non
     internal=True,
     shape=_unrolled_shape,
     outputs=lambda network: [*numbered_outputs(1 + len(network.state_sizes)), "context"],
+    optional_outputs=["context"],
     visible=lambda network: 1 + len(network.state_sizes),
 )
 def unrolled(*data: Tensor, network: Network, training: bool) -> list[Tensor]:

@@ -116,6 +116,7 @@ def _topk_dtype(data: Slot, outs: list[Slot], ret_typ: Returned, dtype: DType) -
     shape=_topk_shape,
     dtype=_topk_dtype,
     outputs=lambda ret_typ: _TOPK_OUTPUTS[ret_typ],
+    optional_outputs=["positions"],
     visible=lambda ret_typ: 2 if ret_typ == "both" else 1,
     fresh=True,
 )

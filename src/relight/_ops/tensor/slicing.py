@@ -65,7 +65,15 @@ def _slice_shape(data: Slot, out: Slot, begin: Bounds, end: Bounds, step: Bounds
     out.has_shape(_sliced_shape(data.shape, begin, end, step))
 
 
-@op("slice", "crop", "_npi_slice", "_npx_slice", shape=_slice_shape, derived=_OF_INPUT)
+@op(
+    "slice",
+    "crop",
+    "_npi_slice",
+    "_npx_slice",
+    shape=_slice_shape,
+    derived=_OF_INPUT,
+    arguments=("begin", "end", "step", "window"),
+)
 def slice_(data: Tensor, *, begin: Bounds, end: Bounds, step: Bounds = (), window: _Window) -> Tensor:
     """Return `data[begin[0]:end[0]:step[0], begin[1]:end[1]:step[1], ...]`, by Python's rules."""
     return window.read(data)
@@ -94,7 +102,7 @@ def _axis_shape(data: Slot, out: Slot, axis: int, begin: int, end: int | None) -
     out.has_shape(with_size(data.shape, axis, size))
 
 
-@op("slice_axis", shape=_axis_shape)
+@op("slice_axis", shape=_axis_shape, arguments=("begin", "end"))
 def slice_axis(data: Tensor, *, axis: int, begin: int, end: int | None, result: Spec) -> Tensor:
     """Return the part of one axis from `begin` up to `end`. It may be neither empty nor out of range."""
     return data.narrow(axis, begin if data.shape[axis] else 0, result.shape[axis])
