@@ -43,6 +43,11 @@ def library(built_library, monkeypatch, fresh_plans):
 
 @pytest.fixture
 def fresh_plans():
-    plan._small_plan.cache_clear()  # Plans remember what a library could do.
+    forget_plans()  # Plans remember what a library could do.
     yield
-    plan._small_plan.cache_clear()
+    forget_plans()
+
+
+def forget_plans():
+    for cache in plan._small_plan, plan._large_plan, plan.place_for:
+        cache.cache_clear()

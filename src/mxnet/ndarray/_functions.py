@@ -74,7 +74,7 @@ def zeros(
 
 def ones(shape: _ShapeLike, ctx: Context | None = None, dtype: Any = None, **kwargs: Any) -> NDArray:
     """Return an array of ones."""
-    return _apply("_ones", shape=shape, ctx=ctx, dtype=dtype, **kwargs)
+    return sparse._filled("_ones", 1, shape, ctx, dtype, kwargs)
 
 
 def full(

@@ -1,5 +1,6 @@
 """Sparse arrays: how to make them, and the operators that know their storage."""
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -38,6 +39,7 @@ else:
         "subtract",
         "zeros",
     ]
+_MAX_UNPLANNED = 1 << 16
 
 
 def csr_matrix(arg1: Any, shape: _ShapeLike | None = None, ctx: Context | None = None, dtype: Any = None) -> NDArray:
@@ -106,9 +108,21 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
 def zeros(stype: str, shape: _ShapeLike, ctx: Context | None = None, dtype: Any = None, **kwargs: Any) -> NDArray:
     """Return an array of zeros in a storage type. A sparse one stores nothing."""
     if _storage_type(stype) == "default":
-        return _apply("_zeros", shape=shape, ctx=ctx, dtype=dtype, **kwargs)
+        return _filled("_zeros", 0, shape, ctx, dtype, kwargs)
     made = empty(stype, shape, ctx, dtype)
     return _apply("zeros_like", made, **kwargs) if kwargs else made
+
+
+def _filled(
+    op_name: str, value: int, shape: _ShapeLike, ctx: Context | None, dtype: Any, kwargs: dict[str, Any]
+) -> NDArray:
+    """Call an operator that fills a new array, unless that is so small and plain that planning would be most of it."""
+    sizes: Any = (shape,) if type(shape) is int else shape
+    device = _device_of(ctx)
+    is_plain = type(sizes) is tuple and set(map(type, sizes)) == {int} and device.kind == "cpu" and not kwargs
+    if is_plain and min(sizes) > 0 and math.prod(sizes) <= _MAX_UNPLANNED and len(sizes) <= 8:
+        return NDArray(Array.full(Spec(sizes, _dtypes.to_engine(dtype), device), value))
+    return _apply(op_name, shape=shape, ctx=ctx, dtype=dtype, **kwargs)
 
 
 def empty(stype: str, shape: _ShapeLike, ctx: Context | None = None, dtype: Any = None) -> NDArray:

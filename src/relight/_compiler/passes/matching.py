@@ -32,14 +32,16 @@ def replace_groups(graph: Graph, groups: Sequence[tuple[Sequence[Node], Node, Bu
 
 def cut(graph: Graph, is_outside: Callable[[Node], bool]) -> tuple[Graph, dict[Node, Entry]]:
     """Replace the outputs of some nodes by variables. Also return the entry that each new variable stands for."""
+    became: dict[Entry, Entry] = {}
     origins: dict[Node, Entry] = {}
 
-    def replace(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
-        if not is_outside(node):
-            return None
-        variables = [Node.placeholder(entry.name, entry.spec, node.mode) for entry in node.outputs]
-        origins.update(zip(variables, node.outputs, strict=True))
-        return [Entry(variable) for variable in variables]
+    def current(entry: Entry) -> Entry:
+        if entry not in became and is_outside(entry.node):
+            became[entry] = Node.placeholder(entry.node.name, entry.spec, entry.node.mode).output()
+            origins[became[entry].node] = entry
+        return became.get(entry, entry)
 
-    inside = graph.rewrite(replace)
-    return inside, {variable: origins[variable] for variable in inside.variables if variable in origins}
+    for node in graph.nodes:
+        if node.inputs and not is_outside(node) and (inputs := tuple(map(current, node.inputs))) != node.inputs:
+            became.update(zip(node.outputs, node.with_inputs(inputs).outputs, strict=True))
+    return Graph(map(current, graph.outputs)), origins

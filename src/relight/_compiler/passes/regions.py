@@ -9,6 +9,7 @@ from functools import partial
 
 from relight._compiler.passes.matching import Builder, replace_groups
 from relight._core.ops.plan import Plan, plan_for
+from relight._core.system.caching import first_for
 from relight._core.types.dtypes import float32
 from relight._graph.graph import Entry, Graph, Node
 from relight._kernels.cuda import elementwise as cuda
@@ -101,7 +102,7 @@ def _with_epilogue(layer: Node, group: _Group, current: Callable[[Entry], Entry]
     (region, inputs), plan = _epilogue(layer, group), layer.plan
     assert plan is not None
     epilogue = plan_for(fused.bind(region=region), tuple([entry.spec for entry in inputs]), plan.mode)
-    both = Plan(plan.call, plan.inputs, plan.outputs, plan.mode, epilogue)
+    both = first_for((plan, epilogue), partial(Plan, plan.call, plan.inputs, plan.outputs, plan.mode, epilogue))
     node = Node.planned(layer.name, both, map(current, [*layer.inputs, *inputs[1:]]))
     node.serial = layer.serial
     return dict(zip([group[-1].output(), *layer.outputs[1:]], node.outputs, strict=True))

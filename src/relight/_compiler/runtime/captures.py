@@ -1,7 +1,6 @@
 """A program's launches as one CUDA graph, which the host starts with a single call."""
 
 import contextlib
-import gc
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from operator import is_
@@ -13,7 +12,7 @@ from torch import Tensor
 from relight._compiler.runtime.program import Program
 from relight._core.runtime.steps import Step, picker, run_steps
 from relight._core.state import late_checks, random
-from relight._core.system import nested
+from relight._core.system import heap, nested
 from relight._core.system.aten_calls import AtenWatcher
 from relight._core.types import devices
 from relight._core.types.devices import Device
@@ -117,7 +116,8 @@ def _capturing(graph: torch.cuda.CUDAGraph, device: Device, is_random: bool) -> 
     """Record the block's launches without running them."""
     target, pool = device.to_torch(), torch.cuda.graph_pool_handle()
     generators = [random.generator_for(device)] if is_random else []
-    with devices.capture_lock, _without_collection(), torch.cuda.stream(_capture_stream(target)):
+    # The garbage collector could free an older graph, which CUDA forbids during a capture.
+    with devices.capture_lock, heap.without_collection(), torch.cuda.stream(_capture_stream(target)):
         _begin(graph, generators, pool)
         try:
             yield
@@ -143,15 +143,3 @@ def _recover(target: torch.device, generators: Sequence[torch.Generator], pool: 
     _begin(graph, generators)
     torch.zeros(1, device=target)
     graph.capture_end()
-
-
-@contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """The garbage collector could free an older graph, which CUDA forbids during a capture."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -18,7 +18,7 @@ from relight._core.runtime import dispatch, execution
 from relight._core.runtime.array import Array, spec_of, tensor_of
 from relight._core.runtime.records import OnGradient, Record, Source
 from relight._core.state.modes import Mode, state
-from relight._core.system import torch_modes
+from relight._core.system import heap, torch_modes
 from relight._core.types.devices import Device, has_streams
 from relight._core.types.errors import ArgumentError
 from relight._core.types.specs import Spec
@@ -135,7 +135,8 @@ class _Compiler:
 
     @torch_modes.excluded
     def compile(self, specs: tuple[Spec, ...]) -> InferenceProgram | TrainingProgram:
-        variant = self._replanner(specs)
+        with heap.without_collection():  # Passes make thousands of objects and no cycle, which it would search in vain.
+            variant = self._replanner(specs)
         variant.replayers = self._replayers
         if isinstance(variant, TrainingProgram):
             variant.on_pattern = self._expect

@@ -1,10 +1,12 @@
 """An operator together with its parsed attributes, and inference for that one step."""
 
 import contextlib
+import itertools
 import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from relight._core.ops.attributes import REQUIRED, Attribute
@@ -12,8 +14,9 @@ from relight._core.ops.hooks import ask
 from relight._core.state.modes import Mode
 from relight._core.system.caching import first_for
 from relight._core.types.errors import ArgumentError, MXNetError
+from relight._core.types.shapes import Shape
 from relight._core.types.sparse import check_rank
-from relight._core.types.specs import Facts, NotKnownYet, Slot, StorageType
+from relight._core.types.specs import Facts, NotKnownYet, Slot, Spec, StorageType
 
 if TYPE_CHECKING:
     from relight._core.ops.operator import Op
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
 ASPECTS = ("shape", "dtype", "stype")
 _MAX_OUTPUTS = 1 << 16
 _PLAIN_MODE = Mode()
+_NO_FACTS = itertools.repeat(Facts())
+_facts_of = attrgetter("shape", "dtype", "stype")
 
 
 class Call:
@@ -34,7 +39,7 @@ class Call:
         self.labels = op.labels
         if op.uses:
             self.inputs = self.labels = tuple([name for name in op.inputs if ask(op.uses.get(name, True), attrs)])
-        names = ask(op.outputs or ("output",), attrs)
+        names = ("output",) if op.outputs is None else ask(op.outputs, attrs)
         self.outputs: tuple[str, ...] = tuple(names)
         self.visible: int = len(names) if op.visible is None else ask(op.visible, attrs)
 
@@ -96,13 +101,15 @@ class Call:
         before, after = list(map(Slot, self.input_names(len(inputs)), inputs)), list(map(Slot, self.outputs, outputs))
         scope = self.scope(before, after, mode)
         for aspect in aspects:
-            try:
-                ask(self.op.inference[aspect], scope)
-            except NotKnownYet:
-                continue
-            except OverflowError as error:  # From a rule's arithmetic on sizes and attributes.
-                raise ArgumentError(f"a number is out of range ({error}).") from None
+            _apply(self.op.inference[aspect], scope)
         return tuple([slot.facts for slot in before]), tuple([slot.facts for slot in after])
+
+    def output_shapes(self, inputs: Sequence[Spec], mode: Mode) -> list[Shape | None]:
+        """Return what the shape rule alone says of the outputs."""
+        facts: Any = map(_facts_of, inputs)
+        before, after = list(map(Slot, self.input_names(len(inputs)), facts)), list(map(Slot, self.outputs, _NO_FACTS))
+        _apply(self.op.shape, self.scope(before, after, mode))
+        return [slot._shape for slot in after]
 
     @property
     def for_inference(self) -> "Call":
@@ -124,6 +131,15 @@ class Call:
 
     def __repr__(self) -> str:
         return f"{self.op.name}({', '.join(f'{name}={value!r}' for name, value in self.attrs.items())})"
+
+
+def _apply(rule: Callable[..., None], scope: dict[str, Any]) -> None:
+    try:
+        ask(rule, scope)
+    except NotKnownYet:
+        pass
+    except OverflowError as error:  # From a rule's arithmetic on sizes and attributes.
+        raise ArgumentError(f"a number is out of range ({error}).") from None
 
 
 def infer_storage(call: Call, inputs: list[Slot], outs: list[Slot]) -> None:

@@ -38,9 +38,21 @@ def _is_plain(hook: Callable[..., Any]) -> bool:
     return type(hook) is FunctionType and not (vars(hook) or hook.__code__.co_kwonlyargcount)
 
 
-@lru_cache(maxsize=4096)
 def keywords_among(names: frozenset[str], kernel: Callable[..., Any]) -> frozenset[str]:
     """Return the names that a kernel takes as keywords. Any kernel may also name `result` and `into`."""
-    parameters = inspect.signature(kernel).parameters
+    if type(kernel) is FunctionType and not vars(kernel):  # A staged kernel is new for each shape, but its code is not.
+        code = kernel.__code__
+        parameters, takes_any = (
+            code.co_varnames[: code.co_argcount + code.co_kwonlyargcount],
+            code.co_flags & inspect.CO_VARKEYWORDS,
+        )
+    else:
+        parameters, takes_any = _parameters(kernel)
     named = names.union(["result", "into"]).intersection(parameters)
-    return names | named if any(each.kind is each.VAR_KEYWORD for each in parameters.values()) else named
+    return names | named if takes_any else named
+
+
+@lru_cache(maxsize=4096)
+def _parameters(kernel: Callable[..., Any]) -> tuple[tuple[str, ...], int]:
+    parameters = inspect.signature(kernel).parameters
+    return tuple(parameters), any(each.kind is each.VAR_KEYWORD for each in parameters.values())

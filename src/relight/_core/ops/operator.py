@@ -14,6 +14,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from relight._core.ops import registry
@@ -156,6 +157,8 @@ class Op:
         self.fusible = self.fusible or self.elementwise
         self.inference = {"shape": self.shape, "dtype": self.dtype, "stype": infer_storage}
         self.keywords = self.supplied.union(self.attributes)
+        #: Picks the attributes that are no `arguments`.
+        self.fixed_of = itemgetter(*fixed) if (fixed := self.attributes.keys() - self.arguments) else len
         self.inferred_from = tuple({*names_of(self.shape), *names_of(self.dtype)} & {*self.attributes, "call"})
         self.lowering: Callable[..., Any] | None = None
         self.rules: list[Rule] = []
@@ -163,7 +166,8 @@ class Op:
         self.sparse_kernels: list[SparseKernel] = []
         self._check([*self.uses.values(), self.outputs, self.visible, self.state], only=self.attributes)
         self._check([self.shape, self.dtype, *self.derived.values(), self.identity_when, self.cudnn])
-        self._check([self.updates_when, self.random_when, self.is_collective])
+        self._check([self.updates_when, self.random_when, self.is_collective], only={*fixed, "training"})
+        self._check([self.dtype], only=self._scope_names.difference(self.arguments))
         if self.registered:
             registry.register(self)
 

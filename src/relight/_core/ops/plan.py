@@ -8,6 +8,7 @@ import os
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -18,18 +19,22 @@ from relight._core.ops.hooks import ask, keywords_among, names_of
 from relight._core.state import cuda_settings, random
 from relight._core.state.modes import Mode
 from relight._core.system import heap
-from relight._core.system.caching import cached_property, first_for
+from relight._core.system.caching import cached_property, place_for
 from relight._core.system.settings import applied, within
 from relight._core.types.devices import CPU, Device, capture_lock
 from relight._core.types.dtypes import float32, float64
 from relight._core.types.errors import BoundsError, DenseFallback, MXNetError, ShapeError
-from relight._core.types.shapes import is_known
+from relight._core.types.shapes import Shape, is_known
 from relight._core.types.sparse import Sparse, check_rank, to_storage
-from relight._core.types.specs import Facts, Spec, StorageType
+from relight._core.types.specs import Facts, Spec, StorageType, all_same_shape
 
 #: What a kernel raises when it is given something that it cannot do.
 KERNEL_ERRORS = (RuntimeError, IndexError, ValueError, OverflowError)
+_MANY_INPUTS = 16  # Few plans with so many are kept.
+_kind_of = attrgetter("kind")
 _NO_FACTS = Facts()
+#: What the engine supplies to a kernel that does not depend on any size.
+_SIZELESS = "generator", "into", "np_shape", "training"
 _EXACT = {float32}, {float64}
 
 
@@ -70,13 +75,14 @@ class Plan:
         self.is_random = "generator" in op.supplied and self.ask(op.random_when)
         self.is_collective = op.is_collective and self.ask(op.is_collective)
         self.pullbacks: dict[tuple[bool, ...], Any] = {}
-        #: The size of its largest array in main memory.
-        self.largest_bytes, self.is_dense = 0, True
+        largest, self.is_dense = 0, True
         for spec in inputs + outputs:
-            self.largest_bytes = max(self.largest_bytes, spec.host_bytes)
-            self.is_dense = self.is_dense and spec.stype == "default"
-        self.is_large = self.largest_bytes >= heap.LARGE_BYTES
-        self.is_huge = self.is_large and heap.expect(self.largest_bytes)
+            if spec.host_bytes > largest:
+                largest = spec.host_bytes
+            if spec.stype != "default":
+                self.is_dense = False
+        self.is_large = largest >= heap.LARGE_BYTES
+        self.is_huge = self.is_large and heap.expect(largest)
         self._sparse_kernel = None if self.is_dense else call.sparse_kernel([spec.stype for spec in inputs])[0]
         #: Whether outputs surely share no memory with inputs.
         self.fresh = op.fresh and self._sparse_kernel is None
@@ -94,17 +100,30 @@ class Plan:
     @cached_property
     def kernel(self) -> _Kernel:
         """What was chosen to run."""
-        op = self.call.op
-        if op.arguments and self.is_dense and not op.faster_kernels:
-            fixed = [value for name, value in self.call.attrs.items() if name not in op.arguments]
-            function, run, takes_into = first_for((op, self.inputs, self.outputs, self.mode, *fixed), self._choose)
-            return _Kernel(function, partial(run, **{name: self._setting(name) for name in op.arguments}), takes_into)
         return self._choose() if self.is_dense or self._sparse_kernel else self._densifying()
 
     @cached_property
     def run(self) -> Callable[..., Any]:
         """The function of the input tensors."""
         return self.kernel.run
+
+    def adapted(self, call: Call, inputs: tuple[Spec, ...]) -> "Plan":
+        """Return the plan for other sizes, or other `arguments`, of this dense call. Only the shape rule runs again."""
+        op, outputs = call.op, self.outputs
+        if op.shape is all_same_shape and len(outputs) == 1 == len(inputs):
+            outputs = (Spec(inputs[0].shape, outputs[0].dtype, outputs[0].device),)
+        else:
+            shapes = call.output_shapes(inputs, self.mode)
+            outputs = tuple(
+                [Spec(_known(shape), old.dtype, old.device) for shape, old in zip(shapes, outputs, strict=True)]
+            )
+        plan = Plan(call, inputs, outputs, self.mode)
+        if not op.faster_kernels and op.supplied.issubset([*_SIZELESS, *op.arguments]):
+            plan.kernel = kernel = self.kernel
+            plan.run = kernel.run
+            if call is not self.call or op.derived:
+                plan.run = partial(kernel.run, **{name: plan._setting(name) for name in op.arguments})
+        return plan
 
     @property
     def is_pure(self) -> bool:
@@ -218,19 +237,28 @@ def plan_for(
 
     A graph also passes its device, and what it has inferred about the outputs from their consumers.
     """
-    return (_small_plan if len(inputs) < 16 else _large_plan)(call, inputs, mode, device, expected)
+    return (_small_plan if len(inputs) < _MANY_INPUTS else _large_plan)(call, inputs, mode, device, expected)
 
 
 def _plan(
     call: Call, inputs: tuple[Spec, ...], mode: Mode, device: Device | None, expected: tuple[Facts, ...] | None
 ) -> Plan:
-    device = device or call.attrs.get("ctx") or (inputs[0].device.computing if inputs else CPU)
+    op = call.op
+    # The first plan of its kind is the model for all that differ from it only in sizes and `arguments`.
+    kind = (op, op.fixed_of(call.attrs)) if op.arguments else call
+    model = place_for((kind, mode, device, *map(_kind_of, inputs)))
     try:
+        if model and not expected:
+            return model[0].adapted(call, inputs)
+        device = device or call.attrs.get("ctx") or (inputs[0].device.computing if inputs else CPU)
         _check_devices(call, inputs, device)
         outputs = _infer(call.for_inference, inputs, mode, device, expected)
-        if call.op.sparse_kernels:
+        if op.sparse_kernels:
             outputs = _stored(outputs, call.sparse_kernel([spec.stype for spec in inputs])[1])
-        return Plan(call, inputs, outputs, mode)
+        plan = Plan(call, inputs, outputs, mode)
+        if plan.is_dense and op.registered and 0 < len(inputs) < _MANY_INPUTS and not (op.dynamic or expected):
+            model.append(plan)
+        return plan
     except MXNetError as error:
         raise call.explain(error, [spec.as_facts() for spec in inputs]) from None
 
@@ -253,7 +281,7 @@ def _infer(
     device.to_torch()
     if call.op.dynamic:
         return tuple([Spec(each.shape or (), each.dtype or float32, device) for each in found])
-    return tuple([_complete(each, device) for each in found])
+    return tuple([Spec(_known(each.shape), each.dtype or float32, device) for each in found])
 
 
 def _stored(outputs: tuple[Spec, ...], stypes: list[StorageType]) -> tuple[Spec, ...]:
@@ -274,11 +302,11 @@ def _warn_of_fallback(name: str, stypes: str) -> None:
         warnings.warn(f"{message} MXNET_STORAGE_FALLBACK_LOG_VERBOSE=0 silences this.", DenseFallback, stacklevel=2)
 
 
-def _complete(facts: Facts, device: Device) -> Spec:
-    if facts.shape is None or not is_known(facts.shape):
-        known = "" if facts.shape is None else f", only {facts.shape}"
+def _known(shape: Shape | None) -> Shape:
+    if shape is None or not is_known(shape):
+        known = "" if shape is None else f", only {shape}"
         raise ShapeError(f"the shape of the output is not known{known}. Outside NumPy shape mode, 0 means unknown.")
-    return Spec(facts.shape, facts.dtype or float32, device)
+    return shape
 
 
 def _by_name(run: Callable[..., Any], names: Sequence[str]) -> Callable[..., Any]:

@@ -106,6 +106,14 @@ class Array(Value):
             raise MXNetError(f"cannot allocate a {spec.as_facts()} array: {error}") from None
 
     @classmethod
+    @torch_modes.excluded
+    def full(cls, spec: Spec, value: float) -> "Array":
+        """Allocate a dense array in ordinary main memory, and fill it."""
+        if spec.host_bytes >= heap.LARGE_BYTES:
+            heap.trim_if_grown()
+        return cls(torch.full(spec.shape, value, dtype=spec.dtype.torch), spec)
+
+    @classmethod
     def zeros(cls, spec: Spec) -> "Array":
         """Allocate an array of zeros."""
         array = cls.empty(spec)

@@ -24,11 +24,12 @@ else:
 
 def first_for(key: Hashable, make: Callable[[], T]) -> T:
     """Return what was made when a key was first seen, if that is still remembered."""
-    if not (place := _places(key)):
+    if not (place := place_for(key)):
         place.append(make())
     return place[0]
 
 
 @lru_cache(2048)
-def _places(_key: Hashable) -> list[Any]:
+def place_for(_key: Hashable) -> list[Any]:
+    """Return the same list for equal keys, for as long as one is remembered."""
     return []

@@ -1,9 +1,12 @@
-"""Making glibc's allocator suit large arrays. With any other C library, nothing here has an effect."""
+"""Making memory management suit large arrays and graphs. The allocator's settings have an effect only with glibc."""
 
+import contextlib
 import ctypes
+import gc
 import mmap
 import platform
 import threading
+from collections.abc import Iterator
 
 #: Callers of `trim_if_grown` need not bother after making less than this.
 LARGE_BYTES = 1 << 16
@@ -88,3 +91,15 @@ def clear_by_releasing(address: int, size: int) -> bool:
     ctypes.memset(address, 0, head)
     ctypes.memset(address + size - tail, 0, tail)
     return _libc.madvise(ctypes.c_void_p(address + head), ctypes.c_size_t(size - head - tail), mmap.MADV_DONTNEED) == 0
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """Hold back Python's collector of cycles for the length of a `with` block."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

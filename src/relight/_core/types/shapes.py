@@ -41,7 +41,7 @@ UNKNOWN: int = _Unknown(-1)
 
 def is_known(shape: Shape | None) -> bool:
     """Whether the rank and every size are known."""
-    return shape is not None and UNKNOWN not in shape
+    return shape is not None and _Unknown not in map(type, shape)
 
 
 def with_unknowns(shape: Shape | None, np_shape: bool) -> Shape | None:

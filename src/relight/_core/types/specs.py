@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from functools import lru_cache
+from functools import cache, lru_cache
 from operator import attrgetter, ne
 from typing import Any, Literal, NamedTuple
 
@@ -24,7 +24,7 @@ class Spec:
     Equal specs are one object, so that they are compared and hashed by address: every call looks up a plan by them.
     """
 
-    __slots__ = ("__weakref__", "device", "dtype", "host_bytes", "ndim", "shape", "size", "stype")
+    __slots__ = ("__weakref__", "device", "dtype", "host_bytes", "kind", "ndim", "shape", "size", "stype")
     shape: Shape
     dtype: DType
     device: Device
@@ -34,6 +34,8 @@ class Spec:
     size: int
     #: The bytes that a dense array takes in main memory, and otherwise 0.
     host_bytes: int
+    #: One object for all specs that differ only in their sizes.
+    kind: object
 
     def __new__(cls, shape: Shape, dtype: DType, device: Device = CPU, stype: StorageType = "default") -> "Spec":
         """Return the one spec with these parts."""
@@ -81,14 +83,23 @@ _in_use: "weakref.WeakValueDictionary[tuple[Any, ...], Spec]" = weakref.WeakValu
 _adding = fork_safe_lock()
 
 
+@cache
+def _kind(dtype: DType, device: Device, stype: StorageType, _ndim: int) -> tuple[object, int]:
+    return object(), dtype.numpy.itemsize if stype == "default" and not device.is_gpu else 0
+
+
 @lru_cache(4096)  # This also keeps alive the specs of arrays that come and go.
 def _spec(shape: Shape, dtype: DType, device: Device, stype: StorageType) -> Spec:
-    is_traced = Size in map(type, shape)
-    spec = object.__new__(TracedSpec if is_traced else Spec)
-    shape = tuple([size if isinstance(size, int | Size) else int(size) for size in shape])
-    spec.shape, spec.dtype, spec.device, spec.stype = shape, dtype, device, stype
+    spec = object.__new__(Spec)
+    for size in shape:
+        if type(size) is not int:
+            shape = tuple([each if isinstance(each, int | Size) else int(each) for each in shape])
+            spec = object.__new__(TracedSpec if Size in map(type, shape) else Spec)
+            break
+    spec.shape, spec.dtype, spec.device, spec.stype = tuple(shape), dtype, device, stype
     spec.ndim, spec.size = len(shape), math.prod(shape)
-    spec.host_bytes = 0 if is_traced or device.is_gpu or stype != "default" else spec.nbytes
+    spec.kind, item_bytes = _kind(dtype, device, stype, spec.ndim)
+    spec.host_bytes = item_bytes * spec.size if type(spec) is Spec else 0
     with _adding:
         return _in_use.setdefault((shape, dtype, device, stype), spec)
 

@@ -40,7 +40,7 @@ class ChainedLayer(NamedTuple):
     reads: tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Layers:
     """Steps whose results, but for the last one's, are read only by each other."""
 

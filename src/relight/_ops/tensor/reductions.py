@@ -10,7 +10,6 @@ from torch import Tensor
 
 from relight._core.ops.operator import Op, op
 from relight._core.ops.value import Value
-from relight._core.system.exporting import has_values
 from relight._core.types import dtypes
 from relight._core.types.dtypes import DType
 from relight._core.types.errors import ArgumentError, ShapeError
@@ -28,6 +27,7 @@ _SLABS = 32
 
 
 @lru_cache(1024)
+@lru_cache(1024)
 def reduced_axes(ndim: int, axis: Shape | None, exclude: bool = False) -> Shape:
     """Return the axes that a classic reduction removes. No `axis` means all of them."""
     if not axis:
@@ -38,12 +38,12 @@ def reduced_axes(ndim: int, axis: Shape | None, exclude: bool = False) -> Shape:
 
 def kept_shape(shape: Shape, axes: Shape) -> Shape:
     """Return the shape with size 1 on the reduced axes."""
-    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
 
 
 def reduced_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
     """Return the shape that is left, which may have no axes."""
-    return kept_shape(shape, axes) if keepdims else tuple(n for axis, n in enumerate(shape) if axis not in axes)
+    return kept_shape(shape, axes) if keepdims else tuple([n for axis, n in enumerate(shape) if axis not in axes])
 
 
 def _classic_shape(data: Slot, out: Slot, axis: Shape | None, keepdims: bool, exclude: bool) -> None:
@@ -55,16 +55,13 @@ def spread(reduced: Value, shape: Shape, axes: Shape) -> Value:
     return broadcast(reshaped(reduced, kept_shape(shape, axes)), shape)
 
 
-_remembered_shape = lru_cache(1024)(reduced_shape)
-
-
 def reduce_over(reducer: Reducer, data: Tensor, axes: Shape, keepdims: bool) -> Tensor:
     """Reduce over exactly these axes. The result has at least one axis."""
     # PyTorch reads "no axes" as "all axes", so reduce over a new one.
     result = reducer(data, axes) if axes else reducer(data.unsqueeze(0), (0,))
-    find = _remembered_shape if has_values(data) else reduced_shape  # The tracer's sizes cannot be hashed.
-    shape = find(tuple(data.shape), axes, keepdims) or (1,)
-    return result if result.shape == shape else result.reshape(shape)
+    if keepdims or not result.ndim:
+        return result.reshape(reduced_shape(tuple(data.shape), axes, keepdims) or (1,))
+    return result
 
 
 def _reduction(name: str, reducer: Reducer, doc: str, *aliases: str, **properties: Any) -> Op:
