@@ -22,6 +22,13 @@ constexpr int kLanes = 8;
 constexpr int kLanes = 4;
 #endif
 
+// Whether part of a vector moves as quickly as the whole.
+#if defined(__AVX512F__)
+constexpr bool kHasMasks = true;
+#else
+constexpr bool kHasMasks = false;
+#endif
+
 constexpr int kLine = 16;  // Floats in a cache line.
 
 using Index = std::int64_t;
@@ -38,7 +45,7 @@ RELIGHT_INLINE Vector splat(float value) { return value - Vector{}; }
 // `count` lanes move; when it is the default, these are one unaligned instruction each.
 RELIGHT_INLINE Vector load(const float* from, Index count = kLanes) {
 #if defined(__AVX512F__)
-  if (count != kLanes) return _mm512_maskz_loadu_ps((1 << count) - 1, from);
+  if (!__builtin_constant_p(count) || count != kLanes) return _mm512_maskz_loadu_ps((1 << count) - 1, from);
 #endif
   Vector value{};
   std::memcpy(&value, from, count * sizeof(float));
@@ -47,7 +54,7 @@ RELIGHT_INLINE Vector load(const float* from, Index count = kLanes) {
 
 RELIGHT_INLINE void store(float* to, Vector value, Index count = kLanes) {
 #if defined(__AVX512F__)
-  if (count != kLanes) return _mm512_mask_storeu_ps(to, (1 << count) - 1, value);
+  if (!__builtin_constant_p(count) || count != kLanes) return _mm512_mask_storeu_ps(to, (1 << count) - 1, value);
 #endif
   std::memcpy(to, &value, count * sizeof(float));
 }
@@ -137,6 +144,14 @@ RELIGHT_INLINE void for_each_vector(Index count, const Visit& visit) {
   Index at = 0;
   for (; at + kLanes <= count; at += kLanes) visit(at, kLanes);
   if (at < count) visit(at, count - at);
+}
+
+// Returns `from + step`. The compiler would otherwise work out all of a loop's addresses ahead, and spill them.
+template <typename T>
+RELIGHT_INLINE T stepped(T from, Index step) {
+  from += step;
+  asm("" : "+r"(from));
+  return from;
 }
 
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }

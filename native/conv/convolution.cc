@@ -22,13 +22,19 @@ Status relight_convolve(const Layer* layer, const float* data, const float* weig
   const Index group_channels = l.channels / l.groups, group_filters = l.filters / l.groups;
   const Index depth = l.kernel_h * l.kernel_w * group_channels, pixels = l.batch * l.out_height * l.out_width;
   const Index group_panels = ceil_div(group_filters, kPanel), panels = l.groups * group_panels;
-  const Image image(l, data, l.pad_h, l.pad_w, threads);
+  // A picture that comes as a few planes is read as it is, since moving so few channels together is slow.
+  const bool is_planar = l.channels <= 8 && l.column_stride == 1 && l.channel_stride > 1 && l.groups == 1 &&
+                         (l.batch == 1 || l.batch_stride == l.channels * l.channel_stride);
+  Layer planes = l;
+  planes.batch *= l.channels, planes.channels = 1, planes.batch_stride = l.channel_stride;
+  const Image image(is_planar ? planes : l, data, l.pad_h, l.pad_w, threads);
+  const Index area = image.height * image.width, pixel_step = is_planar ? 1 : l.channels;
   const Scratch<Index> offsets(depth);
   if (!image.values || !offsets) return Status::kNoMemory;
   for (Index y = 0, k = 0; y < l.kernel_h; ++y)
     for (Index x = 0; x < l.kernel_w; ++x)
-      for (Index c = 0, tap = (y * l.dilate_h * image.width + x * l.dilate_w) * l.channels; c < group_channels; ++c)
-        offsets[k++] = tap + c;
+      for (Index c = 0, tap = (y * l.dilate_h * image.width + x * l.dilate_w) * pixel_step; c < group_channels; ++c)
+        offsets[k++] = tap + c * (is_planar ? area : 1);
   if (pixels * l.filters * depth < kSerialWork) threads = 1;
 
   // A task is a band of pixels and a range of panels. Bands are cut to fit the cache, and panels are
@@ -39,7 +45,10 @@ Status relight_convolve(const Layer* layer, const float* data, const float* weig
   const bool by_pixels = pixels > l.filters;
   Index bands = ceil_div(pixels, band);
   if (by_pixels) bands = std::max(bands, std::min(wanted, ceil_div(pixels, 2 * kTileRows)));
-  const Index ranges = std::min(panels, by_pixels ? ceil_div(wanted, bands) : wanted);
+  Index ranges = std::min(panels, by_pixels ? ceil_div(wanted, bands) : wanted);
+  // A few panels that the threads cannot share evenly are cut by pixels too.
+  if (!by_pixels && bands * panels % threads && panels < 4 * wanted && pixels >= 3 * kTileRows * threads)
+    bands = ceil_div(bands, threads) * threads, ranges = panels;
 
   parallel_for(bands * ranges, threads, [&](Index task) {
     const Index strip = by_pixels ? task / ranges : task % bands, range = by_pixels ? task % ranges : task / bands;
@@ -47,9 +56,12 @@ Status relight_convolve(const Layer* layer, const float* data, const float* weig
     const float* corners[kMaxBand];
     alignas(64) float sums[kMaxBand * kPanel];
     Index x = first % l.out_width, y = first / l.out_width % l.out_height, n = first / l.out_width / l.out_height;
-    for (Index at = 0; at < count; ++at) {
-      corners[at] = image.values + ((n * image.height + y * l.stride_h) * image.width + x * l.stride_w) * l.channels;
-      if (++x == l.out_width && (x = 0, ++y == l.out_height)) y = 0, ++n;
+    for (Index at = 0; at < count; x = 0) {
+      const float* corner =
+          image.values + n * area * l.channels + (y * l.stride_h * image.width + x * l.stride_w) * pixel_step;
+      const Index step = l.stride_w * pixel_step;
+      for (const Index end = std::min(count, at + l.out_width - x); at < end; corner += step) corners[at++] = corner;
+      if (++y == l.out_height) y = 0, ++n;
     }
     for (Index p = cut(panels, ranges, range), group = 0; p < cut(panels, ranges, range + 1); ++p) {
       if (const Index skipped = p / group_panels - group) {

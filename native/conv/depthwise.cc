@@ -4,54 +4,62 @@
 namespace relight {
 namespace {
 
-// Square windows with no gaps, a few at a time, so that they share their loads of the weights and of the pixels.
+// The windows of one line of the output.
+struct Line {
+  const float *corner, *weights, *bias;  // `corner` is at the top left of the first window, perhaps in the padding.
+  Index channels, row_step;
+  Taps rows;
+};
+
+// `Run` square windows with no gaps, side by side, which share their loads of the weights and of the pixels. `inside`
+// has a bit for each column under them that is not padding.
+template <int Side, int Stride, int Run, bool HasPadding>
+void convolve_run(const Line& shared, Index left, unsigned inside, const Output& output, Index first, Index count) {
+  constexpr int kSpan = (Run - 1) * Stride + Side;
+  alignas(64) static constexpr float kPadding[kLanes] = {};
+  const Line line = shared;
+  const Index channels = line.channels;
+  output.with_put([&](const auto& put) RELIGHT_LAMBDA {
+    for_each_vector(channels, [&](Index c, Index lanes) RELIGHT_LAMBDA {
+      Vector sums[Run];
+      std::fill_n(sums, Run, load(line.bias + c, lanes));
+      const float* taps = line.weights + line.rows.begin * Side * channels + c;
+#pragma GCC unroll 1
+      for (Index y = line.rows.begin; y < line.rows.end; ++y) {
+        const float* pixel = line.corner + y * line.row_step + left * channels + c;
+        Vector weights[Side];
+#pragma GCC unroll 5
+        for (int tap = 0; tap < Side; ++tap, taps = stepped(taps, channels)) weights[tap] = load(taps, lanes);
+#pragma GCC unroll 20
+        for (int at = 0; at < kSpan; ++at, pixel = stepped(pixel, channels)) {
+          const Vector input = load(!HasPadding || inside >> at & 1 ? pixel : kPadding, lanes);
+#pragma GCC unroll 5
+          for (int tap = at % Stride; tap < Side; tap += Stride)
+            if (tap <= at && at - tap < Run * Stride) sums[(at - tap) / Stride] += input * weights[tap];
+        }
+      }
+#pragma GCC unroll 16
+      for (Index at = 0, place = first + c; at < Run; ++at, place = stepped(place, channels))
+        if (!HasPadding || at < count) put(place, sums[at], lanes);
+    });
+  });
+}
+
 template <int Side, int Stride>
 Status convolve_squares(const Layer& layer, const float* data, const float* weights, const float* bias,
-                        const Output& shared, int threads) {
-  constexpr int kRun = kLanes == 16 ? 7 : 4, kSpan = (kRun - 1) * Stride + Side;
+                        const Output& output, int threads) {
+  constexpr int kRun = 7, kSpan = (kRun - 1) * Stride + Side;
   const Image image(layer, data, 0, 0, threads);
-  const Scratch<float> zeros(layer.channels);
-  if (!image.values || !zeros) return Status::kNoMemory;
-  std::fill_n(+zeros, layer.channels, 0.0f);
-  for_each_line(layer, shared, threads, [&](const Layer& l, Index line) RELIGHT_LAMBDA {
-    const Output output = shared;
-    const Index top = line % l.out_height * Stride - l.pad_h, channels = l.channels;
-    const Index first_row = line / l.out_height * l.height;
-    for (Index x = 0; x < l.out_width; x += kRun) {
-      const float* pixels[Side][kSpan];
-      for (Index y = top, left = x * Stride - l.pad_w; y < top + Side; ++y)
-        for (Index at = 0; at < kSpan; ++at) {
-          const bool inside = y >= 0 && y < l.height && left + at >= 0 && left + at < l.width;
-          pixels[y - top][at] = inside ? image.values + ((first_row + y) * l.width + left + at) * channels : zeros;
-        }
-      for_each_vector(channels, [&, count = l.out_width - x](Index c, Index lanes) RELIGHT_LAMBDA {
-        Vector sums[kRun];
-        std::fill_n(sums, kRun, load(bias + c, lanes));
-#pragma GCC unroll 5
-        for (int y = 0; y < Side; ++y) {
-          Vector inputs[kSpan];
-#pragma GCC unroll 20
-          for (int at = 0; at < kSpan; ++at) inputs[at] = load(pixels[y][at] + c, lanes);
-#pragma GCC unroll 5
-          for (int tap = 0; tap < Side; ++tap) {
-            const Vector weight = load(weights + (y * Side + tap) * channels + c, lanes);
-#pragma GCC unroll 8
-            for (int at = 0; at < kRun; ++at) sums[at] += inputs[at * Stride + tap] * weight;
-          }
-        }
-        // With a test for each sum, the compiler would put off each until its test, and they would not overlap.
-        const Index first = (line * l.out_width + x) * channels + c;
-        if (count >= kRun) {
-#pragma GCC unroll 8
-          for (int at = 0; at < kRun; ++at) output.put(first + at * channels, sums[at], lanes);
-          return;
-        }
-        float spare[kRun][kLanes];
-#pragma GCC unroll 8
-        for (int at = 0; at < kRun; ++at) store(spare[at], sums[at]);
-#pragma GCC unroll 1
-        for (Index at = 0; at < count; ++at) output.put(first + at * channels, load(spare[at]), lanes);
-      });
+  if (!image.values) return Status::kNoMemory;
+  for_each_line(layer, output, threads, [&](const Layer& l, Index number) RELIGHT_LAMBDA {
+    const Index top = number % l.out_height * Stride - l.pad_h, row_step = l.width * l.channels;
+    const float* corner = image.values + (number / l.out_height * l.height + top) * row_step;
+    const Line line{corner, weights, bias, l.channels, row_step, {top, l.height, Side, 1}};
+    for (Index x = 0, left = -l.pad_w; x < l.out_width; x += kRun, left += kRun * Stride) {
+      const Index begin = std::clamp<Index>(-left, 0, kSpan), end = std::clamp<Index>(l.width - left, begin, kSpan);
+      const auto run =
+          end - begin == kSpan ? convolve_run<Side, Stride, kRun, false> : convolve_run<Side, Stride, kRun, true>;
+      run(line, left, (1u << end) - (1u << begin), output, (number * l.out_width + x) * l.channels, l.out_width - x);
     }
   });
   return Status::kDone;

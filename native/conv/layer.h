@@ -79,10 +79,22 @@ struct Output {
     return all;
   }
 
+  template <bool Adds = true, bool Slopes = true>
   RELIGHT_INLINE void put(Index at, Vector sum, Index count = kLanes) const {
-    if (residual) sum += load(residual + at, count);
-    if (activation.slope != 1) sum = sum < 0 ? sum * activation.slope : sum;
+    if (Adds && residual) sum += load(residual + at, count);
+    if (Slopes && activation.slope != 1) sum = sum < 0 ? sum * activation.slope : sum;
     store(values + at, clamp(sum, splat(activation.low), splat(activation.high)), count);
+  }
+
+  // Calls visit(put) with a function like `put`. In the usual cases that tests nothing, however often it is called.
+  template <typename Visit>
+  RELIGHT_INLINE void with_put(const Visit& visit) const {
+    const Output copy = *this;  // The stores cannot change a copy, so it stays in registers.
+    if (activation.slope != 1 || residual) {
+      visit([&](Index at, Vector sum, Index count) RELIGHT_LAMBDA { copy.put(at, sum, count); });
+    } else {
+      visit([&](Index at, Vector sum, Index count) RELIGHT_LAMBDA { copy.put<false, false>(at, sum, count); });
+    }
   }
 
   // Starts to fetch the line that `put` will need.

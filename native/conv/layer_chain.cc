@@ -7,7 +7,7 @@
 
 namespace relight {
 
-// The numbers are places in the table of values.
+// `weights` and `bias` are places in the table of weights, and the other numbers in that of values.
 struct ChainedLayer {
   Status (*run)(const Layer*, const float*, const float*, const float*, Operands, float*, int);
   const Layer* layer;
@@ -70,8 +70,8 @@ struct Band {
 
 class Chain {
  public:
-  Chain(const ChainedLayer* steps, Index count, float* const* values)
-      : steps_(steps), last_(count - 1), values_(values) {
+  Chain(const ChainedLayer* steps, Index count, float* const* values, const float* const* weights)
+      : steps_(steps), last_(count - 1), values_(values), weights_(weights) {
     const Layer& l = *steps[last_].layer;
     const Index least = ceil_div(kMinBandPixels, l.out_width);
     while (height_ < l.out_height && (height_ < least || room(height_ + 1) <= kCachedFloats)) ++height_;
@@ -139,26 +139,28 @@ class Chain {
     auto operands = s.operands_among(values_);
     if (operands[0]) operands[0] += part.epilogue.first_row * l.filters;
     float* out = bands[at].values + (missing.begin - wanted.begin) * size;
-    return s.run(&part, data, values_[s.weights], values_[s.bias], operands.data(), out, 1) == Status::kDone;
+    return s.run(&part, data, weights_[s.weights], weights_[s.bias], operands.data(), out, 1) == Status::kDone;
   }
 
   const ChainedLayer* const steps_;
   const Index last_;
   float* const* const values_;
+  const float* const* const weights_;
   Index height_ = 1;  // The most lines of the last layer that are computed at a time.
 };
 
 }  // namespace
 
 // A chain has at most kMaxChain steps. Its output must not overlap what it reads, other than its last residual.
-Status relight_run_layers(const ChainedLayer* steps, Index count, float** values, Index arena_size, int threads) {
+Status relight_run_layers(const ChainedLayer* steps, Index count, float** values, const float* const* weights,
+                          Index arena_size, int threads) {
   const Scratch<float> arena(arena_size);
   Status status = arena ? Status::kDone : Status::kNoMemory;
   for (const ChainedLayer *first = steps, *s = steps; s < steps + count && status == Status::kDone; first = ++s) {
     while (s->chained) ++s;
     if (!values[s->out]) values[s->out] = arena + s->out_start;
-    status = s > first ? Chain(first, s - first + 1, values).run(threads)
-                       : s->run(s->layer, values[s->data], values[s->weights], values[s->bias],
+    status = s > first ? Chain(first, s - first + 1, values, weights).run(threads)
+                       : s->run(s->layer, values[s->data], weights[s->weights], weights[s->bias],
                                 s->operands_among(values).data(), values[s->out], threads);
   }
   return status;

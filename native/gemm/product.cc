@@ -38,7 +38,8 @@ void multiply_tile(Cursor& c) {
   std::uintptr_t ahead = c.ahead;
 #pragma GCC unroll 2
   for (const Index *offset = c.offsets, *end = offset + c.depth; offset < end; ++offset, weights += kPanel) {
-    __builtin_prefetch(reinterpret_cast<const void*>(ahead += c.ahead_step), 0, 2);
+    // A thin tile is bound by the reading of its own weights, which the processor foresees better without this.
+    if (Height > 2) __builtin_prefetch(reinterpret_cast<const void*>(ahead += c.ahead_step), 0, 2);
     Vector column[Vectors];
     for (int v = 0; v < Vectors; ++v) column[v] = load(weights + v * kLanes);
     for (int r = 0; r < Height; ++r) {
@@ -49,13 +50,13 @@ void multiply_tile(Cursor& c) {
 
   const Sums room = c.sums;
   const Index last = c.count - (Vectors - 1) * kLanes;
-  if (c.place && last == kLanes) {
-    const Output output = c.place->output;  // The stores below cannot change copies, so those stay in registers.
-    const Index at = c.at, step = c.place->step;
+  if (c.place && (kHasMasks || last == kLanes)) {
+    c.place->output.with_put([&, at = c.at, step = c.place->step](const auto& put) RELIGHT_LAMBDA {
 #pragma GCC unroll 6
-    for (int r = 0; r < Height; ++r)
+      for (int r = 0; r < Height; ++r)
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) output.put(at + r * step + v * kLanes, sums[r][v]);
+        for (int v = 0; v < Vectors; ++v) put(at + r * step + v * kLanes, sums[r][v], v + 1 < Vectors ? kLanes : last);
+    });
   } else {
 #pragma GCC unroll 6
     for (int r = 0; r < Height; ++r)

@@ -10,17 +10,30 @@ namespace {
 constexpr Index kTile = 1024;         // Floats of each value at a time.
 constexpr Index kTaskWork = 1 << 15;  // Elements times instructions.
 
-template <Vector (*Formula)(Vector, Vector, Vector)>
+using Formula = Vector (*)(Vector, Vector, Vector);
+
+// Applies a function. Or it applies one to the first two operands, and another to that result and the last two.
+template <Formula First, Formula... Second>
 void loop(const View* views, const int* places, Index rows, Index columns) {
-  const View to = views[places[0]], a = views[places[1]], b = views[places[2]], c = views[places[3]];
-  for (Index row = 0; row < rows; ++row) {
-    float* out = to.values + row * to.row_step;
-    const float *x = a.values + row * a.row_step, *y = b.values + row * b.row_step, *z = c.values + row * c.row_step;
-    for_each_vector(columns, [&](Index at, Index lanes) RELIGHT_LAMBDA {
-      store(out + at, Formula(load(x, lanes), load(y, lanes), load(z, lanes)), lanes);
-      x += a.column_step * kLanes, y += b.column_step * kLanes, z += c.column_step * kLanes;
-    });
-  }
+  const View to = views[places[0]], a = views[places[1]], b = views[places[2]], c = views[places[3]],
+             d = views[places[4]];
+  // Does `count` vectors from a row and a column on, going down or else across.
+  auto run = [&](Index row, Index column, bool down, Index count, Index lanes) RELIGHT_LAMBDA {
+    auto start = [&](const View& v) RELIGHT_LAMBDA { return v.values + row * v.row_step + column * v.column_step; };
+    auto step = [&](const View& v) RELIGHT_LAMBDA { return down ? v.row_step : v.column_step * kLanes; };
+    float *out = start(to), *x = start(a), *y = start(b), *z = start(c), *w = start(d);
+    for (; count; --count, out += step(to), x += step(a), y += step(b), z += step(c), w += step(d)) {
+      Vector value = First(load(x, lanes), load(y, lanes), load(z, lanes));
+      ((value = Second(value, load(z, lanes), load(w, lanes))), ...);
+      store(out, value, lanes);
+    }
+  };
+  // The inner loop is the longer one.
+  const Index vectors = columns / kLanes;
+  const bool down = rows > vectors;
+  for (Index at = 0; at < (down ? vectors : rows); ++at)
+    run(down ? 0 : at, down ? at * kLanes : 0, down, down ? rows : vectors, kLanes);
+  if (columns % kLanes) run(0, vectors * kLanes, true, rows, columns % kLanes);
 }
 
 RELIGHT_INLINE Vector truth(Integers holds) { return holds ? splat(1) : Vector{}; }
@@ -96,6 +109,15 @@ RELIGHT_INLINE Vector gelu_slope(Vector x) {
   RELIGHT_INLINE Vector name##_of(Vector x, [[maybe_unused]] Vector y, [[maybe_unused]] Vector z) { return value; }
 RELIGHT_FUNCTIONS(RELIGHT_DEFINE)
 
+// A cheap step costs less than its trip through the cache, so one loop does it along with the step before. No sum is
+// among them, since the compiler would merge it with a product and round the two as one.
+template <Formula First>
+Function followed_by(std::string_view second) {
+  if (second == "mul") return loop<First, mul_of>;
+  if (second == "clamp") return loop<First, clamp_of>;
+  return second == "clamp_min" ? loop<First, clamp_min_of> : nullptr;
+}
+
 // Writes `rows` rows of `width` floats, `step` apart, from an input whose columns may repeat.
 void gather(const float* from, Strides strides, Index rows, Index width, float* to, Index step) {
   for (Index row = 0; row < rows; ++row, from += strides.row, to += step)
@@ -164,6 +186,18 @@ const void* relight_find_function(const char* name) {
   return nullptr;
 }
 RELIGHT_EXPORT(relight_find_function);
+
+// Returns null for two functions that no one instruction does.
+const void* relight_find_pair(const char* first, const char* second) {
+#define RELIGHT_FIND_PAIR(each) \
+  if (std::string_view(first) == #each) return reinterpret_cast<const void*>(followed_by<each##_of>(second));
+  // clang-format off
+  RELIGHT_FIND_PAIR(add) RELIGHT_FIND_PAIR(sub) RELIGHT_FIND_PAIR(mul) RELIGHT_FIND_PAIR(div)
+  RELIGHT_FIND_PAIR(gt) RELIGHT_FIND_PAIR(lt) RELIGHT_FIND_PAIR(exp) RELIGHT_FIND_PAIR(sigmoid) RELIGHT_FIND_PAIR(tanh)
+      // clang-format on
+      return nullptr;
+}
+RELIGHT_EXPORT(relight_find_pair);
 
 bool relight_fits(Index inputs, Index outputs, Index constants, Index temporaries) {
   return std::max(inputs, outputs) <= kMaxArrays && constants <= kMaxConstants && temporaries <= kMaxTemporaries;

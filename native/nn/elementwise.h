@@ -19,10 +19,10 @@ struct View {
 
 using Function = void (*)(const View* views, const int* places, Index rows, Index columns);
 
-// `places` are those of the result and of up to three operands, among the inputs, outputs, constants and temporaries.
+// `places` are those of the result and of up to four operands, among the inputs, outputs, constants and temporaries.
 struct Instruction {
   const void* function;
-  int places[4];
+  int places[5];
 };
 RELIGHT_STRUCT(Instruction, function, places);
 

@@ -70,7 +70,7 @@ def test_layers_are_joined_up_to_a_result_that_something_else_reads(library):
     first = layer(layer(sym.var("x")))
     graph = typed(sym.Group([layer(layer(first)) + first, first]), x=(1, 4, 6, 6))
     calls = operators(run_passes(graph, Stage.INFERENCE, Mode()))
-    assert [name for name in calls if name != "_prepare_layer"] == ["_layers", "_layers"]
+    assert [name for name in calls if name not in ("_prepare_layer", "_gather_weights")] == ["_layers", "_layers"]
 
 
 def test_repeated_expressions_merge_but_random_draws_do_not():

@@ -8,7 +8,14 @@ from relight._compiler.passes.matching import Builder, calls, replace_groups
 from relight._compiler.passes.regions import as_one_call, formula_length
 from relight._core.types.shapes import Shape
 from relight._graph.graph import Entry, Graph, Node
-from relight._kernels.native.layer_chain import ChainedLayer, Layers, is_dense_layer, is_native_step, run_layers
+from relight._kernels.native.layer_chain import (
+    ChainedLayer,
+    Layers,
+    gather_weights,
+    is_dense_layer,
+    is_native_step,
+    run_layers,
+)
 from relight._ops.internal.casts import np_reshape
 from relight._ops.internal.fused import prepared_layer
 
@@ -87,7 +94,13 @@ def _chain(steps: list[tuple[Node, Node]], current: Callable[[Entry], Entry]) ->
         inputs.append(current(entry))
         return len(layers) + len(inputs) - 1
 
-    chain = tuple([ChainedLayer(step.plan, tuple(map(number, step.inputs))) for _, step in layers if step.plan])
-    result: Entry = run_layers(*inputs, layers=Layers(chain))
+    chain, weights = [], list[Entry]()
+    for _, step in layers:
+        assert step.plan is not None
+        own = step.inputs[1:3] if calls(step, prepared_layer) else ()
+        reads = tuple(map(number, step.inputs[:1] + step.inputs[1 + len(own) :]))
+        chain.append(ChainedLayer(step.plan, reads, tuple(range(len(weights), len(weights) + len(own)))))
+        weights += own
+    result: Entry = run_layers(gather_weights(*map(current, weights)), *inputs, layers=Layers(tuple(chain)))
     result.node.name = layers[-1][0].name
     return {layers[-1][0].output(): result}

@@ -1,5 +1,6 @@
 """Folded and packed weights, kept for as long as the arrays that they came from are unchanged."""
 
+import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,16 +14,19 @@ from relight._graph.graph import Node
 
 
 class Recipe(Replannable):
-    """How to make one layer's prepared weights from some of a graph's inputs."""
+    """How to make some prepared weights, from inputs of a graph or else from the results of other recipes."""
 
-    planned = ("plan",)
+    planned = "plan", "parts"
 
     def __init__(self, node: Node, positions: Mapping[Node, int]) -> None:
         assert node.plan is not None
         self.plan, self.node = node.plan, node
-        self.positions = tuple(positions[entry.node] for entry in node.inputs)
-        # As text it hashes at once. It leaves out the data, so all shapes of a graph share one copy.
-        self.key = repr((node.call, node.plan.inputs, self.positions))
+        recipes = {each: Recipe(each, positions) for each in {entry.node for entry in node.inputs} if each.plan}
+        self.parts = [(recipes[entry.node], entry.index) for entry in node.inputs if recipes]
+        own = [each.positions for each in recipes.values()] or [tuple([positions[x.node] for x in node.inputs])]
+        self.positions: tuple[int, ...] = tuple(itertools.chain(*own))
+        # It leaves out the data, so all shapes of a graph share one copy.
+        self.key = None if recipes else (node.plan.call.op, *node.plan.call.attrs.values(), self.positions)
 
 
 class _Latest(NamedTuple):
@@ -62,9 +66,12 @@ class PreparedWeights:
         return tensors
 
     def _follow(self, recipe: Recipe, inputs: Sequence[Array]) -> Sequence[Tensor]:
+        if recipe.parts:
+            results = {part: self._follow(part, inputs) for part in dict(recipe.parts)}
+            return execute(recipe.plan, [results[part][index] for part, index in recipe.parts], recipe.node)
         arrays = [inputs[position] for position in recipe.positions]
-        # The address tells apart views of one storage.
-        stamp = [(array.storage.version, array.tensor.data_ptr()) for array in arrays]
+        # The address and the spec tell apart views of one storage.
+        stamp = [(array.storage.version, array.tensor.data_ptr(), array.spec) for array in arrays]
         made = self._made.get(recipe.key)
         if made is not None and made[0] == stamp:
             return made[1]

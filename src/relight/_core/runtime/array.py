@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _stamps = itertools.count()
 _last_watched_write = -1
+_MIN_THREADED_BYTES = 1 << 18
 _MIN_TAKEN_OVER = 1 << 14  # Copying fewer elements is quicker than finding out whether that is needed.
 
 
@@ -134,6 +135,8 @@ class Array(Value):
         """Copy anything that NumPy can make an array of."""
         if dtype is dtypes.bfloat16 and getattr(values, "dtype", None) != dtype.numpy:
             tensor = torch.from_numpy(np.array(values, np.float32, order="C")).bfloat16()
+        elif _suits_threads(values, dtype):
+            tensor = _share(values).clone()
         else:
             try:
                 tensor = _share(np.array(values, dtype.numpy, order="C"))
@@ -397,6 +400,12 @@ def _overwrite(target: Tensor | Sparse, values: Tensor | Sparse) -> None:
     elif shares_memory(values, [target]):
         values = values.clone()
     target.copy_(devices.moved_to(values, target.device) if target.is_cuda and values.is_cpu else values)
+
+
+def _suits_threads(values: Any, dtype: dtypes.DType) -> bool:
+    """Whether this is a large NumPy array that PyTorch can copy as it is, which it does on all its threads."""
+    is_plain = type(values) is np.ndarray and values.nbytes >= _MIN_THREADED_BYTES and values.dtype == dtype.numpy
+    return is_plain and values.flags.carray
 
 
 def _unshare(tensor: Tensor) -> np.ndarray[Any, Any]:

@@ -64,29 +64,49 @@ def instructions_of(region: Region) -> tuple[tuple[Instruction, ...], tuple[int,
     return tuple(simple), tuple(numbers[each] for each in outputs)
 
 
+def _paired(library: Library, region: Region, start: int) -> dict[int, tuple[int, tuple[int | float, ...]]]:
+    """Return the native function and the operands of each instruction from `start` on, by the number of its value.
+
+    Two instructions become one where the library has a loop for both, and only the second reads the first's value.
+    """
+    (instructions, outputs), first = instructions_of(region), region.input_count + start
+    reads = Counter([*outputs, *(each for line in instructions for each in line.operands if isinstance(each, int))])
+    lines: dict[int, tuple[int, tuple[int | float, ...]]] = {}
+    single = None
+    for number, (function, operands, _) in enumerate(instructions[start:], first):
+        places = [at for at, each in enumerate(operands) if isinstance(each, int) and each == number - 1]
+        follows = single and reads[number - 1] == 1 and places and (places[0] == 0 or function == "mul")
+        if single and follows and (both := library.relight_find_pair(single.encode(), function.encode())):
+            own = lines.pop(number - 1)[1]
+            lines[number], single = (both, (own[0], own[-1], *operands[: places[0]], *operands[places[0] + 1 :])), None
+        else:
+            lines[number], single = (library.relight_find_function(function.encode()), operands), function
+    return lines
+
+
 @lru_cache(1024)
 def _assembled(library: Library, region: Region, start: int) -> dict[str, Any] | None:
     """Return the fields of an `Expression` that no shape changes, or `None` if it would be too large.
 
     The first `start` instructions have been done, and their result has taken the place of the first input.
     """
-    (instructions, outputs), count = instructions_of(region), region.input_count
-    lines = dict(enumerate(instructions[start:], count + start))
-    constants = [each for line in lines.values() for each in line.operands if isinstance(each, float)]
+    outputs, count, lines = instructions_of(region)[1], region.input_count, _paired(library, region, start)
+    constants = [each for _, operands in lines.values() for each in operands if isinstance(each, float)]
     first_constant = count + len(outputs)
     places = {number: number for number in range(count)} | ({count + start - 1: 0} if start else {})
-    last_reads = {each: number for number, line in lines.items() for each in line.operands if isinstance(each, int)}
+    last_reads = {each: number for number, (_, operands) in lines.items() for each in operands if isinstance(each, int)}
     table, free, temporaries, numbers = [], list[int](), 0, iter(range(first_constant, first_constant + len(constants)))
-    for number, (function, operands, _) in lines.items():
+    for number, (function, operands) in lines.items():
         read = [places[each] if isinstance(each, int) else next(numbers) for each in operands]
         ended = {each for each in operands if isinstance(each, int) and last_reads[each] == number}
         free += [places[each] for each in ended if places[each] >= first_constant]
         if number not in outputs and not free:
             free, temporaries = [first_constant + len(constants) + temporaries], temporaries + 1
         places[number] = count + outputs.index(number) if number in outputs else free.pop()
-        found = library.relight_find_function(function.encode())
-        table.append(library.Instruction(function=found, places=(places[number], *read, *read[:1] * (3 - len(read)))))
-    is_whole = len(set(outputs)) == len(outputs) and (len(outputs) > 1 or outputs[0] == max(lines))
+        table.append(
+            library.Instruction(function=function, places=(places[number], *read, *read[:1] * (4 - len(read))))
+        )
+    is_whole = len(set(outputs)) == len(outputs) and (len(outputs) > 1 or outputs[0] == max(lines, default=-1))
     if not (is_whole and library.relight_fits(count, len(outputs), len(constants), temporaries)):
         return None
     kept = (library.Instruction * len(table))(*table), (ctypes.c_float * len(constants))(*constants)

@@ -14,6 +14,8 @@ from torch import Tensor
 
 from relight._core.ops.operator import op
 from relight._core.ops.plan import Plan
+from relight._core.runtime.saved_context import save
+from relight._core.types.dtypes import float32
 from relight._core.types.shapes import Shape
 from relight._core.types.specs import Slot
 from relight._kernels.conditions import has_native_floats, is_pointwise
@@ -26,6 +28,7 @@ from relight._kernels.native.layers import CHANNELS_LAST, POINTWISE, Description
 from relight._kernels.native.pooling import native_pooling, pools_natively
 from relight._kernels.native.strides import strides_with_last
 from relight._kernels.regions import fused
+from relight._ops.internal.casts import gives_int64
 from relight._ops.internal.fused import prepared_layer
 from relight._ops.nn.pooling import pooling
 
@@ -34,10 +37,13 @@ _MIN_LINES = 4  # For each thread of a band. With fewer, too many lines would be
 
 
 class ChainedLayer(NamedTuple):
-    """A step, and the numbers of the values that it reads: first come the steps' results, and then the inputs."""
+    """A step of a chain."""
 
     plan: Plan
+    #: The numbers of its data and of its epilogue's operands. First come the steps' results, and then the inputs.
     reads: tuple[int, ...]
+    #: The positions of its prepared weights among those that were gathered, if it has any.
+    weights: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -77,7 +83,7 @@ def _is_never_copied(operand: Shape, out: Shape, is_dense: bool) -> bool:
 class _Step:
     """What the native side needs of a step."""
 
-    def __init__(self, plan: Plan, reads: tuple[int, ...]) -> None:
+    def __init__(self, plan: Plan, reads: tuple[int, ...], weights: tuple[int, ...]) -> None:
         data, out, self.plan, self.reads = plan.inputs[0], plan.outputs[0], plan, reads
         self.is_map, self.is_dense = plan.call.op is fused, is_dense_layer(plan)
         if self.is_map:
@@ -90,8 +96,7 @@ class _Step:
             self.function, self.layers = plan.ask(native_pooling)
         else:
             self.function, self.layers = native_layer(data, **plan.call.attrs, epilogue=plan.epilogue)
-        self.weights = reads[1:3] if plan.call.op is prepared_layer else ()
-        self.operands = reads[1 + len(self.weights) :]
+        self.weights, self.operands = weights, reads[1:]
         position = self.layers.epilogue.residual
         self.residual = None if position is None else self.operands[position]
         self.geometry = plan.call.attrs["geometry"] if self.weights and not self.is_dense else None
@@ -134,7 +139,7 @@ def _chain_kernel(layers: Layers) -> Callable[..., Tensor]:
             )
         return table, arena_size
 
-    def kernel(*inputs: Tensor) -> Tensor:
+    def kernel(weights: Tensor, *inputs: Tensor) -> Tensor:
         tensors = list(inputs)
         for position, arrange in arranging:
             tensors[position] = arrange(tensors[position])
@@ -142,7 +147,8 @@ def _chain_kernel(layers: Layers) -> Callable[..., Tensor]:
         key = threads, *[tensors[position].stride() for position in data]
         table, arena_size = tables.get(key) or tables.setdefault(key, table_for(tensors, threads))
         values = array.array("Q", [*blanks, address(out), *map(address, tensors)])
-        abi.check(library.relight_run_layers(table, count, values.buffer_info()[0], arena_size, threads))
+        pointers = values.buffer_info()[0], address(weights, torch.int64)
+        abi.check(library.relight_run_layers(table, count, *pointers, arena_size, threads))
         return out
 
     return kernel
@@ -220,10 +226,33 @@ def _chain_shape(out: Slot, layers: Layers) -> None:
     out.has_shape(layers.steps[-1].plan.outputs[0].shape)
 
 
-@op("_layers", registered=False, shape=_chain_shape, fresh=True)
-def run_layers(*data: Tensor, layers: Layers) -> Tensor:
+@op(
+    "_gather_weights",
+    registered=False,
+    shape=lambda data, out: out.has_shape((len(data) + 1,)),
+    dtype=gives_int64,
+    outputs=["addresses"],
+    exact_dtypes=True,
+    prepares_weights=True,
+)
+def gather_weights(*data: Tensor) -> list[Tensor]:
+    """Return null, and the address of each prepared weight. A call of a chain is so spared a look at hundreds."""
+    addresses = torch.tensor([0, *map(address, data)])
+    save(addresses, data)
+    return [addresses]
+
+
+@op(
+    "_layers",
+    registered=False,
+    shape=_chain_shape,
+    dtype=lambda out: out.has_dtype(float32),
+    exact_dtypes=True,
+    fresh=True,
+)
+def run_layers(weights: Tensor, *data: Tensor, layers: Layers) -> Tensor:
     """Run a chain of steps."""
-    return _chain_kernel(layers)(*data)
+    return _chain_kernel(layers)(weights, *data)
 
 
 run_layers.faster(when=lambda: True, staged=True)(_chain_kernel)
