@@ -20,7 +20,7 @@ import mxnet as mx
 from mxnet import gluon, nd, recordio
 from mxnet.contrib.text._files import read_vectors
 from relight._core.ops.attributes import to_text
-from relight._formats.data import delimited, image_sizes, records, tables
+from relight._formats.data import delimited, images, records, tables
 from relight._formats.mxnet import symbols
 from relight._formats.mxnet.arrays import write_arrays
 from relight._formats.singa import snapshots as singa_snapshots
@@ -202,7 +202,7 @@ def image_files():
 
 @parser(image_files)
 def image_header(data, path):
-    image_sizes.check_size(data)
+    images.check_size(data)
 
 
 def mnist_files():

@@ -16,8 +16,7 @@ import numpy as np
 import pytest
 
 import mxnet as mx
-from relight._formats.data import tables
-from relight._formats.data.image_sizes import claimed_size
+from relight._formats.data import images, tables
 from relight._formats.mxnet.pickles import read_pickle
 from relight._formats.saving import files
 from relight._formats.singa import snapshots, states
@@ -139,10 +138,14 @@ def test_gzip_unpacks_only_so_far(tmp_path):
         tables.idx_array(tmp_path / "images", 3)
 
 
-def test_the_size_of_each_kind_of_image_is_known_before_it_is_decoded():
+def test_the_size_of_each_kind_of_image_is_known_before_it_is_decoded(monkeypatch):
     pixels = np.zeros((40, 50, 4), np.uint8)
     webps = [cv2.imencode(".webp", each, [cv2.IMWRITE_WEBP_QUALITY, 50])[1] for each in (pixels, pixels[..., :3])]
-    assert {claimed_size(bytes(data)) for data in [*image_files(), *webps]} == {(50, 40)}
+    for limit in "_FREE_PIXELS", "_FREE_JPEG_PIXELS", "_PIXELS_PER_BYTE":
+        monkeypatch.setattr(images, limit, 0)
+    for data in *image_files(), *webps:
+        with pytest.raises(mx.MXNetError, match="claims 50 by 40 pixels"):
+            mx.image.imdecode(bytes(data))
 
 
 def unusual_images():
@@ -158,10 +161,9 @@ def unusual_images():
     yield b"II*\0" + struct.pack("<IQHHHII", 16, 50, 8, 256, 16, 1, 8) + entries + bytes(4000)
 
 
-def test_the_size_of_an_unusual_image_is_the_one_that_is_decoded():
+def test_an_unusual_image_is_decoded():
     for data in unusual_images():
-        assert cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED).shape[:2] == (40, 50)
-        assert claimed_size(data) == (50, 40)
+        assert images.decode_with_flags(data, images.AS_STORED).shape[:2] == (40, 50)
 
 
 def test_a_thin_image_is_not_enlarged_without_bound(tmp_path):

@@ -1,18 +1,40 @@
 """Image files, in any format that OpenCV knows."""
 
+import io
+import os
 import warnings
 from typing import Any
 
 import numpy as np
 
 from relight._core.types.errors import FormatError
-from relight._formats.data.image_sizes import check_size
 from relight._formats.saving.files import guess_contents
 from relight._ops.vision.opencv_calls import Pixels, opencv, with_channels
 
 AS_STORED, GREY, COLOUR = -1, 0, 1
 _IGNORE_ORIENTATION = 128
 JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+#: Any file may have this many pixels. A JPEG gets fewer, because its decoder makes up whatever is missing.
+_FREE_PIXELS, _FREE_JPEG_PIXELS = 1 << 27, 1 << 24
+_PIXELS_PER_BYTE = 512
+_OPENCV_LIMIT = 1 << 30
+
+
+def check_size(data: bytes | memoryview) -> None:
+    """Refuse an image whose size is out of all proportion to its file's, before OpenCV takes memory for it.
+
+    OpenCV cannot be asked for a size alone. It judges a header that `imagesize` cannot read, or that is past its own
+    limit, which is also how an OS/2 bitmap's reads.
+    """
+    import imagesize  # type: ignore[import-untyped]  # Its import takes 30 ms.
+
+    width, height = imagesize.get(io.BytesIO(data), exif_rotation=False)
+    allowed = (_FREE_JPEG_PIXELS if data[:2] == JPEG_START else _FREE_PIXELS) + _PIXELS_PER_BYTE * len(data)
+    if allowed < width * height <= _OPENCV_LIMIT and "OPENCV_IO_MAX_IMAGE_PIXELS" not in os.environ:
+        raise FormatError(
+            f"the image claims {width} by {height} pixels, but has only {len(data)} bytes. "
+            "If that is right, set OPENCV_IO_MAX_IMAGE_PIXELS."
+        )
 
 
 def decode_with_flags(data: Any, flags: int, name: str = "an image") -> Pixels:
