@@ -122,6 +122,8 @@ class Call:
 
     def explain(self, error: Exception, inputs: Sequence[Facts], node: str = "") -> MXNetError:
         """Return the error as users should see it: with the operator, the node and the inputs."""
+        if isinstance(error, MXNetError) and self.op.internal and not (self.op.registered or inputs):
+            return error  # It is from one of the calls behind a folded constant, which has named itself.
         kind = type(error) if isinstance(error, MXNetError) else MXNetError
         message = f"{self.op.name}{f' (node {node!r})' if node else ''}: {error}"
         with contextlib.suppress(ArgumentError):
