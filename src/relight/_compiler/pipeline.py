@@ -9,6 +9,7 @@ from relight._compiler.passes.constants import fold_constants
 from relight._compiler.passes.fusion import absorb_relu_backward, join_parts_once
 from relight._compiler.passes.layers import prepare_layers, use_channels_last
 from relight._compiler.passes.lower import lower
+from relight._compiler.passes.order import snapshot_state
 from relight._compiler.passes.patterns import keep_inverses, pick_likelihoods
 from relight._compiler.passes.regions import fuse_elementwise
 from relight._compiler.passes.simplify import merge_duplicates, simplify
@@ -35,6 +36,7 @@ _FINAL = Stage.INFERENCE | Stage.FORWARD | Stage.BACKWARD
 
 #: Each pass, the stages that it is for, and the switches of the mode that must be on.
 PASSES: list[tuple[Callable[[Graph], Graph], Stage, tuple[str, ...]]] = [
+    (snapshot_state, _WRITTEN, ()),
     (lower, _WRITTEN | Stage.BACKWARD, ("tuned",)),
     (simplify, Stage.INFERENCE | Stage.BACKWARD, ("tuned",)),
     (partial(simplify, for_gradient=True), Stage.TRAINING, ("tuned",)),

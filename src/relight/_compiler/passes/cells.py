@@ -54,8 +54,6 @@ def _step_ending_at(graph: Graph, node: Node, fixed: Collection[Node]) -> CellSt
         return None
     if step is None or not has_native_pass([entry.spec for entry in (step.data, *step.weights, *step.before)]):
         return None
-    if not graph.state_variables.isdisjoint(entry.node for each in step.nodes for entry in each.inputs):
-        return None  # State may be updated between two steps.
     for at in range(len(step.after)):
         _take_in_zoneout(graph, step, at, fixed)
     results = {step.output, *step.after}

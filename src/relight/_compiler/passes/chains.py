@@ -23,8 +23,7 @@ from relight._ops.internal.fused import prepared_layer
 def join_layers(graph: Graph) -> Graph:
     """Make one call of each run of native steps whose results, but for the last, nothing else reads.
 
-    Steps are prepared layers, pooling, elementwise calls on images, and changes of shape that move no element. A chain
-    runs when its last step was due, so no step may read state that the graph updates.
+    Steps are prepared layers, pooling, elementwise calls on images, and changes of shape that move no element.
     """
     if not any(calls(node, prepared_layer) for node in graph.nodes):
         return graph
@@ -42,7 +41,7 @@ def join_layers(graph: Graph) -> Graph:
             runs[-1].insert(0, node)
             members[node] = steps[node] = step
     chosen = [run for run in runs if len(run) > 1 and any(calls(node, prepared_layer) for node in run)]
-    groups: list[tuple[list[Node], Node, Builder]] = []
+    groups: list[tuple[list[Node], Builder]] = []
     for run in chosen:
         # Only a step's own result can be given another shape for free.
         inside = set()
@@ -50,18 +49,16 @@ def join_layers(graph: Graph) -> Graph:
             if not calls(node, np_reshape) or node.inputs[0].node in inside:
                 inside.add(node)
         nodes = [node for node in run if node in inside]
-        groups.append((nodes, nodes[-1], partial(_chain, [(node, steps[node]) for node in nodes])))
+        groups.append((nodes, partial(_chain, [(node, steps[node]) for node in nodes])))
     return replace_groups(graph, groups)
 
 
 def _as_step(graph: Graph, node: Node) -> Node | None:
-    if not graph.state_variables.isdisjoint([entry.node for entry in node.inputs]):
-        return None
     if calls(node, np_reshape):
         return node
     if any(entry in graph.readers for entry in node.outputs[1:]):
         return None
-    if node.specs[0].ndim == 4 and formula_length(graph, node):
+    if node.specs[0].ndim == 4 and formula_length(node):
         node = as_one_call([node], node.outputs, lambda entry: entry)[node.output()].node
     return node if node.plan and is_native_step(node.plan) else None
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from relight._compiler.passes.matching import calls
+from relight._compiler.passes.matching import calls, overwritten
 from relight._core.ops.call import Call
 from relight._core.ops.operator import op
 from relight._core.ops.plan import Plan
@@ -17,15 +17,15 @@ _MAX_FOLDED_BYTES = 1 << 20  # Each shape that a graph remembers keeps its own c
 class _Constant(NamedTuple):
     """Calls that read no input. Each has the numbers of the values that it reads, and the last value is the result."""
 
-    steps: tuple[tuple[Plan, tuple[int, ...]], ...]
+    steps: tuple[tuple[Plan, tuple[int, ...], Node], ...]
 
 
 @op("_folded", internal=True, registered=False)
 def _folded(*, steps: _Constant) -> Any:
     """Compute a constant."""
     values: list[Any] = []
-    for plan, reads in steps.steps:
-        values.append(execute(plan, [values[number] for number in reads]))
+    for plan, reads, node in steps.steps:
+        values.append(execute(plan, [values[number] for number in reads], node))
     return values[-1]
 
 
@@ -44,18 +44,18 @@ def fold_constants(graph: Graph) -> Graph:
             is_plain = plan.is_pure and plan.is_dense and not (plan.many or plan.is_collective)
             if is_plain and plan.call.op.registered and plan.call.op.capturable:
                 fixed.add(node)
+    if not fixed:
+        return graph
+    written = overwritten(graph)
 
     def fold(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
-        if node not in fixed or calls(node, constant) or fixed.issuperset(readers := graph.readers[node.output()]):
+        if node not in fixed or calls(node, constant) or fixed.issuperset(graph.readers[node.output()]):
             return None
-        plans = [reader.plan for reader in readers if reader and reader.plan]
-        if node.specs[0].nbytes > _MAX_FOLDED_BYTES or any(
-            each.writes or not each.call.op.registered for each in plans
-        ):
+        if node.specs[0].nbytes > _MAX_FOLDED_BYTES or node.output() in written:
             return None
         numbers = {each: number for number, each in enumerate(Graph(node.outputs).nodes)}
-        steps = tuple((each.plan, tuple(numbers[x.node] for x in each.inputs)) for each in numbers if each.plan)
+        steps = tuple((each.plan, tuple(numbers[x.node] for x in each.inputs), each) for each in numbers if each.plan)
         call = Call(_folded, {"steps": _Constant(steps)}, None)  # No cache may keep its plan, and so its value.
         return Node.planned(node.name, Plan(call, (), node.specs, steps[-1][0].mode), ()).outputs
 
-    return graph.rewrite(fold) if fixed else graph
+    return graph.rewrite(fold)

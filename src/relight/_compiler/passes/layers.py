@@ -102,9 +102,8 @@ def prepare_layers(graph: Graph) -> Graph:
     """Give each layer weights that are prepared for its kernel, with any batch norm after it folded in.
 
     A norm is folded only if nothing else reads what it is given, and weights are prepared only if
-    they are inputs that the graph does not write. The result has no gradient.
+    they are inputs of the graph. The result has no gradient.
     """
-    written = {node.inputs[at].node for node in graph.nodes if node.plan for at in node.plan.writes}
     layers: dict[Entry, _Layer] = {}
 
     def prepare(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
@@ -114,7 +113,7 @@ def prepare_layers(graph: Graph) -> Graph:
         if any(spec.dtype not in AMP_DTYPES or not spec.size for spec in plan.inputs):
             return None
         data, weights = inputs[0], tuple(map(_as_stored, inputs[1:]))
-        if not all(entry.node.is_variable and entry.node not in written for entry in weights):
+        if not all(entry.node.is_variable for entry in weights):
             return None
         if plan.writes or any(entry in graph.readers for entry in node.outputs[1:]):
             return None
@@ -133,11 +132,8 @@ def prepare_layers(graph: Graph) -> Graph:
 
 def _as_stored(weight: Entry) -> Entry:
     """Look through the axis that lowering adds to a 1-D filter, and the cast that mixed precision puts after it."""
-    if (
-        calls(weight.node, np_reshape)
-        and weight.ndim == 4
-        and weight.node.inputs[0].shape == weight.shape[:2] + weight.shape[3:]
-    ):
+    is_filter = calls(weight.node, np_reshape) and weight.ndim == 4 and not weight.spec.device.is_gpu
+    if is_filter and weight.node.inputs[0].shape == weight.shape[:2] + weight.shape[3:]:
         weight = weight.node.inputs[0]
     node = weight.node
     return node.inputs[0] if calls(node, amp_cast) and node.inputs[0].dtype is float32 else weight

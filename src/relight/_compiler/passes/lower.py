@@ -12,13 +12,13 @@ def lower(graph: Graph) -> Graph:
     A lowering may drop an input of which only the shape counts. If that would lose a random draw or an update of
     state, none does.
     """
-    lowered = graph.rewrite(_lowered)
+    lowered = graph.rewrite(partial(_lowered, graph))
     if lowered is graph or _count_effects(lowered) == _count_effects(graph):
         return lowered
-    return graph.rewrite(partial(_lowered, may_drop=False))
+    return graph.rewrite(partial(_lowered, graph, may_drop=False))
 
 
-def _lowered(node: Node, inputs: tuple[Entry, ...], may_drop: bool = True) -> list[Entry] | None:
+def _lowered(graph: Graph, node: Node, inputs: tuple[Entry, ...], may_drop: bool = True) -> list[Entry] | None:
     plan = node.plan
     if plan is None or plan.call.op.lowering is None or not plan.is_dense:
         return None
@@ -27,12 +27,14 @@ def _lowered(node: Node, inputs: tuple[Entry, ...], may_drop: bool = True) -> li
     if found is None:
         return None
     results = found if isinstance(found, list) else [found]
+    if len(results) < len(node.specs) and any(entry in graph.readers for entry in node.outputs[len(results) :]):
+        return None  # A file may name a hidden output.
     last, made = results[0].node, _made_since(first, results)
     if not made or not (may_drop or {entry for each in made for entry in each.inputs}.issuperset(inputs)):
         return None
     for each in made:
         each.name, each.origin, each.serial = node.name, node.origin, node.serial
-    return _lowered(last, last.inputs, may_drop) or results
+    return _lowered(graph, last, last.inputs, may_drop) or results
 
 
 def _made_since(first: int, results: list[Entry]) -> set[Node]:

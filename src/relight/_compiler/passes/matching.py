@@ -11,14 +11,26 @@ def calls(node: Node, op: Op) -> bool:
     return node.plan is not None and node.plan.call.op is op and node.plan.is_dense
 
 
+def overwritten(graph: Graph) -> set[Entry]:
+    """Return the entries whose memory a step may write to: state, what a user's operator is given, and their bases."""
+    found: set[Entry] = set()
+    for node in reversed(graph.nodes):
+        if plan := node.plan:
+            if not plan.call.op.registered or (found and not plan.fresh and not found.isdisjoint(node.outputs)):
+                found.update(node.inputs)
+            elif plan.writes:
+                found.update([node.inputs[at] for at in plan.writes])
+    return found
+
+
 #: Given what stands for each entry so far, returns what is to stand for the results of a group of nodes.
 Builder = Callable[[Callable[[Entry], Entry]], Mapping[Entry, Entry]]
 
 
-def replace_groups(graph: Graph, groups: Sequence[tuple[Sequence[Node], Node, Builder]]) -> Graph:
-    """Replace each group of nodes by what its builder makes, which is called in the turn of the given member."""
-    members = {node for nodes, _, _ in groups for node in nodes}
-    builders = {node: build for _, node, build in groups}
+def replace_groups(graph: Graph, groups: Sequence[tuple[Sequence[Node], Builder]]) -> Graph:
+    """Replace each group of nodes by what its builder makes, which is called in the turn of its last member."""
+    members = {node for nodes, _ in groups for node in nodes}
+    builders = {nodes[-1]: build for nodes, build in groups}
     became: dict[Entry, Entry] = {}
     for node in graph.nodes:
         if node in builders:

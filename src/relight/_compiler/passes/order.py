@@ -2,7 +2,31 @@
 
 from operator import attrgetter
 
-from relight._graph.graph import Entry, Graph
+from relight._graph.graph import Entry, Graph, Node
+from relight._ops.internal.fused import snapshot
+
+
+def snapshot_state(graph: Graph) -> Graph:
+    """Give each reader of state that the graph updates a copy, which is made in the reader's turn.
+
+    A view would see later updates, and so would a call that a pass delays, or a gradient. After this, only the copies
+    and the updates have an order to keep.
+    """
+    updated = {node.inputs[at] for node in graph.nodes if node.plan for at in node.plan.writes}
+
+    def copied(entry: Entry, reader: Node) -> Entry:
+        if entry not in updated or not entry.node.is_variable:
+            return entry
+        copy: Entry = snapshot(entry)
+        copy.node.serial = reader.serial
+        return copy
+
+    def protect(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
+        writes = node.plan.writes if node.plan else ()
+        reads = tuple([entry if at in writes else copied(entry, node) for at, entry in enumerate(inputs)])
+        return None if reads == inputs else node.with_inputs(reads).outputs
+
+    return graph.rewrite(protect) if any(len(graph.readers[entry]) > 1 for entry in updated) else graph
 
 
 def order_effects(graph: Graph) -> Graph:

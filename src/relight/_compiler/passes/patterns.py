@@ -35,8 +35,6 @@ def pick_likelihoods(graph: Graph) -> Graph:
         if not (scores.call and calls(scores, log_softmax)) or scores.call.attrs["temperature"] not in (None, 1):
             return None
         (data,) = scores.inputs
-        if data.node in graph.state_variables:
-            return None  # It may be updated between the two steps.
         axes = attrs["axis"], scores.call.attrs["axis"]
         if not all(suits_likelihood([data.spec, *scores.specs], axis or 0) for axis in axes):
             return None

@@ -25,37 +25,39 @@ _Group = list[Node]
 
 def fuse_elementwise(graph: Graph) -> Graph:
     """Give layers their epilogues, and then make one call of each group of elementwise calls that is left."""
-    lengths = {node: length for node in graph.nodes if node.plan and (length := formula_length(graph, node))}
+    lengths = {node: length for node in graph.nodes if node.plan and (length := formula_length(node))}
     if not lengths:
         return graph
     times = {node: time for time, node in enumerate(graph.nodes)}
-    found: list[tuple[Sequence[Node], Node, Builder]] = []
-    for layer in filter(_takes_epilogue, graph.nodes):
-        if group := _epilogue_of(graph, layer, lengths, times):
-            turn = layer if _is_ready(layer, group, times) else group[-1]
-            found.append(([layer, *group], turn, partial(_with_epilogue, layer, group)))
+    found: list[tuple[Sequence[Node], Builder]] = []
+    for layer in graph.nodes:
+        if _takes_epilogue(graph, layer) and (group := _epilogue_of(graph, layer, lengths, times)):
+            found.append(([layer, *group], partial(_with_epilogue, layer, group)))
             for node in group:
                 del lengths[node]
     for group in _groups(graph, lengths, times):
         if sum(map(lengths.__getitem__, group)) > 1:
-            found.append((group, group[-1], partial(as_one_call, group, _outputs(graph, group))))
+            found.append((group, partial(as_one_call, group, _outputs(graph, group))))
     return replace_groups(graph, found)
 
 
-def formula_length(graph: Graph, node: Node) -> int:
-    """Return the length of a node's formula, or 0 if it cannot be fused. A fused call runs later, so reads no state."""
+def formula_length(node: Node) -> int:
+    """Return the length of a node's formula, or 0 if it cannot be fused."""
     plan = node.plan
     if not (plan and plan.call.op.fusible and 0 < len(node.inputs) <= _MAX_ARRAYS and (out := node.specs[0]).size):
         return 0
     if not (out.device.is_gpu or (out.dtype is float32 and abi.library())) or not (formula := formula_of(plan)):
         return 0
     is_known = cuda.can_fuse(formula) if out.device.is_gpu else native.can_fuse(formula, len(node.inputs))
-    return len(formula) if is_known and graph.state_variables.isdisjoint([x.node for x in node.inputs]) else 0
+    return len(formula) if is_known else 0
 
 
-def _takes_epilogue(node: Node) -> bool:
+def _takes_epilogue(graph: Graph, node: Node) -> bool:
+    """A layer runs when its epilogue's last call was due, so no step may wait for its other outputs."""
     plan = node.plan
-    return plan is not None and plan.call.op.takes_epilogue and plan.is_dense and not plan.outputs[0].device.is_gpu
+    if not (plan and plan.call.op.takes_epilogue and plan.is_dense) or plan.outputs[0].device.is_gpu:
+        return False
+    return not any(reader for entry in node.outputs[1:] for reader in graph.readers.get(entry, ()))
 
 
 def _epilogue_of(graph: Graph, layer: Node, fusible: Mapping[Node, int], times: Mapping[Node, int]) -> _Group:
@@ -76,21 +78,16 @@ def _epilogue_of(graph: Graph, layer: Node, fusible: Mapping[Node, int], times: 
         group, last = [*group, node], node.output()
         endings += [] if waiting else [group]
     for group in reversed(endings):
-        if (_is_ready(layer, group, times) or _can_wait(graph, layer)) and native.fits(_epilogue(layer, group)[0]):
+        if _keeps_order(graph, layer, group, times) and native.fits(_epilogue(layer, group)[0]):
             return group
     return []
 
 
-def _is_ready(layer: Node, group: _Group, times: Mapping[Node, int]) -> bool:
-    """Whether all that an epilogue reads is there when its layer is due."""
-    return all(entry.node.is_variable or times[entry.node] <= times[layer] for entry in _inputs(group))
-
-
-def _can_wait(graph: Graph, node: Node) -> bool:
-    """Whether a step may run later: only the graph's outputs read its other outputs or its state."""
-    others = [reader for entry in node.outputs[1:] for reader in graph.readers.get(entry, ())]
-    states = [entry for entry in node.inputs if entry.node in graph.state_variables]
-    return not any(others) and all(len(graph.readers[entry]) == 1 for entry in states)
+def _keeps_order(graph: Graph, layer: Node, group: _Group, times: Mapping[Node, int]) -> bool:
+    """Whether a layer shares no state that it updates, or else has all that its epilogue reads when it is due."""
+    assert layer.plan is not None
+    is_alone = all(len(graph.readers[layer.inputs[at]]) == 1 for at in layer.plan.writes)
+    return is_alone or all(entry.node.is_variable or times[entry.node] <= times[layer] for entry in _inputs(group))
 
 
 def _epilogue(layer: Node, group: _Group) -> tuple[Region, list[Entry]]:

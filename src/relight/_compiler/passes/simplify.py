@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from relight._compiler.passes.matching import calls
+from relight._compiler.passes.matching import calls, overwritten
 from relight._core.ops.operator import Op
 from relight._core.ops.plan import Plan
 from relight._core.ops.registry import get
@@ -25,27 +25,21 @@ def simplify(graph: Graph, for_gradient: bool = False) -> Graph:
 
     Every value stays the same to the bit. A call that stops gradients stays if the graph is yet to be differentiated.
     """
-    states = graph.state_variables
+    written = overwritten(graph)
 
     def simpler(node: Node, inputs: _Inputs) -> Sequence[Entry] | None:
         plan = node.plan
-        if plan is None or (states and not states.isdisjoint([entry.node for entry in inputs])):
-            return None  # A copy of state must keep its value when the state is updated.
+        if plan is None or (written and not written.isdisjoint(node.outputs)):
+            return None  # The write would reach the call's input.
         operator = plan.call.op
         if operator is amp_multicast:  # It hands on those inputs that have its dtype already.
             pairs = zip(inputs, node.specs, strict=True)
             return [x if x.spec == spec else amp_cast(x, dtype=spec.dtype) for x, spec in pairs]
-        if (operator.identity_when or operator in _NEUTRAL) and _is_identity(plan):
+        if (operator.identity_when or operator in _NEUTRAL) and len(inputs) == 1 and _is_identity(plan):
             is_needed = (for_gradient and operator.no_gradient) or any(x in graph.readers for x in node.outputs[1:])
-            # A user's operator may write to what it is given.
-            is_written = any(
-                each and each.call and not each.call.op.registered for each in graph.readers.get(node.output(), ())
-            )
-            return None if is_needed or is_written else [inputs[0]]
+            return None if is_needed else [inputs[0]]
         rule = _RULES.get(operator) or (operator.fusible and _simpler_elementwise)
-        if not (rule and plan.is_dense and (result := rule(graph, node, inputs))):
-            return None
-        return None if result.node in states else [result]
+        return [result] if rule and plan.is_dense and (result := rule(graph, node, inputs)) else None
 
     return graph.rewrite(simpler)
 
@@ -56,19 +50,18 @@ def _is_identity(plan: Plan) -> bool:
     return plan.is_identity and plan.inputs[0] == plan.outputs[0]  # Otherwise it changes the storage type.
 
 
-def _behind(graph: Graph, entry: Entry, operator: Op) -> Entry | None:
-    """Return the input of the call that made an entry, if that is a call of `operator` and could be made later."""
-    is_found = calls(entry.node, operator) and entry.node.inputs[0].node not in graph.state_variables
-    return entry.node.inputs[0] if is_found else None
+def _behind(entry: Entry, operator: Op) -> Entry | None:
+    """Return the input of the call that made an entry, if that is a call of `operator`."""
+    return entry.node.inputs[0] if calls(entry.node, operator) else None
 
 
 def _simpler_reshape(graph: Graph, node: Node, inputs: _Inputs) -> Entry | None:
-    source = _behind(graph, inputs[0], np_reshape)
+    source = _behind(inputs[0], np_reshape)
     return source and reshaped(source, node.specs[0].shape)
 
 
 def _simpler_transpose(graph: Graph, node: Node, inputs: _Inputs) -> Entry | None:
-    source, ndim = _behind(graph, inputs[0], transpose), inputs[0].ndim
+    source, ndim = _behind(inputs[0], transpose), inputs[0].ndim
     if not (source and node.call and inputs[0].node.call):
         return None
     first, second = (axis_order(call.attrs["axes"], ndim) for call in (inputs[0].node.call, node.call))
@@ -79,12 +72,12 @@ def _simpler_transpose(graph: Graph, node: Node, inputs: _Inputs) -> Entry | Non
 def _simpler_elementwise(graph: Graph, node: Node, inputs: _Inputs) -> Entry | None:
     assert node.plan is not None
     call, out = node.plan.call, node.specs[0]
-    if call.op is negative and (source := _behind(graph, inputs[0], negative)):
+    if call.op is negative and (source := _behind(inputs[0], negative)):
         return source
-    if call.op.shape is broadcast_shape:  # It broadcasts by itself.
+    if call.op.shape is broadcast_shape and inputs[0] is not inputs[1]:  # It broadcasts by itself.
         for this, other in inputs, inputs[::-1]:
             is_constant = this.node.call is not None and this.node.call.op is constant
-            small = this if is_constant else _behind(graph, this, np_broadcast_to)
+            small = this if is_constant else _behind(this, np_broadcast_to)
             if small is None or broadcast_shapes(() if is_constant else small.shape, other.shape) != out.shape:
                 continue
             if this.node.call and is_constant:
@@ -93,7 +86,7 @@ def _simpler_elementwise(graph: Graph, node: Node, inputs: _Inputs) -> Entry | N
                 small = filled(this, this.spec._replace(shape=()), this.node.call.attrs["value"])
             return _like(node, [small if entry is this else entry for entry in inputs])
     # A change of shape comes last, which leaves the call beside the layer before it.
-    sources = [_behind(graph, entry, np_reshape) for entry in inputs]
+    sources = [_behind(entry, np_reshape) for entry in inputs]
     if not (all(sources) and len(node.specs) == 1 and node.plan.is_pure):
         return None
     for source, entry, written in zip(sources, inputs, node.inputs, strict=True):

@@ -52,6 +52,8 @@ def _simplified(instructions: Sequence[Instruction], count: int) -> tuple[list[I
 @lru_cache(1024)
 def can_fuse(formula: tuple[Instruction, ...], count: int) -> bool:
     """Whether there is an instruction for all that a formula of `count` inputs does."""
+    if any(math.isnan(operand) for each in formula for operand in each.operands):
+        return False  # ATen's clamp makes all NaN if a bound is, which is not worth a test for each element.
     find = abi.loaded().relight_find_function
     return all(find(each.function.encode()) for each in _simplified(formula, count)[0])
 

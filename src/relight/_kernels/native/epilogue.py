@@ -15,7 +15,7 @@ from relight._core.types.shapes import Shape
 from relight._core.types.specs import Spec
 from relight._kernels.native import abi
 from relight._kernels.native.abi import address
-from relight._kernels.native.elementwise import Expression, instructions_of
+from relight._kernels.native.elementwise import Expression, fits, instructions_of
 from relight._kernels.native.strides import broadcast_strides, laid_out, strides_in_order
 from relight._kernels.regions import Region
 
@@ -50,7 +50,7 @@ def _start_of(region: Region, are_whole: tuple[bool, ...]) -> _Start:
         else:
             break
         value, start = region.input_count + start.length, start._replace(length=start.length + 1)
-    return start
+    return start if start.length == len(instructions) or fits(region, start.length) else _Start()
 
 
 class Epilogue:

@@ -17,6 +17,17 @@ from relight._ops.nn.batch_norm import batch_norm_backward
 from relight._ops.nn.common import gradients_dtype, gradients_shape
 from relight._ops.nn.convolution import Geometry, convolve_tensors
 from relight._ops.tensor.lookup import Overflow, positions
+from relight._ops.tensor.storage import like_first_input
+
+
+@op("_snapshot", internal=True, fresh=True)
+def snapshot(data: Tensor) -> Tensor:
+    """Return `data` in new memory."""
+    return data.clone()
+
+
+snapshot.gradient("data")(passes_through)
+snapshot.sparse(like_first_input)(snapshot.kernel)
 
 
 @op("_channels_last", internal=True)

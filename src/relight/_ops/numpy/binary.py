@@ -137,6 +137,7 @@ def rtrue_divide_scalar(data: Tensor, *, scalar: Scalar = 1, is_int: bool = True
 
 
 true_divide_scalar.lowers(lambda data, scalar: data / scalar if data.dtype.is_float else None)
+rtrue_divide_scalar.lowers(lambda data, scalar: scalar / data if data.dtype.is_float else None)
 true_divide_scalar.gradient("data")(lambda grad, scalar: grad / scalar)
 rtrue_divide_scalar.gradient("data")(lambda grad, data, out: -grad * (out / as_dtype_of(out, data)))
 
