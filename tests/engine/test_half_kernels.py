@@ -68,3 +68,16 @@ def test_prepared_layers_serve_every_size_and_keep_nan(half):
         x = random_array(2, 3, size, size).astype(half)
         x[0, 0, 0, 0] = np.nan
         agree(net(x), plainly(net, x), half)
+
+
+@pytest.mark.parametrize(("width", "taps", "stride"), [(1, 3, 2), (2, 2, 3), (1, 2, 2)])
+def test_a_tap_that_sees_only_padding_gets_no_gradient(half, width, taps, stride):
+    layer = nn.Conv2D(3, taps, stride, padding=1, use_bias=False, in_channels=32)
+    layer.initialize()
+    layer.cast(half)
+    layer.hybridize()
+    for _ in range(3):  # What is left in memory that was used before would show.
+        with autograd.record():
+            y = layer(random_array(4, 32, width, width).astype(half))
+        y.backward(random_array(*y.shape).astype(half))
+        assert not layer.weight.grad().astype("float32").asnumpy()[..., 0].any()

@@ -108,11 +108,15 @@ def convolve_tensors(
     axes = zip(data.shape[2:], pad, dilate, geometry.spans, strict=True)
     if extra is None and any(margin >= span or (margin and size < gap) for size, margin, gap, span in axes):
         # A window may see nothing but padding. If all of a row's do, oneDNN crashes (PyTorch 2.13).
-        data, pad = functional.pad(data, [margin for margin in pad[::-1] for _ in range(2)]), (0,) * len(pad)
+        data, pad = _padded(data, pad), (0,) * len(pad)
     operands = data, geometry.to_torch(weight), bias
     return geometry.from_torch(
         torch.convolution(*operands, stride, pad, dilate, extra is not None, extra or (0,) * len(pad), groups)
     )
+
+
+def _padded(data: Tensor, pad: Shape) -> Tensor:
+    return functional.pad(data, [margin for margin in pad[::-1] for _ in range(2)])
 
 
 def _backward(out_grad: Tensor, other: Tensor, geometry: Geometry, shape: Shape, of_data: bool) -> Tensor:
@@ -125,6 +129,11 @@ def _backward(out_grad: Tensor, other: Tensor, geometry: Geometry, shape: Shape,
     else:
         blank = out_grad.new_empty(first, channels, *sizes)
     _, stride, pad, dilate, groups, *_ = geometry
+    if not of_data and other.dtype is torch.bfloat16 and any(pad):
+        # In a small image, some taps may see nothing but padding. oneDNN gives those garbage (PyTorch 2.13).
+        axes = zip(other.shape[2:], geometry.spans, stride, strict=True)
+        if any(size < span + step - 1 for size, span, step in axes):
+            other, pad = _padded(other, pad), (0,) * len(pad)
     operands = (blank, other) if of_data else (other, blank)
     found = torch.ops.aten.convolution_backward.default(
         out_grad, *operands, None, stride, pad, dilate, False, (0,) * len(pad), groups, (of_data, not of_data, False)
