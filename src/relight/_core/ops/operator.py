@@ -12,9 +12,10 @@ kernel and as `Value`s to gradient rules. `docs/architecture.md` walks through a
 
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from operator import itemgetter
+from types import FunctionType
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from relight._core.ops import registry
@@ -165,9 +166,15 @@ class Op:
         self.faster_kernels: list[FasterKernel] = []
         self.sparse_kernels: list[SparseKernel] = []
         self._check([*self.uses.values(), self.outputs, self.visible, self.state], only=self.attributes)
-        self._check([self.shape, self.dtype, *self.derived.values(), self.identity_when, self.cudnn])
+        self._check([self.shape], only=self._given_names)
+        self._check([self.dtype], only=self._given_names.difference(self.arguments))
+        for at, hook in enumerate(self.derived.values()):
+            self._check([hook], only=self._given_names.union(list(self.derived)[:at]))
+        self._check([self.identity_when, self.cudnn])
         self._check([self.updates_when, self.random_when, self.is_collective], only={*fixed, "training"})
-        self._check([self.dtype], only=self._scope_names.difference(self.arguments))
+        named = self.uses, self.initializers, self.state, self.no_gradient
+        self._check_names([name for names in named if isinstance(names, Iterable) for name in names], self.inputs)
+        self._check_names(self.arguments, self.keywords)
         if self.registered:
             registry.register(self)
 
@@ -201,11 +208,11 @@ class Op:
         """
 
         def register(function: Function) -> Function:
-            self._check([function], "grad", "grads", "needed", *(rename or ()))
+            rule = Rule(inputs, function, when, rename or {})
+            self._check_names(rule.wants.values(), self._scope_names.union(["grad", "grads", "needed"]))
+            self._check_names(inputs, self.inputs)
             self._check([when], "needed")
-            if unknown := set(inputs).difference(self.inputs):
-                raise TypeError(f"{self.name} has no input {', '.join(unknown)}.")
-            self.rules.append(Rule(inputs, function, when, rename or {}))
+            self.rules.append(rule)
             return function
 
         return register
@@ -219,7 +226,10 @@ class Op:
 
         def register(kernel: Function) -> Function:
             self._check([when])
-            self._check([kernel] if staged else [], "epilogue")
+            if staged:
+                self._check([kernel], "epilogue")
+            else:
+                self._check_keywords(kernel)
             self.faster_kernels.append(FasterKernel(kernel, when, staged))
             return kernel
 
@@ -233,7 +243,8 @@ class Op:
         """
 
         def register(kernel: Function) -> Function:
-            self._check([storage])
+            self._check([storage], only=self._given_names)
+            self._check_keywords(kernel)
             self.sparse_kernels.append(SparseKernel(kernel, storage))
             return kernel
 
@@ -258,17 +269,31 @@ class Op:
         twin.lowers(lambda inputs, call: self(*inputs, **call.attrs))
         return twin
 
-    def _check(self, hooks: Iterable[Any], *extra: str, only: Iterable[str] | None = None) -> None:
+    def _check(self, hooks: Iterable[Any], *extra: str, only: Collection[str] | None = None) -> None:
         """Refuse a hook that asks for something which it would not be given."""
-        for hook in filter(callable, hooks if self.registered else ()):
-            known = {*only} if only is not None else self._scope_names.union(extra)
-            if unknown := [name for name in names_of(hook) if name not in known]:
-                raise TypeError(f"a hook of {self.name} asks for {', '.join(unknown)}; there is only {sorted(known)}.")
+        for hook in filter(callable, hooks):
+            self._check_names(names_of(hook), self._scope_names.union(extra) if only is None else only)
+
+    def _check_keywords(self, kernel: Callable[..., Any]) -> None:
+        """A misspelt keyword that has a default would never be passed, and nothing would fail."""
+        if type(kernel) is FunctionType:
+            code = kernel.__code__
+            keywords = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
+            self._check_names(keywords, self.keywords.union(["result", "into"]))
+
+    def _check_names(self, names: Iterable[str], known: Collection[str]) -> None:
+        if self.registered and (unknown := [name for name in names if name not in known]):
+            raise TypeError(f"{self.name} has nothing called {', '.join(unknown)} here; there is only {sorted(known)}.")
+
+    @cached_property
+    def _given_names(self) -> frozenset[str]:
+        """What there is before a plan is made, and so before anything is `derived`."""
+        outputs = self.optional_outputs if callable(self.outputs) else self.outputs or ()
+        return frozenset([*_ALWAYS_IN_SCOPE, *self.inputs, *outputs, *self.attributes])
 
     @cached_property
     def _scope_names(self) -> frozenset[str]:
-        outputs = self.optional_outputs if callable(self.outputs) else self.outputs or ()
-        return frozenset([*_ALWAYS_IN_SCOPE, *self.inputs, *outputs, *self.attributes, *self.derived])
+        return self._given_names.union(self.derived)
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
