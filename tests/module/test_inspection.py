@@ -95,3 +95,24 @@ def test_a_drawing_labels_layers_and_edges():
         assert part in source
     assert "conv_weight" not in source
     assert "conv -> conv_weight" in mx.viz.plot_network(convolutional(), hide_weights=False).source
+
+
+def test_a_callback_sees_every_step_of_a_loop_and_only_the_branch_that_is_taken():
+    def step(row, state):
+        grown = mx.sym.elemwise_mul(row, state, name="grow")
+        return grown, grown
+
+    _, last = mx.sym.contrib.foreach(step, mx.sym.var("x"), mx.sym.var("start"))
+    branches = lambda: mx.sym.square(last, name="taken"), lambda: mx.sym.exp(last, name="other")
+    graph = mx.sym.contrib.cond(last.sum() > 0, *branches)
+    arrays = {"x": mx.nd.array([[2], [3]]), "start": mx.nd.ones(1)}
+    executor, seen = graph.bind(mx.cpu(), arrays, {"x": mx.nd.zeros((2, 1))}), []
+    executor.set_monitor_callback(lambda name, array: seen.append((name.decode(), array.asscalar())))
+    check(executor.forward(is_train=True)[0], [36])
+    executor.backward(mx.nd.ones(1))
+    check(executor.grad_dict["x"], [[36], [24]])
+    assert [row for row in seen if row[0].startswith(("grow", "taken", "other"))] == [
+        *[("grow_output", 2), ("grow_output", 6), ("taken_output", 36), ("taken_backward_output", 12)],
+        *[("grow_backward_output0", 24), ("grow_backward_output1", 36)],
+        *[("grow_backward_output0", 36), ("grow_backward_output1", 72)],
+    ]

@@ -22,7 +22,7 @@ from relight._core.system import torch_modes
 from relight._core.types.devices import Device
 from relight._core.types.specs import Slot, Spec
 from relight._graph.build import owned_by
-from relight._graph.graph import Entry, Graph, Node
+from relight._graph.graph import Graph, Node
 
 
 class BoundGraph:
@@ -95,10 +95,8 @@ class BoundGraph:
             written.add(buffer)
         announcer = Announcer.of(targets) if listeners else None
         with switched(recording=False, training=training, **self._switches), self._watched():
-            given = zip(output_grads, self.outputs, self.compiled.graph.outputs, strict=False)
-            seeds = [
-                out if _is_flat(output) else fitted(grad, out.spec, "a head gradient") for grad, out, output in given
-            ]
+            given = zip(output_grads, self.outputs, strict=False)
+            seeds = [fitted(grad, out.spec, "a head gradient") for grad, out in given]
             seeds += [filled(out, out.spec, 1) for out in self.outputs[len(seeds) :]]
             gradients = list(itertools.compress(self._gradients(seeds, announcer), self._grads))
         deliver(gradients, targets, output_grads, announcer)
@@ -163,9 +161,3 @@ class BoundGraph:
     def _forward_and_keep(self, inputs: Sequence[Array]) -> list[Array]:
         results, self._last = self.compiled.forward(inputs, self._device, tuple(map(bool, self._grads)))
         return results
-
-
-def _is_flat(output: Entry) -> bool:
-    """Whether nothing will read this output's gradient. MXNet then takes any array for it."""
-    call = output.node.call
-    return call is not None and call.op.no_gradient is True
