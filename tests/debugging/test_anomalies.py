@@ -213,3 +213,14 @@ def test_other_threads_and_the_profiler_carry_on():
         mx.profiler._control.profiler.recording.events.clear()
         mx.profiler.set_config()
     assert {"log", "arcsinh"} <= set(mx.profiler.dumps(reset=True).split())
+
+
+def test_a_watched_graph_keeps_the_part_of_an_array_that_it_read():
+    op, data, weight = nd.CachedOp(mx.sym.var("x") * mx.sym.var("w")), nd.ones(4), nd.ones(2)
+    weight.attach_grad()
+    with relight.detect_anomaly():
+        with autograd.record():
+            y = op(data[:2], weight)
+        data[:] = 5
+        y.backward()
+    assert weight.grad.asnumpy().tolist() == [1, 1]

@@ -323,3 +323,17 @@ def test_threads_share_a_block(simulation, replayed):
     for number, want in enumerate(expected):
         check(np.stack(found[number]), [want] * 200, tol=1e-4)
     assert replayed
+
+
+def test_each_replanned_shape_is_captured_for_itself(replayed):
+    def use(net):
+        results = []
+        for rows in np.repeat([2, 3, 4, 5, 3], [4, 8, 12, 20, 3]).tolist():
+            with autograd.record():
+                y = net(batch(rows, 5))
+            y.backward()
+            results += [y, *grads(net)]
+        return results
+
+    same_with_and_without(perceptron, use)
+    assert len({id(capture) for capture in replayed}) > 4

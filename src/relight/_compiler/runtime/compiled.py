@@ -48,16 +48,17 @@ class CompiledGraph:
         """Run the graph. If the tape is on, the whole graph goes on it as one step."""
         if len(inputs) != len(self.graph.variables):
             raise ArgumentError(f"the graph has {len(self.graph.variables)} inputs, but got {len(inputs)}.")
+        if is_recorded := dispatch.is_recorded(inputs):
+            inputs = list(inputs)
+            for at in self._not_state:
+                if (storage := inputs[at]._storage) and storage.arrays:
+                    inputs[at] = inputs[at].for_the_tape()
         if execution.watchers():
             typed, variables = specialize(self.graph, list(map(spec_of, inputs)), device, state.mode)
             outputs = interpret(order_effects(typed), dict(zip(variables, inputs, strict=True)))
             return list(map(copy, outputs))  # Outputs share memory with nothing.
-        if not dispatch.is_recorded(inputs):
+        if not is_recorded:
             return self.for_inference(inputs, device)(inputs)
-        inputs = list(inputs)
-        for at in self._not_state:
-            if (storage := inputs[at]._storage) and storage.arrays:
-                inputs[at] = inputs[at].for_the_tape()
         parents, wanted = dispatch.sources_of(inputs)
         if any(wanted):
             program = self.for_training(inputs, device, wanted)
@@ -107,7 +108,7 @@ class CompiledBackward:
 
 def _replanner(graph: Graph, build: Callable[[Sequence[Spec]], T]) -> Callable[[tuple[Spec, ...]], T]:
     """The shape rules that users write must see plain numbers, so a graph that has some is compiled for each shape."""
-    if any(node.call and not node.call.op.registered for node in graph.nodes):
+    if any(node.call and node.call.op.resolve and not node.call.op.registered for node in graph.nodes):
         return build
     return Replanner(build)
 

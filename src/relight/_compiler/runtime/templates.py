@@ -14,7 +14,6 @@ from relight._core.ops.call import Call
 from relight._core.ops.plan import Plan
 from relight._core.ops.rules import BoundRule
 from relight._core.runtime.steps import picker
-from relight._core.types.errors import MXNetError
 from relight._core.types.sizes import Size, SizeLog
 from relight._core.types.specs import Spec, TracedSpec
 
@@ -157,7 +156,7 @@ class Replanner(Generic[T]):
         if axes and (self._unused <= _MAX_UNUSED or self._unused % _RETRY == 0):
             try:
                 template = _Template(self._build, specs, axes)
-            except MXNetError:  # Compiling with plain sizes will say so, if the shapes are wrong.
+            except Exception:  # The shapes are wrong, which plain sizes will show too, or some code needs an `int`.
                 return self._build(specs)
             self._templates = [template, *self._templates[: _MAX_TEMPLATES - 1]]
             if (result := template.fit(specs)) is not None:

@@ -18,13 +18,14 @@ from relight._core.ops.call import Call
 from relight._core.ops.hooks import ask, keywords_among, names_of
 from relight._core.state import cuda_settings, random
 from relight._core.state.modes import Mode
-from relight._core.system import heap
+from relight._core.system import heap, nested
 from relight._core.system.caching import cached_property, place_for
 from relight._core.system.settings import applied, within
 from relight._core.types.devices import CPU, Device, capture_lock
 from relight._core.types.dtypes import float32, float64
 from relight._core.types.errors import BoundsError, DenseFallback, MXNetError, ShapeError
 from relight._core.types.shapes import Shape, is_known
+from relight._core.types.sizes import Size
 from relight._core.types.sparse import Sparse, check_rank, to_storage
 from relight._core.types.specs import Facts, Spec, StorageType, all_same_shape
 
@@ -119,10 +120,11 @@ class Plan:
             )
         plan = Plan(call, inputs, outputs, self.mode)
         if not op.faster_kernels and op.supplied.issubset([*_SIZELESS, *op.arguments]):
-            plan.kernel = kernel = self.kernel
-            plan.run = kernel.run
-            if call is not self.call or op.derived:
-                plan.run = partial(kernel.run, **{name: plan._setting(name) for name in op.arguments})
+            kernel = self.kernel
+            if op.arguments and (call is not self.call or op.derived):
+                run = partial(kernel.run, **{name: plan._setting(name) for name in op.arguments})
+                kernel = _Kernel(kernel.function, run, kernel.takes_into)
+            plan.kernel, plan.run = kernel, kernel.run
         return plan
 
     @property
@@ -257,7 +259,8 @@ def _plan(
             outputs = _stored(outputs, call.sparse_kernel([spec.stype for spec in inputs])[1])
         plan = Plan(call, inputs, outputs, mode)
         if plan.is_dense and op.registered and 0 < len(inputs) < _MANY_INPUTS and not (op.dynamic or expected):
-            model.append(plan)
+            # A model chooses its kernel late, when the trace that a size belongs to may be over.
+            model += [] if nested.leaves([call.attrs, *[spec.shape for spec in inputs]], Size) else [plan]
         return plan
     except MXNetError as error:
         raise call.explain(error, [spec.as_facts() for spec in inputs]) from None

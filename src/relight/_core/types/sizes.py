@@ -44,7 +44,7 @@ class SizeLog:
             return None
         return values
 
-    def compute(self, function: _Function, left: "Size | Number", right: "Size | Number") -> "Size":
+    def compute(self, function: _Function, left: Any, right: Any) -> "Size":
         """Log a step of arithmetic. The same step always gives the same object."""
         key = function, self._register(left), self._register(right)
         if key not in self._results:
@@ -71,6 +71,25 @@ class SizeLog:
         register = self._constants.setdefault((type(number), number), len(self._values))
         self._values += [number] * (register == len(self._values))
         return register
+
+
+def computed(function: Callable[..., int], *numbers: Any) -> Any:
+    """Return `function(*numbers)`, without a guard on any `Size` among them. The function must be pure."""
+    for size in numbers:
+        if type(size) is Size:
+            together: Any = ()
+            for number in numbers:
+                together = size.log.compute(_appended, together, number)
+            return size.log.compute(_called, function, together)
+    return function(*numbers)
+
+
+def _appended(numbers: tuple[Any, ...], number: Any) -> tuple[Any, ...]:
+    return *numbers, number
+
+
+def _called(function: Callable[..., int], numbers: tuple[Any, ...]) -> int:
+    return function(*numbers)
 
 
 def _method(step: Callable[["Size", Any], Any]) -> Any:

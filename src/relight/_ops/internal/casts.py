@@ -140,7 +140,7 @@ def constant(*, shape: Shape, dtype: DType, ctx: Device, stype: StorageType, val
 
 
 def _check_sizes(sizes: Shape) -> None:
-    if sizes.count(-1) > 1 or min(sizes, default=0) < -1:
+    if sizes.count(-1) > 1 or any(size < -1 for size in sizes):
         raise ShapeError(f"of the sizes {sizes}, one may be -1, and no other can be negative.")
 
 

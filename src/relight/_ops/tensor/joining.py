@@ -11,6 +11,7 @@ from relight._core.ops.operator import op
 from relight._core.ops.value import Value
 from relight._core.types.errors import ArgumentError, ShapeError
 from relight._core.types.shapes import UNKNOWN, Shape, normalize_axis, with_size
+from relight._core.types.sizes import computed
 from relight._core.types.specs import NotKnownYet, Slot, Spec, same_shape
 
 
@@ -128,6 +129,10 @@ def _part_names(indices: Shape, sections: int) -> list[str]:
     return ["output"] if count == 1 else numbered_outputs(count)
 
 
+def _clamped(index: int, size: int) -> int:
+    return slice(index, None).indices(size)[0]
+
+
 def part_sizes(size: int, indices: Shape, sections: int, np_shape: bool) -> list[int]:
     """Return the sizes of the parts of an axis. In NumPy shape mode, indices are read as a slice's bounds are."""
     if sections:
@@ -137,7 +142,7 @@ def part_sizes(size: int, indices: Shape, sections: int, np_shape: bool) -> list
     if np_shape:
         if size is UNKNOWN:
             return [UNKNOWN] * len(indices)
-        indices = tuple(slice(index, None).indices(size)[0] for index in indices)
+        indices = tuple([computed(_clamped, index, size) for index in indices])
     sizes = [end - start for start, end in pairwise((*indices, size))]
     if any(each < 0 for each in sizes):
         raise ShapeError(f"the split points {indices[1:]} must be in order, and between 0 and {size}.")

@@ -27,7 +27,6 @@ _SLABS = 32
 
 
 @lru_cache(1024)
-@lru_cache(1024)
 def reduced_axes(ndim: int, axis: Shape | None, exclude: bool = False) -> Shape:
     """Return the axes that a classic reduction removes. No `axis` means all of them."""
     if not axis:

@@ -10,6 +10,7 @@ from relight._core.ops.value import Value
 from relight._core.runtime.array import shares_memory
 from relight._core.types.errors import ArgumentError, BoundsError, ShapeError
 from relight._core.types.shapes import UNKNOWN, Shape, normalize_axis, with_size
+from relight._core.types.sizes import computed
 from relight._core.types.specs import Slot, Spec, same_shape
 from relight._ops.internal.casts import first_input_dtype, given_shape, scalar_tensor
 from relight._ops.tensor.lookup import destination
@@ -30,7 +31,16 @@ def _slices(ndim: int, begin: Bounds, end: Bounds, step: Bounds) -> list[slice]:
 
 def _sliced_shape(shape: Shape, begin: Bounds, end: Bounds, step: Bounds) -> Shape:
     pairs = zip(shape, _slices(len(shape), begin, end, step), strict=False)
-    return (*(size if size is UNKNOWN else len(range(size)[part]) for size, part in pairs), *shape[len(begin) :])
+    sizes = [size if size is UNKNOWN else computed(_length, size, p.start, p.stop, p.step) for size, p in pairs]
+    return (*sizes, *shape[len(begin) :])
+
+
+def _length(size: int, begin: int | None, end: int | None, step: int | None) -> int:
+    return len(range(size)[begin:end:step])
+
+
+def _lowest(size: int, begin: int | None, end: int | None, step: int) -> int:
+    return run[-1] if (run := range(size)[begin:end:step]) else 0
 
 
 class _Window(NamedTuple):
@@ -41,11 +51,14 @@ class _Window(NamedTuple):
 
     @classmethod
     def of(cls, shape: Shape, begin: Bounds, end: Bounds, step: Bounds) -> "_Window":
-        runs = [range(size)[part] for size, part in zip(shape, _slices(len(shape), begin, end, step), strict=False)]
-        key = [
-            slice(min(run[0], run[-1]), max(run[0], run[-1]) + 1, abs(run.step)) if run else slice(0) for run in runs
-        ]
-        return cls(tuple(key), tuple(axis for axis, run in enumerate(runs) if run.step < 0))
+        key, flipped = _slices(len(shape), begin, end, step), []
+        for axis, part in enumerate(key):
+            if (part.step or 1) < 0:
+                flipped.append(axis)
+                first = computed(_lowest, shape[axis], part.start, part.stop, part.step)
+                count = computed(_length, shape[axis], part.start, part.stop, part.step)
+                key[axis] = slice(first, first - count * part.step, -part.step)
+        return cls(tuple(key), tuple(flipped))
 
     def read(self, data: Tensor) -> Tensor:
         return data[self.key].flip(self.flipped) if self.flipped else data[self.key]

@@ -15,6 +15,7 @@ from relight._core.ops.operator import op
 from relight._core.ops.value import Value
 from relight._core.types.errors import ArgumentError, ShapeError
 from relight._core.types.shapes import UNKNOWN, Shape
+from relight._core.types.sizes import computed
 from relight._core.types.specs import Slot, Spec, same_dtype
 from relight._ops.internal.casts import first_input_dtype, given_shape
 from relight._ops.nn.common import all_same_float, check_float
@@ -153,7 +154,11 @@ def _resized(size: int, mode: _Mode, wanted: int, scale: float | None) -> int:
     if scale is None or not 0 < scale < 2**31:
         raise ArgumentError(f"mode {mode!r} needs a positive scale_height and scale_width, but one is {scale}.")
     odd = size % 2 if mode == "odd_scale" else 0
-    return int(np.float32(scale) * np.float32(size - odd)) + odd  # In float64, 0.29 of 100 would be 28.
+    return computed(_scaled, size - odd, scale) + odd
+
+
+def _scaled(size: int, scale: float) -> int:
+    return int(np.float32(scale) * np.float32(size))  # In float64, 0.29 of 100 would be 28.
 
 
 def _resize_shape(data: Slot, like: Slot | None, out: Slot, call: Call, mode: _Mode) -> None:
