@@ -98,7 +98,7 @@ def test_shared_weights_count_once_and_stray_ones_are_named(relight):
 def test_names_stay_text(relight):
     save(chain(), "net", **{next(iter(NAMES)): (2,)})
     nd.save("arrays.nd", dict.fromkeys(NAMES, nd.ones(1)))
-    rename_operator("net", "tanh", "\x1b]0;title\a")
+    rename_operator("net", "softmax", "\x1b]0;title\a")
     for words in ["net"], ["arrays.nd"]:
         shown = relight("inspect", *words).out
         assert shown.replace("\n", "").isprintable()
