@@ -7,7 +7,9 @@ import re
 import pytest
 
 import mxnet as mx
-from mxnet import nd, profiler, sym
+from mxnet import autograd, nd, profiler, sym
+from mxnet.gluon import nn
+from tests.helpers import check
 
 
 @pytest.fixture
@@ -51,10 +53,42 @@ def test_calls_and_graph_steps_are_timed_while_it_runs(trace, settings, seen):
     profiler.set_state("stop")
     x.cos()
     assert counts() == seen
-    assert len(events(trace)) == sum(seen.values())
-    assert all(event["dur"] > 0 and event["args"]["inputs"] == "float32 (250,)" for event in events(trace))
+    kernels = [event for event in events(trace) if event["cat"] == "operator"]
+    assert len(kernels) == sum(seen.values())
+    assert all(event["dur"] > 0 and event["args"]["inputs"] == "float32 (250,)" for event in kernels)
     sizes = json.loads(profiler.dumps(format="json"))["Memory"]["operator outputs"]
     assert {name: row["Total"] for name, row in sizes.items()} == seen  # Each output takes 1 kB.
+
+
+def network():
+    net = nn.HybridSequential()
+    net.add(nn.Conv2D(8, 3, prefix="first_"), nn.MaxPool2D(prefix="pool_"), nn.Conv2D(8, 1, prefix="second_"))
+    net.initialize()
+    net.hybridize()
+    return net
+
+
+def test_each_layer_of_a_hybridized_network_is_shown_by_its_name(trace):
+    net, x = network(), nd.random.uniform(shape=(2, 3, 8, 8))
+    expected = net(x)
+    profiler.set_state("run")
+    results = [net(x), net(x)]
+    profiler.set_state("stop")
+    layers = ["first_fwd", "pool_fwd", "second_fwd"]
+    assert all(counts("layer")[name] >= 2 for name in layers)
+    assert "_layers" not in counts()
+    shown = [event["name"] for event in events(trace) if event["cat"] == "layer"]
+    assert [name for name in dict.fromkeys(shown) if name in layers] == layers
+    check(results[1], expected)
+
+
+def test_a_backward_step_is_named_after_its_layer(trace):
+    net = network()
+    with autograd.record():
+        y = net(nd.ones((2, 3, 8, 8)))
+    profiler.set_state("run")
+    y.backward()
+    assert set(counts("layer")) == {"first_fwd_backward", "pool_fwd_backward", "second_fwd_backward"}
 
 
 def test_statistics_are_sorted_and_reset(trace):

@@ -50,6 +50,8 @@ class _Profiler(Timer):
     def timed(self, plan: Plan, node: str, start: int, end: int) -> None:
         name = plan.call.op.name
         details = {"inputs": "; ".join(str(spec.as_facts()) for spec in plan.inputs)}
+        if node:
+            self.note_span("layer", node, start, end)
         self.note_span("operator", name, start, end, **details, **({"node": node} if node else {}))
         if self.config.profile_all or self.config.profile_memory:
             size = sum(spec.nbytes for spec in plan.outputs if spec.stype == "default")

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from relight._autograd.tape import Variable
 from relight._autograd.walk import ancestry, backpropagate
 from relight._core.ops.attributes import to_text
-from relight._core.ops.rules import Pullback
+from relight._core.ops.rules import Gradients, Pullback
 from relight._core.runtime.array import Array
 from relight._core.runtime.records import ConstantRecord, OpRecord, Record, Source
 from relight._core.types.errors import MXNetError, UnsupportedError
 from relight._core.types.specs import Spec
-from relight._graph.graph import Entry, Graph, Node
+from relight._graph.graph import Entry, Graph, Node, made_since, serials
 
 
 def differentiate(graph: Graph, output_grads: Sequence[Entry | None], wanted: Sequence[Node]) -> list[Entry | None]:
@@ -23,13 +23,29 @@ def differentiate(graph: Graph, output_grads: Sequence[Entry | None], wanted: Se
         parents = [(records[entry.node], entry.index) for entry in node.inputs]
         needed = tuple(parent.needed for parent, _ in parents)
         if node.plan and any(needed):
-            records[node] = OpRecord(Pullback.of(node.plan, needed), parents, [*node.inputs, *node.outputs])
+            records[node] = _NodeRecord(node, Pullback.of(node.plan, needed), parents)
         elif node not in records:
             records[node] = Record((), node.specs, needed=False)
     pairs = zip(graph.outputs, output_grads, strict=True)
     seeds = [((records[output.node], output.index), grad) for output, grad in pairs if grad is not None]
     found = backpropagate(list(records.values())[::-1], seeds)
     return [found[records[variable]] for variable in wanted]
+
+
+class _NodeRecord(OpRecord):
+    """Names the calls of a node's gradient after it, for profiles and errors."""
+
+    __slots__ = ("_name",)
+
+    def __init__(self, node: Node, pullback: Pullback, parents: Sequence[Source]) -> None:
+        super().__init__(pullback, parents, [*node.inputs, *node.outputs])
+        self._name = f"{node.name}_backward"
+
+    def pull(self, grads: Gradients, last: bool = False) -> Gradients:
+        first, found = next(serials), super().pull(grads, last)
+        for node in made_since(first, [each for each in found if isinstance(each, Entry)]):
+            node.name = self._name
+        return found
 
 
 class GraphRecord(Record):

@@ -12,11 +12,11 @@ from relight._core.types import devices
 class Timer(Interceptor):
     """Times the kernels of all threads. It waits for the GPUs before and after each."""
 
-    _calls = _steps = False
+    _calls = False
 
     def select(self, calls: bool, steps: bool) -> None:
         """Say whether single calls, and the steps of graphs, are to be timed from now on."""
-        self._calls, self._steps = calls, steps
+        self._calls, self.sees_layers = calls, steps
         install(self, calls or steps)
 
     def timed(self, plan: Plan, node: str, start: int, end: int) -> None:
@@ -24,7 +24,7 @@ class Timer(Interceptor):
         raise NotImplementedError
 
     def intercept(self, plan: Plan, node: Any, run: Callable[..., Any], *tensors: Any, **into: Any) -> Any:
-        if not (self._steps if node else self._calls):
+        if not (self.sees_layers if node else self._calls):
             return run(*tensors, **into)
         devices.synchronize()
         start = time.perf_counter_ns()

@@ -149,6 +149,16 @@ class Entry(Value):
         return f"<entry {self.name}>"
 
 
+def made_since(first: int, results: Iterable[Entry]) -> set[Node]:
+    """Return the nodes behind some entries whose serials are later than `first`."""
+    found, pending = set(), [entry.node for entry in results]
+    while pending:
+        if (node := pending.pop()).serial > first and node not in found:
+            found.add(node)
+            pending += [entry.node for entry in node.inputs]
+    return found
+
+
 class Graph:
     """Some entries, its outputs, and all that they depend on."""
 

@@ -23,7 +23,6 @@ from relight._apps.cli.output import amount, counted, say, shape_text
 from relight._apps.tools.checkpoints import Checkpoint
 from relight._core.ops.plan import Plan
 from relight._core.runtime.array import Array
-from relight._core.state.modes import switched
 from relight._core.types import devices
 from relight._core.types.specs import Facts, Spec
 from relight._debug.profiling import Timer
@@ -119,17 +118,16 @@ def _by_layer(
 ) -> list[dict[str, Any]]:
     """Return the median time of the steps that each layer became, the slowest first."""
     stopwatch, times = _Stopwatch(), defaultdict(list)
-    with switched(joining=False):
-        predict()
-        stopwatch.select(calls=True, steps=True)
-        try:
-            for _ in range(runs):
-                predict()
-                for name, total in stopwatch.totals.items():
-                    times[name].append(total)
-                stopwatch.totals.clear()
-        finally:
-            stopwatch.select(calls=False, steps=False)
+    stopwatch.select(calls=True, steps=True)
+    try:
+        predict()  # This compiles the graph again, with its layers apart.
+        for _ in range(runs):
+            stopwatch.totals.clear()
+            predict()
+            for name, total in stopwatch.totals.items():
+                times[name].append(total)
+    finally:
+        stopwatch.select(calls=False, steps=False)
     facts, layers = model.infer(given), {node.name: node for node in model.graph.nodes}
     rows: list[dict[str, Any]] = []
     for name, each in times.items():

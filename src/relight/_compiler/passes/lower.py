@@ -3,7 +3,7 @@
 from functools import partial
 
 from relight._core.ops.hooks import ask
-from relight._graph.graph import Entry, Graph, Node, serials
+from relight._graph.graph import Entry, Graph, Node, made_since, serials
 
 
 def lower(graph: Graph) -> Graph:
@@ -29,22 +29,12 @@ def _lowered(graph: Graph, node: Node, inputs: tuple[Entry, ...], may_drop: bool
     results = found if isinstance(found, list) else [found]
     if len(results) < len(node.specs) and any(entry in graph.readers for entry in node.outputs[len(results) :]):
         return None  # A file may name a hidden output.
-    last, made = results[0].node, _made_since(first, results)
+    last, made = results[0].node, made_since(first, results)
     if not made or not (may_drop or {entry for each in made for entry in each.inputs}.issuperset(inputs)):
         return None
     for each in made:
         each.name, each.origin, each.serial = node.name, node.origin, node.serial
     return _lowered(graph, last, last.inputs, may_drop) or results
-
-
-def _made_since(first: int, results: list[Entry]) -> set[Node]:
-    """Return the nodes behind some entries whose serials are later than `first`."""
-    found, pending = set(), [entry.node for entry in results]
-    while pending:
-        if (node := pending.pop()).serial > first and node not in found:
-            found.add(node)
-            pending += [entry.node for entry in node.inputs]
-    return found
 
 
 def _count_effects(graph: Graph) -> int:

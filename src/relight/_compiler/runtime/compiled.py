@@ -17,7 +17,7 @@ from relight._core.ops.rules import Gradients
 from relight._core.runtime import dispatch, execution
 from relight._core.runtime.array import Array, spec_of, tensor_of
 from relight._core.runtime.records import OnGradient, Record, Source
-from relight._core.state.modes import Mode, state
+from relight._core.state.modes import Mode, state, switched
 from relight._core.system import heap, torch_modes
 from relight._core.types.devices import Device, has_streams
 from relight._core.types.errors import ArgumentError
@@ -86,6 +86,9 @@ class CompiledGraph:
 
     def for_inference(self, inputs: Sequence[Array], device: Device) -> InferenceProgram:
         """Return the program for these inputs, in the current mode, when no gradient is wanted."""
+        if execution.interceptors and any(each.sees_layers for each in execution.interceptors):
+            with switched(joining=False):
+                return self._variant(inputs, device, None)
         return self._variant(inputs, device, None)
 
     def for_training(self, inputs: Sequence[Array], device: Device, wanted: tuple[bool, ...]) -> TrainingProgram:

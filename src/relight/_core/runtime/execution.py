@@ -24,6 +24,8 @@ class Interceptor:
     #: If this is set, it is a watcher: it sees only this thread, whose graphs then run unfused, node by node, on the
     #: tape. Only watchers have the last two methods called.
     thread: int | None = None
+    #: Whether it needs each layer of a graph to be a step of its own, and not part of a chain.
+    sees_layers = False
 
     def intercept(self, plan: Plan, node: Any, run: Callable[..., Any], *tensors: Any, **into: Any) -> Any:
         """Return what `run` does. It may overwrite `into`, which may be withheld."""
