@@ -13,6 +13,7 @@ from relight._compiler.runtime.captures import Capture, rehearse
 from relight._compiler.runtime.program import Program
 from relight._core.runtime import deferred, execution
 from relight._core.runtime.array import is_small_part
+from relight._core.system.layouts import in_c_order
 from relight._core.types import devices
 from relight._core.types.devices import Device
 from relight._ops.optim.tensor_lists import copy_all
@@ -156,7 +157,7 @@ def own_results(program: Program, results: list[Tensor], count: int) -> list[Ten
     """Give each of a program's first `count` results contiguous memory that nothing else uses."""
     for at in range(count):
         is_own = program.private[at] and not is_small_part(results[at])
-        results[at] = results[at].contiguous() if is_own else deferred.copy_of(results[at])
+        results[at] = in_c_order(results[at]) if is_own else deferred.copy_of(results[at])
     return results
 
 

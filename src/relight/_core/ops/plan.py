@@ -119,7 +119,7 @@ class Plan:
                 [Spec(_known(shape), old.dtype, old.device) for shape, old in zip(shapes, outputs, strict=True)]
             )
         plan = Plan(call, inputs, outputs, self.mode)
-        if not op.faster_kernels and op.supplied.issubset([*_SIZELESS, *op.arguments]):
+        if not (op.faster_kernels or op.needs_blas) and op.supplied.issubset([*_SIZELESS, *op.arguments]):
             kernel = self.kernel
             if op.arguments and (call is not self.call or op.derived):
                 run = partial(kernel.run, **{name: plan._setting(name) for name in op.arguments})

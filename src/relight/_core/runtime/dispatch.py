@@ -15,6 +15,7 @@ from relight._core.runtime.records import ConstantRecord, Record, Source
 from relight._core.runtime.traces import TapeRecord
 from relight._core.state.modes import state
 from relight._core.system import heap, torch_modes
+from relight._core.system.layouts import in_c_order
 from relight._core.system.locks import write_lock
 from relight._core.types.errors import ArgumentError, MXNetError
 from relight._core.types.specs import Facts, Slot
@@ -40,7 +41,8 @@ def invoke(call: Call, inputs: Sequence[Array], out: Sequence[Array] | None = No
         inputs = [array if at in plan.writes else array.for_the_tape() for at, array in enumerate(inputs)]
         tensors = list(map(tensor_of, inputs))
     if out is None and plan.is_simple:
-        result = execute(plan, tensors, node).contiguous()
+        result = execute(plan, tensors, node)
+        result = in_c_order(result) if plan.is_large else result.contiguous()
         tensors.append(result)
         outputs = [Array(result, plan.outputs[0])]
     elif (out is None and not plan.writes) or call.op.resolve:  # A user's operator may wait for a thread that writes.
@@ -142,7 +144,7 @@ def _as_arrays(plan: Plan, results: list[Tensor], operands: list[Tensor]) -> lis
     """Give each visible result contiguous memory of its own, and return them as arrays."""
     arrays = []
     for index in range(plan.call.visible):
-        tensor = results[index].contiguous()
+        tensor = in_c_order(results[index])
         if (not plan.fresh and shares_memory(tensor, operands + results[:index])) or is_small_part(tensor):
             tensor = tensor.clone()
         results[index] = tensor

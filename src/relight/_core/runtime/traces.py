@@ -15,6 +15,8 @@ from relight._core.runtime.array import Array
 from relight._core.runtime.records import OpRecord
 from relight._core.runtime.steps import Step, run_steps
 from relight._core.state.modes import state
+from relight._core.system.heap import LARGE_BYTES
+from relight._core.system.layouts import in_c_order
 from relight._core.types.specs import Spec
 
 _MAX_TRACES = 16  # For each pullback. Only one with many outputs can meet more patterns of absent gradients.
@@ -40,7 +42,10 @@ class TapeRecord(OpRecord):
         run_steps(trace.steps, registers)
         found = trace.zeros.copy()
         for position, register, spec in trace.results:
-            found[position] = Array(registers[register].contiguous(), spec)
+            found[position] = Array(
+                in_c_order(registers[register]) if spec.host_bytes >= LARGE_BYTES else registers[register].contiguous(),
+                spec,
+            )
         return found
 
     def _kept_arrays(self) -> dict[int, Array]:

@@ -22,11 +22,8 @@ from relight._kernels.native.abi import address
 from relight._kernels.native.library import Library
 from relight._kernels.native.strides import axis_order, broadcast_strides, laid_out, strides_in_order
 from relight._kernels.regions import Instruction, Region, fused, fused_outputs
-from relight._ops.elementwise.activations import gelu_backward
-from relight._ops.elementwise.unary import keep_where_equal
 
 _PREDICATES = frozenset("eq ne lt le gt ge logical_and logical_or logical_xor".split())
-_MIN_ELEMENTS = 1 << 12  # For a single call. A smaller array does not repay the pointers' way through ctypes.
 
 
 def _simplified(instructions: Sequence[Instruction], count: int) -> tuple[list[Instruction], list[int]]:
@@ -201,14 +198,3 @@ def _region_kernel(region: Region, shape: Shape, many: bool) -> Callable[..., An
 @fused_outputs.faster(when=lambda inputs, region: has_native_floats(inputs) and fits(region), staged=True)
 def _(call: Call, region: Region, out: Spec) -> Callable[..., Any]:
     return _region_kernel(region, out.shape, many=call.op is fused_outputs)
-
-
-def _is_large(inputs: list[Spec], out: Spec) -> bool:
-    return out.size >= _MIN_ELEMENTS and has_native_floats(inputs)
-
-
-# ATen is slow at these, or makes several passes.
-@gelu_backward.faster(when=_is_large, staged=True)
-@keep_where_equal.faster(when=_is_large, staged=True)
-def _(call: Call, inputs: list[Spec], out: Spec) -> Callable[..., Any]:
-    return _region_kernel(Region.of(call, len(inputs)), out.shape, many=False)

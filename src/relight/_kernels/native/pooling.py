@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from relight._kernels.conditions import has_native_floats, is_countable
 from relight._kernels.native import abi
 from relight._kernels.native.abi import address
 from relight._kernels.native.layers import Descriptions, image_epilogue
+from relight._kernels.native.plane_pooling import plane_pooling
 from relight._ops.nn.convolution import Geometry
 from relight._ops.nn.pooling import Pool, pool_tensor, pooling
 
@@ -41,17 +43,31 @@ def native_pooling(data: Spec, out: Spec, pool: Pool, pool_type: str) -> tuple[A
     return library.relight_max_pool if pool_type == "max" else mean, layers
 
 
-@pooling.faster(when=pools_natively, staged=True)
-def _(data: Spec, out: Spec, pool: Pool, pool_type: str, training: bool) -> Callable[[Tensor], list[Tensor]]:
-    (function, layers), library = native_pooling(data, out, pool, pool_type), abi.loaded()
-    workspace = [torch.zeros((), dtype=torch.int64).expand(out.shape)] if pool_type == "max" else []
+def _applies(data: Spec, pool: Pool) -> bool:
+    return data.ndim <= 4 and not pool.channels_last and has_native_floats([data])
+
+
+@pooling.faster(when=_applies, staged=True)
+def _(
+    data: Spec, out: Spec, pool: Pool, pool_type: str, p_value: int | None, training: bool
+) -> Callable[..., list[Tensor]]:
+    """The kernel depends on how the data lie, so each is made when it is first needed."""
+    library, spec, is_max = abi.loaded(), data, pool_type == "max"
+    of_planes = cache(partial(plane_pooling, spec, out, pool, pool_type))
+    of_pixels = cache(
+        lambda: native_pooling(spec, out, pool, pool_type) if pools_natively(spec, pool, pool_type) else None
+    )
+    workspace = [torch.zeros((), dtype=torch.int64).expand(out.shape)] if is_max and not training else []
 
     def run(data: Tensor) -> list[Tensor]:
-        if data.stride(1) != 1 or data.shape[1] == 1:
-            return pool_tensor(data, pool, pool_type, None, training, out)
+        if data.is_contiguous() and (kernel := of_planes()):
+            return kernel(data, not is_max, is_max and training) + workspace
+        if data.stride(1) != 1 or data.shape[1] == 1 or not (found := of_pixels()):
+            return pool_tensor(data, pool, pool_type, p_value, training, out)
+        function, layers = found
         pooled, threads = data.new_empty_strided(out.shape, layers.strides), torch.get_num_threads()
         layer = layers[data.stride()]
-        if workspace and training:
+        if is_max and training:
             places = torch.empty_like(pooled, dtype=torch.int64)
             abi.check(
                 library.relight_find_maxima(

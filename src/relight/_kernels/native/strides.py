@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from relight._core.system.layouts import in_order
 from relight._core.types.shapes import Shape
 
 
@@ -48,4 +49,4 @@ def is_laid_out(tensor: Tensor, strides: Shape) -> bool:
 
 def laid_out(tensor: Tensor, strides: Shape) -> Tensor:
     """Return a tensor, or if its elements lie otherwise, a copy of it that has these strides."""
-    return tensor if is_laid_out(tensor, strides) else tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+    return tensor if is_laid_out(tensor, strides) else in_order(tensor, axis_order(strides))

@@ -125,7 +125,7 @@ _BY_ACT_TYPE = {"relu": relu, "sigmoid": sigmoid, "softsign": softsign, "tanh": 
 activation.lowers(lambda data, act_type: _BY_ACT_TYPE[act_type](data) if act_type in _BY_ACT_TYPE else None)
 
 
-def _slope_shape(gamma: Shape, data: Shape) -> Shape:
+def slope_shape(gamma: Shape, data: Shape) -> Shape:
     """Return the shape in which PReLU's slopes broadcast: a vector runs along the channels, a matrix by sample too."""
     leading = (1, *gamma) if len(gamma) == 1 < len(data) else gamma
     return (*leading, *[1] * (len(data) - len(leading)))
@@ -137,7 +137,7 @@ def _leaky_shape(data: Slot, gamma: Slot | None, outs: list[Slot]) -> None:
         return
     if not gamma.ranked:
         gamma.has_shape(data.shape[1:2] or (1,))
-    slopes = _slope_shape(gamma.shape, data.shape)
+    slopes = slope_shape(gamma.shape, data.shape)
     if len(slopes) > data.ndim or any(a != 1 and a != b for a, b in zip(slopes[::-1], data.shape[::-1], strict=False)):
         raise ShapeError(f"gamma of shape {gamma.shape} does not give one slope for each channel of data.")
 
@@ -172,12 +172,12 @@ def leaky_relu(
     `rrelu` draws each slope between the bounds in training, and uses their mean otherwise.
     """
     if gamma is not None:
-        return [_prelu.kernel(data, gamma.reshape(_slope_shape(gamma.shape, data.shape)))]
+        return [prelu.kernel(data, gamma.reshape(slope_shape(gamma.shape, data.shape)))]
     if act_type == "rrelu":
         slopes = data.new_full(data.shape, (lower_bound + upper_bound) / 2)
         if training:
             slopes.uniform_(lower_bound, upper_bound, generator=generator)
-        return [_prelu.kernel(data, slopes), slopes]
+        return [prelu.kernel(data, slopes), slopes]
     if act_type == "leaky":
         return [functional.leaky_relu(data, slope)]
     if act_type == "elu":
@@ -215,18 +215,18 @@ def _(grad: Value, data: Value, mask: Value) -> Value:
 
 
 @op("_prelu", internal=True, shape=lambda data, out: same_shape(data, out), fusible=True, fresh=True)
-def _prelu(data: Tensor, slopes: Tensor) -> Tensor:
+def prelu(data: Tensor, slopes: Tensor) -> Tensor:
     """Multiply what is not positive by slopes that broadcast."""
     return torch.where(data > 0, data, data * slopes)
 
 
-@_prelu.gradient("data", "slopes")
+@prelu.gradient("data", "slopes")
 def _prelu_rule(grad: Value, data: Value, slopes: Value) -> tuple[Value, Value]:
     return _two_slopes(grad, data, 1, slopes), sum_to(grad * (data - relu(data)), shape=slopes.shape)
 
 
 def _slopes(gamma: Value, data: Value) -> Value:
-    return reshaped(gamma, _slope_shape(gamma.shape, data.shape))
+    return reshaped(gamma, slope_shape(gamma.shape, data.shape))
 
 
 @leaky_relu.gradient("data", "gamma", when=lambda act_type: act_type == "prelu")
@@ -235,7 +235,7 @@ def _(grad: Value, data: Value, gamma: Value) -> tuple[Value, Value]:
     return of_data, reshaped(of_slopes, gamma.shape)
 
 
-leaky_relu.lowers(lambda data, gamma: gamma and _prelu(data, _slopes(gamma, data)))
+leaky_relu.lowers(lambda data, gamma: gamma and prelu(data, _slopes(gamma, data)))
 
 
 @op("hard_sigmoid", fresh=True, fusible=True, widen="always")

@@ -7,6 +7,7 @@ from torch.nn import functional
 from relight._core.ops.operator import op
 from relight._core.ops.value import Value
 from relight._core.state.cuda_settings import prefers_channels_last
+from relight._core.system.layouts import in_order
 from relight._core.types.dtypes import DType
 from relight._core.types.shapes import Shape
 from relight._core.types.specs import Slot, same_dtype, same_shape
@@ -33,7 +34,8 @@ snapshot.sparse(like_first_input)(snapshot.kernel)
 @op("_channels_last", internal=True)
 def channels_last(data: Tensor) -> Tensor:
     """Return an image with its channels adjacent in memory. ATen's kernels keep that order in what they return."""
-    return data.contiguous(memory_format=torch.channels_last)
+    is_done = data.is_cuda or data.is_contiguous(memory_format=torch.channels_last)
+    return (data if is_done else in_order(data, (0, 2, 3, 1))).contiguous(memory_format=torch.channels_last)
 
 
 channels_last.gradient("data")(passes_through)

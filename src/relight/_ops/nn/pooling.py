@@ -250,7 +250,7 @@ def _average(data: Tensor, *, pool: Pool) -> Tensor:
 
 
 @op("_backward_average_pool", shape=_unpooled_shape, **_LINEAR)
-def _average_backward(out_grad: Tensor, *, pool: Pool) -> Tensor:
+def average_backward(out_grad: Tensor, *, pool: Pool) -> Tensor:
     """Share each window's value among its elements."""
     return pool.run(spread_over_windows, out_grad) if out_grad.numel() else out_grad.new_empty(pool.data_shape)
 
@@ -267,8 +267,8 @@ def _max_backward(out_grad: Tensor, indices: Tensor, *, pool: Pool) -> Tensor:
     return pool.run(scatter_to_maxima, out_grad, indices) if out_grad.numel() else out_grad.new_empty(pool.data_shape)
 
 
-_average.gradient("data")(lambda grad, pool: _average_backward(grad, pool=pool))
-_average_backward.gradient("out_grad")(lambda grad, pool: _average(grad, pool=pool))
+_average.gradient("data")(lambda grad, pool: average_backward(grad, pool=pool))
+average_backward.gradient("out_grad")(lambda grad, pool: _average(grad, pool=pool))
 _take_maxima.gradient("data")(lambda grad, indices, pool: _max_backward(grad, indices, pool=pool))
 _max_backward.gradient("out_grad")(lambda grad, indices, pool: _take_maxima(grad, indices, pool=pool))
 
@@ -306,7 +306,7 @@ def _(grad: Value, data: Value, pool: Pool) -> Value:
 def _(grad: Value, data: Spec, pool: Pool, pool_type: str) -> Value:
     if pool.windows.is_global:  # In a compiled graph this stays a view, which suits every layout.
         return broadcast(grad / math.prod(pool.windows.kernel) if pool_type == "avg" else grad, data.shape)
-    return _average_backward(grad, pool=pool)
+    return average_backward(grad, pool=pool)
 
 
 @pooling.gradient("data", when=lambda pool_type, p_value: pool_type == "lp" and p_value != 1)
@@ -315,4 +315,4 @@ def _(grad: Value, data: Value, out: Value, pool: Pool, p_value: int) -> Value:
     grad, data, out = map(wide_value, (grad, data, out))
     is_zero = logical_not(out)
     shares = grad * (1 - is_zero) / (out + is_zero) ** (p_value - 1)
-    return _average_backward(shares, pool=pool) * data ** (p_value - 1)
+    return average_backward(shares, pool=pool) * data ** (p_value - 1)

@@ -53,7 +53,7 @@ class Windows:
     @cached_property
     def overhang(self) -> Shape:
         """How far the last window reaches past the padding."""
-        return tuple(max(0, (count - 1) * s + k - size - 2 * p) for size, k, s, p, count in self._axes)
+        return tuple(max(0, (count - 1) * s + k - size - 2 * p) for size, k, s, p, count in self.axes)
 
     @cached_property
     def native(self) -> bool:
@@ -63,7 +63,7 @@ class Windows:
         # ATen pads by at most half a kernel, and drops a last window that starts in the padding or is not needed.
         return all(
             2 * p <= k <= size and (count - 1) * s < size + p and extra < s
-            for (size, k, s, p, count), extra in zip(self._axes, self.overhang, strict=True)
+            for (size, k, s, p, count), extra in zip(self.axes, self.overhang, strict=True)
         )
 
     @cached_property
@@ -83,7 +83,8 @@ class Windows:
         return tuple(margin for p, extra in pairs for margin in (p, p + extra))
 
     @property
-    def _axes(self) -> list[tuple[int, int, int, int, int]]:
+    def axes(self) -> list[tuple[int, int, int, int, int]]:
+        """The size, kernel, stride, padding and count of each axis."""
         return list(zip(self.sizes, self.kernel, self.stride, self.pad, self.counts, strict=True))
 
     def divisors(self, like: Tensor) -> Tensor | int:
@@ -93,7 +94,7 @@ class Windows:
         if self.divisor == "kernel" or not any(self.margins if self.divisor == "inside" else self.overhang):
             return math.prod(self.kernel)
         product = torch.ones((), dtype=torch.int64, device=like.device)
-        for size, k, s, p, count in self._axes:
+        for size, k, s, p, count in self.axes:
             low, high = (0, size) if self.divisor == "inside" else (-p, size + p)
             starts = torch.arange(count, device=like.device) * s - p
             product = product[..., None] * ((starts + k).clamp(low, high) - starts.clamp(low, high))
@@ -101,7 +102,9 @@ class Windows:
 
 
 def _format_of(tensor: Tensor) -> torch.memory_format:
-    return _CHANNELS_LAST[tensor.ndim] if tensor.stride(1) == 1 < tensor.shape[1] else torch.contiguous_format
+    return (
+        _CHANNELS_LAST[tensor.ndim] if tensor.stride(1) == 1 and not tensor.is_contiguous() else torch.contiguous_format
+    )
 
 
 def _is_wide(tensor: Tensor) -> bool:
@@ -151,6 +154,8 @@ def maxima(data: Tensor, windows: Windows, lowest: float) -> Tensor:
         return data.amax(tuple(range(2, data.ndim)), keepdim=True)
     if not data.is_cpu or (_suits_aten(data) and any(windows.margins)):  # Padding costs more than the indices.
         return maxima_with_indices(data, windows, lowest)[0]
+    if windows.native and data.is_floating_point():  # No window is empty, and padding must not beat an infinity.
+        lowest = -math.inf
     return _slide(_padded_for_maximum(data, windows, lowest), windows, torch.maximum, torch.amax)
 
 

@@ -243,16 +243,16 @@ def adaptive_average(data: Tensor, *, output_size: Shape = (), result: Spec) -> 
 
 
 @op("_backward_adaptive_average", **_TRANSPOSE)
-def _spread_adaptively(out_grad: Tensor, *, shape: Shape) -> Tensor:
+def spread_adaptively(out_grad: Tensor, *, shape: Shape) -> Tensor:
     return _aten._adaptive_avg_pool2d_backward.default(out_grad.contiguous(), out_grad.new_empty(shape))
 
 
 @adaptive_average.gradient("data")
 def _(grad: Value, data: Spec) -> Value:
-    return _spread_adaptively(grad, shape=data.shape)
+    return spread_adaptively(grad, shape=data.shape)
 
 
-@_spread_adaptively.gradient("out_grad")
+@spread_adaptively.gradient("out_grad")
 def _(grad: Value, out_grad: Spec) -> Value:
     return adaptive_average(grad, output_size=out_grad.shape[2:])
 
