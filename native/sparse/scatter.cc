@@ -36,6 +36,12 @@ void sum_lists(const Start* starts, Index first, Index last, const Terms& term, 
   const Index prefetched = std::min<Index>(width * sizeof(T), 8 * kCacheLine);
   for (Index row = first; row < last; ++row) {
     const Index begin = starts[row], end = starts[row + 1];
+    if (begin == end && !traffic.streams) {
+      const Index from = row;
+      while (row + 1 < last && starts[row + 2] == starts[from]) ++row;
+      std::memset(out + from * width, 0, (row + 1 - from) * width * sizeof(T));
+      continue;
+    }
     Index column = 0;
     auto sum_columns = [&](auto vectors, Index lanes) RELIGHT_LAMBDA {
       Vector sums[vectors] = {};
@@ -70,8 +76,9 @@ Status sum_by_row(Index count, const Visit& visit, const T* table, Index table_r
     std::uint32_t target;
     Term term;
   };
-  // Every task reads all the indices, so more tasks than this would gain little.
-  const Index tasks = count * width < kSerialWork ? 1 : std::min<Index>({threads, rows, 8});
+  // Every task reads all the indices, so no thread gets more than one.
+  const Index worthwhile = (count + rows) * width / (kSerialWork / 2);
+  const Index tasks = std::clamp<Index>(worthwhile, 1, std::max<Index>(std::min<Index>(threads, rows), 1));
   std::atomic<Status> status{Status::kDone};
   parallel_for(tasks, threads, [&](Index task) {
     const Index first = cut(rows, tasks, task), own = cut(rows, tasks, task + 1) - first;
@@ -107,7 +114,7 @@ Status sum_by_row(Index count, const Visit& visit, const T* table, Index table_r
 template <typename Key>
 Status sum_numbers(Index count, const Key* keys, const float* terms, float* out, Index rows, int threads) {
   Index runs = 1;
-  while (runs < 8 && count >= 2 * runs * std::max(8 * rows, kSerialWork)) runs *= 2;
+  while (count >= 2 * runs * std::max(8 * rows, kSerialWork)) runs *= 2;
   Scratch<float> others((runs - 1) * rows + 1);
   if (!others) return Status::kNoMemory;
   std::atomic<Status> status{Status::kDone};
@@ -126,9 +133,13 @@ Status sum_numbers(Index count, const Key* keys, const float* terms, float* out,
       sums[row] += values[k];
     }
   });
-  if (status == Status::kDone)
+  if (status != Status::kDone) return status;
+  const Index parts = (runs - 1) * rows < kSerialWork ? 1 : threads;
+  parallel_for(parts, threads, [&](Index part) {
+    const Range own(rows, parts, part);
     for (Index run = 1; run < runs; ++run)
-      for (Index row = 0; row < rows; ++row) out[row] += others[(run - 1) * rows + row];
+      for (Index row = own.first; row < own.first + own.count; ++row) out[row] += others[(run - 1) * rows + row];
+  });
   return status;
 }
 

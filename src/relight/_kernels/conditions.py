@@ -44,5 +44,10 @@ def is_countable(*specs: Spec) -> bool:
     return all(spec.size < MAX_COUNT and not spec.device.is_gpu for spec in specs)
 
 
+def is_usual_temperature(temperature: float | None) -> bool:
+    """Whether its inverse, by which the softmax kernels multiply, is a positive float32."""
+    return 1e-30 < (temperature or 1) < 1e30
+
+
 def _on_cpu(specs: Iterable[Spec], dtype: DType) -> bool:
     return all(s.dtype is dtype and s.stype == "default" and not s.device.is_gpu and 0 not in s.shape for s in specs)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from relight._core.types.shapes import Shape
 from relight._core.types.specs import Spec
-from relight._kernels.conditions import has_native_floats
+from relight._kernels.conditions import has_native_floats, is_usual_temperature
 from relight._kernels.native import abi
 from relight._kernels.native.abi import address
 from relight._ops.internal.fused import log_likelihood, log_likelihood_backward
@@ -19,8 +19,6 @@ from relight._ops.tensor.lookup import Overflow, positions
 
 # Shorter rows would leave a vector nearly empty, and a smaller array does not repay the call.
 _MIN_COLUMNS, _MIN_SIZE = 8, 1 << 12
-# The kernels multiply by the temperature's inverse, which must be a positive float32.
-_MIN_TEMPERATURE, _MAX_TEMPERATURE = 1e-30, 1e30
 
 
 def suits_likelihood(specs: Sequence[Spec], axis: int) -> bool:
@@ -38,7 +36,7 @@ def _can_take(specs: Sequence[Spec], axis: int) -> bool:
 
 
 def _suits_softmax(data: Spec, out: Spec, axis: int, temperature: float | None) -> bool:
-    return _suits_rows([data, out], axis) and _MIN_TEMPERATURE < (temperature or 1) < _MAX_TEMPERATURE
+    return _suits_rows([data, out], axis) and is_usual_temperature(temperature)
 
 
 def _run(

@@ -1,5 +1,6 @@
 """Copies, casts, and the exact reshaping and broadcasting that gradient rules are written with."""
 
+import ctypes
 import math
 from typing import Literal
 
@@ -11,6 +12,7 @@ from relight._core.ops.call import numbered_outputs
 from relight._core.ops.operator import op
 from relight._core.ops.plan import convert
 from relight._core.ops.value import AnyValue, Value
+from relight._core.system.exporting import has_values
 from relight._core.types import dtypes
 from relight._core.types.devices import Device
 from relight._core.types.dtypes import DType
@@ -131,6 +133,15 @@ def scalar_tensor(value: Scalar, dtype: torch.dtype) -> Tensor:
     if isinstance(value, int) and -(2**63) <= value < 2**63:
         return convert(torch.scalar_tensor(value, dtype=torch.int64, device="cpu"), dtype)
     return convert(torch.scalar_tensor(float(value), dtype=torch.float64, device="cpu"), dtype)
+
+
+def new_zeros(like: Tensor, shape: Shape, dtype: torch.dtype | None = None) -> Tensor:
+    """Do what `like.new_zeros` does. C's `memset` is twice as fast on a large block, but has only one thread."""
+    if not (like.is_cpu and has_values(like) and math.prod(shape) >= 1 << 18 and torch.get_num_threads() <= 2):
+        return like.new_zeros(shape, dtype=dtype)
+    zeros = like.new_empty(shape, dtype=dtype)
+    ctypes.memset(zeros.data_ptr(), 0, zeros.nbytes)
+    return zeros
 
 
 @op("_constant", internal=True, shape=given_shape, dtype=given_dtype, fresh=True)

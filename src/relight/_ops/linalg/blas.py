@@ -43,7 +43,8 @@ def transposed(matrices: Value) -> Value:
     return result
 
 
-def _scaled(product: Tensor, alpha: float) -> Tensor:
+def scaled(product: Tensor, alpha: float) -> Tensor:
+    """Multiply a new tensor by `alpha`, in place."""
     return product if alpha == 1 else product.mul_(alpha)
 
 
@@ -60,7 +61,7 @@ def gemm2(
 ) -> Tensor:
     """Return `alpha * A @ B`, with either factor transposed. Rows lie along `axis`, and columns along the last."""
     product = matmul.kernel(A.movedim(axis, -2), B.movedim(axis, -2), transpose_a=transpose_a, transpose_b=transpose_b)
-    return _scaled(product, alpha).movedim(-2, axis)
+    return scaled(product, alpha).movedim(-2, axis)
 
 
 def _gemm_shape(A: Slot, B: Slot, C: Slot, out: Slot, transpose_a: bool, transpose_b: bool, axis: int) -> None:
@@ -167,7 +168,7 @@ def trmm(
     """Return `alpha * A @ B`, or `alpha * B @ A` with `rightside`, for a triangular `A` that may be transposed."""
     factor = triangle.kernel(A, lower=lower)
     factor = factor.mT if transpose else factor
-    return _scaled(B @ factor if rightside else factor @ B, alpha)
+    return scaled(B @ factor if rightside else factor @ B, alpha)
 
 
 @linalg_op("trsm", shape=_triangular_shape)
@@ -177,7 +178,7 @@ def trsm(
     """Solve `A @ X = alpha * B`, or `X @ A = alpha * B` with `rightside`; `A` is triangular and may be transposed."""
     require_nonzero_diagonal(A)
     solution = torch.linalg.solve_triangular(A.mT if transpose else A, B, upper=lower == transpose, left=not rightside)
-    return _scaled(solution, alpha)
+    return scaled(solution, alpha)
 
 
 @trmm.gradient("A")

@@ -26,7 +26,7 @@ _USES = {
 }
 
 
-class _Labelling:
+class Labelling:
     """The checked labels and lengths of a batch, and two ways to find its losses."""
 
     def __init__(
@@ -38,11 +38,13 @@ class _Labelling:
         self.counts = (labels != padding).cumprod(1).sum(1) if label_lengths is None else label_lengths.long()
         check_range(self.steps, 0, steps, "data_lengths", f"sequences of up to {steps} steps")
         check_range(self.counts, 0, width, "label_lengths", f"rows of {width} labels")
-        inside = torch.arange(width, device=data.device) < self.counts[:, None]
-        self.labels = labels.where(inside, self.blank)
+        self._inside = torch.arange(width, device=data.device) < self.counts[:, None]
+        self.labels = labels.where(self._inside, self.blank)
         check_range(self.labels, 0, classes - 1, "label", f"an alphabet of {classes}")
-        #: ATen's gradient is wrong for a label that is the blank and for a score of -inf. It takes no empty arrays.
-        self.suits_aten = data.numel() > 0 and not ((inside & (labels == self.blank)).any() or data.isneginf().any())
+
+    def suits_aten(self, data: Tensor) -> bool:
+        """ATen's gradient is wrong for a label that is the blank and for a score of -inf. It takes no empty arrays."""
+        return data.numel() > 0 and not ((self._inside & (self.labels == self.blank)).any() or data.isneginf().any())
 
     def by_aten(self, data: Tensor) -> list[Tensor]:
         """Return the losses from ATen's kernel, which has no second derivative."""
@@ -122,8 +124,8 @@ def ctc_loss(
     Without `label_lengths`, a row of `label` ends at its first 0, or at its first -1 if the blank is last.
     A sequence that is too short for its labels has no loss and no gradient.
     """
-    batch = _Labelling(data, label, data_lengths, label_lengths, blank_label)
-    return (batch.by_aten if batch.suits_aten else batch.by_formula)(data)
+    batch = Labelling(data, label, data_lengths, label_lengths, blank_label)
+    return (batch.by_aten if batch.suits_aten(data) else batch.by_formula)(data)
 
 
 @op(
@@ -134,8 +136,9 @@ def ctc_loss(
     uses=_USES,
     no_gradient=["label", *_USES],
     widen="always",
+    fresh=True,
 )
-def _ctc_loss_backward(
+def ctc_loss_backward(
     out_grad: Tensor,
     data: Tensor,
     label: Tensor,
@@ -147,15 +150,15 @@ def _ctc_loss_backward(
     blank_label: Blank,
 ) -> Tensor:
     """Return the gradient of the scores."""
-    batch = _Labelling(data, label, data_lengths, label_lengths, blank_label)
+    batch = Labelling(data, label, data_lengths, label_lengths, blank_label)
     nested = out_grad.requires_grad or data.requires_grad
-    losses = batch.by_aten if batch.suits_aten and not nested else batch.by_formula
+    losses = batch.by_aten if batch.suits_aten(data) and not nested else batch.by_formula
     return Trace(losses, [data], of=[0]).gradients([out_grad], nested)[0]
 
 
-derive_gradient(_ctc_loss_backward, "out_grad", "data")
+derive_gradient(ctc_loss_backward, "out_grad", "data")
 
 
 @ctc_loss.gradient("data")
 def _(grad: Value, inputs: list[Value], call: Call) -> Value:
-    return _ctc_loss_backward(grad, *inputs, **call.attrs)
+    return ctc_loss_backward(grad, *inputs, **call.attrs)

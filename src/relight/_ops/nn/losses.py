@@ -107,7 +107,7 @@ def _(grad: Value, data: Value, label: Value) -> Value:
     return _cross_entropy_slope(softmax(wide_value(data)), label) * wide_value(grad)
 
 
-def _class_shape(shape: Shape, multi_output: bool, preserve_shape: bool) -> Shape:
+def class_shape(shape: Shape, multi_output: bool, preserve_shape: bool) -> Shape:
     """Return the shape in which SoftmaxOutput sees its data, with the classes on axis 1."""
     if multi_output:
         return *shape[:2], math.prod(shape[2:])
@@ -147,12 +147,12 @@ def softmax_output(
     A label in the shape of `data` holds probabilities, and then only `grad_scale` applies.
     The output gradient is a further factor with `out_grad`, and is otherwise ignored.
     """
-    return data.reshape(_class_shape(data.shape, multi_output, preserve_shape)).softmax(1).reshape(data.shape)
+    return data.reshape(class_shape(data.shape, multi_output, preserve_shape)).softmax(1).reshape(data.shape)
 
 
 def _softmax_output_slope(data: Value, label: Value, call: Call) -> Value:
     attrs = call.attrs
-    shape = _class_shape(data.shape, attrs["multi_output"], attrs["preserve_shape"])
+    shape = class_shape(data.shape, attrs["multi_output"], attrs["preserve_shape"])
     probabilities = softmax(reshaped(wide_value(data), shape), axis=1)
     if label.shape == data.shape:
         return (reshaped(probabilities, data.shape) - in_dtype(label, probabilities.dtype)) * attrs["grad_scale"]

@@ -207,13 +207,13 @@ def _position_shape(data: Slot, out: Slot, axis: int | None, keepdims: bool) -> 
     check_not_empty(data, axes)
 
 
-def _position_of(name: str, find: Callable[..., Tensor], which: str) -> None:
+def _position_of(name: str, find: Callable[..., Tensor], which: str) -> Op:
     def kernel(data: Tensor, *, axis: int | None = None, keepdims: bool = False, result: Spec) -> Tensor:
         return find(data.byte() if data.dtype is torch.bool else data, axis).reshape(result.shape)
 
     doc = f"Return the position of the first {which} element along `axis`, or in the flattened array, as an int64."
-    Op(name, kernel, doc=doc, shape=_position_shape, dtype=gives_int64, no_gradient=True, fresh=True)
+    return Op(name, kernel, doc=doc, shape=_position_shape, dtype=gives_int64, no_gradient=True, fresh=True)
 
 
-_position_of("_npi_argmax", torch.argmax, "largest")
-_position_of("_npi_argmin", torch.argmin, "smallest")
+np_argmax = _position_of("_npi_argmax", torch.argmax, "largest")
+np_argmin = _position_of("_npi_argmin", torch.argmin, "smallest")

@@ -323,15 +323,21 @@ def multinomial(
     With `get_prob`, also return the logarithm of each draw's probability, which has a gradient. A distribution
     that holds a NaN gives index 0.
     """
+    points = data.new_empty(result.shape, dtype=torch.float64).uniform_(generator=generator)
+    return outcomes_at(data, points, shape, get_prob, result)
+
+
+def outcomes_at(data: Tensor, points: Tensor, shape: Shape, get_prob: bool, result: Spec) -> list[Tensor]:
+    """Return the outputs of `multinomial`, given a point from 0 to just below 1 for each draw."""
     rows = data.reshape(-1, data.shape[-1])
     edges = rows.clamp_min(0).cumsum(1, dtype=torch.float64).contiguous()
     totals = edges[:, -1:]
     if has_values(rows) and ((rows < -_ROUNDING * totals).any() | (totals == 0).any() | totals.isinf().any()):
         raise ArgumentError("probabilities must be finite and 0 or more, and those of a distribution cannot all be 0.")
-    points = edges.new_empty(rows.shape[0], math.prod(shape)).uniform_(generator=generator)
+    points = points.view(rows.shape[0], math.prod(shape))
     # The last edge is exactly 1, which no point reaches, and an outcome of probability 0 has no width.
     drawn = torch.searchsorted(edges / totals, points, right=True).masked_fill_(totals.isnan(), 0)
-    indices = drawn.to(dtype.torch).reshape(result.shape)
+    indices = drawn.to(result.dtype.torch).reshape(result.shape)
     return [indices, rows.gather(1, drawn).log().reshape(result.shape)] if get_prob else [indices]
 
 

@@ -22,6 +22,7 @@ from relight._ops.internal.casts import (
     given_dtype,
     given_shape,
     gives_int64,
+    new_zeros,
     reshaped,
     scalar_tensor,
 )
@@ -171,7 +172,7 @@ def _pick_backward(
 ) -> Tensor:
     """Return zeros, with `out_grad` at the places that were picked. No place is picked twice, so nothing is summed."""
     kept = with_size(shape, axis, 1)
-    return out_grad.new_zeros(shape).scatter_(
+    return new_zeros(out_grad, shape).scatter_(
         axis, positions(index, shape[axis], mode).reshape(kept), out_grad.reshape(kept)
     )
 
@@ -248,7 +249,11 @@ def one_hot(
 ) -> Tensor:
     """Add an axis that has `on_value` at each index, and `off_value` elsewhere. An index outside it marks nothing."""
     on, off = scalar_tensor(on_value, dtype.torch), scalar_tensor(off_value, dtype.torch)
-    encoded = indices.new_empty((*indices.shape, depth), dtype=dtype.torch).fill_(off)
+    shape = *indices.shape, depth
+    is_blank = off_value == 0 and math.copysign(1, off_value) > 0
+    encoded = (
+        new_zeros(indices, shape, dtype.torch) if is_blank else indices.new_empty(shape, dtype=dtype.torch).fill_(off)
+    )
     if not depth:
         return encoded
     wanted = indices.long().unsqueeze(-1)

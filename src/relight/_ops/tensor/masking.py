@@ -37,16 +37,16 @@ def boolean_mask(data: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
     no_gradient=["index"],
     fresh=True,
 )
-def _unmask(data: Tensor, index: Tensor, *, axis: int, result: Spec) -> Tensor:
+def unmask(data: Tensor, index: Tensor, *, axis: int, result: Spec) -> Tensor:
     """Put the slices of `data` where `index` is not zero, among zeros."""
     return data.new_zeros(result.shape).index_copy_(axis, index.nonzero()[:, 0], data)
 
 
 @boolean_mask.gradient("data")
 def _(grad: Value, index: Value, axis: int) -> Value:
-    return _unmask(grad, index, axis=axis)
+    return unmask(grad, index, axis=axis)
 
 
-@_unmask.gradient("data")
+@unmask.gradient("data")
 def _(grad: Value, index: Value, axis: int) -> Value:
     return boolean_mask(grad, index, axis=axis)

@@ -14,7 +14,7 @@ from relight._core.types.dtypes import DType
 from relight._core.types.errors import DTypeError, ShapeError
 from relight._core.types.shapes import Shape, normalize_axis, with_size
 from relight._core.types.specs import Slot, Spec, same_dtype, same_shape
-from relight._ops.internal.casts import first_input_dtype, given_dtype, given_shape, reshaped
+from relight._ops.internal.casts import first_input_dtype, given_dtype, given_shape, new_zeros, reshaped
 
 Returned = Literal["both", "indices", "mask", "value"]
 
@@ -56,7 +56,7 @@ def _ties(first: Tensor, second: Tensor) -> Tensor:
     return (first == second) | (first.isnan() & second.isnan())
 
 
-def _as_indices(positions: Tensor, dtype: DType, data: Tensor) -> Tensor:
+def as_indices(positions: Tensor, dtype: DType, data: Tensor) -> Tensor:
     """Convert positions within `data`, but never to a number that names another element."""
     indices = positions.to(dtype.torch)
     if has_values(data) and data.numel() > dtype.largest_count and not torch.equal(indices.long(), positions):
@@ -92,7 +92,7 @@ def sort(data: Tensor, *, axis: int | None = -1, is_ascend: bool = True) -> tupl
 @op("argsort", "_npi_argsort", shape=_sort_shape, dtype=given_dtype, no_gradient=True, fresh=True)
 def argsort(data: Tensor, *, axis: int | None = -1, is_ascend: bool = True, dtype: DType = dtypes.float32) -> Tensor:
     """Return the positions that would sort `data` along `axis`, or sort the flattened array."""
-    return _as_indices(_ranked(data, axis, is_ascend)[1], dtype, data)
+    return as_indices(_ranked(data, axis, is_ascend)[1], dtype, data)
 
 
 def _topk_shape(data: Slot, outs: list[Slot], axis: int | None, k: int, ret_typ: Returned) -> None:
@@ -139,7 +139,7 @@ def topk(
         return [zeros.scatter_(axis or 0, positions, 1).reshape(data.shape)]
     if ret_typ == "value":
         return [values, positions]
-    indices = _as_indices(positions, dtype, data)
+    indices = as_indices(positions, dtype, data)
     # Fresh outputs share no memory with each other either.
     return [indices] if ret_typ == "indices" else [values, indices, positions.clone()]
 
@@ -147,7 +147,7 @@ def topk(
 @op("_backward_topk", internal=True, shape=given_shape, dtype=first_input_dtype, no_gradient=("positions",), fresh=True)
 def put_along(out_grad: Tensor, positions: Tensor, *, axis: int, shape: Shape) -> Tensor:
     """Return zeros of `shape`, with `out_grad` at distinct positions along `axis`."""
-    return out_grad.new_zeros(shape).scatter_(axis, positions, out_grad)
+    return new_zeros(out_grad, shape).scatter_(axis, positions, out_grad)
 
 
 @op(

@@ -207,7 +207,7 @@ def _position_of(name: str, find: Callable[..., Tensor], which: Literal["largest
 
 
 argmax = _position_of("argmax", torch.argmax, "largest")
-_position_of("argmin", torch.argmin, "smallest")
+argmin = _position_of("argmin", torch.argmin, "smallest")
 
 
 def _channel_shape(data: Slot, out: Slot) -> None:

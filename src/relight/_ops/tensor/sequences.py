@@ -58,6 +58,11 @@ def _times(data: Tensor, axis: int) -> Tensor:
     return torch.arange(data.shape[axis], device=data.device).view(with_size((1,) * data.ndim, axis, data.shape[axis]))
 
 
+def inside_sequences(data: Tensor, sequence_length: Tensor, axis: int) -> Tensor:
+    """Return whether each step comes before the end of its sequence, ready to broadcast against `data`."""
+    return _times(data, axis) < _lengths(sequence_length, data, axis)
+
+
 @op("SequenceMask", "_npx_sequence_mask", shape=_unchanged_shape, **_SHARED)
 def sequence_mask(
     data: Tensor,
@@ -70,7 +75,7 @@ def sequence_mask(
     """Set the steps beyond the end of each sequence to `value`."""
     if sequence_length is None:
         return data
-    inside = _times(data, axis) < _lengths(sequence_length, data, axis)
+    inside = inside_sequences(data, sequence_length, axis)
     return torch.where(inside, data, moved_beside(data, scalar_tensor(value, data.dtype)))
 
 

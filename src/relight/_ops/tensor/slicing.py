@@ -12,7 +12,7 @@ from relight._core.types.errors import ArgumentError, BoundsError, ShapeError
 from relight._core.types.shapes import UNKNOWN, Shape, normalize_axis, with_size
 from relight._core.types.sizes import computed
 from relight._core.types.specs import Slot, Spec, same_shape
-from relight._ops.internal.casts import first_input_dtype, given_shape, scalar_tensor
+from relight._ops.internal.casts import first_input_dtype, given_shape, new_zeros, scalar_tensor
 from relight._ops.tensor.lookup import destination
 
 Bounds = tuple[int | None, ...]
@@ -97,7 +97,7 @@ def unslice(
     out_grad: Tensor, *, shape: Shape, begin: Bounds, end: Bounds, step: Bounds = (), window: _Window
 ) -> Tensor:
     """Return zeros of `shape`, with `out_grad` in one slice of them."""
-    return window.write(out_grad.new_zeros(shape), out_grad)
+    return window.write(new_zeros(out_grad, shape), out_grad)
 
 
 @slice_.gradient("data")

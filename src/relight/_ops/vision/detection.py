@@ -35,8 +35,10 @@ def _check_positive(name: str, values: _Numbers) -> None:
 
 def _tiled(boxes: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Return a copy of `boxes` around each place of a grid, row by row."""
-    x, y = torch.meshgrid(columns, rows, indexing="xy")
-    return (torch.stack([x, y, x, y], -1)[:, :, None] + boxes).flatten(0, 2)
+    # Whole rows of the grid are added at once, since a sum along an axis of 4 is slow.
+    is_y = tensor_beside(boxes, (0, 1, 0, 1))
+    first = torch.addcmul(boxes, columns.view(-1, 1, 1), 1 - is_y)
+    return torch.addcmul(first.flatten(), rows[:, None], is_y.expand_as(first).flatten()).view(-1, 4)
 
 
 def _prior_shape(data: Slot, out: Slot, sizes: _Numbers, ratios: _Numbers, steps: _Numbers, offsets: _Numbers) -> None:
@@ -70,14 +72,12 @@ def multibox_prior(
     if not (height and width):
         return data.new_empty(1, 0, 4)
     kinds = [(size, ratios[0]) for size in sizes] + [(sizes[0], ratio) for ratio in ratios[1:]]
-    halves = tensor_beside(
-        data, [(size * height / width * ratio**0.5 / 2, size / ratio**0.5 / 2) for size, ratio in kinds]
-    )
+    halves = [(size * height / width * ratio**0.5 / 2, size / ratio**0.5 / 2) for size, ratio in kinds]
     rows, columns = (
         (torch.arange(count, dtype=data.dtype, device=data.device) + offset) * (step if min(steps) > 0 else 1 / count)
         for count, offset, step in zip((height, width), offsets, steps, strict=True)
     )
-    anchors = _tiled(torch.cat([-halves, halves], 1), rows, columns)[None]
+    anchors = _tiled(tensor_beside(data, [(-x, -y, x, y) for x, y in halves]), rows, columns)[None]
     return anchors.clamp_(0, 1) if clip else anchors
 
 

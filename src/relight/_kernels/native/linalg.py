@@ -1,0 +1,98 @@
+"""Native float32 kernels for `linalg`'s products and triangular systems, and for a matrix times a few vectors."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from relight._core.types.specs import Spec
+from relight._kernels.conditions import has_native_floats
+from relight._kernels.native import abi
+from relight._kernels.native.abi import addresses
+from relight._kernels.native.layers import Kernel
+from relight._kernels.native.matmul import Factor, multiply, pays, product_kernel
+from relight._ops.linalg.blas import gemm, gemm2, require_nonzero_diagonal, scaled, triangle, trmm, trsm
+from relight._ops.linalg.products import dot, fully_connected
+from relight._ops.numpy.products import np_dot
+
+# Fewer right-hand sides would leave a vector nearly empty, and less work does not repay the call.
+_MIN_COLUMNS, _MIN_MULTIPLICATIONS = 8, 1 << 14
+_MAX_VECTORS, _MIN_DEPTH, _MIN_MATRIX = 3, 64, 1 << 16
+
+
+def _stack(spec: Spec, transposed: bool = False) -> Factor:
+    return Factor((math.prod(spec.shape[:-2]), *spec.shape[-2:]), transposed)
+
+
+def _gemm_pays(A: Spec, B: Spec, transpose_a: bool, transpose_b: bool, axis: int) -> bool:
+    return axis in (-2, A.ndim - 2) and pays([A, B], _stack(A, transpose_a), _stack(B, transpose_b))
+
+
+@gemm2.faster(when=_gemm_pays, staged=True)
+def _gemm2(A: Spec, B: Spec, out: Spec, transpose_a: bool, transpose_b: bool, alpha: float) -> Kernel:
+    product = product_kernel(_stack(A, transpose_a), _stack(B, transpose_b), out.shape)
+    return lambda A, B: scaled(product(A, B), alpha)
+
+
+@gemm.faster(when=_gemm_pays, staged=True)
+def _(A: Spec, B: Spec, out: Spec, transpose_a: bool, transpose_b: bool, alpha: float, beta: float) -> Kernel:
+    product = _gemm2(A, B, out, transpose_a, transpose_b, alpha)
+    return lambda A, B, C: product(A, B).add_(C, alpha=beta) if beta else product(A, B)
+
+
+def _trmm_pays(A: Spec, B: Spec, rightside: bool) -> bool:
+    return pays([A, B], *map(_stack, (B, A) if rightside else (A, B)))
+
+
+@trmm.faster(when=_trmm_pays, staged=True)
+def _(A: Spec, B: Spec, transpose: bool, rightside: bool, lower: bool, alpha: float) -> Kernel:
+    if rightside:
+        product = _gemm2(B, A, B, False, transpose, alpha)
+        return lambda A, B: product(B, triangle.kernel(A, lower=lower))
+    product = _gemm2(A, B, B, transpose, False, alpha)
+    return lambda A, B: product(triangle.kernel(A, lower=lower), B)
+
+
+def _solve_pays(A: Spec, B: Spec, rightside: bool) -> bool:
+    size, columns = A.shape[-1], B.shape[-2 if rightside else -1]
+    return columns >= min(size, _MIN_COLUMNS) and B.size * size >= _MIN_MULTIPLICATIONS and has_native_floats([A, B])
+
+
+@trsm.faster(when=_solve_pays)
+def _(A: Tensor, B: Tensor, *, transpose: bool, rightside: bool, lower: bool, alpha: float) -> Tensor:
+    require_nonzero_diagonal(A)
+    dense, out = (A.contiguous(), B.contiguous()), B.new_empty(B.shape)
+    turned = transpose != rightside  # X A = B is A' X' = B'.
+    sizes = math.prod(A.shape[:-2]), A.shape[-1], B.shape[-2 if rightside else -1]
+    settings = lower != turned, turned, rightside, torch.get_num_threads()
+    abi.check(abi.loaded().relight_triangular_solve(*sizes, *addresses(*dense, out), *settings))
+    return scaled(out, alpha)
+
+
+def _matvec_pays(vectors: Spec, matrix: Spec, most: int) -> bool:
+    is_large = matrix.size >= _MIN_MATRIX and matrix.shape[-1] >= _MIN_DEPTH
+    return is_large and vectors.size <= most * matrix.shape[-1] and has_native_floats([vectors, matrix])
+
+
+def _matvec(vectors: Tensor, matrix: Tensor, bias: Tensor | None, result: Spec) -> Tensor:
+    depth = matrix.shape[-1]
+    if not matrix.is_contiguous():  # A copy would cost more than the product.
+        product = multiply(
+            vectors.reshape(-1, depth), matrix.reshape(-1, depth).T, None if bias is None else bias.flatten()
+        )
+        return product.reshape(result.shape)
+    vectors, bias = vectors.contiguous(), None if bias is None else bias.contiguous()
+    sizes, out = (vectors.numel() // depth, matrix.numel() // depth, depth), matrix.new_empty(result.shape)
+    abi.loaded().relight_matvec(*sizes, *addresses(vectors, matrix, bias, out), torch.get_num_threads())
+    return out
+
+
+@fully_connected.faster(when=lambda data, weight: _matvec_pays(data, weight, _MAX_VECTORS))
+def _(data: Tensor, weight: Tensor, bias: Tensor | None = None, *, result: Spec) -> Tensor:
+    return _matvec(data, weight, bias, result)
+
+
+@dot.faster(when=lambda lhs, rhs, transpose_a: not transpose_a and _matvec_pays(rhs, lhs, 1))
+@np_dot.faster(when=lambda a, b: b.ndim > 0 and _matvec_pays(b, a, 1))
+def _(matrix: Tensor, vector: Tensor, *, result: Spec) -> Tensor:
+    return _matvec(vector, matrix, None, result)
