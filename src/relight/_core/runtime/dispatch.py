@@ -85,6 +85,13 @@ def invoke_view(call: Call, array: Array, offset: int = 0) -> Array:
     return view
 
 
+def needs_no_operator(array: Array) -> bool:
+    """Whether elements may simply be copied from or to an array, since nothing would see an operator do it."""
+    spec = array.spec
+    is_seen = state.recording or execution.interceptors or deferred.tasks or torch_modes.are_set()
+    return not is_seen and spec.stype == "default" and spec.device.kind == "cpu"
+
+
 def is_recorded(inputs: Sequence[Array]) -> bool:
     """Whether a call on these arrays goes on the tape. One on constants does not, so its results stay writable."""
     if state.recording:
