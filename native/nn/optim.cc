@@ -71,6 +71,30 @@ void relight_sgd(const Weights* weights, float momentum, int threads) {
 }
 RELIGHT_EXPORT(relight_sgd);
 
+// The state is a velocity, which keeps the decay of the new weight.
+void relight_nag(const Weights* weights, float momentum, int threads) {
+  update(*weights, threads, [=](const Piece& p) RELIGHT_LAMBDA {
+    const Vector move = p.clipped(p.grad) * -p.rate, velocity = momentum * load(p.first_state, p.lanes) + move;
+    const float decay = p.rate * p.decay;
+    const Vector weight = p.weight + (move + momentum * velocity - (1 + momentum) * decay * p.weight);
+    store(p.first_state, velocity - decay * weight, p.lanes);
+    return weight;
+  });
+}
+RELIGHT_EXPORT(relight_nag);
+
+// The state is FTRL-Proximal's z, and the sum of the gradient's squares.
+void relight_ftrl(const Weights* weights, float lamda1, float beta, int threads) {
+  update(*weights, threads, [=](const Piece& p) RELIGHT_LAMBDA {
+    const Vector grad = p.clipped(p.grad), before = load(p.second_state, p.lanes), after = before + grad * grad;
+    const Vector z = load(p.first_state, p.lanes) + ((sqrt(before) - sqrt(after)) * p.weight / p.rate + grad);
+    store(p.first_state, z, p.lanes), store(p.second_state, after, p.lanes);
+    const Vector excess = (z > lamda1 && z > 0 ? splat(lamda1) : z < -lamda1 && z < 0 ? splat(-lamda1) : z) - z;
+    return excess == 0 ? splat(0) : excess / ((sqrt(after) + beta) / p.rate + p.decay);
+  });
+}
+RELIGHT_EXPORT(relight_ftrl);
+
 // The state is the running mean of the gradient and of its square. A `share` is one less that mean's beta.
 void relight_adam(const Weights* weights, float share1, float share2, float epsilon, int threads) {
   update(*weights, threads, [=](const Piece& p) RELIGHT_LAMBDA {

@@ -1,4 +1,4 @@
-"""The native steps of SGD and Adam: every weight of a network in one call."""
+"""The native steps of SGD, NAG, Adam and FTRL: every weight of a network in one call."""
 
 import math
 from array import array
@@ -10,16 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relight._core.state.modes import state
 from relight._core.types.dtypes import float32
 from relight._core.types.specs import Spec
 from relight._kernels.conditions import has_native_floats
 from relight._kernels.native import abi
 from relight._kernels.native.abi import address
-from relight._ops.optim.adaptive_updates import adam_update
+from relight._ops.optim.adaptive_updates import adam_update, ftrl_update
 from relight._ops.optim.formulas import Updates
 from relight._ops.optim.layerwise_updates import TRUST_STEPS, TrustStep
 from relight._ops.optim.tensor_lists import sums_of_squares
-from relight._ops.optim.updates import sgd_mom_update, sgd_update
+from relight._ops.optim.update_op import UpdateOp
+from relight._ops.optim.updates import nag_mom_update, sgd_mom_update, sgd_update
 
 _Columns = Sequence[Sequence[Tensor]]
 
@@ -30,13 +32,21 @@ def _works_in_float32(outs: list[Spec]) -> bool:
     return is_narrow and not outs[0].device.is_gpu and abi.library() is not None
 
 
-def _sgd(columns: _Columns, settings: dict[str, Any]) -> None:
-    _update(abi.loaded().relight_sgd, columns, columns[0], settings, settings.get("momentum", 0.0))
+def _sgd(columns: _Columns, settings: dict[str, Any], outputs: Sequence[Tensor] | None = None) -> None:
+    _update(abi.loaded().relight_sgd, columns, outputs or columns[0], settings, settings.get("momentum", 0.0))
+
+
+def _nag(columns: _Columns, settings: dict[str, Any], outputs: Sequence[Tensor] | None = None) -> None:
+    _update(abi.loaded().relight_nag, columns, outputs or columns[0], settings, settings["momentum"])
 
 
 def _adam(columns: _Columns, settings: dict[str, Any], outputs: Sequence[Tensor] | None = None) -> None:
     numbers = 1 - settings["beta1"], 1 - settings["beta2"], settings["epsilon"]
     _update(abi.loaded().relight_adam, columns, outputs or columns[0], settings, *numbers)
+
+
+def _ftrl(columns: _Columns, settings: dict[str, Any], outputs: Sequence[Tensor] | None = None) -> None:
+    _update(abi.loaded().relight_ftrl, columns, outputs or columns[0], settings, settings["lamda1"], settings["beta"])
 
 
 def _trusting(step: TrustStep, columns: _Columns, settings: dict[str, Any]) -> None:
@@ -52,17 +62,28 @@ def _for_many(kernel: Callable[[_Columns, dict[str, Any]], None], updates: Updat
         updates.apply_in_turn(lambda *tensors, **settings: kernel([[each] for each in tensors], settings))
 
 
-for _step, _kernel in (sgd_update, _sgd), (sgd_mom_update, _sgd), (adam_update, _adam):
+def _for_one(kernel: Callable[..., None], *data: Tensor, into: Tensor | None = None, **settings: Any) -> Tensor:
+    result = torch.empty_like(data[0]) if into is None else into
+    kernel([[each] for each in data], settings, [result])
+    return result
+
+
+_KERNELS = {sgd_update: _sgd, sgd_mom_update: _sgd, nag_mom_update: _nag, adam_update: _adam, ftrl_update: _ftrl}
+for _step, _kernel in _KERNELS.items():
     _step.faster_for_many(when=_works_in_float32)(partial(_for_many, _kernel))
+for _step in adam_update, ftrl_update:
+    _step.faster(when=has_native_floats)(partial(_for_one, _KERNELS[_step]))
 for _step in TRUST_STEPS:
     _step.faster_for_many(when=_works_in_float32)(partial(_for_many, partial(_trusting, _step)))
 
 
-@adam_update.faster(when=has_native_floats)
-def _(*data: Tensor, into: Tensor | None = None, **settings: Any) -> Tensor:
-    result = torch.empty_like(data[0]) if into is None else into
-    _adam([[each] for each in data], settings, [result])
-    return result
+def step_in_place(step: UpdateOp, tensors: Sequence[Tensor], settings: dict[str, Any]) -> None:
+    """Apply a step to a weight, its gradient and its state: natively, if it and they allow that."""
+    is_plain = all(each.is_cpu and each.dtype is torch.float32 for each in tensors)
+    if step in _KERNELS and is_plain and state.mode.tuned and abi.library():
+        _KERNELS[step]([[each] for each in tensors], settings)
+    else:
+        step.kernel(*tensors, into=tensors[0], **settings)
 
 
 def _update(

@@ -1,6 +1,6 @@
 """Optimizer steps for a row_sparse gradient.
 
-A lazy step gathers the gradient's rows from the weight and the state, runs the plain kernel on those,
+A lazy step gathers the gradient's rows from the weight and the state, runs the dense step on those,
 and puts them back. Other rows see neither weight decay nor momentum.
 """
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from relight._core.types.sparse import RowSparse, Sparse, to_storage
 from relight._core.types.specs import StorageType
+from relight._kernels.native.optim import step_in_place
 from relight._kernels.sparse.entries import find, merge
 from relight._ops.nn.common import wide_tensor
 from relight._ops.optim import adaptive_updates, layerwise_updates, updates
@@ -43,11 +44,11 @@ def _define(op: UpdateOp, is_lazy: Callable[[list[StorageType], dict[str, Any]],
     def lazy(weight: Table, grad: RowSparse, *state: Table, into: Table | None = None, **attrs: Any) -> Table:
         weight = weight if into is weight else weight.clone()
         located = [_locate(table, grad, weight) for table in (weight, *state)]
-        old, *state_rows = (wide_tensor(memory.index_select(0, slots)) for memory, slots in located)
+        new, *state_rows = (wide_tensor(memory.index_select(0, slots)) for memory, slots in located)
         step = op
         if isinstance(op, layerwise_updates.TrustStep):  # The rate depends on the whole weight.
             step, attrs = op.sgd, op.for_sgd(norm(located[0][0]), norm(grad.values), attrs)
-        new = step.kernel(old, wide_tensor(grad.values), *state_rows, into=old, **attrs)
+        step_in_place(step, [new, wide_tensor(grad.values), *state_rows], attrs)
         for (memory, slots), rows in zip(located, (new, *state_rows), strict=True):
             memory.index_copy_(0, slots, rows.to(memory.dtype))
         return weight
