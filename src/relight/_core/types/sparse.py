@@ -141,23 +141,22 @@ class Csr(Sparse):
         sizes = tuple(tuple(part.shape) for part in (self.values, self.indices, self.indptr))
         if len(self.shape) != 2 or sizes != ((self.values.numel(),), sizes[0], (self.shape[0] + 1,)):
             raise ShapeError(f"data, indices and indptr of shapes {sizes} do not make a csr matrix of {self.shape}.")
-        if (
-            self.indptr[0] != 0
-            or self.indptr[-1] != len(self.values)
-            or (self.indptr < 0).any()
-            or (self.indptr.diff() < 0).any()
-        ):
+        ends = int(self.indptr[0]), int(self.indptr[-1])
+        if ends != (0, len(self.values)) or (self.indptr[1:] < self.indptr[:-1]).any():
             raise ShapeError(f"indptr must rise from 0 to the number of stored values, {len(self.values)}.")
         check_range(self.indices, self.shape[1], "column")
-        if ((self.indices.diff() <= 0) & (self.rows().diff() == 0)).any():
+        rises = self.indices.new_empty(len(self.indices) + 1)
+        torch.sub(self.indices[1:], self.indices[:-1], out=rises[1:-1])
+        if int(rises.index_fill_(0, self.indptr, 1).min()) <= 0:  # A row may start at any column.
             raise DisorderError("within each row of a csr matrix, the columns must be in ascending order, each once.")
 
 
 def check_range(indices: Tensor, size: int, what: str) -> None:
     """Raise unless all indices lie on an axis of this size. `what` is "row" or "column"."""
-    outside = (indices < 0) | (indices >= size)
-    if outside.any():
-        raise ShapeError(f"{what} {int(indices[outside][0])} is out of range for an array with {size} {what}s.")
+    least, most = map(int, indices.aminmax()) if indices.numel() else (0, -1)
+    if least < 0 or most >= size:
+        first = int(indices[(indices < 0) | (indices >= size)][0])
+        raise ShapeError(f"{what} {first} is out of range for an array with {size} {what}s.")
 
 
 def check_rank(stype: StorageType | None, shape: Shape) -> None:

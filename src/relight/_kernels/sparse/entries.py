@@ -10,8 +10,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from relight._core.state.modes import state
 from relight._core.types.errors import UnsupportedError
 from relight._core.types.sparse import Csr, RowSparse, Sparse, to_storage
+from relight._kernels.native import abi
+from relight._kernels.native.merge import native_aligned
 
 
 def keys_of(array: Sparse) -> Tensor:
@@ -33,8 +36,11 @@ def find(keys: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
     """Return where each wanted key is among ascending keys, and whether it is there at all."""
     if not len(keys):
         return torch.zeros_like(wanted), torch.zeros_like(wanted, dtype=torch.bool)
-    slots = torch.searchsorted(keys, wanted.contiguous()).clamp_(max=len(keys) - 1)
-    return slots, keys[slots] == wanted
+    if keys.is_cpu and wanted.ndim:  # NumPy searches from the last place, which pays if the wanted keys ascend too.
+        slots = torch.from_numpy(keys.numpy().searchsorted(wanted.numpy()))
+    else:
+        slots = torch.searchsorted(keys, wanted.contiguous())
+    return slots.clamp_(max=len(keys) - 1), keys.take(slots) == wanted
 
 
 def look_up(array: Sparse, wanted: Tensor) -> Tensor:
@@ -76,6 +82,9 @@ def aligned(lhs: Sparse, rhs: Sparse) -> tuple[Sparse, Sparse]:
     """Return two arrays of one format, with zeros added so that they store the same entries."""
     if _share_keys(lhs, rhs):
         return lhs, rhs
+    is_alike = lhs.shape == rhs.shape and lhs.dtype is rhs.dtype
+    if is_alike and lhs.values.is_cpu and state.mode.tuned and abi.library():
+        return native_aligned(lhs, rhs)
     zeros, (left, right) = merge([lhs, rhs])
     return (
         zeros.with_values(zeros.values.index_copy(0, left, lhs.values)),
