@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import fcntl
+import io
 import os
 import stat
 import sys
@@ -13,9 +14,24 @@ from typing import Any, BinaryIO
 from relight._formats.saving import hidden, overwriting
 from relight._formats.saving.handovers import handing_over
 
+_WRITTEN_BACK = 1 << 21  # Bytes at a time.
 _ACCESS_LIST = "system.posix_acl_access"
 # What a rename says of a file that is a mount point, or is another user's in a sticky folder.
 _CANNOT_RENAME = errno.EBUSY, errno.EXDEV, errno.EPERM, errno.EACCES
+
+
+class _WrittenBack(io.FileIO):
+    """A file that the disk starts to store while it is still being written, so that a sync has little to wait for."""
+
+    _started = 0
+
+    def write(self, data: Any) -> int:
+        count = super().write(memoryview(data).cast("B")[:_WRITTEN_BACK])
+        if sys.platform == "linux" and (size := self.tell() - self._started) >= _WRITTEN_BACK:
+            with contextlib.suppress(OSError):  # Pages that have yet to be stored stay in the cache.
+                os.posix_fadvise(self.fileno(), self._started, size, os.POSIX_FADV_DONTNEED)
+            self._started += size
+        return count
 
 
 class Draft:
@@ -43,7 +59,8 @@ class Draft:
             raise PermissionError(errno.EACCES, "the file is write-protected")
         try:
             self._create(suffix)
-            self.file = open(os.open(self._hidden or "", os.O_WRONLY, dir_fd=self._home.handle), "wb", buffering)  # noqa: SIM115
+            handle = os.open(self._hidden or "", os.O_WRONLY, dir_fd=self._home.handle)
+            self.file = io.BufferedWriter(_WrittenBack(handle, "w")) if buffering else io.FileIO(handle, "w")
         except BaseException:
             self._release()
             raise
