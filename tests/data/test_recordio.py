@@ -154,3 +154,13 @@ def test_an_empty_index_or_list_is_named(records, put, nothing):
 def test_a_list_may_repeat_a_line(put):
     listed = put("0\t1\ta.png\n1\t2\tb.png\n0\t1\ta.png\n")
     assert mx.image.ImageIter(1, (3, 8, 8), path_imglist=listed, path_root=".").seq == [0, 1, 0]
+
+
+def test_records_of_any_length_are_found_and_read(tmp_path):
+    magic = bytes.fromhex("0a23d7ce")
+    written = [bytes([size % 251]) * size for size in (0, 1, 4079, 0, 4087, 4088, 4089, 9000, 3)] + [magic * 2, b"end"]
+    with mx.recordio.MXRecordIO(tmp_path / "a.rec", "w") as writer:
+        for record in written:
+            writer.write(record)
+    file = mx.recordio.MXRecordIO(tmp_path / "a.rec", "r")._file
+    assert [file.record(offset) for offset in file.offsets(0, file.size)] == written

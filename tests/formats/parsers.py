@@ -178,14 +178,15 @@ def record_index(data, path):
 @parser(texts("a,b\r\n1,2e1\r\n-3,4.0 # note", 'sep=;\n1,5;"2"\n;7;', "1\t2\n\n3\t4", '1 2.5\n"3" 4'))
 def csv(data, path):
     for dtype in np.float32, np.int32:
-        assert all(row.shape == (2,) for row in delimited.csv_rows(stored(data, path), 2, np.dtype(dtype)))
+        assert all(rows.shape[1:] == (2,) for rows in delimited.csv_rows(stored(data, path), 2, np.dtype(dtype)))
 
 
 @parser(texts("+1 0:0.5 2:2\r\n-1\n", "1:2 qid:7 2:1 0:3 # note"))
 def libsvm(data, path):
-    for row in tables.libsvm_rows(tables.libsvm_lines(stored(data, path)), 3):
-        assert row.columns.tolist() == sorted(set(row.columns.tolist()) & {0, 1, 2})
-        assert len(row.values) == len(row.columns)
+    for rows in tables.libsvm_rows(tables.libsvm_blocks(stored(data, path)), 3):
+        for row in (rows[at : at + 1] for at in range(len(rows))):
+            assert row.columns.tolist() == sorted(set(row.columns.tolist()) & {0, 1, 2})
+            assert len(row.values) == len(row.columns)
 
 
 @parser(texts("0\t1.0\ta b.jpg\r\n1\t2\t3\té.PNG", '0 1 a b.jpg\n1,2,"c,d.png"'))

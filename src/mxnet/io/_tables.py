@@ -2,21 +2,22 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, count, repeat
 from typing import Any
 
 import numpy as np
 
-from mxnet.context import cpu
 from mxnet.io._settings import Arguments, Part, require
 from mxnet.io._stream import Batching, Contents, MXDataIter, Source, adopted, as_labels
-from mxnet.ndarray import NDArray, sparse
-from relight._engine import DType, FormatError, Shape, dtypes
-from relight._engine.formats import Line, csv_rows, tables
+from mxnet.ndarray import NDArray
+from relight._engine import Array, DType, FormatError, Shape, dtypes, sparse_parts
+from relight._engine.formats import csv_rows, first_rows, tables, without_rows
 
 _NO_FILE = "NULL"
+#: Some rows that were read together, and the number of one of them.
+_Row = tuple[Any, int]
 
 
 def _check_shapes(**shapes: Shape) -> None:
@@ -24,14 +25,29 @@ def _check_shapes(**shapes: Shape) -> None:
         require(min(shape, default=0) > 0, f"{name} must have sizes of at least 1, but is {shape}.")
 
 
-def _numbered(data: Iterable[Any], labels: Iterator[Any] | None, label_path: str) -> Iterator[tuple[int, Any, Any]]:
+def _rows_in(tables: Iterable[Any]) -> Iterator[_Row]:
+    return chain.from_iterable(zip(repeat(table), range(len(table))) for table in tables)
+
+
+def _runs(rows: Sequence[_Row]) -> list[Any]:
+    """Return rows as slices of their tables. Each row follows the one before it, or else is an earlier one again."""
+    (table, first), (other, last) = rows[0], rows[-1]
+    if table is other and last - first == len(rows) - 1:
+        return [table[first : last + 1]]
+    return _runs(rows[: len(rows) // 2]) + _runs(rows[len(rows) // 2 :])
+
+
+def _numbered(data: Iterator[_Row], labels: Iterator[_Row] | None, label_path: str) -> Iterator[tuple[int, _Row, Any]]:
     """Pair each row with its position, and with its row of the labels' file if there is one."""
+    return zip(count(), data, repeat(None)) if labels is None else _labelled(data, labels, label_path)
+
+
+def _labelled(data: Iterator[_Row], labels: Iterator[_Row], label_path: str) -> Iterator[tuple[int, _Row, _Row]]:
     for position, row in enumerate(data):
-        label = None if labels is None else next(labels, None)
-        if labels is not None and label is None:
+        if (label := next(labels, None)) is None:
             raise FormatError(f"{label_path!r} ends after {position} rows, but the data has more.")
         yield position, row, label
-    if labels is not None and next(labels, None) is not None:
+    if next(labels, None) is not None:
         warnings.warn(f"{label_path!r} has more rows than the data, so the two may be out of step.", stacklevel=1)
 
 
@@ -56,12 +72,14 @@ class _CSV(Source):
 
     def assemble(self, samples: list[Any]) -> Contents:
         positions, rows, labels = zip(*samples, strict=True)
-        data = np.concatenate(rows).reshape(-1, *self._files.data_shape)
-        label = np.zeros(len(rows)) if labels[0] is None else np.reshape(labels, (-1, *self._files.label_shape))
+        data = np.concatenate(_runs(rows)).reshape(-1, *self._files.data_shape)
+        label = np.zeros(len(rows), self._read_as)
+        if labels[0] is not None:
+            label = np.concatenate(_runs(labels)).reshape(-1, *self._files.label_shape)
         return Contents(adopted(data, self._dtype), adopted(as_labels(label), self._dtype), positions)
 
-    def _rows(self, path: str, shape: Shape) -> Iterator[Any]:
-        return csv_rows(path, math.prod(shape), self._read_as)
+    def _rows(self, path: str, shape: Shape) -> Iterator[_Row]:
+        return _rows_in(csv_rows(path, math.prod(shape), self._read_as))
 
 
 def CSVIter(**kwargs: Any) -> MXDataIter:  # noqa: N802
@@ -94,30 +112,32 @@ class _LibSVM(Source):
         )
         self.name, self._files, self._dtype, self._share = repr(files.data_libsvm), files, dtype, slice(0, None)
         if part.num_parts > 1:
-            self._share = part.of(sum(1 for _ in tables.libsvm_lines(files.data_libsvm)))
+            self._share = part.of(sum(1 for block in tables.libsvm_blocks(files.data_libsvm) for _ in block.rows()))
 
     def samples(self, epoch: int) -> Iterator[Any]:
-        files, labels = self._files, None
-        if files.label_libsvm != _NO_FILE:
-            labels = tables.libsvm_rows(self._lines(files.label_libsvm), *files.label_shape)
-        rows = tables.libsvm_rows(self._lines(files.data_libsvm), *files.data_shape)
-        return _numbered(rows, labels, files.label_libsvm)
+        files = self._files
+        labels = None if files.label_libsvm == _NO_FILE else self._rows(files.label_libsvm, files.label_shape)
+        return _numbered(self._rows(files.data_libsvm, files.data_shape), labels, files.label_libsvm)
 
     def assemble(self, samples: list[Any]) -> Contents:
         positions, rows, labels = zip(*samples, strict=True)
+        runs = _runs(rows)
         if labels[0] is None:
-            label = adopted(np.array([row.label for row in rows]), self._dtype)
+            label = adopted(np.concatenate([run.labels for run in runs]), self._dtype)
         else:
-            label = self._matrix(labels, self._files.label_shape)
-        return Contents(self._matrix(rows, self._files.data_shape), label, positions)
+            label = self._matrix(_runs(labels), self._files.label_shape)
+        return Contents(self._matrix(runs, self._files.data_shape), label, positions)
 
-    def _lines(self, path: str) -> Iterator[Line]:
-        return islice(tables.libsvm_lines(path), self._share.start, self._share.stop)
+    def _rows(self, path: str, shape: Shape) -> Iterator[_Row]:
+        blocks, share = tables.libsvm_blocks(path), self._share
+        blocks = blocks if share.stop is None else without_rows(first_rows(blocks, share.stop), share.start)
+        return _rows_in(tables.libsvm_rows(blocks, *shape))
 
-    def _matrix(self, rows: tuple[tables.SparseRow, ...], shape: Shape) -> NDArray:
-        _, columns, values = zip(*rows, strict=True)
-        parts = np.concatenate(values), np.concatenate(columns), np.cumsum([0, *map(len, columns)])
-        return sparse.csr_matrix(parts, (len(rows), *shape), cpu(), self._dtype)
+    def _matrix(self, runs: list[tables.SparseRows], shape: Shape) -> NDArray:
+        values = Array.from_numpy(np.concatenate([run.values for run in runs]), self._dtype)
+        columns = Array.adopt_numpy(np.concatenate([run.columns for run in runs]))
+        indptr = np.concatenate([[0], *(run.bounds[1:] - run.bounds[:-1] for run in runs)]).cumsum()
+        return NDArray(sparse_parts.assemble((len(indptr) - 1, *shape), values, columns, Array.adopt_numpy(indptr)))
 
 
 def LibSVMIter(**kwargs: Any) -> MXDataIter:  # noqa: N802

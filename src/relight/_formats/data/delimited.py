@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relight._formats.data.text import Line, blocks_of, files_in, table_lines
+from relight._formats.data.text import Block, Line, blocks_of, files_in, plain_numbers, without_rows
 from relight._formats.saving.files import Path
 
 #: In the order in which they are tried. A space stands for any run of white space.
@@ -25,12 +25,17 @@ _MISSING = frozenset("na n/a null none missing true false".split())
 
 
 def csv_rows(paths: Path, width: int, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
-    """Yield rows of `width` numbers from a file, or from all the files in a folder. An empty field is 0."""
+    """Yield matrices with rows of `width` numbers from a file, or from all those in a folder. An empty field is 0."""
     for path in files_in(paths):
-        lines = table_lines(path)
-        if start := list(islice(lines, _MAX_HEADER_LINES + 1)):
+        blocks, first = blocks_of(path), []
+        start: list[Line] = []
+        while (missing := _MAX_HEADER_LINES + 1 - len(start)) and (block := next(blocks, None)):
+            if lines := list(islice(block.rows(), missing)):
+                first.append(block)
+                start += lines
+        if start:
             dialect, skipped = _recognize(start, width, dtype)
-            for block in blocks_of(chain(start[skipped:], lines)):
+            for block in without_rows(chain(first, blocks), skipped):
                 yield from dialect.rows(block)
 
 
@@ -67,9 +72,9 @@ class _Dialect:
         inner = [line for line in lines[1:-1] if any(self.fields(line.text))]
         return all(self.is_header(line.text) for line in [*lines[:1], *inner, *lines[-1:]])
 
-    def rows(self, block: list[Line]) -> Iterator[NDArray[Any]]:
-        rows = self._plain_rows([line.text for line in block])
-        return map(self._row, block) if rows is None else iter(rows)
+    def rows(self, block: Block) -> Iterator[NDArray[Any]]:
+        rows = self._plain_rows(block.table())
+        return (self._row(line)[None] for line in block.rows()) if rows is None else iter([rows])
 
     def _is_number(self, field: str) -> bool:
         try:
@@ -78,22 +83,24 @@ class _Dialect:
             return self._separator != " " and bool(_DECIMAL_COMMA.fullmatch(field))
         return True
 
-    def _plain_rows(self, texts: list[str]) -> NDArray[Any] | None:
+    def _plain_rows(self, text: str) -> NDArray[Any] | None:
         """Convert many lines at once, unless something is irregular. The slow way can say what and where."""
-        has_points = any("." in text for text in texts)
+        has_points = "." in text
         if self._mark == ",":
             if has_points or self._separator == ",":
                 return None
-            texts = [text.replace(",", ".") for text in texts]
-        wide = self._dtype if self._dtype.kind == "f" else np.dtype(np.float64)
-        try:
-            rows = np.loadtxt(texts, wide, None, None if self._separator == " " else self._separator, ndmin=2)
-        except ValueError:
+            text = text.replace(",", ".")
+        if (found := plain_numbers(text, self._separator)) is None:
             return None
-        if rows.shape != (len(texts), self._width) or not _fits(rows, self._dtype):
+        numbers, marks = found
+        if not len(numbers) or len(numbers) % self._width or not _fits(numbers, self._dtype):
+            return None
+        of_a_row = np.frombuffer(f"{self._separator * (self._width - 1)}\n".encode(), np.uint8)
+        if (marks.reshape(-1, self._width) != of_a_row).any():
             return None
         self._mark = "." if has_points else self._mark
-        return rows.astype(self._dtype, copy=False)
+        with np.errstate(over="ignore"):
+            return numbers.astype(self._dtype).reshape(-1, self._width)
 
     def _row(self, line: Line) -> NDArray[Any]:
         fields, numbers = self.fields(line.text), []

@@ -3,6 +3,7 @@
 import io
 import os
 import warnings
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,21 @@ from relight._ops.vision.opencv_calls import Pixels, opencv, with_channels
 AS_STORED, GREY, COLOUR = -1, 0, 1
 _IGNORE_ORIENTATION = 128
 JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_JPEG_SCAN, _PNG_START = b"\xff\xda", b"\x89PNG"
+_PNG_HEADER, _LONGEST_KEPT_HEADER = 33, 1024
 #: Any file may have this many pixels. A JPEG gets fewer, because its decoder makes up whatever is missing.
 _FREE_PIXELS, _FREE_JPEG_PIXELS = 1 << 27, 1 << 24
 _PIXELS_PER_BYTE = 512
 _OPENCV_LIMIT = 1 << 30
+
+
+def _size_in(data: bytes | memoryview) -> tuple[int, int]:
+    import imagesize  # type: ignore[import-untyped]  # Its import takes 30 ms.
+
+    return imagesize.get(io.BytesIO(data), exif_rotation=False)
+
+
+_size_in_header = lru_cache(64)(_size_in)
 
 
 def check_size(data: bytes | memoryview) -> None:
@@ -26,9 +38,12 @@ def check_size(data: bytes | memoryview) -> None:
     OpenCV cannot be asked for a size alone. It judges a header that `imagesize` cannot read, or that is past its own
     limit, which is also how an OS/2 bitmap's reads.
     """
-    import imagesize  # type: ignore[import-untyped]  # Its import takes 30 ms.
-
-    width, height = imagesize.get(io.BytesIO(data), exif_rotation=False)
+    # The small images of a data set mostly have the same header, which takes as long to read as they do to decode.
+    start = bytes(data[:_LONGEST_KEPT_HEADER])
+    end = _PNG_HEADER if start.startswith(_PNG_START) else start.find(_JPEG_SCAN) if start[:2] == JPEG_START else -1
+    width, height = _size_in_header(start[:end]) if end > 0 else (-1, -1)
+    if width < 0:
+        width, height = _size_in(data)
     allowed = (_FREE_JPEG_PIXELS if data[:2] == JPEG_START else _FREE_PIXELS) + _PIXELS_PER_BYTE * len(data)
     if allowed < width * height <= _OPENCV_LIMIT and "OPENCV_IO_MAX_IMAGE_PIXELS" not in os.environ:
         raise FormatError(

@@ -30,6 +30,7 @@ _LENGTH_BITS = 29
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _LABELS = struct.Struct("<IfQQ")
 _SCANNED = 1 << 16
+_PEEKED = 1 << 12  # Reading this much costs little more than reading a head, and holds small records whole.
 
 
 class RecordWriter:
@@ -190,6 +191,11 @@ class RecordFile:
 
     def read(self, offset: int) -> tuple[bytes | None, int]:
         """Return the record at an offset, or None at the end of the file, and the offset of the next."""
+        window = self._bytes(offset, _PEEKED)
+        if (length := self._whole_length(window, 0, offset)) is not None:
+            stop = _HEAD.size + length
+            record = window[_HEAD.size : stop] if stop <= len(window) else self._bytes(offset + _HEAD.size, length)
+            return record, offset + stop + -length % 4
         parts, end = self._parts(offset)
         return _MAGIC.join([self._bytes(*part) for part in parts]) if parts else None, end
 
@@ -202,10 +208,22 @@ class RecordFile:
     def offsets(self, start: int, stop: int) -> Iterator[int]:
         """Yield the offsets of the records that begin between any two positions."""
         offset = self._next_record(start, stop) if start else 0
-        while offset < min(stop, self.size):
-            end = self._parts(offset)[1]
+        window, base = b"", 0
+        while offset < stop and offset < self.size:
+            if offset + _HEAD.size > base + len(window):
+                window, base = self._bytes(offset, _PEEKED), offset
+            length = self._whole_length(window, offset - base, offset)
+            end = self._parts(offset)[1] if length is None else offset + _HEAD.size + length + -length % 4
             yield offset
             offset = max(end, offset + _HEAD.size)
+
+    def _whole_length(self, window: bytes, at: int, offset: int) -> int | None:
+        """Return the length of the record at `window[at:]`, if it is sound and of one part. `_parts` sees to others."""
+        if at + _HEAD.size > len(window):
+            return None
+        magic, length = _HEAD.unpack_from(window, at)
+        fits = length < 1 << _LENGTH_BITS and offset + _HEAD.size + length + -length % 4 <= self.size
+        return length if fits and magic == _MAGIC else None
 
     def _next_record(self, start: int, stop: int) -> int:
         for base in range(start + -start % 4, stop, _SCANNED):

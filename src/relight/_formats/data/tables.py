@@ -8,60 +8,68 @@ import re
 import warnings
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from relight._core.types.errors import FormatError
-from relight._formats.data.text import Line, blocks_of, files_in, lines_of, table_lines
+from relight._formats.data.text import Block, Line, blocks_of, files_in, lines_of, plain_numbers
 from relight._formats.saving.files import Path, guess_contents, most_unpacked, read_at_most, reading
 
 
-class SparseRow(NamedTuple):
-    """A line of a LibSVM file. Its columns ascend."""
+@dataclass(frozen=True)
+class SparseRows:
+    """Lines of a LibSVM file. Each has as many entries as `bounds` rises, and their columns ascend."""
 
-    label: float
+    labels: NDArray[np.float64]
+    bounds: NDArray[np.int64]
     columns: NDArray[np.int64]
     values: NDArray[np.float64]
 
+    def __len__(self) -> int:
+        return len(self.labels)
 
-_PLAIN_ROW = re.compile(r"[^\s:]++(?:\s++[0-9]{1,15}+:[^\s:]++)*+")
+    def __getitem__(self, rows: slice) -> "SparseRows":
+        bounds = self.bounds[rows.start : rows.stop + 1]
+        entries = slice(bounds[0], bounds[-1])
+        return SparseRows(self.labels[rows], bounds - bounds[0], self.columns[entries], self.values[entries])
 
 
-def libsvm_lines(paths: Path) -> Iterator[Line]:
-    """Yield the rows of a file, or of all the files in a folder, as text."""
+def libsvm_blocks(paths: Path) -> Iterator[Block]:
+    """Yield the text of a file, or of all the files in a folder."""
     for path in files_in(paths):
-        yield from table_lines(path)
+        yield from blocks_of(path)
 
 
-def libsvm_rows(lines: Iterable[Line], width: int) -> Iterator[SparseRow]:
+def libsvm_rows(blocks: Iterable[Block], width: int) -> Iterator[SparseRows]:
     """Yield rows written as `label column:value ...`, in which columns count from 0."""
-    for block in blocks_of(lines):
-        yield from _plain_libsvm_rows(block, width) or (_libsvm_row(line, width) for line in block)
+    for block in blocks:
+        rows = _plain_libsvm_rows(block.table(), width)
+        yield from (_libsvm_row(line, width) for line in block.rows()) if rows is None else [rows]
 
 
-def _plain_libsvm_rows(block: list[Line], width: int) -> list[SparseRow] | None:
+def _plain_libsvm_rows(text: str, width: int) -> SparseRows | None:
     """Convert many lines at once, unless something about them is irregular."""
-    texts = [line.text for line in block]
-    if not all(map(_PLAIN_ROW.fullmatch, texts)):
+    if (found := plain_numbers(text, ":")) is None:
         return None
-    try:
-        numbers = np.loadtxt([" ".join(texts).replace(":", " ")], comments=None, ndmin=1)
-    except ValueError:
+    numbers, marks = found
+    is_column = marks == ord(":")
+    if is_column[:1].any() or (is_column[1:] != (marks[:-1] == ord(" "))).any():  # A column follows each space.
         return None
-    bounds = np.cumsum([0, *(text.count(":") for text in texts)])
-    heads = 2 * bounds[:-1] + np.arange(len(texts))
-    pairs = np.delete(numbers, heads)
-    columns, values = pairs[::2].astype(np.int64), pairs[1::2]
-    if columns.max(initial=0) >= width or not np.isin(np.flatnonzero(np.diff(columns) <= 0) + 1, bounds).all():
+    starts = np.append(0, np.flatnonzero(marks == ord("\n")) + 1)
+    bounds, places = (starts - np.arange(len(starts))) // 2, np.flatnonzero(is_column)
+    columns = numbers.take(places).astype(np.int64)
+    is_in_order = np.ones(len(columns) + 1, bool)
+    is_in_order[1:-1] = columns[1:] > columns[:-1]
+    is_in_order[bounds] = True
+    if columns.max(initial=0) >= width or not is_in_order.all():
         return None
-    rows = zip(numbers[heads].tolist(), pairwise(bounds.tolist()), strict=True)
-    return [SparseRow(label, columns[start:stop], values[start:stop]) for label, (start, stop) in rows]
+    return SparseRows(numbers[starts[:-1]], bounds, columns, numbers[1:].take(places))
 
 
-def _libsvm_row(line: Line, width: int) -> SparseRow:
+def _libsvm_row(line: Line, width: int) -> SparseRows:
     head, *fields = line.text.split()
     try:
         label, *_ = map(float, head.split(":", 1))  # A weight may follow.
@@ -85,7 +93,8 @@ def _libsvm_row(line: Line, width: int) -> SparseRow:
             raise line.fault(f"there is no column {column} among {width} that count from 0.{hint}")
         entries[column] = entries.get(column, 0) + value  # Hashed features collide, and MXNet's `dot` adds them.
     columns = sorted(entries)
-    return SparseRow(label, np.array(columns, np.int64), np.array([entries[column] for column in columns], np.float64))
+    values = np.array([entries[column] for column in columns], np.float64)
+    return SparseRows(np.array([label]), np.array([0, len(columns)]), np.array(columns, np.int64), values)
 
 
 _LABEL = r"(?:[-+.\deE]++|nan)"

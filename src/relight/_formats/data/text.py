@@ -1,17 +1,22 @@
-"""Reading data files of text a line at a time, however they were saved."""
+"""Reading data files of text in blocks of lines, however they were saved."""
 
 import io
 import json
 import os
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from relight._core.types.errors import FormatError
 from relight._formats.saving.files import Path, guess_contents, reading
+from relight._kernels.native import abi
 
 _LONGEST_LINE = 1 << 26  # A file of another kind may have no line ends at all.
-_BLOCK = 1 << 18  # Characters that are converted at once.
+_BLOCK = 1 << 17  # Characters that are converted at once.
 # A spreadsheet's #N/A or #DIV/0!, and the 1.#INF of C on Windows, are bad values and no comments.
 _COMMENT = re.compile(r"#(?!(?:N/?[ADV]|¡?[A-Z/0]{3,9}[!?])(?:$|[\s,;|\"])|(?<=1\.#)[IQS])")
 
@@ -29,6 +34,32 @@ class Line(NamedTuple):
         return FormatError(f"{self.path!r}, line {self.number}: {cause}{hint}")
 
 
+class Block(NamedTuple):
+    """Whole lines, which are worth converting at once, and where the first of them stands."""
+
+    text: str
+    number: int
+    path: str
+
+    def lines(self, comments: bool = True) -> Iterator[Line]:
+        """Yield the stripped lines that are not blank, and that are not comments if `comments`."""
+        for number, raw in enumerate(self.text.split("\n"), self.number):
+            line = raw.lstrip("\ufeff").strip(" \t")  # Joining files leaves byte order marks in the middle.
+            if (content := line.lstrip()) and not (comments and content[0] == "#" and _COMMENT.match(content)):
+                yield Line(line, number, self.path)
+
+    def rows(self) -> Iterator[Line]:
+        """Yield the lines of a table of numbers, without the comments at their ends."""
+        for line in self.lines():
+            comment = _COMMENT.search(line.text) if "#" in line.text else None
+            yield line._replace(text=line.text[: comment.start()].rstrip(" \t")) if comment else line
+
+    def table(self) -> str:
+        """Return the text of the rows, perhaps with blanks around them."""
+        is_bare = self.text.isascii() and "#" not in self.text
+        return self.text if is_bare else "\n".join(row.text for row in self.rows())
+
+
 def files_in(paths: Path) -> list[str]:
     """Return the files that a path stands for. It may be a folder, or several paths joined by semicolons."""
     whole = os.fspath(paths)
@@ -41,39 +72,61 @@ def files_in(paths: Path) -> list[str]:
     return found
 
 
-def lines_of(path: Path, comments: bool = True) -> Iterator[Line]:
-    """Yield the stripped lines that are not blank, and that are not comments if `comments`.
-
-    Any line ends will do. The text is UTF-8, UTF-16 or UTF-32; other bytes pass as they do in paths.
-    """
-    name = os.fspath(path)
+def blocks_of(path: Path) -> Iterator[Block]:
+    """Yield a file's text. Any line ends will do. It is UTF-8, UTF-16 or UTF-32; other bytes pass as in paths."""
+    number = 1
     with reading(path) as file:
         encoding = json.detect_encoding(file.peek(4)[:4])  # type: ignore[attr-defined]
         errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
         with io.TextIOWrapper(file, encoding, errors) as text:
-            for number, raw in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
-                if len(raw) == _LONGEST_LINE:
-                    raise FormatError(f"line {number} has more than {_LONGEST_LINE} characters. Is this a text file?")
-                line = raw.lstrip("\ufeff").strip(" \t\n")  # Joining files leaves byte order marks in the middle.
-                if (content := line.lstrip()) and not (comments and content[0] == "#" and _COMMENT.match(content)):
-                    yield Line(line, number, name)
+            while start := text.read(_BLOCK):
+                codes = np.frombuffer(start.encode(errors="surrogatepass"), np.uint8)  # str.count is 6 times slower.
+                rest, last = text.readline(_LONGEST_LINE), number + int(np.count_nonzero(codes == ord("\n")))
+                if len(rest) == _LONGEST_LINE:
+                    raise FormatError(f"line {last} has more than {_LONGEST_LINE} characters. Is this a text file?")
+                yield Block(start + rest, number, os.fspath(path))
+                number = last + 1
 
 
-def table_lines(path: Path) -> Iterator[Line]:
-    """Yield the lines of a table of numbers, without the comments at their ends."""
-    for line in lines_of(path):
-        comment = _COMMENT.search(line.text) if "#" in line.text else None
-        yield line._replace(text=line.text[: comment.start()].rstrip(" \t")) if comment else line
+def lines_of(path: Path, comments: bool = True) -> Iterator[Line]:
+    """Yield a file's stripped lines that are not blank, and that are not comments if `comments`."""
+    for block in blocks_of(path):
+        yield from block.lines(comments)
 
 
-def blocks_of(lines: Iterable[Line]) -> Iterator[list[Line]]:
-    """Gather lines into lists that are worth converting at once."""
-    block, size = [], 0
-    for line in lines:
-        block.append(line)
-        size += len(line.text) + 64
-        if size > _BLOCK:
-            yield block
-            block, size = [], 0
-    if block:
-        yield block
+def without_rows(blocks: Iterable[Block], count: int) -> Iterator[Block]:
+    """Leave out the first rows."""
+    for block in blocks:
+        skipped = list(islice(block.rows(), count)) if count else []
+        count -= len(skipped)
+        if not count:
+            yield _split(block, skipped[-1])[1] if skipped else block
+
+
+def first_rows(blocks: Iterable[Block], count: int) -> Iterator[Block]:
+    """Leave out all but the first rows."""
+    for block in blocks:
+        if kept := list(islice(block.rows(), count)):
+            yield _split(block, kept[-1])[0]
+        if not (count := count - len(kept)):
+            return
+
+
+def _split(block: Block, after: Line) -> tuple[Block, Block]:
+    lines, cut = block.text.split("\n"), after.number + 1 - block.number
+    rest = Block("\n".join(lines[cut:]), after.number + 1, block.path)
+    return block._replace(text="\n".join(lines[:cut])), rest
+
+
+def plain_numbers(text: str, separator: str) -> tuple[NDArray[np.float64], NDArray[np.uint8]] | None:
+    """Return the numbers in a text, and the code of what follows each: `separator`, a line end, or else a space.
+
+    If it holds anything else, or there is no native library, return None. Its rows must then be read one by one.
+    """
+    if (library := abi.library()) is None or not text.isascii():
+        return None
+    data = (text + "\n").encode()
+    numbers, marks = np.empty(len(data) // 2 + 1), np.empty(len(data) // 2 + 1, np.uint8)
+    code = ord("\n" if separator == " " else separator)
+    count = library.relight_read_numbers(data, len(data), code, numbers.ctypes.data, marks.ctypes.data)
+    return None if count < 0 else (numbers[:count], marks[:count])
