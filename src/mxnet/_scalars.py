@@ -48,6 +48,11 @@ _NARROW = (np.float16, np.float32, np.int8, np.uint8, np.int32) if _IS_NUMPY_2 e
 _SUBCLASSES: dict[type, type] = {plain: _subclass(plain) for plain in _NARROW}
 
 
+def scalar_type(plain: type) -> type:
+    """Return the class that stands for one of NumPy's scalar types."""
+    return _SUBCLASSES.get(plain, plain)
+
+
 def as_in_numpy_1(scalar: np.generic) -> Any:
     """Return a scalar of the same dtype and value, whose arithmetic with Python's numbers is NumPy 1's."""
     subclass = _SUBCLASSES.get(type(scalar))

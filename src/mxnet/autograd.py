@@ -36,7 +36,10 @@ def set_recording(is_recording: bool) -> bool:
 
 def set_training(train_mode: bool) -> bool:
     """Switch between training and prediction, and return what the switch was."""
-    return modes.set_mode(training=bool(train_mode), sampling=bool(train_mode) and not is_recording()).training
+    mode, training = modes.state.mode, bool(train_mode)
+    if training or mode.training or mode.sampling:  # Most scopes that pause are entered outside training.
+        modes.set_mode(training=training, sampling=training and not is_recording())
+    return mode.training
 
 
 class _RecordingStateScope(AbstractContextManager[None]):

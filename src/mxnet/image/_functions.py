@@ -40,6 +40,8 @@ def imdecode(buf: Any, *args: Any, **kwargs: Any) -> NDArray:
 @classic_code
 def imresize(src: NDArray, w: int, h: int, *args: Any, **kwargs: Any) -> NDArray:
     """Resize an image. `interp` is from 0 to 4, and 1 by default."""
+    if not args:  # Attributes by name need no sorting out.
+        return _apply("_cvimresize", src, w=w, h=h, **kwargs)
     return _apply("_cvimresize", src, w, h, *args, **kwargs)  # type: ignore[arg-type]
 
 
@@ -121,7 +123,7 @@ def random_size_crop(
     `area` and `ratio` are ranges; one number for `area` is its least. If ten tries do not fit, crop the centre.
     """
     area, (columns, rows) = _area_argument(area, kwargs), _size_of(src)
-    shares = area if np.ndim(area) else (area, 1.0)
+    shares = area if np.iterable(area) else (area, 1.0)
     for _ in range(10):
         pixels = random.uniform(*shares) * (rows * columns)
         aspect = math.exp(random.uniform(*map(math.log, ratio)))

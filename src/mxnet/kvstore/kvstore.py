@@ -193,16 +193,17 @@ class KVStore(_InOneProcess):
         for key, group in groups.items():
             if key not in self._values:
                 raise ArgumentError(f"the key {key!r} is not in the store; give it a value with init first.")
+            shape = self._values[key].shape
             for array in group:
-                if array.shape != self._values[key].shape:
-                    raise ShapeError(f"the key {key!r} has shape {self._values[key].shape}, not {array.shape}.")
+                if array.shape != shape:
+                    raise ShapeError(f"the key {key!r} has shape {shape}, not {array.shape}.")
         return groups
 
     def _home(self, key: Key, terms: Sequence[NDArray]) -> Context:
         """Return where a key is summed. A 'device' store moves its value to the GPU that first sends a term."""
-        stored, sender = self._values[key], terms[0].context
-        if self._on_device and sender.device_type == "gpu" and stored.context.device_type != "gpu":
-            stored = self._values[key] = stored.as_in_context(sender)
+        stored = self._values[key]
+        if self._on_device and terms[0].handle.spec.device.is_gpu and not stored.handle.spec.device.is_gpu:
+            stored = self._values[key] = stored.as_in_context(terms[0].context)
         return stored.context
 
     def _optimizer_updater(self) -> Updater:

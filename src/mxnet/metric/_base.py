@@ -199,11 +199,9 @@ class CustomMetric(BuiltIn):
         if self._allow_extra_outputs:
             count = min(len(listed(labels)), len(listed(preds)))
             labels, preds = listed(labels)[:count], listed(preds)[:count]
-        super().update(labels, preds)
-
-    def _sum_and_count(self, label: Values, pred: Values) -> tuple[Any, Any]:
-        result = self._feval(label, pred)
-        return result if isinstance(result, tuple) else (result, 1)
+        for label, pred in pairs(labels, preds, copy=True):  # The function may keep or change them.
+            result = self._feval(label, pred)
+            self._add_to_sums(*(result if isinstance(result, tuple) else (result, 1)))
 
 
 def np(
@@ -218,17 +216,17 @@ def listed(arrays: Any) -> Any:
     return [arrays] if isinstance(arrays, NDArray | numpy.ndarray) else arrays
 
 
-def values_of(array: Any) -> Values:
-    """Return an array's values, in a dtype with which NumPy can calculate."""
+def values_of(array: Any, copy: bool = False) -> Values:
+    """Return an array's values, in a dtype with which NumPy can calculate. Without `copy`, only read them, at once."""
     if isinstance(array, NDArray):
-        return array._printable()
+        return array._printable() if copy else array._readable()
     return numpy.asarray(array.asnumpy() if hasattr(array, "asnumpy") else array)
 
 
-def pairs(labels: Any, preds: Any) -> Iterator[tuple[Values, Values]]:
+def pairs(labels: Any, preds: Any, copy: bool = False) -> Iterator[tuple[Values, Values]]:
     """Yield each array of labels with its predictions."""
     for label, pred in zip(*check_label_shapes(listed(labels), listed(preds)), strict=True):
-        yield values_of(label), values_of(pred)
+        yield values_of(label, copy), values_of(pred, copy)
 
 
 def classes_for(label: Values, count: int) -> Values:

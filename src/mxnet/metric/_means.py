@@ -67,11 +67,12 @@ class Perplexity(BuiltIn):
         self.ignore_label, self.axis = ignore_label, axis
 
     def _sum_and_count(self, label: Values, pred: Values) -> tuple[Any, Any]:
-        rows = np.moveaxis(pred, self.axis, -1).reshape(-1, pred.shape[self.axis])
-        classes = classes_for(label, len(rows))
-        (counted,) = np.nonzero(classes != self.ignore_label)
-        chances = rows[counted, classes[counted].clip(0, rows.shape[1] - 1)]  # Clipped, as `pick` does.
-        return -np.log(np.maximum(_widened(chances), 1e-10)).sum(), len(counted)
+        rows = np.moveaxis(pred, self.axis, -1)
+        classes = classes_for(label, math.prod(rows.shape[:-1]))
+        places = classes.clip(0, rows.shape[-1] - 1).reshape(*rows.shape[:-1], 1)  # Clipped, as `pick` does.
+        chances = np.take_along_axis(rows, places, -1).ravel()
+        chances = chances if self.ignore_label is None else chances[classes != self.ignore_label]
+        return -np.log(np.maximum(_widened(chances), 1e-10)).sum(), len(chances)
 
     def _named_value(self, total: Any, count: Any) -> tuple[str, Any]:
         name, mean = super()._named_value(total, count)

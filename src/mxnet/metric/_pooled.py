@@ -19,7 +19,7 @@ class _Confusion:
             raise ValueError("classes are numbered from 0, but some are negative.")
         if (missing := max(label.max(initial=0), chosen.max(initial=0)) + 1 - len(self.counts)) > 0:
             self.counts = np.pad(self.counts, (0, missing))
-        np.add.at(self.counts, (chosen, label), 1)
+        np.add.at(self.counts.reshape(-1), chosen * len(self.counts) + label, 1.0)  # Quicker than with two indices.
 
     true_negatives = property(lambda self: int(self.counts[0, 0]))
     false_negatives = property(lambda self: int(self.counts[0, 1]))
@@ -108,7 +108,7 @@ class _Pooled(BuiltIn):
             raise ValueError(f"expected a score for each class, but the predictions have shape {pred.shape}.")
         chosen = pred.argmax(1).ravel()
         classes = classes_for(label, chosen.size)
-        if (count := len(np.unique(classes))) > 2:
+        if (classes >> 1).any() and (count := len(np.unique(classes))) > 2:  # Labels of 0 and 1 need no sorting.
             raise ValueError(f"{type(self).__name__} is for two classes, but the labels have {count}.")
         return (classes == 1).astype(np.int64), (chosen == 1).astype(np.int64)
 

@@ -1,7 +1,8 @@
 """Reading and writing `array[key]`.
 
-Elements that lie side by side are read and written through a view, which needs no operator unless
-the tape must see it. So a loop over ever new indices stays quick, and out of the cache of plans.
+Elements that lie side by side are read and written through a view, which needs no operator unless the tape must
+see it. Nor do other regular slices in main memory, while nothing watches. So a loop over ever new indices stays
+quick, and out of the cache of plans.
 """
 
 from typing import Any
@@ -26,6 +27,8 @@ from relight._engine.operators import (
 )
 
 _INTEGERS = (int, np.integer)
+_PLAIN = frozenset([int, slice, type(...)])
+_MAX_UNPLANNED = 1 << 20  # Bytes. The engine manages the memory for larger copies.
 _NUMBERS = (*_INTEGERS, float, np.floating, np.bool_)
 
 
@@ -35,6 +38,15 @@ def read(array: Array, key: Any) -> Array:
         return array
     if not state.recording and (view := _leading_view(array, key)) is not None:
         return view
+    if (part := _strided(array, key)) is not None:
+        spec, is_number = array.spec, not part.ndim and array.shape and not state.mode.np_shape
+        part = part[None] if is_number else part
+        shape = tuple(part.shape)
+        if not part.is_contiguous():
+            if part.nbytes <= _MAX_UNPLANNED:
+                return Array(part.contiguous(), Spec(shape, spec.dtype, spec.device))
+        elif is_number or min(shape, default=2) > 1:  # Shorter axes could have any stride.
+            return array.on_same_memory(part, Spec(shape, spec.dtype, spec.device))
     chosen = select(array, key)
     shape = _visible(chosen.shape) if array.shape else chosen.shape
     if isinstance(chosen, Lookup):
@@ -88,6 +100,17 @@ def _leading_view(array: Array, key: Any) -> Array | None:
     return array.on_same_memory(tensor, Spec(shape, spec.dtype, spec.device))  # Array.view takes twice as long.
 
 
+def _strided(array: Array, key: Any) -> Any:
+    """Return the tensor's own view for a key of integers and rising slices, or `None` if `select` must read it."""
+    items = key if type(key) is tuple else (key,)
+    if not (_PLAIN.issuperset(map(type, items)) and items.count(...) < 2 and dispatch.needs_no_operator(array)):
+        return None
+    try:
+        return array.tensor[items]
+    except (IndexError, TypeError, ValueError, RuntimeError):
+        return None
+
+
 def _rows(array: Array, chosen: Lookup) -> Array:
     return rows_at(*chosen.indices, sizes=array.shape[: len(chosen.indices)])
 
@@ -102,6 +125,8 @@ def _reshaped(array: Array, shape: Shape) -> Array:
 def _write_unrecorded(array: Array, key: Any, value: Any) -> None:
     view = array if is_whole(key) else _leading_view(array, key)
     chosen = None
+    if view is None and (part := _strided(array, key)) is not None:  # Only here may an array not be contiguous.
+        view = array.on_same_memory(part, Spec(tuple(part.shape), array.spec.dtype, array.spec.device))
     if view is None:
         chosen = select(array, key)
         offset = offset_of(chosen.runs, array.shape) if isinstance(chosen, Box) else None

@@ -11,7 +11,7 @@ from mxnet._arithmetic import SPELLINGS, Arithmetic, Spelling
 from mxnet._errors import TypeAssertionError
 from mxnet._head_gradients import trimmed
 from mxnet._namespaces import METHODS, Operators, split_arguments, split_points
-from mxnet._scalars import as_in_numpy_1
+from mxnet._scalars import as_in_numpy_1, scalar_type
 from mxnet.base import NDArrayHandle
 from mxnet.context import Context, _device_of
 from mxnet.ndarray import _indexing, _keys
@@ -111,9 +111,13 @@ class NDArray(Arithmetic):
 
     def asscalar(self) -> Any:
         """Return the only element, as a NumPy scalar."""
-        if self.size != 1:
+        handle = self.handle
+        if (spec := handle.spec).size != 1:
             raise ValueError(f"only an array of one element is a scalar, but this one has shape {self.shape}.")
-        return as_in_numpy_1(self.asnumpy().flat[0])
+        if spec.stype != "default" or spec.dtype is dtypes.bfloat16:
+            return as_in_numpy_1(self.asnumpy().flat[0])
+        handle.settle()
+        return scalar_type(spec.dtype.numpy.type)(handle.tensor.item())
 
     def wait_to_read(self) -> None:
         """Wait until the values have been computed."""
@@ -144,6 +148,11 @@ class NDArray(Arithmetic):
             return _apply("_to_device", self, ctx=_device_of(other))
         if not isinstance(other, NDArray):
             raise TypeError(f"copyto takes an NDArray or a Context, not {type(other).__name__}.")
+        handle, spec = self.handle, other.handle.spec
+        is_alike = handle.spec.shape == spec.shape and handle.spec.dtype is spec.dtype
+        if is_alike and dispatch.needs_no_operator(handle) and dispatch.needs_no_operator(other.handle):
+            other._for_writing().write(handle.tensor)
+            return other
         source = self.as_in_context(other.context) if state.recording else self
         return _apply("Cast", source, dtype=other.handle.dtype, out=other)
 
@@ -284,7 +293,7 @@ class NDArray(Arithmetic):
     def __bool__(self) -> bool:
         if self.size > 1:
             raise ValueError(f"the truth of an array of {self.size} elements is ambiguous.")
-        return self.size == 1 and bool(self._printable())
+        return self.size == 1 and bool(self._readable())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False:
@@ -338,6 +347,12 @@ class NDArray(Arithmetic):
 
     def _printable(self) -> np.ndarray[Any, Any]:
         return (self.detach().astype("float32") if self.handle.dtype is dtypes.bfloat16 else self).asnumpy()
+
+    def _readable(self) -> np.ndarray[Any, Any]:
+        """Return what `_printable` does, to be read at once, since it may be this array's own memory."""
+        spec = self.handle.spec
+        is_plain = spec.stype == "default" and not spec.device.is_gpu and spec.dtype is not dtypes.bfloat16
+        return self.handle.numpy_view() if is_plain else self._printable()
 
     def _sync_copyfrom(self, source_array: Any) -> None:
         self[...] = np.reshape(source_array, self.shape)

@@ -51,9 +51,14 @@ def apply(op_name: str, *inputs: Any, **attrs: Any) -> Any:
     """Apply an operator, and return its output or a list of several. `out` and `ctx` go among the attributes."""
     op = registry.get(op_name)
     handles = [each.handle for each in inputs if type(each) is ndarray]
-    if 0 < len(handles) == len(inputs) and state.mode.np_shape and attrs.get("out") is None:
-        attrs.pop("out", None)  # The common call has nothing to sort out.
-        results = _calls.invoke(op.bind(**attrs) if attrs else op.bare, handles)
+    if 0 < len(handles) == len(inputs) and attrs.get("out") is None:  # The common call has nothing to sort out.
+        attrs.pop("out", None)
+        call = op.bind(**attrs) if attrs else op.bare
+        if state.mode.np_shape:
+            results = _calls.invoke(call, handles)
+        else:
+            with modes.switched(np_shape=True):
+                results = _calls.invoke(call, handles)
         return ndarray(results[0]) if len(results) == 1 else [ndarray(result) for result in results]
     name = op_name.removeprefix("_np_").removeprefix("_npi_")
     for value in inputs:

@@ -38,11 +38,11 @@ class ndarray(_Methods, NDArray):  # type: ignore[misc]  # noqa: N801
 
     def item(self, *args: Any) -> Any:
         """Return the only element, or the one at an index, as a Python number."""
-        return self._printable().item(*args)
+        return self._readable().item(*args)
 
     def tolist(self) -> Any:
         """Return the values as nested lists of Python numbers."""
-        return self._printable().tolist()
+        return self._readable().tolist()
 
     # Copies and views.
 

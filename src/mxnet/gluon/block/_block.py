@@ -209,7 +209,7 @@ class Block:
         if deduplicate:
             last_paths = {param: path for path, param in params.items()}
             params = {path: param for param, path in last_paths.items()}
-        ndarray.save(filename, {path: param._reduce() for path, param in params.items()})
+        ndarray.save(filename, {path: param._reduce(copy=False) for path, param in params.items()})
 
     def load_parameters(
         self,

@@ -60,6 +60,8 @@ class HybridBlock(Block):
 
     def forward(self, x: Any, *args: Any) -> Any:
         """Run `hybrid_forward` on arrays or symbols, or run the compiled graph."""
+        if self._active and not args and isinstance(x, NDArray):  # The usual call has nothing to check.
+            return self._run_compiled((x,))
         args = (x, *args)
         first = self._first_array(args, only_one=self._active)
         if first is None:
@@ -169,7 +171,7 @@ class HybridBlock(Block):
         inputs, outputs = self._cached_graph
         states = set(outputs.list_auxiliary_states())
         arrays = {
-            f"{'aux' if name in states else 'arg'}:{name}": param._reduce()
+            f"{'aux' if name in states else 'arg'}:{name}": param._reduce(copy=False)
             for name, param in parameters_of(inputs, outputs, self.collect_params())
         }
         with saving_together():
@@ -235,7 +237,8 @@ class HybridBlock(Block):
         inputs = flatten_like(args, self._in_format)
         device = inputs[0].handle.spec.device
         weights = self._read_or_initialize(lambda: compiled.weights(device), compiled.parameters, args)
-        return regroup_present(self._as_given(compiled(inputs, weights, device), inputs), self._out_format)
+        outputs = self._as_given(compiled(inputs, weights, device), inputs)
+        return outputs[0] if self._out_format == 0 else regroup_present(outputs, self._out_format)
 
     def _as_given(self, outputs: list[Any], inputs: Sequence[Any]) -> list[Any]:
         """Return the classic outputs of the graph as the kind that the block gives."""

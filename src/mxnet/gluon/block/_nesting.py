@@ -73,6 +73,8 @@ def regroup_present(leaves: Iterable[Any], fmt: Any, has_nones: bool = False) ->
 
 def flatten_like(args: Sequence[Any], expected: Any) -> list[Any]:
     """Return the leaves that are not `None` of arguments that must have a format, but for `None`s at the end."""
+    if len(args) == 1 and isinstance(args[0], NDArray) and expected == [_ONE]:
+        return [args[0]]
     leaves, fmt = flatten_present(args, "input")
     if fmt != expected and any(ours != theirs for ours, theirs in zip_longest(fmt, expected, fillvalue=_NONE)):
         raise ValueAssertionError(

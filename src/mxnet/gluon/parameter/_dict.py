@@ -127,7 +127,9 @@ class ParameterDict:
         """Save the values under their full names, less `strip_prefix`."""
         if unprefixed := [param.name for param in self.values() if not param.name.startswith(strip_prefix)]:
             raise ValueError(_lacking_prefix(unprefixed, strip_prefix))
-        ndarray.save(filename, {param.name.removeprefix(strip_prefix): param._reduce() for param in self.values()})
+        ndarray.save(
+            filename, {param.name.removeprefix(strip_prefix): param._reduce(copy=False) for param in self.values()}
+        )
 
     def load(
         self,

@@ -370,11 +370,13 @@ class Parameter:
         self._grad = like(grads, data)
         self._data = data  # Last, because other threads take it as the sign that all is ready.
 
-    def _reduce(self) -> NDArray:
-        """Return a copy on the CPU: the mean over the contexts, whose running statistics may differ."""
+    def _reduce(self, copy: bool = True) -> NDArray:
+        """Return the mean over the contexts, whose running statistics may differ, on the CPU. It is new if `copy`."""
         with autograd.pause():
             held = self._filled(self._check_and_get(self._data, list))
-            first, *others = (as_classic(array).copyto(cpu()) for array in held)
+            first, *others = (
+                each.copyto(cpu()) if copy else each.as_in_context(cpu()) for each in map(as_classic, held)
+            )
             if not others or np.dtype(first.dtype).kind in "iub":
                 return like(first, held)
             wide = np.float64 if first.dtype is np.float64 else np.float32
