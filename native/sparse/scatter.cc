@@ -174,9 +174,14 @@ void relight_csr_dot(Index rows, const Index* indptr, const Index* columns, cons
                      Index width, float* out, int threads) {
   const Index tasks = indptr[rows] * width < kSerialWork ? 1 : std::min<Index>(rows, 8 * threads);
   parallel_for(tasks, threads, [&](Index task) {
+    const Index first = cut(rows, tasks, task), last = cut(rows, tasks, task + 1);
     auto term = [=](Index k) { return Term{static_cast<std::uint32_t>(columns[k]), values[k]}; };
-    sum_lists(indptr, cut(rows, tasks, task), cut(rows, tasks, task + 1), term, table, width, out,
-              {INT32_MAX, width, out, rows});
+    if (width > 1) return sum_lists(indptr, first, last, term, table, width, out, {INT32_MAX, width, out, rows});
+    for (Index row = first; row < last; ++row) {  // One column, as in a linear model, needs no vectors.
+      float sum = 0;
+      for (Index k = indptr[row]; k < indptr[row + 1]; ++k) sum += values[k] * table[columns[k]];
+      out[row] = sum;
+    }
   });
 }
 RELIGHT_EXPORT(relight_csr_dot);

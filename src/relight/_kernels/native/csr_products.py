@@ -24,7 +24,7 @@ def csr_times_dense(matrix: Csr, table: Tensor) -> Tensor:
     table, out = table.contiguous(), table.new_empty(matrix.shape[0], table.shape[1])
     indptr, keys, values = _dense_parts(matrix)
     operands = *addresses(indptr, keys, dtype=torch.int64), *addresses(values, table)
-    abi.loaded().relight_csr_dot(len(out), *operands, table.shape[1], address(out), torch.get_num_threads())
+    abi.loaded().relight_csr_dot(matrix.shape[0], *operands, table.shape[1], address(out), torch.get_num_threads())
     return out
 
 
@@ -66,7 +66,7 @@ def transposed_csr_times_dense(matrix: Csr, table: Tensor) -> RowSparse:
 
 
 def _is_native(matrix: Csr, table: Tensor) -> bool:
-    fits = 0 < len(matrix.values) < MAX_COUNT and max(matrix.shape) < MAX_COUNT and table.numel() > 0
+    fits = 0 < matrix.values.numel() < MAX_COUNT and max(matrix.shape) < MAX_COUNT and table.numel() > 0
     on_cpu = table.is_cpu and matrix.values.is_cpu
     return fits and on_cpu and matrix.dtype is table.dtype is torch.float32 and state.mode.tuned and bool(abi.library())
 

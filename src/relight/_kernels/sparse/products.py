@@ -43,6 +43,8 @@ def _(lhs: Any, rhs: Any, *, transpose_a: bool, transpose_b: bool, result: Spec)
 def _csr_first(matrix: Csr, rhs: Tensor | RowSparse, transpose: bool, result: Spec) -> Tensor | RowSparse:
     if isinstance(rhs, RowSparse):
         matrix, rhs = _restricted(matrix, rhs, by_row=transpose), rhs.values
+    if rhs.ndim == 2 and not transpose:
+        return csr_times_dense(matrix, rhs)
     table = rhs.reshape(as_matrix(rhs.shape, summed_first=True))
     if not transpose:
         return csr_times_dense(matrix, table).reshape(result.shape)

@@ -24,10 +24,12 @@ def _slice(data: Csr, *, begin: Bounds, result: Spec) -> Csr:
     top, left = (slice(start, None).indices(size)[0] for start, size in zip((*begin, 0, 0), data.shape, strict=False))
     height, width = result.shape
     indptr = data.indptr[top : top + height + 1]
-    run = slice(int(indptr[0]), int(indptr[-1]))
-    values, columns, indptr = data.values[run], data.indices[run], indptr - run.start
+    start, stop = indptr[::height].tolist() if height else indptr.tolist() * 2
+    # Views would keep the whole matrix alive.
+    values, columns = data.values.narrow_copy(0, start, stop - start), data.indices.narrow_copy(0, start, stop - start)
+    indptr = indptr - start
     if width == data.shape[1]:
-        return Csr(result.shape, values.clone(), columns.clone(), indptr)  # Views would keep the whole matrix alive.
+        return Csr(result.shape, values, columns, indptr)
     inside = (columns >= left) & (columns < left + width)
     return Csr(result.shape, values[inside], columns[inside] - left, _offsets(inside)[indptr])
 
