@@ -28,18 +28,28 @@ def is_training() -> bool:
 
 def set_recording(is_recording: bool) -> bool:
     """Start or stop recording, and return what the switch was."""
-    mode = modes.state.mode
-    if mode.sampling != (mode.training and not is_recording):
-        modes.set_mode(sampling=not mode.sampling)
-    return modes.set_recording(bool(is_recording))
+    previous = modes.state.recording
+    _switch(bool(is_recording), None)
+    return previous
 
 
 def set_training(train_mode: bool) -> bool:
     """Switch between training and prediction, and return what the switch was."""
-    mode, training = modes.state.mode, bool(train_mode)
-    if training or mode.training or mode.sampling:  # Most scopes that pause are entered outside training.
-        modes.set_mode(training=training, sampling=training and not is_recording())
-    return mode.training
+    previous = modes.state.mode.training
+    _switch(None, bool(train_mode))
+    return previous
+
+
+def _switch(recording: bool | None, training: bool | None) -> None:
+    """Set the switches that are not `None`."""
+    state = modes.state
+    if recording is not None:
+        state.recording = bool(recording)
+    mode = state.mode
+    training = mode.training if training is None else bool(training)
+    sampling = training and not state.recording
+    if training != mode.training or sampling != mode.sampling:
+        modes.set_mode(training=training, sampling=sampling)
 
 
 class _RecordingStateScope(AbstractContextManager[None]):
@@ -50,16 +60,13 @@ class _RecordingStateScope(AbstractContextManager[None]):
         self._outer: list[tuple[bool, bool]] = []
 
     def __enter__(self) -> None:
-        recording, training = self._recording, self._training
-        was_recording = recording is not None and set_recording(recording)
-        self._outer.append((was_recording, training is not None and set_training(training)))
+        was_recording, was_training = modes.state.recording, modes.state.mode.training
+        self._outer.append((was_recording, was_training))
+        _switch(self._recording, self._training)
 
     def __exit__(self, *exception: object) -> None:
         was_recording, was_training = self._outer.pop()
-        if self._training is not None:
-            set_training(was_training)
-        if self._recording is not None:
-            set_recording(was_recording)
+        _switch(None if self._recording is None else was_recording, None if self._training is None else was_training)
 
 
 def record(train_mode: bool = True) -> AbstractContextManager[None]:

@@ -32,7 +32,7 @@ def test_basic_indexing(shape, key, is_numpy):
         array[key] = seen[0] + 100
         return [*seen, array.asnumpy()]
 
-    with mock.patch.object(dispatch, "needs_no_operator", lambda array: False):
+    with mock.patch.object(dispatch, "needs_no_operator", lambda *arrays: False):
         expected = outcome()
     np.testing.assert_equal(outcome(), expected)
 

@@ -57,7 +57,7 @@ class KVStore(_InOneProcess):
     def push(self, key: Any, value: Any, priority: int = 0) -> None:
         """Sum each key's values. The sum replaces what is stored, or is its gradient if an optimizer is set."""
         groups = self._checked(key, value)
-        if any(array.stype == "csr" for arrays in groups.values() for array in arrays):
+        if "csr" in [array.stype for arrays in groups.values() for array in arrays]:
             raise DTypeError("only dense and row_sparse arrays can be pushed, not csr ones.")
         with autograd.pause():
             sums = self._sums(groups)

@@ -150,7 +150,7 @@ class NDArray(Arithmetic):
             raise TypeError(f"copyto takes an NDArray or a Context, not {type(other).__name__}.")
         handle, spec = self.handle, other.handle.spec
         is_alike = handle.spec.shape == spec.shape and handle.spec.dtype is spec.dtype
-        if is_alike and dispatch.needs_no_operator(handle) and dispatch.needs_no_operator(other.handle):
+        if is_alike and dispatch.needs_no_operator(handle, other.handle):
             other._for_writing().write(handle.tensor)
             return other
         source = self.as_in_context(other.context) if state.recording else self

@@ -85,11 +85,12 @@ def invoke_view(call: Call, array: Array, offset: int = 0) -> Array:
     return view
 
 
-def needs_no_operator(array: Array) -> bool:
-    """Whether elements may simply be copied from or to an array, since nothing would see an operator do it."""
-    spec = array.spec
-    is_seen = state.recording or execution.interceptors or deferred.tasks or torch_modes.are_set()
-    return not is_seen and spec.stype == "default" and spec.device.kind == "cpu"
+def needs_no_operator(*arrays: Array) -> bool:
+    """Whether elements may simply be copied from or to arrays, since nothing would see an operator do it."""
+    for array in arrays:
+        if array.spec.stype != "default" or array.spec.device.kind != "cpu":
+            return False
+    return not (state.recording or execution.interceptors or deferred.tasks or torch_modes.are_set())
 
 
 def is_recorded(inputs: Sequence[Array]) -> bool:

@@ -36,12 +36,6 @@ class _State(threading.local):
 state = _State()
 
 
-def set_recording(recording: bool) -> bool:
-    """Turn the tape on or off, and return what it was."""
-    previous, state.recording = state.recording, recording
-    return previous
-
-
 def set_mode(**switches: bool) -> Mode:
     """Change some of this thread's switches, and return the mode as it was."""
     previous = state.mode
