@@ -377,12 +377,14 @@ def overlap_exactly(inputs: Sequence[Array], out: Sequence[Array]) -> bool:
     return len(written) == len(out)
 
 
+def allocation_of(tensor: Tensor | Sparse) -> int:
+    """Return the address of the block that a tensor lies in. Under the tracer, all may lie in one."""
+    return tensor.untyped_storage().data_ptr() if has_values(tensor) else 0
+
+
 def shares_memory(tensor: Tensor | Sparse, others: Sequence[Tensor | Sparse]) -> bool:
     """Whether the tensor lies in the same allocation as any of the others. Under the tracer, it may."""
-    if not has_values(tensor):
-        return True
-    address = tensor.untyped_storage().data_ptr()
-    return address in [other.untyped_storage().data_ptr() for other in others]
+    return not has_values(tensor) or allocation_of(tensor) in map(allocation_of, others)
 
 
 def is_small_part(tensor: Tensor | Sparse) -> bool:

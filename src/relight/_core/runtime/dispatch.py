@@ -9,7 +9,7 @@ from relight._core.ops.call import Call
 from relight._core.ops.plan import Plan, plan_for
 from relight._core.ops.rules import Pullback
 from relight._core.runtime import deferred, execution, records
-from relight._core.runtime.array import Array, is_small_part, overlap_exactly, shares_memory, tensor_of
+from relight._core.runtime.array import Array, allocation_of, is_small_part, overlap_exactly, shares_memory, tensor_of
 from relight._core.runtime.execution import execute
 from relight._core.runtime.records import ConstantRecord, Record, Source
 from relight._core.runtime.traces import TapeRecord
@@ -150,11 +150,13 @@ def check_writable(array: Array) -> None:
 
 def _as_arrays(plan: Plan, results: list[Tensor], operands: list[Tensor]) -> list[Array]:
     """Give each visible result contiguous memory of its own, and return them as arrays."""
-    arrays = []
+    arrays, taken = [], set() if plan.fresh else set(map(allocation_of, operands))
     for index in range(plan.call.visible):
         tensor = in_c_order(results[index])
-        if (not plan.fresh and shares_memory(tensor, operands + results[:index])) or is_small_part(tensor):
+        if (not plan.fresh and allocation_of(tensor) in taken) or is_small_part(tensor):
             tensor = tensor.clone()
+        elif not plan.fresh:
+            taken.add(allocation_of(tensor))
         results[index] = tensor
         arrays.append(Array(tensor, plan.outputs[index]))
     return arrays
