@@ -30,7 +30,7 @@ def check_same_bits(function):
         assert each.asnumpy().tobytes() == plain.asnumpy().tobytes()
 
 
-@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "softmin"])
 @pytest.mark.parametrize(("shape", "axis"), COLUMNS)
 def test_softmax_along_a_short_or_an_outer_axis(library, name, shape, axis):
     check_gradients(lambda F, x: getattr(F, name)(x, axis=axis, temperature=0.7), [shape], tol=1e-5)
@@ -42,6 +42,7 @@ def test_other_spellings_of_softmax(library):
     x, label = random_array(20, 9, 8, 14), nd.zeros((20, 9, 8, 14))
     for function in (
         lambda: nd.SoftmaxActivation(x),
+        lambda: nd.softmax_cross_entropy(x.reshape((-1, 14)), nd.arange(1440) % 14),
         lambda: nd.SoftmaxActivation(x, mode="channel"),
         lambda: nd.SoftmaxOutput(x, label, multi_output=True),
         lambda: nd.SoftmaxOutput(x, label, preserve_shape=True),
@@ -110,6 +111,34 @@ def test_lrn(library, shape, nsize, beta):
 def test_sorting_is_stable(axis, is_ascend, dtype):
     x, attrs = with_ties((3, 50, 40), dtype, odd=0.1), {"axis": axis, "is_ascend": is_ascend}
     check_same_bits(lambda: [nd.sort(x, **attrs), nd.argsort(x, **attrs)])
+
+
+@pytest.mark.parametrize("is_ascend", [False, True])
+@pytest.mark.parametrize("odd", [0.02, 0.9])
+@pytest.mark.parametrize("axis", [0, -1, None])
+def test_top_k(library, axis, odd, is_ascend):
+    x = with_ties((35, 15, 70), odd=odd)
+    for k, kind in itertools.product([0, 1, 5, 32, 33, 35], ["both", "mask"]):
+        attrs = {"axis": axis, "k": k, "ret_typ": kind, "is_ascend": is_ascend}
+        check_same_bits(lambda attrs=attrs: list(nd.topk(x, **attrs)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_histogram(dtype):
+    x, edges = with_ties((70, 80), dtype), nd.array([-7, 0, 0, 3, 19], dtype=dtype)
+    check_same_bits(lambda: [*nd.histogram(x, edges), *nd.histogram(x, 12, (-9, 9))])
+
+
+def test_the_last_of_many_repeated_writes_stays():
+    places = np.random.randint(0, 50, 200_000)
+    values, indices = nd.arange(len(places)), nd.array([places])
+    found = with_threads(4, lambda: nd.scatter_nd(values, indices, (50,)))
+    check(found, [np.flatnonzero(places == place)[-1] for place in range(50)], tol=0)
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (-0.3, 7.1), (1e7, 1e7 + 2), (2, 2)])
+def test_uniform_draws_what_the_plain_kernel_does(low, high):
+    check_same_bits(lambda: mx.random.seed(3) or [nd.random.uniform(low, high, (9, 11))])
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
@@ -193,6 +222,21 @@ def test_gemm(library, batch):
     shapes = [(*batch, 50, 41), (*batch, 37, 50), (*batch, 41, 37)]
     attrs = {"transpose_a": True, "transpose_b": True, "alpha": 0.5, "beta": 2}
     check_gradients(lambda F, *inputs: F.linalg.gemm(*inputs, **attrs), shapes, tol=1e-5)
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+def test_syrk_is_exactly_symmetric(library, transpose):
+    a = random_array(77, 2500)
+    found = with_threads(3, lambda: nd.linalg.syrk(a.T if transpose else a, transpose, 0.3)).asnumpy()
+    assert (found == found.T).all()
+    check(found / 100, plainly(nd.linalg.syrk, a, False, 0.003), tol=1e-4)
+
+
+@pytest.mark.parametrize(("transpose_a", "transpose_b"), list(itertools.product([False, True], repeat=2)))
+@pytest.mark.parametrize(("rows", "columns"), [(1, 70), (3, 70), (70, 1)])
+def test_stacks_of_thin_products(library, rows, columns, transpose_a, transpose_b):
+    shapes = [(5, 2, *(rows, 99)[:: -1 if transpose_a else 1]), (5, 2, *(99, columns)[:: -1 if transpose_b else 1])]
+    check_gradients(lambda F, a, b: F.batch_dot(a, b, transpose_a, transpose_b), shapes, tol=1e-5)
 
 
 @pytest.mark.parametrize(("rows", "depth"), [(1, 70_000), (1001, 131), (3, 30_000)])

@@ -13,9 +13,16 @@ from relight._core.types.specs import Spec
 from relight._kernels.conditions import has_native_floats, is_countable, is_usual_temperature
 from relight._kernels.native import abi
 from relight._kernels.native.abi import address, addresses
-from relight._ops.nn.losses import class_shape, softmax_output
+from relight._ops.nn.losses import class_shape, softmax_cross_entropy, softmax_output, summed_loss
 from relight._ops.nn.normalization import lrn
-from relight._ops.nn.softmax import log_softmax, log_softmax_backward, softmax, softmax_activation, softmax_backward
+from relight._ops.nn.softmax import (
+    log_softmax,
+    log_softmax_backward,
+    softmax,
+    softmax_activation,
+    softmax_backward,
+    softmin,
+)
 from relight._ops.numpy.reductions import np_argmax, np_argmin
 from relight._ops.tensor.reductions import argmax, argmax_channel, argmin, cumsum, cumsum_from_end
 
@@ -65,9 +72,10 @@ def _suits_softmax(inputs: list[Spec], out: Spec, axis: int, temperature: float 
 
 @softmax.faster(when=_suits_softmax, staged=True)
 @log_softmax.faster(when=_suits_softmax, staged=True)
+@softmin.faster(when=_suits_softmax, staged=True)
 def _(call: Call, out: Spec, axis: int, temperature: float | None) -> Callable[..., Tensor]:
     extents, is_log = _extents(out.shape, axis), call.op is log_softmax
-    return lambda data: _softmax(data, extents, is_log, temperature)
+    return lambda data: _softmax(-data if call.op is softmin else data, extents, is_log, temperature)
 
 
 @softmax_backward.faster(when=lambda inputs, out, axis: _suits(inputs, out.shape, axis), staged=True)
@@ -89,6 +97,11 @@ def _suits_classifier(data: Spec, multi_output: bool, preserve_shape: bool) -> b
 @softmax_output.faster(when=_suits_classifier)
 def _(data: Tensor, label: Tensor, *, multi_output: bool, preserve_shape: bool) -> Tensor:
     return _softmax(data, _extents(class_shape(data.shape, multi_output, preserve_shape), 1))
+
+
+@softmax_cross_entropy.faster(when=lambda data: _suits([data], data.shape, 1))
+def _(data: Tensor, label: Tensor) -> Tensor:
+    return summed_loss(_softmax(data, _extents(data.shape, 1), is_log=True), label)
 
 
 def _suits_search(data: Spec, call: Call) -> bool:

@@ -10,9 +10,9 @@ from relight._kernels.conditions import has_native_floats
 from relight._kernels.native import abi
 from relight._kernels.native.abi import addresses
 from relight._kernels.native.layers import Kernel
-from relight._kernels.native.matmul import Factor, multiply, pays, product_kernel
-from relight._ops.linalg.blas import gemm, gemm2, require_nonzero_diagonal, scaled, triangle, trmm, trsm
-from relight._ops.linalg.products import dot, fully_connected
+from relight._kernels.native.matmul import Factor, pays, product_kernel
+from relight._ops.linalg.blas import gemm, gemm2, require_nonzero_diagonal, scaled, syrk, triangle, trmm, trsm
+from relight._ops.linalg.products import batch_dot, dot, fully_connected, matmul
 from relight._ops.numpy.products import np_dot
 
 # Fewer right-hand sides would leave a vector nearly empty, and less work does not repay the call.
@@ -38,6 +38,12 @@ def _gemm2(A: Spec, B: Spec, out: Spec, transpose_a: bool, transpose_b: bool, al
 def _(A: Spec, B: Spec, out: Spec, transpose_a: bool, transpose_b: bool, alpha: float, beta: float) -> Kernel:
     product = _gemm2(A, B, out, transpose_a, transpose_b, alpha)
     return lambda A, B, C: product(A, B).add_(C, alpha=beta) if beta else product(A, B)
+
+
+@syrk.faster(when=lambda A, transpose: _gemm_pays(A, A, transpose, not transpose, -2), staged=True)
+def _(A: Spec, out: Spec, transpose: bool, alpha: float) -> Kernel:
+    product = _gemm2(A, A, out, transpose, not transpose, alpha)
+    return lambda A: product(A, A)  # It adds up every element's terms in one order, so the result is symmetric.
 
 
 def _trmm_pays(A: Spec, B: Spec, rightside: bool) -> bool:
@@ -74,16 +80,16 @@ def _matvec_pays(vectors: Spec, matrix: Spec, most: int) -> bool:
     return is_large and vectors.size <= most * matrix.shape[-1] and has_native_floats([vectors, matrix])
 
 
-def _matvec(vectors: Tensor, matrix: Tensor, bias: Tensor | None, result: Spec) -> Tensor:
-    depth = matrix.shape[-1]
-    if not matrix.is_contiguous():  # A copy would cost more than the product.
-        product = multiply(
-            vectors.reshape(-1, depth), matrix.reshape(-1, depth).T, None if bias is None else bias.flatten()
-        )
-        return product.reshape(result.shape)
+def _matvec(vectors: Tensor, matrices: Tensor, bias: Tensor | None, result: Spec, batch: int = 1) -> Tensor:
+    """Return `vectors @ matrices.mT + bias`."""
+    depth = matrices.shape[-1]
+    if not matrices.is_contiguous():  # A copy would cost more than the product.
+        product = vectors.reshape(batch, -1, depth) @ matrices.reshape(batch, -1, depth).mT
+        return (product if bias is None else product.add_(bias.flatten())).reshape(result.shape)
     vectors, bias = vectors.contiguous(), None if bias is None else bias.contiguous()
-    sizes, out = (vectors.numel() // depth, matrix.numel() // depth, depth), matrix.new_empty(result.shape)
-    abi.loaded().relight_matvec(*sizes, *addresses(vectors, matrix, bias, out), torch.get_num_threads())
+    sizes = batch, vectors.numel() // (batch * depth), matrices.numel() // (batch * depth), depth
+    out = matrices.new_empty(result.shape)
+    abi.loaded().relight_matvec(*sizes, *addresses(vectors, matrices, bias, out), torch.get_num_threads())
     return out
 
 
@@ -96,3 +102,23 @@ def _(data: Tensor, weight: Tensor, bias: Tensor | None = None, *, result: Spec)
 @np_dot.faster(when=lambda a, b: b.ndim > 0 and _matvec_pays(b, a, 1))
 def _(matrix: Tensor, vector: Tensor, *, result: Spec) -> Tensor:
     return _matvec(vector, matrix, None, result)
+
+
+def _rhs_is_vectors(lhs: Spec, rhs: Spec, out: Spec, transpose_a: bool) -> bool:
+    return not transpose_a and _matvec_pays(rhs, lhs, math.prod(out.shape[:-2]))
+
+
+def _lhs_is_vectors(lhs: Spec, rhs: Spec, out: Spec, transpose_a: bool, transpose_b: bool) -> bool:
+    return transpose_b and _matvec_pays(lhs, rhs, math.prod(out.shape[:-2]) * (1 if transpose_a else _MAX_VECTORS))
+
+
+@matmul.faster(when=_rhs_is_vectors)
+@batch_dot.faster(when=_rhs_is_vectors)
+def _(lhs: Tensor, rhs: Tensor, *, result: Spec) -> Tensor:
+    return _matvec(rhs, lhs, None, result, math.prod(result.shape[:-2]))
+
+
+@matmul.faster(when=_lhs_is_vectors)
+@batch_dot.faster(when=_lhs_is_vectors)
+def _(lhs: Tensor, rhs: Tensor, *, result: Spec) -> Tensor:
+    return _matvec(lhs, rhs, None, result, math.prod(result.shape[:-2]))

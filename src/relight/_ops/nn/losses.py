@@ -98,8 +98,13 @@ def _cross_entropy_shape(data: Slot, label: Slot, out: Slot) -> None:
 @op("softmax_cross_entropy", shape=_cross_entropy_shape, widen="always", fresh=True, **_CLASSIFIER)
 def softmax_cross_entropy(data: Tensor, label: Tensor) -> Tensor:
     """Return the sum over the rows of `-log(softmax(row)[label])`."""
-    classes = within(label.long(), 0, data.shape[1] - 1, "label", f"{data.shape[1]} classes")
-    return -data.log_softmax(1).gather(1, classes[:, None]).sum(0)
+    return summed_loss(data.log_softmax(1), label)
+
+
+def summed_loss(logs: Tensor, label: Tensor) -> Tensor:
+    """Return the sum over the rows of `-row[label]`."""
+    classes = within(label.long(), 0, logs.shape[1] - 1, "label", f"{logs.shape[1]} classes")
+    return -logs.gather(1, classes[:, None]).sum(0)
 
 
 @softmax_cross_entropy.gradient("data")

@@ -179,9 +179,14 @@ class _Distribution:
 def draw_uniform(source: Source, low: Tensor, high: Tensor) -> Tensor:
     """Draw uniformly from `low` to just below `high`."""
     dtype = source.result.dtype.torch
-    draws, low, high = source.uniform().mul_(high - low).add_(low).to(dtype), low.to(dtype), high.to(dtype)
-    last = torch.nextafter(high, low)  # Rounding can carry a draw all the way to `high`.
-    return draws.clamp_(torch.minimum(low, last), torch.maximum(low, last))
+    draws = source.uniform().mul_(high - low).add_(low).to(dtype)
+    return draws.clamp_(*uniform_bounds(low.to(dtype), high.to(dtype)))
+
+
+def uniform_bounds(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the least and the greatest draw. Without them, rounding could carry one all the way to `high`."""
+    last = torch.nextafter(high, low)
+    return torch.minimum(low, last), torch.maximum(low, last)
 
 
 def _normal(source: Source, mean: Tensor, deviation: Tensor) -> Tensor:

@@ -48,6 +48,14 @@ def histogram(
 
     The edges are `bins`, or else they divide `range` into `bin_cnt` equal parts.
     """
+    bins = bin_edges(data, bins, bin_cnt, range)
+    values, edges = data.flatten().double(), bins.double().contiguous()
+    inside = values[(values >= edges[0]) & (values <= edges[-1])]
+    return [torch.bucketize(inside, edges[1:-1], right=True).bincount(minlength=len(edges) - 1), bins]
+
+
+def bin_edges(data: Tensor, bins: Tensor | None, bin_cnt: int | None, range: tuple[float, ...] | None) -> Tensor:
+    """Make the edges of a histogram, or check the ones that are given."""
     if bins is None:
         assert range is not None
         assert bin_cnt is not None
@@ -57,6 +65,4 @@ def histogram(
         bins = bins.to(data.dtype) if data.is_floating_point() else bins  # Counts must agree with the edges shown.
     elif not (bins[:-1] <= bins[1:]).all():
         raise ArgumentError("the edges in bins must be in ascending order.")
-    values, edges = data.flatten().double(), bins.double().contiguous()
-    inside = values[(values >= edges[0]) & (values <= edges[-1])]
-    return [torch.bucketize(inside, edges[1:-1], right=True).bincount(minlength=len(edges) - 1), bins]
+    return bins

@@ -248,19 +248,15 @@ def one_hot(
     indices: Tensor, *, depth: int, on_value: Scalar = 1, off_value: Scalar = 0, dtype: DType = dtypes.float32
 ) -> Tensor:
     """Add an axis that has `on_value` at each index, and `off_value` elsewhere. An index outside it marks nothing."""
-    on, off = scalar_tensor(on_value, dtype.torch), scalar_tensor(off_value, dtype.torch)
-    shape = *indices.shape, depth
-    is_blank = off_value == 0 and math.copysign(1, off_value) > 0
-    encoded = (
-        new_zeros(indices, shape, dtype.torch) if is_blank else indices.new_empty(shape, dtype=dtype.torch).fill_(off)
-    )
-    if not depth:
-        return encoded
-    wanted = indices.long().unsqueeze(-1)
+    wanted, shape = indices.long().unsqueeze(-1), (*indices.shape, depth)
     inside = wanted.clamp(0, depth - 1)
-    return encoded.scatter_(
-        -1, inside, torch.where(inside == wanted, moved_beside(inside, on), moved_beside(inside, off))
-    )
+    if (on_value, off_value) == (1, 0) and math.copysign(1, off_value) > 0:
+        encoded, marks = new_zeros(indices, shape, dtype.torch), (inside == wanted).to(dtype.torch)
+    else:
+        on, off = scalar_tensor(on_value, dtype.torch), scalar_tensor(off_value, dtype.torch)
+        encoded = indices.new_empty(shape, dtype=dtype.torch).fill_(off)
+        marks = torch.where(inside == wanted, moved_beside(inside, on), moved_beside(inside, off))
+    return encoded.scatter_(-1, inside, marks) if depth else encoded
 
 
 # Along several axes at once. Each column of `indices` is one position.

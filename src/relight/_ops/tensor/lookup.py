@@ -179,12 +179,16 @@ def overwrite_rows(target: Tensor, values: Tensor, rows: Tensor, axes: int) -> T
     """Write `values` to some rows of a contiguous tensor, and return that. The last of repeats stays."""
     table, rows = _table(target, axes), rows.reshape(-1)
     values = values.reshape(rows.shape[0], *table.shape[1:])
+    is_serial = False
     if rows.is_cuda or not has_values(rows):  # The earlier repeats cannot be dropped, so all write what the last does.
         ordered, order = rows.sort(stable=True)
         values = values[order[torch.searchsorted(ordered, rows.contiguous(), right=True) - 1]]
+    elif table.ndim == 1 and not values.requires_grad:
+        is_serial = True  # On a CPU, `scatter_` writes the elements of a vector in their order.
     elif len(rows) > 1 and not (last := _is_last(rows)).all():
         rows, values = rows[last], values[last]
-    table.index_copy_(0, *(each.clone() if shares_memory(each, [target]) else each for each in (rows, values)))
+    write = table.scatter_ if is_serial else table.index_copy_
+    write(0, *(each.clone() if shares_memory(each, [target]) else each for each in (rows, values)))
     return target
 
 

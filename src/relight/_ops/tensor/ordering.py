@@ -133,7 +133,13 @@ def topk(
 
     Return their positions, their values, both (values first), or a mask that is 1 where they are.
     """
-    values, positions = _ranked(data, axis, is_ascend, k)
+    return topk_outputs(data, *_ranked(data, axis, is_ascend, k), axis, ret_typ, dtype)
+
+
+def topk_outputs(
+    data: Tensor, values: Tensor, positions: Tensor, axis: int | None, ret_typ: Returned, dtype: DType
+) -> list[Tensor]:
+    """Return what `ret_typ` asks for, given what was chosen from `data`."""
     if ret_typ == "mask":
         zeros = data.new_zeros(data.numel() if axis is None else data.shape)
         return [zeros.scatter_(axis or 0, positions, 1).reshape(data.shape)]
