@@ -20,10 +20,17 @@ def unary(function, *args):
     return lambda a, b: function(a, *args)
 
 
+def unsigned(x):
+    """Which of 0 and -0 ATen takes for the larger depends on their place in the array. This makes both 0."""
+    return ops.add(x, tensor.zeros((1,)))
+
+
 # A step is a function of two values. These give the same bits however they are computed, so any may follow.
 SINGA = [
     *2 * [ops.add, ops.sub, ops.mul, ops.div],
-    *[ops.max, ops.min, ops.sum, ops.mean, ops.prelu, ops.greater, ops.less, ops.equal],
+    lambda a, b: unsigned(ops.max(a, b)),
+    lambda a, b: unsigned(ops.min(a, b)),
+    *[ops.sum, ops.mean, ops.prelu, ops.greater, ops.less, ops.equal],
     *map(unary, [ops.abs, ops.negative, ops.reciprocal, ops.relu, ops.sign, ops.softsign, ops.identity]),
     *map(unary, [ops.ceil, ops.floor, ops.round, ops.rounde, ops.hardsigmoid]),
     unary(ops.leakyrelu, 0.1),
@@ -51,9 +58,9 @@ NUMPY = [
     ),
     *map(numpy, "negative abs sign square reciprocal floor ceil trunc rint relu zeros_like ones_like".split()),
     numpy("clip", -0.5, 2),
-    numpy("maximum", 0),
-    lambda F, a, b: F.np.maximum(a, b),
-    lambda F, a, b: F.np.minimum(a, b),
+    lambda F, a, b: F.np.maximum(a, 0) + 0,  # See `unsigned`.
+    lambda F, a, b: F.np.maximum(a, b) + 0,
+    lambda F, a, b: F.np.minimum(a, b) + 0,
     lambda F, a, b: F.np.where(a > b, a, b),
     lambda F, a, b: (a <= b).astype("float32") * a,
 ]
