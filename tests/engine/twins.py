@@ -14,7 +14,10 @@ SHARED_LIBRARY = [HealthCheck.function_scoped_fixture]
 def check_gradients(function, shapes, tol):
     """Compare a function's result and gradients, called eagerly and compiled, with the plain kernels'."""
     values = [np.random.randn(*shape) for shape in shapes]
-    compiled = nd.CachedOp(function(sym, *(sym.var(f"x{at}") for at in range(len(shapes)))))
+    graph = function(sym, *(sym.var(str(at)) for at in range(len(shapes))))
+
+    def compiled(*arrays):
+        return nd.CachedOp(graph)(*(arrays[int(name)] for name in graph.list_inputs()))
 
     def run(evaluate):
         arrays = [leaf(each) for each in values]
