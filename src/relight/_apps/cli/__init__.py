@@ -23,6 +23,7 @@ _COMMANDS = {
     "convert": "convert a model to ONNX, torch.export or safetensors",
     "check": "list what a code base uses that Relight lacks or treats differently",
     "run": "run an old script, with the aliases that NumPy removed",
+    "install": "install an old project's requirements beside Relight",
     "doctor": "describe this installation, and look for faults in it",
 }
 _FAILED, _MISUSED, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141

@@ -16,8 +16,8 @@ def prepare() -> None:
     """Make freed buffers reusable, and forked children safe."""
     if os.environ.get("RELIGHT_KEEP_MEMORY", "1") != "0":
         heap.keep_freed_memory()
-    # A loader's workers seed NumPy, which takes this lock.
-    hold_at_forks(np.random.get_bit_generator().lock)  # type: ignore[attr-defined]
+    # A loader's workers seed NumPy, which takes this lock. NumPy 1.23 has no `get_bit_generator`.
+    hold_at_forks(np.random.mtrand._rand._bit_generator.lock)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=random.count_child, after_in_child=_after_fork)
 

@@ -25,7 +25,11 @@ LUMA = (0.299, 0.587, 0.114)
 @cache
 def opencv() -> Any:
     """Return the module `cv2`."""
-    import cv2
+    try:
+        import cv2
+    except ImportError as error:
+        advice = "Run `pip install opencv-python-headless`." if error.name == "cv2" and not error.path else ""
+        raise ImportError(f"images need OpenCV: {error}. {advice or '`relight doctor` may say why.'}") from error
 
     # Images are worked on side by side, and OpenCV's own threads would not survive a fork.
     if "OPENCV_FOR_THREADS_NUM" not in os.environ:

@@ -5,10 +5,9 @@ import importlib.util
 import inspect
 import warnings
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import relight
+from relight._apps.cli import environment
 from relight._apps.cli.output import CommandError
 from relight._core.types.unsupported import C_API
 
@@ -24,13 +23,8 @@ class Absence(NamedTuple):
 
 def check_are_ours() -> None:
     """Raise if the answers would come from someone else's MXNet or SINGA."""
-    for package in KNOWN[:2]:
-        spec = importlib.util.find_spec(package)
-        if not (
-            spec
-            and spec.origin
-            and Path(spec.origin).resolve().parents[1] == Path(relight.__file__).resolve().parents[1]
-        ):
+    for package in environment.FRONT_ENDS:
+        if not environment.is_ours(package):
             raise CommandError(f"`import {package}` does not find Relight's. `relight doctor` says why.")
 
 

@@ -1,27 +1,26 @@
 """Describe this installation: its versions, devices and fast paths. Fail if it is broken, and say how to mend it.
 
-The usual fault is an MXNet or a SINGA that pip installed over Relight's packages of the same names.
+It trains, saves and loads a little, and tries each optional package that it lists. If PyTorch cannot use the GPUs, it
+names the build that can.
 """
 
 import argparse
 import base64
 import csv
 import hashlib
-import importlib
-import importlib.util
 import os
 import platform
 import shutil
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 import relight
-from relight._apps.cli import output
+from relight._apps.cli import environment, output
+from relight._apps.cli.doctor import gpus, trials
 from relight._apps.cli.output import amount, counted, say
 from relight._core.state.modes import Mode
 from relight._core.system import heap
@@ -29,7 +28,6 @@ from relight._core.types import devices, dtypes
 from relight._kernels.aten import halves
 from relight._kernels.native import abi, winograd
 
-_FRONT_ENDS = "mxnet", "singa"
 _REINSTALL = "install Relight again as you first did, adding --force-reinstall --no-deps"
 
 
@@ -41,39 +39,51 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Print the report, and return 1 if there is a fault."""
     faults: list[str] = []
-    sections = {"versions": _versions(), "devices": _devices(), "fast_paths": _fast_paths(faults)}
-    faults += _clashes()
-    faults += [] if faults else _trial()  # Importing someone else's MXNet could crash this process.
+    sections = {"versions": _versions(faults), "devices": _devices(), "fast_paths": _fast_paths(faults)}
+    clashes = list(_clashes())
+    faults += clashes or trials.faults_of_relight()  # Importing someone else's MXNet could crash this process.
+    notes = list(_notes())
     if args.json:
-        output.print_json(sections | {"faults": faults})
+        output.print_json(sections | {"notes": notes, "faults": faults})
     else:
         for title, lines in sections.items():
             say(title.replace("_", " ").capitalize())
             output.table([], [[f"  {name}".ljust(20), text] for name, text in lines.items()])
             say()
+        for note in notes:
+            say(f"Note: {note}")
         for fault in faults:
             say(f"Fault: {fault}")
         if not faults:
-            say("No fault found: mxnet and singa are Relight's, and a small network gave the right gradient.")
+            say("No fault found: mxnet and singa are Relight's, and training, files and a loader's worker were tried.")
     return int(bool(faults))
 
 
-def _versions() -> dict[str, str]:
-    def installed(*names: str, without: str) -> str:
-        versions = (each.version for name in names for each in metadata.distributions(name=name))
-        return next(versions, f"not installed; {without}")
-
-    opencv = [f"opencv{contrib}-python{headless}" for contrib in ("", "-contrib") for headless in ("-headless", "")]
-    return {
+def _versions(faults: list[str]) -> dict[str, str]:
+    versions = {
         "Relight": f"{relight.__version__}, in {Path(relight.__file__).parents[1]}",
         "Python": f"{platform.python_version()}, on {platform.platform()}",
         "PyTorch": torch.__version__,
         "NumPy": np.__version__,
-        "OpenCV": installed(*opencv, without="images need it"),
-        "ONNX": installed("onnx", without="converting to ONNX needs it"),
-        "ONNX Runtime": installed("onnxruntime", "onnxruntime-gpu", without="checking a conversion to ONNX needs it"),
-        "Graphviz": shutil.which("dot") or "not installed; --plot needs it for images",
     }
+    optional = [
+        ("OpenCV", environment.OPENCV, "images need it: pip install opencv-python-headless"),
+        ("ONNX", ["onnx"], "converting to ONNX needs it"),
+        ("ONNX Runtime", ["onnxruntime", "onnxruntime-gpu"], "checking a conversion to ONNX needs it"),
+    ]
+    for title, names, without in optional:
+        installed = {name: version for name in names if (version := environment.version_of(name))}
+        versions[title] = next(iter(installed.values()), f"not installed; {without}")
+        if installed and (failure := trials.failure_of_package(title)):
+            versions[title] += ", but it does not work"
+            mend = f"Run `pip uninstall {' '.join(installed)}`, and then `relight install {next(iter(installed))}`."
+            faults.append(f"{title} does not work: {failure.rstrip('.')}. {mend}")
+    dot = shutil.which("dot")
+    versions["Graphviz"] = dot or "not installed; --plot needs it for images"
+    if dot and (failure := trials.failure_of([dot, "-Tsvg"], "digraph { a }")):
+        versions["Graphviz"] += ", but it does not work"
+        faults.append(f"Graphviz's dot does not work: {failure}")
+    return versions
 
 
 def _devices() -> dict[str, str]:
@@ -128,28 +138,33 @@ def _fast_paths(faults: list[str]) -> dict[str, str]:
     return paths
 
 
+def _notes() -> Iterator[str]:
+    """Yield what is worth mending, though Relight works."""
+    if not devices.gpu_count() and (cards := gpus.cards()):
+        if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+            yield "CUDA_VISIBLE_DEVICES hides the GPUs."
+        else:
+            yield f"This PyTorch cannot use the GPUs. {gpus.advice(cards)}"
+    elif devices.gpu_count() < devices.listed_gpu_count() and (cards := gpus.cards()):
+        yield f"This PyTorch cannot use every GPU. {gpus.advice(cards)}"
+    for each in metadata.distributions():
+        if environment.is_original(each.name or "") and each.read_text("RECORD"):  # Our stand-in has no files.
+            yield f"{each.name} {each.version} is installed too. Relight does not need it: `pip uninstall {each.name}`."
+    if not environment.version_of("mxnet"):
+        yield f"Installers no longer take `mxnet` as met, and would fetch the original. To mend that, {_REINSTALL}."
+    if len(rivals := environment.installed_opencv()) > 1:
+        yield f"{' and '.join(rivals)} have overwritten each other's files. `relight install {rivals[-1]}` keeps one."
+
+
 def _clashes() -> Iterator[str]:
     """Yield what has taken the place of Relight's front ends, without importing them."""
-    home = Path(relight.__file__).resolve().parents[1]
-    for package in _FRONT_ENDS:
-        rivals = [
-            f"{each.name} {each.version}"
-            for each in metadata.distributions()
-            if package in (each.name or "").lower() and f"{package}/__init__.py" in map(str, each.files or ())
-        ]
-        spec = importlib.util.find_spec(package)
-        origin = spec and spec.origin and Path(spec.origin).resolve().parent
-        if rivals:
-            names = " ".join(dict.fromkeys(rival.split()[0] for rival in rivals))
-            yield (
-                f"{rivals[0]} is installed too, and both provide `{package}`. "
-                f"Run `pip uninstall {names}`, and then {_REINSTALL}."
-            )
-        elif origin and origin != home / package:
-            yield f"`import {package}` finds {origin} before Relight's. Rename it, or take it off PYTHONPATH."
-        elif not origin or (changed := _changed_files(package)):
-            damage = f"{counted(len(changed), 'file')} of `{package}`" if origin else f"`{package}`"
-            yield f"{damage} went missing or changed, as when pip removes the original. To mend that, {_REINSTALL}."
+    for package in environment.FRONT_ENDS:
+        folder = environment.folder_of(package)
+        if folder and not environment.is_ours(package):
+            yield f"`import {package}` finds {folder} before Relight's. Remove or rename it, or take it off PYTHONPATH."
+        elif not folder or (changed := _changed_files(package)):
+            damage = f"{counted(len(changed), 'file')} of `{package}`" if folder else f"`{package}`"
+            yield f"{damage} went missing or changed. To mend that, {_REINSTALL}."
 
 
 def _changed_files(package: str) -> list[str]:
@@ -158,27 +173,9 @@ def _changed_files(package: str) -> list[str]:
     for installed in metadata.distributions(name="relight"):
         # Its `files` would leave out those that are missing.
         for name, recorded, _ in filter(None, csv.reader((installed.read_text("RECORD") or "").splitlines())):
-            if name.startswith(f"{package}/") and recorded:
+            if name.startswith(f"relight/_front_ends/{package}/") and recorded:
                 path, algorithm = Path(str(installed.locate_file(name))), recorded.partition("=")[0]
                 digest = hashlib.new(algorithm, path.read_bytes()).digest() if path.is_file() else b""
                 if recorded != f"{algorithm}={base64.urlsafe_b64encode(digest).decode().rstrip('=')}":
                     changed.append(name)
     return changed
-
-
-def _trial() -> Iterator[str]:
-    """Train a compiled layer for a step on each device, and yield what goes wrong."""
-    try:
-        importlib.import_module("singa.tensor")
-        mx: Any = importlib.import_module("mxnet")
-        for context in [mx.cpu(), *map(mx.gpu, range(devices.gpu_count()))]:
-            layer = mx.gluon.nn.Conv2D(1, 2, use_bias=False)
-            layer.initialize(ctx=context)
-            layer.hybridize()
-            with mx.autograd.record():
-                result = layer(mx.nd.arange(9, ctx=context).reshape(1, 1, 3, 3))
-            result.backward()
-            if not np.allclose(layer.weight.grad().asnumpy().ravel(), [8, 12, 20, 24]):
-                yield f"a convolution on {context} gave a wrong gradient. RELIGHT_TUNED=0 may avoid that."
-    except Exception as error:
-        yield f"a small network fails to run: {error!r}"
