@@ -118,7 +118,7 @@ def test_sorting_is_stable(axis, is_ascend, dtype):
 @pytest.mark.parametrize("axis", [0, -1, None])
 def test_top_k(library, axis, odd, is_ascend):
     x = with_ties((35, 15, 70), odd=odd)
-    for k, kind in itertools.product([0, 1, 5, 32, 33, 35], ["both", "mask"]):
+    for k, kind in itertools.product([0, 1, 5, 16, 17, 35], ["both", "mask"]):
         attrs = {"axis": axis, "k": k, "ret_typ": kind, "is_ascend": is_ascend}
         check_same_bits(lambda attrs=attrs: list(nd.topk(x, **attrs)))
 
@@ -209,6 +209,22 @@ def test_triangular_matrices(library, name, batch, size, columns):
 
         shapes = (*batch, size, size), (*batch, *((columns, size) if rightside else (size, columns)))
         with_threads(3, lambda function=function, shapes=shapes: check_gradients(function, shapes, tol=2e-5))
+
+
+@pytest.mark.parametrize("shape", [(256, 256), (2, 1, 257, 257)])
+def test_large_inverses_and_cholesky_factors(library, shape):
+    root, size = np.random.randn(*shape), shape[-1]
+    definite = root @ root.swapaxes(-1, -2) / size + np.eye(size)
+    factor, half = np.linalg.cholesky(definite), np.where(np.tri(size), definite, np.nan)
+    check(nd.linalg.potrf(nd.array(half)), factor, tol=1e-4)
+    check(nd.linalg.potrf(nd.array(half.swapaxes(-1, -2)), lower=False), factor.swapaxes(-1, -2), tol=1e-4)
+    shuffled = definite[..., np.random.permutation(size), :]
+    check(nd.linalg.inverse(nd.array(shuffled)), np.linalg.inv(shuffled), tol=1e-4)
+    definite[..., -1, :] = 0
+    with pytest.raises(mx.MXNetError, match="not positive definite"):
+        nd.linalg.potrf(nd.array(definite))
+    with pytest.raises(mx.MXNetError, match="is singular"):
+        nd.linalg.inverse(nd.array(definite))
 
 
 def test_a_triangular_system_ignores_the_other_triangle(library):

@@ -11,7 +11,7 @@ from relight._kernels.native import abi
 from relight._ops.nn.convolution import Geometry
 
 MAX_COUNT = 2**31  # The kernels that sort keep their positions in 32 bits.
-MAX_KEPT = 32  # Up to this `k`, `topk` is fastest by insertion. Beyond it, by partition.
+MAX_KEPT = 16  # Up to this `k`, `topk` is fastest by insertion.
 
 
 def float32_on_cpu(specs: Iterable[Spec]) -> bool:

@@ -64,7 +64,14 @@ def _(data: Tensor, *, axis: int | None, is_ascend: bool, dtype: DType) -> Tenso
     return as_indices(_order(data.flatten() if axis is None else data, axis or 0, is_ascend), dtype, data)
 
 
-@topk.faster(when=lambda data, axis, k: not 0 < k <= MAX_KEPT and _sort_pays(data, axis))
+def _partition_pays(data: Spec, axis: int | None, k: int) -> bool:
+    if not _sort_pays(data, axis):
+        return False
+    length = data.size if axis is None else data.shape[axis]
+    return k < 1 or k > max(MAX_KEPT, length // 1000)  # A heap, which ATen keeps, is faster for a tiny share.
+
+
+@topk.faster(when=_partition_pays)
 def _(data: Tensor, *, axis: int | None, k: int, ret_typ: Returned, is_ascend: bool, dtype: DType) -> list[Tensor]:
     ranked = data.flatten() if axis is None else data
     positions = _order(ranked, axis or 0, is_ascend, k)

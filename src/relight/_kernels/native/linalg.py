@@ -1,4 +1,4 @@
-"""Native float32 kernels for `linalg`'s products and triangular systems, and for a matrix times a few vectors."""
+"""Native float32 kernels for `linalg`'s products, systems and factors, and for a matrix times a few vectors."""
 
 import math
 
@@ -10,13 +10,15 @@ from relight._kernels.conditions import has_native_floats
 from relight._kernels.native import abi
 from relight._kernels.native.abi import addresses
 from relight._kernels.native.layers import Kernel
-from relight._kernels.native.matmul import Factor, pays, product_kernel
+from relight._kernels.native.matmul import Factor, multiply, pays, product_kernel
 from relight._ops.linalg.blas import gemm, gemm2, require_nonzero_diagonal, scaled, syrk, triangle, trmm, trsm
+from relight._ops.linalg.factorizations import inverse, potrf
 from relight._ops.linalg.products import batch_dot, dot, fully_connected, matmul
 from relight._ops.numpy.products import np_dot
 
 # Fewer right-hand sides would leave a vector nearly empty, and less work does not repay the call.
 _MIN_COLUMNS, _MIN_MULTIPLICATIONS = 8, 1 << 14
+_MIN_INVERSE, _BLOCK = 64, 64
 _MAX_VECTORS, _MIN_DEPTH, _MIN_MATRIX = 3, 64, 1 << 16
 
 
@@ -64,15 +66,51 @@ def _solve_pays(A: Spec, B: Spec, rightside: bool) -> bool:
     return columns >= min(size, _MIN_COLUMNS) and B.size * size >= _MIN_MULTIPLICATIONS and has_native_floats([A, B])
 
 
+def _solve(A: Tensor, B: Tensor, lower: bool = True, transpose: bool = False, rightside: bool = False) -> Tensor:
+    if A.mT.is_contiguous():  # LAPACK's results are.
+        dense, lower, transpose = (A.mT, B.contiguous()), not lower, not transpose
+    else:
+        dense = A.contiguous(), B.contiguous()
+    turned = transpose != rightside  # X A = B is A' X' = B'.
+    sizes, out = (math.prod(A.shape[:-2]), A.shape[-1], B.shape[-2 if rightside else -1]), B.new_empty(B.shape)
+    settings = lower != turned, turned, rightside, torch.get_num_threads()
+    abi.check(abi.loaded().relight_triangular_solve(*sizes, *addresses(*dense, out), *settings))
+    return out
+
+
 @trsm.faster(when=_solve_pays)
 def _(A: Tensor, B: Tensor, *, transpose: bool, rightside: bool, lower: bool, alpha: float) -> Tensor:
     require_nonzero_diagonal(A)
-    dense, out = (A.contiguous(), B.contiguous()), B.new_empty(B.shape)
-    turned = transpose != rightside  # X A = B is A' X' = B'.
-    sizes = math.prod(A.shape[:-2]), A.shape[-1], B.shape[-2 if rightside else -1]
-    settings = lower != turned, turned, rightside, torch.get_num_threads()
-    abi.check(abi.loaded().relight_triangular_solve(*sizes, *addresses(*dense, out), *settings))
-    return scaled(out, alpha)
+    return scaled(_solve(A, B, lower, transpose, rightside), alpha)
+
+
+@inverse.faster(when=lambda A: A.shape[-1] >= _MIN_INVERSE and has_native_floats([A]))
+def _(A: Tensor) -> Tensor:
+    factors, pivots, failed_at = torch.linalg.lu_factor_ex(A)
+    if failed_at.any():
+        return inverse.kernel(A)  # This says what is wrong.
+    permutation, unit = torch.lu_unpack(factors, pivots, unpack_data=False)[0], factors.clone()
+    unit.diagonal(0, -2, -1).fill_(1)
+    return _solve(factors, _solve(unit, permutation.mT), lower=False)
+
+
+@potrf.faster(when=lambda A: A.shape[-1] >= 4 * _BLOCK and has_native_floats([A]))
+def _(A: Tensor, *, lower: bool) -> Tensor:
+    """Factor a block of columns at a time, which leaves LAPACK only the blocks on the diagonal."""
+    size = A.shape[-1]
+    stack = (A if lower else A.mT).reshape(-1, size, size)
+    factor = stack.new_zeros(stack.shape)
+    for start in range(0, size, _BLOCK):
+        end = start + _BLOCK
+        panel, known = stack[:, start:, start:end], factor[:, start:, :start]
+        panel = panel - multiply(known, known[:, :_BLOCK].mT) if start else panel
+        corner, failed_at = torch.linalg.cholesky_ex(panel[:, :_BLOCK])
+        if failed_at.any():
+            return potrf.kernel(A, lower=lower)  # This says what is wrong.
+        factor[:, start:end, start:end] = corner
+        if end < size:
+            factor[:, end:, start:end] = _solve(corner, panel[:, _BLOCK:], transpose=True, rightside=True)
+    return (factor if lower else factor.mT).view(A.shape)
 
 
 def _matvec_pays(vectors: Spec, matrix: Spec, most: int) -> bool:
