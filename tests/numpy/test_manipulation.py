@@ -69,6 +69,14 @@ def test_large_products(name, shapes):
     onp.testing.assert_allclose(getattr(np, name)(*map(np.array, given)).asnumpy(), getattr(onp, name)(*given), 1e-5)
 
 
+def test_eigenvalues_of_a_matrix_of_low_rank():
+    picks = onp.arange(17) % 2
+    a = np.array(onp.array([[1, 2], [0, 3]])[picks][:, picks])
+    values, vectors = np.linalg.eig(a)
+    onp.testing.assert_allclose(onp.sort(values.asnumpy()), [0] * 15 + [9, 24], atol=1e-5)
+    onp.testing.assert_allclose((a @ vectors).asnumpy(), (vectors * values).asnumpy(), atol=1e-4)
+
+
 def test_factors_rebuild_their_matrix():
     a = np.array([[3, 1, -0.5], [0.25, -2, 1], [1, 0.5, 9]])
     u, s, v = np.linalg.svd(a[:2])

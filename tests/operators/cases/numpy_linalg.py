@@ -61,7 +61,7 @@ CASES = [
     # The signs of singular vectors and eigenvectors are arbitrary, so these rows ask only for agreement.
     Real("_npi_svd", "wide", exactly([[3, 1, -0.5], [0.25, -2, 1]]), random=True),
     Real("_npi_svd", "tall", exactly([[3, 1], [0.25, -2], [1, 0.5]]), random=True),
-    Real("_npi_eig", "real eigenvalues", constant([[3, 1], [0.25, -2]]), random=True),
+    Real("_npi_eig", "real eigenvalues", exactly([[3, 1, -0.5], [0.25, -2, 1], [1, 0.5, 9]]), random=True),
     Real("_npi_eigvals", "triangular", exactly([[1, 2], [0, 3]]), reference=np.diag),
     Symmetric("_npi_eigh", "upper", SYMMETRIC, UPLO="U", reference=eigh),
     Symmetric("_npi_eigvalsh", "lower", SYMMETRIC, reference=linalg.eigvalsh),

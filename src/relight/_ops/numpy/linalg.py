@@ -4,6 +4,7 @@ import functools
 import math
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,7 +17,7 @@ from relight._core.types.shapes import Shape, broadcast_shapes, normalize_axes
 from relight._core.types.specs import Slot
 from relight._ops.internal.casts import reshaped
 from relight._ops.internal.derived import derive_gradient
-from relight._ops.linalg.blas import gemm2, makediag, refuse, transposed
+from relight._ops.linalg.blas import extractdiag, gemm2, makediag, refuse, transposed
 from relight._ops.linalg.factorizations import divided_or_zero, inverse, is_finite, potrf, syevd, syevd_gradient
 from relight._ops.linalg.inference import stacks
 from relight._ops.numpy.binary import common_dtype, floating
@@ -236,11 +237,28 @@ def _(grad: Value, A: Value, UPLO: _Triangle) -> Value:
 def eig(A: Tensor) -> list[Tensor]:
     """Return the eigenvalues, which must be real, and the eigenvectors as columns."""
     refuse(~is_finite(A), "must hold finite numbers")
-    values, vectors = torch.linalg.eig(A.double())
+    # MKL, which PyTorch calls, fails to converge on some matrices of low rank, and then corrupts the heap.
+    found = np.linalg.eig(A.detach().double().cpu().numpy())
+    values, vectors = (torch.from_numpy(part.astype(complex)).to(A.device) for part in found)
     # Rounding a matrix can part a double eigenvalue by about the square root of the precision.
     slack = math.sqrt(torch.finfo(_real(A).dtype).eps) * torch.linalg.matrix_norm(A.double())[..., None]
     refuse((values.imag.abs() > slack).any(-1), "has complex eigenvalues, which no dtype can hold")
     return [part.real.to(_real(A).dtype) for part in (values, vectors)]
+
+
+def _in_eigenbasis(middle: Value, vectors: Value) -> Value:
+    return gemm2(inverse(vectors), gemm2(middle, vectors, transpose_b=True), transpose_a=True)
+
+
+@eig.gradient("A")
+def _(grads: list[Value], outs: list[Value]) -> Value:
+    # dA = inv(V)' (diag(dw) + S) V', where S[i, j] = X[i, j] / (w[j] - w[i]). X is V' dV, without the part of dV that
+    # would change an eigenvector's length.
+    (values, vectors), (values_grad, vectors_grad) = outs, grads
+    row = reshaped(values, (*values.shape[:-1], 1, values.shape[-1]))
+    stretch = reshaped(extractdiag(gemm2(vectors, vectors_grad, transpose_a=True)), row.shape)
+    turn = gemm2(vectors, vectors_grad - vectors * stretch, transpose_a=True)
+    return _in_eigenbasis(makediag(values_grad) + divided_or_zero(turn, row - transposed(row)), vectors)
 
 
 @_linalg("_npi_eigvals", shape=_values_shape)
@@ -250,4 +268,4 @@ def eigvals(A: Tensor) -> Tensor:
     return values
 
 
-derive_gradient(eigvals, "A")
+eigvals.gradient("A")(lambda grad, A: _in_eigenbasis(makediag(grad), eig(A)[1]))
