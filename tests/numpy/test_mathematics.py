@@ -241,3 +241,13 @@ def test_functions_that_were_operators_take_their_keywords():
         "net_both",
         None,
     )
+
+
+@pytest.mark.parametrize(("exponent", "slope"), [(3, 8), (1e5, onp.inf), (2**53, onp.inf), (-(2**53), 0)])
+def test_the_gradient_of_ldexp_for_any_exponent(exponent, slope):
+    x = np.ones(1)
+    x.attach_grad()
+    with autograd.record():
+        y = np.ldexp(x, exponent)
+    y.backward()
+    assert x.grad.item() == slope

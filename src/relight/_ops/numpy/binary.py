@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
@@ -147,6 +148,12 @@ def _ldexp(lhs: Tensor, rhs: Tensor) -> Tensor:
     return convert(lhs.double() * rhs.double().exp2(), torch.result_type(lhs, rhs))
 
 
+def _ldexp_rule(grad: Value, rhs: Value | Scalar) -> Value:
+    if isinstance(rhs, Value):
+        return grad * 2**rhs
+    return grad * (math.inf if rhs >= sys.float_info.max_exp else 2.0**rhs)  # Python would raise an OverflowError.
+
+
 def _copysign(lhs: Tensor, rhs: Tensor) -> Tensor:
     return lhs.copysign(rhs) if lhs.is_floating_point() else torch.where(rhs < 0, -lhs.abs(), lhs.abs())
 
@@ -157,7 +164,7 @@ def _copysign_rule(grad: Value, lhs: Value, out: Value) -> Value:
 
 
 _COPYSIGN = Binary("copysign({}, {})", _copysign, _copysign_rule, lambda grad: None)
-_LDEXP = Binary("{} * 2 ** {}", _ldexp, lambda grad, rhs: grad * 2**rhs, lambda grad, out: grad * out * math.log(2))
+_LDEXP = Binary("{} * 2 ** {}", _ldexp, _ldexp_rule, lambda grad, out: grad * out * math.log(2))
 _ARCTAN2 = Binary(
     "arctan2({}, {})",
     torch.atan2,
