@@ -71,7 +71,7 @@ RELIGHT_INLINE Vector gelu_slope(Vector x) {
   F(sqrt, sqrt(x))                                      \
   F(rsqrt, 1 / sqrt(x))                                 \
   F(exp, exp(x))                                        \
-  F(expm1, expm1(x))                                    \
+  F(expm1, x == 0 ? x : expm1(x))                       \
   F(log, log(x))                                        \
   F(log1p, log1p(x))                                    \
   F(erf, erf(x))                                        \
@@ -95,7 +95,7 @@ RELIGHT_INLINE Vector gelu_slope(Vector x) {
   F(clamp_min, y > x ? y : x)                           \
   F(clamp, clamp(x, y, z))                              \
   F(leaky_relu, x > 0 ? x : x * y)                      \
-  F(elu, x > 0 ? x * z : expm1(x) * (y * z))            \
+  F(elu, x > 0 ? x * z : expm1_of(x, x, x) * (y * z))   \
   F(softplus, x * y > z ? x : log1p(exp(x * y)) / y)    \
   F(gelu, gelu(x))                                      \
   F(threshold_backward, y <= z ? Vector{} : x)          \

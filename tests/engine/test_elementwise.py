@@ -22,29 +22,9 @@ from tests.helpers import check, plainly, random_array, with_threads
 # Instructions.
 
 FUNCTIONS = re.findall(r"^  F\((\w+),", (NATIVE / "nn" / "elementwise.cc").read_text(), re.MULTILINE)
-SIZES = [
-    0,
-    1e-45,
-    1e-39,
-    1.2e-38,
-    1e-20,
-    1e-8,
-    0.5,
-    1,
-    1.5,
-    2,
-    5.5,
-    20,
-    87,
-    88.7,
-    89,
-    103,
-    105,
-    2**23,
-    2**23 - 0.5,
-    2**31,
-]
-EDGES = torch.tensor([sign * size for size in [*SIZES, 1e20, 3e38, np.inf] for sign in (1, -1)] + [np.nan])
+SIZES = [0, 1e-45, 1e-39, 1.2e-38, 1e-20, 1e-8, 0.5, 1, 1.5, 2, 5.5, 20, 87, 88.7, 89, 103, 105]
+SIZES += [2**23 - 0.5, 2**23, 2**31]
+EDGES = torch.tensor([sign * size for size in [*SIZES, 1e20, 3e38, np.inf] for sign in (1.0, -1.0)] + [np.nan])
 MAGNITUDES = torch.logspace(-44, 38, 20001)
 SWEEP = torch.cat([EDGES, MAGNITUDES, -MAGNITUDES, torch.linspace(-110, 110, 40001), torch.linspace(-6, 6, 40001)])
 #: The operands that ATen takes only as numbers.
@@ -103,6 +83,9 @@ def test_an_instruction_gives_what_aten_does(library, monkeypatch, name):
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # oneDNN's GELU of infinity is NaN.
     arrays, numbers = samples(ARRAYS.get(name, 2)), NUMBERS.get(name, ())
     found, expected = native(name, *arrays, *numbers).numpy(), aten(name, *arrays, *numbers).numpy()
+    if name not in ("maximum", "minimum"):  # Which zero ATen takes for the larger depends on the place in the array.
+        are_zero = (found == 0) & (expected == 0)
+        np.testing.assert_array_equal(np.signbit(found[are_zero]), np.signbit(expected[are_zero]))
     if name not in APPROXIMATE:
         return np.testing.assert_array_equal(found, expected)
     exact = aten(name, *(each.double() for each in arrays), *numbers).numpy()
