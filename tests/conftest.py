@@ -15,7 +15,7 @@ def pytest_addoption(parser):
 
 @pytest.fixture(autouse=True)
 def no_repository(monkeypatch):
-    """A test that would download a model or a data set fails instead, because this is no URL."""
+    """A test that would download a model or a data set fails instead, because there is no such folder."""
     monkeypatch.setenv("MXNET_GLUON_REPO", "nowhere")
 
 

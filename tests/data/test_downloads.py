@@ -1,9 +1,11 @@
 """Downloads, from a server on loopback."""
 
+import bz2
 import gzip
 import hashlib
 import io
 import os
+import pickle
 import struct
 import tarfile
 import threading
@@ -14,13 +16,17 @@ import numpy as np
 import pytest
 
 import mxnet as mx
-from mxnet.gluon import _downloads, contrib
+from mxnet.gluon import _downloads, _sources, contrib
 from mxnet.gluon.data import vision
 from mxnet.gluon.model_zoo import model_store
 from mxnet.gluon.utils import download
 from tests.helpers import check
 
 CUT_SHORT = object()
+
+
+class Unmeasured(bytes):
+    """A body that is sent without its length."""
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -31,7 +37,8 @@ class Handler(BaseHTTPRequestHandler):
         answer = answers.pop(0) if answers[1:] else answers[0]
         body = answer if isinstance(answer, bytes) else b""
         self.send_response(answer if isinstance(answer, int) else 200)
-        self.send_header("Content-Length", str(99 if answer is CUT_SHORT else len(body)))
+        if not isinstance(answer, Unmeasured):
+            self.send_header("Content-Length", str(99 if answer is CUT_SHORT else len(body)))
         self.end_headers()
         self.wfile.write(body)
 
@@ -95,7 +102,7 @@ def test_weights_are_checked_cached_and_replaced_if_damaged(server, tmp_path, mo
     monkeypatch.setitem(model_store._model_sha1, "tiny", sha1(b"weights"))
     name = f"tiny-{sha1(b'weights')[:8]}"
     wrong, right = (zipped(f"{name}.params", contents) for contents in (b"other", b"weights"))
-    server.answers[f"/gluon/models/{name}.zip"] = [b"<html>", zipped("else", b""), wrong, right]
+    server.answers[f"/gluon/models/{name}.zip"] = [b"PK", zipped("else", b""), wrong, right]
     for says in "not a whole archive", "does not hold", "SHA-1":
         with pytest.raises(mx.MXNetError, match=says):
             model_store.get_model_file("tiny")
@@ -154,3 +161,117 @@ def test_wikitext(server, monkeypatch):
     dataset = kind(segment="test", seq_len=4)
     words = [" ".join(dataset.vocabulary.to_tokens(part.asnumpy().tolist())) for part in dataset[1]]
     assert (len(dataset), words, dataset.frequencies["a"]) == (2, ["<eos> # a a", "# a a <eos>"], 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "whole"), [("a.gz", gzip.compress(b"a" * 99)), ("a.bz2", bz2.compress(b"a")), ("a.zip", zipped("a", b"a"))]
+)
+def test_an_archive_that_was_cut_off_is_not_kept_even_without_a_length_or_a_hash(server, tmp_path, name, whole):
+    server.answers[f"/{name}"] = [Unmeasured(b""), Unmeasured(whole[:-5]), Unmeasured(whole)]
+    with pytest.raises(OSError, match="cut off"):
+        download(f"{server.url}/{name}", tmp_path, retries=2)
+    assert not os.listdir(tmp_path)
+    download(f"{server.url}/{name}", tmp_path)
+    assert (tmp_path / name).read_bytes() == whole
+
+
+def test_a_page_is_not_taken_for_data(server, tmp_path):
+    server.answers["/a.params"] = server.answers["/a.html"] = [b"\n<!DOCTYPE html>For sale"]
+    with pytest.raises(OSError, match="web page"):
+        download(f"{server.url}/a.params", tmp_path)
+    download(f"{server.url}/a.html", tmp_path)
+    assert os.listdir(tmp_path) == ["a.html"]
+
+
+@pytest.fixture
+def hosts(server, monkeypatch):
+    """No mirror is set, and each host is a folder of the server: two repositories, the site and the publishers."""
+    monkeypatch.delenv("MXNET_GLUON_REPO")
+    monkeypatch.setattr(_sources, "REPOSITORY", f"{server.url}/first/")
+    monkeypatch.setattr(_sources, "_REPOSITORIES", (f"{server.url}/first/", f"{server.url}/second/"))
+    monkeypatch.setattr(_sources, "SITE", f"{server.url}/site/")
+    publishers = {pattern: [f"{server.url}/publisher/{{}}"] for pattern in _sources._PUBLISHERS}
+    monkeypatch.setattr(_sources, "_PUBLISHERS", publishers)
+    return server
+
+
+def test_each_source_is_tried_before_any_is_tried_again(hosts, tmp_path):
+    first, second = (f"/{host}/gluon/dataset/mnist/a" for host in ("first", "second"))
+    hosts.answers |= {first: [503], "/publisher/a": [b"forged"], second: [b"right"]}
+    download(hosts.url + first, tmp_path, sha1_hash=sha1(b"right"))
+    assert hosts.asked == [first, "/publisher/a", second]
+    download(hosts.url + first, tmp_path, overwrite=True)  # Without a hash, only MXNet's own hosts are trusted.
+    assert (hosts.asked[3:], (tmp_path / "a").read_bytes()) == ([first, second], b"right")
+
+
+def test_vectors_that_their_publisher_has_unpacked(hosts, tmp_path, monkeypatch):
+    kind, hosts.answers["/publisher/wiki.simple.vec"] = mx.contrib.text.embedding.FastText, [b"owl 5 6"]
+    monkeypatch.setitem(kind.pretrained_file_name_sha1, "wiki.simple.vec", sha1(b"owl 5 6"))
+    check(kind(embedding_root=tmp_path).get_vecs_by_tokens("owl"), [5, 6])
+
+
+def test_every_data_set_has_a_source_that_is_not_mxnets(monkeypatch):
+    monkeypatch.delenv("MXNET_GLUON_REPO")
+    text = contrib.data.text
+    for kind in vision.MNIST, vision.FashionMNIST, vision.CIFAR10, vision.CIFAR100, text.WikiText2, text.WikiText103:
+        name, _ = getattr(kind, "_archive_file", None) or kind._train_data
+        assert any("mxnet" not in each for each in _sources.sources_of(kind._url(kind, name), has_hash=True))
+
+
+@pytest.fixture
+def tiny(tmp_path, monkeypatch):
+    """The stem of a model's files."""
+    monkeypatch.setitem(model_store._model_sha1, "tiny", sha1(b"weights"))
+    monkeypatch.setenv("MXNET_HOME", str(tmp_path / "cache"))
+    return f"tiny-{sha1(b'weights')[:8]}"
+
+
+@pytest.mark.parametrize("as_url", [False, True])
+@pytest.mark.parametrize(
+    "place", ["my mirror/gluon/models/{}.zip", "my mirror/{}.zip", "my mirror/models/{}.params", "cache/models/{}.zip"]
+)
+def test_a_folder_as_a_mirror_and_an_archive_in_the_cache(tiny, put, tmp_path, monkeypatch, place, as_url):
+    mirror = tmp_path / "my mirror"
+    monkeypatch.setenv("MXNET_GLUON_REPO", mirror.as_uri() if as_url else str(mirror))
+    given = put(zipped(f"{tiny}.params", b"weights") if "zip" in place else b"weights", place.format(tiny))
+    assert model_store.get_model_file("tiny") == str(tmp_path / "cache" / "models" / f"{tiny}.params")
+    assert (tmp_path / "cache" / "models" / f"{tiny}.params").read_bytes() == b"weights"
+    assert os.path.exists(given)
+
+
+def test_no_other_url_names_a_local_file(put, tmp_path, monkeypatch):
+    monkeypatch.setenv("MXNET_GLUON_REPO", str(tmp_path / "mirror"))
+    put(b"", "mirror/a")
+    for url in put(b"", "private"), (tmp_path / "private").as_uri(), f"{tmp_path}/mirror/../private":
+        with pytest.raises(OSError, match="cannot download"):
+            download(url, tmp_path / "copy")
+
+
+def test_a_failure_names_the_file_its_hash_and_its_place(hosts, tiny, put, tmp_path):
+    damaged = put(zipped(f"{tiny}.params", b"weights").replace(b"weights", b"WEIGHTS"), f"cache/models/{tiny}.zip")
+    with pytest.raises(mx.MXNetError) as failure:
+        model_store.get_model_file("tiny")
+    _, *tried, advice = str(failure.value).splitlines()
+    assert [line.split(": ")[1][:21] for line in tried] == ["it is not a whole arc", *["the server said 404 N"] * 2]
+    assert f"{damaged} (the file that is there is another)" in advice
+    assert f"{damaged.removesuffix('zip')}params (SHA-1 {sha1(b'weights')})" in advice
+
+
+def test_the_helpers_of_the_tutorials_use_the_same_sources(hosts, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    images, labels = struct.pack(">4I", 0x803, 1, 2, 2) + bytes([0, 64, 128, 255]), b"\0\0\x08\1\0\0\0\1\7"
+    for name in (hashes := mx.test_utils._datasets._MNIST_SHA1):
+        hosts.answers[f"/publisher/{name}"] = [packed := gzip.compress(images if "images" in name else labels)]
+        monkeypatch.setitem(hashes, name, sha1(packed))
+    assert mx.test_utils.get_mnist()["test_label"].tolist() == [7]
+    mx.test_utils.get_mnist_ubyte()
+    assert (tmp_path / "data" / "train-images-idx3-ubyte").read_bytes() == images
+    mx.test_utils.get_mnist_pkl()
+    train, _, test = pickle.loads(gzip.decompress((tmp_path / "data" / "mnist.pkl.gz").read_bytes()))
+    assert (train[0].tolist(), test[1].tolist()) == ([[0, 0.25, 0.5, 255 / 256]], [7])
+
+    digest = sha1(archive := zipped("cifar/train.rec", b"records"))
+    monkeypatch.setattr(mx.test_utils._datasets, "_CIFAR10_SHA1", digest)
+    hosts.answers[f"/second/gluon/dataset/cifar10/cifar10-{digest[:8]}.zip"] = [archive]
+    mx.test_utils.get_cifar10()
+    assert (tmp_path / "data" / "cifar" / "train.rec").read_bytes() == b"records"

@@ -13,6 +13,7 @@ from mxnet._kinds import classic_code
 from mxnet._many_arrays import global_norm, scale_all
 from mxnet.context import Context
 from mxnet.gluon._downloads import check_sha1, download
+from mxnet.gluon._sources import repository
 from mxnet.ndarray import NDArray
 from mxnet.util import is_np_array, is_np_shape
 from relight._engine.formats import Path
@@ -136,8 +137,7 @@ def _brief_print_list(lst: Iterable[Any], limit: int = 7) -> str:
 
 
 def _get_repo_url() -> str:
-    url = os.environ.get("MXNET_GLUON_REPO") or "https://apache-mxnet.s3-accelerate.dualstack.amazonaws.com"
-    return url.removesuffix("/") + "/"
+    return repository()
 
 
 def _get_repo_file_url(namespace: str, filename: str) -> str:

@@ -1,6 +1,8 @@
 """Data sets and models that tests and tutorials fetch. A file that is already there is used as it is."""
 
+import gzip
 import os
+import pickle
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,8 @@ import numpy as np
 
 from mxnet import io
 from mxnet.gluon import utils
+from mxnet.gluon._sources import SITE
+from mxnet.gluon.data.vision import MNIST
 from relight._engine.formats import idx_array, replacing
 
 __all__ = [
@@ -23,7 +27,8 @@ __all__ = [
     "get_zip_data",
 ]
 
-_SITE = "http://data.mxnet.io"
+_MNIST_SHA1 = dict([MNIST._train_data, MNIST._train_label, MNIST._test_data, MNIST._test_label])
+_CIFAR10_SHA1 = "b9ac287012f2dad9dfb49d8271c39ecdd7db376c"
 
 #: Each model's path on the site, and the epoch at which it was saved.
 _MODELS = {
@@ -53,7 +58,7 @@ def download_model(
     """
     if meta_info is None:
         meta_info = {
-            name: {"symbol": f"{_SITE}/models/{stem}-symbol.json", "params": f"{_SITE}/models/{stem}-{epoch:04}.params"}
+            name: {"symbol": f"{SITE}models/{stem}-symbol.json", "params": f"{SITE}models/{stem}-{epoch:04}.params"}
             for name, (stem, epoch) in _MODELS.items()
         }
     if model_name not in meta_info:
@@ -66,26 +71,38 @@ def download_model(
 
 def get_mnist() -> dict[str, Any]:
     """Return MNIST's `train_data`, `train_label`, `test_data` and `test_label`, with pixels between 0 and 1."""
-
-    def read(name: str, ndim: int) -> Any:
-        return idx_array(download(f"{_SITE}/data/mnist/{name}-idx{ndim}-ubyte.gz"), ndim)
-
     mnist = {}
     for split, stem in ("train", "train"), ("test", "t10k"):
-        mnist[f"{split}_label"] = read(f"{stem}-labels", 1).astype(np.int8)
-        mnist[f"{split}_data"] = read(f"{stem}-images", 3)[:, None] / np.float32(255)
+        images, labels = _mnist(stem, ".")
+        mnist[f"{split}_label"] = labels.astype(np.int8)
+        mnist[f"{split}_data"] = images[:, None] / np.float32(255)
     return mnist
 
 
 def get_mnist_pkl() -> None:
-    """Put `mnist.pkl.gz` in the folder `data`."""
-    download("http://deeplearning.net/data/mnist/mnist.pkl.gz", dirname="data")
+    """Put `mnist.pkl.gz` in the folder `data`: a pickle of training, validation and test sets, with flat images.
+
+    It is made from MNIST's own files, since a pickle that was fetched without a hash could run anyone's code.
+    """
+    if not (target := Path("data", "mnist.pkl.gz")).exists():
+        (images, labels), test = (
+            (pixels.reshape(len(pixels), -1) / np.float32(256), digits.astype(np.int64))
+            for pixels, digits in (_mnist("train", "data"), _mnist("t10k", "data"))
+        )
+        sets = (images[:50_000], labels[:50_000]), (images[50_000:], labels[50_000:]), test
+        with replacing(target) as file:
+            file.write(gzip.compress(pickle.dumps(sets), compresslevel=1))
 
 
 def get_mnist_ubyte() -> None:
     """Put MNIST's four files in the folder `data`."""
-    files = [f"{stem}-{kind}-ubyte" for stem in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
-    _unpack_unless_there("mnist.zip", files)
+    missing = [name for name in _MNIST_SHA1 if not Path("data", name.removesuffix(".gz")).exists()]
+    if missing and Path("data", "mnist.zip").exists():
+        return _unzip("data/mnist.zip", "data")
+    for name in missing:
+        packed = Path(_mnist_file(name, "data"))
+        with replacing(packed.with_suffix("")) as file:
+            file.write(gzip.decompress(packed.read_bytes()))
 
 
 def get_mnist_iterator(
@@ -108,23 +125,14 @@ def get_mnist_iterator(
 
 def get_cifar10() -> None:
     """Put CIFAR-10's record files and lists in the folder `data/cifar`."""
-    _unpack_unless_there(
-        "cifar10.zip", [f"cifar/{stem}.{kind}" for stem in ("train", "test") for kind in ("rec", "lst")]
-    )
+    if not all(Path("data/cifar", f"{stem}.{kind}").exists() for stem in ("train", "test") for kind in ("rec", "lst")):
+        path = f"cifar10/cifar10-{_CIFAR10_SHA1[:8]}.zip"
+        _unzip(_published(path, "data/cifar10.zip", _CIFAR10_SHA1), "data")
 
 
 def get_zip_data(data_dir: str, url: str, data_origin_name: str) -> None:
     """Fetch a ZIP archive as `data_origin_name`, and unpack the files that `data_dir` lacks."""
-    import shutil
-    import zipfile
-
-    with zipfile.ZipFile(download(url, data_origin_name, data_dir)) as archive:
-        for entry in archive.infolist():
-            target = Path(data_dir, *(part for part in entry.filename.split("/") if part != ".."))
-            (target if entry.is_dir() else target.parent).mkdir(parents=True, exist_ok=True)
-            if not target.exists():  # So a file that was cut short must never be left there.
-                with archive.open(entry) as packed, replacing(target) as unpacked:
-                    shutil.copyfileobj(packed, unpacked)
+    _unzip(download(url, data_origin_name, data_dir), data_dir)
 
 
 def get_bz2_data(data_dir: str, data_name: str, url: str, data_origin_name: str) -> None:
@@ -137,6 +145,29 @@ def get_bz2_data(data_dir: str, data_name: str, url: str, data_origin_name: str)
             shutil.copyfileobj(packed, unpacked)
 
 
-def _unpack_unless_there(archive: str, files: list[str]) -> None:
-    if not all(Path("data", name).exists() for name in files):
-        get_zip_data("data", f"{_SITE}/mxnet/data/{archive}", archive)
+def _published(path: str, target: str, sha1: str) -> str:
+    """Return `target`, which is fetched from the repository's data sets if it is not there."""
+    url = utils._get_repo_file_url("gluon/dataset", path)
+    return target if os.path.exists(target) else utils.download(url, target, sha1_hash=sha1)
+
+
+def _mnist_file(name: str, folder: str) -> str:
+    return _published(f"mnist/{name}", os.path.join(folder, name), _MNIST_SHA1[name])
+
+
+def _mnist(stem: str, folder: str) -> tuple[Any, Any]:
+    labels = idx_array(_mnist_file(f"{stem}-labels-idx1-ubyte.gz", folder), 1)
+    return idx_array(_mnist_file(f"{stem}-images-idx3-ubyte.gz", folder), 3), labels
+
+
+def _unzip(path: str, folder: str) -> None:
+    import shutil
+    import zipfile
+
+    with zipfile.ZipFile(path) as archive:
+        for entry in archive.infolist():
+            target = Path(folder, *(part for part in entry.filename.split("/") if part != ".."))
+            (target if entry.is_dir() else target.parent).mkdir(parents=True, exist_ok=True)
+            if not target.exists():  # So a file that was cut short must never be left there.
+                with archive.open(entry) as packed, replacing(target) as unpacked:
+                    shutil.copyfileobj(packed, unpacked)

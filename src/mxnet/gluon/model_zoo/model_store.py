@@ -59,7 +59,7 @@ def short_hash(name: str) -> str:
 def get_model_file(name: str, root: Path | None = None) -> str:
     """Return the path of a model's weights in `root`, and download them if they are missing or damaged.
 
-    `root` is `models` under `mx.base.data_dir()` by default. `MXNET_GLUON_REPO` may name a mirror.
+    `root` is `models` under `mx.base.data_dir()` by default. `MXNET_GLUON_REPO` may name a mirror or a folder.
     """
     stem, folder = f"{name}-{short_hash(name)}", _folder(root)
     url = _get_repo_file_url("gluon/models", f"{stem}.zip")
