@@ -47,6 +47,6 @@ $(LIBRARIES)/.installed: Makefile pyproject.toml constraints.txt CMakeLists.txt 
 	test -x $(LIBRARIES)/bin/python || $(PYTHON) -m venv $(LIBRARIES)
 	$(LIBRARIES)/bin/python -m pip install -q -c constraints.txt -e . pytest pytest-xdist scikit-learn setuptools \
 		gluoncv2==0.0.64 gluonnlp==0.10.0 gluonts==0.17.0 \
-		autocfg ipython matplotlib pandas pillow portalocker pycocotools pyyaml scipy tqdm yacs
+		autocfg ipython matplotlib mxboard==0.1.0 pandas pillow portalocker pycocotools pyyaml scipy tqdm yacs
 	$(LIBRARIES)/bin/python -m pip install -q --no-deps gluoncv==0.10.5.post0 d2l==0.17.6 sockeye==2.3.24 sacrebleu==1.4.14
 	touch $@

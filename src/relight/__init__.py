@@ -10,6 +10,7 @@ import typing as _typing
 from relight import _kernels, _ops  # noqa: F401 - Importing them fills the registry.
 from relight._core.runtime import process as _process
 from relight._formats import moved_classes as _moved_classes
+from relight._legacy import enable_legacy as enable_legacy
 
 __version__ = "0.1.0"
 

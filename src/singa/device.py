@@ -21,7 +21,7 @@ create_cpu_device = get_default_device
 def get_num_gpus() -> int:
     """Return the number of CUDA devices, or raise `AssertionError` if there are none."""
     count = _devices.gpu_count()
-    _require(count, "there is no CUDA device here; use device.get_default_device().")
+    _require(count, "there is no CUDA device here; use device.get_default_device(), or `relight run --gpu-as-cpu`.")
     return count
 
 
@@ -37,7 +37,7 @@ def get_gpu_mem_size(id: int) -> tuple[int, int]:
 
 def create_cuda_gpu_on(device_id: int) -> Device:
     """Return one CUDA device."""
-    _require(device_id in get_gpu_ids(), f"there is no GPU {device_id}.")
+    _require(get_num_gpus() and _devices.has_gpu(device_id), f"there is no GPU {device_id}.")
     return _numbered(int(device_id))
 
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from relight._apps.cli import main
-from relight._apps.cli.startup.sitecustomize import ALIASES
+from relight._legacy.names import ALIASES
 
 SCRIPT = """\
 import json, multiprocessing, sys

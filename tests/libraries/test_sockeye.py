@@ -28,3 +28,15 @@ def test_it_learns_to_translate(tmp_path):
     sockeye("train", TRAINING, tmp_path)
     found = sockeye("translate", "--models model --input dev.src --batch-size 4", tmp_path)
     assert sum(map(str.__eq__, found.splitlines(), text.upper().splitlines())) >= 8
+
+
+def test_it_saves_and_resumes_with_two_buckets(tmp_path):
+    (tmp_path / "text").write_text("a b c\n" * 12 + "a b c a b c a b c a\n" * 4)
+    options = """
+        -s text -t text -vs text -vt text -o model --max-seq-len 12 --batch-type sentence --batch-size 4
+        --checkpoint-interval 1 --decode-and-evaluate 0 --num-layers 1 --num-embed 4 --transformer-model-size 4
+        --transformer-attention-heads 1 --transformer-feed-forward-num-hidden 4
+    """
+    for updates in 2, 3:
+        sockeye("train", f"{options} --max-updates {updates}", tmp_path)
+    assert (tmp_path / "model" / "params.00003").exists()

@@ -25,6 +25,7 @@ from relight._engine import (
     ShapeError,
     Spec,
     StorageType,
+    as_number,
     dispatch,
     dtypes,
     normalize_axis,
@@ -106,8 +107,8 @@ class NDArray(Arithmetic):
     # Values.
 
     def asnumpy(self) -> np.ndarray[Any, Any]:
-        """Return a copy as a NumPy array."""
-        return self.handle.to_numpy()
+        """Return a copy as a NumPy array. If it has one element, it also serves as a number."""
+        return as_number(self.handle.to_numpy())
 
     def asscalar(self) -> Any:
         """Return the only element, as a NumPy scalar."""

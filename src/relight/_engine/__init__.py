@@ -63,3 +63,6 @@ from relight._graph.build import SHORTHANDS, annotation_key, extract, is_annotat
 from relight._graph.control import subgraphs_of
 from relight._graph.graph import Entry, Graph, Node, serials
 from relight._graph.inference import declared_facts, infer
+from relight._legacy import imports as import_hooks
+from relight._legacy import install as install_legacy
+from relight._legacy.numbers import as_number

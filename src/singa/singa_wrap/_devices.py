@@ -88,4 +88,4 @@ def device_numbered(number: int) -> Device:
 
 def device_at(place: devices.Device) -> Device:
     """Return the object for one of the engine's devices."""
-    return device_numbered(place.id if place.is_gpu else -1)
+    return device_numbered(place.id if place.kind == "gpu" else -1)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relight._engine import ArgumentError, normalize_axes
+from relight._engine import ArgumentError, as_number, normalize_axes
 from relight._engine.operators import contract
 from singa import singa_wrap as wrap
 from singa._checks import require
@@ -43,8 +43,8 @@ def from_numpy(np_array: NDArray[Any], dev: Device | None = None) -> Tensor:
 
 
 def to_numpy(t: Tensor) -> NDArray[Any]:
-    """Return a copy of the values."""
-    return t.data._values()
+    """Return a copy of the values. If there is only one, the array also serves as a number."""
+    return as_number(t.data._values())
 
 
 def storable(t: Tensor) -> NDArray[Any]:

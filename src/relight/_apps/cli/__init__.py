@@ -22,7 +22,7 @@ _COMMANDS = {
     "bench": "time a model, and each of its layers",
     "convert": "convert a model to ONNX, torch.export or safetensors",
     "check": "list what a code base uses that Relight lacks or treats differently",
-    "run": "run an old script, with the aliases that NumPy removed",
+    "run": "run an old script, with NumPy as it was in version 1.23",
     "install": "install an old project's requirements beside Relight",
     "doctor": "describe this installation, and look for faults in it",
 }

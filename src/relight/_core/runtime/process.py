@@ -6,6 +6,7 @@ import platform
 import numpy as np
 import torch
 
+from relight import _legacy
 from relight._core.state import late_checks, random
 from relight._core.system import heap
 from relight._core.system.locks import hold_at_forks
@@ -13,7 +14,9 @@ from relight._core.types import devices
 
 
 def prepare() -> None:
-    """Make freed buffers reusable, and forked children safe."""
+    """Make freed buffers reusable and forked children safe, and turn legacy mode on if it is asked for."""
+    if os.environ.get(_legacy.VARIABLE) == "1":
+        _legacy.install()
     if os.environ.get("RELIGHT_KEEP_MEMORY", "1") != "0":
         heap.keep_freed_memory()
     # A loader's workers seed NumPy, which takes this lock. NumPy 1.23 has no `get_bit_generator`.

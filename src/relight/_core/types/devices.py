@@ -1,5 +1,6 @@
 """Where arrays live."""
 
+import os
 import re
 from functools import cache
 from typing import Any, NamedTuple
@@ -11,6 +12,11 @@ from relight._core.system.exporting import has_values
 from relight._core.system.locks import fork_safe_lock
 from relight._core.types.errors import MXNetError
 
+GPU_AS_CPU_VARIABLE = "RELIGHT_GPU_AS_CPU"
+#: Whether `gpu(i)` is main memory under another name, for every `i`. The program is told that there is one GPU.
+GPU_AS_CPU = os.environ.get(GPU_AS_CPU_VARIABLE) == "1"
+_CUDA_KIND = None if GPU_AS_CPU else "gpu"
+
 
 class Device(NamedTuple):
     """One of MXNet's contexts. All kinds but `gpu` are main memory under another name."""
@@ -21,14 +27,17 @@ class Device(NamedTuple):
     @property
     def is_gpu(self) -> bool:
         """Whether this is a CUDA device."""
-        return self.kind == "gpu"
+        return self.kind == _CUDA_KIND
 
     def to_torch(self) -> torch.device:
         """Return PyTorch's name for this device, or raise if the machine lacks it."""
         if not self.is_gpu:
             return _MAIN_MEMORY
         if not 0 <= self.id < (count := listed_gpu_count()):
-            raise MXNetError(f"{self} does not exist: PyTorch {torch.__version__} sees {count} GPUs here.")
+            raise MXNetError(
+                f"{self} does not exist: PyTorch {torch.__version__} sees {count} GPUs here. "
+                "`relight run --gpu-as-cpu` uses the CPU in its place."
+            )
         if self.id not in _used_gpus:
             if fault := why_unusable(self.id):
                 raise MXNetError(f"{self} cannot be used: {fault}")
@@ -143,7 +152,7 @@ def exact_divisor(data: Tensor, divisor: Tensor | float) -> Tensor | float:
 
 def listed_gpu_count() -> int:
     """Return how many GPUs the driver lists. This starts nothing, so a child that is forked later can use them."""
-    return torch.cuda.device_count()
+    return 1 if GPU_AS_CPU else torch.cuda.device_count()
 
 
 def gpu_count() -> int:
@@ -152,8 +161,15 @@ def gpu_count() -> int:
     return next((index for index in range(count) if why_unusable(index)), count)
 
 
+def has_gpu(index: int) -> bool:
+    """Whether a program may use the GPU of this number."""
+    return index >= 0 and (GPU_AS_CPU or index < gpu_count())
+
+
 def why_unusable(index: int) -> str | None:
     """Return why this PyTorch cannot run on a GPU that the driver lists, if it cannot."""
+    if GPU_AS_CPU:
+        return None
     try:
         major, minor = torch.cuda.get_device_capability(index)  # This starts CUDA.
     except (AssertionError, RuntimeError) as error:
@@ -171,11 +187,23 @@ def _runs_on(target: str, major: int, minor: int) -> bool:
 
 def gpu_memory(device: Device) -> tuple[int, int]:
     """Return a GPU's free and total bytes."""
+    if GPU_AS_CPU:
+        return _main_memory()
     return torch.cuda.mem_get_info(device.to_torch())
+
+
+def _main_memory() -> tuple[int, int]:
+    try:
+        page = os.sysconf("SC_PAGE_SIZE")
+        return os.sysconf("SC_AVPHYS_PAGES") * page, os.sysconf("SC_PHYS_PAGES") * page
+    except (AttributeError, ValueError):
+        raise MXNetError("the CPU stands in for this GPU, and only Linux says how much memory is free.") from None
 
 
 def compute_capability(device: Device) -> tuple[int, int]:
     """Return a GPU's major and minor CUDA compute capability."""
+    if GPU_AS_CPU:
+        return 0, 0
     return torch.cuda.get_device_capability(device.to_torch())
 
 

@@ -13,7 +13,7 @@ import torch
 from relight._core.runtime import sparse_parts
 from relight._core.runtime.array import Array
 from relight._core.types import dtypes
-from relight._core.types.devices import CPU, KIND_CODES, Device, gpu_count
+from relight._core.types.devices import CPU, KIND_CODES, Device, has_gpu
 from relight._core.types.errors import FormatError, ShapeError
 from relight._core.types.shapes import Shape
 from relight._core.types.sparse import Csr
@@ -137,7 +137,7 @@ class _Reader:
             raise FormatError(f"{what} has the unknown dtype {code}.")
         spec = Spec(shape, dtypes.BY_CODE[code], stype=stype)
         array = self._values(spec, what) if stype == "default" else self._sparse(spec, what)
-        device = Device("gpu", index) if kind == KIND_CODES["gpu"] and 0 <= index < gpu_count() else CPU
+        device = Device("gpu", index) if kind == KIND_CODES["gpu"] and has_gpu(index) else CPU
         return Array.wrap(array.tensor.to(device.to_torch()), device)
 
     def _storage_type(self, what: str) -> StorageType:

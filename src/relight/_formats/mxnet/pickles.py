@@ -23,6 +23,7 @@ import numpy as np
 from relight._core.types.errors import FormatError, MXNetError
 from relight._formats.mxnet import pickled_values
 from relight._formats.saving.files import guess_contents
+from relight._legacy.numbers import NumberArray
 
 
 class Allowed(NamedTuple):
@@ -101,7 +102,7 @@ class _Writer(pickle.Pickler):
         # NumPy 2 pickles its scalars and arrays through a module that NumPy 1 lacks.
         if isinstance(value, np.generic) and type(number := value.item()) in (bool, int, float, complex, str):
             return type(number), (number,)
-        if type(value) is np.ndarray:
+        if type(value) in (np.ndarray, NumberArray):
             return np.ndarray, ((0,),), value.__reduce__()[2]
         return NotImplemented
 

@@ -15,6 +15,7 @@ from mxnet.gluon.contrib.estimator.batch_processor import BatchProcessor
 from mxnet.gluon.data import DataLoader
 from mxnet.gluon.loss import Loss, SoftmaxCrossEntropyLoss
 from mxnet.gluon.trainer import Trainer
+from relight._engine import devices
 
 __all__ = ["Estimator"]
 
@@ -182,7 +183,7 @@ def _contexts(given: Any) -> list[Context]:
     contexts = list(given) if isinstance(given, list | tuple) else [given] if given else []
     if not all(isinstance(each, Context) for each in contexts):
         raise ValueError(f"context must be a Context, such as mx.cpu(), or a list of them, not {given!r}.")
-    if absent := [each for each in contexts if each.device_type == "gpu" and each.device_id >= num_gpus()]:
+    if absent := [each for each in contexts if each.device_type == "gpu" and not devices.has_gpu(each.device_id)]:
         raise AssertionError(f"this machine has {num_gpus()} GPUs, so {absent} cannot be used.")
     return contexts or [gpu() if num_gpus() else cpu()]
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from relight._apps.cli.check import packages
 from relight._apps.cli.check.uses import Use
-from relight._apps.cli.startup.sitecustomize import ALIASES
 from relight._core.types.unsupported import why_no_operator
+from relight._legacy.names import ALIASES
 
 _SHORT_NAMES = {
     "mx": "mxnet",

@@ -89,6 +89,9 @@ def _versions(faults: list[str]) -> dict[str, str]:
 def _devices() -> dict[str, str]:
     found = {"cpu(0)": f"{_processor()}, using {counted(torch.get_num_threads(), 'thread')}"}
     for index in range(devices.listed_gpu_count()):
+        if devices.GPU_AS_CPU:
+            found[f"gpu({index})"] = f"the CPU, since {devices.GPU_AS_CPU_VARIABLE}=1"
+            continue
         if fault := devices.why_unusable(index):
             found[f"gpu({index})"] = f"cannot be used: {fault}"
             continue
