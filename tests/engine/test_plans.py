@@ -82,7 +82,7 @@ def test_a_hook_cannot_ask_for_what_is_not_there_yet(define, register):
     [
         (lambda x, n: x * (n / 2), None),
         (lambda x, n: n - x, None),
-        (lambda x, n: x > n, None),
+        (lambda x, n: x % n, None),
         (lambda x, n: x.clip(n, n + 2.5), None),
         (lambda x, n: x.slice(begin=(None, n), end=(None, -1)), lambda x, n: x[:, n:-1]),
         (lambda x, n: x.slice(begin=(1, -n), end=(9, None), step=(1, -n)), lambda x, n: x[1:9, -n::-n]),
