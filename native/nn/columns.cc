@@ -1,6 +1,7 @@
 // Kernels that work along the middle axis of a dense [outer][length][inner] array: softmax, argmax, running sums and
 // local response normalisation. A vector holds neighbouring columns, so that no lanes are ever joined.
 #include "base/copy.h"
+#include "base/elements.h"
 #include "base/functions.h"
 #include "conv/layer.h"
 
@@ -132,22 +133,29 @@ RELIGHT_EXPORT(relight_column_cumsum);
 // norm = knorm + scale * (the sum of the squares up to `reach` away) is positive, and out = data / norm^beta.
 Status relight_lrn(Index outer, Index length, Index inner, const float* data, float* out, float* norms, Index reach,
                    float scale, float knorm, float beta, int threads) {
-  auto finish = [=](Index at, Vector squares, Index lanes) RELIGHT_LAMBDA {
+  auto finish = [=](Index at, Vector squares, Index lanes, bool streams = false) RELIGHT_LAMBDA {
     const Vector norm = knorm + scale * squares, root = sqrt(norm), x = load(data + at, lanes);
-    store(norms + at, norm, lanes);
+    put(norms + at, norm, lanes, streams);
     store(out + at, beta == 0.75f ? x / (root * sqrt(root)) : x * exp(-beta * log(norm)), lanes);
   };
   if (inner > 1) {
-    return for_each_strip(outer, length, inner, data, nullptr, nullptr, threads, [=](const Strip s) {
-      s.sweep([&](Index k, Index c, Index at, Index lanes) RELIGHT_LAMBDA {
+    const bool streams = can_stream(norms, outer * length * inner, kLanes);  // Only a gradient reads them.
+    parallel_for(outer * length, outer * length * inner < kSerialWork / 4 ? 1 : threads, [=](Index plane) {
+      const Index k = plane % length, first = -std::min(k, reach) * inner,
+                  last = std::min(length - 1 - k, reach) * inner;
+      auto normalize = [=](Index at, Index lanes) RELIGHT_LAMBDA {
         Vector squares{};
-        for (Index near = std::max<Index>(k - reach, 0); near <= std::min(k + reach, length - 1); ++near) {
-          const Vector x = load(s.x + near * s.step + c, lanes);
-          squares += x * x;
-        }
-        finish(s.x - data + at, squares, lanes);
-      });
+        for (Index near = at + first; near <= at + last; near += inner)
+          squares += load(data + near, lanes) * load(data + near, lanes);
+        finish(at, squares, lanes, streams && lanes == kLanes);
+      };
+      const Index start = plane * inner, unaligned = std::min(-start & (kLanes - 1), inner);
+      if (unaligned) normalize(start, unaligned);
+      for_each_vector(inner - unaligned,
+                      [=](Index at, Index lanes) RELIGHT_LAMBDA { normalize(start + unaligned + at, lanes); });
+      if (streams) end_streaming();
     });
+    return Status::kDone;
   }
   // When channels come last, the neighbours are shifted views of a padded row.
   const Index tasks = outer * length < kSerialWork / 4 ? 1 : std::min<Index>(outer, threads);

@@ -105,6 +105,10 @@ def test_lrn(library, shape, nsize, beta):
     check(with_threads(3, lambda: nd.LRN(x, **attrs)), plainly(lambda: nd.LRN(x, **attrs)))
 
 
+def test_lrn_of_an_array_that_outgrows_the_caches(library):
+    check_gradients(lambda F, x: F.LRN(x, nsize=3, alpha=0.8), [(1, 5, 651, 651)], tol=1e-5)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int32"])
 @pytest.mark.parametrize("is_ascend", [False, True])
 @pytest.mark.parametrize("axis", [0, 1, -1, None])
