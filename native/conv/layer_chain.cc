@@ -3,7 +3,7 @@
 //
 // Around a depthwise convolution the images are large and the arithmetic is slight. Such layers form a chain, through
 // which each thread passes a few lines at a time, so that what is between the layers never leaves its own cache.
-#include "conv/layer.h"
+#include "conv/channels.h"
 
 namespace relight {
 
@@ -14,14 +14,22 @@ struct ChainedLayer {
   Index data, weights, bias, operands[kMaxArrays];  // Place 0 holds null.
   Index out, out_start;                             // An output whose place is null starts this far into the arena.
   Index chained;  // Not zero if the output is only the next step's data, and is never whole.
+  // A step that takes channels has these in place of a function.
+  const ChannelRun* runs;
+  Index run_count;
 
-  std::array<const float*, kMaxArrays> operands_among(float* const* values) const {
-    std::array<const float*, kMaxArrays> found;
+  // Computes `part`, which is the layer or some lines of it.
+  Status compute(const Layer& part, const float* input, float* const* values, const float* const* prepared,
+                 float* output, int threads) const {
+    const float* found[kMaxArrays];
     for (Index at = 0; at < kMaxArrays; ++at) found[at] = values[operands[at]];
-    return found;
+    if (found[0]) found[0] += part.epilogue.first_row * part.filters;
+    if (run) return run(&part, input, prepared[weights], prepared[bias], found, output, threads);
+    take_channels(part, runs, run_count, values, Output::of(output, part.epilogue, found), threads);
+    return Status::kDone;
   }
 };
-RELIGHT_STRUCT(ChainedLayer, run, layer, data, weights, bias, operands, out, out_start, chained);
+RELIGHT_STRUCT(ChainedLayer, run, layer, data, weights, bias, operands, out, out_start, chained, runs, run_count);
 
 // A layer that is nothing but its epilogue's expression, whose first input is the data.
 Status relight_map(const Layer* layer, const float* data, const float*, const float*, Operands operands, float* out,
@@ -136,10 +144,8 @@ class Chain {
     const float* data =
         at > 0 ? bands[at - 1].values : values_[s.data] + image * l.batch_stride + read.begin * l.row_stride;
     part.epilogue.first_row = (image * l.out_height + missing.begin) * l.out_width;
-    auto operands = s.operands_among(values_);
-    if (operands[0]) operands[0] += part.epilogue.first_row * l.filters;
     float* out = bands[at].values + (missing.begin - wanted.begin) * size;
-    return s.run(&part, data, weights_[s.weights], weights_[s.bias], operands.data(), out, 1) == Status::kDone;
+    return s.compute(part, data, values_, weights_, out, 1) == Status::kDone;
   }
 
   const ChainedLayer* const steps_;
@@ -160,8 +166,7 @@ Status relight_run_layers(const ChainedLayer* steps, Index count, float** values
     while (s->chained) ++s;
     if (!values[s->out]) values[s->out] = arena + s->out_start;
     status = s > first ? Chain(first, s - first + 1, values, weights).run(threads)
-                       : s->run(s->layer, values[s->data], weights[s->weights], weights[s->bias],
-                                s->operands_among(values).data(), values[s->out], threads);
+                       : s->compute(*s->layer, values[s->data], values, weights, values[s->out], threads);
   }
   return status;
 }

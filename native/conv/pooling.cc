@@ -1,5 +1,6 @@
 // Pooling, for windows that each hold at least one pixel of the image. It takes the arguments that every layer does,
 // but has no weights and no epilogue.
+#include <functional>
 #include <limits>
 
 #include "conv/windows.h"
@@ -7,6 +8,7 @@
 namespace relight {
 namespace {
 
+// With no `scale`, each result is divided by the number of its window's pixels that are inside the image.
 template <typename Combine>
 Status pool(const Layer& l, const float* data, float start, float scale, float* out, int threads, Combine combine) {
   const Index channels = l.channels, input_row = l.width * channels;
@@ -21,9 +23,10 @@ Status pool(const Layer& l, const float* data, float start, float scale, float* 
                                for (int v = 0; v < vectors; ++v)
                                  found[v] = combine(found[v], load(from + v * kLanes, count));
                            }
+                           const float factor = scale ? scale : 1.0f / (window.rows * window.columns);
 #pragma GCC unroll 8
                            for (int v = 0; v < vectors; ++v)
-                             store(out + window.at + c + v * kLanes, found[v] * scale, count);
+                             store(out + window.at + c + v * kLanes, found[v] * factor, count);
                          });
 }
 
@@ -63,9 +66,16 @@ RELIGHT_EXPORT(relight_find_maxima);
 Status relight_mean_pool(const Layer* layer, const float* data, const float*, const float*, Operands, float* out,
                          int threads) {
   const float scale = 1.0f / (layer->kernel_h * layer->kernel_w);
-  return pool(*layer, data, 0, scale, out, threads, [](Vector found, Vector next) { return found + next; });
+  return pool(*layer, data, 0, scale, out, threads, std::plus<Vector>());
 }
 RELIGHT_EXPORT(relight_mean_pool);
+
+// The padding does not count.
+Status relight_inner_mean_pool(const Layer* layer, const float* data, const float*, const float*, Operands, float* out,
+                               int threads) {
+  return pool(*layer, data, 0, 0, out, threads, std::plus<Vector>());
+}
+RELIGHT_EXPORT(relight_inner_mean_pool);
 
 // The mean of each whole channel. The threads share the pixels, and only short runs of those are summed in order.
 Status relight_global_mean_pool(const Layer* layer, const float* data, const float*, const float*, Operands, float* out,

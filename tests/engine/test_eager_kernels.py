@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from mxnet import autograd, nd, sym
 from relight._core.system.layouts import in_c_order, in_order
-from tests.engine.twins import SHARED_LIBRARY, check_gradients
+from tests.engine.twins import SHARED_LIBRARY, check_gradients, check_inference
 from tests.helpers import leaf, plainly, with_threads
 
 
@@ -45,25 +45,41 @@ def test_convolutions_of_sequences_and_volumes(library, layer, channels, filters
         return F.Convolution(*arrays, num_filter=filters, **window)
 
     with_threads(threads, lambda: check_gradients(convolution, shapes, 1e-4))
-    arrays = [nd.array(np.random.randn(*shape)) for shape in shapes]
-    graph = convolution(sym, *map(sym.var, "xwb")).relu()
-    np.testing.assert_allclose(
-        nd.CachedOp(graph)(*arrays).asnumpy(), plainly(nd.CachedOp(graph), *arrays).asnumpy(), atol=1e-3
-    )
+    check_inference(convolution(sym, sym.var("x")).relu(), x=shapes[0])
 
 
-@settings(max_examples=40, suppress_health_check=SHARED_LIBRARY)
-@given(layer=layers([1, 2, 2, 3]), channels=st.integers(1, 20), filters=st.integers(1, 40), threads=st.integers(1, 3))
-def test_transposed_convolutions(library, layer, channels, filters, threads):
-    batch, sizes, window = layer
+@settings(max_examples=60, suppress_health_check=SHARED_LIBRARY)
+@given(
+    layer=layers([1, 2, 2, 2, 3]),
+    grouping=st.tuples(st.sampled_from([1, 1, 2, 9]), st.integers(1, 20), st.integers(1, 70)),
+    threads=st.integers(1, 3),
+)
+def test_transposed_convolutions(library, layer, grouping, threads):
+    (batch, sizes, window), (groups, channels, filters) = layer, grouping
     assume(all(2 * pad < size for pad, size in zip(window["pad"], sizes, strict=True)))
-    shapes = (batch, channels, *sizes), (channels, filters, *window["kernel"]), (filters,)
+    shapes = (batch, groups * channels, *sizes), (groups * channels, filters, *window["kernel"]), (groups * filters,)
     extra = tuple(stride - 1 for stride in window["stride"]) if channels % 2 else ()
 
     def transposed(F, *arrays):
-        return F.Deconvolution(*arrays, num_filter=filters, no_bias=False, adj=extra, **window)
+        return F.Deconvolution(
+            *arrays, num_filter=groups * filters, num_group=groups, no_bias=False, adj=extra, **window
+        )
 
     with_threads(threads, lambda: check_gradients(transposed, shapes, 1e-4))
+    normalized = sym.BatchNorm(transposed(sym, sym.var("x")), moving_var=sym.var("var"), fix_gamma=False)
+    with_threads(threads, lambda: check_inference((normalized + sym.var("other")).relu().tanh(), x=shapes[0]))
+
+
+@settings(max_examples=30, suppress_health_check=SHARED_LIBRARY)
+@given(layer=layers([2]), grouping=st.tuples(st.integers(2, 4), st.integers(6, 20), st.integers(6, 70)))
+def test_grouped_convolutions_in_training(library, layer, grouping):
+    (batch, sizes, window), (groups, channels, filters) = layer, grouping
+    shapes = (batch, groups * channels, *sizes), (groups * filters, channels, *window["kernel"]), (groups * filters,)
+
+    def grouped(F, *arrays):
+        return F.Convolution(*arrays, num_filter=groups * filters, num_group=groups, **window)
+
+    check_gradients(grouped, shapes, 1e-4)
 
 
 SQUARES = [

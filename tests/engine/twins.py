@@ -30,3 +30,16 @@ def check_gradients(function, shapes, tol):
     for expected, *found in zip(plainly(run, eager), run(eager), run(compiled), strict=True):
         for each in found:
             assert np.abs(each.asnumpy() - expected.asnumpy()).max() <= tol * np.abs(expected.asnumpy()).max()
+
+
+def check_inference(graph, tol=1e-4, **shapes):
+    """Compare a compiled graph's outputs with the plain kernels', for weights that keep its values in range."""
+    arguments, _, states = graph.infer_shape(**shapes)
+    known = dict(zip(graph.list_arguments() + graph.list_auxiliary_states(), arguments + states, strict=True))
+    arrays = []
+    for name in graph.list_inputs():
+        values = np.random.randn(*known[name]) / (np.prod(known[name][1:]) ** 0.5 if "weight" in name else 1)
+        arrays.append(nd.array(1 + values**2 if "var" in name else values))
+    results = nd.CachedOp(graph)(*arrays), plainly(nd.CachedOp(graph), *arrays)
+    for found, expected in zip(*(each if len(graph) > 1 else [each] for each in results), strict=True):
+        assert np.abs(found.asnumpy() - expected.asnumpy()).max() <= tol * np.abs(expected.asnumpy()).max()

@@ -5,6 +5,7 @@ from enum import Flag, auto
 from functools import partial
 
 from relight._compiler.passes.chains import join_layers
+from relight._compiler.passes.channels import pick_channels
 from relight._compiler.passes.constants import fold_constants
 from relight._compiler.passes.fusion import absorb_relu_backward, join_parts_once
 from relight._compiler.passes.layers import prepare_layers, use_channels_last
@@ -46,6 +47,7 @@ PASSES: list[tuple[Callable[[Graph], Graph], Stage, tuple[str, ...]]] = [
     (keep_inverses, _WRITTEN, ("tuned",)),
     (pick_likelihoods, _WRITTEN, ("tuned",)),
     (prepare_layers, Stage.INFERENCE, ("tuned",)),
+    (pick_channels, Stage.INFERENCE, ("tuned", "joining")),
     (use_channels_last, _WRITTEN, ("tuned",)),
     (join_parts_once, Stage.BACKWARD, ("tuned",)),
     (absorb_relu_backward, Stage.BACKWARD, ("tuned",)),

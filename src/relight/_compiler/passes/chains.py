@@ -1,7 +1,8 @@
 """Joining native layers into chains, each of which is one call."""
 
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from relight._compiler.passes.matching import Builder, calls, replace_groups
@@ -17,45 +18,52 @@ from relight._kernels.native.layer_chain import (
     run_layers,
 )
 from relight._ops.internal.casts import np_reshape
-from relight._ops.internal.fused import prepared_layer
+from relight._ops.internal.fused import prepared_layer, take_channels
 
 
 def join_layers(graph: Graph) -> Graph:
-    """Make one call of each run of native steps whose results, but for the last, nothing else reads.
+    """Make one call of each connected set of native steps between which nothing else must run.
 
-    Steps are prepared layers, pooling, elementwise calls on images, and changes of shape that move no element.
+    Steps are prepared layers, pooling, and elementwise calls on images or picks of their channels. A step's *level* is
+    the number of chains that must end before it can start. Steps of one level that read each other make a chain.
     """
     if not any(calls(node, prepared_layer) for node in graph.nodes):
         return graph
-    runs: list[list[Node]] = []
-    members: dict[Node | None, Node] = {}  # Each has the native form of its call.
-    steps: dict[Node, Node] = {}
-    for node in reversed(graph.nodes):
+    steps: dict[Node, Node] = {}  # Each has the native form of its call.
+    turns: dict[Node, int] = {}  # Twice the level. A step's is one more.
+    links: dict[tuple[Node, Entry], Node] = {}  # For a step and one of its inputs: the step whose result that is.
+    chains: dict[Node, list[Node]] = {}
+    for node in graph.nodes:
+        turn = max([turns[entry.node] + turns[entry.node] % 2 for entry in node.inputs], default=0)
         if node.plan and (step := _as_step(graph, node)):
-            readers = graph.readers[node.output()]
-            if not all(reader in members and _suits(step, members[reader]) for reader in readers):
-                if calls(node, np_reshape):
-                    continue
-                members = {}
-                runs.append([])
-            runs[-1].insert(0, node)
-            members[node] = steps[node] = step
-    chosen = [run for run in runs if len(run) > 1 and any(calls(node, prepared_layer) for node in run)]
-    groups: list[tuple[list[Node], Builder]] = []
-    for run in chosen:
-        # Only a step's own result can be given another shape for free.
-        inside = set()
-        for node in run:
-            if not calls(node, np_reshape) or node.inputs[0].node in inside:
-                inside.add(node)
-        nodes = [node for node in run if node in inside]
-        groups.append((nodes, partial(_chain, [(node, steps[node]) for node in nodes])))
-    return replace_groups(graph, groups)
+            steps[node], chains[node] = step, [node]
+            sources = {entry: _source(entry, step, steps) for entry in node.inputs}
+            turn = max(turns[source or entry.node] + (0 if source else 1) for entry, source in sources.items()) | 1
+            for entry, source in sources.items():
+                if source and turns[source] == turn:
+                    links[node, entry] = source
+                    _merge(chains, source, node)
+        turns[node] = turn
+    order = sorted(graph.nodes, key=turns.__getitem__)
+    members: defaultdict[int, list[Node]] = defaultdict(list)
+    for node in filter(steps.__contains__, order):
+        members[id(chains[node])].append(node)
+    groups: list[tuple[list[Node], Builder]] = [
+        (nodes, partial(_chain, graph, {node: steps[node] for node in nodes}, links))
+        for nodes in members.values()
+        if any(calls(node, take_channels) or (calls(node, prepared_layer) and len(nodes) > 1) for node in nodes)
+    ]
+    return replace_groups(graph, groups, order)
+
+
+def _merge(chains: dict[Node, list[Node]], first: Node, second: Node) -> None:
+    small, large = sorted([chains[first], chains[second]], key=len)
+    if small is not large:
+        large += small
+        chains.update(dict.fromkeys(small, large))
 
 
 def _as_step(graph: Graph, node: Node) -> Node | None:
-    if calls(node, np_reshape):
-        return node
     if any(entry in graph.readers for entry in node.outputs[1:]):
         return None
     if node.specs[0].ndim == 4 and formula_length(node):
@@ -63,41 +71,56 @@ def _as_step(graph: Graph, node: Node) -> Node | None:
     return node if node.plan and is_native_step(node.plan) else None
 
 
-def _is_in_c_order(step: Node) -> bool:
-    """Whether a step reads and writes C order. The others read and write channels-last."""
-    return step.plan is not None and (step.plan.call.op is np_reshape or is_dense_layer(step.plan))
+def _source(entry: Entry, reader: Node, steps: Mapping[Node, Node]) -> Node | None:
+    """Return the step whose result an entry is, perhaps in another shape, if that lies as its reader needs it.
 
-
-def _suits(step: Node, reader: Node) -> bool:
-    """Whether a step's result lies as its reader needs it."""
-    return _is_in_c_order(step) == _is_in_c_order(reader) or _has_one_layout(step.specs[0].shape)
+    Dense layers and reshapes read and write C order. The other steps read and write channels-last.
+    """
+    is_reshaped = calls(entry.node, np_reshape)
+    source = entry.node.inputs[0].node if is_reshaped else entry.node
+    if source not in steps or not (plan := steps[source].plan) or not reader.plan:
+        return None
+    if not (is_reshaped or is_dense_layer(plan) or is_dense_layer(reader.plan)):
+        return source
+    is_written = is_dense_layer(plan) or _has_one_layout(source.specs[0].shape)
+    return source if is_written and (is_dense_layer(reader.plan) or _has_one_layout(entry.shape)) else None
 
 
 def _has_one_layout(shape: Shape) -> bool:
     return len(shape) <= 2 or (len(shape) <= 4 and (shape[-3] == 1 or math.prod(shape[-2:]) == 1))
 
 
-def _chain(steps: list[tuple[Node, Node]], current: Callable[[Entry], Entry]) -> dict[Entry, Entry]:
+def _chain(
+    graph: Graph,
+    steps: Mapping[Node, Node],
+    links: Mapping[tuple[Node, Entry], Node],
+    current: Callable[[Entry], Entry],
+) -> dict[Entry, Entry]:
     """Values are numbered from the steps' results on. Each use of an input has a number of its own, after those."""
-    layers = [(node, step) for node, step in steps if not calls(node, np_reshape)]
-    numbers = {node.output(): number for number, (node, _) in enumerate(layers)}
-    for node, _ in steps:
-        numbers.setdefault(node.output(), numbers.get(node.inputs[0], 0))
-    inputs: list[Entry] = []
+    numbers, inputs = {node: number for number, node in enumerate(steps)}, list[Entry]()
 
-    def number(entry: Entry) -> int:
-        if entry in numbers:
-            return numbers[entry]
+    def number(reader: Node, entry: Entry) -> int:
+        if (reader, entry) in links:
+            return numbers[links[reader, entry]]
         inputs.append(current(entry))
-        return len(layers) + len(inputs) - 1
+        return len(steps) + len(inputs) - 1
+
+    def is_read_outside(entry: Entry) -> bool:
+        return any(
+            is_read_outside(reader.output()) if reader and calls(reader, np_reshape) else (reader, entry) not in links
+            for reader in graph.readers[entry]
+        )
 
     chain, weights = [], list[Entry]()
-    for _, step in layers:
+    for node, step in steps.items():
         assert step.plan is not None
         own = step.inputs[1:3] if calls(step, prepared_layer) else ()
-        reads = tuple(map(number, step.inputs[:1] + step.inputs[1 + len(own) :]))
+        reads = tuple([number(node, entry) for entry in step.inputs[:1] + step.inputs[1 + len(own) :]])
         chain.append(ChainedLayer(step.plan, reads, tuple(range(len(weights), len(weights) + len(own)))))
         weights += own
-    result: Entry = run_layers(gather_weights(*map(current, weights)), *inputs, layers=Layers(tuple(chain)))
-    result.node.name = layers[-1][0].name
-    return {layers[-1][0].output(): result}
+    outputs = [node for node in steps if is_read_outside(node.output())]
+    layers = Layers(tuple(chain), tuple([numbers[node] for node in outputs]))
+    table = [gather_weights(*map(current, weights))] if weights else []
+    results: list[Entry] = run_layers(*inputs, *table, layers=layers)
+    results[0].node.name = outputs[-1].name
+    return dict(zip(map(Node.output, outputs), results, strict=True))

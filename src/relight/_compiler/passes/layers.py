@@ -12,13 +12,16 @@ from relight._graph.graph import Entry, Graph, Node
 from relight._kernels.aten import halves
 from relight._kernels.conditions import has_native_floats
 from relight._kernels.native import winograd
+from relight._kernels.native.convolution import MIN_GROUP_FILTERS
 from relight._kernels.native.layers import POINTWISE
 from relight._ops.elementwise.binary import broadcast_add
 from relight._ops.internal.casts import AMP_DTYPES, amp_cast, np_reshape, reshaped
-from relight._ops.internal.fused import channels_last, prepare_layer, prepare_norm, prepared_layer
+from relight._ops.internal.fused import Method, channels_last, prepare_layer, prepare_norm, prepared_layer
 from relight._ops.linalg.products import fully_connected, matmul
 from relight._ops.nn.batch_norm import batch_norm
 from relight._ops.nn.convolution import Geometry, convolution, convolve, deconvolution
+
+_PREPARED = convolution, deconvolution, fully_connected, matmul, batch_norm
 
 
 def use_channels_last(graph: Graph) -> Graph:
@@ -53,7 +56,7 @@ class _Layer(NamedTuple):
     shape: Shape  # Of its output as an image, which a dense layer's is only in the kernel.
     has_bias: bool
     is_dense: bool = False
-    #: Whether a dense layer's weight has a column for each filter, and not a row.
+    #: Whether the weight has its channels first. A convolution whose weight has is a transposed one.
     is_transposed: bool = False
     eps: float | None = None
     fix_gamma: bool = False
@@ -67,14 +70,18 @@ class _Layer(NamedTuple):
         return prepare_layer(*self.weights, is_transposed=self.is_transposed, dtype=dtype, winograd=transforms, **attrs)
 
     def _build_for_cpu(self, shape: Shape) -> Entry:
-        given, transforms = (
-            self.data.dtype,
-            not self.is_dense and winograd.pays(self.geometry, self.data.shape[1], self.shape),
-        )
+        given = self.data.dtype
+        method: Method = "dense" if self.is_dense else "transposed" if self.is_transposed else "direct"
+        transforms = method == "direct" and winograd.pays(self.geometry, self.data.shape[1], self.shape)
         dtype = given if given is float32 or halves.multiplies(given) else float32
         data = self.data if dtype is given else amp_cast(self.data, dtype=dtype)
-        attrs = {"geometry": self.geometry, "image": self.shape, "shape": shape, "winograd": transforms}
-        result: Entry = prepared_layer(data, *self._prepared(dtype, transforms), is_dense=self.is_dense, **attrs)
+        attrs = {
+            "geometry": self.geometry,
+            "image": self.shape,
+            "shape": shape,
+            "method": "winograd" if transforms else method,
+        }
+        result: Entry = prepared_layer(data, *self._prepared(dtype, transforms), **attrs)
         result.node.name = self.name
         return result if dtype is given else amp_cast(result, dtype=given)
 
@@ -108,7 +115,7 @@ def prepare_layers(graph: Graph) -> Graph:
 
     def prepare(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
         plan, layer = node.plan, None
-        if plan is None or plan.call.op not in (convolution, fully_connected, matmul, batch_norm) or not plan.is_dense:
+        if plan is None or plan.call.op not in _PREPARED or not plan.is_dense:
             return None
         if any(spec.dtype not in AMP_DTYPES or not spec.size for spec in plan.inputs):
             return None
@@ -156,6 +163,13 @@ def _start(node: Node, data: Entry, weights: tuple[Entry, ...]) -> _Layer | None
         geometry = node.plan.scope["geometry"]
         return (
             None if geometry.channels_last else _Layer(node.name, data, weights, geometry, out.shape, len(weights) == 2)
+        )
+    if call.op is deconvolution:
+        geometry = node.plan.scope["geometry"]
+        is_wide = geometry.groups == 1 or out.shape[1] >= MIN_GROUP_FILTERS * geometry.groups
+        is_native = is_wide and out.ndim == 4 and not geometry.channels_last and has_native_floats(node.plan.inputs)
+        return (
+            _Layer(node.name, data, weights, geometry, out.shape, len(weights) == 2, False, True) if is_native else None
         )
     if call.attrs.get("transpose_a") or any(bias.ndim > 1 for bias in weights[1:]):
         return None

@@ -27,12 +27,15 @@ def overwritten(graph: Graph) -> set[Entry]:
 Builder = Callable[[Callable[[Entry], Entry]], Mapping[Entry, Entry]]
 
 
-def replace_groups(graph: Graph, groups: Sequence[tuple[Sequence[Node], Builder]]) -> Graph:
-    """Replace each group of nodes by what its builder makes, which is called in the turn of its last member."""
+def replace_groups(graph: Graph, groups: Sequence[tuple[Sequence[Node], Builder]], order: Sequence[Node] = ()) -> Graph:
+    """Replace each group of nodes by what its builder makes, which is called in the turn of its last member.
+
+    The nodes take their turns in `order`, if that is given.
+    """
     members = {node for nodes, _ in groups for node in nodes}
     builders = {nodes[-1]: build for nodes, build in groups}
     became: dict[Entry, Entry] = {}
-    for node in graph.nodes:
+    for node in order or graph.nodes:
         if node in builders:
             became.update(builders[node](lambda entry: became.get(entry, entry)))
         elif node.inputs and node not in members:

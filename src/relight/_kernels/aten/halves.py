@@ -109,10 +109,10 @@ def _can_pack(dtype: DType) -> bool:
     return torch.equal(result.flatten(1), x @ x.T + x[0, :2])
 
 
-def _packs(data: Spec, filters: Spec, is_dense: bool) -> bool:
+def _packs(data: Spec, filters: Spec, method: str) -> bool:
     return (
         data.ndim == 4
-        and not is_dense
+        and method != "dense"
         and _half_on_cpu([filters])
         and multiplies(filters.dtype)
         and _can_pack(filters.dtype)

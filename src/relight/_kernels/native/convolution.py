@@ -6,11 +6,11 @@ weights depend on the size of the input, and each call costs more than a small l
 
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
 from relight._core.ops.plan import Plan
+from relight._core.system.layouts import in_c_order
 from relight._core.types.shapes import Shape
 from relight._core.types.specs import Spec
 from relight._kernels.conditions import has_native_floats
@@ -18,8 +18,10 @@ from relight._kernels.native import abi
 from relight._kernels.native.epilogue import Epilogue
 from relight._kernels.native.layers import Descriptions, Kernel, image_epilogue, layer_kernel
 from relight._kernels.native.winograd import prepare as winograd_weights
-from relight._ops.internal.fused import prepare_layer, prepared_layer
+from relight._ops.internal.fused import Method, prepare_layer, prepared_layer
 from relight._ops.nn.convolution import Geometry
+
+MIN_GROUP_FILTERS = 8  # Fewer would leave the vectors of a product nearly empty.
 
 
 def _applies(filters: Spec, geometry: Geometry) -> bool:
@@ -29,53 +31,55 @@ def _applies(filters: Spec, geometry: Geometry) -> bool:
 
 def is_depthwise(channels: int, filters: int, geometry: Geometry) -> bool:
     """Whether each channel has one filter of its own."""
-    return channels == filters == geometry.groups
+    return channels == filters == geometry.groups > 1
 
 
 @prepare_layer.faster(when=_applies)
 def pack_layer(*tensors: Tensor, geometry: Geometry, winograd: bool, **arguments: Any) -> list[Tensor]:
     """Fold, and then lay the weights out in the order in which the native kernel reads them."""
     weight, bias = prepare_layer.kernel(*tensors, geometry=geometry, winograd=winograd, **arguments)
-    groups, width = geometry.groups, abi.loaded().relight_panel_width()
-    if is_depthwise(weight.shape[1] * groups, len(weight), geometry):
+    if is_depthwise(weight.shape[1] * geometry.groups, len(weight), geometry):
         return [weight.flatten(1).T.contiguous(), bias.contiguous()]
+    if winograd:
+        return [winograd_weights(weight), bias.contiguous()]
+    return [in_panels(weight, geometry.groups), in_panels(bias, geometry.groups)]
 
-    def in_panels(values: Tensor) -> Tensor:
-        values = values.reshape(groups, len(values) // groups, values.shape[1:2].numel(), -1)
-        if missing := -values.shape[1] % width:
-            values = functional.pad(values, (0, 0, 0, 0, 0, missing))
-        # Shuffling channels-last pixels transposes each panel, with vectors: ten times as fast as a strided copy.
-        channels, taps = values.shape[2:]
-        pixels = values.reshape(1, -1, 1, width * channels * taps).permute(0, 3, 1, 2)
-        panels = torch.channel_shuffle(pixels, width).permute(0, 2, 3, 1)
-        return panels.reshape(-1, channels, taps, width).transpose(1, 2).contiguous()
 
-    return [winograd_weights(weight), bias.contiguous()] if winograd else [in_panels(weight), in_panels(bias)]
+def in_panels(values: Tensor, groups: int) -> Tensor:
+    """Lay out a weight or a bias as `relight_convolve` reads it."""
+    width = abi.loaded().relight_panel_width()
+    values = values.reshape(groups, len(values) // groups, values.shape[1:2].numel(), -1)
+    if missing := -values.shape[1] % width:
+        values = functional.pad(values, (0, 0, 0, 0, 0, missing))
+    channels, taps = values.shape[2:]
+    panels = in_c_order(values.reshape(-1, width, channels * taps).transpose(1, 2))
+    return panels.view(-1, channels, taps, width).transpose(1, 2).contiguous()
 
 
 def native_layer(
-    data: Spec, geometry: Geometry, image: Shape, shape: Shape, is_dense: bool, winograd: bool, epilogue: Plan | None
+    data: Spec, geometry: Geometry, image: Shape, shape: Shape, method: Method, epilogue: Plan | None
 ) -> tuple[Any, Descriptions]:
     """Return the native function that a prepared layer runs, and its first argument."""
     library = abi.loaded()
-    if is_dense:
+    if method == "dense":
         given: Shape = image[0], data.size // image[0], 1, 1
         then = Epilogue(epilogue, shape, tuple(range(len(shape))), image[1])
     else:
         given, then = data.shape, image_epilogue(epilogue, image)
-    function = library.relight_convolve_winograd if winograd else library.relight_convolve
-    function = library.relight_convolve_depthwise if is_depthwise(given[1], image[1], geometry) else function
+    function = (
+        library.relight_convolve_depthwise if is_depthwise(given[1], image[1], geometry) else library.relight_convolve
+    )
+    others = {"transposed": library.relight_convolve_transposed, "winograd": library.relight_convolve_winograd}
+    function = others.get(method, function)
     return function, Descriptions(given, image, geometry, then)
 
 
 @prepared_layer.faster(when=_applies, staged=True)
-def _(
-    data: Spec, geometry: Geometry, image: Shape, shape: Shape, is_dense: bool, winograd: bool, epilogue: Plan | None
-) -> Kernel:
-    function, layers = native_layer(data, geometry, image, shape, is_dense, winograd, epilogue)
+def _(data: Spec, geometry: Geometry, image: Shape, shape: Shape, method: Method, epilogue: Plan | None) -> Kernel:
+    function, layers = native_layer(data, geometry, image, shape, method, epilogue)
 
     def arrange(data: Tensor, filters: Tensor) -> tuple[Any, Tensor, Tensor]:
-        data = data.reshape(layers.data) if is_dense else data
+        data = data.reshape(layers.data) if method == "dense" else data
         return layers[data.stride()], data, filters
 
     return layer_kernel(function, arrange, layers.epilogue)

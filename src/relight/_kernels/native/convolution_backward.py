@@ -1,5 +1,7 @@
 """Native kernels for a 2-D convolution whose weights may change at every call, and for its two gradients."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,9 +13,11 @@ from relight._core.types.specs import Spec
 from relight._kernels.conditions import has_native_floats, is_pointwise
 from relight._kernels.native import abi, winograd
 from relight._kernels.native.abi import address
+from relight._kernels.native.convolution import MIN_GROUP_FILTERS, in_panels
 from relight._kernels.native.layers import CHANNELS_LAST, Descriptions, Kernel, image_epilogue, layer_kernel
 from relight._kernels.native.matmul import Factor, product_kernel
 from relight._kernels.native.strides import laid_out, strides_with_last
+from relight._ops.internal.fused import swap_sides
 from relight._ops.nn.convolution import Geometry, convolution, convolve, data_gradient, weight_gradient
 
 
@@ -71,6 +75,37 @@ def _(out_grad: Spec, weight: Spec, shape: Shape, geometry: Geometry, epilogue: 
         return layers[strides], laid_out(out_grad, layers.strides), weight.contiguous()
 
     return layer_kernel(library.relight_data_gradient, arrange, layers.epilogue)
+
+
+def _has_wide_groups(inputs: list[Spec], out: Spec, geometry: Geometry) -> bool:
+    is_wide = geometry.groups == 1 or out.shape[1] >= MIN_GROUP_FILTERS * geometry.groups
+    return is_wide and _applies(inputs, geometry._replace(groups=1))
+
+
+def _packing(
+    function: Any, data: Spec, out: Spec, geometry: Geometry, epilogue: Plan | None, sides: Callable[[Tensor], Tensor]
+) -> Kernel:
+    """Return a kernel that packs the weights as a prepared layer's are, at each call."""
+    layers, groups = Descriptions(data.shape, out.shape, geometry, image_epilogue(epilogue, out.shape)), geometry.groups
+    run = layer_kernel(
+        function, lambda data, weight: (layers[data.stride()], data, in_panels(sides(weight), groups)), layers.epilogue
+    )
+    zeros = in_panels(torch.zeros(out.shape[1]), groups)
+    return lambda data, weight, bias=None, operands=(), into=None: run(
+        data, weight, zeros if bias is None else in_panels(bias, groups), operands=operands, into=into
+    )
+
+
+@convolution.faster(when=_has_wide_groups, staged=True)
+@convolve.faster(when=_has_wide_groups, staged=True)
+def _(data: Spec, out: Spec, geometry: Geometry, epilogue: Plan | None) -> Kernel:
+    return _packing(abi.loaded().relight_convolve, data, out, geometry, epilogue, lambda weight: weight)
+
+
+@data_gradient.faster(when=_has_wide_groups, staged=True)
+def _(out_grad: Spec, out: Spec, geometry: Geometry, epilogue: Plan | None) -> Kernel:
+    function, swapped = abi.loaded().relight_convolve_transposed, partial(swap_sides, groups=geometry.groups)
+    return _packing(function, out_grad, out, geometry, epilogue, swapped)
 
 
 @weight_gradient.faster(when=_applies, staged=True)

@@ -127,7 +127,7 @@ def _(out_grad: Spec, data: Spec, shape: Shape, geometry: Geometry) -> Callable[
     return lambda out_grad, data: view.to_weight(run(view.of_out(out_grad), view.of_data(data)))
 
 
-@deconvolution.faster(when=_is_dense, staged=True)
+@deconvolution.faster(when=lambda inputs, geometry: _is_dense(inputs, geometry._replace(groups=1)), staged=True)
 def _(data: Spec, weight: Spec, out: Spec, geometry: Geometry) -> Callable[..., Any]:
     run = _planned(data_gradient, geometry, out.shape, data.shape, weight.shape)
     return lambda data, weight, bias=None: _with_bias(run(data, weight), bias)

@@ -6,12 +6,14 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from relight._core.ops.call import numbered_outputs
 from relight._core.ops.operator import op
 from relight._core.ops.plan import Plan
 from relight._core.runtime.saved_context import save
@@ -26,10 +28,10 @@ from relight._kernels.native.elementwise import fits
 from relight._kernels.native.epilogue import Epilogue
 from relight._kernels.native.layers import CHANNELS_LAST, POINTWISE, Descriptions
 from relight._kernels.native.pooling import native_pooling, pools_natively
-from relight._kernels.native.strides import strides_with_last
+from relight._kernels.native.strides import laid_out, strides_with_last
 from relight._kernels.regions import fused
 from relight._ops.internal.casts import gives_int64
-from relight._ops.internal.fused import prepared_layer
+from relight._ops.internal.fused import Picks, prepared_layer, take_channels
 from relight._ops.nn.pooling import pooling
 
 _ALIGNMENT = 16  # A cache line, in floats.
@@ -40,7 +42,7 @@ class ChainedLayer(NamedTuple):
     """A step of a chain."""
 
     plan: Plan
-    #: The numbers of its data and of its epilogue's operands. First come the steps' results, and then the inputs.
+    #: The numbers of its images and of its epilogue's operands. First come the steps' results, and then the inputs.
     reads: tuple[int, ...]
     #: The positions of its prepared weights among those that were gathered, if it has any.
     weights: tuple[int, ...]
@@ -48,20 +50,21 @@ class ChainedLayer(NamedTuple):
 
 @dataclass(frozen=True)
 class Layers:
-    """Steps whose results, but for the last one's, are read only by each other."""
+    """Steps, and the numbers of those whose results are read by more than other steps."""
 
     steps: tuple[ChainedLayer, ...]
+    outputs: tuple[int, ...]
 
 
 def is_dense_layer(plan: Plan) -> bool:
     """Whether a step is a dense layer, which reads and writes C order."""
-    return plan.call.attrs.get("is_dense", False)
+    return plan.call.attrs.get("method") == "dense"
 
 
 def is_native_step(plan: Plan) -> bool:
     """Whether a plan can be a step of a chain."""
     operator, out = plan.call.op, plan.outputs[0]
-    if operator not in (prepared_layer, pooling, fused) or not has_native_floats(plan.inputs):
+    if operator not in (prepared_layer, pooling, fused, take_channels) or not has_native_floats(plan.inputs):
         return False
     if operator is pooling:
         return plan.ask(pools_natively)
@@ -69,7 +72,7 @@ def is_native_step(plan: Plan) -> bool:
         applies = out.ndim == 4 and plan.inputs[0].shape == out.shape and fits(plan.call.attrs["region"])
         return applies and all(_is_never_copied(spec.shape, out.shape, False) for spec in plan.inputs[1:])
     operands = plan.epilogue.inputs[1:] if plan.epilogue else ()
-    applies = len(plan.call.attrs["geometry"].kernel) == 2
+    applies = operator is take_channels or len(plan.call.attrs["geometry"].kernel) == 2
     return applies and all(_is_never_copied(spec.shape, out.shape, is_dense_layer(plan)) for spec in operands)
 
 
@@ -86,81 +89,112 @@ class _Step:
     def __init__(self, plan: Plan, reads: tuple[int, ...], weights: tuple[int, ...]) -> None:
         data, out, self.plan, self.reads = plan.inputs[0], plan.outputs[0], plan, reads
         self.is_map, self.is_dense = plan.call.op is fused, is_dense_layer(plan)
-        if self.is_map:
-            epilogue = Epilogue(plan, out.shape, CHANNELS_LAST, out.shape[1], in_registers=False)
-            self.function, self.layers = (
-                abi.loaded().relight_map,
-                Descriptions(data.shape, out.shape, POINTWISE, epilogue),
-            )
+        self.takes_channels = plan.call.op is take_channels
+        if self.is_map or self.takes_channels:
+            region = plan if self.is_map else plan.epilogue
+            epilogue = Epilogue(region, out.shape, CHANNELS_LAST, out.shape[1], in_registers=False)
+            self.function = abi.loaded().relight_map if self.is_map else None
+            self.layers = Descriptions(data.shape, out.shape, POINTWISE, epilogue)
         elif plan.call.op is pooling:
             self.function, self.layers = plan.ask(native_pooling)
         else:
             self.function, self.layers = native_layer(data, **plan.call.attrs, epilogue=plan.epilogue)
-        self.weights, self.operands = weights, reads[1:]
+        count = len(plan.inputs) if self.takes_channels else 1
+        self.weights, self.images, self.operands = weights, reads[:count], reads[count:]
         position = self.layers.epilogue.residual
         self.residual = None if position is None else self.operands[position]
-        self.geometry = plan.call.attrs["geometry"] if self.weights and not self.is_dense else None
+        self.geometry = plan.call.attrs["geometry"] if plan.call.attrs.get("method") == "direct" else None
 
-    def arranged_data(self, data: Tensor) -> Tensor:
-        return data.reshape(self.layers.data) if self.is_dense else data
+    def arrangers(self) -> list[tuple[int, Callable[[Tensor], Tensor]]]:
+        """Return what puts each value that it reads as it must lie, if that comes from outside the chain."""
+        found = [(number, partial(self.layers.epilogue.arranged, at)) for at, number in enumerate(self.operands)]
+        if self.is_dense:
+            return [*found, (self.reads[0], partial(Tensor.reshape, shape=self.layers.data))]
+        images = zip(self.images if self.takes_channels else (), self.plan.inputs, strict=False)
+        return [*found, *[(at, partial(laid_out, strides=strides_with_last(spec.shape))) for at, spec in images]]
+
+    def described(self, at: int, strides: Shape) -> dict[str, Any]:
+        """Return most fields of the native struct. Places are numbers plus one, since place 0 is null."""
+        weights, bias = [number + 1 for number in self.weights] or (0, 0)
+        operands = 0 if self.residual is None else self.residual + 1, *[each + 1 for each in self.operands]
+        fields = {"data": self.reads[0] + 1, "weights": weights, "bias": bias, "operands": operands, "out": at + 1}
+        runs = (
+            _runs(self.plan.call.attrs["picks"], self.images, self._widths(), abi.loaded().ChannelRun)
+            if self.takes_channels
+            else None
+        )
+        run = self.function or type(abi.loaded().relight_map)()
+        return fields | {
+            "run": run,
+            "layer": ctypes.pointer(self.layers[strides]),
+            "runs": runs,
+            "run_count": len(runs or ()),
+        }
+
+    def _widths(self) -> Shape:
+        return tuple([spec.shape[1] for spec in self.plan.inputs])
 
 
-def _chain_kernel(layers: Layers) -> Callable[..., Tensor]:
+@lru_cache(1024)
+def _runs(picks: Picks, images: tuple[int, ...], widths: Shape, run: Any) -> Any:
+    """Return an array of the struct `run` that copies the picked channels, from the values that are `images`."""
+    places, starts = picks.as_array(), np.cumsum([0, *widths])
+    sources = np.searchsorted(starts, places, "right") - 1
+    breaks = [0, *(np.flatnonzero((np.diff(places) != 1) | (np.diff(sources) != 0)) + 1).tolist(), len(places)]
+    runs = [
+        run(source=images[at] + 1, pitch=widths[at], first=places[begin] - starts[at], to=begin, count=end - begin)
+        for begin, end in itertools.pairwise(breaks)
+        for at in [sources[begin]]
+    ]
+    return (run * len(runs))(*runs)
+
+
+def _chain_kernel(layers: Layers) -> Callable[..., list[Tensor]]:
     library, steps = abi.loaded(), list(itertools.starmap(_Step, layers.steps))
-    count, tables = len(steps), dict[Any, tuple[Any, int]]()
-    shape, strides, blanks = steps[-1].plan.outputs[0].shape, steps[-1].layers.epilogue.strides, [0] * count
-    #: The inputs that are some step's data. They may have any layout.
+    count, tables, has_weights = len(steps), dict[Any, tuple[Any, int]](), any(step.weights for step in steps)
+    outputs = [(at + 1, steps[at].plan.outputs[0].shape, steps[at].layers.epilogue.strides) for at in layers.outputs]
+    #: The inputs that are some step's data, and may have any layout.
     data = [step.reads[0] - count for step in steps if step.reads[0] >= count]
-    arranging: list[tuple[int, Callable[[Tensor], Tensor]]] = []
-    for step in steps:
-        arranging += [(step.reads[0] - count, step.arranged_data)] * (step.is_dense and step.reads[0] >= count)
-        for position, number in enumerate(step.operands):
-            arranging += [(number - count, partial(step.layers.epilogue.arranged, position))] * (number >= count)
+    arranging = [(number - count, arrange) for step in steps for number, arrange in step.arrangers() if number >= count]
+    blanks = array.array("Q", [0] * (count + 1))
 
     def table_for(tensors: Sequence[Tensor], threads: int) -> tuple[Any, int]:
-        """Return the native steps, and the size of their arena. Places are numbers plus one, since place 0 is null."""
-        banded = _banded(steps, threads)
-        starts, arena_size = _place_in_arena(steps, banded)
+        """Return the native steps, and the size of their arena."""
+        banded = _banded(steps, layers.outputs, threads)
+        starts, arena_size = _place_in_arena(steps, layers.outputs, banded)
         table = (library.ChainedLayer * count)()
         for at, step in enumerate(steps):
             source = step.reads[0]
             given = tensors[source - count].stride() if source >= count else strides_with_last(step.layers.data)
-            weights, bias = [number + 1 for number in step.weights] or (0, 0)
             table[at] = library.ChainedLayer(
-                run=step.function,
-                layer=ctypes.pointer(step.layers[given]),
-                data=source + 1,
-                weights=weights,
-                bias=bias,
-                operands=(0 if step.residual is None else step.residual + 1, *[each + 1 for each in step.operands]),
-                out=at + 1,
-                out_start=starts.get(at, 0),
-                chained=at in banded,
+                **step.described(at, given), out_start=starts.get(at, 0), chained=at in banded
             )
         return table, arena_size
 
-    def kernel(weights: Tensor, *inputs: Tensor) -> Tensor:
-        tensors = list(inputs)
+    def kernel(*inputs: Tensor) -> list[Tensor]:
+        tensors, threads, values, results = list(inputs), torch.get_num_threads(), blanks[:], []
+        weights = address(tensors.pop(), torch.int64) if has_weights else blanks.buffer_info()[0]
         for position, arrange in arranging:
             tensors[position] = arrange(tensors[position])
-        out, threads = tensors[0].new_empty_strided(shape, strides), torch.get_num_threads()
         key = threads, *[tensors[position].stride() for position in data]
         table, arena_size = tables.get(key) or tables.setdefault(key, table_for(tensors, threads))
-        values = array.array("Q", [*blanks, address(out), *map(address, tensors)])
-        pointers = values.buffer_info()[0], address(weights, torch.int64)
-        abi.check(library.relight_run_layers(table, count, *pointers, arena_size, threads))
-        return out
+        values.extend(map(address, tensors))
+        for place, shape, strides in outputs:
+            results.append(out := tensors[0].new_empty_strided(shape, strides))
+            values[place] = out.data_ptr()
+        abi.check(library.relight_run_layers(table, count, values.buffer_info()[0], weights, arena_size, threads))
+        return results
 
     return kernel
 
 
-def _banded(steps: Sequence[_Step], threads: int) -> set[int]:
+def _banded(steps: Sequence[_Step], outputs: Sequence[int], threads: int) -> set[int]:
     """Return the steps that hand their output to the next a few lines at a time.
 
     That is done from an elementwise step to a light layer, and through a depthwise layer with the pointwise ones on
     either side of it.
     """
-    readers = Counter(number for step in steps for number in step.reads)
+    readers = Counter([*outputs, *(number for step in steps for number in step.reads)])
     banded: set[int] = set()
     for at, (step, following) in enumerate(itertools.pairwise(steps)):
         if following.reads[0] != at or readers[at] != 1 or following.geometry is None:
@@ -168,10 +202,10 @@ def _banded(steps: Sequence[_Step], threads: int) -> set[int]:
         batch, _, height, _ = following.plan.outputs[0].shape
         if batch * height < _MIN_LINES * threads:
             continue
-        if step.is_map:
+        if step.is_map or step.takes_channels:
             is_linked = _is_light_pointwise(following) or _slides(following)
         elif _slides(following):
-            is_linked = _is_light_pointwise(step) and (at - 1 not in banded or steps[at - 1].is_map)
+            is_linked = _is_light_pointwise(step) and (at - 1 not in banded or not steps[at - 1].weights)
         else:
             is_linked = _slides(step) and _is_light_pointwise(following)
         banded.update([at] * is_linked)
@@ -194,10 +228,10 @@ def _is_light_pointwise(step: _Step) -> bool:
     return 1 < channels * filters < height * width * (channels + filters)
 
 
-def _place_in_arena(steps: Sequence[_Step], banded: set[int]) -> tuple[dict[int, int], int]:
-    """Place the whole outputs, but for the last, in the arena, first fit. Return their starts, and its size.
+def _place_in_arena(steps: Sequence[_Step], outputs: Sequence[int], banded: set[int]) -> tuple[dict[int, int], int]:
+    """Place the whole results that are no outputs in the arena, first fit. Return their starts, and its size.
 
-    An output takes the memory of its residual, or of an elementwise step's data, if nothing reads that later. Banded
+    A result takes the memory of its residual, or of an elementwise step's data, if nothing reads that later. Banded
     steps read their inputs for as long as the last of them writes, so they count as one step.
     """
     ends = [at for at in range(len(steps)) if at not in banded]
@@ -208,7 +242,7 @@ def _place_in_arena(steps: Sequence[_Step], banded: set[int]) -> tuple[dict[int,
     last_reads = {number: at for at in ends for number in reads[at]}
     living: dict[int, tuple[int, int]] = {}
     starts, end = {}, 0
-    for at in ends[:-1]:
+    for at in sorted(set(ends).difference(outputs)):
         living = {number: span for number, span in living.items() if last_reads[number] >= at}
         size = -(-steps[at].plan.outputs[0].size // _ALIGNMENT) * _ALIGNMENT
         reusable = steps[at].reads[0] if steps[at].is_map else steps[at].residual
@@ -222,8 +256,14 @@ def _place_in_arena(steps: Sequence[_Step], banded: set[int]) -> tuple[dict[int,
     return starts, end
 
 
-def _chain_shape(out: Slot, layers: Layers) -> None:
-    out.has_shape(layers.steps[-1].plan.outputs[0].shape)
+def _chain_shape(outs: list[Slot], layers: Layers) -> None:
+    for out, number in zip(outs, layers.outputs, strict=True):
+        out.has_shape(layers.steps[number].plan.outputs[0].shape)
+
+
+def _chain_dtype(outs: list[Slot]) -> None:
+    for out in outs:
+        out.has_dtype(float32)
 
 
 @op(
@@ -246,13 +286,14 @@ def gather_weights(*data: Tensor) -> list[Tensor]:
     "_layers",
     registered=False,
     shape=_chain_shape,
-    dtype=lambda out: out.has_dtype(float32),
+    dtype=_chain_dtype,
+    outputs=lambda layers: numbered_outputs(len(layers.outputs)),
     exact_dtypes=True,
     fresh=True,
 )
-def run_layers(weights: Tensor, *data: Tensor, layers: Layers) -> Tensor:
-    """Run a chain of steps."""
-    return _chain_kernel(layers)(weights, *data)
+def run_layers(*data: Tensor, layers: Layers) -> list[Tensor]:
+    """Run a chain of steps. If they have weights, the last input is what `gather_weights` made of those."""
+    return _chain_kernel(layers)(*data)
 
 
 run_layers.faster(when=lambda: True, staged=True)(_chain_kernel)

@@ -27,18 +27,18 @@ def pools_natively(data: Spec, pool: Pool, pool_type: str) -> bool:
     windows = pool.windows
     if pool_type == "max":
         return windows.native and is_countable(data)
-    return (
-        pool_type == "avg"
-        and not any(windows.margins)
-        and (windows.is_global or math.prod(windows.kernel) <= _MAX_TERMS)
-    )
+    if pool_type != "avg" or windows.is_global:
+        return pool_type == "avg"
+    has_one_rule = windows.divisor != "padded" or not any(windows.overhang)
+    return windows.native and has_one_rule and math.prod(windows.kernel) <= _MAX_TERMS
 
 
 def native_pooling(data: Spec, out: Spec, pool: Pool, pool_type: str) -> tuple[Any, Descriptions]:
     """Return the native function for a pooling layer, and its first argument."""
     windows, library = pool.windows, abi.loaded()
     geometry = Geometry(windows.kernel, windows.stride, windows.pad, (1, 1), groups=1, channels_last=False)
-    mean = library.relight_global_mean_pool if windows.is_global else library.relight_mean_pool
+    mean = library.relight_inner_mean_pool if windows.divisor == "inside" else library.relight_mean_pool
+    mean = library.relight_global_mean_pool if windows.is_global else mean
     layers = Descriptions(data.shape, out.shape, geometry, image_epilogue(None, out.shape))
     return library.relight_max_pool if pool_type == "max" else mean, layers
 

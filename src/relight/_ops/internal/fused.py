@@ -1,6 +1,10 @@
 """The operators that compiler passes put in the place of several others."""
 
+from typing import Literal, NamedTuple
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -9,7 +13,7 @@ from relight._core.ops.value import Value
 from relight._core.state.cuda_settings import prefers_channels_last
 from relight._core.system.layouts import in_order
 from relight._core.types.dtypes import DType
-from relight._core.types.shapes import Shape
+from relight._core.types.shapes import Shape, with_size
 from relight._core.types.specs import Slot, same_dtype, same_shape
 from relight._ops.elementwise.activations import relu_backward
 from relight._ops.internal.casts import given_shape, passes_through
@@ -31,6 +35,10 @@ snapshot.gradient("data")(passes_through)
 snapshot.sparse(like_first_input)(snapshot.kernel)
 
 
+#: What a prepared layer is. Winograd's is a hint about a direct convolution.
+Method = Literal["dense", "direct", "transposed", "winograd"]
+
+
 @op("_channels_last", internal=True)
 def channels_last(data: Tensor) -> Tensor:
     """Return an image with its channels adjacent in memory. ATen's kernels keep that order in what they return."""
@@ -41,9 +49,15 @@ def channels_last(data: Tensor) -> Tensor:
 channels_last.gradient("data")(passes_through)
 
 
-def _prepared_shape(weight: Slot, outs: list[Slot], is_transposed: bool) -> None:
-    outs[0].has_shape(weight.shape[::-1] if is_transposed else weight.shape)
+def _prepared_shape(weight: Slot, outs: list[Slot], geometry: Geometry, is_transposed: bool) -> None:
+    first, second, *taps = weight.shape
+    outs[0].has_shape((second * geometry.groups, first // geometry.groups, *taps) if is_transposed else weight.shape)
     outs[1].has_shape(outs[0].shape[:1])
+
+
+def swap_sides(weight: Tensor, groups: int) -> Tensor:
+    """Swap the filters and the channels of each group of a weight."""
+    return weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
 
 
 def _prepared_dtype(outs: list[Slot], dtype: DType) -> None:
@@ -84,7 +98,7 @@ def prepare_layer(
     On a CPU only `_prepared_layer` reads the results, so a faster pair of kernels may arrange them in any way.
     `winograd` is a hint to such a pair.
     """
-    weight = weight.T if is_transposed else weight
+    weight = swap_sides(weight, geometry.groups) if is_transposed else weight
     weight = weight.float() if weight.is_cuda else weight.float().reshape(len(weight), -1, *geometry.kernel)
     bias = weight.new_zeros(len(weight)) if bias is None else bias
     if eps is not None:
@@ -105,14 +119,38 @@ def prepared_layer(
     geometry: Geometry,
     image: Shape,
     shape: Shape,
-    is_dense: bool,
-    winograd: bool,
+    method: Method,
 ) -> Tensor:
     """Convolve with prepared weights. The result is an `image`, which for a dense layer is then given its `shape`."""
-    if is_dense:
+    if method == "transposed":
+        extra = [
+            size - covered for size, covered in zip(shape[2:], geometry.covered_sizes(data.shape[2:]), strict=True)
+        ]
+        return convolve_tensors(data, swap_sides(filters, geometry.groups), offsets, geometry, tuple(extra))
+    if method == "dense":
         return functional.linear(data.reshape(image[0], -1), filters.flatten(1), offsets).reshape(shape)
     layout = torch.channels_last if data.ndim == 4 else torch.contiguous_format
     return convolve_tensors(data.contiguous(memory_format=layout), filters, offsets, geometry)
+
+
+class Picks(NamedTuple):
+    """The place of each channel among those of several images, as int64. As bytes, thousands are quick to hash."""
+
+    places: bytes
+
+    def as_array(self) -> NDArray[np.int64]:
+        """Return the places."""
+        return np.frombuffer(self.places, np.int64)
+
+
+def _taken_shape(data: list[Slot], out: Slot, picks: Picks) -> None:
+    out.has_shape(with_size(data[0].shape, 1, len(picks.as_array())))
+
+
+@op("_take_channels", internal=True, shape=_taken_shape, fresh=True, takes_epilogue=True)
+def take_channels(*data: Tensor, picks: Picks) -> Tensor:
+    """Join images along their channels, and pick some of those."""
+    return torch.cat(data, 1)[:, picks.as_array().tolist()]
 
 
 def _prepared_norm_shape(outs: list[Slot], shape: Shape) -> None:
