@@ -1,7 +1,8 @@
 // The part of a recurrent layer that must go step by step: the product with the state, and the gates.
 //
 // A task takes some units of some sequences through one step, so that its sums meet the gates while they are in the
-// cache. It has the same units at every step, so its share of the weight stays with one core.
+// cache. It has the same units at every step, so its share of the weight stays with one core. Where the threads can
+// have whole sequences or directions each, they do not meet between steps.
 #include <array>
 #include <numeric>
 
@@ -12,19 +13,27 @@ namespace relight {
 
 RELIGHT_ENUM(Cell, Index, kRelu, kTanh, kGru, kLstm);
 
-// Arrays are dense.
+// How far apart the steps and the sequences of an array are. A pass that runs backwards has a negative `step`.
+struct Pitch {
+  Index step, sequence;
+};
+RELIGHT_STRUCT(Pitch, step, sequence);
+
 struct RnnPass {
   Cell cell;
   Index steps, batch, size;
-  const float* weight;   // [gate][size][size]
-  float* gates;          // [step][batch][gate][size]. The input's share of each, which `forward` turns into the gate.
+  const float* weight;   // [gate][size][size] for the backward pass. The forward pass takes it packed.
+  float* gates;          // [step][batch][gate][size]. The input's share of each.
+  bool keeps_gates;      // Whether the forward pass replaces those by the gates themselves, for the backward pass.
   float* hidden;         // [1 + step][batch][size], from the first state on.
   float* memory;         // Likewise: an LSTM's cell states, or the state's share of a GRU's candidates.
   const Index* lengths;  // Null if every sequence takes every step.
   const float* masks;    // [step][state][batch][size], or null. Where one is zero, that state stays as it was.
-  float* outputs;        // [step][batch][size]. Without masks, this is the rest of `hidden`.
+  float* outputs;        // [step][batch][size]. Without masks, this may be the rest of `hidden`.
+  Pitch gate_pitch, output_pitch;  // The other arrays are dense, and for the backward pass so are these.
 };
-RELIGHT_STRUCT(RnnPass, cell, steps, batch, size, weight, gates, hidden, memory, lengths, masks, outputs);
+RELIGHT_STRUCT(RnnPass, cell, steps, batch, size, weight, gates, keeps_gates, hidden, memory, lengths, masks, outputs,
+               gate_pitch, output_pitch);
 
 namespace {
 
@@ -33,36 +42,38 @@ constexpr Index kBand = 8 * kTileRows;
 constexpr Index gates_of(Cell cell) { return cell == Cell::kLstm ? 4 : cell == Cell::kGru ? 3 : 1; }
 constexpr Index states_of(Cell cell) { return cell == Cell::kLstm ? 2 : 1; }
 
-// How a step is cut into tasks: its units into groups that fit a panel, and its sequences into bands.
+// How the steps of some passes are cut into tasks: units into groups of whole chunks, and sequences into bands.
 class Tasks {
  public:
-  Tasks(const RnnPass& s, int available)
-      : threads(s.batch * gates_of(s.cell) * s.size * s.size < 2 * kSerialWork ? 1 : available),
-        groups(ceil_div(s.size, kPanel) == 1
-                   ? 1
-                   : std::min(ceil_div(s.size, kLanes), ceil_div(s.size, kPanel * threads) * threads)),
-        size_(s.size),
-        batch_(s.batch),
-        bands_(std::min(s.batch, ceil_div(s.batch, kBand * ceil_div(threads, groups)) * ceil_div(threads, groups))) {}
-
-  Range units(Index group) const {
-    Range range(ceil_div(size_, kLanes), groups, group);
-    range.first *= kLanes;
-    range.count = std::min(range.count * kLanes, size_ - range.first);
-    return range;
+  Tasks(const RnnPass& s, Index passes, Index chunk, int threads)
+      : steps_(s.steps), batch_(s.batch), passes_(passes), chunks_(ceil_div(s.size, chunk)), threads_(threads) {
+    const Index weights = gates_of(s.cell) * s.size * s.size, each = ceil_div(threads, passes);
+    const bool repays_reading = weights <= 2 * kCachedFloats || s.batch >= each * 2 * kTileRows;
+    if (s.steps * s.batch * weights < 2 * kSerialWork) threads_ = 1;
+    const bool is_small = s.batch * weights < 2 * kSerialWork;
+    groups_ = threads_ == 1 || is_small || (repays_reading && s.batch >= each) ? 1 : std::min(chunks_, each);
+    const Index sharing = ceil_div(ceil_div(threads_, passes), groups_);
+    bands_ = std::min(s.batch, ceil_div(s.batch, kBand * sharing) * sharing);
   }
 
-  // Calls task(group, sequences) for all of one step.
+  // Calls task(pass, turn, chunk, sequences) for `extra` more turns than there are steps, each after the one before.
   template <typename Task>
-  void run(const Task& task) const {
-    parallel_for(groups * bands_, threads, [&](Index at) { task(at / bands_, Range(batch_, bands_, at % bands_)); });
+  void run(Index extra, const Task& task) const {
+    const Index turns = steps_ + extra, at_once = groups_ == 1 ? turns : 1;
+    for (Index first = 0; first < turns; first += at_once)
+      parallel_for(passes_ * groups_ * bands_, threads_, [&](Index at) {
+        const Range chunks(chunks_, groups_, at / bands_ % groups_), band(batch_, bands_, at % bands_);
+        // Going to and fro starts each turn with the weights that are still in the cache.
+        for (Index turn = first; turn < first + at_once; ++turn)
+          for (Index count = 0; count < chunks.count; ++count)
+            task(at / bands_ / groups_, turn, chunks.first + (turn % 2 ? chunks.count - 1 - count : count), band);
+      });
   }
-
-  const int threads;
-  const Index groups;
 
  private:
-  const Index size_, batch_, bands_;
+  const Index steps_, batch_, passes_, chunks_;
+  int threads_;
+  Index groups_, bands_;
 };
 
 // Packs `depth` rows of `count` columns as a panel. Stray denormals in spare lanes would be slow.
@@ -72,11 +83,10 @@ void pack(const Matrix& from, Index depth, Index count, float* to) {
 }
 
 // Multiplies some rows of a dense matrix by a panel. `offsets` counts up from zero.
-void multiply_band(const float* matrix, Range band, const Index* offsets, Index depth, const Panel& panel,
-                   float* sums) {
+void multiply_band(const float* matrix, Range band, const Index* offsets, Index depth, const Panel& panel, Sums sums) {
   const float* corners[kBand];
   for (Index r = 0; r < band.count; ++r) corners[r] = matrix + (band.first + r) * depth;
-  multiply({corners, band.count, offsets, depth}, panel, {sums, kPanel}, nullptr);
+  multiply({corners, band.count, offsets, depth}, panel, sums, nullptr);
 }
 
 // One vector of units of one sequence at one step.
@@ -88,7 +98,8 @@ struct Units {
         own(sequence * size + unit),
         before(step * s.batch * size + own),
         after(before + s.batch * size),
-        first_gate((step * s.batch + sequence) * gates_of(kCell) * size + unit),
+        first_gate(step * s.gate_pitch.step + sequence * s.gate_pitch.sequence + unit),
+        output(step * s.output_pitch.step + sequence * s.output_pitch.sequence + unit),
         has_ended(s.lengths && step >= s.lengths[sequence]),
         masks(s.masks ? s.masks + step * states_of(kCell) * s.batch * size + own : nullptr) {}
 
@@ -106,16 +117,16 @@ struct Units {
     ((store(to, values, lanes), to += size), ...);
   }
 
-  // Where they lie in one state, among all the states on either side of the step, and among the gates.
-  const Index size, lanes, own, before, after, first_gate;
+  // Where they lie in one state, among all the states on either side of the step, among the gates and the outputs.
+  const Index size, lanes, own, before, after, first_gate, output;
   const bool has_ended;
   const float* const masks;
 };
 
-// `sums` is the state's share of the first gate. Those of the others follow, a band apart.
+// `sums` is the state's share of the first gate. Those of the others follow it.
 template <Cell kCell>
 RELIGHT_INLINE void advance(const RnnPass& s, const Units<kCell>& u, const float* sums) {
-  auto recalled = [&](Index g) RELIGHT_LAMBDA { return load(sums + g * kBand * kPanel); };
+  auto recalled = [&](Index g) RELIGHT_LAMBDA { return load(sums + g * kLanes); };
   auto total = [&](Index g) RELIGHT_LAMBDA { return u.gate(s.gates, g) + recalled(g); };
   const Vector old = load(s.hidden + u.before, u.lanes);
   Vector state;
@@ -126,53 +137,48 @@ RELIGHT_INLINE void advance(const RnnPass& s, const Units<kCell>& u, const float
     const Vector admit = sigmoid(total(0)), forget = sigmoid(total(1));
     const Vector candidate = tanh(total(2)), emit = sigmoid(total(3));
     const Vector old_cell = load(s.memory + u.before, u.lanes), cell = forget * old_cell + admit * candidate;
-    u.put_gates(s.gates, admit, forget, candidate, emit);
+    if (s.keeps_gates) u.put_gates(s.gates, admit, forget, candidate, emit);
     store(s.memory + u.after, u.choose(1, cell, old_cell), u.lanes);
     state = emit * tanh(cell);
   } else if constexpr (kCell == Cell::kGru) {
     const Vector reset = sigmoid(total(0)), update = sigmoid(total(1));
     const Vector candidate = tanh(u.gate(s.gates, 2) + reset * recalled(2));
-    u.put_gates(s.gates, reset, update, candidate);
+    if (s.keeps_gates) u.put_gates(s.gates, reset, update, candidate);
     store(s.memory + u.after, recalled(2), u.lanes);
     state = (1 - update) * candidate + update * old;
   } else {
     state = kCell == Cell::kTanh ? tanh(total(0)) : clamp(total(0), Vector{}, splat(INFINITY));
   }
-  if (u.masks) store(s.outputs + u.before, state, u.lanes);
+  store(s.outputs + u.output, state, u.lanes);
   store(s.hidden + u.after, u.choose(0, state, old), u.lanes);
 }
 
-template <Cell kCell>
-Status forward(const RnnPass& rnn_pass, const float* bias, int threads) {
-  constexpr Index kGates = gates_of(kCell);
-  const Tasks tasks(rnn_pass, threads);
-  const Index size = rnn_pass.size, stride = (1 + size) * kPanel;
-  const Scratch<float> packed(tasks.groups * kGates * stride);
-  const Scratch<Index> offsets(size);
-  if (!packed || !offsets) return Status::kNoMemory;
-  std::iota(+offsets, offsets + size, 0);
-  parallel_for(tasks.groups * kGates, tasks.threads, [&](Index panel) {
-    const Range units = tasks.units(panel / kGates);
-    const Index row = panel % kGates * size + units.first;
-    pack({bias + row, 0, 1}, 1, units.count, packed + panel * stride);
-    pack({rnn_pass.weight + row * size, 1, size}, size, units.count, packed + panel * stride + kPanel);
-  });
+// In a packed weight the gates of a vector of units lie side by side. A panel is its biases and then its weights.
+constexpr Index packed_columns(Cell cell, Index size) { return ceil_div(size, kLanes) * gates_of(cell) * kLanes; }
 
-  for (Index step = 0; step < rnn_pass.steps; ++step)
-    tasks.run([&](Index group, Range band) {
-      const RnnPass s = rnn_pass;  // The stores below cannot change a copy.
-      const Range units = tasks.units(group);
-      alignas(64) float sums[kGates * kBand * kPanel];
-      for (Index g = 0; g < kGates; ++g) {
-        const float* start = packed + (group * kGates + g) * stride;
-        const Panel panel{start + kPanel, start, units.count, packed + tasks.groups * kGates * stride};
-        multiply_band(s.hidden + step * s.batch * size, band, offsets, size, panel, sums + g * kBand * kPanel);
-      }
-      for (Index r = 0; r < band.count; ++r)
-        for_each_vector(units.count, [&](Index at, Index lanes) RELIGHT_LAMBDA {
-          advance<kCell>(s, {s, step, band.first + r, units.first + at, lanes}, sums + r * kPanel + at);
-        });
-    });
+template <Cell kCell>
+Status forward(const RnnPass* passes, Index count, int threads) {
+  constexpr Index kGates = gates_of(kCell);
+  constexpr Index kChunk = kPanel / std::gcd<Index>(kGates, kTileVectors);  // The fewest units that fill whole panels.
+  const Index size = passes->size, stride = (1 + size) * kPanel, columns = packed_columns(kCell, size);
+  const Scratch<Index> offsets(size);
+  if (!offsets) return Status::kNoMemory;
+  std::iota(+offsets, offsets + size, 0);
+  Tasks(*passes, count, kChunk, threads).run(0, [&](Index pass, Index step, Index chunk, Range band) {
+    const RnnPass s = passes[pass];  // The stores below cannot change a copy.
+    const Index first = chunk * kChunk, left = first * kGates;
+    alignas(64) float sums[kBand * kChunk * kGates];
+    for (Index at = 0; at < std::min(kChunk * kGates, columns - left); at += kPanel) {
+      const float* start = s.weight + (left + at) / kPanel * stride;
+      const float* horizon = step % 2 ? start + stride : s.weight + ceil_div(columns, kPanel) * stride;
+      const Panel panel{start + kPanel, start, std::min(kPanel, columns - left - at), horizon};
+      multiply_band(s.hidden + step * s.batch * size, band, offsets, size, panel, {sums + at, kChunk * kGates});
+    }
+    for (Index r = 0; r < band.count; ++r)
+      for_each_vector(std::min(kChunk, size - first), [&](Index at, Index lanes) RELIGHT_LAMBDA {
+        advance<kCell>(s, {s, step, band.first + r, first + at, lanes}, sums + (r * kChunk + at) * kGates);
+      });
+  });
   return Status::kDone;
 }
 
@@ -213,7 +219,7 @@ RELIGHT_INLINE void retreat(const RnnPass& s, const Gradients& to, const Units<k
     u.put_gates(to.of_recalled, of_reset, of_update, of_candidate * reset);
     direct += grad * update;
   } else {
-    const Vector state = load(s.outputs + u.before, u.lanes);
+    const Vector state = load(s.outputs + u.output, u.lanes);
     u.put_gates(to.of_given, kCell == Cell::kTanh ? grad * (1 - state * state) : state <= 0 ? Vector{} : grad);
   }
   store(to.of_hidden + u.own, direct, u.lanes);
@@ -221,49 +227,67 @@ RELIGHT_INLINE void retreat(const RnnPass& s, const Gradients& to, const Units<k
 
 template <Cell kCell>
 Status backward(const RnnPass& rnn_pass, const Gradients& gradients, int threads) {
-  const Tasks tasks(rnn_pass, threads);
   const Index size = rnn_pass.size, depth = gates_of(kCell) * size, stride = depth * kPanel;
-  const Scratch<float> packed(tasks.groups * stride);
+  const Index panels = ceil_div(size, kPanel);
+  const Scratch<float> packed(panels * stride);
   const Scratch<Index> offsets(depth);
   if (!packed || !offsets) return Status::kNoMemory;
   std::iota(+offsets, offsets + depth, 0);
-  parallel_for(tasks.groups, tasks.threads, [&](Index group) {
-    const Range units = tasks.units(group);
-    pack({rnn_pass.weight + units.first, size, 1}, depth, units.count, packed + group * stride);
+  parallel_for(panels, depth * size < kSerialWork ? 1 : threads, [&](Index panel) {
+    const Index first = panel * kPanel;
+    pack({rnn_pass.weight + first, size, 1}, depth, std::min(kPanel, size - first), packed + panel * stride);
   });
 
   // Each turn multiplies the gradients that the last one found. So there is one more, for the first state.
-  for (Index step = rnn_pass.steps - 1; step >= -1; --step)
-    tasks.run([&](Index group, Range band) {
-      const RnnPass s = rnn_pass;
-      const Gradients to = gradients;
-      const Range units = tasks.units(group);
-      alignas(64) float sums[kBand * kPanel];
-      if (step + 1 == s.steps) {
-        std::fill_n(sums, band.count * kPanel, 0.0f);
-      } else {
-        const Panel panel{packed + group * stride, kZeros, units.count, packed + tasks.groups * stride};
-        multiply_band(to.of_recalled + (step + 1) * s.batch * depth, band, offsets, depth, panel, sums);
+  Tasks(rnn_pass, 1, kPanel, threads).run(1, [&](Index, Index turn, Index chunk, Range band) {
+    const RnnPass s = rnn_pass;
+    const Gradients to = gradients;
+    const Index step = s.steps - 1 - turn, first = chunk * kPanel, count = std::min(kPanel, size - first);
+    alignas(64) float sums[kBand * kPanel];
+    if (turn == 0) {
+      std::fill_n(sums, band.count * kPanel, 0.0f);
+    } else {
+      const Panel panel{packed + chunk * stride, kZeros, count, packed + (turn % 2 ? chunk + 1 : panels) * stride};
+      multiply_band(to.of_recalled + (step + 1) * s.batch * depth, band, offsets, depth, panel, {sums, kPanel});
+    }
+    for (Index r = 0; r < band.count; ++r) {
+      if (step < 0) {
+        Output{to.of_hidden, to.of_hidden}.put_run((band.first + r) * size + first, sums + r * kPanel, count);
+        continue;
       }
-      for (Index r = 0; r < band.count; ++r) {
-        if (step < 0) {
-          Output{to.of_hidden, to.of_hidden}.put_run((band.first + r) * size + units.first, sums + r * kPanel,
-                                                     units.count);
-          continue;
-        }
-        for_each_vector(units.count, [&](Index at, Index lanes) RELIGHT_LAMBDA {
-          retreat<kCell>(s, to, {s, step, band.first + r, units.first + at, lanes}, sums + r * kPanel + at);
-        });
-      }
-    });
+      for_each_vector(count, [&](Index at, Index lanes) RELIGHT_LAMBDA {
+        retreat<kCell>(s, to, {s, step, band.first + r, first + at, lanes}, sums + r * kPanel + at);
+      });
+    }
+  });
   return Status::kDone;
 }
 
 }  // namespace
 
-Status relight_rnn(const RnnPass* rnn_pass, const float* bias, int threads) {
+Index relight_rnn_packed_size(Cell cell, Index size) {
+  return ceil_div(packed_columns(cell, size), kPanel) * (1 + size) * kPanel;
+}
+RELIGHT_EXPORT(relight_rnn_packed_size);
+
+// `weight` is [gate][size][size], and `bias` is [gate][size].
+void relight_rnn_pack(Cell cell, Index size, const float* weight, const float* bias, float* packed, int threads) {
+  const Index gates = gates_of(cell), vectors = packed_columns(cell, size) / kLanes;
+  parallel_for(vectors, gates * size * size < kSerialWork ? 1 : threads, [&](Index vector) {
+    const Index first = vector / gates * kLanes, count = std::min<Index>(kLanes, size - first);
+    const Index row = vector % gates * size + first;
+    float* to = packed + vector / kTileVectors * (1 + size) * kPanel + vector % kTileVectors * kLanes;
+    store(to, load(bias + row, count));
+    for (Index k = 1; count < kLanes && k <= size; ++k) store(to + k * kPanel, Vector{});
+    copy_matrix({weight + row * size, 1, size}, size, count, to + kPanel, kPanel);
+  });
+}
+RELIGHT_EXPORT(relight_rnn_pack);
+
+// The passes are alike but for their arrays.
+Status relight_rnn(const RnnPass* passes, Index count, int threads) {
   constexpr std::array kernels{forward<Cell::kRelu>, forward<Cell::kTanh>, forward<Cell::kGru>, forward<Cell::kLstm>};
-  return kernels[Index(rnn_pass->cell)](*rnn_pass, bias, threads);
+  return kernels[Index(passes->cell)](passes, count, threads);
 }
 RELIGHT_EXPORT(relight_rnn);
 

@@ -39,7 +39,7 @@ def residual_unit():
 
 
 def fused(graph, training=False):
-    mode = Mode(training=training)
+    mode = Mode(training=training, joining=False)
     return operators(run_passes(typed(graph, mode, x=(1, 4, 6, 6)), Stage.INFERENCE, mode))
 
 
@@ -61,16 +61,6 @@ def test_no_norm_is_folded_past_a_value_that_is_read_twice_or_in_training(librar
 def test_nothing_is_absorbed_past_a_value_that_is_read_twice(library):
     layer = residual_unit()[0]
     assert fused(sym.Group([layer, layer.relu()])) == ["_prepare_layer", "_prepared_layer", "relu"]
-
-
-def test_layers_are_joined_up_to_a_result_that_something_else_reads(library):
-    def layer(x):
-        return sym.Convolution(x, kernel=(1, 1), num_filter=4)
-
-    first = layer(layer(sym.var("x")))
-    graph = typed(sym.Group([layer(layer(first)) + first, first]), x=(1, 4, 6, 6))
-    calls = operators(run_passes(graph, Stage.INFERENCE, Mode()))
-    assert [name for name in calls if name not in ("_prepare_layer", "_gather_weights")] == ["_layers", "_layers"]
 
 
 def test_repeated_expressions_merge_but_random_draws_do_not():

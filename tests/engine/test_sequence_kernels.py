@@ -12,7 +12,7 @@ from relight._kernels.native import abi, softmax
 from relight._ops.internal.fused import log_likelihood, log_likelihood_backward
 from relight._ops.nn.softmax import log_softmax
 from relight._ops.rnn.cells import GATES
-from tests.engine.twins import SHARED_LIBRARY, check_gradients
+from tests.engine.twins import SHARED_LIBRARY, check_gradients, check_inference
 from tests.helpers import check, leaf, plainly, with_threads
 
 THREADS = st.integers(1, 3)
@@ -26,7 +26,7 @@ def any_size(library, monkeypatch):
     monkeypatch.setattr(softmax, "_MIN_COLUMNS", 1)
 
 
-def check_sweeps(mode, shape, size, has_lengths, **attrs):
+def check_rnn(mode, shape, size, has_lengths, **attrs):
     attrs |= {"mode": mode, "state_size": size, "state_outputs": True}
     shapes = sym.RNN(sym.var("data"), **attrs).infer_shape(data=shape)[0]
     lengths = [nd.array(np.random.randint(0, shape[0] + 1, shape[1]))] * has_lengths
@@ -53,15 +53,17 @@ def check_sweeps(mode, shape, size, has_lengths, **attrs):
     attrs=st.fixed_dictionaries({"num_layers": st.integers(1, 2), "bidirectional": st.booleans()}),
     threads=THREADS,
 )
-def test_sweeps(library, mode, shape, size, has_lengths, attrs, threads):
-    with_threads(threads, lambda: check_sweeps(mode, shape, size, has_lengths, **attrs))
+def test_rnn_passes(library, mode, shape, size, has_lengths, attrs, threads):
+    with_threads(threads, lambda: check_rnn(mode, shape, size, has_lengths, **attrs))
+    graph = sym.RNN(sym.var("x"), sym.var("w") * 0.05, mode=mode, state_size=size, state_outputs=has_lengths, **attrs)
+    with_threads(threads, lambda: check_inference(graph, x=shape))
 
 
 @pytest.mark.parametrize("mode", GATES)
 @pytest.mark.parametrize("has_lengths", [False, True])
-def test_sweeps_without_native_kernels(monkeypatch, fresh_plans, mode, has_lengths):
+def test_rnn_passes_without_native_kernels(monkeypatch, fresh_plans, mode, has_lengths):
     monkeypatch.setattr(abi, "library", lambda: None)
-    check_sweeps(mode, (5, 9, 4), 6, has_lengths, num_layers=2, bidirectional=True)
+    check_rnn(mode, (5, 9, 4), 6, has_lengths, num_layers=2, bidirectional=True)
 
 
 def spread_values(reach):

@@ -12,6 +12,7 @@ from relight._compiler.passes.layers import prepare_layers, use_channels_last
 from relight._compiler.passes.lower import lower
 from relight._compiler.passes.order import snapshot_state
 from relight._compiler.passes.patterns import keep_inverses, pick_likelihoods
+from relight._compiler.passes.recurrent import split_rnns
 from relight._compiler.passes.regions import fuse_elementwise
 from relight._compiler.passes.simplify import merge_duplicates, simplify
 from relight._compiler.passes.statistics import gather_statistics
@@ -46,6 +47,7 @@ PASSES: list[tuple[Callable[[Graph], Graph], Stage, tuple[str, ...]]] = [
     (fold_constants, _WRITTEN, ("tuned",)),
     (keep_inverses, _WRITTEN, ("tuned",)),
     (pick_likelihoods, _WRITTEN, ("tuned",)),
+    (split_rnns, Stage.INFERENCE, ("tuned",)),
     (prepare_layers, Stage.INFERENCE, ("tuned",)),
     (pick_channels, Stage.INFERENCE, ("tuned", "joining")),
     (use_channels_last, _WRITTEN, ("tuned",)),

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from relight._compiler.passes.matching import calls
+from relight._compiler.passes.weights import fixed_weights
 from relight._core.ops.plan import Plan
 from relight._core.state.cuda_settings import prefers_channels_last
 from relight._core.types.dtypes import DType, float32
@@ -109,8 +110,9 @@ def prepare_layers(graph: Graph) -> Graph:
     """Give each layer weights that are prepared for its kernel, with any batch norm after it folded in.
 
     A norm is folded only if nothing else reads what it is given, and weights are prepared only if
-    they are inputs of the graph. The result has no gradient.
+    `fixed_weights` says that they stay the same. The result has no gradient.
     """
+    are_fixed = fixed_weights(graph)
     layers: dict[Entry, _Layer] = {}
 
     def prepare(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
@@ -120,7 +122,7 @@ def prepare_layers(graph: Graph) -> Graph:
         if any(spec.dtype not in AMP_DTYPES or not spec.size for spec in plan.inputs):
             return None
         data, weights = inputs[0], tuple(map(_as_stored, inputs[1:]))
-        if not all(entry.node.is_variable for entry in weights):
+        if not are_fixed(data, weights):
             return None
         if plan.writes or any(entry in graph.readers for entry in node.outputs[1:]):
             return None

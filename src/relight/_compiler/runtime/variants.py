@@ -75,7 +75,8 @@ class InferenceProgram(Variant):
         layers = list(dict.fromkeys(entry.node for entry in prepared.values()))
         standing_for = {entry: variable for variable, entry in prepared.items()}
         extra = [standing_for.get(entry) or Node("unread") for layer in layers for entry in layer.outputs]
-        self._weights, self._recipes = weights, [Recipe(layer, positions) for layer in layers]
+        known: dict[Node, Recipe] = {}
+        self._weights, self._recipes = weights, [Recipe(layer, positions, known) for layer in layers]
         self._compile(graph, variables, extra)
 
     @torch_modes.excluded

@@ -1,8 +1,7 @@
 """Folded and packed weights, kept for as long as the arrays that they came from are unchanged."""
 
-import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -14,19 +13,37 @@ from relight._graph.graph import Node
 
 
 class Recipe(Replannable):
-    """How to make some prepared weights, from inputs of a graph or else from the results of other recipes."""
+    """How to make some prepared weights, from inputs of a graph and from the results of other recipes."""
 
     planned = "plan", "parts"
 
-    def __init__(self, node: Node, positions: Mapping[Node, int]) -> None:
+    def __init__(self, node: Node, positions: Mapping[Node, int], known: dict[Node, "Recipe"]) -> None:
         assert node.plan is not None
         self.plan, self.node = node.plan, node
-        recipes = {each: Recipe(each, positions) for each in {entry.node for entry in node.inputs} if each.plan}
-        self.parts = [(recipes[entry.node], entry.index) for entry in node.inputs if recipes]
-        own = [each.positions for each in recipes.values()] or [tuple([positions[x.node] for x in node.inputs])]
-        self.positions: tuple[int, ...] = tuple(itertools.chain(*own))
+        #: For each input: its position among the graph's, or else its recipe and its place among that one's results.
+        self.parts: list[int | tuple[Recipe, int]] = []
+        leaves: list[int] = []
+        #: Whether its results are kept. Those of the steps on the way are not, nor is a table of kept ones.
+        self.is_kept = node.plan.call.op.prepares_weights
+        for entry in node.inputs:
+            if entry.node.is_variable:
+                self.parts.append(positions[entry.node])
+                leaves.append(positions[entry.node])
+            else:
+                part = known.get(entry.node) or known.setdefault(entry.node, Recipe(entry.node, positions, known))
+                self.parts.append((part, entry.index))
+                leaves += part.positions
+                self.is_kept &= not part.is_kept
+        self.positions: tuple[int, ...] = tuple(dict.fromkeys(leaves))
         # It leaves out the data, so all shapes of a graph share one copy.
-        self.key = None if recipes else (node.plan.call.op, *node.plan.call.attrs.values(), self.positions)
+        names = [entry.node.name for entry in node.inputs if not entry.node.is_variable]
+        self.key = self.is_kept and (node.plan.call.op, *node.plan.call.attrs.values(), tuple(leaves), *names)
+
+    def formula(self) -> tuple[Any, ...]:
+        """Return the plans that lead to its inputs. Another shape of the graph's data may give other ones."""
+        return tuple(
+            [part if isinstance(part, int) else (part[0].plan, part[0].formula(), part[1]) for part in self.parts]
+        )
 
 
 class _Latest(NamedTuple):
@@ -66,20 +83,26 @@ class PreparedWeights:
         return tensors
 
     def _follow(self, recipe: Recipe, inputs: Sequence[Array]) -> Sequence[Tensor]:
-        if recipe.parts:
-            results = {part: self._follow(part, inputs) for part in dict(recipe.parts)}
-            return execute(recipe.plan, [results[part][index] for part, index in recipe.parts], recipe.node)
+        if not recipe.is_kept:
+            return self._make(recipe, inputs)
         arrays = [inputs[position] for position in recipe.positions]
         # The address and the spec tell apart views of one storage.
-        stamp = [(array.storage.version, array.tensor.data_ptr(), array.spec) for array in arrays]
+        stamp = recipe.formula(), [(array.storage.version, array.tensor.data_ptr(), array.spec) for array in arrays]
         made = self._made.get(recipe.key)
         if made is not None and made[0] == stamp:
             return made[1]
         for array in arrays:
             array.settle()
-        tensors: Sequence[Tensor] = execute(recipe.plan, [array.tensor for array in arrays], recipe.node)
+        tensors = self._make(recipe, inputs)
         if any(array.may_change_unseen for array in arrays):
             self._made.pop(recipe.key, None)
         else:
             self._made[recipe.key] = stamp, tensors
         return tensors
+
+    def _make(self, recipe: Recipe, inputs: Sequence[Array]) -> Sequence[Tensor]:
+        others = dict.fromkeys([part[0] for part in recipe.parts if not isinstance(part, int)])
+        results = {other: self._follow(other, inputs) for other in others}
+        tensors = [inputs[part].tensor if isinstance(part, int) else results[part[0]][part[1]] for part in recipe.parts]
+        found = execute(recipe.plan, tensors, recipe.node)
+        return found if recipe.plan.many else [found]

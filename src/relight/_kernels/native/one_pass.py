@@ -15,7 +15,7 @@ from relight._ops.elementwise.activations import leaky_relu, prelu, slope_shape
 
 _TUNED = Mode(tuned=True)
 #: A smaller array does not repay the pointers' way through ctypes, nor the tracing of a formula for a new scalar.
-_MIN_ELEMENTS, _MIN_ELEMENTS_WITH_SCALAR = 1 << 13, 1 << 17
+_MIN_ELEMENTS, _MIN_ELEMENTS_WITH_SCALAR = 1 << 12, 1 << 17
 _PREDICATES = "equal not_equal greater greater_equal lesser lesser_equal logical_and logical_or logical_xor".split()
 _OTHERS = """Activation LeakyReLU _backward_gelu _backward_leaky _keep_where_equal _prelu hard_sigmoid logical_not
 smooth_l1 softsign where""".split()

@@ -3,17 +3,22 @@
 Whatever does not depend on the step before is one large product for all steps. native/nn/rnn.cc does the rest.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from relight._core.types.specs import Spec
+from relight._kernels.conditions import has_native_floats
 from relight._kernels.native import abi
 from relight._kernels.native.abi import address, addresses
 from relight._kernels.native.matmul import multiply
-from relight._ops.rnn.cells import Network, Weights
+from relight._ops.rnn.cells import GATES, Network, Weights
+from relight._ops.rnn.prepared import prepare_recurrence, recurrence
+
+_FLOAT = 4  # Bytes.
 
 
 def native_pass(
@@ -33,13 +38,61 @@ def native_pass(
     return results
 
 
+def _cell(mode: str) -> Any:
+    return abi.loaded().Cell[mode.removeprefix("rnn_").upper()]
+
+
 def _describe(mode: str, sizes: Sequence[int], *arrays: Tensor | None) -> Any:
     library, (steps, batch, size), (*values, lengths, masks, outputs) = abi.loaded(), sizes, arrays
     names = "weight", "gates", "hidden", "memory", "masks", "outputs"
-    pointers = dict(zip(names, addresses(*values, masks, outputs), strict=True))
-    [pointers["lengths"]] = addresses(lengths, dtype=torch.int64)
-    cell = library.Cell[mode.removeprefix("rnn_").upper()]
-    return library.RnnPass(cell=cell, steps=steps, batch=batch, size=size, **pointers)
+    fields: dict[str, Any] = dict(zip(names, addresses(*values, masks, outputs), strict=True))
+    [fields["lengths"]] = addresses(lengths, dtype=torch.int64)
+    for name, width in ("gate_pitch", GATES[mode] * size), ("output_pitch", size):
+        fields[name] = library.Pitch(step=batch * width, sequence=width)
+    return library.RnnPass(cell=_cell(mode), steps=steps, batch=batch, size=size, keeps_gates=True, **fields)
+
+
+def _packed(mode: str, weight: Tensor, bias: Tensor) -> Tensor:
+    library, cell, size = abi.loaded(), _cell(mode), weight.shape[1]
+    tensors = weight.contiguous(), bias.contiguous(), weight.new_empty(library.relight_rnn_packed_size(cell, size))
+    library.relight_rnn_pack(cell, size, *addresses(*tensors), torch.get_num_threads())
+    return tensors[2]
+
+
+@prepare_recurrence.faster(when=has_native_floats)
+def _(weight: Tensor, bias: Tensor, *, mode: str) -> list[Tensor]:
+    return [torch.stack([_packed(mode, *pair) for pair in zip(weight, bias, strict=True)]), bias]
+
+
+@recurrence.faster(when=has_native_floats, staged=True)
+def _(gates: Spec, hidden: Spec, mode: str) -> Callable[..., list[Tensor]]:
+    library, (steps, batch, width), (count, _, size) = abi.loaded(), gates.shape, hidden.shape
+    fields = dict.fromkeys(["weight", "gates", "hidden", "memory", "lengths", "masks", "outputs"])
+    fields |= {"cell": _cell(mode), "steps": steps, "batch": batch, "size": size, "keeps_gates": False}
+    blank, starts = (library.RnnPass * count)(), []
+    for at, sign in enumerate([1, -1][:count]):
+        pitches = [library.Pitch(step=sign * batch * each, sequence=each) for each in (width, count * size)]
+        blank[at] = library.RnnPass(gate_pitch=pitches[0], output_pitch=pitches[1], **fields)
+        starts.append([at * _FLOAT * ((steps - 1) * batch * each + each // count) for each in (width, count * size)])
+    history_bytes = _FLOAT * (1 + steps) * batch * size
+
+    def kernel(gates: Tensor, weight: Tensor, bias: Tensor, *states: Tensor) -> list[Tensor]:
+        gates, passes = gates.contiguous(), type(blank).from_buffer_copy(blank)
+        outputs, histories = (
+            gates.new_empty(steps, batch, count * size),
+            gates.new_empty(2, count, 1 + steps, batch, size),
+        )
+        for at, state in enumerate(states):
+            histories[at, :, 0] = state
+        for at, (each, (first_gate, first_output)) in enumerate(zip(passes, starts, strict=True)):
+            each.gates, each.outputs = address(gates) + first_gate, address(outputs) + first_output
+            each.hidden = address(histories) + at * history_bytes
+            each.memory = each.hidden + count * history_bytes
+            each.weight = address(weight) + at * _FLOAT * weight.stride(0)
+        abi.check(library.relight_rnn(passes, count, torch.get_num_threads()))
+        return [outputs, *histories[: len(states), :, steps].unbind()]
+
+    return kernel
 
 
 class _Given(Function):
@@ -70,11 +123,11 @@ class _NativePass(Function):
             history[0] = state
         outputs = hidden[1:] if masks is None else data.new_empty(sizes)
         lengths, masks = (each if each is None else each.contiguous() for each in (lengths, masks))
-        arrays = h2h, multiply(rows, i2h.T, i2h_bias), hidden, memory, lengths, masks, outputs
-        description = _describe(mode, sizes, *arrays)
-        abi.check(abi.loaded().relight_rnn(description, address(h2h_bias), torch.get_num_threads()))
+        arrays = multiply(rows, i2h.T, i2h_bias), hidden, memory, lengths, masks, outputs
+        packed = _packed(mode, h2h, h2h_bias)
+        abi.check(abi.loaded().relight_rnn(_describe(mode, sizes, packed, *arrays), 1, torch.get_num_threads()))
         ctx.mode, ctx.sizes = mode, sizes
-        ctx.save_for_backward(rows, *arrays)
+        ctx.save_for_backward(rows, h2h, *arrays)
         return outputs, *[history[-1].clone() for history in histories]
 
     @staticmethod

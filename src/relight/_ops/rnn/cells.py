@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,6 +31,11 @@ class Weights(NamedTuple):
 #: Runs one direction of one layer from the first step to the last. It takes the network, the steps, the weights,
 #: the first states and the sequences' lengths, and returns each step's output followed by the last states.
 RnnPass = Callable[["Network", Tensor, Weights, Sequence[Tensor], Tensor | None], Sequence[Tensor]]
+
+
+def _views(vector: Tensor, shapes: list[Shape]) -> list[Tensor]:
+    pieces = vector.split([math.prod(shape) for shape in shapes])
+    return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -95,12 +100,13 @@ class Network:
             raise ShapeError(f"parameters has {parameter_count} elements, which suits no size of input.")
         return size
 
-    def unpack(self, parameters: Tensor, input_size: int) -> list[Weights]:
-        """Return views of the weights of each layer and direction. All matrices are packed before all biases."""
+    def unpack(
+        self, parameters: Any, input_size: int, split: Callable[[Any, list[Shape]], list[Any]] = _views
+    ) -> list[Weights]:
+        """Return the weights of each layer and direction. All matrices are packed before all biases."""
         sizes = [input_size] * self.directions + [self.output_size] * (self.directions * (self.num_layers - 1))
         shapes = [shape for size in sizes for shape in self._matrices(size)] + [(self._rows,)] * (2 * len(sizes))
-        pieces = parameters.split([math.prod(shape) for shape in shapes])
-        views = [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+        views = split(parameters, shapes)
         matrices, biases = iter(views), iter(views[-2 * len(sizes) :])
         return [
             Weights(next(matrices), next(matrices), next(biases), next(biases), next(matrices) if projects else None)
@@ -162,7 +168,7 @@ def step_by_step(
     inside = None if lengths is None else is_inside(data, lengths)
     outputs = []
     for time, i2h in enumerate(linear(data, weights.i2h, weights.i2h_bias)):
-        new = _step(network, i2h, linear(states[0], weights.h2h, weights.h2h_bias), states)
+        new = cell_step(network, i2h, linear(states[0], weights.h2h, weights.h2h_bias), states)
         if weights.projection is not None:
             new[0] = linear(new[0], weights.projection)
         states = new if inside is None else [a.where(inside[time], b) for a, b in zip(new, states, strict=True)]
@@ -170,7 +176,8 @@ def step_by_step(
     return [torch.stack(outputs), *states]
 
 
-def _step(network: Network, i2h: Tensor, h2h: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+def cell_step(network: Network, i2h: Tensor, h2h: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+    """Return the next states, from the input's and the state's share of the gates."""
     if network.mode == "lstm":
         admit, forget, candidate, emit = (i2h + h2h).chunk(4, 1)
         cell = _clipped(network, forget.sigmoid() * states[1] + admit.sigmoid() * candidate.tanh())
