@@ -45,7 +45,7 @@ $(READY): pyproject.toml constraints.txt CMakeLists.txt $(wildcard native/*/*)
 # The libraries get an environment of their own, since they hold other packages back. docs/libraries.md has these lines.
 $(LIBRARIES)/.installed: Makefile pyproject.toml constraints.txt CMakeLists.txt $(wildcard native/*/*)
 	test -x $(LIBRARIES)/bin/python || $(PYTHON) -m venv $(LIBRARIES)
-	$(LIBRARIES)/bin/python -m pip install -q -c constraints.txt -e . pytest pytest-xdist scikit-learn setuptools \
+	$(LIBRARIES)/bin/python -m pip install -q -c constraints.txt -e ".[images]" pytest pytest-xdist scikit-learn setuptools \
 		gluoncv2==0.0.64 gluonnlp==0.10.0 gluonts==0.17.0 \
 		autocfg ipython matplotlib mxboard==0.1.0 pandas pillow portalocker pycocotools pyyaml scipy tqdm yacs
 	$(LIBRARIES)/bin/python -m pip install -q --no-deps gluoncv==0.10.5.post0 d2l==0.17.6 sockeye==2.3.24 sacrebleu==1.4.14

@@ -52,3 +52,10 @@ def with_threads(count, function):
         return function()
     finally:
         torch.set_num_threads(before)
+
+
+def assert_identical(found, expected):
+    """Compare NumPy arrays' values, shapes and dtypes. NumPy 1.23's assertions have no `strict`."""
+    found, expected = np.asarray(found), np.asarray(expected)
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_array_equal(found, expected)

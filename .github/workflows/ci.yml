@@ -35,13 +35,15 @@ jobs:
         torch: ["torch==2.11.*", "torch"]
         exclude:
           - { python: "3.13", numpy: "numpy==1.26.*" }  # It has no wheel.
+        include:
+          - { python: "3.11", numpy: "numpy==1.23.*", torch: "torch==2.11.*" }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
       # Newer releases of ml_dtypes, which onnx imports, do not load beside NumPy 1.
-      - run: pip install ".[dev]" "${{ matrix.numpy }}" "${{ matrix.torch }}" ${{ contains(matrix.numpy, '1.26') && '"ml_dtypes<0.6"' || '' }}
+      - run: pip install ".[dev]" "${{ matrix.numpy }}" "${{ matrix.torch }}" ${{ contains(matrix.numpy, '==1.') && '"ml_dtypes<0.6"' || '' }}
       - run: python -m pytest -q -n auto
         env:
           OMP_NUM_THREADS: "2"

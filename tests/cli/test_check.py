@@ -1,8 +1,14 @@
 import json
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+import mxnet as mx
+from relight._apps.cli.check import calls
 
 OLD_CODE = """\
 import mxnet as mx
@@ -19,11 +25,12 @@ differs: mxnet.random.seed
   In Relight: The same distributions from other streams, so a seed gives other numbers
     old.py:6
 
-old.py:6: removed: numpy.int: Write int, or use `relight run`.
+old.py:6: removed: numpy.int: Write int. Or use `relight run`.
 old.py:7: missing: mxnet.contrib.quantization.quantize_net: Relight does not support int8 quantisation. \
 Use the float model that it started from.
 
-Checked 3 files: 1 missing, 1 removed from NumPy, 1 different.
+Checked 3 files: 1 missing, 1 removed, 1 different. `relight run` cures 1.
+Nothing was run, so these were not checked:
 """
 
 
@@ -32,7 +39,7 @@ def test_as_a_process(relight_process, tmp_path):
     for name in "mxnet.py", "singa.py":
         (tmp_path / name).write_text('open("was_run", "w")')
     result = relight_process("check", ".")
-    assert (result.status, result.out, result.err) == (1, REPORT, "")
+    assert (result.status, result.out[: len(REPORT)], result.err) == (1, REPORT, "")
     assert not (tmp_path / "was_run").exists()
     assert "no file or folder 'absent'" in relight_process("check", "absent").error
 
@@ -91,6 +98,16 @@ def test_names_are_followed(check, code):
         "import mxnet as mx\nmx.np.sort, mx.sym.BatchNorm(x), 'mx.nd.gone'  # mx.nd.gone",
         "import numpy as np\nnp.float32, np.random.rand, np.lib.stride_tricks, np.ndarray.anything",
         "def hybrid_forward(self, F, x): return F.var('x'), F.array([1]), F.np.ones, F.npx.relu",
+        "try: import cPickle\nexcept: import pickle",
+        "import sys\nif sys.version_info[0] < 3: import urllib2; text = unicode",
+        "try: from queue import Empty\nexcept ImportError: from Queue import Empty",
+        "try: xrange\nexcept NameError: pass",
+        "from functools import reduce\ndef f(long): return reduce(long)",
+        "import xml.etree.ElementTree as ET, six; ET.tostring(a); six.iteritems(a); a.dtype.newbyteorder('>')",
+        "import numpy as np; np.fromstring(a, sep=' '); np.ptp(a); np.stack([a]); np.array([[1], []], object)",
+        "import yaml; yaml.load(a, yaml.SafeLoader); float(a.asnumpy()); int(np.where(a)[0][0])",
+        "import mxnet as mx\nctx = mx.gpu() if flag else mx.cpu()\nmx.context.gpu_memory_info(0)",
+        "import mxnet as mx\ndef pick(n):\n    if not n: return mx.cpu()\n    return mx.gpu()",
         "import mxnet as mx\n" + "x = x.y\n" * 50 + "x.z",
     ],
 )
@@ -102,7 +119,7 @@ def test_reasons(relight):
     names = "mx.nd.contrib.edge_id, mx.tvmop, mx.base._LIB.MXListAllOpNames, singa.net, np.NaN, np.asscalar"
     Path("a.py").write_text(f"import mxnet as mx, numpy as np, singa\n{names}")
     messages = " ".join(each["message"] for each in relight("check", "a.py", "--json").json["findings"])
-    assert all(reason in messages for reason in ["DGL", "TVM", "no C API", "version 1 API", "use `relight run`"])
+    assert all(reason in messages for reason in ["DGL", "TVM", "no C API", "version 1 API", "Write np.nan"])
 
 
 def test_a_difference_alone_is_no_failure(relight, check):
@@ -149,6 +166,101 @@ def test_which_files_are_read(relight):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text("import mxnet.gone")
     Path("a/loop").symlink_to("..")
-    places = [line.partition(":")[0] for line in relight("check", ".", "script").out.splitlines()[:-2]]
+    lines = relight("check", ".", "script").out.splitlines()
+    places = [line.partition(":")[0] for line in lines[: lines.index("")]]
     assert places == ["a/b/\\x1b.py", "script"]
     assert "no Python file" in relight("check", "empty").error
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="older NumPy refuses less")
+@pytest.mark.parametrize(
+    ("code", "kind", "name", "cure"),
+    [
+        ("np.fromstring(a, dtype='u1')", "refused", "numpy.fromstring", "relight run"),
+        ("a.asnumpy().tostring()", "refused", "tostring", "relight run"),
+        ("np.vstack(map(f, a))", "refused", "numpy.vstack", "relight run"),
+        ("np.array([[1, 2], [3]])", "refused", "numpy.array", "relight run"),
+        ("int(np.where(a)[0])", "refused", "int", "relight run"),
+        ("np.lib.pad(a)", "removed", "numpy.lib.pad", "relight run"),
+        ("from collections import Mapping", "removed", "collections.Mapping", "relight run"),
+        ("import time; time.clock()", "removed", "time.clock", "relight run"),
+        ("np.who()", "removed", "numpy.who", None),
+        ("from sklearn.datasets import fetch_mldata", "removed", "sklearn.datasets.fetch_mldata", None),
+        ("import cPickle as pickle", "removed", "cPickle", None),
+        ("xrange(3)", "removed", "xrange", None),
+        ("a.iteritems()", "refused", "iteritems", None),
+    ],
+)
+def test_what_other_packages_refuse_and_what_cures_it(relight, code, kind, name, cure):
+    Path("a.py").write_text(f"import numpy as np; {code}")
+    (finding,) = relight("check", "a.py", "--json").json["findings"]
+    assert (finding["kind"], finding["name"], finding["cure"]) == (kind, name, cure)
+    assert relight("check", "a.py", "--legacy").status == (0 if cure else 1)
+
+
+def test_legacy_mode_cures_the_calls_that_check_says_it_does():
+    ours = [each for each in calls.REFUSALS if "protobuf" not in each.sample]  # That sample only reads a version.
+    program = f"""
+import relight; relight.enable_legacy()
+from relight._apps.cli.check import calls
+print([not calls.fails(each) for each in {[each.sample for each in ours]}])"""
+    found = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert found.strip() == str([each.is_cured_by_legacy_mode for each in ours])
+
+
+@pytest.mark.skipif(mx.context.num_gpus() > 0, reason="needs a machine without a GPU")
+def test_a_gpu_that_is_always_asked_for(check):
+    code = "import mxnet as mx, singa\nif __name__ == '__main__':\n  mx.gpu(0)\n  singa.device.create_cuda_gpu_on(0)"
+    assert check(code) == [(3, "gpu", "gpu"), (4, "gpu", "create_cuda_gpu_on")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("requirements.txt", "mxnet~=1.7\nmxnet-cu101==1.6\nnumpy<1.20\nnumpy"),
+        ("pyproject.toml", "[project]\ndependencies = ['mxnet-cu101==1.6',\n'numpy<1.20']"),
+        ("setup.cfg", "[options]\ninstall_requires = mxnet-cu101==1.6\n  numpy<1.20"),
+        ("setup.py", "needs = [\n'mxnet-cu101==1.6',\n'numpy<1.20']\nsetup(install_requires=needs)"),
+    ],
+)
+def test_requirements(relight, name, text):
+    Path(name).write_text(text)
+    result = relight("check", ".", "--json")
+    found = [(each["line"], each["name"], each["cure"]) for each in result.json["findings"]]
+    assert (result.status, found) == (
+        1,
+        [(2, "mxnet-cu101==1.6", "relight install"), (3, "numpy<1.20", "relight install")],
+    )
+
+
+def test_saved_models(relight):
+    graph = json.loads(mx.sym.relu(mx.sym.var("data"), name="layer").tojson())
+    Path("fine-symbol.json").write_text(json.dumps(graph))
+    mx.nd.save("fine-0000.params", {})
+    Path("settings.json").write_text('{"nodes": 3}')
+    graph["nodes"][-1] |= {"op": "Custom", "attrs": {"op_type": "of_the_project"}}
+    Path("a-symbol.json").write_text(json.dumps(graph))
+    Path("layer.py").write_text("import mxnet as mx\n@mx.operator.register('of_the_project')\nclass Layer: pass")
+    assert relight("check", ".").status == 0
+
+    graph["nodes"][-1]["op"] = "HomeMadeLayer"
+    Path("net.json").write_text(json.dumps(graph))
+    Path("cut-symbol.json").write_text('{"nodes": [')
+    Path("net-0000.params").write_text("version https://git-lfs.github.com/spec/v1")
+    Path("layer.py").unlink()
+    found = {each["file"]: each for each in relight("check", ".", "--json").json["findings"]}
+    assert sorted(found) == ["a-symbol.json", "cut-symbol.json", "net-0000.params", "net.json"]
+    assert found["net.json"]["name"] == "HomeMadeLayer"
+    assert "git lfs pull" in found["net-0000.params"]["message"]
+
+
+def test_the_verdict_says_what_was_not_seen(relight):
+    Path("a.py").write_text("import absent_library, imagesize, json, own")
+    Path("own.py").touch()
+    Path("op.cu").touch()
+    Path("setup.py").write_text("setup(install_requires=read())")
+    Path("requirements.txt").write_text("imagesize==0.1")
+    result = relight("check", ".")
+    assert (result.status, result.out.splitlines()[0]) == (0, "Checked 4 files: nothing found.")
+    for says in "they are: absent_library.", "imports: imagesize.", "1 requirement", "computed", "op.cu", "Methods":
+        assert says in result.out

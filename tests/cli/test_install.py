@@ -46,7 +46,7 @@ class Table:
     """Stands in for an installer."""
 
     def installed(self, name):
-        return None
+        return release("relight 0.1", 'dates; extra == "more"') if name == "relight" else None
 
     def fetch(self, wanted, may_build):
         for each in WHEELS + SOURCES * may_build:
@@ -176,6 +176,7 @@ def test_the_requirements_of_requirements(plan):
 
 def test_extras_and_constraints(plan):
     assert not plan("ts").held
+    assert {"dates", "relight"} & {each.name for each in plan("relight[more]").resolved} == {"dates"}
     Path("c.txt").write_text("dates==1.0\npandas==1.5")
     made = plan("ts[mxnet] -cc.txt")
     assert {"numpy<1.24", "dates==1.0"} < set(map(str, made.resolved))
@@ -242,3 +243,10 @@ def test_with_pip_in_an_environment_of_its_own(tmp_path):
         ("oldlib 1.0", "helper==0.1", "helper>=0.1"),
     ]
     assert sorted(each.name for each in site.glob("*.dist-info")) == ["helper-2.0.dist-info", "oldlib-1.0.dist-info"]
+
+
+def test_a_release_that_installs_but_cannot_be_imported(monkeypatch):
+    (old,), (new,) = (requirements.parse(text, "") for text in ("six==1.13", "six<2"))
+    monkeypatch.setattr(sys, "version_info", (3, 12))
+    assert requirements.why_too_old(old) == "Python 3.12 and later need six>=1.16"
+    assert not requirements.why_too_old(new)

@@ -4,6 +4,7 @@ import pytest
 import mxnet as mx
 from mxnet import autograd, gluon, nd
 from relight import check_gradients
+from tests.helpers import assert_identical
 
 
 def with_gradient(backward):
@@ -95,7 +96,7 @@ def test_a_block_with_kinks_state_and_dropout_passes_and_is_left_alone(hybridize
     assert drawn == nd.random.normal().asscalar()
     assert x.grad is None
     for values, parameter in zip(before, net.collect_params().values(), strict=True):
-        np.testing.assert_array_equal(parameter.data().asnumpy(), values, strict=True)
+        assert_identical(parameter.data().asnumpy(), values)
 
 
 def test_a_wrong_gradient_of_a_parameter_is_named():

@@ -7,6 +7,7 @@ import mxnet as mx
 from mxnet import autograd, gluon, nd
 from relight._autograd.listeners import listeners
 from relight._core.runtime import execution
+from tests.helpers import assert_identical
 
 
 class Log:
@@ -40,7 +41,7 @@ class Log:
     def check(self):
         assert sorted(self.delivered) == sorted(self.buffers)
         for name, buffer in self.buffers.items():
-            np.testing.assert_array_equal(self.announced[name], buffer.asnumpy(), strict=True)
+            assert_identical(self.announced[name], buffer.asnumpy())
 
 
 def three_layers():

@@ -12,6 +12,7 @@ import pytest
 
 from relight._core.types.errors import FormatError
 from relight._formats.mxnet.pickles import Allowed, read_pickle, write_pickle
+from tests.helpers import assert_identical
 
 
 class Box:
@@ -60,7 +61,7 @@ def test_numpy_arrays_are_written_with_names_that_every_numpy_has():
     data = write_pickle(array)
     assert b"core" not in data
     for found in read(data), pickle.loads(data):
-        np.testing.assert_array_equal(found, array, strict=True)
+        assert_identical(found, array)
 
 
 def test_no_function_runs(tmp_path):

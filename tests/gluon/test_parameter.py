@@ -7,7 +7,7 @@ import pytest
 import mxnet as mx
 from mxnet import autograd, nd
 from mxnet.gluon import Constant, DeferredInitializationError, Parameter, ParameterDict
-from tests.helpers import check
+from tests.helpers import assert_identical, check
 
 TWO = [mx.cpu(0), mx.cpu(1)]
 
@@ -110,7 +110,7 @@ def test_a_constant_keeps_its_exact_value(value):
     with mx.np_shape(), mx.np_array():
         constant = Constant("c", value)
         constant.initialize()
-        np.testing.assert_array_equal(constant.data().asnumpy(), value, strict=True)
+        assert_identical(constant.data().asnumpy(), value)
 
 
 def test_constant_ignores_the_default_initializer_and_grad_req():

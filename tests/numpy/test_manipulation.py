@@ -7,6 +7,7 @@ import pytest
 
 import mxnet as mx
 from mxnet import autograd, np
+from tests.helpers import assert_identical
 from tests.numpy.test_mathematics import VALUES, check
 
 
@@ -53,7 +54,7 @@ def test_functions_that_need_shapes():
         lambda F, a, b: F.split(b, [-1, 7]),
     ):
         for got, want in zip(call(np, a, b), call(onp, VALUES["a"], VALUES["b"]), strict=True):
-            onp.testing.assert_array_equal(got.asnumpy(), want, strict=True)
+            assert_identical(got.asnumpy(), want)
 
 
 def test_graphs_use_mxnets_names():

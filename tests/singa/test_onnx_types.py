@@ -10,6 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 from relight._core.types.errors import ArgumentError, UnsupportedError
 from singa import autograd, layer, opt, sonnx, tensor
+from tests.helpers import assert_identical
 from tests.singa.helpers import get, put
 from tests.singa.onnx_helpers import assert_same, floats, in_runtime, ints, model_of, node
 
@@ -28,7 +29,7 @@ def run(op_type, *inputs, **attributes):
 
 
 def assert_equal(found, expected):
-    np.testing.assert_array_equal(found, expected, strict=True)
+    assert_identical(found, expected)
 
 
 def test_a_hash_does_not_wrap_at_32_bits():

@@ -27,6 +27,8 @@ _INDEX_OPTIONS = "--index-url", "--extra-index-url", "--find-links", "--trusted-
 _HINTS = "--prefer-binary", "--only-binary", "--no-binary", "--use-feature", "--require-hashes"
 _OPTION = re.compile(r"(-\w|--[\w-]+)[\s=]*(.*)")
 _LOCATION = re.compile(r"[\w+]+://|[.~/\\]|[^@;]*[/\\]|[^@;]*\.(whl|zip|tgz|tar(\.\w+)?)(\[.*\])?\s*(;|$)")
+#: Older releases install on Python 3.12 and later, but cannot be imported there.
+_OLDEST_FOR_3_12 = {"requests": "2.25", "setuptools": "66.1", "six": "1.16", "urllib3": "1.26.5"}
 _HASH = re.compile(r"\s+--hash[\s=]+\S+")
 
 
@@ -142,10 +144,13 @@ def why_left_out(wanted: Wanted) -> str | None:
 
 
 def why_too_old(wanted: Wanted) -> str | None:
-    """Return why Relight cannot run beside any version that a requirement allows."""
+    """Return why no version that a requirement allows can run here."""
     needed = environment.own_requirements().get(wanted.name)
     if needed is not None and (needed & wanted.versions).is_unsatisfiable():
         return f"Relight needs {wanted.name}{needed}"
+    oldest = _OLDEST_FOR_3_12.get(wanted.name) if sys.version_info >= (3, 12) else None
+    if oldest and (wanted.versions & f">={oldest}").is_unsatisfiable():
+        return f"Python 3.12 and later need {wanted.name}>={oldest}"
     return None
 
 

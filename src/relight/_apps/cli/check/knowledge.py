@@ -1,17 +1,42 @@
 """What there is to say about a name. The packages say whether it is there, and differences.toml says the rest."""
 
 import fnmatch
+import importlib.util
 import tomllib
 from collections.abc import Iterator
 from functools import cache
 from importlib import resources
 from typing import Any, NamedTuple
 
-from relight._apps.cli.check import packages
+from relight._apps.cli.check import calls, packages
 from relight._apps.cli.check.uses import Use
+from relight._apps.cli.environment import FRONT_ENDS
+from relight._core.types import devices
 from relight._core.types.unsupported import why_no_operator
-from relight._legacy.names import ALIASES
+from relight._legacy.names import REMOVED
 
+RUN, RUN_ON_CPU, INSTALL = "relight run", "relight run --gpu-as-cpu", "relight install"
+#: Modules that Python has dropped, with what took their place.
+GONE_MODULES = {
+    "ConfigParser": "configparser",
+    "HTMLParser": "html.parser",
+    "Queue": "queue",
+    "StringIO": "io",
+    "__builtin__": "builtins",
+    "cPickle": "pickle",
+    "cStringIO": "io",
+    "cgi": "html or email.message",
+    "commands": "subprocess",
+    "distutils": "setuptools",
+    "httplib": "http.client",
+    "imghdr": "Pillow",
+    "imp": "importlib",
+    "pipes": "shlex",
+    "urllib2": "urllib.request",
+    "urlparse": "urllib.parse",
+}
+
+_GPU_MAKERS = "mxnet.gpu", "mxnet.context.gpu", "mxnet.npx.gpu", "singa.device.create_cuda_gpu"
 _SHORT_NAMES = {
     "mx": "mxnet",
     "nd": "ndarray",
@@ -33,6 +58,7 @@ class Verdict(NamedTuple):
     kind: str
     name: str
     message: str
+    cure: str | None = None
 
 
 def judge(use: Use) -> Iterator[Verdict]:
@@ -41,20 +67,56 @@ def judge(use: Use) -> Iterator[Verdict]:
     if absences[0] and all(absences):
         if not use.is_guarded:
             yield _explained(absences[0])
-    elif not use.is_import and all(name.startswith("mxnet.") for name in use.names):
+    elif use.is_import:
+        module = use.names[0].partition(".")[0]
+        if module in GONE_MODULES and not use.is_guarded and not importlib.util.find_spec(module):
+            yield Verdict("removed", module, f"This Python does not have it. Use {GONE_MODULES[module]}.")
+        return
+    for refusal in calls.refusals(use):
+        cure = RUN if refusal.is_cured_by_legacy_mode else None
+        yield Verdict("refused", use.names[0].removeprefix("builtins.").lstrip("."), refusal.message, cure)
+    if lacks_its_gpu(use) and not use.is_conditional:
+        yield Verdict("gpu", use.names[0], "This machine has no GPU that can be used. Choose the CPU.", RUN_ON_CPU)
+    if not all(absences) and all(name.startswith("mxnet.") for name in use.names):
         for row in _differences_of(use.names[0]):
             if "keyword" not in row or row["keyword"] in use.keywords:
                 yield Verdict("differs", use.names[0], f"In MXNet:   {row['mxnet']}\nIn Relight: {row['relight']}")
 
 
+def lacks_its_gpu(use: Use) -> bool:
+    """Whether this is a call that makes a GPU's device, on a machine that has none."""
+    return (
+        use.call is not None
+        and use.names[0].startswith(_GPU_MAKERS)
+        and "_memory" not in use.names[0]
+        and not devices.listed_gpu_count()
+    )
+
+
+def is_numpy_strict() -> bool:
+    """Whether the installed NumPy refuses some of what NumPy 1.23 did with arrays."""
+    return calls.fails("import numpy; numpy.array([[1], []])")
+
+
+def _removed(name: str, reason: str) -> Verdict:
+    """Explain a name that a package other than the front ends has dropped."""
+    module, _, last = name.rpartition(".")
+    if meaning := REMOVED.get(module, {}).get(last):
+        is_a_name = all(part.isidentifier() for part in meaning.split("."))
+        holder = "" if module == "numpy" or meaning.startswith("math.") else f"{module}."
+        return Verdict("removed", name, f"Write {holder}{meaning}." if is_a_name else "It was removed.", RUN)
+    if module == "numpy.lib" and (packages.has(f"numpy.{last}") or packages.has(f"numpy.lib._{last}_impl")):
+        return Verdict("removed", name, "Take it from numpy itself.", RUN)
+    if module == "builtins":
+        return Verdict("removed", last, "Only Python 2 had it.")
+    return Verdict("removed", name, reason if "removed in" in reason else f"The installed {module} does not have it.")
+
+
 def _explained(absence: packages.Absence) -> Verdict:
     name, reason = absence
     package, last = name.partition(".")[0], name.rpartition(".")[2]
-    if package == "numpy":
-        if meaning := ALIASES.get(last):
-            advice = "NumPy removed it; use" if meaning.startswith("lambda") else f"Write {meaning}, or use"
-            return Verdict("removed", name, f"{advice} `relight run`.")
-        return Verdict("removed", name, reason if "removed in" in reason else "This NumPy does not have it.")
+    if package not in FRONT_ENDS:
+        return _removed(name, reason)
     full = _in_full(name)
     documented = (
         f"{row['why']}."

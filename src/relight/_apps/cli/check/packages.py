@@ -1,17 +1,25 @@
-"""Asking the installed packages what they have. Only `mxnet`, `singa` and `numpy` are ever imported."""
+"""Asking the installed packages what they have. Only those in `KNOWN` are ever imported."""
 
 import importlib
 import importlib.util
 import inspect
+import sys
+import sysconfig
 import warnings
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from relight._apps.cli import environment
 from relight._apps.cli.output import CommandError
 from relight._core.types.unsupported import C_API
 
-KNOWN = "mxnet", "singa", "numpy"
+#: Besides the front ends, those that old programs lean on, and whose names are the same on every platform.
+KNOWN = (
+    *environment.FRONT_ENDS,
+    *"numpy PIL cv2 matplotlib pandas scipy sklearn".split(),
+    *"base64 builtins collections fractions inspect itertools string time urllib".split(),
+)
 
 
 class Absence(NamedTuple):
@@ -30,8 +38,14 @@ def check_are_ours() -> None:
 
 def absence(name: str) -> Absence | None:
     """Return what a dotted name lacks. Names in other packages lack nothing, nor do those inside NumPy's objects."""
-    found = _resolve(".".join(name.split(".")[:2]) if name.startswith("numpy.") else name)
+    found = _resolve(name)
     return found if isinstance(found, Absence) else None
+
+
+def has(name: str) -> bool:
+    """Whether a dotted name is known to be there."""
+    package = name.partition(".")[0]
+    return (package in sys.stdlib_module_names or _resolve(package) is not None) and not absence(name)
 
 
 def exports(module: str, name: str) -> bool:
@@ -45,13 +59,14 @@ def _resolve(name: str) -> Any:
     """Return the object, an `Absence`, or `None` if there is no telling."""
     holder_name, _, last = name.rpartition(".")
     if not holder_name:
-        return importlib.import_module(name) if name in KNOWN else None
+        return _imported(name) if name in KNOWN else None
     holder = _resolve(holder_name)
     if isinstance(holder, Absence):
         return holder
     if holder_name == "mxnet.base._LIB":
         return Absence(name, C_API)
-    if not (inspect.ismodule(holder) or inspect.isclass(holder)) or not _is_known(holder):
+    is_ours = name.startswith(environment.FRONT_ENDS)
+    if not (inspect.ismodule(holder) or (is_ours and inspect.isclass(holder))) or not _is_known(holder):
         return None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -65,6 +80,23 @@ def _resolve(name: str) -> Any:
     return Absence(name, found.refusal) if inspect.isfunction(found) and hasattr(found, "refusal") else found
 
 
+def _imported(package: str) -> Any:
+    """Return a package, or `None` if it is not installed, is broken, or is hidden by a file of someone's own."""
+    if package not in (*environment.FRONT_ENDS, "numpy", *sys.modules):
+        folder = environment.folder_of(package)
+        if not (folder and any(folder.is_relative_to(each) for each in _library_folders())):
+            return None
+    try:
+        return importlib.import_module(package)
+    except ImportError:
+        return None
+
+
+def _library_folders() -> list[Path]:
+    installed = (Path(entry) for entry in sys.path if entry.endswith("-packages"))
+    return [each.resolve() for each in (Path(sysconfig.get_path("stdlib")), *installed)]
+
+
 def _is_known(holder: Any) -> bool:
     return (holder.__name__ if inspect.ismodule(holder) else holder.__module__).partition(".")[0] in KNOWN
 
@@ -72,5 +104,8 @@ def _is_known(holder: Any) -> bool:
 def _member(holder: Any, name: str) -> Any:
     is_package = inspect.ismodule(holder) and "__path__" in vars(holder)
     if is_package and not name.startswith("__") and importlib.util.find_spec(f"{holder.__name__}.{name}"):
-        return None if holder.__name__ == "numpy" else importlib.import_module(f"{holder.__name__}.{name}")
+        if holder.__name__ == "numpy" and name not in ("fft", "lib", "linalg", "random"):  # Others are slow, or warn.
+            return None
+        module = importlib.import_module(f"{holder.__name__}.{name}")
+        return module if holder.__name__.startswith(environment.FRONT_ENDS) else getattr(holder, name, module)
     return getattr(holder, name)

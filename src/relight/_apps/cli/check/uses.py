@@ -16,6 +16,9 @@ from relight._apps.cli.check import packages
 _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
 _SCOPES = (*_FUNCTIONS, ast.ClassDef, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _EITHER_API = "mxnet.ndarray", "mxnet.symbol"
+_BRANCHES = ast.If, ast.IfExp, ast.BoolOp, ast.Try, ast.Match, ast.For, ast.ListComp, ast.GeneratorExp, ast.arguments
+#: The built-in names that are followed: those that only Python 2 had, and two that NumPy's arrays are given to.
+_BUILTINS = frozenset("basestring execfile long raw_input reduce unichr unicode xrange float int".split())
 _MOST_ALIASES = 8  # In a chain, or for one name.
 
 #: What a name was bound to: a dotted name that was imported, an expression, or something unknown.
@@ -23,16 +26,23 @@ _Binding = str | ast.expr | None
 
 
 class Use(NamedTuple):
-    """A mention of something that was imported."""
+    """A mention of something that was imported or is built in, or a call of a method."""
 
     line: int
-    #: What it stands for in full, or each thing that it may.
+    #: What it stands for in full, or each thing that it may. A method of some object is a dot and its name.
     names: tuple[str, ...]
-    #: The keywords of the call, if it is called.
-    keywords: frozenset[str] = frozenset()
+    #: The call, if it is called.
+    call: ast.Call | None = None
     is_import: bool = False
     #: Whether the code is ready for it to be absent.
     is_guarded: bool = False
+    #: Whether a branch, a loop, a `try` or a default value may keep it from being used.
+    is_conditional: bool = False
+
+    @property
+    def keywords(self) -> list[str | None]:
+        """The keywords of the call."""
+        return [each.arg for each in self.call.keywords] if self.call else []
 
 
 class _Scope:
@@ -96,16 +106,40 @@ def find(tree: ast.Module) -> Iterator[Use]:
         yield from (Use(node.lineno, (name,), is_import=True, is_guarded=is_guarded) for name in _imported(node))
     optional = {name for node, is_guarded in imports if is_guarded for name in _imported(node)}
     provided.update(name for name in optional if packages.absence(name))
+    conditional = _conditional([node for node, _, _ in visits])
+    scopes = {scope for _, scope, _ in visits}
+    bound = {name for scope in scopes for name in scope.bindings}
+    builtins = {"float", "int"} - bound if any(scope.starred for scope in scopes) else _BUILTINS - bound
+    defined = {node.name for node, _, _ in visits if isinstance(node, ast.FunctionDef)}
     for node, scope, is_guarded in visits:
-        is_read = isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)
-        if is_read and node not in inner and (names := scope.meanings(node)):
-            keywords = frozenset(each.arg or "" for each in called[node].keywords) if node in called else frozenset()
+        if not (isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)) or node in inner:
+            continue
+        names = scope.meanings(node)
+        if isinstance(node, ast.Name) and node.id in builtins:
+            names = (f"builtins.{node.id}",)
+        elif isinstance(node, ast.Attribute) and node in called and not names and node.attr not in defined:
+            names = (f".{node.attr}",)
+        if names:
             is_provided = any(f"{name}.".startswith(f"{each}.") for name in names for each in provided)
-            yield Use(node.lineno, names, keywords, is_guarded=is_guarded or is_provided)  # type: ignore[attr-defined]
+            is_guarded |= is_provided
+            yield Use(node.lineno, names, called.get(node), is_guarded=is_guarded, is_conditional=node in conditional)
+
+
+def _conditional(nodes: list[ast.AST]) -> set[ast.AST]:
+    """Return those that may not be reached. A node must come before its children."""
+    found = set[ast.AST]()
+    for node in nodes:
+        is_main = isinstance(node, ast.If) and getattr(getattr(node.test, "left", None), "id", "") == "__name__"
+        if node in found or (isinstance(node, _BRANCHES) and not is_main):
+            found.update(ast.iter_child_nodes(node))
+        elif isinstance(node, ast.FunctionDef):  # What follows an early return.
+            leaves = (any(isinstance(each, ast.Return) for each in ast.walk(statement)) for statement in node.body)
+            found.update(node.body[next((at + 1 for at, does in enumerate(leaves) if does), len(node.body)) :])
+    return found
 
 
 def _walk(tree: ast.Module) -> Iterator[tuple[ast.AST, _Scope, bool]]:
-    """Yield each node, with its scope, and whether a `try` around it expects a name to be absent."""
+    """Yield each node, with its scope, and whether a `try` or a test of Python's version guards it."""
     waiting: list[tuple[ast.AST, _Scope, bool]] = [(tree, _Scope(None), False)]
     while waiting:
         node, scope, is_guarded = waiting.pop()
@@ -115,22 +149,31 @@ def _walk(tree: ast.Module) -> Iterator[tuple[ast.AST, _Scope, bool]]:
             scope = _Scope(scope, isinstance(node, ast.ClassDef))
         yield node, scope, is_guarded
         tried = _guarded_parts(node) if isinstance(node, ast.Try) else []
+        if isinstance(node, ast.If | ast.IfExp) and _is_about_pythons_version(node.test):
+            tried = list(ast.iter_child_nodes(node))
         waiting += [(child, scope, is_guarded or child in tried) for child in ast.iter_child_nodes(node)][::-1]
+
+
+def _is_about_pythons_version(test: ast.expr) -> bool:
+    words = {getattr(each, "attr", None) or getattr(each, "id", "") for each in ast.walk(test)}
+    return any(word.strip("_").lower() in ("version_info", "py2", "py3", "is_py2", "is_py3") for word in words)
 
 
 def _guarded_parts(node: ast.Try) -> list[ast.AST]:
     """Return the body if its failure is expected, and also the fallbacks if all that the body imports is there."""
-    if not any(map(_expects_absence, node.handlers)):
+    only_imports = all(isinstance(each, ast.Import | ast.ImportFrom) for each in node.body)
+    if not any(_expects_absence(handler, only_imports) for handler in node.handlers):
         return []
     imports = [name for each in node.body if isinstance(each, ast.Import | ast.ImportFrom) for name in _imported(each)]
-    succeeds = imports and all(name.startswith(packages.KNOWN) and not packages.absence(name) for name in imports)
+    succeeds = imports and all(map(packages.has, imports))
     return [*node.body, *node.handlers] if succeeds else [*node.body]
 
 
-def _expects_absence(handler: ast.ExceptHandler) -> bool:
+def _expects_absence(handler: ast.ExceptHandler, only_imports: bool) -> bool:
     caught = {each.id for each in ast.walk(handler.type) if isinstance(each, ast.Name)} if handler.type else set()
     is_handled = not any(isinstance(each, ast.Raise) for each in handler.body)
-    return is_handled and not caught.isdisjoint(["ImportError", "ModuleNotFoundError", "AttributeError"])
+    is_expected = not caught.isdisjoint(["ImportError", "ModuleNotFoundError", "AttributeError", "NameError"])
+    return is_handled and (is_expected or (only_imports and (handler.type is None or "Exception" in caught)))
 
 
 def _imported(node: ast.Import | ast.ImportFrom) -> list[str]:

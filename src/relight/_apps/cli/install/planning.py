@@ -70,6 +70,9 @@ class Planner:
     def plan(self, listing: Listing) -> Plan:
         """Return a plan that the installer can carry out, or raise."""
         plan, roots = Plan(), list(listing.wanted)
+        for wanted in roots:  # Relight itself is left out, but not what its extras ask for.
+            if wanted.name == "relight" and wanted.extras and (ours := self._installer.installed("relight")):
+                roots += [each for each in ours.wants(wanted.extras) if each not in roots]
         self._walk(roots)
         while added := [each for each in listing.constraints if each not in roots and each.name in self._names()]:
             roots += added
