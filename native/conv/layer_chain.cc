@@ -11,7 +11,7 @@ namespace relight {
 struct ChainedLayer {
   Status (*run)(const Layer*, const float*, const float*, const float*, Operands, float*, int);
   const Layer* layer;
-  Index data, weights, bias, operands[kMaxArrays];  // Place 0 holds null.
+  Index data, weights, bias, operands[kMaxArrays];  // Place 0 holds null. A negative one is among the weights.
   Index out, out_start;                             // An output whose place is null starts this far into the arena.
   Index chained;  // Not zero if the output is only the next step's data, and is never whole.
   // A step that takes channels has these in place of a function.
@@ -22,7 +22,8 @@ struct ChainedLayer {
   Status compute(const Layer& part, const float* input, float* const* values, const float* const* prepared,
                  float* output, int threads) const {
     const float* found[kMaxArrays];
-    for (Index at = 0; at < kMaxArrays; ++at) found[at] = values[operands[at]];
+    for (Index at = 0; at < kMaxArrays; ++at)
+      found[at] = operands[at] < 0 ? prepared[-operands[at]] : values[operands[at]];
     if (found[0]) found[0] += part.epilogue.first_row * part.filters;
     if (run) return run(&part, input, prepared[weights], prepared[bias], found, output, threads);
     take_channels(part, runs, run_count, values, Output::of(output, part.epilogue, found), threads);

@@ -134,7 +134,7 @@ def check_convolution(data, weight, head, pad, tolerance=TOLERANCE):
 
 @pytest.fixture
 def at_any_size(library, monkeypatch):
-    monkeypatch.setattr(winograd, "pays", lambda *_: True)
+    monkeypatch.setattr(winograd, "pays", lambda geometry, *_: geometry.kernel == (3, 3))
 
 
 def random_shapes(rng):

@@ -60,8 +60,6 @@ class HybridBlock(Block):
 
     def forward(self, x: Any, *args: Any) -> Any:
         """Run `hybrid_forward` on arrays or symbols, or run the compiled graph."""
-        if self._active and not args and isinstance(x, NDArray):  # The usual call has nothing to check.
-            return self._run_compiled((x,))
         args = (x, *args)
         first = self._first_array(args, only_one=self._active)
         if first is None:
@@ -185,6 +183,8 @@ class HybridBlock(Block):
 
     def _first_array(self, args: Sequence[Any], only_one: bool) -> NDArray | None:
         """Return the first array, or `None` if the inputs are symbols. With `only_one`, all must share a context."""
+        if len(args) == 1 and isinstance(args[0], NDArray):  # The usual call has nothing to check.
+            return args[0]
         tensors = tensors_in(args)
         if not tensors:
             kinds = ", ".join(f"{type(each).__module__}.{type(each).__name__}" for each in args)

@@ -18,7 +18,7 @@ from relight._kernels.native.layer_chain import (
     run_layers,
 )
 from relight._ops.internal.casts import np_reshape
-from relight._ops.internal.fused import prepared_layer, take_channels
+from relight._ops.internal.fused import prepare_norm, prepared_layer, take_channels
 
 
 def join_layers(graph: Graph) -> Graph:
@@ -98,10 +98,14 @@ def _chain(
 ) -> dict[Entry, Entry]:
     """Values are numbered from the steps' results on. Each use of an input has a number of its own, after those."""
     numbers, inputs = {node: number for number, node in enumerate(steps)}, list[Entry]()
+    weights: list[Entry] = []
 
     def number(reader: Node, entry: Entry) -> int:
         if (reader, entry) in links:
             return numbers[links[reader, entry]]
+        if calls(entry.node, prepare_norm):  # It is always an operand, and lies as it must.
+            weights.append(entry)
+            return ~(len(weights) - 1)
         inputs.append(current(entry))
         return len(steps) + len(inputs) - 1
 
@@ -111,7 +115,7 @@ def _chain(
             for reader in graph.readers[entry]
         )
 
-    chain, weights = [], list[Entry]()
+    chain = []
     for node, step in steps.items():
         assert step.plan is not None
         own = step.inputs[1:3] if calls(step, prepared_layer) else ()

@@ -12,8 +12,8 @@ from relight._core.types.shapes import Shape
 from relight._graph.graph import Entry, Graph, Node
 from relight._kernels.aten import halves
 from relight._kernels.conditions import has_native_floats
-from relight._kernels.native import winograd
-from relight._kernels.native.convolution import MIN_GROUP_FILTERS
+from relight._kernels.native import abi, winograd
+from relight._kernels.native.convolution import MIN_GROUP_FILTERS, is_thin
 from relight._kernels.native.layers import POINTWISE
 from relight._ops.elementwise.binary import broadcast_add
 from relight._ops.internal.casts import AMP_DTYPES, amp_cast, np_reshape, reshaped
@@ -66,23 +66,25 @@ class _Layer(NamedTuple):
         """Return the layer's output, or `None` if it is better left as it was written."""
         return self._build_for_gpu(shape) if self.data.spec.device.is_gpu else self._build_for_cpu(shape)
 
-    def _prepared(self, dtype: DType, transforms: bool) -> list[Entry]:
+    def _prepared(self, dtype: DType, method: Method) -> list[Entry]:
         attrs = {"geometry": self.geometry, "has_bias": self.has_bias, "eps": self.eps, "fix_gamma": self.fix_gamma}
-        return prepare_layer(*self.weights, is_transposed=self.is_transposed, dtype=dtype, winograd=transforms, **attrs)
+        return prepare_layer(*self.weights, is_transposed=self.is_transposed, dtype=dtype, method=method, **attrs)
+
+    def _method(self) -> Method:
+        if self.is_dense or self.is_transposed:
+            return "dense" if self.is_dense else "transposed"
+        if len(self.shape) != 4 or abi.library() is None:
+            return "direct"
+        if is_thin(self.shape[1], self.data.shape[1], self.geometry):
+            return "thin"
+        return "winograd" if winograd.pays(self.geometry, self.data.shape[1], self.shape) else "direct"
 
     def _build_for_cpu(self, shape: Shape) -> Entry:
-        given = self.data.dtype
-        method: Method = "dense" if self.is_dense else "transposed" if self.is_transposed else "direct"
-        transforms = method == "direct" and winograd.pays(self.geometry, self.data.shape[1], self.shape)
+        given, method = self.data.dtype, self._method()
         dtype = given if given is float32 or halves.multiplies(given) else float32
         data = self.data if dtype is given else amp_cast(self.data, dtype=dtype)
-        attrs = {
-            "geometry": self.geometry,
-            "image": self.shape,
-            "shape": shape,
-            "method": "winograd" if transforms else method,
-        }
-        result: Entry = prepared_layer(data, *self._prepared(dtype, transforms), **attrs)
+        attrs = {"geometry": self.geometry, "image": self.shape, "shape": shape, "method": method}
+        result: Entry = prepared_layer(data, *self._prepared(dtype, method), **attrs)
         result.node.name = self.name
         return result if dtype is given else amp_cast(result, dtype=given)
 
@@ -92,7 +94,7 @@ class _Layer(NamedTuple):
         is_rearranged = not self.is_dense and prefers_channels_last(dtype)
         if self.eps is None and self.weights[0].dtype is dtype and not is_rearranged:
             return None  # A second copy of the weights would gain nothing.
-        filters, offsets = self._prepared(dtype, transforms=False)
+        filters, offsets = self._prepared(dtype, "direct")
         if self.is_dense:
             product: Entry = fully_connected(
                 reshaped(self.data, (self.shape[0], -1)), filters, offsets, num_hidden=self.shape[1]

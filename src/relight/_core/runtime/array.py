@@ -139,9 +139,12 @@ class Array(Value):
             tensor = _share(values).clone()
         else:
             try:
-                tensor = _share(np.array(values, dtype.numpy, order="C"))
+                values = np.array(values, dtype.numpy, order="C")
             except OverflowError:  # NumPy 2 refuses a Python number that does not fit, where NumPy 1 wrapped it round.
-                tensor = _share(np.array(values, np.int64, order="C").astype(dtype.numpy))
+                values = np.array(values, np.int64, order="C").astype(dtype.numpy)
+            tensor = _share(values) if dtype is dtypes.bfloat16 else torch.from_numpy(values)
+            if device.kind == "cpu" and not tensor.is_inference():
+                return cls(tensor, Spec(values.shape, dtype, device))
         return cls.wrap(device.receive(tensor), device)
 
     @classmethod
@@ -174,6 +177,8 @@ class Array(Value):
     def to_numpy(self) -> np.ndarray[Any, Any]:
         """Return a copy of the values."""
         self.settle()
+        if 0 < self.spec.host_bytes < _MIN_THREADED_BYTES and self.spec.stype == "default":
+            return _unshare(self.tensor).copy()
         return _unshare(to_storage(self.tensor, "default").to("cpu", copy=self.spec.stype == "default"))
 
     def numpy_view(self) -> np.ndarray[Any, Any]:

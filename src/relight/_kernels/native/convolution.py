@@ -4,6 +4,7 @@ oneDNN's fused convolution is not used, for three reasons: its ReLU turns NaN in
 weights depend on the size of the input, and each call costs more than a small layer's arithmetic.
 """
 
+import math
 from typing import Any
 
 from torch import Tensor
@@ -34,14 +35,26 @@ def is_depthwise(channels: int, filters: int, geometry: Geometry) -> bool:
     return channels == filters == geometry.groups > 1
 
 
+def is_thin(filters: int, channels: int, geometry: Geometry) -> bool:
+    """Whether a convolution is better summed along its channels than across its filters."""
+    lanes, depth = abi.loaded().relight_lanes(), channels * math.prod(geometry.kernel)
+    is_long = depth >= 8 * lanes and channels * (geometry.kernel[1] if geometry.dilate[1] == 1 else 1) >= lanes
+    return geometry.groups == 1 and 2 * filters <= lanes and is_long
+
+
+def by_tap(weight: Tensor) -> Tensor:
+    """Lay out a weight as `relight_convolve_thin` reads it."""
+    return weight.permute(0, 2, 3, 1).contiguous()
+
+
 @prepare_layer.faster(when=_applies)
-def pack_layer(*tensors: Tensor, geometry: Geometry, winograd: bool, **arguments: Any) -> list[Tensor]:
+def pack_layer(*tensors: Tensor, geometry: Geometry, method: Method, **arguments: Any) -> list[Tensor]:
     """Fold, and then lay the weights out in the order in which the native kernel reads them."""
-    weight, bias = prepare_layer.kernel(*tensors, geometry=geometry, winograd=winograd, **arguments)
+    weight, bias = prepare_layer.kernel(*tensors, geometry=geometry, method=method, **arguments)
     if is_depthwise(weight.shape[1] * geometry.groups, len(weight), geometry):
         return [weight.flatten(1).T.contiguous(), bias.contiguous()]
-    if winograd:
-        return [winograd_weights(weight), bias.contiguous()]
+    if method in ("thin", "winograd"):
+        return [by_tap(weight) if method == "thin" else winograd_weights(weight), bias.contiguous()]
     return [in_panels(weight, geometry.groups), in_panels(bias, geometry.groups)]
 
 
@@ -66,11 +79,8 @@ def native_layer(
         then = Epilogue(epilogue, shape, tuple(range(len(shape))), image[1])
     else:
         given, then = data.shape, image_epilogue(epilogue, image)
-    function = (
-        library.relight_convolve_depthwise if is_depthwise(given[1], image[1], geometry) else library.relight_convolve
-    )
-    others = {"transposed": library.relight_convolve_transposed, "winograd": library.relight_convolve_winograd}
-    function = others.get(method, function)
+    name = {"dense": "", "direct": "_depthwise" * is_depthwise(given[1], image[1], geometry)}.get(method, f"_{method}")
+    function = getattr(library, f"relight_convolve{name}")
     return function, Descriptions(given, image, geometry, then)
 
 

@@ -13,8 +13,15 @@ from relight._core.types.specs import Spec
 from relight._kernels.conditions import has_native_floats, is_pointwise
 from relight._kernels.native import abi, winograd
 from relight._kernels.native.abi import address
-from relight._kernels.native.convolution import MIN_GROUP_FILTERS, in_panels
-from relight._kernels.native.layers import CHANNELS_LAST, Descriptions, Kernel, image_epilogue, layer_kernel
+from relight._kernels.native.convolution import MIN_GROUP_FILTERS, by_tap, in_panels, is_thin
+from relight._kernels.native.layers import (
+    CHANNELS_LAST,
+    Descriptions,
+    Kernel,
+    arranging_kernel,
+    image_epilogue,
+    layer_kernel,
+)
 from relight._kernels.native.matmul import Factor, product_kernel
 from relight._kernels.native.strides import laid_out, strides_with_last
 from relight._ops.internal.fused import swap_sides
@@ -35,6 +42,17 @@ def _sliding(function: Any, data: Shape, out: Shape, geometry: Geometry, epilogu
     return layer_kernel(
         function, lambda data, weight: (layers[data.stride()], data, weight.contiguous()), layers.epilogue
     )
+
+
+def _is_thin(inputs: list[Spec], data: Spec, out: Spec, geometry: Geometry) -> bool:
+    return _applies(inputs, geometry) and is_thin(out.shape[1], data.shape[1], geometry)
+
+
+@convolution.faster(when=_is_thin, staged=True)
+@convolve.faster(when=_is_thin, staged=True)
+def _(data: Spec, out: Spec, geometry: Geometry, epilogue: Plan | None) -> Kernel:
+    function = abi.loaded().relight_convolve_thin
+    return arranging_kernel(function, data.shape, out.shape, geometry, epilogue, by_tap)
 
 
 @convolution.faster(when=_applies, staged=True)
@@ -86,14 +104,8 @@ def _packing(
     function: Any, data: Spec, out: Spec, geometry: Geometry, epilogue: Plan | None, sides: Callable[[Tensor], Tensor]
 ) -> Kernel:
     """Return a kernel that packs the weights as a prepared layer's are, at each call."""
-    layers, groups = Descriptions(data.shape, out.shape, geometry, image_epilogue(epilogue, out.shape)), geometry.groups
-    run = layer_kernel(
-        function, lambda data, weight: (layers[data.stride()], data, in_panels(sides(weight), groups)), layers.epilogue
-    )
-    zeros = in_panels(torch.zeros(out.shape[1]), groups)
-    return lambda data, weight, bias=None, operands=(), into=None: run(
-        data, weight, zeros if bias is None else in_panels(bias, groups), operands=operands, into=into
-    )
+    packed = partial(in_panels, groups=geometry.groups)
+    return arranging_kernel(function, data.shape, out.shape, geometry, epilogue, lambda x: packed(sides(x)), packed)
 
 
 @convolution.faster(when=_has_wide_groups, staged=True)

@@ -12,7 +12,7 @@ from relight._kernels.conditions import has_native_floats
 from relight._kernels.native import abi
 from relight._kernels.native.abi import addresses
 from relight._kernels.native.convolution import is_depthwise
-from relight._kernels.native.layers import Descriptions, Kernel, image_epilogue, layer_kernel
+from relight._kernels.native.layers import Descriptions, Kernel, arranging_kernel, image_epilogue
 from relight._kernels.native.strides import laid_out, strides_with_last
 from relight._ops.nn.convolution import Geometry, convolution, convolve, data_gradient, weight_gradient
 
@@ -34,12 +34,7 @@ def _by_tap(weight: Tensor) -> Tensor:
 def _sliding(
     data: Shape, out: Shape, geometry: Geometry, epilogue: Plan | None, arranged: Callable[[Tensor], Tensor]
 ) -> Kernel:
-    layers, zeros = Descriptions(data, out, geometry, image_epilogue(epilogue, out)), torch.zeros(out[1])
-    function = abi.loaded().relight_convolve_depthwise
-    run = layer_kernel(function, lambda data, weight: (layers[data.stride()], data, arranged(weight)), layers.epilogue)
-    return lambda data, weight, bias=zeros, operands=(), into=None: run(
-        data, weight, bias, operands=operands, into=into
-    )
+    return arranging_kernel(abi.loaded().relight_convolve_depthwise, data, out, geometry, epilogue, arranged)
 
 
 @convolution.faster(when=_applies, staged=True)

@@ -43,6 +43,7 @@ class ChainedLayer(NamedTuple):
 
     plan: Plan
     #: The numbers of its images and of its epilogue's operands. First come the steps' results, and then the inputs.
+    #: An operand that is prepared has its position among the gathered weights, as `~position`.
     reads: tuple[int, ...]
     #: The positions of its prepared weights among those that were gathered, if it has any.
     weights: tuple[int, ...]
@@ -116,7 +117,7 @@ class _Step:
     def described(self, at: int, strides: Shape) -> dict[str, Any]:
         """Return most fields of the native struct. Places are numbers plus one, since place 0 is null."""
         weights, bias = [number + 1 for number in self.weights] or (0, 0)
-        operands = 0 if self.residual is None else self.residual + 1, *[each + 1 for each in self.operands]
+        operands = 0 if self.residual is None else self.residual + 1, *[each + (each >= 0) for each in self.operands]
         fields = {"data": self.reads[0] + 1, "weights": weights, "bias": bias, "operands": operands, "out": at + 1}
         runs = (
             _runs(self.plan.call.attrs["picks"], self.images, self._widths(), abi.loaded().ChannelRun)

@@ -72,3 +72,20 @@ def layer_kernel(
         return out
 
     return kernel
+
+
+def arranging_kernel(
+    function: Callable[..., int],
+    data: Shape,
+    out: Shape,
+    geometry: Geometry,
+    epilogue: Plan | None,
+    of_weight: Callable[[Tensor], Tensor],
+    of_bias: Callable[[Tensor], Tensor] = Tensor.contiguous,
+) -> Kernel:
+    """Return a kernel for the native function of a prepared layer, which arranges the weight and bias at each call."""
+    layers, zeros = Descriptions(data, out, geometry, image_epilogue(epilogue, out)), of_bias(torch.zeros(out[1]))
+    run = layer_kernel(function, lambda data, weight: (layers[data.stride()], data, of_weight(weight)), layers.epilogue)
+    return lambda data, weight, bias=None, operands=(), into=None: run(
+        data, weight, zeros if bias is None else of_bias(bias), operands=operands, into=into
+    )

@@ -35,8 +35,8 @@ snapshot.gradient("data")(passes_through)
 snapshot.sparse(like_first_input)(snapshot.kernel)
 
 
-#: What a prepared layer is. Winograd's is a hint about a direct convolution.
-Method = Literal["dense", "direct", "transposed", "winograd"]
+#: What a prepared layer is. The last two are direct convolutions, with a hint at the fastest kernel.
+Method = Literal["dense", "transposed", "direct", "thin", "winograd"]
 
 
 @op("_channels_last", internal=True)
@@ -91,12 +91,12 @@ def prepare_layer(
     eps: float | None,
     fix_gamma: bool,
     dtype: DType,
-    winograd: bool,
+    method: Method,
 ) -> list[Tensor]:
     """Fold the batch norm that follows a layer, if `eps` is given, into its weight and bias, and round to `dtype`.
 
     On a CPU only `_prepared_layer` reads the results, so a faster pair of kernels may arrange them in any way.
-    `winograd` is a hint to such a pair.
+    `method` is a hint to such a pair.
     """
     weight = swap_sides(weight, geometry.groups) if is_transposed else weight
     weight = weight.float() if weight.is_cuda else weight.float().reshape(len(weight), -1, *geometry.kernel)

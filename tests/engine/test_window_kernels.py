@@ -82,6 +82,27 @@ def test_grouped_convolutions_in_training(library, layer, grouping):
     check_gradients(grouped, shapes, 1e-4)
 
 
+@settings(max_examples=30, suppress_health_check=SHARED_LIBRARY)
+@given(layer=layers([2]), channels=st.integers(30, 140), filters=st.integers(1, 8), threads=st.integers(1, 3))
+def test_convolutions_with_few_filters(library, layer, channels, filters, threads):
+    batch, sizes, window = layer
+    shapes = (batch, channels, *sizes), (filters, channels, *window["kernel"]), (filters,)
+
+    def thin(F, *arrays):
+        return F.Convolution(*arrays, num_filter=filters, **window)
+
+    with_threads(threads, lambda: check_gradients(thin, shapes, 1e-4))
+    check_inference((thin(sym, sym.var("x")) + sym.var("other")).relu().tanh(), x=shapes[0])
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_instance_normalisation_after_a_layer(library, batch):
+    def normalized(F, x, weight, *scaling):
+        return F.InstanceNorm(F.Convolution(x, weight, kernel=(1, 1), num_filter=21, no_bias=True) + 5, *scaling)
+
+    check_gradients(normalized, [(batch, 3, 41, 40), (21, 3, 1, 1), (21,), (21,)], 1e-4)
+
+
 SQUARES = [
     {"kernel": (side, side), "stride": (stride, stride), "pad": (pad, pad), "dilate": (1, 1)}
     for side, stride, pad in itertools.product([3, 5], [1, 2], [0, 1, 2])
