@@ -16,8 +16,11 @@ from mxnet import ndarray as nd
 from mxnet._errors import ShapeAssertionError, TypeAssertionError, ValueAssertionError
 from mxnet._settings import choose as _choose
 from mxnet._settings import plain as _plain
+from mxnet.context import cpu
 from mxnet.ndarray import NDArray
+from mxnet.numpy import random as np_random
 from mxnet.registry import _Factory
+from mxnet.util import is_np_array
 from relight._engine import ShapeError
 
 # How a parameter's name chooses the `_init_*` method that fills it. The first pattern to match wins.
@@ -222,9 +225,9 @@ class Orthogonal(Initializer):
         self.scale, self.rand_type = scale, rand_type
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
-        noise = nd.empty((arr.shape[0], math.prod(arr.shape[1:])))
-        draw = _choose("rand_type", self.rand_type, {"uniform": _draw_uniform, "normal": _draw_normal})
-        draw(1.0, noise)
+        laws = {"uniform": (nd.random.uniform, -1), "normal": (nd.random.normal, 0)}
+        draw, first = _choose("rand_type", self.rand_type, laws)
+        noise = draw(first, 1, (arr.shape[0], math.prod(arr.shape[1:])), ctx=cpu())
         left, _, right = np.linalg.svd(noise.asnumpy(), full_matrices=False)
         arr[...] = self.scale * (left if left.shape == noise.shape else right).reshape(arr.shape)
 
@@ -359,11 +362,19 @@ class Mixed:
 
 
 def _draw_uniform(scale: float, out: NDArray) -> None:
-    nd.random.uniform(-scale, scale, out.shape, dtype=out.dtype, out=out)
+    _draw("uniform", -scale, scale, out)
 
 
 def _draw_normal(scale: float, out: NDArray) -> None:
-    nd.random.normal(0, scale, out.shape, dtype=out.dtype, out=out)
+    _draw("normal", 0, scale, out)
+
+
+def _draw(law: str, first: float, second: float, out: NDArray) -> None:
+    """After a seed, the samplers of `mx.np` give other numbers than those of `mx.nd`."""
+    if is_np_array() and out.stype == "default":
+        getattr(np_random, law)(first, second, out.shape, dtype=out.dtype, out=out.as_np_ndarray())
+    else:
+        getattr(nd.random, law)(first, second, out.shape, dtype=out.dtype, out=out)
 
 
 def _root_mean_square(arr: NDArray) -> float:

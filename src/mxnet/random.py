@@ -15,6 +15,7 @@ from mxnet.ndarray.random import (
     shuffle,
     uniform,
 )
+from relight._engine import CPU
 from relight._engine import random as _streams
 
 __all__ = [
@@ -36,9 +37,11 @@ __all__ = [
 def seed(seed_state: int, ctx: Context | str = "all") -> None:
     """Seed the random numbers of operators. Those of NumPy and Python are seeded separately.
 
-    By default each device gets a different stream. Given `ctx`, only that device is seeded, and its
-    stream depends on the seed alone, so that devices of one kind can be made to draw the same numbers.
+    On a CPU, `uniform`, `normal`, `randint` and `shuffle` then give MXNet's numbers, from streams that all CPU contexts
+    share. By default each GPU gets a different stream. Given `ctx`, only that device and the CPU, where first weights
+    are drawn, are seeded. Their streams depend on the seed alone, so GPUs can be made to draw the same numbers.
     """
     if not isinstance(seed_state, integer_types):
         raise ValueError(f"the seed must be an integer, not {seed_state!r:.100}.")
-    _streams.seed(int(seed_state), None if ctx == "all" else _device_of(Context(ctx)))
+    for device in [None] if ctx == "all" else [_device_of(Context(ctx)), CPU]:
+        _streams.seed(int(seed_state), device)

@@ -21,8 +21,8 @@ q.quantize_net(mx.nd.relu)
 """
 REPORT = """\
 differs: mxnet.random.seed
-  In MXNet:   MXNet's streams
-  In Relight: The same distributions from other streams, so a seed gives other numbers
+  In MXNet:   Its own streams
+  In Relight: Other numbers in dropout, on a GPU, and from samplers other than uniform, normal, randint and shuffle
     old.py:6
 
 old.py:6: removed: numpy.int: Write int. Or use `relight run`.

@@ -155,14 +155,11 @@ def test_a_seed_repeats_the_stream_and_devices_differ():
     assert first[0] != first[2]
 
 
-def test_seeding_one_device_leaves_the_others_alone():
-    mx.random.seed(1)
-    untouched = nd.random.uniform(shape=4)
-    mx.random.seed(1)
-    for device in 1, 2:
-        mx.random.seed(5, mx.cpu(device))
-    check(nd.random.uniform(shape=4, ctx=mx.cpu(1)), nd.random.uniform(shape=4, ctx=mx.cpu(2)), tol=0)
-    check(nd.random.uniform(shape=4), untouched, tol=0)
+def test_seeding_any_cpu_seeds_them_all_as_in_mxnet():
+    mx.random.seed(5)
+    expected = nd.random.uniform(shape=4)
+    mx.random.seed(5, mx.cpu(1))
+    check(nd.random.uniform(shape=4, ctx=mx.cpu(2)), expected, tol=0)
 
 
 def test_a_graph_draws_afresh_in_each_node_and_each_run():

@@ -23,12 +23,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 import mxnet.random
-from mxnet import ndarray as nd
 from mxnet.base import MXNetError
 from mxnet.context import cpu
 from mxnet.gluon.data._transport import Message, Pipe, Spool
 from mxnet.util import is_np_array, is_np_shape, set_np
 from relight._engine import devices
+from relight._engine import random as _streams
 
 
 class Threads:
@@ -52,8 +52,8 @@ class Processes:
         workers: list[_Worker] = []
         self.terminate = weakref.finalize(self, _in_this_process(lambda: _stop(workers)))
         # Drawing the seeds lets `mx.random.seed` fix what the workers do, while no two of them are alike.
-        for seed in nd.random.randint(0, 2**62, count, "int64", cpu()).asnumpy().tolist():
-            workers.append(_Worker(seed, prepare))
+        for _ in range(count):
+            workers.append(_Worker(_streams.new_seed(), prepare))
         self._turns = itertools.cycle(workers)
 
     def apply_async(self, function: Callable[..., Any], args: Sequence[Any]) -> "_Answer":

@@ -1,4 +1,4 @@
-"""Random state: one stream for each device, apart from PyTorch's global one."""
+"""Random state: a generator for each device, apart from PyTorch's global one, and the twisters that all CPUs share."""
 
 import contextlib
 from collections import Counter
@@ -7,8 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from relight._core.state.twisters import Twisters
 from relight._core.system.locks import fork_safe_lock
-from relight._core.types.devices import KIND_CODES, Device
+from relight._core.types.devices import CPU, KIND_CODES, Device
 
 _generators: dict[Device, torch.Generator] = {}
 _root = np.random.SeedSequence()  # From the operating system, until the program sets a seed.
@@ -19,6 +20,13 @@ _children: Counter[Device | None] = Counter()
 #: A parent's generators. To free one would touch its GPU.
 _inherited: list[torch.Generator] = []
 _lock = fork_safe_lock()
+
+#: Where the samplers that give MXNet's numbers draw from; see `twisters`. Kernels may keep these.
+parallel, serial = Twisters(1024), Twisters(1)
+#: MXNet multiplies a seed by this, except for the serial twister when one device is seeded.
+_SEED_FACTOR = 127
+#: The device that was last seeded alone and so seeded the twisters, or `None`.
+_twisters_device: Device | None = None
 
 
 def generator_for(device: Device) -> torch.Generator:
@@ -35,7 +43,7 @@ def seed(value: int | None, device: Device | None = None) -> None:
 
     `None` takes a fresh seed from the operating system.
     """
-    global _root
+    global _root, _twisters_device
     _children[device] = 0
     root = np.random.SeedSequence(None if value is None else value % 2**64)
     if device is None:
@@ -45,6 +53,18 @@ def seed(value: int | None, device: Device | None = None) -> None:
         _own_seeds[device] = root
     for each in list(_generators) if device is None else [device]:
         generator_for(each).manual_seed(_stream_seed(each))
+    if device is None or not device.is_gpu:
+        _twisters_device = device
+        if value is None:
+            _scatter_twisters()
+        else:
+            parallel.seed(value * _SEED_FACTOR)
+            serial.seed(value * _SEED_FACTOR if device is None else value)
+
+
+def new_seed() -> int:
+    """Draw a seed for a worker. That leaves the twisters alone, as starting a worker did in MXNet."""
+    return int(torch.randint(2**62, (), generator=generator_for(CPU)))
 
 
 def count_child() -> None:
@@ -63,20 +83,31 @@ def branch_off() -> None:
     _children.clear()
     _inherited.extend(_generators.values())
     _generators.clear()
+    _scatter_twisters()
 
 
 @contextlib.contextmanager
 def rewound() -> Iterator[None]:
     """Put every stream back where it was, after the block."""
     states = {device: generator.get_state() for device, generator in list(_generators.items())}
+    banks = {bank: Twisters(len(bank.states)).copy(bank) for bank in (parallel, serial)}
     try:
         yield
     finally:
+        for bank, before in banks.items():
+            bank.copy(before)
         for device, generator in list(_generators.items()):
             if device in states:
                 generator.set_state(states[device])
             else:
                 generator.manual_seed(_stream_seed(device))
+
+
+def _scatter_twisters() -> None:
+    """Seed the twisters where there are no numbers of MXNet's to give: without a seed, or in a child."""
+    root = _root if _twisters_device is None else _own_seeds[_twisters_device]
+    for bank, first in zip((parallel, serial), root.generate_state(3)[1:], strict=True):
+        bank.seed(int(first))
 
 
 def _stream_seed(device: Device) -> int:
@@ -86,3 +117,6 @@ def _stream_seed(device: Device) -> int:
 
 def _branch(root: np.random.SeedSequence, *path: int) -> np.random.SeedSequence:
     return np.random.SeedSequence(root.entropy, spawn_key=(*root.spawn_key, *path))
+
+
+_scatter_twisters()

@@ -25,7 +25,7 @@ from relight._core.types.shapes import Shape, broadcast_shapes
 from relight._core.types.specs import Slot, Spec
 from relight._ops.internal.casts import gives_int64
 from relight._ops.numpy.binary import as_dtype_of
-from relight._ops.random.sampling import Domain, Source, draw_uniform, keyword
+from relight._ops.random.sampling import Domain, NumpySource, Source, draw_uniform, keyword
 
 _INPUTS = "input1", "input2"
 _CTX, _DTYPE = keyword("ctx", Device | None, None), keyword("dtype", DType, float32)
@@ -70,7 +70,7 @@ class _Distribution:
         """Register the operator, with these attributes besides the parameters and `size`."""
 
         def kernel(*arrays: Tensor, result: Spec, generator: Generator, **attrs: Any) -> list[Tensor]:
-            given, source = iter(arrays), Source(result, generator)
+            given, source = iter(arrays), NumpySource(result, generator)
             values = [next(given) if attrs[each] is None else attrs[each] for each in self.parameters]
             _require(self.domain, *values)
             parameters = [_aligned(source, value) for value in values]
@@ -217,7 +217,7 @@ def bernoulli(
     generator: Generator,
 ) -> Tensor:
     """Draw ones and zeros, given the probability of a one or its logit."""
-    source = Source(result, generator)
+    source = NumpySource(result, generator)
     number = logit if is_logit else prob
     given = _aligned(source, (number or 0) if input1 is None else input1)
     _require(None if is_logit else _CHANCE, given)

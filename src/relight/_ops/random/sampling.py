@@ -16,9 +16,11 @@ from torch import Generator, Tensor
 from relight._core.ops.call import Call, numbered_outputs
 from relight._core.ops.operator import Op, op
 from relight._core.ops.value import Value
+from relight._core.state import random
+from relight._core.state.twisters import Distribution
 from relight._core.system.exporting import has_values
 from relight._core.types.devices import Device
-from relight._core.types.dtypes import DType, float32, float64, int32, int64
+from relight._core.types.dtypes import DType, float16, float32, float64, int32, int64
 from relight._core.types.errors import ArgumentError, DTypeError, ShapeError
 from relight._core.types.shapes import Shape
 from relight._core.types.specs import Slot, Spec, same_dtype, same_shape
@@ -28,6 +30,13 @@ from relight._ops.tensor.creation import requested_shape
 
 # PyTorch counts Poisson draws in int64. Beyond this rate, their spread is a billionth of their mean.
 _LARGEST_RATE = 2.0**60
+#: The twisters give integers of 63 bits.
+LONGEST_SPAN = 2**63 - 1
+
+
+def _has_twisters(device: Device, generator: Generator | None) -> bool:
+    """Whether a call draws MXNet's numbers. One that is traced for an export has no generator."""
+    return generator is not None and not device.is_gpu
 
 
 class Source:
@@ -46,10 +55,14 @@ class Source:
 
     def uniform(self) -> Tensor:
         """Draw from the interval [0, 1)."""
+        if _has_twisters(self.result.device, self._generator):
+            return self._from_twisters("uniform")
         return self._blank().uniform_(generator=self._generator)
 
     def normal(self) -> Tensor:
         """Draw from the standard normal distribution."""
+        if _has_twisters(self.result.device, self._generator):
+            return self._from_twisters("normal")
         return self._blank().normal_(generator=self._generator)
 
     def exponential(self) -> Tensor:
@@ -67,8 +80,20 @@ class Source:
         draws = torch.poisson(rate.where(is_countable, 0).expand(self.result.shape), generator=self._generator)
         return draws.where(is_countable, rate)
 
+    def _from_twisters(self, distribution: Distribution) -> Tensor:
+        dtype = torch.float64 if self.result.dtype is float16 else self._dtype  # MXNet drew float16 so.
+        return random.parallel.fill(torch.empty(self.result.shape, dtype=dtype), distribution).to(self._dtype)
+
     def _blank(self) -> Tensor:
         return torch.empty(self.result.shape, dtype=self._dtype, device=self.result.device.to_torch())
+
+
+class NumpySource(Source):
+    """The draws of `mx.np`. MXNet made them in float32, from one twister."""
+
+    def _from_twisters(self, distribution: Distribution) -> Tensor:
+        draws = torch.empty(self.result.shape, dtype=torch.float32)
+        return random.serial.fill(draws, "normal_pairs" if distribution == "normal" else distribution).to(self._dtype)
 
 
 class Domain(NamedTuple):
@@ -280,15 +305,19 @@ def randint(
     generator: Generator,
 ) -> Tensor:
     """Draw integers uniformly from `low` to `high - 1`."""
+    if _has_twisters(result.device, generator) and high - low <= LONGEST_SPAN:
+        return random.parallel.integers(result.size, low, high - low).to(result.dtype.torch).view(result.shape)
     device = result.device.to_torch()
     return torch.randint(low, high, result.shape, generator=generator, dtype=result.dtype.torch, device=device)
 
 
 @op("_shuffle", "shuffle", "_npi_shuffle", fresh=True)
-def shuffle(data: Tensor, *, generator: Generator) -> Tensor:
+def shuffle(data: Tensor, *, result: Spec, generator: Generator) -> Tensor:
     """Put the slices along the first axis in a random order."""
     if data.ndim == 0:
         return data.clone()
+    if _has_twisters(result.device, generator) and len(data) < 2**32:
+        return data.index_select(0, random.serial.permutation(len(data), upwards=data.ndim == 1))
     return data.index_select(0, torch.randperm(len(data), generator=generator, device=data.device))
 
 
