@@ -14,6 +14,9 @@ from types import ModuleType
 #: For each module that a released pickle can name: where its classes and functions are now, and their names.
 #: tests/released holds a pickle that needs each of them.
 MOVED = {
+    # What NumPy 2 pickled, for NumPy before 1.26.1.
+    "numpy._core.multiarray": ("numpy.core.multiarray", ["_reconstruct", "scalar"]),
+    "numpy._core.numeric": ("numpy.core.numeric", ["_frombuffer"]),
     "relight._core.devices": ("relight._core.types.devices", ["Device"]),
     "relight._core.dtypes": ("relight._core.types.dtypes", ["as_dtype"]),
     "relight._core.errors": (
