@@ -16,7 +16,7 @@ import numpy as np
 from mxnet.contrib import quantization as q
 
 open("was_run", "w")
-mx.random.seed(np.int(1))
+mx.random.seed(np.asscalar(a))
 q.quantize_net(mx.nd.relu)
 """
 REPORT = """\
@@ -25,7 +25,7 @@ differs: mxnet.random.seed
   In Relight: Other numbers in dropout, on a GPU, and from samplers other than uniform, normal, randint and shuffle
     old.py:6
 
-old.py:6: removed: numpy.int: Write int. Or use `relight run`.
+old.py:6: removed: numpy.asscalar: It was removed. Or use `relight run`.
 old.py:7: missing: mxnet.contrib.quantization.quantize_net: Relight does not support int8 quantisation. \
 Use the float model that it started from.
 
@@ -116,10 +116,10 @@ def test_no_false_alarms(check, code):
 
 
 def test_reasons(relight):
-    names = "mx.nd.contrib.edge_id, mx.tvmop, mx.base._LIB.MXListAllOpNames, singa.net, np.NaN, np.asscalar"
-    Path("a.py").write_text(f"import mxnet as mx, numpy as np, singa\n{names}")
+    names = "mx.nd.contrib.edge_id, mx.tvmop, mx.base._LIB.MXListAllOpNames, singa.net, time.clock"
+    Path("a.py").write_text(f"import mxnet as mx, singa, time\n{names}")
     messages = " ".join(each["message"] for each in relight("check", "a.py", "--json").json["findings"])
-    assert all(reason in messages for reason in ["DGL", "TVM", "no C API", "version 1 API", "Write np.nan"])
+    assert all(reason in messages for reason in ["DGL", "TVM", "no C API", "version 1 API", "Write time.perf_counter"])
 
 
 def test_a_difference_alone_is_no_failure(relight, check):
@@ -259,7 +259,7 @@ def test_the_verdict_says_what_was_not_seen(relight):
     Path("own.py").touch()
     Path("op.cu").touch()
     Path("setup.py").write_text("setup(install_requires=read())")
-    Path("requirements.txt").write_text("imagesize==0.1")
+    Path("requirements.txt").write_text("pytest==0.1")
     result = relight("check", ".")
     assert (result.status, result.out.splitlines()[0]) == (0, "Checked 4 files: nothing found.")
     for says in "they are: absent_library.", "imports: imagesize.", "1 requirement", "computed", "op.cu", "Methods":
