@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from relight._apps.cli import run
@@ -47,12 +48,28 @@ CASES = {
     "float(np.matrix([[2]])), float(np.ma.array([2]))": "(2.0, 2.0)",
     "changed(np.zeros(2), '__setitem__', 0, one)": "[1.5, 0.0]",
     "changed(np.zeros(2, int), '__setitem__', 0, one)": "[1, 0]",
+    "changed(np.zeros((1, 2)), '__setitem__', 0, [one, 2])": "[[1.5, 2.0]]",
+    "changed(np.zeros(2, 'u1'), '__setitem__', [True, False], -1)": "[255, 0]",
+    "changed(np.zeros(2), '__setitem__', 0, np.ones(2))": "ValueError",
+    "changed(np.zeros(2, int), '__setitem__', 0, math.inf)": "OverflowError",
+    "np.array([1.5, math.inf], 'int32')": "OverflowError",
     "float(np.ones(2))": "TypeError",
     "float(np.ones(0))": "TypeError",
     "f'{one}'": "'[1.5]'",
     "np.array([one, 2], 'float32').tolist(), np.asarray([[one, 2]], dtype=int).tolist()": "([1.5, 2.0], [[1, 2]])",
     "float(np.mean([one, 2.5])), float(np.sum([one, 2.5]))": "(2.0, 4.0)",
     "np.array(rows).dtype, np.asarray(rows).shape, np.shape([[1], []])": "(dtype('O'), (2,), (2,))",
+    "np.max([one, 2]), np.argmin([one, 2]), np.concatenate([rows, [1]]).shape": "(2, 0, (3,))",
+    "np.append(rows, 1).shape, np.reshape(rows, (-1, 1)).shape, np.transpose([rows]).shape": "((3,), (2, 1), (2, 1))",
+    "np.loadtxt(['1.0e+00 2'], dtype=int).tolist(), np.histogram([1], 1, normed=True)[0].tolist()": "([1, 2], [1.0])",
+    "np.loadtxt(['one'], dtype=int)": "ValueError",
+    "sum(np.uint8([200, 200])), np.int8(100) * 3, 1 - np.uint8(2), np.uint8(1) << 8, 2 ** np.int8(9)": (
+        "(400, 300, -1, 256, 512)"
+    ),
+    "json.dumps([one[0] / 2, 1 + np.float16(2048), one.mean() * 100])": "'[0.75, 2049.0, 150.0]'",
+    "(one[0] * one[0]).dtype, (one * 2.0).dtype, (one[0] * one).dtype, [0] * np.uint8(2), np.uint8(2) * 'a'": (
+        "(dtype('float32'), dtype('float32'), dtype('float32'), [0, 0], 'aa')"
+    ),
     "np.array(rows, ndmin=2).shape": "(1, 2)",
     "np.array(rows, float)": "ValueError",
     "np.array([[1], 2], float)": "ValueError",
@@ -91,7 +108,10 @@ CASES = {
 }
 #: NumPy 1.23 did otherwise.
 ADDITIONS = {"f'{one:.2f}', format(np.array([[3]]), '02d')": "('1.50', '03')"}
-IN_MAINTAINED_LIBRARIES = {"run_in('pandas.core', 'np.asarray(rows)')": "ValueError"}
+IN_MAINTAINED_LIBRARIES = {
+    "run_in('pandas.core', 'np.asarray(rows)')": "ValueError",
+    "run_in('scipy', '(np.float32(1) * 2.0).dtype')": "dtype('float32')",
+}
 
 SCRIPT = f"""{PREAMBLE}
 def outcome(source):
@@ -117,8 +137,8 @@ def test_behaviour(outcomes, source, expected):
     assert outcomes[source] == expected
 
 
-@pytest.mark.skipif("__import__('numpy').__version__.startswith('1.23')")
-def test_a_maintained_library_still_gets_its_error(outcomes):
+@pytest.mark.skipif(np.__version__ < "2", reason="There is little to tell apart.")
+def test_a_maintained_library_gets_todays_behaviour(outcomes):
     assert all(outcomes[source] == expected for source, expected in IN_MAINTAINED_LIBRARIES.items())
 
 
@@ -132,6 +152,7 @@ relight.enable_legacy()
 relight.enable_legacy()
 assert type(mx.nd.ones(1).asnumpy()) is np.ndarray and mx.np.stack([mx.np.ones(2)]).shape == (1, 2)
 assert isinstance(np.vstack([mx.np.ones(2)]), mx.np.ndarray)
+assert mx.nd.array([np.ones(1), 2]).asnumpy().tolist() == [1, 2]
 print(float(np.array([np.Inf])), flush=True)
 subprocess.run([sys.executable, "-c", "import singa.tensor, numpy as np; print(np.ones(1, 'u1').tostring())"])
 """

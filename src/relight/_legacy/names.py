@@ -85,5 +85,5 @@ def restore_names(module: ModuleType) -> None:
     for name, meaning in REMOVED[module.__name__].items():
         if name not in own:
             own[name] = scope[name] = eval(meaning, scope)
-            if "__all__" in own and name not in _NOT_EXPORTED:
+            if module.__name__ == "numpy" and name not in _NOT_EXPORTED:
                 own["__all__"].append(name)

@@ -1,14 +1,14 @@
 """What NumPy 1.23 accepted and later versions refuse.
 
-NumPy always answers first. Only a call that it refuses is tried again, in the way that 1.23 read it, so no result
-changes. The promotion of dtypes stays the installed NumPy's.
+NumPy answers first, and only a call that it refuses is tried again, in the way that 1.23 read it. The exceptions are
+how scalars are printed and promoted.
 """
 
 import importlib
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial, update_wrapper
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial, update_wrapper
 from typing import Any
 
 import numpy as np
@@ -21,13 +21,13 @@ Retry = Callable[..., Any]
 
 _VERSION = tuple(int(part) for part in np.__version__.split(".")[:2])
 #: These are written for today's NumPy, and may rely on its errors.
-_MAINTAINED = frozenset("cv2 matplotlib mxnet onnx pandas relight scipy singa skimage sklearn torch".split())
+_MAINTAINED = frozenset("cv2 matplotlib onnx pandas scipy skimage sklearn torch".split())
 #: NumPy 2 renamed each of these modules of `numpy.lib` to `_NAME_impl`.
 _RENAMED_MODULES = """
     arraypad arraysetops function_base histograms index_tricks nanfunctions polynomial shape_base twodim_base
     type_check ufunclike utils
 """.split()
-_array = np.array
+_array, _set_item = np.array, np.ndarray.__setitem__
 
 
 class _Lenient:
@@ -135,8 +135,23 @@ def _retry_renamed(old: str, new: str | None, function: Any, error: Exception, /
 
 
 def _retry_reshape(function: Any, error: Exception, /, *args: Any, **kwargs: Any) -> Any:
+    if _is_ragged(error):
+        return _retry_ragged(function, error, *args, **kwargs)
     by_position = [kwargs.pop(name) for name in ("a", "newshape") if name in kwargs]
     return function(*args, *by_position, **kwargs) if by_position else NotImplemented
+
+
+def _retry_concatenate(function: Any, error: Exception, parts: Any = (), /, *args: Any, **kwargs: Any) -> Any:
+    return function([np.asanyarray(part) for part in parts], *args, **kwargs) if _is_ragged(error) else NotImplemented
+
+
+def _retry_loadtxt(
+    function: Any, error: Exception, /, fname: Any, dtype: Any = float, *args: Any, **kwargs: Any
+) -> Any:
+    """Read integers that were written as floats, as `np.savetxt` writes them. An open file cannot be read again."""
+    if "could not convert string" in str(error) and np.dtype(dtype).kind in "iu" and not isinstance(fname, Iterator):
+        return function(fname, float, *args, **kwargs).astype(dtype)
+    return NotImplemented
 
 
 def _retry_fromstring(
@@ -150,11 +165,15 @@ def _retry_fromstring(
 _RETRIES: dict[str, Retry] = {
     **dict.fromkeys(["array", "asanyarray", "asarray", "ascontiguousarray"], _retry_conversion),
     **dict.fromkeys(["column_stack", "dstack", "hstack", "stack", "vstack"], _retry_as_list),
-    **dict.fromkeys(["array_split", "delete", "split", "take"], _retry_ragged),
+    **dict.fromkeys("amax amin argmax argmin max min".split(), _retry_ragged),
+    **dict.fromkeys("append array_split delete split squeeze take transpose".split(), _retry_ragged),
     **dict.fromkeys(
         ["nanpercentile", "nanquantile", "percentile", "quantile"], partial(_retry_renamed, "interpolation", "method")
     ),
+    "concatenate": _retry_concatenate,
     "fromstring": _retry_fromstring,
+    "histogram": partial(_retry_renamed, "normed", "density"),
+    "loadtxt": _retry_loadtxt,
     # `np.random.permutation` asks this of the list that it was given.
     "may_share_memory": lambda function, error, *args, **kwargs: False if _is_ragged(error) else NotImplemented,
     "reshape": _retry_reshape,
@@ -180,6 +199,17 @@ def _comparison(name: str, if_unlike: bool) -> Callable[[Any, Any], Any]:
     return method
 
 
+def _assign(self: Any, index: Any, value: Any) -> None:
+    """Take what `np.array` takes with a dtype, as in `mask[ignored] = -1` for bytes."""
+    try:
+        return _set_item(self, index, value)
+    except (OverflowError, ValueError) as error:
+        is_refused = isinstance(error, OverflowError) or "with a sequence" in str(error)
+        if not (is_refused and self.dtype.kind in "iufc" and _is_called_by_old_code()):
+            raise
+    _set_item(self, index, np.array(value, self.dtype))
+
+
 def _itemset(self: Any, *args: Any) -> None:
     *index, value = args
     if not index and self.size != 1:
@@ -202,11 +232,37 @@ def _restore_methods() -> None:
     own = {
         "itemset": _itemset,
         "__bool__": lambda self: self.size > 0 and truth(self),
+        "__setitem__": _assign,
         "__eq__": _comparison("__eq__", False),
         "__ne__": _comparison("__ne__", True),
     }
     set_methods(np.generic, shared)
     set_methods(np.ndarray, CONVERSIONS | shared | own)
+
+
+def _promoting(narrow: Any, name: str) -> Callable[..., Any]:
+    """Return an operator of a scalar type that works in 64 bits beside a Python number, so that sums do not overflow."""
+    wide = np.float64 if issubclass(narrow, np.floating) else np.int64
+    in_narrow, in_wide = getattr(narrow, name), getattr(wide, name)
+
+    def method(self: Any, other: Any, *modulus: Any) -> Any:
+        if type(other) in (int, float) and _expects_promotion(sys._getframe(1).f_globals.get("__name__")):
+            return in_wide(wide(self), other, *modulus)
+        return in_narrow(self, other, *modulus)
+
+    return method
+
+
+@cache
+def _expects_promotion(module: str | None) -> bool:
+    return str(module).partition(".")[0] not in {*_MAINTAINED, "mxnet", "numpy", "relight", "singa"}
+
+
+def _restore_promotion() -> None:
+    for narrow in np.float16, np.float32, np.int8, np.int16, np.int32, np.uint8, np.uint16, np.uint32:
+        operations = "add sub mul truediv floordiv mod pow".split() + ["lshift"] * issubclass(narrow, np.integer)
+        names = [f"__{side}{operation}__" for operation in operations for side in ("", "r")]
+        set_methods(narrow, {name: _promoting(narrow, name) for name in names})
 
 
 def _restore_functions() -> None:
@@ -238,4 +294,5 @@ def restore_behaviour() -> None:
     _restore_functions()
     if _VERSION >= (2, 0):
         _restore_paths()
+        _restore_promotion()
         np.set_printoptions(legacy="1.25")  # Programs write lists of scalars to files, as 1.5 and not np.float32(1.5).

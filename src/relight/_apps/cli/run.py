@@ -11,6 +11,8 @@ examples:
 
 import argparse
 import os
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -29,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("words", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the script, and then its arguments")
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> int:
     """Become a fresh interpreter, so that arguments, tracebacks, signals and the exit status are Python's own."""
     words = args.words[1:] if args.words[:1] == ["--"] else args.words
     if not words:
@@ -40,4 +42,8 @@ def run(args: argparse.Namespace) -> None:
     environment = os.environ | {"PYTHONPATH": path, _legacy.VARIABLE: "1"}
     if args.gpu_as_cpu:
         environment[GPU_AS_CPU_VARIABLE] = "1"
-    os.execve(sys.executable, [sys.executable, "-m" if args.is_module else "--", *words], environment)
+    command = [sys.executable, "-m" if args.is_module else "--", *words]
+    if sys.platform == "win32":  # There `execve` neither quotes the arguments nor lets the shell wait.
+        signal.signal(signal.SIGINT, lambda *_: None)  # The script gets Ctrl-C too, and decides.
+        return subprocess.call(command, env=environment)
+    os.execve(sys.executable, command, environment)
