@@ -84,6 +84,12 @@ def transformer(layers=2, width=256):
     return stack(*[Encoder(width, width // 64) for _ in range(layers)], nn.Dense(10))
 
 
+def autoencoder():
+    down = [(nn.Conv2D(width, 4, 2, 1), nn.BatchNorm(), nn.LeakyReLU(0.2)) for width in (32, 64, 128)]
+    up = [(nn.Conv2DTranspose(width, 4, 2, 1), nn.BatchNorm(), nn.Activation("relu")) for width in (64, 32, 16)]
+    return stack(*itertools.chain(*down, *up), nn.GlobalAvgPool2D(), nn.Dense(10))
+
+
 def train(net, *shape, kvstore="device", flags=STATIC, dtype="float32"):
     batches = itertools.cycle([nd.array(normal(*shape, seed=seed), dtype=dtype) for seed in range(2)])
     y, loss = nd.array(labels(shape[0], 10)), gluon.loss.SoftmaxCrossEntropyLoss()
@@ -199,6 +205,8 @@ TRAINING = {
     "resnet18": lambda **how: train(gluon.model_zoo.vision.resnet18_v1(), *RESNET_BATCH, **how),
     "lstm": lambda **how: train(lstm(), 32, 35, 256, **how),
     "transformer": lambda **how: train(transformer(), 16, 64, 256, **how),
+    "mobilenetv2": lambda **how: train(gluon.model_zoo.vision.mobilenet_v2_1_0(), *RESNET_BATCH, **how),
+    "autoencoder": lambda **how: train(autoencoder(), 16, 3, 64, 64, **how),
 }
 CASES = {
     **{f"train/{name}": build for name, build in TRAINING.items()},
@@ -214,6 +222,10 @@ CASES = {
     "kernel/csr-dot": lambda: csr_dot(False),
     "kernel/csr-transposed-dot": lambda: csr_dot(True),
     "eager/chain": eager_chain,
+    **{
+        f"eager/{name}": partial(TRAINING[name], flags={"active": False})
+        for name in ("mlp", "lenet", "resnet18", "transformer")
+    },
     # These run only when they are named: sizes that fill a GPU, and training without the static flags or hybridizing.
     "gpu/train-resnet50": lambda: train(gluon.model_zoo.vision.resnet50_v1(), 64, 3, 224, 224),
     "gpu/train-resnet50-half": lambda: train(gluon.model_zoo.vision.resnet50_v1(), 64, 3, 224, 224, dtype="float16"),

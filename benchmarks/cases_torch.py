@@ -107,6 +107,15 @@ def transformer(layers=2, length=64, width=256):
     return *blocks, nn.Flatten(), nn.Linear(length * width, 10)
 
 
+def autoencoder():
+    layers, width = [], 3
+    for at, out in enumerate((32, 64, 128, 64, 32, 16)):
+        kind, activation = (nn.Conv2d, nn.LeakyReLU(0.2, True)) if at < 3 else (nn.ConvTranspose2d, nn.ReLU(True))
+        layers += kind(width, out, 4, 2, 1), nn.BatchNorm2d(out), activation
+        width = out
+    return *layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 10)
+
+
 def tuned(net, x, half=False):
     if x.dim() == 4 and (half or DEVICE == "cpu"):  # In float32, cuDNN is faster with the channels first.
         net, x = net.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)
@@ -199,6 +208,8 @@ COMPILABLE = {
     "train/resnet18": lambda: train(resnet([2, 2, 2, 2], False), *RESNET_BATCH),
     "train/lstm": lambda: train(lstm(), 32, 35, 256),
     "train/transformer": lambda: train(transformer(), 16, 64, 256),
+    "train/mobilenetv2": lambda: train(mobilenet(), *RESNET_BATCH),
+    "train/autoencoder": lambda: train(autoencoder(), 16, 3, 64, 64),
     "kernel/l2-instance": lambda: l2_normalization((1, 2, 3), torch.float32),
     "kernel/l2-channel": lambda: l2_normalization(1, torch.float32),
     "kernel/l2-channel-half": lambda: l2_normalization(1, torch.float16),
@@ -210,6 +221,7 @@ EAGER_ONLY = {
     "kernel/csr-dot": lambda: csr_dot(False),
     "kernel/csr-transposed-dot": lambda: csr_dot(True),
     "eager/chain": eager_chain,
+    **{f"eager/{name}": COMPILABLE[f"train/{name}"] for name in ("mlp", "lenet", "resnet18", "transformer")},
 }
 RESNET50 = [3, 4, 6, 3], True
 FOR_GPUS = {

@@ -3,12 +3,12 @@
 
     python benchmarks/race.py [--mxnet PYTHON] [--compile] [--device cuda] [train infer/resnet50 ...]
 
-Run it with the interpreter that has Relight (and scipy, onnx and onnxruntime), on a quiet machine.
-Each figure is the best of several rounds' medians. A ratio above 1 means Relight is faster.
+Run it with the interpreter that has Relight (and scipy, onnx and onnxruntime), on a quiet machine. JAX races
+too if it is installed. Each figure is the best of several rounds' medians. A ratio above 1 means Relight is faster.
 """
 
 import argparse
-import importlib
+import importlib.util
 import json
 import os
 import statistics
@@ -34,8 +34,10 @@ def median_seconds(step, finish, seconds):
 
 def compete(contestant, chosen, seconds, device):
     """Print a JSON line for each case: its name, its time and a sample of its first result."""
-    cases = importlib.import_module("cases_mxnet" if contestant in ("relight", "mxnet") else "cases_torch")
-    cases.use(device)
+    api = {"relight": "mxnet", "mxnet": "mxnet", "jax": "jax"}.get(contestant, "torch")
+    cases = importlib.import_module(f"cases_{api}")
+    if api != "jax":
+        cases.use(device)
     for name, build in cases.CASES.items():
         if name.startswith(tuple(chosen)):
             try:
@@ -85,6 +87,8 @@ def main():
     pythons = dict.fromkeys(["relight", "torch", "onnxruntime"] + ["torch.compile"] * args.compile, sys.executable)
     if args.device == "cuda" and "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
         del pythons["onnxruntime"]
+    if args.device == "cpu" and importlib.util.find_spec("jax"):
+        pythons["jax"] = sys.executable
     if args.mxnet:
         pythons["mxnet"] = args.mxnet
     times, samples = {}, {}
