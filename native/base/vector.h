@@ -106,6 +106,9 @@ RELIGHT_INLINE unsigned negative_or_nan(Vector value) {
 #endif
 }
 
+// A bit for each lane that is not zero. NaN is not.
+RELIGHT_INLINE unsigned nonzero(Vector value) { return negative_or_nan(-magnitude(value)); }
+
 // Calls visit(at) for the position of each bit that is set.
 template <typename Visit>
 RELIGHT_INLINE void for_each_bit(unsigned bits, const Visit& visit) {

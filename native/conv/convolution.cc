@@ -2,7 +2,7 @@
 //
 // The inputs of an output pixel lie at fixed distances from a corner. So the convolution is a matrix
 // product whose rows are read where they lie, with no im2col.
-#include "gemm/product.h"
+#include "gemm/skipping.h"
 
 namespace relight {
 namespace {
@@ -14,7 +14,7 @@ constexpr Index kInputBytes = 160 << 10;  // A task's share of the input, which 
 Index relight_panel_width() { return kPanel; }
 RELIGHT_EXPORT(relight_panel_width);
 
-// Weights are [group][panel][kernel_h][kernel_w][channel][kPanel], and biases [group][panel][kPanel].
+// Weights are [group][panel][kernel_h][kernel_w][channel][kPanel], and biases [group][panel][kPanel]; see may_skip.
 // `out` is channels-last. No size may be zero.
 Status relight_convolve(const Layer* layer, const float* data, const float* weights, const float* bias,
                         Operands operands, float* out, int threads) {
@@ -45,16 +45,19 @@ Status relight_convolve(const Layer* layer, const float* data, const float* weig
   const bool by_pixels = pixels > l.filters;
   Index bands = ceil_div(pixels, band);
   if (by_pixels) bands = std::max(bands, std::min(wanted, ceil_div(pixels, 2 * kTileRows)));
-  Index ranges = std::min(panels, by_pixels ? ceil_div(wanted, bands) : wanted);
+  const Index span = !is_planar && may_skip(l, bias) ? l.channels * (l.dilate_w == 1 ? l.kernel_w : 1) : 0;
+  const Index grain = span ? kWidePanels : 1, grains = ceil_div(panels, grain);
+  Index ranges = std::min(grains, by_pixels ? ceil_div(wanted, bands) : wanted);
   // A few panels that the threads cannot share evenly are cut by pixels too.
-  if (!by_pixels && bands * panels % threads && panels < 4 * wanted && pixels >= 3 * kTileRows * threads)
-    bands = ceil_div(bands, threads) * threads, ranges = panels;
+  if (!by_pixels && (bands * grains % threads || panels % grain) && grains < 4 * wanted &&
+      pixels >= 3 * kTileRows * threads)
+    bands = ceil_div(bands, threads) * threads, ranges = grains;
 
   parallel_for(bands * ranges, threads, [&](Index task) {
     const Index strip = by_pixels ? task / ranges : task % bands, range = by_pixels ? task % ranges : task / bands;
     const Index first = cut(pixels, bands, strip), count = cut(pixels, bands, strip + 1) - first;
     const float* corners[kMaxBand];
-    alignas(64) float sums[kMaxBand * kPanel];
+    alignas(64) float sums[kMaxBand * kWide];
     Index x = first % l.out_width, y = first / l.out_width % l.out_height, n = first / l.out_width / l.out_height;
     for (Index at = 0; at < count; x = 0) {
       const float* corner =
@@ -63,17 +66,19 @@ Status relight_convolve(const Layer* layer, const float* data, const float* weig
       for (const Index end = std::min(count, at + l.out_width - x); at < end; corner += step) corners[at++] = corner;
       if (++y == l.out_height) y = 0, ++n;
     }
-    for (Index p = cut(panels, ranges, range), group = 0; p < cut(panels, ranges, range + 1); ++p) {
+    const SparseRows rows({corners, count, offsets, depth}, span);
+    for (Index p = cut(grains, ranges, range) * grain, group = 0; p < cut(grains, ranges, range + 1) * grain;
+         p += grain) {
       if (const Index skipped = p / group_panels - group) {
         for (Index at = 0; at < count; ++at) corners[at] += skipped * group_channels;
         group += skipped;
       }
       const Index offset = p % group_panels * kPanel;
-      const Panel panel{weights + p * depth * kPanel, bias + p * kPanel, std::min(kPanel, group_filters - offset),
-                        weights + panels * depth * kPanel};
+      const Panel panel{weights + p * depth * kPanel, bias + p * kPanel,
+                        std::min(grain * kPanel, group_filters - offset), weights + panels * depth * kPanel};
       const Place place{Output::of(out, l.epilogue, operands), first * l.filters + group * group_filters + offset,
                         l.filters};
-      multiply({corners, count, offsets, depth}, panel, {sums, kPanel}, &place);
+      rows.multiply(panel, depth * kPanel, {sums, kWide}, &place);
     }
   });
   return Status::kDone;

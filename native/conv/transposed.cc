@@ -4,7 +4,7 @@
 // taps, so for each such place and tap there is one matrix product, and no output is written twice.
 #include <numeric>
 
-#include "gemm/product.h"
+#include "gemm/skipping.h"
 
 namespace relight {
 namespace {
@@ -33,7 +33,7 @@ struct Cells {
 
 // Sums the pixels at one place in each cell. A tap that falls outside the image reads `zeros`.
 void sum_place(const Layer& l, const Cells& cells, Index down, Index across, const float* image, const float* zeros,
-               const Index* offsets, Panel panel, float* sums) {
+               const Index* offsets, bool skips, Panel panel, float* sums) {
   const Index depth = l.channels / l.groups;
   const float* const weights = panel.weights;
   for (Index tap_y = 0; tap_y < l.kernel_h; ++tap_y) {
@@ -48,11 +48,12 @@ void sum_place(const Layer& l, const Cells& cells, Index down, Index across, con
         corners[at] = is_inside ? image + ((cells.images[at] * l.height + y) * l.width + x) * l.channels : zeros;
       }
       panel.weights = weights + (tap_y * l.kernel_w + tap_x) * depth * kPanel;
-      multiply({corners, cells.count, offsets, depth}, panel, {sums, kPanel}, nullptr);
+      const SparseRows rows({corners, cells.count, offsets, depth}, skips ? depth : 0);
+      rows.multiply(panel, l.kernel_h * l.kernel_w * depth * kPanel, {sums, kWide}, nullptr);
       panel.bias = nullptr;
     }
   }
-  for (Index at = 0; panel.bias && at < cells.count; ++at) std::copy_n(panel.bias, kPanel, sums + at * kPanel);
+  for (Index at = 0; panel.bias && at < cells.count; ++at) std::copy_n(panel.bias, panel.count, sums + at * kWide);
 }
 
 // Evaluates the epilogue's expression on some filters of the cells, a piece of a line at a time.
@@ -83,24 +84,26 @@ Status relight_convolve_transposed(const Layer* layer, const float* data, const 
   std::iota(+offsets, offsets + depth, 0);
   if (count * l.filters * depth * taps < kSerialWork) threads = 1;
   const Index tallest = std::clamp<Index>(kCachedFloats / 2 / depth, 8 * kTileRows, kMaxBand);
+  const bool skips = may_skip(l, bias);
+  const Index grain = skips ? kWidePanels : 1, grains = ceil_div(panels, grain);
   Index bands = ceil_div(count, tallest);
-  if (panels % threads) bands = std::min(count, ceil_div(bands, threads) * threads);
+  if (grains % threads || panels % grain) bands = std::min(count, ceil_div(bands, threads) * threads);
 
   const Output output = Output::of(out, l.epilogue, operands);
   const bool by_pixels = count > l.filters;  // Whether the image, and not the weights, is the larger to read twice.
-  parallel_for(bands * panels, threads, [&](Index task) {
-    const Index p = by_pixels ? task % panels : task / bands, group = p / group_panels;
+  parallel_for(bands * grains, threads, [&](Index task) {
+    const Index p = (by_pixels ? task % grains : task / bands) * grain, group = p / group_panels;
     const Index offset = p % group_panels * kPanel, filter = group * group_filters + offset;
-    const Cells cells(l, {count, bands, by_pixels ? task / panels : task % bands});
-    const Panel panel{weights + p * taps * depth * kPanel, bias + p * kPanel, std::min(kPanel, group_filters - offset),
-                      weights + panels * taps * depth * kPanel};
-    alignas(64) float sums[kMaxBand * kPanel];
+    const Cells cells(l, {count, bands, by_pixels ? task / grains : task % bands});
+    const Panel panel{weights + p * taps * depth * kPanel, bias + p * kPanel,
+                      std::min(grain * kPanel, group_filters - offset), weights + panels * taps * depth * kPanel};
+    alignas(64) float sums[kMaxBand * kWide];
     for (Index down = 0; down < l.stride_h; ++down)
       for (Index across = 0; across < l.stride_w; ++across) {
-        sum_place(l, cells, down, across, image.values + group * depth, zeros, offsets, panel, sums);
+        sum_place(l, cells, down, across, image.values + group * depth, zeros, offsets, skips, panel, sums);
         for (Index at = 0; at < cells.count; ++at)
           if (const Index pixel = cells.pixel(l, at, down, across); pixel >= 0)
-            output.put_run(pixel * l.filters + filter, sums + at * kPanel, panel.count);
+            output.put_run(pixel * l.filters + filter, sums + at * kWide, panel.count);
       }
     finish(l, cells, output, filter, panel.count);
   });

@@ -103,6 +103,32 @@ def test_instance_normalisation_after_a_layer(library, batch):
     check_gradients(normalized, [(batch, 3, 41, 40), (21, 3, 1, 1), (21,), (21,)], 1e-4)
 
 
+@settings(max_examples=40, suppress_health_check=SHARED_LIBRARY)
+@given(
+    layer=layers([2]),
+    channels=st.integers(20, 150),
+    filters=st.integers(120, 270),
+    operator=st.sampled_from([sym.Convolution, sym.Deconvolution]),
+    threads=st.integers(1, 3),
+)
+def test_layers_that_skip_the_zeros_of_a_relu(library, layer, channels, filters, operator, threads):
+    batch, sizes, window = layer
+    assume(all(2 * pad < size for pad, size in zip(window["pad"], sizes, strict=True)))
+    graph = operator((sym.var("x") - 0.5).relu(), num_filter=filters, no_bias=False, **window) + sym.var("other")
+    with_threads(threads, lambda: check_inference(graph.relu().tanh(), x=(batch, channels, *sizes)))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("is_in_weight", [False, True])
+def test_no_skipped_zero_hides_a_number_that_is_not_finite(library, value, is_in_weight):
+    data, weight = np.zeros((40, 70), "float32"), np.ones((128, 70), "float32")
+    (weight if is_in_weight else data)[3, 5] = value
+    graph = sym.FullyConnected(sym.var("x"), num_hidden=128, no_bias=True)
+    with np.errstate(invalid="ignore"):
+        expected = (data[:, None] * weight).sum(2)
+    np.testing.assert_array_equal(nd.CachedOp(graph)(nd.array(data), nd.array(weight)).asnumpy(), expected)
+
+
 SQUARES = [
     {"kernel": (side, side), "stride": (stride, stride), "pad": (pad, pad), "dilate": (1, 1)}
     for side, stride, pad in itertools.product([3, 5], [1, 2], [0, 1, 2])

@@ -55,11 +55,17 @@ def pack_layer(*tensors: Tensor, geometry: Geometry, method: Method, **arguments
         return [weight.flatten(1).T.contiguous(), bias.contiguous()]
     if method in ("thin", "winograd"):
         return [by_tap(weight) if method == "thin" else winograd_weights(weight), bias.contiguous()]
-    return [in_panels(weight, geometry.groups), in_panels(bias, geometry.groups)]
+    is_finite = bool(weight.sum().isfinite())  # A sum that overflows errs on the safe side.
+    return [in_panels(weight, geometry.groups), packed_bias(bias, geometry.groups, is_finite)]
+
+
+def packed_bias(bias: Tensor, groups: int, may_skip: bool = False) -> Tensor:
+    """Lay out a bias as `relight_convolve` reads it. Zeros among the data may be skipped if all weights are finite."""
+    return functional.pad(in_panels(bias, groups).flatten(), (0, 1), value=may_skip)
 
 
 def in_panels(values: Tensor, groups: int) -> Tensor:
-    """Lay out a weight or a bias as `relight_convolve` reads it."""
+    """Lay out a weight as `relight_convolve` reads it."""
     width = abi.loaded().relight_panel_width()
     values = values.reshape(groups, len(values) // groups, values.shape[1:2].numel(), -1)
     if missing := -values.shape[1] % width:

@@ -13,7 +13,7 @@ from relight._core.types.specs import Spec
 from relight._kernels.conditions import has_native_floats, is_pointwise
 from relight._kernels.native import abi, winograd
 from relight._kernels.native.abi import address
-from relight._kernels.native.convolution import MIN_GROUP_FILTERS, by_tap, in_panels, is_thin
+from relight._kernels.native.convolution import MIN_GROUP_FILTERS, by_tap, in_panels, is_thin, packed_bias
 from relight._kernels.native.layers import (
     CHANNELS_LAST,
     Descriptions,
@@ -104,8 +104,8 @@ def _packing(
     function: Any, data: Spec, out: Spec, geometry: Geometry, epilogue: Plan | None, sides: Callable[[Tensor], Tensor]
 ) -> Kernel:
     """Return a kernel that packs the weights as a prepared layer's are, at each call."""
-    packed = partial(in_panels, groups=geometry.groups)
-    return arranging_kernel(function, data.shape, out.shape, geometry, epilogue, lambda x: packed(sides(x)), packed)
+    of_weight, of_bias = (partial(pack, groups=geometry.groups) for pack in (in_panels, packed_bias))
+    return arranging_kernel(function, data.shape, out.shape, geometry, epilogue, lambda x: of_weight(sides(x)), of_bias)
 
 
 @convolution.faster(when=_has_wide_groups, staged=True)
