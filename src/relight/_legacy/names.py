@@ -71,6 +71,18 @@ REMOVED = {
     },
     "time": {"clock": "perf_counter"},
     "PIL.Image": {"ANTIALIAS": "LANCZOS", "CUBIC": "BICUBIC", "LINEAR": "BILINEAR"},
+    "pandas": {
+        "DataFrame.append": """lambda self, other, **kwargs: concat([self, *(
+            part if isinstance(part, DataFrame) else DataFrame([part])
+            for part in (other if isinstance(other, list) else [other]))], **kwargs)""",
+        "DataFrame.applymap": "lambda self, *args, **kwargs: self.map(*args, **kwargs)",
+        "DataFrame.as_matrix": "lambda self, columns=None: (self if columns is None else self[list(columns)]).values",
+        "DataFrame.iteritems": "DataFrame.items",
+        "Series.append": """lambda self, to_append, **kwargs: concat(
+            [self, *([to_append] if isinstance(to_append, Series) else to_append)], **kwargs)""",
+        "Series.as_matrix": "lambda self: self.values",
+        "Series.iteritems": "Series.items",
+    },
 }
 
 _IMPORTED = {"abc": "collections.abc", "collections": "collections", "math": "math", "warnings": "warnings"}
@@ -79,11 +91,13 @@ _NOT_EXPORTED = {"bool", "complex", "float", "int", "long", "object", "str", "un
 
 
 def restore_names(module: ModuleType) -> None:
-    """Give a module the names that it lacks."""
-    own = vars(module)
-    scope = own | {"np": module} | {name: importlib.import_module(path) for name, path in _IMPORTED.items()}
-    for name, meaning in REMOVED[module.__name__].items():
-        if name not in own:
-            own[name] = scope[name] = eval(meaning, scope)
+    """Give a module, and its classes, the names that they lack."""
+    scope = vars(module) | {"np": module} | {name: importlib.import_module(path) for name, path in _IMPORTED.items()}
+    for path, meaning in REMOVED[module.__name__].items():
+        class_name, _, name = path.rpartition(".")
+        owner = scope[class_name] if class_name else module
+        if name not in vars(owner):
+            scope[path] = eval(meaning, scope)
+            setattr(owner, name, scope[path])
             if module.__name__ == "numpy" and name not in _NOT_EXPORTED:
-                own["__all__"].append(name)
+                scope["__all__"].append(name)
