@@ -34,6 +34,12 @@ def star_import():
     exec("from numpy import *", scope)
     return scope
 
+def warned(call):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        call()
+    return sorted({(each.category.__name__, each.filename) for each in caught})
+
 class Holder:
     convert = np.asarray
 
@@ -93,6 +99,10 @@ CASES = {
     "np.percentile([1, 2], 40, interpolation='higher')": "2",
     "np.ones((2, 4)) != [], np.ones(3) == [], (one == [1.5, 2]).tolist()": "(True, False, [True, False])",
     "bool(np.array([])), bool(one)": "(False, True)",
+    "warned(lambda: np.ones(3) == np.ones(2)), warned(lambda: np.array(rows))": (
+        "([('DeprecationWarning', '<string>')], [('VisibleDeprecationWarning', '<string>')])"
+    ),
+    "np.max(a=[])": "ValueError",
     "bool(np.ones(2))": "ValueError",
     "hash(one)": "TypeError",
     "[np.float32(0.5), np.int64(2)]": "[0.5, 2]",

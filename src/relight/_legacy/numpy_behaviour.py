@@ -109,8 +109,8 @@ def _retry_conversion(function: Any, error: Exception, /, *args: Any, **kwargs: 
     return function(values, dtype, *args[2:], **given)
 
 
-def _retry_ragged(function: Any, error: Exception, rows: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return function(_ragged(rows), *args, **kwargs) if _is_ragged(error) else NotImplemented
+def _retry_ragged(function: Any, error: Exception, /, *args: Any, **kwargs: Any) -> Any:
+    return function(_ragged(args[0]), *args[1:], **kwargs) if args and _is_ragged(error) else NotImplemented
 
 
 def _retry_as_list(function: Any, error: Exception, arrays: Any = None, /, *args: Any, **kwargs: Any) -> Any:
@@ -120,10 +120,10 @@ def _retry_as_list(function: Any, error: Exception, arrays: Any = None, /, *args
     return NotImplemented
 
 
-def _retry_sum(function: Any, error: Exception, values: Any = None, /, *args: Any, **kwargs: Any) -> Any:
-    if "np.sum(generator)" in str(error) and not args and not kwargs:
-        return sum(values)
-    return function(_ragged(values), *args, **kwargs) if _is_ragged(error) else NotImplemented
+def _retry_sum(function: Any, error: Exception, /, *args: Any, **kwargs: Any) -> Any:
+    if "np.sum(generator)" in str(error) and len(args) == 1 and not kwargs:
+        return sum(*args)
+    return _retry_ragged(function, error, *args, **kwargs)
 
 
 def _retry_renamed(old: str, new: str | None, function: Any, error: Exception, /, *args: Any, **kwargs: Any) -> Any:
@@ -192,9 +192,10 @@ def _comparison(name: str, if_unlike: bool) -> Callable[[Any, Any], Any]:
         try:
             return compare(self, other)
         except ValueError as error:
-            if "could not be broadcast" in str(error) and _is_called_by_old_code():
-                return if_unlike
-            raise
+            if "could not be broadcast" not in str(error) or not _is_called_by_old_code():
+                raise
+            warnings.warn(f"The comparison gives {if_unlike}, since {error}", DeprecationWarning, stacklevel=2)
+            return if_unlike
 
     return method
 
