@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compare Relight's public names, signatures and defaults with those of MXNet 1.9.1.
+"""Compare Relight's names, signatures, defaults and star imports with those of MXNet 1.9.1.
 
     python tools/compare_api.py PYTHON
 
@@ -27,6 +27,22 @@ from typing import Any
 #: A name, a kind from `inspect.Parameter`, and the default's text, or None if there is none to compare.
 Parameter = tuple[str, str, str | None]
 Description = dict[str, list[Parameter] | None]
+#: For each module, the names that a star import brings, and the dotted name under which each was defined.
+Stars = dict[str, dict[str, str]]
+
+#: The private names that published programs and libraries use.
+PRIVATE = """
+    base._LIB base._Null base._as_list executor_manager._split_input_slice gluon.block._flatten gluon.block._regroup
+    gluon.data.dataloader._MultiWorkerIter gluon.data.dataloader._as_in_context gluon.loss._apply_weighting
+    gluon.loss._reshape_like gluon.utils._get_repo_file_url gluon.utils._get_repo_url image.image._get_interp_method
+    io.utils._init_data model._create_kvstore model._initialize_kvstore model._update_params
+    model._update_params_on_kvstore module.base_module._check_input_names module.base_module._parse_data_desc
+    module.executor_group.DataParallelExecutorGroup._total_exec_bytes ndarray.NDArray._at ndarray.NDArray._fresh_grad
+    ndarray.NDArray._slice ndarray._DTYPE_MX_TO_NP ndarray._DTYPE_NP_TO_MX ndarray._internal._cvcopyMakeBorder
+    symbol.Symbol._set_attr symbol._internal._square_sum
+""".split()
+#: Scripts, which act when they are imported.
+SCRIPTS = "setup", "tools"
 
 
 def describe_mxnet() -> Description:
@@ -41,14 +57,46 @@ def describe_mxnet() -> Description:
                     for member in filter(is_public, vars(base)):  # An inherited signature is compared once, above.
                         own = member_parameters(value, member) if base is value else None
                         found[f"{module.__name__}.{name}.{member}"] = own
+    for path in PRIVATE:
+        try:
+            holder, _, name = f"mxnet.{path}".rpartition(".")
+            found[f"mxnet.{path}"] = member_parameters(find(holder), name)
+        except AttributeError:  # It is set on each object.
+            found[f"mxnet.{path}"] = None
     return found
+
+
+def describe_stars() -> Stars:
+    """Return what a star import of each module of the installed `mxnet` brings."""
+    found: Stars = {}
+    for module in public_modules(importlib.import_module("mxnet")):
+        scope: dict[str, Any] = {}
+        exec(f"from {module.__name__} import *", scope)
+        found[module.__name__] = {name: origin(name, value) for name, value in scope.items() if name != "__builtins__"}
+    return found
+
+
+def origin(name: str, value: Any) -> str:
+    """Return a module's name and a dot, or else where a function or a class was defined."""
+    return f"{value.__name__}." if inspect.ismodule(value) else f"{getattr(value, '__module__', '')}.{name}"
+
+
+def compare_stars(theirs: Stars) -> Iterator[tuple[str, str, str]]:
+    """Yield each name that a star import lacks or gives another module for, how it differs, and its origin."""
+    ours = describe_stars()
+    for module in theirs.keys() & ours.keys():
+        for name, home in theirs[module].items():
+            if name not in ours[module]:
+                yield f"{module}.{name}", "is not brought by a star import", home.rstrip(".")
+            elif home.endswith(".") and ours[module][name] != home:
+                yield f"{module}.{name}", f"is not the module {home.rstrip('.')}", home.rstrip(".")
 
 
 def public_modules(package: Any) -> Iterator[Any]:
     """Yield a package and all its public modules that can be imported."""
     yield package
     for _, name, _ in pkgutil.iter_modules(getattr(package, "__path__", [])):
-        if is_public(name):
+        if is_public(name) and name not in SCRIPTS:
             try:
                 module = importlib.import_module(f"{package.__name__}.{name}")
             except Exception:  # It needs a package that is absent.
@@ -194,20 +242,23 @@ def main() -> bool:
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     if args.describe:
-        print("\n", json.dumps(describe_mxnet()))
+        print("\n", json.dumps([describe_mxnet(), describe_stars()]))
         return False
     if not args.python:
         parser.error("name an interpreter that has MXNet 1.9.1")
 
     output = subprocess.run([args.python, "-B", __file__, "--describe"], stdout=subprocess.PIPE, check=True).stdout
-    theirs = json.loads(output.splitlines()[-1])
+    theirs, stars = json.loads(output.splitlines()[-1])
     documented = documented_names()
-    differences, undocumented = list(compare(theirs)), 0
-    for path, fault in differences:
-        is_documented = any(fnmatch.filter(holders(path), pattern) for pattern in documented)
+    differences, undocumented = [(path, fault, path) for path, fault in compare(theirs)], 0
+    known = {path for path, _, _ in differences}
+    differences += sorted(each for each in compare_stars(stars) if each[0] not in known)
+    for path, fault, home in differences:
+        is_documented = any(fnmatch.filter(holders(path) + holders(home), pattern) for pattern in documented)
         undocumented += not is_documented
         print("documented  " if is_documented else "UNDOCUMENTED", path, fault)
-    print(f"{len(theirs)} names compared; {len(differences)} differ, {undocumented} of them undocumented.")
+    count = len(theirs.keys() | {f"{module}.{name}" for module, names in stars.items() for name in names})
+    print(f"{count} names compared; {len(differences)} differ, {undocumented} of them undocumented.")
     return undocumented > 0
 
 

@@ -21,7 +21,8 @@ a row wherever your code uses the names that make up its first cell.
 MISSING = """\
 ## What is missing
 
-`python tools/compare_api.py PYTHON` compares every public name, signature and default with those of an installed MXNet,
+`python tools/compare_api.py PYTHON` compares every public name, signature, default and star import, and the
+private names that published code uses, with those of an installed MXNet,
 and fails on a difference that this table does not name. What is out of scope raises an error that says so, in a saved
 graph too.
 """

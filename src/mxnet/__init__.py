@@ -6,6 +6,7 @@ from mxnet import (
     _lazy,
     _repairs,
     _saved_operators,
+    _star_imports,
     attribute,
     autograd,
     base,
@@ -78,13 +79,14 @@ vars(nd)["__getattr__"] = _lazy.with_hidden(vars(nd)["__getattr__"], np=_nd_np, 
 vars(sym)["__getattr__"] = _lazy.with_hidden(vars(sym)["__getattr__"], np=_sym_np, npx=_sym_npx)
 
 _repairs.install()
+_star_imports.install()
 
 __version__ = libinfo.__version__
 __getattr__, __dir__ = _lazy.on_demand(
     __name__,
     """
-    callback contrib executor_manager image io metric model module monitor notebook onnx recordio rnn
-    test_utils visualization
+    callback contrib executor_manager image io metric model module monitor notebook numpy_dispatch_protocol
+    numpy_op_signature onnx recordio rnn test_utils visualization
     """,
     img="image",
     mod="module",

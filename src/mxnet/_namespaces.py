@@ -7,7 +7,7 @@ from typing import Any
 
 from mxnet import _naming
 from mxnet._errors import TypeAssertionError
-from relight._engine import REQUIRED, Op, registry
+from relight._engine import NOT_GIVEN, REQUIRED, Op, registry
 
 Function = Callable[..., Any]
 
@@ -76,7 +76,8 @@ def split_arguments(
             if name in kwargs:
                 raise TypeError(f"{op.name} got two values for {name}.")
             kwargs[name] = value
-    positional = [value for value in args[:count] if value is not None]
+    kwargs = {name: value for name, value in kwargs.items() if value is not NOT_GIVEN}
+    positional = [value for value in args[:count] if value is not None and value is not NOT_GIVEN]
     named = {name: value for name in op.labels if (value := kwargs.pop(name, None)) is not None}
     for value in (*positional, *named.values()):
         if not isinstance(value, kind):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mxnet._errors import ValueAssertionError
-from mxnet.base import numeric_types
+from mxnet.base import _Null, numeric_types
 from mxnet.context import Context
 from relight._engine import ArgumentError
 
@@ -171,7 +171,8 @@ class Samplers:
         out: Any,
         kwargs: dict[str, Any],
     ) -> Any:
-        if dtype is None:
+        shape = None if shape is _Null else shape
+        if dtype is None or dtype is _Null:
             dtype = getattr(out, "dtype", None)
         common = {"dtype": dtype, "out": out, **kwargs}
         if all(isinstance(value, self._kind) for value in parameters.values()):

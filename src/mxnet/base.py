@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from mxnet.libinfo import __version__ as __version__
-from relight._engine import C_API, Array, Graph, MXNetError, refuse, why_no_operator
+from relight._engine import C_API, NOT_GIVEN, Array, Graph, MXNetError, refuse, why_no_operator
 
 __all__ = ["MXNetError", "NotImplementedForSymbol", "data_dir", "integer_types", "numeric_types", "string_types"]
 
@@ -17,6 +17,8 @@ string_types = (str,)
 integer_types = (int, np.integer)
 numeric_types = (float, int, np.generic)
 mx_real_t = np.float32
+#: Passing it to an operator is like leaving that argument out.
+_Null = NOT_GIVEN
 
 # The types of the C API. Programs import them at the top, and seldom go on to call it.
 mx_int, mx_uint, mx_int64, mx_float = ctypes.c_int, ctypes.c_uint, ctypes.c_int64, ctypes.c_float
@@ -72,7 +74,23 @@ class NotSupportedForSparseNDArray(_WrongKindError):  # noqa: N818
 
 
 class _NoLibrary:
-    """Stands where libmxnet did, so that a program which imports it fails only if it calls it, and is told why."""
+    """Stands where libmxnet did, so that a program which imports it fails only if it calls it, and is told why.
+
+    It has the three functions for which `MXRecordIO` had no method, and which tools that index records therefore call.
+    """
+
+    @staticmethod
+    def MXRecordIOReaderTell(handle: Any, position: Any) -> int:  # noqa: N802
+        ctypes.cast(position, ctypes.POINTER(ctypes.c_size_t))[0] = handle._tell()
+        return 0
+
+    MXRecordIOWriterTell = MXRecordIOReaderTell
+
+    @staticmethod
+    def MXRecordIOReaderSeek(handle: Any, position: Any) -> int:  # noqa: N802
+        handle._opened_for("r")
+        handle._position = ctypes.c_size_t(getattr(position, "value", position)).value
+        return 0
 
     def __getattr__(self, name: str) -> Callable[..., NoReturn]:
         if name.startswith("_"):
@@ -124,9 +142,9 @@ def with_metaclass(meta: type, *bases: type) -> Any:
     return meta(f"_With{meta.__name__}", bases, {})
 
 
-def _as_list(value: Any) -> Any:
+def _as_list(obj: Any) -> Any:
     """Return a list or a tuple as it is, and anything else in a list."""
-    return value if isinstance(value, list | tuple) else [value]
+    return obj if isinstance(obj, list | tuple) else [obj]
 
 
 def _missing_attribute(module: str) -> Callable[[str], Any]:

@@ -189,7 +189,9 @@ class Executor:
     def debug_str(self) -> str:
         """Return the graph as text, a node to a line, and then about how much memory a pass takes."""
         peak = self._bound.peak_bytes()
-        return self._symbol.debug_str() + ("" if peak is None else f"\nTotal {peak >> 20} MB allocated")
+        # Programs take the figure from the third line from the end.
+        totals = "" if peak is None else f"\nTotal {peak >> 20} MB allocated\nTotal 0 TempSpace resource requested\n"
+        return self._symbol.debug_str() + totals
 
     def get_optimized_symbol(self) -> "Symbol":
         """Return the symbol with repeated expressions merged, as they are when it runs. Fusion is not shown."""

@@ -17,7 +17,7 @@ __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "u
 
 
 class MXRecordIO:
-    """Reads (`flag="r"`) or writes (`"w"`) the records of a file in order.
+    """Reads (`flag="r"`) or writes (`"w"`) the records of a file, or of a named pipe, in order.
 
     A new file gets each record as it is written. An older file is replaced when the writer is closed or dropped, or
     when this process opens that file. Pickling a writer closes it, and the copy carries on after its records.
@@ -32,7 +32,7 @@ class MXRecordIO:
         if self.flag not in ("r", "w"):
             raise ValueError(f"flag must be 'r' or 'w', not {self.flag!r}.")
         self.writable = self.flag == "w"
-        self._file: Any = self._new_writer() if self.writable else _records.RecordFile(self.uri)
+        self._file: Any = self._new_writer() if self.writable else self._new_reader()
         self._position, self.is_open = 0, True
         self.pid: int | None = os.getpid()
 
@@ -58,6 +58,11 @@ class MXRecordIO:
         """Return the next record, or None at the end."""
         record, self._position = self._opened_for("r").read(self._position)
         return record
+
+    @property
+    def handle(self) -> Self:
+        """What programs pass to the functions of `mx.base._LIB` that tell and move the position."""
+        return self
 
     def __enter__(self) -> Self:
         return self
@@ -86,8 +91,14 @@ class MXRecordIO:
             self._file.write(earlier.record(offset))
         earlier.close()
 
+    def _new_reader(self) -> _records.RecordFile:
+        return _records.open_in_order(self.uri)
+
     def _new_writer(self) -> _records.RecordWriter:
         return _records.RecordWriter(self.uri)
+
+    def _tell(self) -> int:
+        return self._opened_for("w").size if self.writable else self._position
 
     def _opened_for(self, flag: str) -> Any:
         if not self.is_open or flag != self.flag:
@@ -125,7 +136,7 @@ class MXIndexedRecordIO(MXRecordIO):
 
     def tell(self) -> int:
         """Return the offset at which the next record will be written or read."""
-        return self._opened_for("w").size if self.writable else self._position
+        return self._tell()
 
     def read_idx(self, idx: Any) -> bytes:
         """Return the record with this key. Several threads or processes may do so at once."""
@@ -141,6 +152,9 @@ class MXIndexedRecordIO(MXRecordIO):
         self.write(buf)
         self._file.index(str(key), offset)
         self._remember(key, offset)
+
+    def _new_reader(self) -> _records.RecordFile:
+        return _records.RecordFile(self.uri)
 
     def _new_writer(self) -> _records.RecordWriter:
         return _records.RecordWriter(self.uri, self.idx_path)

@@ -68,6 +68,13 @@ def grads(net):
     return [param.grad().copy() for param in net.collect_params().values() if param.grad_req != "null"]
 
 
+@pytest.mark.parametrize("value", ["0", "1"])
+def test_mxnets_variable_turns_captures_off(value, replayed, monkeypatch):
+    monkeypatch.setenv("MXNET_ENABLE_CUDA_GRAPHS", value)
+    same_with_and_without(perceptron, lambda net: [net(batch()) for _ in range(8)])
+    assert bool(replayed) == (value == "1")
+
+
 @pytest.mark.parametrize("name", ["convolutional", "recurrent", "attending", "sparse"])
 def test_training_and_validating_by_turns(name, replayed):
     build, data = NETWORKS[name]

@@ -132,7 +132,7 @@ def test_an_output_that_has_no_gradient_takes_any_head_gradient():
 def test_the_description_tells_the_peak_of_memory(grad_req, megabytes):
     # Prediction works in place. Training keeps the outputs of both exps, and works on one gradient.
     executor = sym.var("x").exp().exp().simple_bind(mx.cpu(), grad_req, x=(512, 512))
-    assert executor.debug_str().endswith(f"Total {megabytes} MB allocated")
+    assert executor.debug_str().split("\n")[-3] == f"Total {megabytes} MB allocated"
 
 
 @pytest.mark.parametrize(("setting", "count"), [("1", 1), ("0", 2)])

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
 
 import mxnet as mx
 from mxnet import nd
@@ -213,3 +214,14 @@ def test_an_array_stands_for_its_dtype():
 def test_untyped_zeros_fill_an_array_of_any_type():
     target = nd.ones(2, dtype="float64")
     check(nd._internal._zeros_without_dtype(shape=(2,), out=target), [0, 0], "float64")
+
+
+@pytest.mark.parametrize("library", [nd, mx.np])
+def test_other_libraries_take_an_array_by_dlpack(library):
+    x = library.arange(3)
+    assert np.from_dlpack(x).tolist() == [0, 1, 2]
+    torch.from_dlpack(x)[0] = 5
+    torch.from_dlpack(x, copy=True)[1] = 6
+    assert x.asnumpy().tolist() == nd.from_dlpack(x).asnumpy().tolist() == [5, 1, 2]
+    with pytest.raises(mx.MXNetError, match="dense"):
+        np.from_dlpack(nd.ones((2, 2)).tostype("csr"))

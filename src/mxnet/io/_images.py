@@ -17,8 +17,8 @@ from mxnet.io._augment_boxes import Detection
 from mxnet.io._record_order import RecordFiles, RecordOrder
 from mxnet.io._settings import Arguments, Part, require
 from mxnet.io._stream import Batching, Buffers, Contents, MXDataIter, Source, adopted, as_labels
-from relight._engine import CPU, Device, DType, FormatError, MXNetError, ShapeError, dtypes
-from relight._engine.formats import images, records, tables
+from relight._engine import CPU, Device, DType, FormatError, MXNetError, ShapeError, dtypes, usable_cores
+from relight._engine.formats import files_in, images, records, tables
 from relight._engine.operators import Pixels, opencv
 
 _PIXELS_IN_A_TASK = 1 << 18
@@ -167,14 +167,14 @@ class _ImageRecords(Source):
         sizes = [len(file.record(offset)) for file, offset in islice(self.samples(0), 1)]
         if sum(sizes) < _TINY_RECORD:
             return 1
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return min(max(self._decoding.preprocess_threads, 1), cores)
+        return min(max(self._decoding.preprocess_threads, 1), usable_cores())
 
     def _read_list(self) -> dict[int, list[float]] | None:
         path, width = self._decoding.path_imglist, self._decoding.label_width
         if not path:
             return None
-        return {entry.key: entry.labels for entry in tables.image_list(path, width if width > 0 else None)}
+        lists = [tables.image_list(each, width if width > 0 else None) for each in files_in(path)]
+        return {entry.key: entry.labels for entries in lists for entry in entries}
 
     def _label(self, header: records.Header) -> Any:
         if self._listed is not None:

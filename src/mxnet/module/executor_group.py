@@ -58,6 +58,11 @@ class DataParallelExecutorGroup:
         self.execs: list[Executor] = []
         self.bind_exec(data_shapes, label_shapes, shared_group)
 
+    @property
+    def _total_exec_bytes(self) -> int:
+        """About how much memory a pass takes on all contexts together. As in MXNet, it counts megabytes."""
+        return sum((executor._bound.peak_bytes() or 0) >> 20 for executor in self.execs)
+
     # Binding.
 
     def bind_exec(

@@ -132,6 +132,12 @@ class NDArray(Arithmetic):
         """Return a DLPack capsule through which this array may be changed."""
         return self._for_writing().to_dlpack()
 
+    def __dlpack__(self, **request: Any) -> Any:
+        return self.handle.exchange(**request)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.handle.dlpack_device()
+
     # Copies.
 
     def astype(self, dtype: Any, copy: bool = True) -> "NDArray":
@@ -277,6 +283,14 @@ class NDArray(Arithmetic):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         _indexing.write(self._for_writing(), _unwrapped(key), _unwrapped(value))
+
+    def _at(self, idx: int) -> "NDArray":
+        """Return a view of one row."""
+        return self[idx]
+
+    def _slice(self, start: int | None, stop: int | None) -> "NDArray":
+        """Return a view of some rows."""
+        return self[start:stop]
 
     @staticmethod
     def _basic_indexing_slice_is_contiguous(slc_key: Sequence[slice], shape: tuple[int, ...]) -> bool:

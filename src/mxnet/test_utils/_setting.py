@@ -6,6 +6,7 @@ import platform
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stderr
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ __all__ = [
     "default_dtype",
     "discard_stderr",
     "environment",
+    "get_im2rec_path",
     "has_tvm_ops",
     "is_aarch64_run",
     "is_cd_run",
@@ -32,6 +34,14 @@ __all__ = [
 ]
 
 _STDERR = 2
+
+
+def get_im2rec_path(home_env: str = "MXNET_HOME") -> str:
+    """Return the path of the script `im2rec.py`: MXNet's own, if that variable leads to one, and otherwise ours."""
+    own = Path(__file__).parents[1]
+    home = Path(os.environ.get(home_env, own))
+    scripts = [folder / "tools" / "im2rec.py" for folder in (home, home / ".." / "..", own)]
+    return str(next(script for script in scripts if script.is_file()))
 
 
 def default_context() -> Context:

@@ -16,7 +16,7 @@ from relight._compiler.runtime.compiled import CompiledGraph
 from relight._compiler.runtime.executor import BoundGraph
 from relight._compiler.runtime.staged import Compiled, compile_graph
 from relight._core.ops import registry
-from relight._core.ops.attributes import REQUIRED, Attribute, to_text
+from relight._core.ops.attributes import NOT_GIVEN, REQUIRED, Attribute, to_text
 from relight._core.ops.call import Call
 from relight._core.ops.operator import Op
 from relight._core.ops.plan import Plan
@@ -29,6 +29,7 @@ from relight._core.state import modes, random
 from relight._core.state.modes import Mode, state, switched
 from relight._core.system import nested
 from relight._core.system.caching import cached_property
+from relight._core.system.cores import usable_cores
 from relight._core.system.locks import fork_safe_lock
 from relight._core.system.text import graphviz_label, inert
 from relight._core.types import devices, dtypes

@@ -27,8 +27,9 @@ from mxnet.base import MXNetError
 from mxnet.context import cpu
 from mxnet.gluon.data._transport import Message, Pipe, Spool
 from mxnet.util import is_np_array, is_np_shape, set_np
-from relight._engine import devices
+from relight._engine import devices, process
 from relight._engine import random as _streams
+from relight._engine.operators import opencv
 
 
 class Threads:
@@ -157,6 +158,8 @@ def _serve(pipe: Pipe, parents_end: Pipe, spool: Spool, seed: int, prepare: Call
     # NumPy and Python share an algorithm, so they would draw the same numbers from the same seed.
     np.random.seed([*divmod(seed, 2**32), 0])
     random.seed(seed)
+    if threads := process.whole_number("MXNET_MP_OPENCV_NUM_THREADS"):
+        opencv().setNumThreads(threads)
     prepare()
     tasks: SimpleQueue[Message] = SimpleQueue()
     answers: SimpleQueue[Message] = SimpleQueue()

@@ -23,6 +23,9 @@ _COMMANDS = {
     "convert": "convert a model to ONNX, torch.export or safetensors",
     "check": "list what a code base uses that Relight lacks or treats differently",
     "run": "run an old script, with NumPy as it was in version 1.23",
+    "im2rec": "list images, or pack them into a RecordIO file",
+    "rec2idx": "write the index of a RecordIO file",
+    "launch": "run a job of several workers on this machine",
     "install": "install an old project's requirements beside Relight",
     "doctor": "describe this installation, and look for faults in it",
 }

@@ -17,6 +17,7 @@ from relight._core.ops.rules import Gradients
 from relight._core.runtime import dispatch, execution
 from relight._core.runtime.array import Array, spec_of, tensor_of
 from relight._core.runtime.records import OnGradient, Record, Source
+from relight._core.state.cuda_settings import allows_graphs
 from relight._core.state.modes import Mode, state, switched
 from relight._core.system import heap, torch_modes
 from relight._core.types.devices import Device, has_streams
@@ -134,7 +135,7 @@ class _Compiler:
     ) -> None:
         self._patterns: list[Pattern] = []
         self._replanner = _replanner(graph, partial(_build, graph, weights, self._patterns, device, mode, wanted))
-        is_captured = capturing != "never" and device.is_gpu and mode.tuned and has_streams()
+        is_captured = capturing != "never" and device.is_gpu and mode.tuned and has_streams() and allows_graphs()
         self._replayers = [Replayer(device, capturing == "static") for _ in range(_MAX_REPLAYERS * is_captured)]
 
     @torch_modes.excluded

@@ -3,6 +3,7 @@
 An attribute's annotation chooses its parser. Text is never evaluated.
 """
 
+import enum
 import math
 import numbers
 import re
@@ -20,6 +21,18 @@ from relight._core.types.sizes import Size
 
 Scalar = int | float  # A number that stays exact if it is whole, as int64 operands need.
 REQUIRED: Any = object()
+
+
+class _NotGiven(enum.Enum):
+    """Stands for an argument that was left out. Unlike `None`, it never is a value. Copies of it are itself."""
+
+    NULL = "_Null"
+
+    def __repr__(self) -> str:
+        return "_Null"
+
+
+NOT_GIVEN: Any = _NotGiven.NULL
 
 _INTEGER = re.compile(r"[+-]?\d+L?")  # Python 2 wrote an L after long integers.
 _DEVICE = re.compile(r"(\w+)\((\d+)\)")

@@ -9,7 +9,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from relight._core.ops.attributes import REQUIRED, Attribute
+from relight._core.ops.attributes import NOT_GIVEN, REQUIRED, Attribute
 from relight._core.ops.hooks import ask
 from relight._core.state.modes import Mode
 from relight._core.system.caching import first_for
@@ -194,6 +194,8 @@ _bind_fixed, _bind_variadic = lru_cache(4096)(_bind), lru_cache(128)(_bind)
 def _parse(op: "Op", attrs: Mapping[str, Any]) -> dict[str, Any]:
     parsed = {}
     for name, value in attrs.items():
+        if value is NOT_GIVEN:
+            continue
         attribute = Attribute.from_annotation(name, int, None) if name == op.counted_by else op.attributes.get(name)
         if attribute is not None:
             try:

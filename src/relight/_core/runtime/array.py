@@ -174,6 +174,16 @@ class Array(Value):
         self.wait()
         return torch.to_dlpack(self._dense("DLPack")._exposed().tensor)
 
+    def exchange(self, **request: Any) -> Any:
+        """Answer another library's call of `__dlpack__`. It may write to the memory, unless it asks for a copy."""
+        self.wait()
+        array = self._dense("DLPack")
+        return (array if request.get("copy") else array._exposed()).tensor.__dlpack__(**request)
+
+    def dlpack_device(self) -> tuple[int, int]:
+        """Return DLPack's code for the kind of device, and its number."""
+        return self._dense("DLPack").tensor.__dlpack_device__()
+
     def to_numpy(self) -> np.ndarray[Any, Any]:
         """Return a copy of the values."""
         self.settle()

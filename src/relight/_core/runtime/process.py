@@ -8,13 +8,14 @@ import torch
 
 from relight import _legacy
 from relight._core.state import late_checks, random
-from relight._core.system import heap
+from relight._core.system import cores, heap
 from relight._core.system.locks import hold_at_forks
 from relight._core.types import devices
 
 
 def prepare() -> None:
-    """Make freed buffers reusable and forked children safe, and turn legacy mode on if it is asked for."""
+    """Make freed buffers reusable and forked children safe, limit the threads, and turn legacy mode on if asked to."""
+    _limit_threads()
     if os.environ.get(_legacy.VARIABLE) == "1":
         _legacy.install()
     if os.environ.get("RELIGHT_KEEP_MEMORY", "1") != "0":
@@ -54,6 +55,24 @@ def capabilities() -> set[str]:
         "INT64_TENSOR_SIZE": True,
     }
     return {name for names, present in found.items() if present for name in names.split()}
+
+
+def whole_number(variable: str) -> int | None:
+    """Return an environment variable that is a count, if it is set."""
+    if not (text := os.environ.get(variable, "").strip()):
+        return None
+    try:
+        return max(int(text), 0)
+    except ValueError:
+        raise ValueError(f"the environment variable {variable} must be a whole number, not {text!r}.") from None
+
+
+def _limit_threads() -> None:
+    """PyTorch counts the machine's cores, unless it is told a number."""
+    is_told = os.environ.get("OMP_NUM_THREADS") or os.environ.get("MKL_NUM_THREADS")
+    limits = [None if is_told else cores.quota(), whole_number("MXNET_OMP_MAX_THREADS")]
+    if (limit := min(filter(None, limits), default=0)) and limit < torch.get_num_threads():
+        torch.set_num_threads(limit)
 
 
 def _after_fork() -> None:

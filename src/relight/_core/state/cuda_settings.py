@@ -39,6 +39,11 @@ def allows_tensor_cores() -> bool:
     return _is_on("MXNET_CUDA_ALLOW_TENSOR_CORE", default=True)
 
 
+def allows_graphs() -> bool:
+    """Whether passes may be captured as CUDA graphs."""
+    return _is_on("MXNET_ENABLE_CUDA_GRAPHS", default=True)
+
+
 def allows_tf32() -> bool:
     """Whether the user has asked for float32 to be rounded to TF32 on tensor cores."""
     return allows_tensor_cores() and (_is_on("RELIGHT_TF32") or _is_on("MXNET_CUDA_TENSOR_OP_MATH_ALLOW_CONVERSION"))

@@ -7,6 +7,7 @@ so that a reader can start anywhere and find the next record.
 
 import contextlib
 import os
+import pathlib
 import struct
 import warnings
 import weakref
@@ -21,7 +22,7 @@ from relight._formats.data.pool_tasks import PoolTask
 from relight._formats.data.text import lines_of
 from relight._formats.saving import hidden
 from relight._formats.saving.drafts import Draft, publish, unless_closed
-from relight._formats.saving.files import FileError, Path, _local, failure, guess_contents, naming_faults
+from relight._formats.saving.files import FileError, Path, _local, failure, guess_contents, naming_faults, read_at_most
 from relight._formats.saving.handovers import open_latest
 
 _MAGIC = struct.pack("<I", 0xCED7230A)
@@ -181,6 +182,11 @@ class RecordFile:
     """A file of records. It has no position, so threads and forked processes can share it. It closes when dropped."""
 
     def __init__(self, path: Path) -> None:
+        if _is_pipe(path):
+            raise FileError(f"{os.fspath(path)!r} is a pipe, which only MXRecordIO can read: once, and in order.")
+        self._open(path)
+
+    def _open(self, path: Path) -> None:
         self.path = os.fspath(path)
         with naming_faults("open", path):
             _publish_unclosed(path)
@@ -241,8 +247,9 @@ class RecordFile:
         while head := self._bytes(position, _HEAD.size):
             if head[:4] != _MAGIC[: len(head)]:
                 cause = "no record starts there. The file is damaged, or the index is another file's."
-                stranger = f"it is not a RecordIO file.{guess_contents(self._bytes(0, 64))}"
-                raise self._damage(position, cause if position else stranger)
+                if not position:
+                    cause = f"it is not a RecordIO file.{guess_contents(self._bytes(0, 64))}"
+                raise self._damage(position, cause)
             if len(head) < _HEAD.size:
                 raise self._damage(position, "the file is cut short.")
             kind, length = divmod(_HEAD.unpack(head)[1], 1 << _LENGTH_BITS)
@@ -251,7 +258,7 @@ class RecordFile:
             parts.append((position + _HEAD.size, length))
             position += _HEAD.size + length + -length % 4
             if position > self.size:
-                self.size = os.fstat(self._file.fileno()).st_size  # It may have grown.
+                self.size = self._grown(position)
                 if position > self.size:
                     raise self._damage(offset, f"a record of {length} bytes is cut short by the end of the file.")
             if kind in (_WHOLE, _LAST):
@@ -259,6 +266,10 @@ class RecordFile:
         if parts:
             raise self._damage(offset, "the file ends before the record's last part.")
         return parts, position
+
+    def _grown(self, wanted: int) -> int:
+        """Return the present size, since a file may be read while it is written."""
+        return os.fstat(self._file.fileno()).st_size
 
     def _bytes(self, offset: int, count: int) -> bytes:
         try:
@@ -268,6 +279,46 @@ class RecordFile:
 
     def _damage(self, offset: int, cause: str) -> FormatError:
         return FormatError(f"{self.path!r}, byte {offset}: {cause}")
+
+
+class _RecordPipe(RecordFile):
+    """Records that arrive through a pipe. A read waits for no more than its own record."""
+
+    def __init__(self, path: Path) -> None:
+        self._open(path)
+        #: What has arrived of the next record, and where that starts.
+        self._arrived, self._start = bytearray(), 0
+        self.size, self._pid = 0, os.getpid()
+
+    def read(self, offset: int) -> tuple[bytes | None, int]:
+        """Return the next record, or None once the writer has closed the pipe, and the offset after it."""
+        if offset != self._start or self._pid != os.getpid():
+            raise FileError(
+                f"{self.path!r} is a pipe, which can be read only in order, and by the process that opened it."
+            )
+        parts, end = self._parts(offset)
+        record = _MAGIC.join([self._bytes(*part) for part in parts]) if parts else None
+        self._arrived, self._start = self._arrived[end - offset :], end
+        return record, end
+
+    def _grown(self, wanted: int) -> int:
+        with naming_faults("read", self.path):
+            self._arrived += read_at_most(self._file, max(wanted - self._start - len(self._arrived), 0))
+        return self._start + len(self._arrived)
+
+    def _bytes(self, offset: int, count: int) -> bytes:
+        self._grown(offset + count)
+        return bytes(self._arrived[offset - self._start : offset - self._start + count])
+
+
+def open_in_order(path: Path) -> RecordFile:
+    """Open a file or a pipe, for a reader that starts at the first record."""
+    return _RecordPipe(path) if _is_pipe(path) else RecordFile(path)
+
+
+def _is_pipe(path: Path) -> bool:
+    with naming_faults("open", path):
+        return pathlib.Path(_local(path)).is_fifo()
 
 
 def read_index(path: Path, key_type: Callable[[str], Any] = int) -> Iterator[tuple[Any, int]]:

@@ -1,5 +1,7 @@
 """Reading data files of text in blocks of lines, however they were saved."""
 
+import contextlib
+import fnmatch
 import io
 import json
 import os
@@ -61,15 +63,38 @@ class Block(NamedTuple):
 
 
 def files_in(paths: Path) -> list[str]:
-    """Return the files that a path stands for. It may be a folder, or several paths joined by semicolons."""
+    """Return the files that a path stands for. It may be a folder, a pattern, or several joined by semicolons.
+
+    A last `#file` or `?key=value` is dropped. Those told MXNet where to cache the data, and how to read it faster.
+    """
     whole = os.fspath(paths)
-    found = []
-    for name in [whole] if os.path.exists(whole) else whole.strip(";").split(";"):
-        if os.path.isdir(name):
-            found += sorted(each.path for each in os.scandir(name) if each.is_file() and each.name[0] != ".")
-        else:
-            found.append(name)
-    return found
+    uncached = whole.rpartition("#")[0] or whole
+    for text in dict.fromkeys([whole, uncached, re.sub(r"\?\w+=[^/?]*$", "", uncached)]):
+        names = [text] if os.path.exists(text) else text.strip(";").split(";")
+        found = [_matches(name.removeprefix("file://")) for name in names]
+        if None not in found:
+            break
+    # Whoever opens a name that stands for nothing says that it is missing.
+    return [file for name, files in zip(names, found, strict=True) for file in ([name] if files is None else files)]
+
+
+def _matches(name: str) -> list[str] | None:
+    """Return the files of one name, or None if it stands for nothing. Only its last part can be a pattern."""
+    if os.path.exists(name):
+        return _files_of(name) if os.path.isdir(name) else [name]
+    folder, pattern = os.path.split(name)
+    if not (set(pattern) & set("*+?[(|") and os.path.isdir(folder or os.curdir)):  # A dot alone is a dot.
+        return None
+    files = _files_of(folder or os.curdir)
+    for expression in pattern, fnmatch.translate(pattern):  # MXNet knew only regular expressions.
+        with contextlib.suppress(re.error):
+            if found := [file for file in files if re.fullmatch(expression, os.path.basename(file))]:
+                return found
+    return None
+
+
+def _files_of(folder: str) -> list[str]:
+    return sorted(each.path for each in os.scandir(folder) if each.is_file() and each.name[0] != ".")
 
 
 def blocks_of(path: Path) -> Iterator[Block]:

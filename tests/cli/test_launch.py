@@ -1,0 +1,62 @@
+"""The local launcher, as a command and under MXNet's own `launch.py`."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from dmlc_tracker import local, opts
+
+PYTHON = shlex.quote(sys.executable)
+WORKER = """
+import os, mxnet as mx
+store, total = mx.kv.create("dist_sync"), mx.nd.zeros(1)
+store.init(0, total)
+store.push(0, mx.nd.ones(1) * (store.rank + 1))
+store.pull(0, total)
+with open(f"worker{store.rank}", "w") as file:
+    print(total.asscalar(), os.environ["DMLC_TASK_ID"], os.environ["COLOUR"], file=file)
+"""
+
+
+def test_workers_meet_when_started_as_launch_py_starts_them(relight):
+    Path("job.py").write_text(WORKER)
+    words = ["--num-workers", "2", "--num-servers", "1", "--cluster", "local", "--host-file", None]
+    settings = opts.get_opts([*words, "--env-worker", "COLOUR:a:b", PYTHON, "job.py", "--num-workers", "9"])
+    assert settings.host_file == "None"
+    local.submit(settings)
+    assert [Path(f"worker{rank}").read_text() for rank in range(2)] == ["3.0 0 a:b\n", "3.0 1 a:b\n"]
+
+
+def test_a_job_ends_with_workers_that_never_meet(relight):
+    assert relight("launch", "-n", 2, "echo $DMLC_ROLE $DMLC_NUM_WORKER > $DMLC_TASK_ID").status == 0
+    assert Path("1").read_text() == "worker 2\n"
+
+
+def test_a_failure_ends_the_others_and_gives_its_status(relight, monkeypatch):
+    monkeypatch.setattr("relight._apps.cli.launch._GRACE_SECONDS", 0.2)
+    command = "if [ $DMLC_TASK_ID = 0 ]; then echo $$ > pid; exec sleep 99; fi; until [ -s pid ]; do :; done; exit 7"
+    result = relight("launch", "-n", 2, command)
+    assert result.status == 7 and "worker 1 ended with the status 7" in result.error
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(Path("pid").read_text()), 0)
+
+
+@pytest.mark.parametrize(
+    ("words", "says"),
+    [("-n 2", "give a command"), ("-n 1 --env-worker A true", "NAME:VALUE"), ("-n 1 --launcher ssh true", "'local'")],
+)
+def test_misuse_is_named(relight, words, says):
+    assert says in relight("launch", *words.split()).error
+
+
+def test_other_launchers_are_the_original_packages_or_are_refused(tmp_path, monkeypatch):
+    own = opts.dmlc_tracker.__path__[0]
+    monkeypatch.setattr("dmlc_tracker.__path__", [own])
+    with pytest.raises(SystemExit, match="not ssh"):
+        opts.get_opts(["--cluster", "ssh", "true"])
+    (tmp_path / "opts.py").write_text("def get_opts(args): return len(args)")
+    monkeypatch.setattr("dmlc_tracker.__path__", [own, str(tmp_path)])
+    assert opts.get_opts(["--cluster", "ssh", "true"]) == 3
