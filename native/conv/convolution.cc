@@ -11,10 +11,15 @@ constexpr Index kInputBytes = 160 << 10;  // A task's share of the input, which 
 
 }  // namespace
 
+Status relight_convolve_transposed(const Layer*, const float*, const float*, const float*, Operands, float*, int);
+
 Index relight_panel_width() { return kPanel; }
 RELIGHT_EXPORT(relight_panel_width);
 
-// Weights are [group][panel][kernel_h][kernel_w][channel][kPanel], and biases [group][panel][kPanel]; see may_skip.
+Index relight_panel_pitch(Index filters) { return pitch_for(filters); }
+RELIGHT_EXPORT(relight_panel_pitch);
+
+// Weights are [group][panel][kernel_h][kernel_w][channel][pitch], and biases [group][panel][kPanel]; see may_skip.
 // `out` is channels-last. No size may be zero.
 Status relight_convolve(const Layer* layer, const float* data, const float* weights, const float* bias,
                         Operands operands, float* out, int threads) {
@@ -22,6 +27,13 @@ Status relight_convolve(const Layer* layer, const float* data, const float* weig
   const Index group_channels = l.channels / l.groups, group_filters = l.filters / l.groups;
   const Index depth = l.kernel_h * l.kernel_w * group_channels, pixels = l.batch * l.out_height * l.out_width;
   const Index group_panels = ceil_div(group_filters, kPanel), panels = l.groups * group_panels;
+  const Index pitch = pitch_for(group_filters), padded = (l.height + 2 * l.pad_h) * (l.width + 2 * l.pad_w);
+  if (l.stride_h == 1 && l.stride_w == 1 && group_channels >= 4 * kLanes && padded > 2 * l.height * l.width) {
+    // The transpose of a convolution whose taps run backwards is this one, and that kernel copies no padding.
+    Layer turned = l;
+    turned.pad_h *= -1, turned.pad_w *= -1, turned.dilate_h *= -1, turned.dilate_w *= -1;
+    return relight_convolve_transposed(&turned, data, weights, bias, operands, out, threads);
+  }
   // A picture that comes as a few planes is read as it is, since moving so few channels together is slow.
   const bool is_planar = l.channels <= 8 && l.column_stride == 1 && l.channel_stride > 1 && l.groups == 1 &&
                          (l.batch == 1 || l.batch_stride == l.channels * l.channel_stride);
@@ -74,11 +86,11 @@ Status relight_convolve(const Layer* layer, const float* data, const float* weig
         group += skipped;
       }
       const Index offset = p % group_panels * kPanel;
-      const Panel panel{weights + p * depth * kPanel, bias + p * kPanel,
-                        std::min(grain * kPanel, group_filters - offset), weights + panels * depth * kPanel};
+      const Panel panel{weights + p * depth * pitch, bias + p * kPanel,
+                        std::min(grain * kPanel, group_filters - offset), weights + panels * depth * pitch, pitch};
       const Place place{Output::of(out, l.epilogue, operands), first * l.filters + group * group_filters + offset,
                         l.filters};
-      rows.multiply(panel, depth * kPanel, {sums, kWide}, &place);
+      rows.multiply(panel, depth * pitch, {sums, kWide}, &place);
     }
   });
   return Status::kDone;

@@ -42,14 +42,17 @@ void sum_place(const Layer& l, const Cells& cells, Index down, Index across, con
       const Index dx = across + l.pad_w - tap_x * l.dilate_w;
       if (dx % l.stride_w) continue;
       const float* corners[kMaxBand];
+      bool meets_image = false;
       for (Index at = 0, below = dy / l.stride_h, right = dx / l.stride_w; at < cells.count; ++at) {
         const Index y = cells.ys[at] + below, x = cells.xs[at] + right;
         const bool is_inside = y >= 0 && y < l.height && x >= 0 && x < l.width;
         corners[at] = is_inside ? image + ((cells.images[at] * l.height + y) * l.width + x) * l.channels : zeros;
+        meets_image |= is_inside;
       }
-      panel.weights = weights + (tap_y * l.kernel_w + tap_x) * depth * kPanel;
+      if (skips && !meets_image) continue;
+      panel.weights = weights + (tap_y * l.kernel_w + tap_x) * depth * panel.pitch;
       const SparseRows rows({corners, cells.count, offsets, depth}, skips ? depth : 0);
-      rows.multiply(panel, l.kernel_h * l.kernel_w * depth * kPanel, {sums, kWide}, nullptr);
+      rows.multiply(panel, l.kernel_h * l.kernel_w * depth * panel.pitch, {sums, kWide}, nullptr);
       panel.bias = nullptr;
     }
   }
@@ -83,10 +86,10 @@ Status relight_convolve_transposed(const Layer* layer, const float* data, const 
   std::fill_n(+zeros, depth, 0.0f);
   std::iota(+offsets, offsets + depth, 0);
   if (count * l.filters * depth * taps < kSerialWork) threads = 1;
-  const Index tallest = std::clamp<Index>(kCachedFloats / 2 / depth, 8 * kTileRows, kMaxBand);
+  const Index pitch = pitch_for(group_filters);
   const bool skips = may_skip(l, bias);
   const Index grain = skips ? kWidePanels : 1, grains = ceil_div(panels, grain);
-  Index bands = ceil_div(count, tallest);
+  Index bands = ceil_div(count, kMaxBand);
   if (grains % threads || panels % grain) bands = std::min(count, ceil_div(bands, threads) * threads);
 
   const Output output = Output::of(out, l.epilogue, operands);
@@ -95,8 +98,8 @@ Status relight_convolve_transposed(const Layer* layer, const float* data, const 
     const Index p = (by_pixels ? task % grains : task / bands) * grain, group = p / group_panels;
     const Index offset = p % group_panels * kPanel, filter = group * group_filters + offset;
     const Cells cells(l, {count, bands, by_pixels ? task / grains : task % bands});
-    const Panel panel{weights + p * taps * depth * kPanel, bias + p * kPanel,
-                      std::min(grain * kPanel, group_filters - offset), weights + panels * taps * depth * kPanel};
+    const Panel panel{weights + p * taps * depth * pitch, bias + p * kPanel,
+                      std::min(grain * kPanel, group_filters - offset), weights + panels * taps * depth * pitch, pitch};
     alignas(64) float sums[kMaxBand * kWide];
     for (Index down = 0; down < l.stride_h; ++down)
       for (Index across = 0; across < l.stride_w; ++across) {

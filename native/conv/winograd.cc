@@ -1,4 +1,4 @@
-// A 3x3 convolution of stride 1 and one group, by Winograd's transform.
+// A 3x3 convolution of stride 1, one group and one dilation for both axes, by Winograd's transform.
 #include "conv/winograd_direct.h"
 #include "conv/winograd_error.h"
 
@@ -19,11 +19,11 @@ struct Summary {
   float centres[kProbes][kPanel];  // The middle taps of the first channels.
 };
 
-// Transforms some channels of a panel's filters, to [point][channel][kPanel]. Points are `pitch` apart.
+// Transforms some channels of a panel's filters, to [point][channel][width]. Points are `pitch` apart.
 // Adds them to the summary, which channel 0 starts.
 template <bool Flipped>
 void transform_filters(const Filters& w, Index filter, Index filters, Index channel, Index channels, float* to,
-                       Index pitch, Summary& summary) {
+                       Index width, Index pitch, Summary& summary) {
   if (channel == 0) std::fill_n(summary.norms, kPanel, 0.0f);
   auto transform_one = [&](Index f, Index lanes, Index c) RELIGHT_LAMBDA {
     Vector taps[9];
@@ -33,7 +33,7 @@ void transform_filters(const Filters& w, Index filter, Index filters, Index chan
     for (const Vector tap : taps) peaks = raise_peak(peaks, tap);
     store(summary.norms + f, load(summary.norms + f) + peaks);
     if (channel + c < kProbes) store(summary.centres[channel + c] + f, taps[4]);
-    float* corner = to + c * kPanel + f;
+    float* corner = to + c * width + f;
     transform<3, 6, taps_to_points>(
         [&](int y, int x) RELIGHT_LAMBDA { return taps[Flipped ? 8 - y * 3 - x : y * 3 + x]; },
         [=](int y, int x, Vector value) RELIGHT_LAMBDA { store(corner + (y * 6 + x) * pitch, value); });
@@ -59,24 +59,29 @@ void prefetch(const Filters& w, Index filter, Index filters, Index channel, Inde
 }
 
 // Prepared weights have a spare cache line after each point, or all the points would fall into one set.
-Index point_pitch(Index channels) { return channels * kPanel + kLine; }
+Index point_pitch(Index channels, Index width) { return channels * width + kLine; }
 
 // A prepared panel is its points, and then its summary.
-Index panel_size(Index channels) { return kPoints * point_pitch(channels) + sizeof(Summary) / sizeof(float); }
+Index panel_size(Index channels, Index width) {
+  return kPoints * point_pitch(channels, width) + sizeof(Summary) / sizeof(float);
+}
 
-Index prepared_size(Index filters, Index channels) { return ceil_div(filters, kPanel) * panel_size(channels); }
+Index prepared_size(Index filters, Index channels) {
+  return ceil_div(filters, kPanel) * panel_size(channels, pitch_for(filters));
+}
 
 void transform_panel(const Filters& w, Index filter, Index filters, Index channel, Index channels, float* to,
-                     Summary& summary) {
-  (w.flipped ? transform_filters<true> : transform_filters<false>)(w, filter, filters, channel, channels, to,
-                                                                   point_pitch(channels), summary);
+                     Index width, Summary& summary) {
+  (w.flipped ? transform_filters<true> : transform_filters<false>)(w, filter, filters, channel, channels, to, width,
+                                                                   point_pitch(channels, width), summary);
 }
 
 void prepare(const Filters& w, Index filters, Index channels, float* to, int threads) {
   parallel_for(ceil_div(filters, kPanel), threads, [&](Index p) {
-    float* panel = to + p * panel_size(channels);
-    transform_panel(w, p * kPanel, std::min(kPanel, filters - p * kPanel), 0, channels, panel,
-                    *reinterpret_cast<Summary*>(panel + kPoints * point_pitch(channels)));
+    const Index width = pitch_for(filters);
+    float* panel = to + p * panel_size(channels, width);
+    transform_panel(w, p * kPanel, std::min(kPanel, filters - p * kPanel), 0, channels, panel, width,
+                    *reinterpret_cast<Summary*>(panel + kPoints * point_pitch(channels, width)));
   });
 }
 
@@ -107,7 +112,7 @@ class Finisher {
  private:
   RELIGHT_INLINE void put(const Vector* values, unsigned pixels, Index at, Index filter, Index lanes) const {
     const Output output = c_.output;  // The stores cannot change a copy, so it stays in registers.
-    const Index column_step = c_.layer.filters, row_step = c_.layer.out_width * column_step;
+    const Index column_step = c_.layer.dilate_w * c_.layer.filters, row_step = c_.layer.out_width * column_step;
     const Vector bias = c_.bias ? load(c_.bias + filter, lanes) : Vector{};
 #pragma GCC unroll 1
     for (; pixels; pixels >>= 4, values += 4, at += row_step)
@@ -156,8 +161,14 @@ float enter_patch(const Convolution& c, const Patch& patch, float* to, Index pit
 // Evaluates the epilogue's expression for a panel, on each line of each run of patches that lie side by side.
 void finish_band(const Convolution& c, Range band, Index filter) {
   const Layer& l = c.layer;
-  for (Index at = band.first, end = at + band.count, width; c.output.has_expression() && at < end;
-       at += ceil_div(width, 4)) {
+  if (!c.output.has_expression()) return;
+  for (Index at = band.first; l.dilate_w > 1 && at < band.first + band.count; ++at) {
+    const Patch patch(l, at);
+    for_each_bit(pixels_inside(l, patch), [&](int number) {
+      c.output.finish(Pixel(patch, number).place(l) + filter, 1, std::min(kPanel, l.filters - filter));
+    });
+  }
+  for (Index at = band.first, end = at + band.count, width; l.dilate_w == 1 && at < end; at += ceil_div(width, 4)) {
     const Patch patch(l, at);
     width = std::min(l.out_width - patch.left, 4 * (end - at));
     for (Index y = patch.top; y < std::min(patch.top + 4, l.out_height); ++y) {
@@ -186,6 +197,7 @@ Status convolve_directly(const Convolution& c, int threads) {
 Status convolve(const Layer& l, const float* data, const float* prepared, const Filters& stored, const float* bias,
                 const Output& output, int threads) {
   const Index patches = count_patches(l), panels = ceil_div(l.filters, kPanel), pitch = spread(l.channels);
+  const Index width = pitch_for(l.filters);
   const Image image(l, data, 0, 0, threads);
   const Scratch<Index> offsets(l.channels);
   const Scratch<float> zeros(l.channels);
@@ -198,7 +210,7 @@ Status convolve(const Layer& l, const float* data, const float* prepared, const 
 
   // Every band reads all the weights, so it must not be thin. Panels are shared out only if the bands are too few,
   // since each range transforms its band again.
-  const Index fitting = kBandBytes / (kPoints * (pitch + kPanel) * sizeof(float));
+  const Index fitting = kBandBytes / (kPoints * (pitch + width) * sizeof(float));
   const Index band =
       prepared ? std::clamp<Index>(fitting / kTileRows * kTileRows, 3 * kTileRows, kMaxPatches) : kMaxPatches;
   Index bands = ceil_div(patches, band);
@@ -211,7 +223,7 @@ Status convolve(const Layer& l, const float* data, const float* prepared, const 
     const Range own(patches, bands, task / ranges), columns(panels, ranges, task % ranges);
     const Index inputs_pitch = spread(own.count * pitch);
     const Scratch<float> inputs(kPoints * inputs_pitch), sums(own.count * kSumsPitch),
-        fresh(prepared ? 0 : kPoints * point_pitch(block));
+        fresh(prepared ? 0 : kPoints * point_pitch(block, width));
     if (!inputs || !sums || !fresh) return status.store(Status::kNoMemory);
     float peaks[kMaxPatches];
     for (Index at = 0; at < own.count; ++at)
@@ -221,19 +233,21 @@ Status convolve(const Layer& l, const float* data, const float* prepared, const 
       const Index filter = p * kPanel, filters = std::min(kPanel, l.filters - filter);
       for (Index channel = 0; channel < l.channels; channel += block) {
         const Index depth = std::min(block, l.channels - channel);
-        if (!prepared) transform_panel(stored, filter, filters, channel, depth, fresh, fresh_summary);
-        const float* weights = prepared ? prepared + p * panel_size(depth) : fresh;
+        if (!prepared) transform_panel(stored, filter, filters, channel, depth, fresh, width, fresh_summary);
+        const float* weights = prepared ? prepared + p * panel_size(depth, width) : fresh;
         for (Index point = 0; point < kPoints; ++point) {
           if (const Index next = channel + depth; !prepared && next < l.channels)
             prefetch(stored, filter, filters, next, std::min(block, l.channels - next), point, kPoints);
           const float* corners[kMaxPatches];
           for (Index at = 0; at < own.count; ++at) corners[at] = inputs + point * inputs_pitch + at * pitch + channel;
-          const Panel panel{weights + point * point_pitch(depth), channel ? nullptr : kZeros, filters, horizon};
+          const Panel panel{weights + point * point_pitch(depth, width), channel ? nullptr : kZeros, filters, horizon,
+                            width};
           multiply({corners, own.count, offsets, depth}, panel, {sums + point * kPanel, kSumsPitch}, nullptr);
         }
       }
       const Summary& summary =
-          prepared ? reinterpret_cast<const Summary*>(prepared + (p + 1) * panel_size(l.channels))[-1] : fresh_summary;
+          prepared ? reinterpret_cast<const Summary*>(prepared + (p + 1) * panel_size(l.channels, width))[-1]
+                   : fresh_summary;
       Finisher finisher(c, summary, filter);
       Pending pending[kMaxPatches] = {};
       for (Index at = 0; at < own.count; ++at)

@@ -86,15 +86,22 @@ RELIGHT_INLINE void transform(const Read& read, const Write& write) {
   }
 }
 
-inline Index count_patches(const Layer& l) { return l.batch * ceil_div(l.out_height, 4) * ceil_div(l.out_width, 4); }
+// The pixels of a patch are as far apart as the taps are, so with dilation the patches are interleaved.
+inline Index patches_along(Index size, Index step) { return ceil_div(size, 4 * step) * step; }
 
-// Where a patch's outputs start.
+inline Index count_patches(const Layer& l) {
+  return l.batch * patches_along(l.out_height, l.dilate_w) * patches_along(l.out_width, l.dilate_w);
+}
+
+// Where a patch's outputs start, and how far apart they are.
 struct Patch {
-  Patch(const Layer& l, Index number) {
-    const Index across = ceil_div(l.out_width, 4), down = ceil_div(l.out_height, 4);
-    left = number % across * 4, top = number / across % down * 4, image = number / across / down;
+  Patch(const Layer& l, Index number) : step(l.dilate_w) {
+    const Index across = patches_along(l.out_width, step), down = patches_along(l.out_height, step);
+    left = start(number % across), top = start(number / across % down), image = number / across / down;
   }
-  Index image, top, left;
+  Index start(Index at) const { return step == 1 ? 4 * at : at / step * 4 * step + at % step; }
+
+  Index image, top, left, step;
 };
 
 // Some channels of a dense channels-last image that is surrounded by zeros.
@@ -111,10 +118,11 @@ struct Slab {
 // Takes a square of pixels to the points. Each point gets a row of whole vectors, and those are `pitch` apart.
 // Calls note(channel, peaks) with the largest magnitudes of each vector of channels.
 template <int Side, void (*Map)(const Vector (&)[Side], Vector (&)[6]), typename Note>
-void to_points(const Slab& slab, Index image, Index top, Index left, float* to, Index pitch, const Note& note) {
+void to_points(const Slab& slab, Index image, Index top, Index left, float* to, Index pitch, const Note& note,
+               Index step = 1) {
   const float* pixels[Side][Side];
   for (int y = 0; y < Side; ++y)
-    for (int x = 0; x < Side; ++x) pixels[y][x] = slab.pixel(image, top + y, left + x);
+    for (int x = 0; x < Side; ++x) pixels[y][x] = slab.pixel(image, top + y * step, left + x * step);
   for_each_vector(slab.count, [&](Index c, Index lanes) RELIGHT_LAMBDA {
     Vector peaks[2] = {};  // One chain of comparisons would take longer than the transform.
     transform<Side, 6, Map>(
@@ -130,7 +138,8 @@ void to_points(const Slab& slab, Index image, Index top, Index left, float* to, 
 
 template <typename Note>
 void enter(const Layer& l, const Slab& data, const Patch& patch, float* to, Index pitch, const Note& note) {
-  to_points<6, inputs_to_points>(data, patch.image, patch.top - l.pad_h, patch.left - l.pad_w, to, pitch, note);
+  to_points<6, inputs_to_points>(data, patch.image, patch.top - l.pad_h, patch.left - l.pad_w, to, pitch, note,
+                                 patch.step);
 }
 
 }  // namespace relight::winograd

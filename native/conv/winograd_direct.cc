@@ -80,8 +80,7 @@ Status convolve_pending(const Convolution& c, Range band, const Pending* pending
 
   for (Index at = 0, row = 0; at < band.count; ++at)
     for_each_bit(in_any_vector(pending[at]), [&](int number) {
-      const Pixel& pixel = pixels[row];
-      const Index place = ((pixel.image * l.out_height + pixel.y) * l.out_width + pixel.x) * l.filters + filter;
+      const Index place = pixels[row].place(l) + filter;
       for_each_vector(filters, [&](Index f, Index lanes) RELIGHT_LAMBDA {
         if (!(pending[at][f / kLanes] >> number & 1)) return;
         const Vector bias = c.bias ? load(c.bias + filter + f, lanes) : Vector{};

@@ -42,19 +42,26 @@ struct Convolution {
 // One output pixel. A patch's are numbered from 0 to 15, row by row.
 struct Pixel {
   Pixel() = default;
-  Pixel(const Patch& patch, int number) : image(patch.image), y(patch.top + number / 4), x(patch.left + number % 4) {}
+  Pixel(const Patch& patch, int number)
+      : image(patch.image), y(patch.top + number / 4 * patch.step), x(patch.left + number % 4 * patch.step) {}
 
   const float* input(const Convolution& c, int tap) const {
-    return c.data.pixel(image, y - c.layer.pad_h + tap / 3, x - c.layer.pad_w + tap % 3);
+    const Layer& l = c.layer;
+    return c.data.pixel(image, y - l.pad_h + tap / 3 * l.dilate_w, x - l.pad_w + tap % 3 * l.dilate_w);
   }
+
+  // Where it starts in the output.
+  Index place(const Layer& l) const { return ((image * l.out_height + y) * l.out_width + x) * l.filters; }
 
   Index image, y, x;
 };
 
 // A bit for each pixel of a patch that lies inside the output.
 inline unsigned pixels_inside(const Layer& l, const Patch& patch) {
-  const Index height = std::min<Index>(l.out_height - patch.top, 4),
-              width = std::min<Index>(l.out_width - patch.left, 4);
+  auto count = [&](Index room) {
+    return (room > 0) + (room > patch.step) + (room > 2 * patch.step) + (room > 3 * patch.step);
+  };
+  const int height = count(l.out_height - patch.top), width = count(l.out_width - patch.left);
   return ((1 << width) - 1) * 0x1111 & ((1 << 4 * height) - 1);
 }
 

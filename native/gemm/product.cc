@@ -4,7 +4,7 @@ namespace relight {
 namespace {
 
 // The depth is cut into blocks whose weights stay in the L1 cache while every row passes by them.
-constexpr Index kBlockDepth = (24 << 10) / sizeof(float) / kPanel;
+constexpr Index kBlockFloats = (24 << 10) / sizeof(float);
 
 // One block's work, as it moves from tile to tile.
 struct Cursor {
@@ -12,6 +12,7 @@ struct Cursor {
   const Index* offsets;
   Index depth;
   const float* weights;
+  Index pitch;
   const float* start;  // What the sums start from: the bias, or the sums of the blocks before.
   Index start_step;
   Sums sums;
@@ -35,9 +36,10 @@ void multiply_tile(Cursor& c) {
     for (int at = 0; at < Vectors * kLanes; at += kLine) c.place->output.expect(c.at + r * c.place->step + at);
 
   const float* weights = c.weights;
+  const Index pitch = Vectors == kTileVectors ? kPanel : c.pitch;
   std::uintptr_t ahead = c.ahead;
 #pragma GCC unroll 2
-  for (const Index *offset = c.offsets, *end = offset + c.depth; offset < end; ++offset, weights += kPanel) {
+  for (const Index *offset = c.offsets, *end = offset + c.depth; offset < end; ++offset, weights += pitch) {
     // A thin tile is bound by the reading of its own weights, which the processor foresees better without this.
     if (Height > 2) __builtin_prefetch(reinterpret_cast<const void*>(ahead += c.ahead_step), 0, 2);
     Vector column[Vectors];
@@ -88,18 +90,19 @@ TileKernel tile_kernel(Index height, Index vectors) {
 void multiply(const Rows& rows, const Panel& panel, const Sums& sums, const Place* place) {
   // The first `taller` tiles have one row more than the others, which avoids a slow sliver at the end.
   const Index tiles = ceil_div(rows.count, kTileRows), height = rows.count / tiles, taller = rows.count % tiles;
-  const Index vectors = ceil_div(panel.count, kLanes), blocks = ceil_div(rows.depth, kBlockDepth);
+  const Index vectors = ceil_div(panel.count, kLanes), blocks = ceil_div(rows.depth * panel.pitch, kBlockFloats);
   const TileKernel kernels[] = {tile_kernel(height, vectors), tile_kernel(height + 1, vectors)};
   for (Index block = 0; block < blocks; ++block) {
     const Index begin = cut(rows.depth, blocks, block), end = cut(rows.depth, blocks, block + 1);
     const bool goes_on = block || !panel.bias;
     // To prefetch from a page that is not mapped takes many times as long as a step of the sums, at every attempt.
-    const float *next = panel.weights + end * kPanel, *horizon = panel.horizon ? panel.horizon : next;
-    const Index reach = std::min<Index>(horizon - next, (end - begin) * kPanel);
+    const float *next = panel.weights + end * panel.pitch, *horizon = panel.horizon ? panel.horizon : next;
+    const Index reach = std::min<Index>(horizon - next, (end - begin) * panel.pitch);
     Cursor cursor{rows.corners,
                   rows.offsets + begin,
                   end - begin,
-                  panel.weights + begin * kPanel,
+                  panel.weights + begin * panel.pitch,
+                  panel.pitch,
                   goes_on ? sums.values : panel.bias,
                   goes_on ? sums.step : 0,
                   sums,

@@ -20,13 +20,17 @@ struct Rows {
   Index depth;
 };
 
-// `count` filters, packed as [depth][kPanel], and kPanel numbers that their sums start from. With no bias,
+// `count` filters, packed as [depth][pitch], and kPanel numbers that their sums start from. With no bias,
 // the sums go on from what they hold.
 struct Panel {
   const float *weights, *bias;
   Index count;
   const float* horizon = nullptr;  // The end of the panels that follow this one, if they are worth prefetching.
+  Index pitch = kPanel;
 };
+
+// The pitch of prepared weights. Those of a narrow layer would otherwise fill only some sets of the cache.
+constexpr Index pitch_for(Index filters) { return std::min(kPanel, ceil_div(filters, kLanes) * kLanes); }
 
 // Room for kPanel sums for each row, `step` apart.
 struct Sums {

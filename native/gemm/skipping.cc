@@ -46,7 +46,7 @@ void SparseRows::multiply(const Panel& first, Index panel_step, const Sums& sums
   if (are_few_ && first.count == kWide) return skip(first, panel_step, sums, place);
   for (Index left = 0; left < first.count; left += kPanel) {
     const Panel panel{first.weights + left / kPanel * panel_step, first.bias ? first.bias + left : nullptr,
-                      std::min(kPanel, first.count - left), first.horizon};
+                      std::min(kPanel, first.count - left), first.horizon, first.pitch};
     // Sums that are only on their way to a place take turns in the same memory.
     const Sums own = place && first.bias ? Sums{sums.values, kPanel} : Sums{sums.values + left, sums.step};
     const Place moved = place ? Place{place->output, place->at + left, place->step} : Place{};

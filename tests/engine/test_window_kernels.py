@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from mxnet import autograd, nd, sym
 from relight._core.system.layouts import in_c_order, in_order
+from relight._kernels.native import winograd
 from tests.engine.twins import SHARED_LIBRARY, check_gradients, check_inference
 from tests.helpers import leaf, plainly, with_threads
 
@@ -70,9 +71,15 @@ def test_transposed_convolutions(library, layer, grouping, threads):
     with_threads(threads, lambda: check_inference((normalized + sym.var("other")).relu().tanh(), x=shapes[0]))
 
 
-@settings(max_examples=30, suppress_health_check=SHARED_LIBRARY)
-@given(layer=layers([2]), grouping=st.tuples(st.integers(2, 4), st.integers(6, 20), st.integers(6, 70)))
-def test_grouped_convolutions_in_training(library, layer, grouping):
+WIDE_GROUPS = st.tuples(st.integers(2, 4), st.integers(6, 20), st.integers(6, 70))
+NARROW_GROUPS = st.builds(
+    lambda count, width: (count, width, width), st.integers(2, 11), st.sampled_from([2, 4, 8, 16])
+)
+
+
+@settings(max_examples=50, suppress_health_check=SHARED_LIBRARY)
+@given(layer=layers([2]), grouping=st.one_of(WIDE_GROUPS, NARROW_GROUPS))
+def test_grouped_convolutions(library, layer, grouping):
     (batch, sizes, window), (groups, channels, filters) = layer, grouping
     shapes = (batch, groups * channels, *sizes), (groups * filters, channels, *window["kernel"]), (groups * filters,)
 
@@ -80,6 +87,19 @@ def test_grouped_convolutions_in_training(library, layer, grouping):
         return F.Convolution(*arrays, num_filter=groups * filters, num_group=groups, **window)
 
     check_gradients(grouped, shapes, 1e-4)
+    check_inference((grouped(sym, sym.var("x")) + sym.var("other")).relu().tanh(), x=shapes[0])
+
+
+@pytest.mark.parametrize(("dilate", "pad"), [(2, 2), (3, 0), (4, 5), (9, 9), (30, 30)])
+def test_dilated_convolutions(library, monkeypatch, dilate, pad):
+    monkeypatch.setattr(winograd, "pays", lambda *_: dilate < 9)
+    shapes = (2, 70, 21, 26), (130, 70, 3, 3), (130,)
+
+    def dilated(F, x, *others):
+        return F.Convolution(F.relu(x), *others, kernel=(3, 3), dilate=(dilate,) * 2, pad=(pad,) * 2, num_filter=130)
+
+    check_gradients(dilated, shapes, 1e-4)
+    check_inference((dilated(sym, sym.var("x")) + sym.var("other")).relu().tanh(), x=shapes[0])
 
 
 @settings(max_examples=30, suppress_health_check=SHARED_LIBRARY)

@@ -164,6 +164,19 @@ def test_layers_that_take_the_transform_by_default(library, shape, image, thread
     with_threads(threads, partial(check_convolution, *arrays, (1, 1)))
 
 
+@pytest.mark.parametrize("image", IMAGES)
+def test_a_dilated_window_keeps_its_error_too(at_any_size, image):
+    rng, step = np.random.default_rng(0), 2 + IMAGES.index(image) % 2
+    data, weight = image(rng, (1, 20, 17, 23)).astype("float32"), masked_taps(rng, (24, 20, 3, 3)).astype("float32")
+    attrs = {"kernel": (3, 3), "dilate": (step, step), "pad": (step, step), "num_filter": 24, "no_bias": True}
+    found = nd.Convolution(nd.array(data), nd.array(weight), **attrs)
+    for top, left in np.ndindex(step, step):  # Each of these parts is convolved as if the others were not there.
+        part = data[..., top::step, left::step]
+        head = np.zeros((1, 24, *part.shape[2:]))
+        exact, mass = in_float64(part, weight, head, (1, 1))[0], in_float64(abs(part), abs(weight), head, (1, 1))[0]
+        check_within(found[:, :, top::step, left::step], exact, mass)
+
+
 @pytest.mark.parametrize("unit", [1, 1 / 16])
 def test_sums_of_small_integers_are_exact(at_any_size, unit):
     rng = np.random.default_rng(0)

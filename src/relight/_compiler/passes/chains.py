@@ -17,8 +17,11 @@ from relight._kernels.native.layer_chain import (
     is_native_step,
     run_layers,
 )
+from relight._kernels.regions import fused
 from relight._ops.internal.casts import np_reshape
 from relight._ops.internal.fused import prepare_norm, prepared_layer, take_channels
+
+_MAX_PLANES = 8
 
 
 def join_layers(graph: Graph) -> Graph:
@@ -35,7 +38,7 @@ def join_layers(graph: Graph) -> Graph:
     chains: dict[Node, list[Node]] = {}
     for node in graph.nodes:
         turn = max([turns[entry.node] + turns[entry.node] % 2 for entry in node.inputs], default=0)
-        if node.plan and (step := _as_step(graph, node)):
+        if node.plan and (step := _as_step(graph, node)) and not _starts_from_planes(step, steps):
             steps[node], chains[node] = step, [node]
             sources = {entry: _source(entry, step, steps) for entry in node.inputs}
             turn = max(turns[source or entry.node] + (0 if source else 1) for entry, source in sources.items()) | 1
@@ -69,6 +72,12 @@ def _as_step(graph: Graph, node: Node) -> Node | None:
     if node.specs[0].ndim == 4 and formula_length(node):
         node = as_one_call([node], node.outputs, lambda entry: entry)[node.output()].node
     return node if node.plan and is_native_step(node.plan) else None
+
+
+def _starts_from_planes(step: Node, steps: Mapping[Node, Node]) -> bool:
+    """Whether a step is no layer, and reads a picture's few channels from outside. A layer reads those faster."""
+    data = step.inputs[0]
+    return calls(step, fused) and data.node not in steps and data.shape[1] <= _MAX_PLANES
 
 
 def _source(entry: Entry, reader: Node, steps: Mapping[Node, Node]) -> Node | None:

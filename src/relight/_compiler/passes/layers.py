@@ -13,7 +13,7 @@ from relight._graph.graph import Entry, Graph, Node
 from relight._kernels.aten import halves
 from relight._kernels.conditions import has_native_floats
 from relight._kernels.native import abi, winograd
-from relight._kernels.native.convolution import MIN_GROUP_FILTERS, is_thin
+from relight._kernels.native.convolution import MIN_GROUP_FILTERS, is_narrow, is_thin
 from relight._kernels.native.layers import POINTWISE
 from relight._ops.elementwise.binary import broadcast_add
 from relight._ops.internal.casts import AMP_DTYPES, amp_cast, np_reshape, reshaped
@@ -77,6 +77,8 @@ class _Layer(NamedTuple):
             return "direct"
         if is_thin(self.shape[1], self.data.shape[1], self.geometry):
             return "thin"
+        if is_narrow(self.shape[1], self.data.shape[1], self.geometry):
+            return "narrow"
         return "winograd" if winograd.pays(self.geometry, self.data.shape[1], self.shape) else "direct"
 
     def _build_for_cpu(self, shape: Shape) -> Entry:

@@ -7,6 +7,7 @@ weights depend on the size of the input, and each call costs more than a small l
 import math
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -42,6 +43,20 @@ def is_thin(filters: int, channels: int, geometry: Geometry) -> bool:
     return geometry.groups == 1 and 2 * filters <= lanes and is_long
 
 
+def is_narrow(filters: int, channels: int, geometry: Geometry) -> bool:
+    """Whether a convolution has groups that `relight_convolve_narrow` takes."""
+    width = channels // geometry.groups
+    is_width = any(width == each <= abi.loaded().relight_lanes() for each in (2, 4, 8, 16))
+    return geometry.groups > 1 and filters == channels and is_width
+
+
+def by_partner(weight: Tensor) -> Tensor:
+    """Lay out a weight as `relight_convolve_narrow` reads it."""
+    channels, width = torch.arange(len(weight)), weight.shape[1]
+    partners = weight[channels ^ torch.arange(width)[:, None], channels % width].flatten(2).transpose(1, 2)
+    return torch.cat([part.flatten() for part in partners.split(abi.loaded().relight_lanes(), 2)])
+
+
 def by_tap(weight: Tensor) -> Tensor:
     """Lay out a weight as `relight_convolve_thin` reads it."""
     return weight.permute(0, 2, 3, 1).contiguous()
@@ -53,20 +68,25 @@ def pack_layer(*tensors: Tensor, geometry: Geometry, method: Method, **arguments
     weight, bias = prepare_layer.kernel(*tensors, geometry=geometry, method=method, **arguments)
     if is_depthwise(weight.shape[1] * geometry.groups, len(weight), geometry):
         return [weight.flatten(1).T.contiguous(), bias.contiguous()]
-    if method in ("thin", "winograd"):
-        return [by_tap(weight) if method == "thin" else winograd_weights(weight), bias.contiguous()]
+    if arrange := {"narrow": by_partner, "thin": by_tap, "winograd": winograd_weights}.get(method):
+        return [arrange(weight), bias.contiguous()]
     is_finite = bool(weight.sum().isfinite())  # A sum that overflows errs on the safe side.
-    return [in_panels(weight, geometry.groups), packed_bias(bias, geometry.groups, is_finite)]
+    return [packed_weight(weight, geometry.groups), packed_bias(bias, geometry.groups, is_finite)]
 
 
 def packed_bias(bias: Tensor, groups: int, may_skip: bool = False) -> Tensor:
     """Lay out a bias as `relight_convolve` reads it. Zeros among the data may be skipped if all weights are finite."""
-    return functional.pad(in_panels(bias, groups).flatten(), (0, 1), value=may_skip)
+    return functional.pad(
+        _in_panels(bias, groups, abi.loaded().relight_panel_width()).flatten(), (0, 1), value=may_skip
+    )
 
 
-def in_panels(values: Tensor, groups: int) -> Tensor:
+def packed_weight(weight: Tensor, groups: int) -> Tensor:
     """Lay out a weight as `relight_convolve` reads it."""
-    width = abi.loaded().relight_panel_width()
+    return _in_panels(weight, groups, abi.loaded().relight_panel_pitch(len(weight) // groups))
+
+
+def _in_panels(values: Tensor, groups: int, width: int) -> Tensor:
     values = values.reshape(groups, len(values) // groups, values.shape[1:2].numel(), -1)
     if missing := -values.shape[1] % width:
         values = functional.pad(values, (0, 0, 0, 0, 0, missing))

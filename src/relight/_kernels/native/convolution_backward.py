@@ -13,7 +13,15 @@ from relight._core.types.specs import Spec
 from relight._kernels.conditions import has_native_floats, is_pointwise
 from relight._kernels.native import abi, winograd
 from relight._kernels.native.abi import address
-from relight._kernels.native.convolution import MIN_GROUP_FILTERS, by_tap, in_panels, is_thin, packed_bias
+from relight._kernels.native.convolution import (
+    MIN_GROUP_FILTERS,
+    by_partner,
+    by_tap,
+    is_narrow,
+    is_thin,
+    packed_bias,
+    packed_weight,
+)
 from relight._kernels.native.layers import (
     CHANNELS_LAST,
     Descriptions,
@@ -64,7 +72,7 @@ def _(data: Spec, out: Spec, geometry: Geometry, epilogue: Plan | None) -> Kerne
 
 
 def _transforms_back(geometry: Geometry, out_grad: Spec, shape: Shape) -> bool:
-    return winograd.pays(geometry, out_grad.shape[1], shape) and max(geometry.pad) <= 2
+    return winograd.pays(geometry, out_grad.shape[1], shape) and geometry.turned is not None
 
 
 def _applies_to_data(inputs: list[Spec], out_grad: Spec, shape: Shape, geometry: Geometry) -> bool:
@@ -77,8 +85,7 @@ def _applies_to_data(inputs: list[Spec], out_grad: Spec, shape: Shape, geometry:
 @data_gradient.faster(when=_applies_to_data, staged=True)
 def _(out_grad: Spec, weight: Spec, shape: Shape, geometry: Geometry, epilogue: Plan | None) -> Kernel:
     library, strides = abi.loaded(), strides_with_last(shape)
-    if _transforms_back(geometry, out_grad, shape):
-        turned = geometry._replace(pad=tuple(2 - pad for pad in geometry.pad))
+    if (turned := geometry.turned) and _transforms_back(geometry, out_grad, shape):
         return _sliding(library.relight_data_gradient_winograd, out_grad.shape, shape, turned, epilogue)
     if is_pointwise(geometry):
         product = product_kernel(
@@ -95,6 +102,28 @@ def _(out_grad: Spec, weight: Spec, shape: Shape, geometry: Geometry, epilogue: 
     return layer_kernel(library.relight_data_gradient, arrange, layers.epilogue)
 
 
+def _is_narrow(inputs: list[Spec], out: Spec, geometry: Geometry) -> bool:
+    return _applies(inputs, geometry._replace(groups=1)) and is_narrow(out.shape[1], inputs[0].shape[1], geometry)
+
+
+@convolution.faster(when=_is_narrow, staged=True)
+@convolve.faster(when=_is_narrow, staged=True)
+def _(data: Spec, out: Spec, geometry: Geometry, epilogue: Plan | None) -> Kernel:
+    return arranging_kernel(abi.loaded().relight_convolve_narrow, data.shape, out.shape, geometry, epilogue, by_partner)
+
+
+@data_gradient.faster(
+    when=lambda inputs, out, geometry: _is_narrow(inputs, out, geometry) and geometry.turned, staged=True
+)
+def _(out_grad: Spec, shape: Shape, geometry: Geometry, epilogue: Plan | None) -> Kernel:
+    def arrange(weight: Tensor) -> Tensor:
+        return by_partner(swap_sides(weight, geometry.groups).flip(2, 3))
+
+    assert geometry.turned
+    function = abi.loaded().relight_convolve_narrow
+    return arranging_kernel(function, out_grad.shape, shape, geometry.turned, epilogue, arrange)
+
+
 def _has_wide_groups(inputs: list[Spec], out: Spec, geometry: Geometry) -> bool:
     is_wide = geometry.groups == 1 or out.shape[1] >= MIN_GROUP_FILTERS * geometry.groups
     return is_wide and _applies(inputs, geometry._replace(groups=1))
@@ -104,7 +133,7 @@ def _packing(
     function: Any, data: Spec, out: Spec, geometry: Geometry, epilogue: Plan | None, sides: Callable[[Tensor], Tensor]
 ) -> Kernel:
     """Return a kernel that packs the weights as a prepared layer's are, at each call."""
-    of_weight, of_bias = (partial(pack, groups=geometry.groups) for pack in (in_panels, packed_bias))
+    of_weight, of_bias = (partial(pack, groups=geometry.groups) for pack in (packed_weight, packed_bias))
     return arranging_kernel(function, data.shape, out.shape, geometry, epilogue, lambda x: of_weight(sides(x)), of_bias)
 
 
@@ -129,7 +158,7 @@ def _(out_grad: Spec, data: Spec, shape: Shape, geometry: Geometry) -> Kernel:
         abi.loaded(),
         Descriptions(data.shape, out_grad.shape, geometry, image_epilogue(None, out_grad.shape)),
     )
-    transforms = winograd.pays(geometry, data.shape[1], out_grad.shape)
+    transforms = winograd.pays(geometry, data.shape[1], out_grad.shape) and geometry.dilate == (1, 1)
     function = library.relight_weight_gradient_winograd if transforms else library.relight_weight_gradient
 
     def kernel(out_grad: Tensor, data: Tensor) -> Tensor:

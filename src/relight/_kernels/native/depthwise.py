@@ -43,18 +43,12 @@ def _(data: Spec, out: Spec, geometry: Geometry, epilogue: Plan | None) -> Kerne
     return _sliding(data.shape, out.shape, geometry, epilogue, _by_tap)
 
 
-def _turned(geometry: Geometry) -> Geometry:
-    return geometry._replace(pad=tuple(span - 1 - pad for span, pad in zip(geometry.spans, geometry.pad, strict=True)))
-
-
-def _slides_back(inputs: list[Spec], out: Spec, geometry: Geometry) -> bool:
-    """Without a stride, the data's gradient is a convolution with the filters turned round."""
-    return _applies(inputs, out, geometry) and geometry.stride == (1, 1) and min(_turned(geometry).pad) >= 0
-
-
-@data_gradient.faster(when=_slides_back, staged=True)
+@data_gradient.faster(
+    when=lambda inputs, out, geometry: _applies(inputs, out, geometry) and geometry.turned, staged=True
+)
 def _(out_grad: Spec, shape: Shape, geometry: Geometry, epilogue: Plan | None) -> Kernel:
-    return _sliding(out_grad.shape, shape, _turned(geometry), epilogue, lambda weight: _by_tap(weight).flip(0))
+    assert geometry.turned
+    return _sliding(out_grad.shape, shape, geometry.turned, epilogue, lambda weight: _by_tap(weight).flip(0))
 
 
 @data_gradient.faster(when=_applies, staged=True)

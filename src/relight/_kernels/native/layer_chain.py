@@ -35,6 +35,7 @@ from relight._ops.internal.fused import Picks, prepared_layer, take_channels
 from relight._ops.nn.pooling import pooling
 
 _ALIGNMENT = 16  # A cache line, in floats.
+_MAX_LIGHT_WEIGHTS = 1 << 17  # They must stay in the cache from one band to the next.
 _MIN_LINES = 4  # For each thread of a band. With fewer, too many lines would be computed twice.
 
 
@@ -226,7 +227,7 @@ def _is_light_pointwise(step: _Step) -> bool:
     if step.geometry is None or not (is_pointwise(step.geometry) and step.geometry.groups == 1):
         return False
     channels, (_, filters, height, width) = step.plan.inputs[0].shape[1], step.plan.outputs[0].shape
-    return 1 < channels * filters < height * width * (channels + filters)
+    return 1 < channels * filters <= _MAX_LIGHT_WEIGHTS and channels * filters < height * width * (channels + filters)
 
 
 def _place_in_arena(steps: Sequence[_Step], outputs: Sequence[int], banded: set[int]) -> tuple[dict[int, int], int]:

@@ -16,12 +16,12 @@ _ENABLED = os.environ.get("RELIGHT_WINOGRAD", "1") != "0"
 
 def pays(geometry: Geometry, channels: int, out: Shape) -> bool:
     """Whether the products that it saves outweigh its transforms, and the reading of four times the weights."""
-    suits = geometry.kernel == (3, 3) and geometry.stride == geometry.dilate == (1, 1) and geometry.groups == 1
-    if not (_ENABLED and suits):
+    suits = geometry.kernel == (3, 3) and geometry.stride == (1, 1) and geometry.groups == 1
+    if not (_ENABLED and suits and geometry.dilate[0] == geometry.dilate[1]):
         return False
-    batch, filters, height, width = out
-    patches = batch * math.ceil(height / 4) * math.ceil(width / 4)
-    return min(channels, filters) >= 32 and patches >= 16 and batch * height * width >= 9 * patches
+    (batch, filters, height, width), step = out, geometry.dilate[0]
+    patches = batch * math.ceil(height / (4 * step)) * math.ceil(width / (4 * step)) * step**2
+    return min(channels, filters) >= 16 and patches >= 16 and batch * height * width >= 9 * patches
 
 
 def prepare(weight: Tensor) -> Tensor:

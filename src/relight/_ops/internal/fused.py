@@ -35,8 +35,8 @@ snapshot.gradient("data")(passes_through)
 snapshot.sparse(like_first_input)(snapshot.kernel)
 
 
-#: What a prepared layer is. The last two are direct convolutions, with a hint at the fastest kernel.
-Method = Literal["dense", "transposed", "direct", "thin", "winograd"]
+#: What a prepared layer is. The last three are direct convolutions, with a hint at the fastest kernel.
+Method = Literal["dense", "transposed", "direct", "narrow", "thin", "winograd"]
 
 
 @op("_channels_last", internal=True)

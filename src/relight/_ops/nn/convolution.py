@@ -70,6 +70,12 @@ class Geometry(NamedTuple):
             raise ShapeError(f"the window spans {self.spans}, which is more than the input's {sizes} and its padding.")
         return tuple(each // stride + 1 for each, stride in zip(room, self.stride, strict=True))
 
+    @property
+    def turned(self) -> "Geometry | None":
+        """Without a stride, the data's gradient is a convolution by turned filters, with this geometry."""
+        pad = tuple([span - 1 - pad for span, pad in zip(self.spans, self.pad, strict=True)])
+        return self._replace(pad=pad) if max(self.stride) == 1 and min(pad) >= 0 else None
+
     def covered_sizes(self, places: Shape) -> Shape:
         """Return the smallest sizes in which the window has this many places."""
         axes = zip(places, self.stride, self.spans, self.pad, strict=True)
