@@ -179,9 +179,13 @@ RELIGHT_EXPORT(relight_draw_doubles);
 // One of the two outputs is null.
 void relight_draw_integers(void* states, Index twisters, Index count, Index low, Index span, std::int32_t* narrow,
                            Index* wide, int threads) {
+  const std::uint64_t modulus = span, inverse = ~std::uint64_t{} / modulus;
   for_each_run(states, twisters, count, threads, [&](Twister& twister, Index start, Index length) {
     twister.for_each_pair(length, [=](Index at, std::uint64_t upper, Word lower) {
-      const Index drawn = low + Index(((upper << 31) + lower) % span);
+      // Barrett's reduction spares a division. Its quotient is too small by 1 at most.
+      const std::uint64_t bits = (upper << 31) + lower;
+      const std::uint64_t rest = bits - std::uint64_t(__uint128_t{bits} * inverse >> 64) * modulus;
+      const Index drawn = low + Index(std::min(rest, rest - modulus));
       narrow ? narrow[start + at] = drawn : wide[start + at] = drawn;
     });
   });

@@ -33,6 +33,14 @@ def test_a_word_that_rounds_to_one_stays_below_the_upper_bound():
     assert mx.np.random.uniform(size=13_000).asnumpy()[12_926] == 1 - 2**-24
 
 
+@pytest.mark.parametrize("span", [1, 2, 3, 2**31 + 1, 2**62 + 1, 2**63 - 1])
+def test_randint_is_the_remainder_of_two_words(span):
+    mx.random.seed(0)
+    words = np.random.RandomState(0).randint(0, 2**32, (64, 2), np.uint32).tolist()
+    expected = [((upper << 31) + lower) % span - 1 for upper, lower in words]
+    assert nd.random.randint(-1, span - 1, 64, "int64").asnumpy().tolist() == expected
+
+
 def test_randint_covers_a_span_of_more_than_63_bits():
     drawn = nd.random.randint(-(2**63), 2**63 - 1, 100, "int64").asnumpy()
     assert drawn.min() < -(2**62) and drawn.max() > 2**62

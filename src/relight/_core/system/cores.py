@@ -13,7 +13,7 @@ def usable_cores() -> int:
 
 
 def quota(root: Path = Path("/")) -> int | None:
-    """Return a container's share of the processors, in whole cores. It sees all of them, but is paused if it uses more."""
+    """Return a container's share of the processors, in whole cores. It sees them all, but is paused beyond it."""
     shares = []
     for files in _limit_files(root):
         with contextlib.suppress(OSError, ValueError):  # No limit is spelled `max`, or else -1.

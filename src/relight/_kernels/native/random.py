@@ -59,21 +59,37 @@ def _stretched(out: Spec, bank: Twisters, distribution: Distribution, **by: floa
     return kernel
 
 
-def _uniform(out: Spec, low: float, high: float) -> Callable[..., Tensor]:
+def _uniform(out: Spec, low: float, high: float, bank: Twisters) -> Callable[..., Tensor]:
     start, end = torch.tensor([low, high], dtype=torch.float32)
     least, greatest = map(float, uniform_bounds(start, end))
-    return _stretched(
-        out, random.parallel, "uniform", scale=float(end - start), shift=low, least=least, greatest=greatest
+    return _stretched(out, bank, "uniform", scale=float(end - start), shift=low, least=least, greatest=greatest)
+
+
+def _is_float32(out: Spec) -> bool:
+    return has_native_floats([out])
+
+
+for _suffix in "", "_like":
+    registry.get(f"_random_uniform{_suffix}").faster(when=_is_float32, staged=True)(
+        lambda out, low, high: _uniform(out, low, high, random.parallel)
+    )
+    registry.get(f"_random_normal{_suffix}").faster(when=_is_float32, staged=True)(
+        lambda out, loc, scale: _stretched(out, random.parallel, "normal", scale=scale, shift=loc, **_UNBOUNDED)
     )
 
 
-def _normal(out: Spec, loc: float, scale: float) -> Callable[..., Tensor]:
-    return _stretched(out, random.parallel, "normal", scale=scale, shift=loc, **_UNBOUNDED)
+@registry.get("_npi_uniform").faster(when=lambda inputs, out: not inputs and _is_float32(out), staged=True)
+def _(out: Spec, low: float, high: float) -> Callable[[], list[Tensor]]:
+    kernel = _uniform(out, low, high, random.serial)
+    return lambda: [kernel()]
 
 
-for _name, _stage in ("_random_uniform", _uniform), ("_random_normal", _normal):
-    for _spelling in _name, f"{_name}_like":
-        registry.get(_spelling).faster(when=lambda out: has_native_floats([out]), staged=True)(_stage)
+@registry.get("_npi_normal").faster(
+    when=lambda inputs, out, scale: not inputs and scale >= 0 and _is_float32(out), staged=True
+)
+def _(out: Spec, loc: float, scale: float) -> Callable[[], list[Tensor]]:
+    kernel = _stretched(out, random.serial, "normal_pairs", scale=scale, shift=loc, **_UNBOUNDED)
+    return lambda: [kernel()]
 
 
 def _is_native(out: Spec) -> bool:
