@@ -22,7 +22,7 @@ test-libraries: $(LIBRARIES)/.installed  ## Check GluonCV, GluonTS, GluonNLP and
 
 test-sanitized: $(READY)  ## Run the native kernels' tests under GCC's AddressSanitizer.
 	LD_PRELOAD="$$(c++ -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
-		$(BIN)/python -m pytest -q -s tests/engine -k sanitized
+		OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -s tests/engine -k sanitized
 
 lint: $(READY)  ## Check the style, the types and the layering.
 	$(BIN)/ruff check .

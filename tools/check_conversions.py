@@ -17,7 +17,8 @@ import torch
 
 import mxnet as mx
 import relight
-from relight._apps.cli import convert, main, models
+from relight._apps.cli import convert, models
+from relight._cli import main
 from relight._export.examples import Examples
 from relight._export.model import Model
 

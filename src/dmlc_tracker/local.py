@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from relight._apps.cli import main
+from relight._cli import main
 
 
 def submit(args: argparse.Namespace) -> None:

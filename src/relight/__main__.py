@@ -8,6 +8,6 @@ if __name__ == "__main__":
     if Path(sys.path[0]) == Path.cwd() != Path(__file__).parents[1]:
         del sys.path[0]
 
-    from relight._apps.cli import main
+    from relight._cli import main
 
     sys.exit(main())

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
-from relight._apps.cli import main
+from relight._cli import main
 
 
 class Result(NamedTuple):

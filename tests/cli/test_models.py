@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from mxnet import nd, sym
-from relight._apps.cli import _COMMANDS, output
+from relight._apps.cli import output
+from relight._cli import _COMMANDS
 from tests.cli.models import classifier, save
 
 

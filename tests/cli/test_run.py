@@ -3,7 +3,7 @@ import os
 import subprocess
 import sys
 
-from relight._apps.cli import main
+from relight._cli import main
 from relight._legacy.names import ALIASES
 
 SCRIPT = """\

@@ -11,7 +11,7 @@ import mxnet as mx
 import relight
 from mxnet import autograd, gluon, nd
 from mxnet.gluon import nn
-from relight._apps.cli import main
+from relight._cli import main
 from relight._core.system import torch_modes
 from relight._core.types import devices
 from relight._kernels.native import abi, winograd

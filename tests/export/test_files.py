@@ -15,7 +15,7 @@ import torch
 import mxnet as mx
 import relight
 from mxnet import nd, sym
-from relight._apps.cli import main
+from relight._cli import main
 from relight._export import lowerings
 from relight._export import onnx as onnx_files
 from relight._export.conversion import convert

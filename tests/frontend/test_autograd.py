@@ -290,9 +290,9 @@ def test_a_large_gradient_takes_nothing_from_those_who_hold_it_or_its_buffer():
     check(first.grad, np.full((200, 200), 2))
     assert held[0, 0] == 7
     row = second.grad[5]
+    address = first.grad.handle.tensor.data_ptr()
     step(3)
     check(row, np.full(200, 3))
-    address = first.grad.handle.tensor.data_ptr()
     with autograd.record():
         alone = first * 4
     alone.backward()

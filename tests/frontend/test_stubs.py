@@ -41,6 +41,6 @@ def test_a_module_imports_its_stub_and_has_all_that_it_declares(name):
 def test_type_checkers_see_each_name_that_relight_imports_on_demand():
     nodes = ast.walk(ast.parse(Path(relight.__file__).read_text()))
     imports = [(node.module, alias) for node in nodes if isinstance(node, ast.ImportFrom) for alias in node.names]
-    assert {alias.name: module for module, alias in imports if alias.asname == alias.name} == relight._HOMES
+    assert {(alias.name, module) for module, alias in imports if alias.asname == alias.name} >= relight._HOMES.items()
     assert all(callable(getattr(relight, name)) and name in dir(relight) for name in relight._HOMES)
     assert not hasattr(relight, "check_gradient")

@@ -3,7 +3,7 @@
 
 import sys
 
-from relight._apps.cli import main
+from relight._cli import main
 
 if __name__ == "__main__":
     sys.exit(main(["rec2idx", *sys.argv[1:]]))

@@ -1,1 +1,1 @@
-"""The command and the public tools: the one part of `relight` that stands above the front ends."""
+"""The subcommands and the public tools. With `_cli`, they are all of `relight` that stands above the front ends."""

@@ -242,7 +242,7 @@ def _restore_methods() -> None:
 
 
 def _promoting(narrow: Any, name: str) -> Callable[..., Any]:
-    """Return an operator of a scalar type that works in 64 bits beside a Python number, so that sums do not overflow."""
+    """Return an operator of a scalar type that works in 64 bits beside a Python number, so no sum overflows."""
     wide = np.float64 if issubclass(narrow, np.floating) else np.int64
     in_narrow, in_wide = getattr(narrow, name), getattr(wide, name)
 

@@ -187,7 +187,7 @@ class Array(Value):
     def to_numpy(self) -> np.ndarray[Any, Any]:
         """Return a copy of the values."""
         self.settle()
-        if 0 < self.spec.host_bytes < _MIN_THREADED_BYTES and self.spec.stype == "default":
+        if self.spec.host_bytes and self.spec.size < _MIN_TAKEN_OVER:  # A view would keep a larger one from that.
             return _unshare(self.tensor).copy()
         return _unshare(to_storage(self.tensor, "default").to("cpu", copy=self.spec.stype == "default"))
 
