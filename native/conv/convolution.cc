@@ -37,6 +37,7 @@ Status relight_convolve(const Layer* layer, const float* data, const float* weig
   // A picture that comes as a few planes is read as it is, since moving so few channels together is slow.
   const bool is_planar = l.channels <= 8 && l.column_stride == 1 && l.channel_stride > 1 && l.groups == 1 &&
                          (l.batch == 1 || l.batch_stride == l.channels * l.channel_stride);
+  if (pixels * l.filters * depth < kSerialWork) threads = 1;
   Layer planes = l;
   planes.batch *= l.channels, planes.channels = 1, planes.batch_stride = l.channel_stride;
   const Image image(is_planar ? planes : l, data, l.pad_h, l.pad_w, threads);
@@ -47,12 +48,11 @@ Status relight_convolve(const Layer* layer, const float* data, const float* weig
     for (Index x = 0; x < l.kernel_w; ++x)
       for (Index c = 0, tap = (y * l.dilate_h * image.width + x * l.dilate_w) * pixel_step; c < group_channels; ++c)
         offsets[k++] = tap + c * (is_planar ? area : 1);
-  if (pixels * l.filters * depth < kSerialWork) threads = 1;
 
   // A task is a band of pixels and a range of panels. Bands are cut to fit the cache, and panels are
   // shared out only if the bands are too few, or the weights are the larger thing to read twice.
   const Index pixel_bytes = l.channels * std::min(l.stride_h * l.stride_w, l.kernel_h * l.kernel_w) * sizeof(float);
-  const Index band = std::clamp<Index>(kInputBytes / pixel_bytes / kTileRows * kTileRows, 9 * kTileRows, kMaxBand);
+  const Index band = std::clamp<Index>(kInputBytes / pixel_bytes / kTileRows * kTileRows, 16 * kTileRows, kMaxBand);
   const Index wanted = threads > 1 ? threads * kTasksPerThread : 1;
   const bool by_pixels = pixels > l.filters;
   Index bands = ceil_div(pixels, band);

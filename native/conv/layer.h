@@ -126,7 +126,7 @@ class Image {
     const Index channels = layer.channels, line = width * channels, lines = layer.batch * height;
     values = copy_ = static_cast<float*>(std::malloc(lines * line * sizeof(float)));
     if (!copy_) return;
-    const Index tasks = lines * line < kSerialWork / 4 ? 1 : std::min<Index>(lines, threads);
+    const Index tasks = lines * line < kSerialWork / 16 ? 1 : std::min<Index>(lines, threads);
     parallel_for(tasks, threads, [&](Index task) {
       for (Index at = cut(lines, tasks, task); at < cut(lines, tasks, task + 1); ++at) {
         float* to = copy_ + at * line;

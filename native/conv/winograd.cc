@@ -211,10 +211,15 @@ Status convolve(const Layer& l, const float* data, const float* prepared, const 
   // Every band reads all the weights, so it must not be thin. Panels are shared out only if the bands are too few,
   // since each range transforms its band again.
   const Index fitting = kBandBytes / (kPoints * (pitch + width) * sizeof(float));
-  const Index band =
-      prepared ? std::clamp<Index>(fitting / kTileRows * kTileRows, 3 * kTileRows, kMaxPatches) : kMaxPatches;
+  const bool is_cached = kPoints * l.channels * l.filters <= 2 * kCachedFloats;
+  const Index least = (is_cached ? 3 : 8) * kTileRows;
+  const Index band = prepared ? std::clamp<Index>(fitting / kTileRows * kTileRows, least, kMaxPatches) : kMaxPatches;
   Index bands = ceil_div(patches, band);
-  if (bands > 1) bands = std::min(ceil_div(bands, threads) * threads, ceil_div(patches, 2 * kTileRows));
+  if (bands > 1) {
+    bands = std::min(ceil_div(bands, threads) * threads, ceil_div(patches, 2 * kTileRows));
+  } else if (prepared && (panels % threads || (is_cached && patches >= 4 * kTileRows * threads))) {
+    bands = std::min<Index>(threads, ceil_div(patches, kTileRows + 2));
+  }
   const Index ranges = std::min(panels, ceil_div(threads, bands)), block = prepared ? l.channels : kBlock;
   const float* horizon = prepared ? prepared + prepared_size(l.filters, l.channels) : nullptr;
 

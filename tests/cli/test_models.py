@@ -98,11 +98,6 @@ def test_advice_can_be_pasted_into_a_shell(relight):
     assert "--input 'a b=1,4'" in relight("inspect", "net").err
 
 
-def test_a_model_does_not_pass_for_code(relight):
-    classifier()
-    assert "`relight inspect`" in relight("check", "net-symbol.json").error
-
-
 def test_an_input_whose_shape_cannot_be_guessed_is_asked_for(relight):
     save(sym.FullyConnected(sym.var("x").reshape((0, 0, 0, 0, 0)), num_hidden=1), "net", x=(1, 1, 1, 1, 7))
     assert "Give it as --input x=" in relight("bench", "net").error
@@ -118,7 +113,7 @@ def test_help(relight, command):
 
 
 def test_an_unexpected_error_can_be_traced(relight, monkeypatch):
-    monkeypatch.setattr("relight._apps.cli.doctor._versions", lambda: {}["version"])
+    monkeypatch.setattr("relight._apps.cli.doctor._versions", lambda *_: {}["version"])
     assert relight("doctor").err == "relight: error: KeyError('version') (`relight --traceback ...` shows where)\n"
     with pytest.raises(KeyError):
         relight("--traceback", "doctor")

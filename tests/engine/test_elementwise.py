@@ -183,7 +183,8 @@ def test_an_epilogue_with_operands_that_broadcast(library, monkeypatch, name, ex
         return expression(F, layer(F, *inputs[:-2]), *map(F.stop_gradient, inputs[-2:]))
 
     graph = function(sym, *(sym.var(f"x{at}", shape=shape) for at, shape in enumerate(shapes)))
-    assert run_passes(typed(graph), Stage.INFERENCE, Mode(joining=False)).outputs[0].node.plan.epilogue
+    mode = Mode(joining=False, training=name == "batch norm")  # Otherwise a norm is mere arithmetic.
+    assert run_passes(typed(graph, mode), Stage.INFERENCE, mode).outputs[0].node.plan.epilogue
     named = {f"x{at}": random_array(*shape) for at, shape in enumerate(shapes)}
     check_compiled(graph, [named[each] for each in graph.list_inputs()], threads)
     with_threads(threads, lambda: check_gradients(function, shapes, 2e-4))
@@ -215,7 +216,7 @@ def test_an_epilogue_of_a_gradient(library, monkeypatch, name, scales):
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
-@pytest.mark.parametrize(("shape", "width", "stride"), [((3, 5, 29, 23), 13, 1), ((2, 9, 45, 40), 260, 2)])
+@pytest.mark.parametrize(("shape", "width", "stride"), [((3, 10, 29, 23), 13, 1), ((2, 9, 45, 40), 260, 2)])
 def test_bands_find_their_own_part_of_each_operand(library, monkeypatch, shape, width, stride, threads):
     def pointwise(x, filters):
         return sym.Convolution(x, kernel=(1, 1), num_filter=filters)
@@ -231,8 +232,8 @@ def test_bands_find_their_own_part_of_each_operand(library, monkeypatch, shape, 
     spread = sym.Convolution(
         wide, kernel=(3, 3), pad=(1, 1), stride=(stride, stride), num_filter=width, num_group=width
     )
-    narrow = pointwise(scaled(spread, batch, width, 1, 1), 7) + sym.var("residual")
-    graph = scaled(narrow, 1, 7, *sides)
+    narrow = pointwise(scaled(spread, batch, width, 1, 1), 9) + sym.var("residual")
+    graph = scaled(narrow, 1, 9, *sides)
     check_compiled(graph, arguments(graph, x=shape), threads)
     assert found == [{0, 1, 2}]
 

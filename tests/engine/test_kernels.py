@@ -135,6 +135,11 @@ def all_products():
     yield lambda a, b: nd.dot(a, b, transpose_a=True, transpose_b=True), (320, 256), (288, 320)
 
 
+def test_with_native_kernels_large_products_do_not_run_on_onednn(library, monkeypatch):
+    monkeypatch.setattr(onednn, "_linear", None)
+    check(nd.dot(nd.ones((256, 256)), nd.ones((256, 256))), np.full((256, 256), 256))
+
+
 @pytest.mark.skipif(onednn._onednn_linear() is None, reason="this PyTorch has no oneDNN")
 @pytest.mark.parametrize(("product", "first", "second"), list(all_products()))
 def test_without_native_kernels_large_products_run_on_onednn(product, first, second, monkeypatch, fresh_plans):

@@ -9,6 +9,7 @@ from relight._core.runtime import execution
 from relight._core.state.modes import Mode
 from relight._ops.rnn.prepared import prepare_recurrence, recurrence
 from tests.engine.test_compiler import operators, typed
+from tests.engine.twins import check_inference
 from tests.helpers import check, plainly, random_array
 
 X, A, B = sym.var("x"), sym.var("a", shape=(4, 6)), sym.var("b", shape=(4, 6))
@@ -93,3 +94,14 @@ def test_the_native_recurrence_equals_the_plain_one(library, mode, gates):
 
     for found, expected in zip(run(), plainly(run), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("fix_gamma", [False, True])
+@pytest.mark.parametrize("no_bias", [False, True])
+def test_a_norm_is_folded_into_the_dense_layer_that_alone_reads_it(library, fix_gamma, no_bias):
+    normalized = sym.BatchNorm(X.relu(), fix_gamma=fix_gamma)
+    graph = sym.FullyConnected(normalized, num_hidden=5, no_bias=no_bias)
+    assert "_prepare_norm" not in operators(run_passes(typed(graph, x=(3, 6)), Stage.INFERENCE, Mode()))
+    for each in graph, sym.Group([graph, normalized]), sym.BatchNorm(graph):
+        check_inference(each, x=(3, 6))
+        check_inference(each, x=(3, 6, 2))

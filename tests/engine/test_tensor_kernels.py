@@ -269,3 +269,22 @@ def test_a_matrix_times_a_few_vectors(library, rows, depth):
     check_gradients(lambda F, a, b: F.dot(a, b), [(rows, depth), (depth,)], tol=1e-4)
     a, b = random_array(rows, depth).as_np_ndarray(), random_array(depth, 1).as_np_ndarray()
     check(mx.np.dot(a, b) / depth, plainly(mx.np.dot, a, b) / depth)
+
+
+@pytest.mark.parametrize("tuned", [False, True])
+def test_stacks_of_large_matrices_are_factored_rightly_after_the_threads_were_set(tuned):
+    stack = np.eye(160) + np.random.randn(3, 160, 160) / 50
+    inverses, determinants = np.linalg.inv(stack), np.linalg.det(stack)
+
+    def run():
+        matrices = leaf(stack)
+        with autograd.record():
+            found = nd.linalg.det(matrices)
+        found.backward()
+        check(found, determinants, tol=1e-3)
+        check(matrices.grad, determinants[:, None, None] * inverses.transpose(0, 2, 1), tol=1e-3)
+        check(nd.linalg.slogdet(matrices)[1], np.log(determinants), tol=1e-3)
+        check(nd.linalg.inverse(matrices), inverses, tol=1e-3)
+        check(mx.np.linalg.solve(mx.np.array(stack), mx.np.ones((3, 160))), inverses.sum(2), tol=1e-3)
+
+    with_threads(2, run if tuned else lambda: plainly(run))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from enum import Flag, auto
 from functools import partial
 
+from relight._compiler.passes.attention import join_attention
 from relight._compiler.passes.chains import join_layers
 from relight._compiler.passes.channels import pick_channels
 from relight._compiler.passes.constants import fold_constants
@@ -47,6 +48,7 @@ PASSES: list[tuple[Callable[[Graph], Graph], Stage, tuple[str, ...]]] = [
     (fold_constants, _WRITTEN, ("tuned",)),
     (keep_inverses, _WRITTEN, ("tuned",)),
     (pick_likelihoods, _WRITTEN, ("tuned",)),
+    (join_attention, Stage.INFERENCE, ("tuned",)),
     (split_rnns, Stage.INFERENCE, ("tuned",)),
     (prepare_layers, Stage.INFERENCE, ("tuned",)),
     (pick_channels, Stage.INFERENCE, ("tuned", "joining")),

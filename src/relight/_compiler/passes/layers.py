@@ -16,7 +16,7 @@ from relight._kernels.native import abi, winograd
 from relight._kernels.native.convolution import MIN_GROUP_FILTERS, is_narrow, is_thin
 from relight._kernels.native.layers import POINTWISE
 from relight._ops.elementwise.binary import broadcast_add
-from relight._ops.internal.casts import AMP_DTYPES, amp_cast, np_reshape, reshaped
+from relight._ops.internal.casts import AMP_DTYPES, amp_cast, np_reshape, reshaped, sum_to
 from relight._ops.internal.fused import Method, channels_last, prepare_layer, prepare_norm, prepared_layer
 from relight._ops.linalg.products import fully_connected, matmul
 from relight._ops.nn.batch_norm import batch_norm
@@ -118,6 +118,7 @@ def prepare_layers(graph: Graph) -> Graph:
     """
     are_fixed = fixed_weights(graph)
     layers: dict[Entry, _Layer] = {}
+    norms: dict[Entry, tuple[Plan, Entry, tuple[Entry, ...]]] = {}
 
     def prepare(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
         plan, layer = node.plan, None
@@ -130,10 +131,14 @@ def prepare_layers(graph: Graph) -> Graph:
             return None
         if plan.writes or any(entry in graph.readers for entry in node.outputs[1:]):
             return None
+        if plan.call.op is fully_connected and node.inputs[0] in norms and len(graph.readers[node.inputs[0]]) == 1:
+            data, weights = _after_norm(*norms[node.inputs[0]], weights) or (data, weights)
         if plan.call.op is not batch_norm:
             layer = _start(node, data, weights) if plan.call.op is not matmul or _adds_a_bias(graph, node) else None
         elif node.inputs[0] in layers and len(graph.readers[node.inputs[0]]) == 1:
             layer = _with_batch_norm(layers[node.inputs[0]], plan, weights)
+        if layer is None and plan.call.op is batch_norm:
+            norms[Entry(node)] = plan, data, weights
         if layer is None:
             return _elementwise_norm(node, data, weights) if plan.call.op is batch_norm else None
         layers[Entry(node)] = layer
@@ -196,6 +201,20 @@ def _elementwise_norm(node: Node, data: Entry, parameters: tuple[Entry, ...]) ->
     result = (data - means) * scales + offsets
     result.node.name = node.name
     return [result]
+
+
+def _after_norm(
+    norm: Plan, data: Entry, parameters: tuple[Entry, ...], weights: tuple[Entry, ...]
+) -> tuple[Entry, tuple[Entry, ...]] | None:
+    """Fold a batch norm of rows into the dense layer that reads it. Return that layer's data and weights."""
+    attrs = norm.call.attrs
+    if data.ndim != 2 or attrs["axis"] % 2 != 1 or not has_native_floats(x.spec for x in (data, *weights)):
+        return None
+    gamma, beta, mean, variance = parameters
+    scales = (variance + attrs["eps"]) ** -0.5
+    scales = scales if attrs["fix_gamma"] else scales * gamma
+    shifts = reshaped(sum_to(weights[0] * (beta - mean * scales), shape=(weights[0].shape[0], 1)), (-1,))
+    return data, (weights[0] * scales, shifts + reshaped(weights[1], (-1,)) if weights[1:] else shifts)
 
 
 def _with_batch_norm(layer: _Layer, plan: Plan, parameters: tuple[Entry, ...]) -> _Layer | None:

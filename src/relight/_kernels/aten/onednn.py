@@ -9,6 +9,7 @@ from torch import Tensor
 
 from relight._core.types.specs import Spec
 from relight._kernels.conditions import float32_on_cpu
+from relight._kernels.native import abi
 from relight._ops.linalg.products import as_matrix, dot, fully_connected, matmul
 
 # A call to oneDNN costs some tens of microseconds, and it gains nothing on a product that is thin.
@@ -29,7 +30,7 @@ def _onednn_linear() -> Callable[..., Tensor] | None:
 
 def _is_large(inputs: list[Spec], *sides: int) -> bool:
     large = min(sides) >= _MIN_SIDE and math.prod(sides) >= _MIN_MULTIPLICATIONS
-    return large and float32_on_cpu(inputs) and _onednn_linear() is not None
+    return large and float32_on_cpu(inputs) and abi.library() is None and _onednn_linear() is not None
 
 
 def _linear(data: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

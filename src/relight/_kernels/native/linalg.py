@@ -13,6 +13,7 @@ from relight._kernels.native.layers import Kernel
 from relight._kernels.native.matmul import Factor, multiply, pays, product_kernel
 from relight._ops.linalg.blas import gemm, gemm2, require_nonzero_diagonal, scaled, syrk, triangle, trmm, trsm
 from relight._ops.linalg.factorizations import inverse, potrf
+from relight._ops.linalg.lu import by_lu
 from relight._ops.linalg.products import batch_dot, dot, fully_connected, matmul
 from relight._ops.numpy.products import np_dot
 
@@ -86,7 +87,7 @@ def _(A: Tensor, B: Tensor, *, transpose: bool, rightside: bool, lower: bool, al
 
 @inverse.faster(when=lambda A: A.shape[-1] >= _MIN_INVERSE and has_native_floats([A]))
 def _(A: Tensor) -> Tensor:
-    factors, pivots, failed_at = torch.linalg.lu_factor_ex(A)
+    factors, pivots, failed_at = by_lu(torch.linalg.lu_factor_ex, A)
     if failed_at.any():
         return inverse.kernel(A)  # This says what is wrong.
     permutation, unit = torch.lu_unpack(factors, pivots, unpack_data=False)[0], factors.clone()

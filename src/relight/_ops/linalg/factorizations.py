@@ -28,6 +28,7 @@ from relight._ops.linalg.blas import (
     trsm,
 )
 from relight._ops.linalg.inference import one_number_each, stacks
+from relight._ops.linalg.lu import by_lu
 from relight._ops.nn.common import all_same_float
 
 _PAIR = numbered_outputs(2)
@@ -145,7 +146,7 @@ def syevd_gradient(grads: list[Value], outs: list[Value]) -> Value:
 @linalg_op("inverse", "_npi_inv", shape=_square)
 def inverse(A: Tensor) -> Tensor:
     """Invert each square matrix."""
-    inverted, failed_at = torch.linalg.inv_ex(A)
+    inverted, failed_at = by_lu(torch.linalg.inv_ex, A)
     if failed_at.any():
         refuse((failed_at > 0) & is_finite(A), "is singular, so it has no inverse")
     return inverted
@@ -154,7 +155,7 @@ def inverse(A: Tensor) -> Tensor:
 @op("_inverse_or_zero", internal=True, widen="always", needs_blas=True, fresh=True)
 def _inverse_or_zero(A: Tensor) -> Tensor:
     """Invert each square matrix, and give zeros for a singular one."""
-    inverted, failed_at = torch.linalg.inv_ex(A)
+    inverted, failed_at = by_lu(torch.linalg.inv_ex, A)
     return inverted.masked_fill_((failed_at > 0)[..., None, None], 0)
 
 
@@ -167,7 +168,7 @@ def _(grad: Value, out: Value) -> Value:
 @linalg_op("slogdet", "_npi_slogdet", shape=one_number_each, outputs=_PAIR)
 def slogdet(A: Tensor, *, result: Spec) -> list[Tensor]:
     """Return the sign of each determinant and the logarithm of its magnitude: 0 and -inf for a singular matrix."""
-    return [part.reshape(result.shape) for part in torch.linalg.slogdet(A)]
+    return [part.reshape(result.shape) for part in by_lu(torch.linalg.slogdet, A)]
 
 
 @slogdet.gradient("A")
@@ -179,7 +180,7 @@ def _(grads: list[Value], A: Value) -> Value:
 @linalg_op("det", "_npi_det", shape=one_number_each)
 def det(A: Tensor, *, result: Spec) -> Tensor:
     """Return the determinant of each square matrix."""
-    return torch.linalg.det(A).reshape(result.shape)
+    return by_lu(torch.linalg.det, A).reshape(result.shape)
 
 
 @det.gradient("A")
@@ -191,7 +192,7 @@ def _(grad: Value, A: Value) -> Value:
 def _cofactors(A: Tensor) -> Tensor:
     """Return the derivative of the determinant, which is `det(A) inv(A).T` wherever that exists."""
     # With both from one factorisation, the rounding error of a tiny pivot cancels.
-    factors, pivots, _ = torch.linalg.lu_factor_ex(A)
+    factors, pivots, _ = by_lu(torch.linalg.lu_factor_ex, A)
     side = A.shape[-1]
     swaps = (pivots != torch.arange(1, side + 1, device=A.device)).sum(-1)
     determinant = factors.diagonal(0, -2, -1).prod(-1) * (1 - 2 * (swaps % 2))
@@ -218,7 +219,7 @@ def _cofactors_at_any_rank(A: Tensor) -> Tensor:
     count = int(null.sum(-1).max()) + 1
     roots = torch.exp(2j * math.pi / count * torch.arange(count, dtype=A.dtype, device=A.device))
     around = A + roots.reshape(count, *[1] * A.ndim) * filling
-    cofactors: Tensor = torch.linalg.det(around)[..., None, None] * torch.linalg.inv_ex(around).inverse.mT
+    cofactors: Tensor = by_lu(torch.linalg.det, around)[..., None, None] * by_lu(torch.linalg.inv_ex, around)[0].mT
     return cofactors.real.mean(0)
 
 

@@ -39,7 +39,7 @@ def _part_shape(projection: Slot, heads: int, parts: int) -> Shape:
     internal=True,
     shape=lambda data, out, heads, parts: out.has_shape(_part_shape(data, heads, parts)),
 )
-def _split(data: Tensor, *, heads: int, parts: int, part: int) -> Tensor:
+def split_heads(data: Tensor, *, heads: int, parts: int, part: int) -> Tensor:
     """Return one part of a projection."""
     length, batch, width = data.shape
     return data.reshape(length, batch * heads, parts, width // (heads * parts))[:, :, part].transpose(0, 1)
@@ -61,14 +61,14 @@ def join_heads(*data: Tensor, heads: int, parts: int, first: int) -> Tensor:
     )
 
 
-@_split.gradient("data")
+@split_heads.gradient("data")
 def _(grad: Value, heads: int, parts: int, part: int) -> Value:
     return join_heads(grad, heads=heads, parts=parts, first=part)
 
 
 @join_heads.gradient("data")
 def _(grad: Value, data: list[Spec], heads: int, parts: int, first: int) -> list[Value]:
-    return [_split(grad, heads=heads, parts=parts, part=first + offset) for offset in range(len(data))]
+    return [split_heads(grad, heads=heads, parts=parts, part=first + offset) for offset in range(len(data))]
 
 
 # Scores: queries times keys, over the square root of their size.
@@ -77,9 +77,9 @@ def _(grad: Value, data: list[Spec], heads: int, parts: int, first: int) -> list
 def scores(multiply: Multiply, inputs: Sequence[Tensor], heads: int) -> Tensor:
     """Return the scores of one projection of three parts, or of the queries and a projection of two."""
     if len(inputs) == 1:
-        queries, keys = (_split.kernel(inputs[0], heads=heads, parts=3, part=part) for part in (0, 1))
+        queries, keys = (split_heads.kernel(inputs[0], heads=heads, parts=3, part=part) for part in (0, 1))
     else:
-        queries, keys = (_split.kernel(each, heads=heads, parts=at + 1, part=0) for at, each in enumerate(inputs))
+        queries, keys = (split_heads.kernel(each, heads=heads, parts=at + 1, part=0) for at, each in enumerate(inputs))
     return multiply(div_sqrt_dim.kernel(queries), keys.mT)
 
 
@@ -104,7 +104,7 @@ def self_scores(queries_keys_values: Tensor, *, heads: int) -> Tensor:
 
 @self_scores.gradient("queries_keys_values")
 def _(grad: Value, queries_keys_values: Value, heads: int) -> Value:
-    queries, keys = (_split(queries_keys_values, heads=heads, parts=3, part=part) for part in (0, 1))
+    queries, keys = (split_heads(queries_keys_values, heads=heads, parts=3, part=part) for part in (0, 1))
     return join_heads(*_scores_gradients(grad, queries, keys), heads=heads, parts=3, first=0)
 
 
@@ -125,8 +125,8 @@ def cross_scores(queries: Tensor, keys_values: Tensor, *, heads: int) -> Tensor:
 
 @cross_scores.gradient("queries", "keys_values")
 def _(grad: Value, queries: Value, keys_values: Value, heads: int) -> tuple[Value, Value]:
-    keys = _split(keys_values, heads=heads, parts=2, part=0)
-    of_queries, of_keys = _scores_gradients(grad, _split(queries, heads=heads, parts=1, part=0), keys)
+    keys = split_heads(keys_values, heads=heads, parts=2, part=0)
+    of_queries, of_keys = _scores_gradients(grad, split_heads(queries, heads=heads, parts=1, part=0), keys)
     return join_heads(of_queries, heads=heads, parts=1, first=0), join_heads(of_keys, heads=heads, parts=2, first=0)
 
 
@@ -141,13 +141,13 @@ def _context_shape(projection: Slot, attention: Slot, out: Slot, heads: int, par
 
 def context(multiply: Multiply, projection: Tensor, attention: Tensor, heads: int, parts: int) -> Tensor:
     """Weigh the last part of a projection."""
-    values = _split.kernel(projection, heads=heads, parts=parts, part=parts - 1)
+    values = split_heads.kernel(projection, heads=heads, parts=parts, part=parts - 1)
     return join_heads.kernel(multiply(attention, values), heads=heads, parts=1, first=0)
 
 
 def _context_gradients(grad: Value, projection: Value, attention: Value, heads: int, parts: int) -> tuple[Value, Value]:
-    grad = _split(grad, heads=heads, parts=1, part=0)
-    values = _split(projection, heads=heads, parts=parts, part=parts - 1)
+    grad = split_heads(grad, heads=heads, parts=1, part=0)
+    values = split_heads(projection, heads=heads, parts=parts, part=parts - 1)
     of_values = matmul(attention, grad, transpose_a=True)
     return join_heads(of_values, heads=heads, parts=parts, first=parts - 1), matmul(grad, values, transpose_b=True)
 

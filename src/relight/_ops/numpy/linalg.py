@@ -20,6 +20,7 @@ from relight._ops.internal.derived import derive_gradient
 from relight._ops.linalg.blas import extractdiag, gemm2, makediag, refuse, transposed
 from relight._ops.linalg.factorizations import divided_or_zero, inverse, is_finite, potrf, syevd, syevd_gradient
 from relight._ops.linalg.inference import stacks
+from relight._ops.linalg.lu import by_lu
 from relight._ops.numpy.binary import common_dtype, floating
 from relight._ops.tensor.reductions import reduced_shape
 
@@ -144,7 +145,7 @@ def _solve_shape(A: Slot, B: Slot, out: Slot) -> None:
 def solve(A: Tensor, B: Tensor) -> Tensor:
     """Solve `A @ X = B`. If `B` has one axis fewer than `A`, it holds vectors."""
     dtype, is_vector = torch.promote_types(_real(A).dtype, _real(B).dtype), B.ndim < A.ndim
-    solution, failed_at = torch.linalg.solve_ex(A.to(dtype), (B[..., None] if is_vector else B).to(dtype))
+    solution, failed_at = by_lu(torch.linalg.solve_ex, A.to(dtype), (B[..., None] if is_vector else B).to(dtype))
     if failed_at.any():
         refuse((failed_at > 0) & is_finite(A), "is singular, so there is no one solution")
     return solution[..., 0] if is_vector else solution
