@@ -116,6 +116,14 @@ def test_convolutions_with_few_filters(library, layer, channels, filters, thread
 
 
 @pytest.mark.parametrize("batch", [1, 3])
+def test_a_pointwise_layer_on_planes(library, batch):
+    def pointwise(F, *arrays):
+        return F.Convolution(*arrays, kernel=(1, 1), num_filter=37)
+
+    check_gradients(pointwise, [(batch, 19, 9, 11), (37, 19, 1, 1), (37,)], 1e-4)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
 def test_instance_normalisation_after_a_layer(library, batch):
     def normalized(F, x, weight, *scaling):
         return F.InstanceNorm(F.Convolution(x, weight, kernel=(1, 1), num_filter=21, no_bias=True) + 5, *scaling)
@@ -221,6 +229,8 @@ ONE_PASS = {
     "and": lambda x: x * nd.broadcast_logical_and(x, x[:1]),
     "not": lambda x: x * nd.logical_not(x),
     "where": lambda x: nd.where(x, x * 2, x + 1),
+    "maximum": lambda x: nd.maximum(x, x.flip(0)),
+    "power": lambda x: x.abs() ** x.flip(0).sign(),
     "softrelu": lambda x: nd.Activation(x, "softrelu"),
     "softsign": nd.softsign,
     "hard_sigmoid": nd.hard_sigmoid,

@@ -36,6 +36,8 @@ def total(terms: Sequence[NDArray], context: Context) -> NDArray:
     first = terms[0].as_in_context(context)
     home = first.handle.spec.device
     others = [each if home.shares_memory_with(each.handle.spec.device) else each.copyto(context) for each in terms[1:]]
+    if len(others) == 1 and first.handle.spec.stype == others[0].handle.spec.stype == "default":
+        return nd.elemwise_add(first, others[0])  # It is the cheaper call.
     return nd.add_n(first, *others) if others else first
 
 

@@ -13,7 +13,7 @@ from relight._graph.graph import Entry, Graph, Node
 from relight._kernels.aten import halves
 from relight._kernels.conditions import has_native_floats
 from relight._kernels.native import abi, winograd
-from relight._kernels.native.convolution import MIN_GROUP_FILTERS, is_narrow, is_thin
+from relight._kernels.native.convolution import gathers_well, is_narrow, is_thin
 from relight._kernels.native.layers import POINTWISE
 from relight._ops.elementwise.binary import broadcast_add
 from relight._ops.internal.casts import AMP_DTYPES, amp_cast, np_reshape, reshaped, sum_to
@@ -177,11 +177,10 @@ def _start(node: Node, data: Entry, weights: tuple[Entry, ...]) -> _Layer | None
         )
     if call.op is deconvolution:
         geometry = node.plan.scope["geometry"]
-        is_wide = geometry.groups == 1 or out.shape[1] >= MIN_GROUP_FILTERS * geometry.groups
-        is_native = is_wide and out.ndim == 4 and not geometry.channels_last and has_native_floats(node.plan.inputs)
-        return (
-            _Layer(node.name, data, weights, geometry, out.shape, len(weights) == 2, False, True) if is_native else None
-        )
+        is_native = out.ndim == 4 and not geometry.channels_last and has_native_floats(node.plan.inputs)
+        if not (is_native and gathers_well(data.shape, out.shape, geometry)):
+            return None
+        return _Layer(node.name, data, weights, geometry, out.shape, len(weights) == 2, is_transposed=True)
     if call.attrs.get("transpose_a") or any(bias.ndim > 1 for bias in weights[1:]):
         return None
     if calls(data.node, np_reshape) and not data.node.inputs[0].node.is_variable:  # The layer reshapes by itself.

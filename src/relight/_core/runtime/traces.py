@@ -4,7 +4,7 @@ Rules see specs but never values, so for output gradients of the same specs they
 backward pass is itself recorded, they are therefore run once, on stand-ins, and from then on only those calls are made.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from relight._core.ops.call import Call
@@ -20,6 +20,11 @@ from relight._core.system.layouts import in_c_order
 from relight._core.types.specs import Spec
 
 _MAX_TRACES = 16  # For each pullback. Only one with many outputs can meet more patterns of absent gradients.
+
+#: A plan, the registers that it reads, and the first of its own.
+LoggedCall = tuple[Plan, list[int], int]
+#: Each may return one plan that makes some registers as some calls do, and the registers that it reads.
+joiners: list[Callable[[list[LoggedCall], list[int]], tuple[Plan, list[int]] | None]] = []
 
 
 class TapeRecord(OpRecord):
@@ -72,32 +77,47 @@ class _Trace:
         grads: Gradients = [_StandIn(log, at, spec) if spec else None for at, spec in enumerate(out_grads, log.size)]
         log.size += len(out_grads)
         found = pullback(grads, kept)
+        results = [(at, each.register, each.spec) for at, each in enumerate(found) if isinstance(each, _StandIn)]
+        moved = log.keep_for([register for _, register, _ in results])
+        self.results = [(at, moved.get(register, register), spec) for at, register, spec in results]
         self.blank = [None] * (log.size - len(kept) - len(grads))
         self.zeros: Gradients = [None] * len(found)
-        self.results = [(at, each.register, each.spec) for at, each in enumerate(found) if isinstance(each, _StandIn)]
         self.steps = log.steps_for({register for _, register, _ in self.results})
 
 
 class _Log:
-    """The calls that were made on some stand-ins: each one's plan, the registers that it reads, and its first own."""
+    """The calls that were made on some stand-ins."""
 
     def __init__(self) -> None:
         self.size = 0
-        self.calls: list[tuple[Plan, list[int], int]] = []
+        self.calls: list[LoggedCall] = []
 
     def stand_in(self, spec: Spec) -> "_StandIn":
         self.size += 1
         return _StandIn(self, self.size - 1, spec)
 
+    def keep_for(self, results: list[int]) -> dict[int, int]:
+        """Drop the calls that the results do not need, and try to join the rest. Return the results that have moved."""
+        live, needed = set(results), list[LoggedCall]()
+        for plan, reads, first in reversed(self.calls):
+            if not (plan.is_pure and live.isdisjoint(range(first, first + len(plan.outputs)))):
+                needed.insert(0, (plan, reads, first))
+                live.update(reads)
+        self.calls, made = needed, [first for _, _, first in needed if first in results]
+        for join in joiners if len(needed) > 1 else ():
+            if joined := join(needed, made):
+                self.calls = [(*joined, self.size)]
+                return {old: self.stand_in(spec).register for old, spec in zip(made, joined[0].outputs, strict=True)}
+        return {}
+
     def steps_for(self, results: set[int]) -> list[Step]:
-        """Return the calls that the results need. Each but the last frees the values that no later one reads."""
+        """Return the calls as steps. Each but the last frees the values that no later one reads."""
         steps: list[Step] = []
         live = set(results)
         for plan, reads, first in reversed(self.calls):
             made = range(first, first + len(plan.outputs))
-            if not (plan.is_pure and live.isdisjoint(made)):
-                steps.append(Step.of(plan, reads, first, {*reads, *made} - live if steps else ()))
-                live.update(reads)
+            steps.append(Step.of(plan, reads, first, {*reads, *made} - live if steps else ()))
+            live.update(reads)
         return steps[::-1]
 
 

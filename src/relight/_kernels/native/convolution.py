@@ -5,6 +5,7 @@ weights depend on the size of the input, and each call costs more than a small l
 """
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -43,6 +44,12 @@ def is_thin(filters: int, channels: int, geometry: Geometry) -> bool:
     return geometry.groups == 1 and 2 * filters <= lanes and is_long
 
 
+def gathers_well(data: Shape, out: Shape, geometry: Geometry) -> bool:
+    """Whether `relight_convolve_transposed` would fill its vectors, and meet little padding."""
+    is_filled = math.prod(out[2:]) <= 2 * math.prod(data[2:] + geometry.stride)
+    return is_filled and out[1] >= MIN_GROUP_FILTERS * geometry.groups
+
+
 def is_narrow(filters: int, channels: int, geometry: Geometry) -> bool:
     """Whether a convolution has groups that `relight_convolve_narrow` takes."""
     width = channels // geometry.groups
@@ -52,9 +59,14 @@ def is_narrow(filters: int, channels: int, geometry: Geometry) -> bool:
 
 def by_partner(weight: Tensor) -> Tensor:
     """Lay out a weight as `relight_convolve_narrow` reads it."""
-    channels, width = torch.arange(len(weight)), weight.shape[1]
-    partners = weight[channels ^ torch.arange(width)[:, None], channels % width].flatten(2).transpose(1, 2)
-    return torch.cat([part.flatten() for part in partners.split(abi.loaded().relight_lanes(), 2)])
+    return weight.flatten().index_select(0, _partner_places(weight.shape, abi.loaded().relight_lanes()))
+
+
+@lru_cache(64)
+def _partner_places(shape: Shape, lanes: int) -> Tensor:
+    places, channels, width = torch.arange(math.prod(shape)).view(shape), torch.arange(shape[0]), shape[1]
+    partners = places[channels ^ torch.arange(width)[:, None], channels % width].flatten(2).transpose(1, 2)
+    return torch.cat([part.flatten() for part in partners.split(lanes, 2)]).int()
 
 
 def by_tap(weight: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Native kernels for a 2-D convolution whose weights may change at every call, and for its two gradients."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from relight._kernels.native.convolution import (
     MIN_GROUP_FILTERS,
     by_partner,
     by_tap,
+    gathers_well,
     is_narrow,
     is_thin,
     packed_bias,
@@ -34,6 +36,8 @@ from relight._kernels.native.matmul import Factor, product_kernel
 from relight._kernels.native.strides import laid_out, strides_with_last
 from relight._ops.internal.fused import swap_sides
 from relight._ops.nn.convolution import Geometry, convolution, convolve, data_gradient, weight_gradient
+
+_MIN_PLANE = 48  # Fewer pixels would not fill a tile.
 
 
 def _applies(inputs: list[Spec], geometry: Geometry) -> bool:
@@ -68,7 +72,25 @@ def _(data: Spec, out: Spec, geometry: Geometry, epilogue: Plan | None) -> Kerne
 def _(data: Spec, out: Spec, geometry: Geometry, epilogue: Plan | None) -> Kernel:
     library, transforms = abi.loaded(), winograd.pays(geometry, data.shape[1], out.shape)
     function = library.relight_convolve_unpacked_winograd if transforms else library.relight_convolve_unpacked
-    return _sliding(function, data.shape, out.shape, geometry, epilogue)
+    kernel = _sliding(function, data.shape, out.shape, geometry, epilogue)
+    return _by_planes(kernel, data, out) if is_pointwise(geometry) and epilogue is None else kernel
+
+
+def _by_planes(otherwise: Kernel, data: Spec, out: Spec) -> Kernel:
+    """Let a pointwise layer multiply images in C order where they lie, so that its result is in C order too."""
+    (batch, channels, *sizes), filters = data.shape, out.shape[1]
+    if math.prod(sizes) < _MIN_PLANE or channels == 1:
+        return otherwise
+    factors = Factor((batch, filters, channels)), Factor((batch, channels, math.prod(sizes)))
+    product = product_kernel(*factors, out.shape)
+
+    def kernel(data: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        if not data.is_contiguous():
+            return otherwise(data, weight, bias)
+        result = product(weight.reshape(filters, channels).expand(batch, -1, -1), data)
+        return result if bias is None else result.add_(bias.reshape(-1, 1, 1))
+
+    return kernel
 
 
 def _transforms_back(geometry: Geometry, out_grad: Spec, shape: Shape) -> bool:
@@ -78,7 +100,8 @@ def _transforms_back(geometry: Geometry, out_grad: Spec, shape: Shape) -> bool:
 def _applies_to_data(inputs: list[Spec], out_grad: Spec, shape: Shape, geometry: Geometry) -> bool:
     if not _applies(inputs, geometry):
         return False
-    by_images = geometry.dilate == (1, 1) and shape[0] >= torch.get_num_threads()
+    is_shared = shape[0] >= torch.get_num_threads()  # Its kernel gives each thread whole images.
+    by_images = geometry.dilate == (1, 1) and (is_shared or not gathers_well(out_grad.shape, shape, geometry))
     return by_images or is_pointwise(geometry) or _transforms_back(geometry, out_grad, shape)
 
 

@@ -197,7 +197,10 @@ def multibox_detection(
     images, places = torch.where(valid)
     offsets = loc_pred.reshape(batch, count, 4)[images, places] * tensor_beside(out, variances)
     boxes = box_math.moved_by(anchor[0, places], offsets)
-    classes = cls_prob[images, :, places].argmax(1, keepdim=True)
+    # ATen's argmax over an outer axis is several times as slow as finding the first class that has the best score.
+    countdown = torch.arange(cls_prob.shape[1], 0, -1, dtype=torch.float32, device=out.device)[:, None]
+    is_best = (cls_prob - scores[:, None]).nan_to_num_(0).sign_().add_(1)
+    classes = len(countdown) - (is_best * countdown).amax(1)[images, places, None].to(out.dtype)
     ranks, counts = box_math.ranks_within(images, batch)
     out[images, ranks] = torch.cat([classes, scores[images, places, None], boxes.clamp_(0, 1) if clip else boxes], 1)
     if not 0 < nms_threshold <= 1:
