@@ -84,3 +84,8 @@ def test_a_network_with_branches_is_one_chain(library, network):
     names = operators(run_passes(typed(graph, x=(1, 3, 9, 9)), Stage.INFERENCE, Mode()))
     assert [name for name in names if not name.startswith(("_prepare", "_gather"))] == ["_layers"]
     check_inference(graph, x=(1, 3, 9, 9))
+
+
+def test_a_chain_whose_only_weights_are_a_norm(library):
+    features = conv(sym.var("x"), 12)
+    check_inference(sym.BatchNorm(sym.concat(features, features.softmax(axis=1))).relu(), x=(2, 3, 5, 4))

@@ -99,9 +99,17 @@ def test_the_native_recurrence_equals_the_plain_one(library, mode, gates):
 @pytest.mark.parametrize("fix_gamma", [False, True])
 @pytest.mark.parametrize("no_bias", [False, True])
 def test_a_norm_is_folded_into_the_dense_layer_that_alone_reads_it(library, fix_gamma, no_bias):
-    normalized = sym.BatchNorm(X.relu(), fix_gamma=fix_gamma)
+    normalized = sym.BatchNorm(sym.FullyConnected(X, num_hidden=7).relu(), fix_gamma=fix_gamma)
     graph = sym.FullyConnected(normalized, num_hidden=5, no_bias=no_bias)
     assert "_prepare_norm" not in operators(run_passes(typed(graph, x=(3, 6)), Stage.INFERENCE, Mode()))
     for each in graph, sym.Group([graph, normalized]), sym.BatchNorm(graph):
         check_inference(each, x=(3, 6))
         check_inference(each, x=(3, 6, 2))
+
+
+def test_raw_features_lose_their_means_before_a_dense_layer(library):
+    means, variances = nd.array([2020, 1.7e9, 0]), nd.array([0, 1e8, 1])
+    data, weight = means + random_array(8, 3) * variances.sqrt(), random_array(4, 3)
+    compiled = nd.CachedOp(sym.FullyConnected(sym.BatchNorm(X, eps=1e-5), num_hidden=4, no_bias=True))
+    found = compiled(data, nd.ones(3), nd.zeros(3), means, variances, weight)
+    check(found, nd.dot((data - means) / (variances + 1e-5).sqrt(), weight.T), tol=1e-4)

@@ -209,11 +209,24 @@ def _after_norm(
     attrs = norm.call.attrs
     if data.ndim != 2 or attrs["axis"] % 2 != 1 or not has_native_floats(x.spec for x in (data, *weights)):
         return None
+    if not _follows_a_layer(data):
+        return None
     gamma, beta, mean, variance = parameters
     scales = (variance + attrs["eps"]) ** -0.5
     scales = scales if attrs["fix_gamma"] else scales * gamma
     shifts = reshaped(sum_to(weights[0] * (beta - mean * scales), shape=(weights[0].shape[0], 1)), (-1,))
     return data, (weights[0] * scales, shifts + reshaped(weights[1], (-1,)) if weights[1:] else shifts)
+
+
+def _follows_a_layer(data: Entry) -> bool:
+    """Whether data is a layer's activated output, which has been rounded as much as a folded norm would round it.
+
+    A raw feature, such as a year, may be far larger than its spread. Its mean must be subtracted before the product.
+    """
+    node = data.node
+    while node.call and node.call.op.fusible and len(node.inputs) == 1:
+        node = node.inputs[0].node
+    return calls(node, prepared_layer)
 
 
 def _with_batch_norm(layer: _Layer, plan: Plan, parameters: tuple[Entry, ...]) -> _Layer | None:

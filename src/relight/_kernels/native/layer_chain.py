@@ -153,7 +153,8 @@ def _runs(picks: Picks, images: tuple[int, ...], widths: Shape, run: Any) -> Any
 
 def _chain_kernel(layers: Layers) -> Callable[..., list[Tensor]]:
     library, steps = abi.loaded(), list(itertools.starmap(_Step, layers.steps))
-    count, tables, has_weights = len(steps), dict[Any, tuple[Any, int]](), any(step.weights for step in steps)
+    count, tables = len(steps), dict[Any, tuple[Any, int]]()
+    has_weights = any(step.weights or min(step.reads) < 0 for step in steps)
     outputs = [(at + 1, steps[at].plan.outputs[0].shape, steps[at].layers.epilogue.strides) for at in layers.outputs]
     #: The inputs that are some step's data, and may have any layout.
     data = [step.reads[0] - count for step in steps if step.reads[0] >= count]
