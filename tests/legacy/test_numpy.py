@@ -76,6 +76,15 @@ CASES = {
     "(one[0] * one[0]).dtype, (one * 2.0).dtype, (one[0] * one).dtype, [0] * np.uint8(2), np.uint8(2) * 'a'": (
         "(dtype('float32'), dtype('float32'), dtype('float32'), [0, 0], 'aa')"
     ),
+    "{(one / s).dtype for t in [one.std() + 1] for s in (t, -t, 1 / t, np.sqrt(t), round(t, 2), one[0] * t)}": (
+        "{dtype('float32')}"
+    ),
+    "[((np.uint8([2]) - n).dtype, (n * one).dtype, (np.uint8([2]) * (n * 200)).tolist()) for n in [np.uint8(1) + 1]]": (
+        "[(dtype('uint8'), dtype('float32'), [800])]"
+    ),
+    "np.array([one[0] * 2]).dtype, type(pickle.loads(pickle.dumps(one[0] * 2))) is np.float64": (
+        "(dtype('float64'), True)"
+    ),
     "np.array(rows, ndmin=2).shape": "(1, 2)",
     "np.array(rows, float)": "ValueError",
     "np.array([[1], 2], float)": "ValueError",

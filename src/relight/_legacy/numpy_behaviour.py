@@ -8,20 +8,19 @@ import importlib
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, partial, update_wrapper
+from functools import partial, update_wrapper
 from typing import Any
 
 import numpy as np
 
 from relight._legacy.builtin_types import set_methods
 from relight._legacy.numbers import CONVERSIONS
+from relight._legacy.promotion import MAINTAINED, restore_promotion
 
 #: It is given the function, its error and its arguments. It returns `NotImplemented` if 1.23 refused them too.
 Retry = Callable[..., Any]
 
 _VERSION = tuple(int(part) for part in np.__version__.split(".")[:2])
-#: These are written for today's NumPy, and may rely on its errors.
-_MAINTAINED = frozenset("cv2 matplotlib onnx pandas scipy skimage sklearn torch".split())
 #: NumPy 2 renamed each of these modules of `numpy.lib` to `_NAME_impl`.
 _RENAMED_MODULES = """
     arraypad arraysetops function_base histograms index_tricks nanfunctions polynomial shape_base twodim_base
@@ -71,7 +70,7 @@ def _is_called_by_old_code() -> bool:
     frame: Any = sys._getframe()
     while frame and (name := str(frame.f_globals.get("__name__"))).startswith(("numpy.", __name__)):
         frame = frame.f_back
-    return name.partition(".")[0] not in _MAINTAINED
+    return name.partition(".")[0] not in MAINTAINED
 
 
 def _is_ragged(error: Exception) -> bool:
@@ -241,31 +240,6 @@ def _restore_methods() -> None:
     set_methods(np.ndarray, CONVERSIONS | shared | own)
 
 
-def _promoting(narrow: Any, name: str) -> Callable[..., Any]:
-    """Return an operator of a scalar type that works in 64 bits beside a Python number, so no sum overflows."""
-    wide = np.float64 if issubclass(narrow, np.floating) else np.int64
-    in_narrow, in_wide = getattr(narrow, name), getattr(wide, name)
-
-    def method(self: Any, other: Any, *modulus: Any) -> Any:
-        if type(other) in (int, float) and _expects_promotion(sys._getframe(1).f_globals.get("__name__")):
-            return in_wide(wide(self), other, *modulus)
-        return in_narrow(self, other, *modulus)
-
-    return method
-
-
-@cache
-def _expects_promotion(module: str | None) -> bool:
-    return str(module).partition(".")[0] not in {*_MAINTAINED, "mxnet", "numpy", "relight", "singa"}
-
-
-def _restore_promotion() -> None:
-    for narrow in np.float16, np.float32, np.int8, np.int16, np.int32, np.uint8, np.uint16, np.uint32:
-        operations = "add sub mul truediv floordiv mod pow".split() + ["lshift"] * issubclass(narrow, np.integer)
-        names = [f"__{side}{operation}__" for operation in operations for side in ("", "r")]
-        set_methods(narrow, {name: _promoting(narrow, name) for name in names})
-
-
 def _restore_functions() -> None:
     modules = [sys.modules.get(f"numpy.{part}.{name}") for part in ("core", "_core", "lib") for name in _CONVERTING]
     for name, retry in _RETRIES.items():
@@ -295,5 +269,5 @@ def restore_behaviour() -> None:
     _restore_functions()
     if _VERSION >= (2, 0):
         _restore_paths()
-        _restore_promotion()
+        restore_promotion()
         np.set_printoptions(legacy="1.25")  # Programs write lists of scalars to files, as 1.5 and not np.float32(1.5).
