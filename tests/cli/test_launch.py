@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import sys
 from pathlib import Path
 
@@ -42,6 +43,31 @@ def test_a_failure_ends_the_others_and_gives_its_status(relight, monkeypatch):
     assert result.status == 7 and "worker 1 ended with the status 7" in result.error
     with pytest.raises(ProcessLookupError):
         os.kill(int(Path("pid").read_text()), 0)
+
+
+@pytest.fixture
+def signals():
+    """They are ignored if the tests run in the background, or under nohup."""
+    before = {each: signal.signal(each, signal.default_int_handler) for each in (signal.SIGHUP, signal.SIGINT)}
+    yield
+    for number, handler in before.items():
+        signal.signal(number, handler)
+
+
+def test_a_hangup_ends_what_the_shell_has_started(relight, signals):
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe:
+        command = f"exec 3> pipe; sleep 30 & kill -HUP {os.getpid()}; wait"
+        assert relight("launch", "-n", 1, command).status == 128 + signal.SIGHUP
+        assert pipe.read() == b""  # It is None while any process has the pipe open.
+
+
+def test_an_interrupted_worker_has_time_to_save(relight, signals):
+    Path("job.py").write_text(
+        f"import os, time\ntry: os.kill({os.getpid()}, 2); time.sleep(30)\nfinally: time.sleep(0.3); os.mkdir('saved')"
+    )
+    assert relight("launch", "-n", 1, f"{PYTHON} job.py; true").status == 128 + signal.SIGINT
+    assert Path("saved").exists()
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,36 @@ _HOST = "127.0.0.1"
 _GRACE_SECONDS = 3
 _POLL_SECONDS = 0.05
 
-_Process = subprocess.Popen[bytes]
+#: The job has no terminal to send it these.
+_ENDING_SIGNALS = [each for each in signal.Signals if each.name in ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM")]
+
+
+class _Process(subprocess.Popen[bytes]):
+    """A process that leads a group of its own, since a shell passes no signal on to what it has started."""
+
+    _is_gone = False
+
+    def __init__(self, command: str | list[str], environment: dict[str, str]) -> None:
+        is_text = isinstance(command, str)
+        shell = shutil.which("bash") if is_text and os.name == "posix" else None
+        super().__init__(command, shell=is_text, executable=shell, env=environment, start_new_session=True)
+
+    def send_signal(self, sig: int) -> None:
+        """Signal the whole group. The number of one that was found empty may have become another's."""
+        if sys.platform == "win32":
+            return  # There the console sends Ctrl-C itself, and `terminate` and `kill` do not come here.
+        if not self._is_gone:
+            try:
+                os.killpg(self.pid, sig)
+            except (PermissionError, ProcessLookupError):
+                self._is_gone = True
+
+    def is_alive(self) -> bool:
+        """Whether any process of the group is left."""
+        if self.poll() is None:
+            return True
+        self.send_signal(0)
+        return sys.platform != "win32" and not self._is_gone
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -51,18 +80,20 @@ def run(args: argparse.Namespace) -> int:
     settings = {"worker": _variables(args.env_worker), "server": _variables(args.env_server)}
     roles = ["worker"] * args.num_workers + ["server"] * args.num_servers
     job, processes = _job_environment(args.num_workers, args.num_servers), dict[str, _Process]()
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    heeded = [each for each in _ENDING_SIGNALS if signal.getsignal(each) != signal.SIG_IGN]  # nohup ignores one.
+    received: list[int] = []  # To raise instead could lose a process that is just being started.
+    before = {each: signal.signal(each, lambda number, _: received.append(number)) for each in heeded}
     try:
-        scheduler = [sys.executable, "-c", "import mxnet"]
-        processes["the scheduler"] = subprocess.Popen(scheduler, env=job | {"DMLC_ROLE": "scheduler"})
+        scheduler = [sys.executable, "-P", "-c", "import mxnet"]
+        processes["the scheduler"] = _Process(scheduler, job | {"DMLC_ROLE": "scheduler"})
         for task, role in enumerate(roles):
             own = {"DMLC_ROLE": role, "DMLC_TASK_ID": str(task), "DMLC_WORKER_ID": str(task)} | settings[role]
-            shell = shutil.which("bash") if os.name == "posix" else None
-            processes[f"{role} {task}"] = subprocess.Popen(" ".join(words), shell=True, executable=shell, env=job | own)
-        return _watch(processes)
+            processes[f"{role} {task}"] = _Process(" ".join(words), job | own)
+        return _watch(processes, received)
     finally:
         _end(list(processes.values()))
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _variables(pairs: Sequence[str]) -> dict[str, str]:
@@ -81,9 +112,15 @@ def _job_environment(workers: int, servers: int) -> dict[str, str]:
     )
 
 
-def _watch(processes: dict[str, _Process]) -> int:
+def _watch(processes: dict[str, _Process], received: list[int]) -> int:
     workers = [process for name, process in processes.items() if name.startswith("worker")]
     while any(process.poll() != 0 for process in workers):
+        if received:
+            if received == [signal.SIGINT]:
+                _interrupt(workers, received)
+            return 128 + received[0]
+        for process in processes.values():
+            process.is_alive()  # So that a group is forgotten as soon as it is empty.
         if any(process.poll() for process in processes.values()):
             failed = [name for name, process in processes.items() if process.returncode]
             _wait(workers)
@@ -94,12 +131,22 @@ def _watch(processes: dict[str, _Process]) -> int:
             output.complain(f"{name} ended with {f'the status {status}' if status > 0 else f'the signal {-status}'}.")
             return status if status > 0 else 128 - status
         time.sleep(_POLL_SECONDS)
+    _wait(workers)  # What they have started, such as a `tee`, may have more to write.
     return 0
+
+
+def _interrupt(workers: Sequence[_Process], received: list[int]) -> None:
+    """Pass Ctrl-C on. A worker may answer it by saving a checkpoint, so only another signal ends the wait."""
+    output.note("waiting for the workers to stop. Press Ctrl-C again to end them.")
+    for worker in workers:
+        worker.send_signal(signal.SIGINT)
+    while len(received) == 1 and any(worker.poll() is None for worker in workers):
+        time.sleep(_POLL_SECONDS)
 
 
 def _wait(processes: Sequence[_Process]) -> None:
     deadline = time.monotonic() + _GRACE_SECONDS
-    while any(process.poll() is None for process in processes) and time.monotonic() < deadline:
+    while any(process.is_alive() for process in processes) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
 
 
