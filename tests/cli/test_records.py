@@ -37,6 +37,13 @@ def test_a_list_labels_each_folder(relight, photos):
     assert (len(lines), lines[0], lines[-1]) == (11, "0\t0.000000\tcats/00.PNG", "10\t1.000000\tdogs/10.PNG")
 
 
+def test_folders_that_link_to_each_other_make_no_circle(relight, photos):
+    Path("photos/cats/other").symlink_to("../dogs")
+    Path("photos/dogs/other").symlink_to("../cats")
+    listed = relight("im2rec", "--list", "--recursive", "all", "photos").out
+    assert listed == "cats 0\ncats/other 1\ndogs 2\ndogs/other 3\n"
+
+
 def test_lists_are_shuffled_and_split_as_by_mxnet(relight, photos):
     relight("im2rec", "--list", "--recursive", "--train-ratio", 0.6, "--test-ratio", 0.2, "a", "photos")
     assert [keys_in(f"a_{part}.lst") for part in ("test", "train", "val")] == [[1, 0], [4, 6, 8, 3, 5, 10], [9, 7, 2]]
@@ -107,7 +114,9 @@ def test_an_index_is_made_again(relight):
             writer.write_idx(key, record)
     assert relight("rec2idx", "a.rec", "b.idx").out == "b.idx: 4 records\n"
     assert Path("b.idx").read_text() == Path("a.idx").read_text()
-    assert "itself" in relight("rec2idx", "a.rec", "a.rec").error
+    Path("b.rec").write_bytes(Path("a.rec").read_bytes())
+    assert all("itself" in relight("rec2idx", "a.rec", name).error for name in ("a.rec", "b.rec"))
+    assert Path("b.rec").read_bytes() == Path("a.rec").read_bytes()
     Path("a.rec").write_bytes(Path("a.rec").read_bytes()[:-8])
     assert "cut short" in relight("rec2idx", "a.rec", "b.idx").error
     assert Path("b.idx").read_text() == Path("a.idx").read_text()

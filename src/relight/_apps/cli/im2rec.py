@@ -96,8 +96,9 @@ def _labelled_images(args: argparse.Namespace) -> Iterator[tuple[str, int]]:
     """Yield each image's path from the root, and its label. Folders that hold images are numbered, and printed."""
     extensions, label = {each.lower() for each in args.exts}, 0
     for folder, subfolders, names in os.walk(args.root, followlinks=True):
-        real = Path(folder).resolve()
-        inner = [name for name in subfolders if not real.is_relative_to(Path(folder, name).resolve())]  # No circles.
+        way = [each.resolve() for each in (Path(folder), *Path(folder).parents) if each.is_relative_to(args.root)]
+        # A link to a folder that the walk came through, or to one above it, would lead round in a circle.
+        inner = [name for name in subfolders if not any(at.is_relative_to(Path(folder, name).resolve()) for at in way)]
         subfolders[:] = sorted(inner) if args.recursive else []
         paths = [Path(folder, name) for name in sorted(names)]
         found = [os.path.relpath(p, args.root) for p in paths if p.suffix.lower() in extensions and p.is_file()]

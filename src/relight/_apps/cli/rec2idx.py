@@ -9,7 +9,7 @@ import os
 
 from relight._apps.cli import output
 from relight._apps.cli.output import CommandError
-from relight._formats.data.records import RecordFile
+from relight._formats.data.records import RecordFile, is_record_file
 from relight._formats.saving.files import replacing
 
 
@@ -22,8 +22,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     """Write the index, unless the file is damaged."""
     records, count = RecordFile(args.record), 0
-    if os.path.exists(args.index) and os.path.samefile(args.record, args.index):
-        raise CommandError(f"the index would replace {args.record!r} itself.")
+    if os.path.isfile(args.index) and is_record_file(args.index):  # As after `rec2idx *.rec`.
+        raise CommandError(f"the index would replace {args.index!r}, which is a RecordIO file itself.")
     with replacing(args.index) as index:
         for count, offset in enumerate(records.offsets(0, records.size), 1):
             index.write(b"%d\t%d\n" % (count - 1, offset))

@@ -316,6 +316,12 @@ def open_in_order(path: Path) -> RecordFile:
     return _RecordPipe(path) if _is_pipe(path) else RecordFile(path)
 
 
+def is_record_file(path: Path) -> bool:
+    """Whether a file begins with a record."""
+    with naming_faults("read", path), open(_local(path), "rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+
+
 def _is_pipe(path: Path) -> bool:
     with naming_faults("open", path):
         return pathlib.Path(_local(path)).is_fifo()
