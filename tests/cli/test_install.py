@@ -8,6 +8,7 @@ import sys
 import venv
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from packaging.requirements import Requirement
@@ -193,6 +194,21 @@ def test_one_opencv_is_kept(plan, monkeypatch):
     assert (changes(made), made.removed) == ({"opencv-python": "opencv-python-headless"}, [])
     monkeypatch.setattr(environment, "installed_opencv", list)
     assert changes(plan("dates")) == {"None": "opencv-python-headless"}
+
+
+def test_opencv_is_put_back_after_a_failure(plan, relight, monkeypatch):
+    installer = mock.Mock(wraps=Table(), install=mock.Mock(side_effect=InstallerError("no room")))
+    installer.uninstall, installer.install_alone = mock.Mock(), mock.Mock()
+    monkeypatch.setattr("relight._apps.cli.install.Installer", lambda *_: installer)
+    monkeypatch.setattr(environment, "version_of", lambda _: "4.8")
+    assert "Would remove opencv-python-headless" in relight("install", "--dry-run", "opencv-python").out
+    installer.uninstall.assert_not_called()
+    assert "no room" in relight("install", "opencv-python").error
+    assert list(map(str, *installer.install_alone.call_args.args)) == ["opencv-python-headless==4.8"]
+
+
+def test_a_file_can_forbid_build_scripts(read):
+    assert read("--only-binary :all:\ndates").index_options == ["--only-binary", ":all:"]
 
 
 def test_what_no_release_meets_is_an_error(plan):

@@ -23,8 +23,8 @@ _SHORT_OPTIONS = {
     "-i": "--index-url",
     "-f": "--find-links",
 }
-_INDEX_OPTIONS = "--index-url", "--extra-index-url", "--find-links", "--trusted-host", "--no-index", "--pre"
-_HINTS = "--prefer-binary", "--only-binary", "--no-binary", "--use-feature", "--require-hashes"
+_INDEX_OPTIONS = "--index-url --extra-index-url --find-links --trusted-host --no-index --pre --only-binary".split()
+_HINTS = "--prefer-binary", "--no-binary", "--use-feature", "--require-hashes"
 _OPTION = re.compile(r"(-\w|--[\w-]+)[\s=]*(.*)")
 _LOCATION = re.compile(r"[\w+]+://|[.~/\\]|[^@;]*[/\\]|[^@;]*\.(whl|zip|tgz|tar(\.\w+)?)(\[.*\])?\s*(;|$)")
 #: Older releases install on Python 3.12 and later, but cannot be imported there.

@@ -14,8 +14,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
+
 from relight._apps.cli import environment, output, requirements
-from relight._apps.cli.install.installers import Installer
+from relight._apps.cli.install.installers import Installer, InstallerError
 from relight._apps.cli.install.planning import Change, Plan, Planner
 from relight._apps.cli.output import CommandError, counted, say
 
@@ -58,7 +60,8 @@ def run(args: argparse.Namespace) -> int:
     for change in plan.changes:
         say(_described(change, is_done=not args.dry_run))
     if plan.removed:
-        say(f"Removed {' and '.join(plan.removed)}, so that only one distribution provides cv2.")
+        verb = "Would remove" if args.dry_run else "Removed"
+        say(f"{verb} {' and '.join(plan.removed)}, so that only one distribution provides cv2.")
     for fault in faults:
         say(f"Fault: {fault}")
     changed = counted(len(plan.changes), "change")
@@ -95,9 +98,16 @@ def _listing(args: argparse.Namespace) -> requirements.Listing:
 
 def _carry_out(plan: Plan, installer: Installer) -> list[str]:
     """Return the faults that `doctor` then finds. It needs a new process, since this one has the old NumPy."""
-    if plan.removed:
+    removed = [requirements.Wanted(name, SpecifierSet(f"=={environment.version_of(name)}")) for name in plan.removed]
+    if removed:
         installer.uninstall(plan.removed)
-    installer.install(plan.resolved, plan.compiled)
+    try:
+        installer.install(plan.resolved, plan.compiled)
+    except (InstallerError, KeyboardInterrupt):
+        if removed:  # Or a failure would leave the environment without OpenCV.
+            output.note(f"putting back {' and '.join(map(str, removed))}.")
+            installer.install_alone(removed)
+        raise
     if plan.held:
         installer.install_alone(plan.held)
     command = [sys.executable, "-P", "-m", "relight", "doctor", "--json"]
