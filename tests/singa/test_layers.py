@@ -200,3 +200,19 @@ def test_the_raw_recurrent_functions_agree_with_the_operator(mode):
 def test_inputs_of_the_wrong_form_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call(put(draw(2, 2)))
+
+
+def test_a_layer_can_have_a_metaclass_that_extends_singas():
+    class Doubling(layer.LayerMeta):
+        def __new__(cls, name, bases, attr):
+            forward = attr["forward"]
+            return super().__new__(cls, name, bases, attr | {"forward": lambda self, x: forward(self, x) * 2})
+
+    class Shift(layer.Layer, metaclass=Doubling):
+        def initialize(self, x):
+            self.by = x + 1
+
+        def forward(self, x):
+            return x + self.by
+
+    check(Shift()(put([1.0, 2.0])), [6, 10])

@@ -5,6 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
+import torch
 
 import mxnet as mx
 import singa
@@ -219,3 +220,10 @@ def test_the_switches_of_mxnet_have_no_effect():
     with mx.autograd.record():
         check(autograd.dropout(put(A)), A)
         assert mx.autograd.is_recording() and mx.autograd.is_training()
+
+
+def test_dlpack_shares_the_memory():
+    x = put(A)
+    np.testing.assert_array_equal(np.from_dlpack(x.transpose()), A.T)
+    torch.from_dlpack(x)[0] = 7
+    check(x + 1, [[8, 8, 8], A[1] + 1])

@@ -1,6 +1,6 @@
 """Layers: functions that own their parameters."""
 
-from singa.layer._base import Layer
+from singa.layer._base import Layer, LayerMeta
 from singa.layer._dense import Embedding, Gemm, Linear
 from singa.layer._images import (
     AvgPool1d,

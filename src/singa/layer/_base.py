@@ -37,6 +37,12 @@ def _forwarding(forward: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
+class LayerMeta(type):
+    """The base for the metaclass of a subclass of `Layer`. That has none itself, so it mixes with `abc.ABC`."""
+
+    init_wrapper, forward_wrapper = staticmethod(_initializing), staticmethod(_forwarding)
+
+
 class Layer:
     """A function with parameters. A subclass writes `forward`, and may write `initialize`.
 

@@ -15,6 +15,7 @@ from singa import singa_wrap as wrap
 from singa._checks import require
 from singa._formulas import elementwise, shapes
 from singa._formulas.elementwise import Formula
+from singa._tracing import current
 from singa.singa_wrap import Device
 from singa.singa_wrap._tensor import NO_AXIS, combine, evaluate
 
@@ -284,6 +285,13 @@ class Tensor:
         """Return a copy of some slices. An integer keeps its axis."""
         windows = _windows(keys if isinstance(keys, tuple) else (keys,), self.shape)
         return Tensor(data=evaluate(lambda x: shapes.sliced(x, windows), self.data))
+
+    def __dlpack__(self, **request: Any) -> Any:
+        current.observer.object("shares the memory of a tensor")
+        return self.data._array.exchange(**request)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.data._array.dlpack_device()
 
     def __getstate__(self) -> dict[str, Any]:
         history = dict.fromkeys(["_creator", "_dummy", "_source", "_variable"])
