@@ -26,6 +26,7 @@ from mxnet.contrib import amp, text
 from mxnet.gluon import nn, rnn
 from mxnet.gluon.contrib import estimator
 from mxnet.gluon.data.vision import transforms
+from relight._core.ops import plan
 from singa import autograd as singa_autograd
 from singa import device, layer, model, opt, singa_wrap, sonnx, tensor
 
@@ -148,6 +149,7 @@ def join_a_bad_job():
 
 
 def fallback_warning():
+    plan._warn_of_fallback.cache_clear()  # It is given once in a process, and an earlier test may have had it.
     with warnings.catch_warnings(action="error"):
         return caught(lambda: array(2, 2).tostype("csr").softmax())
 

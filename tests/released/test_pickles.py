@@ -78,3 +78,9 @@ def test_public_classes_and_functions_are_found_where_they_were_defined(folder):
         except (AttributeError, ImportError) as error:
             wrong[path] = error
     assert wrong == {}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_warning_can_be_sampled_after_it_was_given():
+    samples.array(2, 2).tostype("csr").softmax()
+    assert "dense copies" in str(samples.fallback_warning())
