@@ -28,7 +28,7 @@ try:
     import onnxruntime  # type: ignore[import-untyped, unused-ignore]
     import onnxscript.optimizer
 except ModuleNotFoundError as error:
-    advice = f"converting to ONNX needs the package {error.name}: pip install 'relight[onnx]'"
+    advice = f"converting to ONNX needs the package {error.name}: pip install 'path/to/relight[onnx]'"
     raise ImportError(advice, name=error.name) from error
 from onnx.reference import ReferenceEvaluator
 from onnx_ir.passes import common as passes

@@ -14,7 +14,7 @@ try:
     import safetensors.torch
 except ModuleNotFoundError as error:
     raise ImportError(
-        "this needs the safetensors package: pip install 'relight[safetensors]'", name=error.name
+        "this needs the safetensors package: pip install 'path/to/relight[safetensors]'", name=error.name
     ) from error
 
 

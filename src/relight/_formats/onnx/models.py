@@ -17,7 +17,7 @@ from relight._formats.saving.files import Path, guess_contents, reading, replaci
 try:
     import onnx
 except ModuleNotFoundError as error:
-    raise ImportError("ONNX models need the onnx package: pip install 'relight[onnx]'", name="onnx") from error
+    raise ImportError("ONNX models need the onnx package: pip install 'path/to/relight[onnx]'", name="onnx") from error
 from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import ModelProto, TensorProto
 
