@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mxnet import sym
+from mxnet import nd, random, sym
 from relight._compiler.pipeline import Stage, run_passes
 from relight._core.state.modes import Mode
 from tests.engine.test_compiler import operators, typed
 from tests.engine.twins import SHARED_LIBRARY, check_inference
-from tests.helpers import with_threads
+from tests.helpers import check, plainly, random_array, with_threads
 
 
 def conv(x, filters, side=1, **attrs):
@@ -89,3 +89,17 @@ def test_a_network_with_branches_is_one_chain(library, network):
 def test_a_chain_whose_only_weights_are_a_norm(library):
     features = conv(sym.var("x"), 12)
     check_inference(sym.BatchNorm(sym.concat(features, features.softmax(axis=1))).relu(), x=(2, 3, 5, 4))
+
+
+def test_a_chain_keeps_the_order_of_random_draws(library):
+    features = conv(x := sym.var("x"), 4)
+    draws = [sym.Dropout(each, mode="always") for each in (conv(features, 4), x)]
+    graph = sym.Group([draws[0], conv(draws[1], 4) + features])
+    arrays = [random_array(*shape) for shape in graph.infer_shape(x=(2, 3, 5, 4))[0]]
+
+    def run():
+        random.seed(1)
+        return nd.CachedOp(graph)(*arrays)
+
+    for found, expected in zip(run(), plainly(run), strict=True):
+        check(found, expected, tol=1e-4)

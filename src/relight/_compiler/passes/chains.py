@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from relight._compiler.passes.matching import Builder, calls, replace_groups
+from relight._compiler.passes.order import effects_of, order_effects
 from relight._compiler.passes.regions import as_one_call, formula_length
 from relight._core.types.shapes import Shape
 from relight._graph.graph import Entry, Graph, Node
@@ -29,16 +30,21 @@ def join_layers(graph: Graph) -> Graph:
 
     Steps are prepared layers, pooling, and elementwise calls on images or picks of their channels. A step's *level* is
     the number of chains that must end before it can start. Steps of one level that read each other make a chain.
+    An effect is on no lower level than the one before it, or a chain might make that one wait for it.
     """
     if not any(calls(node, prepared_layer) for node in graph.nodes):
         return graph
+    graph = order_effects(graph)
+    effects, effect_turn = set(effects_of(graph)), 0
     steps: dict[Node, Node] = {}  # Each has the native form of its call.
     turns: dict[Node, int] = {}  # Twice the level. A step's is one more.
     links: dict[tuple[Node, Entry], Node] = {}  # For a step and one of its inputs: the step whose result that is.
     chains: dict[Node, list[Node]] = {}
     for node in graph.nodes:
         turn = max([turns[entry.node] + turns[entry.node] % 2 for entry in node.inputs], default=0)
-        if node.plan and (step := _as_step(graph, node)) and not _starts_from_planes(step, steps):
+        if node in effects:
+            turn = effect_turn = max(turn, effect_turn)
+        elif node.plan and (step := _as_step(graph, node)) and not _starts_from_planes(step, steps):
             steps[node], chains[node] = step, [node]
             sources = {entry: _source(entry, step, steps) for entry in node.inputs}
             turn = max(turns[source or entry.node] + (0 if source else 1) for entry, source in sources.items()) | 1

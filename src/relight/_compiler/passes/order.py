@@ -29,16 +29,21 @@ def snapshot_state(graph: Graph) -> Graph:
     return graph.rewrite(protect) if any(len(graph.readers[entry]) > 1 for entry in updated) else graph
 
 
+def effects_of(graph: Graph) -> list[Node]:
+    """Return the nodes whose order matters: random draws, and uses of shared state."""
+    shared = {variable for variable in graph.state_variables if len(graph.readers[Entry(variable)]) > 1}
+    return [
+        node
+        for node in graph.nodes
+        if node.plan and (node.plan.is_random or any(entry.node in shared for entry in node.inputs))
+    ]
+
+
 def order_effects(graph: Graph) -> Graph:
     """Put random draws and uses of shared state back in the order that they had when the graph was typed.
 
     Nodes run depth first, so a pass that reorders a node's inputs reorders the branches behind them.
     """
-    shared = {variable for variable in graph.state_variables if len(graph.readers[Entry(variable)]) > 1}
-    effects = [
-        node
-        for node in graph.nodes
-        if node.plan and (node.plan.is_random or any(entry.node in shared for entry in node.inputs))
-    ]
+    effects = effects_of(graph)
     ordered = sorted(effects, key=attrgetter("serial"))
     return graph if ordered == effects else Graph(graph.outputs, first=ordered)
