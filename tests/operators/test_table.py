@@ -1,6 +1,8 @@
 """The checks that every row of the operator table goes through."""
 
+import copy
 import functools
+import inspect
 import math
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -198,3 +200,18 @@ def test_a_call_that_is_said_to_stay_dense_has_dense_gradients(case):
         with mx.np_shape(case.np_shape):
             _, gradients = inspection._differentiated(graph, specs, graph.arguments, CPU)
         assert {gradient.spec.stype for gradient in gradients if gradient is not None} <= {"default"}
+
+
+def dtype_attribute(case):
+    attributes = inspect.signature(registry.get(case.op).kernel).parameters
+    return next((name for name in ("dtype", "out_dtype") if name in attributes), None)
+
+
+@each([case for case in CASES if case.inputs and "float32" in case.dtypes and dtype_attribute(case)])
+def test_asking_for_the_inputs_own_dtype_gives_that(case):
+    """No result is converted where all the specs have one dtype, so the kernel itself must be right."""
+    asking = copy.copy(case)
+    asking.attrs = case.attrs | {dtype_attribute(case): "float32"}
+    with mx.np_shape(case.np_shape):
+        for output in running.eager_function(asking, "float32")(*running.arrays_for(case, "float32")):
+            assert output.asnumpy().dtype == output.dtype

@@ -158,7 +158,8 @@ def norm(
         return torch.linalg.vector_norm(values.double(), ord, axes)
 
     result = reduce_over(reducer, data, reduced_axes(data.ndim, axis), keepdims)
-    return result.to(data.dtype) if out_dtype is None and data.is_floating_point() else result
+    wanted = out_dtype.torch if out_dtype else data.dtype
+    return result.to(wanted) if wanted.is_floating_point else result
 
 
 @norm.gradient("data")
