@@ -235,6 +235,15 @@ def test_the_plain_convolution_survives_windows_that_see_only_padding():
     check(output, np.ones((2, 93, 7, 3)))
 
 
+@pytest.mark.parametrize("layout", ["NHWC", "NDHWC"])
+def test_one_channel_is_convolved_to_one_column(layout):
+    axes = len(layout) - 2
+    attrs = {"kernel": (3,) * axes, "stride": (1, 1, 2)[-axes:], "pad": (1, 1, 0)[-axes:], "layout": layout}
+    arrays = random_array(3, *(4, 5, 3)[-axes:], 1), random_array(16, *attrs["kernel"], 1), random_array(16)
+    expected = nd.Convolution(*[each.astype("float64") for each in arrays], num_filter=16, **attrs)
+    check(nd.Convolution(*arrays, num_filter=16, **attrs), expected, tol=1e-4)
+
+
 @pytest.mark.parametrize("name", ["resnet18_v1", "resnet18_v2", "mobilenetv2_0.25", "squeezenet1.1"])
 def test_a_network_whose_layers_run_in_one_call(library, name):
     net, image = (

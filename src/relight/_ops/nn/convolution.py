@@ -16,6 +16,7 @@ from relight._core.ops.call import Call
 from relight._core.ops.operator import Op, op
 from relight._core.ops.value import Value
 from relight._core.state.cuda_settings import CudnnUse
+from relight._core.system.exporting import has_values
 from relight._core.types.errors import ArgumentError, ShapeError
 from relight._core.types.shapes import UNKNOWN, Shape, is_known
 from relight._core.types.specs import Slot, Spec
@@ -110,12 +111,16 @@ def convolve_tensors(
 ) -> Tensor:
     """Convolve, or if `extra` sizes are given for the far ends of the output, run the transpose."""
     _, stride, pad, dilate, groups, *_ = geometry
-    data = geometry.to_torch(data)
+    data, weight = geometry.to_torch(data), geometry.to_torch(weight)
     axes = zip(data.shape[2:], pad, dilate, geometry.spans, strict=True)
     if extra is None and any(margin >= span or (margin and size < gap) for size, margin, gap, span in axes):
         # A window may see nothing but padding. If all of a row's do, oneDNN crashes (PyTorch 2.13).
         data, pad = _padded(data, pad), (0,) * len(pad)
-    operands = data, geometry.to_torch(weight), bias
+    has_lone_channels = extra is None and has_values(data) and data.is_cpu and weight.shape[1] == 1
+    if has_lone_channels and (data.ndim == 5 or data.shape[-1] + 2 * pad[-1] < geometry.spans[-1] + stride[-1]):
+        # oneDNN sums a volume or a single column wrongly if such channels seem to come last (PyTorch 2.13).
+        data, weight = (each.flatten().view(each.shape) for each in (data, weight))
+    operands = data, weight, bias
     return geometry.from_torch(
         torch.convolution(*operands, stride, pad, dilate, extra is not None, extra or (0,) * len(pad), groups)
     )
