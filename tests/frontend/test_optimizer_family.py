@@ -100,6 +100,14 @@ def test_the_aggregation_size_is_read_from_the_environment(monkeypatch):
     assert [cls().aggregate_num for cls in (SGD, LARS, LAMB)] == [50, 50, 45]
 
 
+def test_after_a_seed_sgld_adds_what_the_normal_sampler_draws():
+    weight = nd.zeros((3, 4))
+    mx.random.seed(5)
+    get_updater(create("sgld", learning_rate=0.25))(0, nd.zeros((3, 4)), weight)
+    mx.random.seed(5)
+    np.testing.assert_allclose(weight.asnumpy(), nd.random.normal(0, 0.5, (3, 4)).asnumpy(), rtol=1e-6)
+
+
 def test_sgld_adds_noise_of_the_learning_rates_variance():
     weight = nd.ones(20_000)
     get_updater(create("sgld", learning_rate=0.25, wd=2))(0, nd.ones(20_000) * 2, weight)

@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relight._core.types import dtypes
 from relight._core.types.errors import ArgumentError
-from relight._core.types.specs import Slot, same_dtype
+from relight._core.types.specs import Slot, Spec, same_dtype
 from relight._ops.optim.tensor_lists import empty_like
 from relight._ops.optim.update_op import add_decay, clipped, for_many, step, with_master
+from relight._ops.random.sampling import Source
 
 
 def _descent(weight: Tensor, grad: Tensor, wd: float, rescale_grad: float, clip_gradient: float) -> Tensor:
@@ -188,7 +190,11 @@ def sgld_update(
     if np.any(lr < 0):
         raise ArgumentError(f"lr is the variance of the noise, so it must not be negative, but is {np.min(lr)}.")
     _descend(weight, weight, grad, lr / 2, wd, rescale_grad, clip_gradient)
-    weight.add_(empty_like(weight).normal_(generator=generator), alpha=lr**0.5)
+    if isinstance(weight, Tensor) and weight.is_cpu:  # A seed gives the noise that `nd.random.normal` would draw.
+        noise = Source(Spec(tuple(weight.shape), dtypes.BY_TORCH[weight.dtype]), generator).normal()
+    else:
+        noise = empty_like(weight).normal_(generator=generator)
+    weight.add_(noise, alpha=lr**0.5)
 
 
 @step("_accumulate_gradient", internal=True)
