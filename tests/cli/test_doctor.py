@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -34,10 +35,11 @@ def test_as_a_process(relight_process, tmp_path):
     install(tmp_path / "site", "onnx", {"onnx.py": "import os; os._exit(9)"})
     result = relight_process("doctor", "--json", env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
     assert result.status == 1
-    opencv, onnx, hidden = result.json["faults"]
+    opencv, onnx, *hidden = result.json["faults"]
     assert opencv.startswith("OpenCV does not work: ImportError: libGL.so.1 is missing.")
     assert "status 9" in onnx
-    assert "`import mxnet` finds" in hidden
+    is_editable = any("ScikitBuild" in type(finder).__name__ for finder in sys.meta_path)  # Its hook beats PYTHONPATH.
+    assert ["`import mxnet` finds" in each for each in hidden] == [True] * (not is_editable)
     notes = " ".join(result.json["notes"])
     assert "pip uninstall mxnet_cu112" in notes
     assert "opencv-python-headless and opencv-python have overwritten" in notes

@@ -218,5 +218,5 @@ def test_without_onnx_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     monkeypatch.delitem(sys.modules, "relight._formats.onnx.models")
     monkeypatch.delitem(sys.modules, "relight._engine.onnx")
-    with pytest.raises(ImportError, match=r"pip install 'relight\[onnx\]'"):
+    with pytest.raises(ImportError, match=r"pip install 'path/to/relight\[onnx\]'"):
         runpy.run_path(sonnx.__file__)
