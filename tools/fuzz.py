@@ -25,7 +25,14 @@ import atheris
 SLOW_SECONDS, GREEDY_BYTES, CAP_BYTES = 2, 256 << 20, 1 << 30
 # Atheris leaks the result of each comparison of arrays, so each round has a new process. The corpus carries over.
 ROUND_SECONDS = 30
-WATCHED = ["relight._formats", "relight._graph", "relight._ops", "relight._core", "mxnet.optimizer._states"]
+WATCHED = [
+    "relight._apps.tools",
+    "relight._formats",
+    "relight._graph",
+    "relight._ops",
+    "relight._core",
+    "mxnet.optimizer._states",
+]
 
 
 class TooCostly(BaseException):

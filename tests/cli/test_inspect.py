@@ -44,15 +44,15 @@ def test_as_a_process(relight_process, tmp_path):
 def test_an_old_graph_without_weights_and_with_an_unknown_operator(relight):
     classifier()
     os.remove("net-0000.params")
-    rename_operator("net", "SoftmaxOutput", "MoonOutput")
+    rename_operator("net", "Activation", "Moon")
     document = json.loads(Path("net-symbol.json").read_text())
     Path("net-symbol.json").write_text(json.dumps({**document, "attrs": {}}))
     report = relight("inspect", "net", "--input", "1,3,8,8", "--json").json
-    assert (report["mxnet_version"], report["weights"], report["parameters"]) == (None, None, 356)
-    assert [(each["layer"], each["operator"]) for each in report["unsupported"]] == [("softmax", "MoonOutput")]
+    assert (report["mxnet_version"], report["weights"], report["parameters"]) == (None, None, None)
+    assert [(each["layer"], each["operator"]) for each in report["unsupported"]] == [("relu", "Moon")]
     assert [(each["role"], each["shape"]) for each in report["inputs"]] == [("data", [1, 3, 8, 8]), ("label", None)]
-    assert "no, because of softmax: Relight has no operator named 'MoonOutput'." in relight("inspect", "net").out
-    assert "cannot run the layer 'softmax'" in relight("bench", "net").error
+    assert "no, because of relu: Relight has no operator named 'Moon'." in relight("inspect", "net").out
+    assert "cannot run the layer 'relu'" in relight("bench", "net").error
 
 
 def test_unsupported_layers_of_other_kinds(relight):

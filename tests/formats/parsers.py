@@ -3,11 +3,14 @@
 A parser may return, or raise what `Parser.refusal` names. Anything else is a fault.
 """
 
+import bz2
 import gzip
 import io
 import json
+import lzma
 import pickle
 import struct
+import tarfile
 import zipfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -19,6 +22,7 @@ import numpy as np
 import mxnet as mx
 from mxnet import gluon, nd, recordio
 from mxnet.contrib.text._files import read_vectors
+from relight._apps.tools import loading
 from relight._core.ops.attributes import to_text
 from relight._formats.data import delimited, images, records, tables
 from relight._formats.mxnet import symbols
@@ -75,9 +79,84 @@ def arrays(data, path):
     loaded = nd.load_frombuffer(data)
     for array in loaded.values() if isinstance(loaded, dict) else loaded:
         if array.stype == "default":
-            assert array.size <= len(data)
+            assert array.size <= len(data) or data.startswith(b"PK")
         elif max(array.shape) < 50 and array.size < 10_000:
             array.tostype("default")  # Its indices are followed.
+
+
+def zip_of(members):
+    def write(file):
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, contents in members.items():
+                archive.writestr(zipfile.ZipInfo(name), contents, zipfile.ZIP_DEFLATED)
+
+    return written(write)
+
+
+def members_of(data):
+    """Read names and contents between marks, since a mutated archive seldom gets past its checksums."""
+    parts = data.split(b"|~|")
+    return {name.decode("latin-1"): contents for name, contents in zip(parts[::2], parts[1::2], strict=False)}
+
+
+def marked(members):
+    return b"|~|".join(part for name, contents in members.items() for part in (name.encode(), contents))
+
+
+def zipped_array_files():
+    dense = {"arg:w": np.ones((2, 1), "f4"), "b": np.array(True), "i": np.arange(3, dtype=">i4")}
+    rows = {"r/data": np.ones((1, 2), "f2"), "r/indices": [1], "r/shape": [3, 2], "r/format": "row_sparse"}
+    csr = {"c/data": [1.0, 2], "c/indices": [1, 0], "c/indptr": [0, 2], "c/shape": [1, 2], "c/format": "csr"}
+    files = [{f"{name}.npy": written(np.save, values) for name, values in each.items()} for each in (dense, rows, csr)]
+    return [zip_of(files[0]), *map(marked, files)]
+
+
+@parser(zipped_array_files)
+def zipped_arrays(data, path):
+    arrays(data if data.startswith(b"PK") else zip_of(members_of(data)), path)
+
+
+def tar_of(members, **settings):
+    def write(file):
+        with tarfile.open(fileobj=file, mode="w", **settings) as archive:
+            for name, contents in members.items():
+                member = tarfile.TarInfo(name)
+                if isinstance(contents, str):
+                    member.type, member.linkname, contents = tarfile.SYMTYPE, contents, b""
+                member.size = len(contents)
+                archive.addfile(member, io.BytesIO(contents))
+
+    return written(write)
+
+
+def with_tar_checksums(data):
+    data = bytearray(data)
+    for at in range(0, len(data) - 511, 512):
+        if data[at + 257 : at + 262] == b"ustar":
+            data[at + 148 : at + 156] = b"%06o\0 " % (256 + sum(data[at : at + 148] + data[at + 156 : at + 512]))
+    return bytes(data)
+
+
+def model_archives():
+    graph = mx.sym.dot(mx.sym.var("data"), mx.sym.var("w"), name="y").tojson().encode()
+    model = {"m-symbol.json": graph, "m-0001.params": written(write_arrays, [nd.ones(2).handle], ["arg:w"], False)}
+    served = {
+        "MAR-INF/MANIFEST.json": b'{"model": {"modelName": "m", "parametersFile": "m-0001.params"}}',
+        "signature.json": b'{"inputs": [{"data_name": "data", "data_shape": [0, 2]}]}',
+        "synset.txt": b"a\nb",
+    }
+    nested = tar_of({"model_algo-1": zip_of(model)})[:2560]
+    yield from (gzip.compress(nested, mtime=0), zip_of(model | served), marked(model | served))
+    yield tar_of({"é/m-symbol.json": graph, "é/m.params": "../w", "w": model["m-0001.params"]})[:7168]
+    yield tar_of({"d" * 101 + "/symbol.json": graph}, format=tarfile.GNU_FORMAT)[:3072]
+    yield from (nested, bz2.compress(nested), lzma.compress(nested))
+    yield marked(model | {"m-shapes.json": b'[{"name": "data", "shape": [1, 2]}]', "n-symbol.json": graph})
+    yield marked(model | {"hyperparams.json": b'{"image_shape": "3,4,4"}'})
+
+
+@parser(model_archives)
+def model_archive(data, path):
+    loading.load_any(stored(zip_of(members_of(data)) if b"|~|" in data else with_tar_checksums(data), path))
 
 
 def graphs():
@@ -139,13 +218,7 @@ def record_file(data, path):
 
 def zipped(description, member):
     """Return a sound archive around any contents, which mutating a whole one would seldom give."""
-
-    def write(file, members):
-        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-            for name, contents in members.items():
-                archive.writestr(zipfile.ZipInfo(name), contents, zipfile.ZIP_DEFLATED)
-
-    return written(write, {"tensor_dict.npz": written(write, {"w.npy": member}), "states_attr.json": description})
+    return zip_of({"tensor_dict.npz": zip_of({"w.npy": member}), "states_attr.json": description})
 
 
 def singa_archives():

@@ -112,7 +112,7 @@ def test_an_archive_unpacks_only_as_far_as_its_size_or_the_model_allows(monkeypa
 @pytest.mark.parametrize(
     ("description", "inner", "method", "says"),
     [
-        ("{}", b"", zipfile.ZIP_BZIP2, "never used"),
+        ("{}", b"", zipfile.ZIP_BZIP2, "unusual way"),
         ("{}" + " " * (5 << 20), b"", zipfile.ZIP_DEFLATED, "far larger"),
         ('{"w": {"state_type": 0, "shape": [9999]}}', b"PK\1\2" * 2000, zipfile.ZIP_DEFLATED, "far more members"),
         (json.dumps({"w": {"state_type": 0, "shape": [2**62] * 99}}), b"", zipfile.ZIP_STORED, "no valid"),

@@ -89,8 +89,7 @@ def run(args: argparse.Namespace) -> None:
         _print(report, args.top)
     if model.missing:
         output.note("the model has no weights, so it ran with random ones.")
-    if assumed:
-        output.note(f"the file does not give the input's shape, so this is for {models.as_options(assumed)}, a guess.")
+    models.note_guess(model, given, assumed)
 
 
 def _random_weights(model: Checkpoint, given: Mapping[str, Facts]) -> dict[str, Array]:

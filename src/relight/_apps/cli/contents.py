@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,28 +10,22 @@ import numpy as np
 
 from relight._apps.cli import output
 from relight._apps.cli.output import amount, counted, say, shape_text
-from relight._apps.tools.checkpoints import listed
+from relight._apps.tools.checkpoints import ArrayFile, listed
 from relight._core.runtime.array import Array
 from relight._core.types.errors import FormatError
 from relight._formats.data import images, records
-from relight._formats.mxnet import arrays
 from relight._formats.saving.files import reading
 
 _RECORDS_SHOWN = 5
 _IMAGE_KINDS = {images.JPEG_START: "JPEG", b"\x89PNG": "PNG"}
 
 
-def describer(name: str) -> Callable[[Any, bool], None] | None:
-    """Return what describes a file, going by its first bytes or else its name, or `None` if it may be a model."""
-    if not os.path.isfile(name):
-        return describe_records if name.endswith(".rec") else None
+def holds_records(name: str) -> bool:
+    """Whether a file is for RecordIO, going by its name or its first bytes."""
+    if name.endswith(".rec") or not os.path.isfile(name):
+        return name.endswith(".rec")
     with reading(name) as file:
-        start = file.read(4)
-    if start == records._MAGIC or name.endswith(".rec"):
-        return describe_records
-    return (
-        describe_arrays if int.from_bytes(start, "little") == arrays._FILE_MAGIC or name.endswith(".params") else None
-    )
+        return file.read(4) == records._MAGIC
 
 
 def summary(array: Array) -> dict[str, Any]:
@@ -60,15 +53,14 @@ def print_summaries(title: str, summaries: list[dict[str, Any]]) -> None:
     output.table([title, "Shape", "Type", "Min", "Mean", "Max", ""], rows, "<<<>>>")
 
 
-def describe_arrays(path: str | Path, as_json: bool) -> None:
+def describe_arrays(file: ArrayFile, as_json: bool) -> None:
     """Print the arrays of a file."""
-    with reading(path) as file:
-        found = arrays.read_arrays(file)
+    found = file.arrays
     named = found if isinstance(found, dict) else {f"[{index}]": array for index, array in enumerate(found)}
     summaries = [{"name": name} | summary(array) for name, array in named.items()]
-    elements, size = sum(array.spec.size for array in named.values()), os.path.getsize(path)
+    elements, size = sum(array.spec.size for array in named.values()), file.size
     if as_json:
-        output.print_json({"file": os.fspath(path), "bytes": size, "elements": elements, "arrays": summaries})
+        output.print_json({"file": os.fspath(file.name), "bytes": size, "elements": elements, "arrays": summaries})
         return
     if summaries:
         print_summaries("Array", summaries)

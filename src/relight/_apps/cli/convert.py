@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 from relight._apps.cli import models, output
 from relight._apps.cli.output import CommandError, shape_text
 from relight._apps.cli.samples import Values, load_numpy
-from relight._apps.tools.checkpoints import Checkpoint, listed
+from relight._apps.tools.checkpoints import ArrayFile, Checkpoint, listed
 from relight._core.runtime.array import Array
 from relight._core.types.specs import Facts, Spec
 from relight._formats.mxnet.symbols import graph_to_json
@@ -33,7 +33,7 @@ _SUFFIXES = ".onnx", ".pt2", ".safetensors"
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the arguments."""
     models.add_model_arguments(parser)
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help=", ".join(_SUFFIXES))
+    parser.add_argument("-o", dest="output", type=Path, required=True, metavar="FILE", help=", ".join(_SUFFIXES))
     parser.add_argument("--dynamic-batch", action="store_true", help="let the first axis of the data have any size")
     parser.add_argument(
         "--dynamic",
@@ -67,10 +67,11 @@ def run(args: argparse.Namespace) -> None:
         raise CommandError(
             f"the output's name must end in {' or '.join(_SUFFIXES)}, and {args.output.name!r} does not."
         )
-    saved = models.load(args)
-    saved.check_runnable()
+    saved = models.load_any(args) if suffix == ".safetensors" else models.load(args)
+    if isinstance(saved, Checkpoint):
+        saved.check_runnable()
     models.check_destination(args.output, saved, args.sample)
-    if suffix == ".safetensors":
+    if isinstance(saved, ArrayFile) or suffix == ".safetensors":
         _save_weights(saved, args)
         return
     with output.progress() as show:
@@ -79,7 +80,7 @@ def run(args: argparse.Namespace) -> None:
     _print(report, args.json)
 
 
-def _save_weights(saved: Checkpoint, args: argparse.Namespace) -> None:
+def _save_weights(saved: Checkpoint | ArrayFile, args: argparse.Namespace) -> None:
     from relight._export import safetensors
 
     if args.dynamic or args.dynamic_batch or args.sample or args.tolerance is not None:
@@ -87,8 +88,11 @@ def _save_weights(saved: Checkpoint, args: argparse.Namespace) -> None:
             "a .safetensors file holds only weights, so it has no axes to vary and no outputs to compare."
         )
     if args.input:  # One command line can serve every format, so shapes are taken, if they are the model's.
+        if isinstance(saved, ArrayFile):
+            raise saved.lacks_graph()
         models.infer(saved, models.given_inputs(saved, args))
-    safetensors.save(saved.weights, args.output, graph_to_json(saved.graph, saved.np_shape))
+    graph = graph_to_json(saved.graph, saved.np_shape) if isinstance(saved, Checkpoint) else None
+    safetensors.save(saved.weights, args.output, graph)
     if args.json:
         output.print_json({"files": [str(args.output)], "weights": len(saved.weights), "largest_difference": 0.0})
     else:

@@ -1,11 +1,12 @@
 """Describe a model: its layers with their shapes, parameters and FLOPs, its inputs and outputs, and whether it runs.
 
-If neither the file nor --input gives an input's shape, one that fits is assumed. MODEL may also be a .params file
-without a graph, any other array file, or a RecordIO file.
+If neither the file nor --input gives an input's shape, one that fits is assumed. MODEL may also be weights
+without a graph, from MXNet or SINGA, any other array file, or a RecordIO file.
 
 examples:
   relight inspect resnet-50 --input data=1,3,224,224
   relight inspect resnet-50-symbol.json --plot resnet.svg
+  relight inspect model.tar.gz
   relight inspect train.rec
 """
 
@@ -19,12 +20,11 @@ from typing import Any
 from relight._apps.cli import contents, models, output, plot
 from relight._apps.cli.flops import flops_of
 from relight._apps.cli.output import CommandError, amount, counted, say, shape_text
-from relight._apps.tools.checkpoints import Checkpoint, find, listed
+from relight._apps.tools.checkpoints import ArrayFile, Checkpoint, listed
 from relight._core.types.dtypes import float32
 from relight._core.types.errors import MXNetError
 from relight._core.types.shapes import UNKNOWN, is_known
 from relight._core.types.specs import Facts
-from relight._formats.saving.files import FileError
 from relight._graph.control import subgraphs_of
 from relight._graph.graph import Entry, Node
 
@@ -41,16 +41,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Describe whatever the file is."""
-    describe = contents.describer(args.model)
-    if describe is not None and (args.arrays or not _has_graph(args.model)):
-        if args.plot or args.input or args.params or args.epoch is not None:
-            raise CommandError(f"--plot, --input, --params and --epoch need a graph, and {args.model!r} is read alone.")
-        return describe(args.model, args.json)
+    if contents.holds_records(args.model):
+        _check_no_graph_is_needed(args, args.params, args.epoch is not None, args.layers)
+        return contents.describe_records(args.model, args.json)
     if args.plot:
         plot.check_format(args.plot)
     with output.progress() as show:
         show("loading")
-        model = models.load(args)
+        model = models.load_any(args)
+    if isinstance(model, ArrayFile):
+        _check_no_graph_is_needed(args)
+        return contents.describe_arrays(model, args.json)
+    with output.progress() as show:
         given = models.given_inputs(model, args)
         show("inferring shapes")
         assumed = models.guess_inputs(model, given)
@@ -60,25 +62,23 @@ def run(args: argparse.Namespace) -> None:
             models.check_destination(args.plot, model)
             plot.draw(model, facts, args.plot)
     if args.arrays:
-        if model.params_file is None:
+        if model.params is None:
             raise CommandError(f"{str(model.graph_file)!r} is only a graph, so it has no arrays.")
-        return contents.describe_arrays(model.params_file, args.json)
+        return contents.describe_arrays(model.params, args.json)
     report = _report(model, facts, assumed)
     if args.json:
         return output.print_json(report)
     _print(report)
     if assumed:
-        output.note(f"the file does not give the input's shape, so this is for {models.as_options(assumed)}, a guess.")
+        models.note_guess(model, given, assumed)
     elif unknown := models.unknown_inputs(model, given):
-        output.note(f"to see all shapes, give that of each input, as in --input {unknown[0]}=1,3,224,224.")
+        output.note(f"to see all shapes, give that of each input, as in --input {unknown[0]}=SHAPE.")
     return None
 
 
-def _has_graph(name: str) -> bool:
-    try:
-        return find(name)[1] == Path(name)
-    except FileError:
-        return False
+def _check_no_graph_is_needed(args: argparse.Namespace, *other_options: object) -> None:
+    if args.plot or args.input or any(other_options):
+        raise CommandError(f"the options for a model need a graph, and {args.model!r} has none.")
 
 
 def _typed(model: Checkpoint, given: Mapping[str, Facts]) -> _Facts:
@@ -123,7 +123,7 @@ def _report(model: Checkpoint, facts: _Facts, assumed: Mapping[str, Facts]) -> d
     layers = [layer(node) for node in graph.nodes if node.call]
     flops = [each["flops"] for each in layers]
     inputs = {node.name: Entry(node) for node in graph.variables if not is_weight(node)}
-    version = model.version
+    version, saved_variables = model.version, {node.name for node in model.saved_graph.variables}
     return {
         "graph": os.fspath(model.graph_file),
         "weights": model.params_file and os.fspath(model.params_file),
@@ -142,7 +142,9 @@ def _report(model: Checkpoint, facts: _Facts, assumed: Mapping[str, Facts]) -> d
             for node, reason in model.unsupported.items()
         ],
         "missing_weights": model.missing,
-        "unused_weights": [name for name in model.saved if name not in model.roles],
+        "unused_weights": [name for name in model.saved if name not in saved_variables],
+        "cut_labels": model.cut_labels,
+        "shapes_file": model.shapes_file and os.fspath(model.shapes_file),
     }
 
 
@@ -179,6 +181,10 @@ def _summary(report: Mapping[str, Any]) -> list[tuple[str, str]]:
         ("Parameters", "?" if parameters is None else f"{parameters:,}"),
         ("FLOPs", "?" if flops is None else f"{amount(flops)} (a multiply-add counts as 2{uncounted})"),
     ]
+    if report["shapes_file"]:
+        lines.insert(2, ("Shapes", report["shapes_file"]))
+    if labels := report["cut_labels"]:
+        lines.append(("Cut off", f"the layers that need {listed(labels, 3)}"))
     if unused := report["unused_weights"]:
         lines.append(("Unused", f"{counted(len(unused), 'saved array')}: {listed(unused, 3)}"))
     layers: dict[str, list[str]] = {}

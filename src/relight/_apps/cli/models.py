@@ -1,33 +1,33 @@
 """How the subcommands are told of a model and of its inputs."""
 
 import argparse
-import contextlib
 import math
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from relight._apps.cli.output import CommandError, note, shape_text
-from relight._apps.tools.checkpoints import Checkpoint, epochs, find, listed, prefix_of
+from relight._apps.tools import input_shapes, loading
+from relight._apps.tools.checkpoints import ArrayFile, Checkpoint, listed
 from relight._core.runtime.array import Array
 from relight._core.types import dtypes
 from relight._core.types.devices import CPU, Device
 from relight._core.types.errors import MXNetError
-from relight._core.types.shapes import Shape, is_known
 from relight._core.types.specs import Facts, Spec
 from relight._graph.graph import Entry
 
 _INPUT = re.compile(r"((?P<name>.+)=)?[(\[]?(?P<sizes>\d+(\s*[,x]\s*\d+)*),?[)\]]?(:(?P<dtype>\w+))?", re.DOTALL)
-_USUAL_SIDES = 224, 32, 28, 299, 227, 112, 96, 64, 128, 256, 416, 512
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add MODEL, `--epoch`, `--params` and `--input`."""
-    parser.add_argument("model", metavar="MODEL", help="a model's prefix, its -symbol.json, its .params, or its folder")
+    """Add MODEL, `--epoch`, `--params`, `--input` and `--output`."""
+    parser.add_argument(
+        "model", metavar="MODEL", help="a model's prefix or one of its files, or a folder or an archive with it"
+    )
     weights = parser.add_mutually_exclusive_group()
     weights.add_argument("--epoch", type=int, metavar="N", help="use the weights of this epoch (default: the last)")
     weights.add_argument("--params", type=Path, metavar="FILE", help="use the weights in this file")
@@ -38,6 +38,14 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="NAME=SHAPE[:DTYPE]",
         help="an input's shape, such as data=1,3,224,224; repeat it for each input",
+    )
+    parser.add_argument(
+        "--output",
+        dest="layers",
+        action="append",
+        default=[],
+        metavar="LAYER",
+        help="make this layer the output, and drop what follows it; repeat it for several",
     )
 
 
@@ -55,16 +63,28 @@ def positive(text: str) -> int:
 
 def load(args: argparse.Namespace) -> Checkpoint:
     """Load the model that the arguments name. `check_runnable` says whether it is whole."""
-    graph, params = find(args.model, args.epoch)
-    is_chosen = args.params or args.epoch is not None or params == Path(args.model)
-    if params and not is_chosen and len(epochs(prefix_of(graph))) > 1:
-        note(f"using the last epoch, {params.name}; --epoch chooses another.")
-    return Checkpoint(graph, args.params or params)
+    if isinstance(found := load_any(args), ArrayFile):
+        raise found.lacks_graph()
+    return found
 
 
-def check_destination(path: Path, model: Checkpoint, *sources: str | Path | None) -> None:
+def load_any(args: argparse.Namespace) -> Checkpoint | ArrayFile:
+    """Load what the arguments name, even if that is only weights."""
+    found = loading.load_any(args.model, args.epoch, args.params, args.layers)
+    if isinstance(found, ArrayFile):
+        return found
+    for remark in found.remarks:
+        note(remark)
+    if found.cut_labels:
+        kept = listed([output.name for output in found.graph.outputs])
+        note(f"the layers that need {listed(found.cut_labels)} are for training, and were cut off. That leaves {kept}.")
+    return found
+
+
+def check_destination(path: Path, model: Checkpoint | ArrayFile, *sources: str | Path | None) -> None:
     """Raise if writing a file would destroy one of the model's, or another that the command reads."""
-    for source in filter(None, [model.graph_file, model.params_file, *sources]):
+    own = [model.source] if isinstance(model, ArrayFile) else model.sources
+    for source in filter(None, [*own, *sources]):
         if path.exists() and os.path.exists(source) and path.samefile(source):
             raise CommandError(f"writing {str(path)!r} would replace {str(source)!r}, which this command reads.")
 
@@ -88,10 +108,11 @@ def input_specs(model: Checkpoint, given: Mapping[str, Facts]) -> dict[str, Spec
     """Return a spec for each of the model's inputs, or raise an error that helps to find the shapes."""
     if unknown := unknown_inputs(model, given):
         guess = guess_inputs(model, given)
-        advice = (
-            f"; one that fits is {as_options(guess)}" if guess else f". Give it as --input {unknown[0]}=1,3,224,224"
-        )
-        raise CommandError(f"the model does not say the shape of {listed(unknown)}{advice}")
+        if not input_shapes.are_fixed(model, given, guess):
+            advice = f"; one that fits is {as_options(guess)}" if guess else f". Give it as --input {unknown[0]}=SHAPE."
+            raise CommandError(f"the model does not say the shape of {listed(unknown)}{advice}")
+        note_guess(model, given, guess)
+        given = {**given, **guess}
     specs = model.specs(given)
     return {name: specs[name] for name in model.inputs}
 
@@ -111,20 +132,20 @@ def infer(model: Checkpoint, given: Mapping[str, Facts]) -> dict[Entry, Facts]:
 
 def unknown_inputs(model: Checkpoint, given: Mapping[str, Facts]) -> list[str]:
     """Return the inputs with data whose shapes are not given, and follow from nothing that is."""
-    return _unknown(model, infer(model, given))
+    return input_shapes.unknown_inputs(model, infer(model, given))
 
 
 def guess_inputs(model: Checkpoint, given: Mapping[str, Facts], even_if_declared: bool = False) -> dict[str, Facts]:
-    """Return the first usual shape that fits, for the inputs that lack one. Files seldom say, but weights narrow it."""
-    names = model.named("data") if even_if_declared else unknown_inputs(model, given)
-    for shape in _usual_shapes(model, names[0]) if names else ():
-        # The other inputs may follow from the first, be like it, or have one number for each sample.
-        for others in [None, shape, shape[:1]] if names[1:] else [None]:
-            guess = {name: Facts(others) for name in names[1:] if others} | {names[0]: Facts(shape)}
-            with contextlib.suppress(MXNetError):
-                if not _unknown(model, model.infer({**given, **guess})):
-                    return {name: guess[name] for name in names if name in guess}
-    return {}
+    """Return the likeliest shapes that fit, for the inputs that lack one."""
+    return input_shapes.guess(model, given, model.named("data") if even_if_declared else unknown_inputs(model, given))
+
+
+def note_guess(model: Checkpoint, given: Mapping[str, Facts], guess: Mapping[str, Facts]) -> None:
+    """Say which shapes were used though nothing gave them."""
+    if input_shapes.are_fixed(model, given, guess):
+        note(f"the weights fix the input's width, so this is for {as_options(guess)}.")
+    elif guess:
+        note(f"the file does not give the input's shape, so this is for {as_options(guess)}, a guess.")
 
 
 def as_options(inputs: Mapping[str, Facts]) -> str:
@@ -162,34 +183,3 @@ def _parse_input(text: str) -> tuple[str | None, Facts]:
         return parts["name"], Facts(shape, dtypes.as_dtype(parts["dtype"]) if parts["dtype"] else None)
     except MXNetError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
-
-
-def _unknown(model: Checkpoint, facts: Mapping[Entry, Facts]) -> list[str]:
-    unknown = {node.name for node in model.graph.variables if not is_known(facts[Entry(node)].shape)}
-    return [name for name in model.named("data") if name in unknown]
-
-
-def _usual_shapes(model: Checkpoint, name: str) -> Iterator[Shape]:
-    """Yield shapes that the first layer with weights after an input might take, the likeliest first."""
-    reached = {node for node in model.graph.variables if node.name == name}
-    for node in model.graph.nodes:
-        if node.call and any(entry.node in reached for entry in node.inputs):
-            reached.add(node)
-            if node.call.op.name in ("Convolution", "Deconvolution", "FullyConnected", "Embedding", "RNN"):
-                break
-    else:
-        yield from [(1, 3, 224, 224), (1, 16)]
-        return
-    weight = model.weights.get(node.inputs[1].node.name)
-    if node.call.op.name in ("Convolution", "Deconvolution"):
-        rank = len(node.call.attrs["kernel"])
-        channels = [size * node.call.attrs["num_group"] for size in weight.shape[1:2]] if weight else [3, 1]
-        for sides in _USUAL_SIDES, range(63, 0, -1):
-            yield from ((1, count, *[side] * rank) for count in channels for side in sides)
-            yield from ((1, *[side] * rank, 3) for side in sides)  # GluonCV's exports transpose for themselves.
-    elif node.call.op.name == "RNN":
-        yield from ((1, 1, size) for size in range(1, 1025))
-    else:
-        if node.call.op.name == "FullyConnected" and weight:
-            yield from [(1, *weight.shape[-1:]), (1, 1, *weight.shape[-1:])]
-        yield from ((1, size) for size in [32, *range(1, 129)])

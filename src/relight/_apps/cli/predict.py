@@ -1,14 +1,18 @@
-"""Run a model on .npy files, .npz files or images, and print its top classes or a summary of its outputs.
+"""Run a model on .npy, .npz or .csv files or on images, and print its top classes or a summary of its outputs.
 
-Each file is one prediction. For a model with several inputs, write NAME=FILE for each, or give an .npz file whose keys
-are their names. Labels and recurrent states are zeros unless they are given.
+Each file is one prediction, and each row of a .csv file is a sample. For a model with several inputs, write
+NAME=FILE for each, or give an .npz file whose keys are their names. Recurrent states are zeros unless they are given.
+No label is needed.
 
 examples:
   relight predict resnet-50 cat.jpg --input data=1,3,224,224 --imagenet --labels synset.txt
+  relight predict model.tar.gz rows.csv
+  relight predict arcface face.jpg --output fc1 -o embedding.npy
   relight predict bert data0=tokens.npy data1=types.npy -o encoded.npz
 """
 
 import argparse
+import re
 import urllib.parse
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -17,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from relight._apps.cli import contents, models, output, samples
+from relight._apps.cli import contents, models, output, pictures, samples
 from relight._apps.cli.output import CommandError, say
 from relight._apps.cli.samples import Values
 from relight._apps.tools.checkpoints import Checkpoint
@@ -25,18 +29,26 @@ from relight._core.runtime.array import Array
 from relight._core.types import dtypes
 from relight._core.types.devices import Device
 from relight._export.model import output_names
+from relight._formats.mxnet.companions import read_class_names
 from relight._formats.saving.files import reading, replacing
+from relight._graph.graph import Entry
 
-_ROWS_SHOWN, _VALUES_SHOWN = 10, 32
+_ROWS_SHOWN, _VALUES_SHOWN, _CLASSES_SHOWN = 10, 32, 5
+_KEEPS_SCORES = re.compile(r"(?i).*(reshape|flatten|squeeze)|BlockGrad|MakeLoss|make_loss|Dropout|(amp_)?cast")
+_GIVES_SCORES = re.compile(r"(?i).*softmax.*|.*sigmoid|LogisticRegressionOutput|SVMOutput")
+#: How a network ends that leaves its softmax to the loss, and one that gives features too.
+_MAY_GIVE_SCORES = re.compile(r"(?i)FullyConnected|Convolution|.*pooling.*|.*mean|.*(add|dot|matmul)")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the arguments."""
     models.add_model_arguments(parser)
-    parser.add_argument("files", nargs="+", metavar="INPUT", help="a .npy file, an .npz file or an image, or NAME=FILE")
+    parser.add_argument("files", nargs="+", metavar="INPUT", help="a .npy, .npz or .csv file, an image, or NAME=FILE")
     models.add_device_option(parser)
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="save the outputs, as .npz, or one as .npy")
-    parser.add_argument("--top", type=models.positive, default=5, metavar="K", help="show K classes (default: 5)")
+    parser.add_argument(
+        "-o", dest="output", type=Path, metavar="FILE", help="save the outputs as .npz, or one as .npy or as an image"
+    )
+    parser.add_argument("--top", type=models.positive, metavar="K", help="show K classes (default: 5, for scores)")
     parser.add_argument("--labels", type=Path, metavar="FILE", help="a text file with a class's name on each line")
     output.add_json_option(parser)
     samples.add_image_options(parser)
@@ -49,14 +61,15 @@ def run(args: argparse.Namespace) -> None:
         model = models.load(args)
         model.check_runnable()
         suffixes = (".npz", ".npy") if len(model.graph.outputs) == 1 else (".npz",)
-        if args.output and args.output.suffix.lower() not in suffixes:
+        if args.output and args.output.suffix.lower() not in suffixes + pictures.SUFFIXES:
             raise CommandError(
-                f"-o writes an .npz file, or a .npy file if there is one output; not {args.output.name!r}."
+                f"-o writes an .npz file, an image, or a .npy file if there is one output; not {args.output.name!r}."
             )
-        labels = _read_labels(args.labels) if args.labels else None
+        labels = _read_labels(args.labels) if args.labels else model.class_names
         reader, batches = samples.Reader(model, args), samples.batches(model, args.files)
+        sources = [args.labels, *(path for each in batches for _, path in each)]
         if args.output:
-            models.check_destination(args.output, model, args.labels, *(path for each in batches for _, path in each))
+            models.check_destination(args.output, model, *sources)
         weights = {name: models.on_device(array, args.device) for name, array in model.weights.items()}
         results = []
         for number, files in enumerate(batches):
@@ -65,26 +78,43 @@ def run(args: argparse.Namespace) -> None:
 
     is_small = all(array.spec.size <= _VALUES_SHOWN for outputs in results for array in outputs.values())
     with_values = not args.output if args.json else is_small
+    entries = dict(zip(output_names(model.graph), model.graph.outputs, strict=True))
+
+    def top(name: str, array: Array) -> list[list[dict[str, Any]]] | None:
+        if not _has_rows(array):
+            return None
+        is_asked_for = args.top or (array.shape[1] == len(labels) and (args.labels or not model.has_chosen_outputs))
+        is_shown = is_asked_for or _are_scores(entries[name], array.shape[1], model.has_chosen_outputs)
+        return _top(array, args.top or _CLASSES_SHOWN, labels) if is_shown else None
+
     reports: list[dict[str, Any]] = [
         {
             "files": [path for _, path in files],
             "outputs": [
-                {"name": name, **contents.summary(array), "top": _top(array, args.top, labels)}
+                {"name": name, **contents.summary(array), "top": top(name, array)}
                 | ({"values": _values(array).tolist()} if with_values else {})
                 for name, array in outputs.items()
             ],
         }
         for files, outputs in zip(batches, results, strict=True)
     ]
-    if labels and not any(each["top"] and each["shape"][1] == len(labels) for each in reports[0]["outputs"]):
+    if args.labels and not any(each["top"] and each["shape"][1] == len(labels) for each in reports[0]["outputs"]):
         raise CommandError(f"{str(args.labels)!r} names {len(labels)} classes, but no output has that many scores.")
-    if args.output:
+    if args.output and args.output.suffix.lower() in pictures.SUFFIXES:
+        found = pictures.pictures_in([{name: _values(array) for name, array in each.items()} for each in results])
+        paths = pictures.paths_for(args.output, len(found))
+        for path in paths:
+            models.check_destination(path, model, *sources)
+        pictures.save(found, paths, args)
+    elif args.output:
         _save(results, args.output)
     if args.json:
         output.print_json(reports)
     else:
         _print(reports)
     reader.finish()
+    if not (args.output or args.json) and any(pictures.channel_axis(array.shape) for array in results[0].values()):
+        output.note("an output has the shape of an image, which -o out.png writes.")
 
 
 def _predict(model: Checkpoint, weights: dict[str, Array], given: dict[str, Array], device: Device) -> dict[str, Array]:
@@ -99,13 +129,30 @@ def _values(array: Array) -> Values:
     return (Array.wrap(array.tensor.float().cpu()) if array.dtype is dtypes.bfloat16 else array).to_numpy()
 
 
-def _top(array: Array, count: int, labels: Sequence[str] | None) -> list[list[dict[str, Any]]] | None:
-    """Return the best classes of each sample, if the array looks like scores. With three axes it is a detector's."""
+def _has_rows(array: Array) -> bool:
+    """Whether there is a row of numbers for each sample. With three axes it is a detector's output."""
     shape = array.shape
-    if not array.dtype.is_float or len(shape) not in (2, 4) or shape[1] < 2 or array.spec.size != shape[0] * shape[1]:
-        return None
-    scores = _values(array).reshape(shape[:2])
-    names = labels if labels and len(labels) == shape[1] else None
+    return array.dtype.is_float and len(shape) in (2, 4) and shape[1] > 1 and array.spec.size == shape[0] * shape[1]
+
+
+def _are_scores(entry: Entry, width: int, is_inner: bool) -> bool:
+    """Whether rows are scores of classes, and not an embedding or a regression, going by the layer that makes them."""
+    node = entry.node
+    while node.call and _KEEPS_SCORES.fullmatch(node.call.op.name):
+        node = node.inputs[0].node
+    operator = node.call.attrs.get("act_type", node.call.op.name) if node.call else ""
+    if _GIVES_SCORES.fullmatch(operator):
+        return True
+    is_like_embedding = re.search("embed|feat", entry.name + node.name, re.I) or (
+        width >= 64 and width.bit_count() == 1
+    )
+    return bool(_MAY_GIVE_SCORES.fullmatch(operator)) and not (is_inner or is_like_embedding)
+
+
+def _top(array: Array, count: int, labels: Sequence[str]) -> list[list[dict[str, Any]]]:
+    """Return the best classes of each sample."""
+    scores = _values(array).reshape(array.shape[:2])
+    names = labels if len(labels) == array.shape[1] else None
     return [
         [{"class": int(at), "label": names and names[at], "score": float(row[at])} for at in order]
         for row, order in zip(scores, np.argsort(-scores, kind="stable")[:, :count], strict=True)
@@ -114,7 +161,7 @@ def _top(array: Array, count: int, labels: Sequence[str] | None) -> list[list[di
 
 def _read_labels(path: Path) -> list[str]:
     with reading(path) as file:
-        return [line.strip() for line in file.read().decode("utf-8-sig", "replace").rstrip().split("\n")]
+        return read_class_names(file)
 
 
 def _save(results: Sequence[Mapping[str, Array]], path: Path) -> None:

@@ -1,12 +1,14 @@
-"""Reading the inputs that a model is given: NumPy files and images."""
+"""Reading the inputs that a model is given: NumPy files, rows of text and images."""
 
 import argparse
 import contextlib
+import functools
 import math
 import os
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -19,7 +21,7 @@ from relight._core.types import dtypes
 from relight._core.types.errors import FormatError, MXNetError
 from relight._core.types.shapes import Shape, is_known
 from relight._core.types.specs import Facts
-from relight._formats.data import images
+from relight._formats.data import delimited, images, text
 from relight._formats.saving.files import reading
 from relight._graph.graph import Entry
 from relight._ops.vision.opencv_calls import Pixels, opencv, resized
@@ -27,6 +29,7 @@ from relight._ops.vision.opencv_calls import Pixels, opencv, resized
 Values = np.ndarray[Any, Any]
 
 _NUMPY_STARTS = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
+_TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
 _IMAGENET = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 
 
@@ -47,6 +50,12 @@ def _numbers(text: str) -> tuple[float, ...]:
         if len(numbers := tuple(map(float, text.split(",")))) in (1, 3):
             return numbers
     raise argparse.ArgumentTypeError(f"{text!r} is not one number, or three with commas between them")
+
+
+def normalization(args: argparse.Namespace) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Return the mean and the deviation that the options ask for."""
+    mean, std = _IMAGENET if args.imagenet else ((0,), (1,))
+    return args.mean or mean, args.std or std
 
 
 def batches(model: Checkpoint, words: Sequence[str]) -> list[list[tuple[str | None, str]]]:
@@ -71,22 +80,20 @@ class Reader:
         self._model, self._args, self._given = model, args, models.given_inputs(model, args)
         self._remarks: set[str] = set()
         self._has_seen_image = False
+        self._usual_shape = functools.cache(self._find_usual_shape)
 
     def read(self, files: Sequence[tuple[str | None, str]]) -> dict[str, Array]:
         """Return an array for each input that the files are for."""
         model, found = self._model, dict[str, Values]()
         for named, path in files:
             name = named or next((each for each in model.named("data") if each not in found), None)
-            with reading(path) as file:
-                is_numpy = file.read(6).startswith(_NUMPY_STARTS) or path.endswith((".npy", ".npz"))
-                file.seek(0)
-                content = load_numpy(file, model, is_named=bool(named)) if is_numpy else file.read()
-                if not isinstance(content, dict):
-                    if name is None:
-                        raise FormatError("every input has a file already.")
-                    content = {name: self._from_image(name, content, path) if isinstance(content, bytes) else content}
-                if twice := content.keys() & found.keys():
-                    raise FormatError(f"{min(twice)!r} has a file already.")
+            content = self._from_file(path, name, is_named=bool(named))
+            if not isinstance(content, dict):
+                if name is None:
+                    raise CommandError(f"{path!r} is one file too many: every input has a file already.")
+                content = {name: content}
+            if twice := content.keys() & found.keys():
+                raise CommandError(f"{path!r} is one file too many: {min(twice)!r} has a file already.")
             found |= content
         if absent := [name for name in model.named("data") if name not in found]:
             raise CommandError(f"no file is given for {listed(absent)}. Name one as {absent[0]}=FILE.")
@@ -99,6 +106,28 @@ class Reader:
             self._remarks.add("the options for images had no effect, since no input is an image.")
         for remark in sorted(self._remarks):
             note(remark)
+
+    def _from_file(self, path: str, name: str | None, is_named: bool) -> Values | dict[str, Values]:
+        with reading(path) as file:
+            start = file.peek(6)  # type: ignore[attr-defined]
+            if start.startswith(_NUMPY_STARTS) or path.endswith((".npy", ".npz")):
+                return load_numpy(file, self._model, is_named)
+            if name is None:
+                raise FormatError("every input has a file already.")
+            if not path.lower().endswith(_TABLE_SUFFIXES):
+                return self._from_image(name, file.read(), path)
+        return self._from_table(name, path)
+
+    def _from_table(self, name: str, path: str) -> Values:
+        """Read a sample from each row, in the input's shape if it has as many numbers."""
+        shape, is_fixed = self._usual_shape(name)
+        sample = (_width_of(path),) if shape is None else shape[1:]
+        try:
+            return _rows_of(path, sample)
+        except FormatError:
+            if is_fixed or (width := _width_of(path)) == math.prod(sample):
+                raise
+        return _rows_of(path, (width,))
 
     def _fits(self, shapes: Mapping[str, Shape]) -> bool:
         with contextlib.suppress(MXNetError):
@@ -132,13 +161,16 @@ class Reader:
 
     def _from_image(self, name: str, encoded: bytes, path: str) -> Values:
         self._has_seen_image = True
-        usual, is_fixed = self._image_shape(name)
+        usual, is_fixed = self._usual_shape(name)
+        if usual is None:
+            raise CommandError(f"the model does not say the shape of {name}. Give it as --input {name}=SHAPE.")
         layout = _layout_of(usual)
         if layout is None:
-            raise FormatError(f"it is no NumPy file, and {name!r}, of shape {usual}, is no input for images.")
+            raise FormatError(f"it is no NumPy or .csv file, and {name!r}, of shape {usual}, is no input for images.")
         pixels = images.decode(encoded, layout.channels, path, upright=True)
         if not is_fixed and self._fits({name: layout.arranged(pixels).shape}):
-            self._remarks.add(f"images ran at their own size; --input {name}=1,3,HEIGHT,WIDTH resizes them.")
+            sizes = f"{layout.channels},HEIGHT,WIDTH" if layout.axis == 1 else f"HEIGHT,WIDTH,{layout.channels}"
+            self._remarks.add(f"images ran at their own size; --input {name}=1,{sizes} resizes them.")
         else:
             pixels = _fitted(pixels, layout.height, layout.width, self._args.crop)
             if not is_fixed:
@@ -147,8 +179,7 @@ class Reader:
 
     def _normalized(self, pixels: Pixels) -> Values:
         args, channels = self._args, pixels.shape[2]
-        mean, std = _IMAGENET if args.imagenet else ((0,), (1,))
-        mean, std = args.mean or mean, args.std or std
+        mean, std = normalization(args)
         if not (args.imagenet or args.mean or args.std):
             self._remarks.add("pixels went in from 0 to 255. Many models need --imagenet, or --mean and --std.")
         if not all(std) or {len(mean), len(std)} - {1, channels}:
@@ -159,16 +190,30 @@ class Reader:
         values = (pixels[..., swapped] - np.array(mean, np.float32)) / np.array(std, np.float32)
         return values[..., swapped] if args.bgr else values
 
-    def _image_shape(self, name: str) -> tuple[Shape, bool]:
+    def _find_usual_shape(self, name: str) -> tuple[Shape | None, bool]:
         """Return a shape that the input takes, and whether the user or the file said so."""
         facts = models.infer(self._model, self._given)
         shape = next(facts[Entry(node)].shape for node in self._model.graph.variables if node.name == name)
         if shape is not None and is_known(shape):
             return shape, True
-        guess = models.guess_inputs(self._model, self._given).get(name)
-        if guess is None or guess.shape is None:
-            raise CommandError(f"the model does not say the shape of {name}. Give it as --input {name}=1,3,224,224.")
-        return guess.shape, False
+        return models.guess_inputs(self._model, self._given).get(name, Facts()).shape, False
+
+
+def _rows_of(path: str, sample: Shape) -> Values:
+    blocks = list(delimited.csv_rows(path, math.prod(sample), np.dtype(np.float64)))
+    if not blocks:
+        raise FormatError(f"{path!r} has no rows.")
+    rows = np.concatenate(blocks).reshape(-1, *sample)
+    # Large identifiers stay exact only as integers.
+    are_whole = (np.abs(rows) < 2**53).all() and (rows == rows.round()).all()
+    return rows.astype(np.int64) if are_whole else rows
+
+
+def _width_of(path: str) -> int:
+    """Count the fields of an early row, beyond any header."""
+    lines = list(islice((line.text for block in text.blocks_of(path) for line in block.rows()), 5)) or [""]
+    separator = next((each for each in ";|\t," if each in lines[-1]), None)
+    return len(lines[-1].split(separator)) or 1
 
 
 class _Layout(NamedTuple):

@@ -1,93 +1,36 @@
-"""A saved model, found by its prefix or by either file, and what can be told of its inputs."""
+"""A model that has been loaded, and what can be told of its inputs."""
 
 import contextlib
+import difflib
 import math
-import os
 import re
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from mxnet import rnn
 from mxnet.ndarray import NDArray
 from mxnet.symbol._inference import input_specs
+from relight._apps.tools import labels
 from relight._compiler.runtime.staged import Compiled, compile_graph
 from relight._core.runtime.array import Array
 from relight._core.state.modes import Mode, switched
 from relight._core.system.caching import cached_property
 from relight._core.types.devices import CPU, Device
 from relight._core.types.errors import ArgumentError, FormatError, MXNetError, UnsupportedError
-from relight._core.types.shapes import is_known
+from relight._core.types.shapes import Shape, is_known
 from relight._core.types.specs import Facts, Spec
-from relight._formats.mxnet.arrays import read_arrays
-from relight._formats.mxnet.symbols import survey
-from relight._formats.saving.files import FileError, reading
+from relight._export.model import without_labels
+from relight._formats.mxnet.symbols import Survey
+from relight._formats.saving.files import FileError
 from relight._graph.graph import Entry, Graph, Node
 from relight._graph.inference import infer
 
 #: A prediction needs `data`. A `label` is read only by losses, and a recurrent `state` starts as zeros.
 Role = Literal["data", "label", "state", "weight"]
 
-_PARAMS = re.compile(r"(?P<prefix>.*?)(-(?P<epoch>\d{4,}))?\.params", re.DOTALL)
-_LOSS_HEADS = re.compile(r"\w+Output")
 _WEIGHT = re.compile(r"(.*[_.])?(weight|bias|gamma|beta|parameters|(moving|running)_(mean|var))")
 _STATE = re.compile(r".*(begin_state_?\d*|_init_[ch])")
-
-
-def find(name: str | os.PathLike[str], epoch: int | None = None) -> tuple[Path, Path | None]:
-    """Return a model's graph and its weights, if it has any: those of `epoch`, or else of the last epoch."""
-    text, params = os.fspath(name), None
-    if text.endswith(".json"):
-        prefix, graphs = prefix_of(text), [text]
-    else:
-        prefix = text
-        if named := _PARAMS.fullmatch(text):
-            prefix, params = named["prefix"], Path(text)
-            if not params.exists():
-                raise FileError(f"cannot find a model: there is no file {text!r}.")
-            if epoch is not None and epoch != int(named["epoch"] or -1):
-                raise ArgumentError(f"{text!r} is not the file of epoch {epoch}; name the model by its prefix.")
-        elif os.path.isdir(text) and not os.path.isfile(f"{text}-symbol.json"):
-            prefix = _only_model_in(Path(text))
-        elif not os.path.isfile(f"{text}-symbol.json"):  # A shell completes a prefix as far as its dash.
-            stem = re.sub("-(symbol)?$", "", text)
-            prefix = stem if os.path.isfile(f"{stem}-symbol.json") else text
-        graphs = [f"{prefix}-symbol.json", f"{prefix}.json"]
-    graph = next((Path(each) for each in graphs if os.path.isfile(each)), None)
-    if graph is None and params is None and os.path.isfile(text):
-        raise FileError(f"{text!r} is neither a model's graph (.json) nor its weights (.params).")
-    if graph is None:
-        raise FileError(f"cannot find a model: there is no file {graphs[0]!r}.")
-    if params is not None:
-        return graph, params
-    saved = epochs(prefix)
-    if epoch is not None and epoch not in saved:
-        others = listed([str(each) for each in sorted(saved)]) or "none"
-        raise FileError(f"{prefix!r} has no weights for epoch {epoch}; the epochs that it has are: {others}.")
-    if saved:
-        return graph, saved[max(saved) if epoch is None else epoch]
-    return graph, Path(f"{prefix}.params") if os.path.isfile(f"{prefix}.params") else None
-
-
-def prefix_of(graph_file: str | Path) -> str:
-    """Return what the names of a model's files start with."""
-    return str(graph_file).removesuffix(".json").removesuffix("-symbol")
-
-
-def epochs(prefix: str) -> dict[int, Path]:
-    """Return the file of each epoch that was saved under a prefix."""
-    folder, stem = os.path.split(prefix)
-    matches = filter(None, map(_PARAMS.fullmatch, os.listdir(folder or ".")))
-    return {int(each["epoch"]): Path(folder, each[0]) for each in matches if each["epoch"] and each["prefix"] == stem}
-
-
-def _only_model_in(folder: Path) -> str:
-    prefixes = sorted(map(prefix_of, folder.glob("*-symbol.json")))
-    if len(prefixes) != 1:
-        found = f"several models; name one of {listed(prefixes)}" if prefixes else "no *-symbol.json file"
-        raise FileError(f"the folder {str(folder)!r} holds {found}.")
-    return prefixes[0]
 
 
 def listed(names: list[str], most: int = 6) -> str:
@@ -95,18 +38,81 @@ def listed(names: list[str], most: int = 6) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-class Checkpoint:
-    """A graph and its weights. It loads even if it cannot run, so that it can be described."""
+class ArrayFile(NamedTuple):
+    """Saved arrays, as their file has them."""
 
-    def __init__(self, graph_file: Path, params_file: Path | None) -> None:
-        self.graph_file, self.params_file = graph_file, params_file
-        with reading(graph_file) as file:
-            self.graph, self.version, self.np_shape, self.unsupported = survey(file.read())
-        #: All that the file of weights holds, by name, without `arg:` and `aux:`.
-        self.saved = _with_gates_packed(self.graph, _read_weights(params_file)) if params_file else {}
-        uses = _uses(self.graph)
+    #: The path, which may lead into an archive.
+    name: Path
+    #: The file on disk.
+    source: Path
+    size: int
+    arrays: list[Array] | dict[str, Array]
+    is_singa: bool
+
+    @property
+    def weights(self) -> dict[str, Array]:
+        """The arrays by name, without `arg:` and `aux:`."""
+        if isinstance(self.arrays, dict):
+            return {re.sub("^(arg|aux):", "", name): array for name, array in self.arrays.items()}
+        if self.arrays:  # A model without weights saves an empty list.
+            raise FormatError(f"{str(self.name)!r} has no named arrays, so it does not hold a model's weights.")
+        return {}
+
+    def lacks_graph(self) -> FileError:
+        """Return the error for when there is no graph to go with the arrays."""
+        advice = (
+            "A SINGA model needs its code: load them with load_states, and export it with singa.sonnx."
+            if self.is_singa
+            else "No -symbol.json is beside it. If save_parameters wrote it, it needs the network's code; use export."
+        )
+        return FileError(f"{str(self.name)!r} holds arrays but no graph. {advice} `relight inspect` lists them.")
+
+
+class Checkpoint:
+    """A graph that predicts, and its weights. It loads even if it cannot run, so that it can be described.
+
+    `layers` name the outputs that are wanted. Without them, whatever needs a label is cut off.
+    """
+
+    def __init__(self, graph_file: Path, found: Survey, params: ArrayFile | None, layers: Sequence[str] = ()) -> None:
+        self.graph_file, self.params, self.params_file = graph_file, params, params.name if params else None
+        #: The files on disk that it was read from.
+        self.sources = [params.source] if params else []
+        self.saved_graph, self.version, self.np_shape, unsupported = found
+        #: All that the file of weights holds, by name.
+        self.saved = _with_gates_packed(self.saved_graph, params.weights) if params else {}
+        #: The shapes of inputs that came with the model, and the file that gave them.
+        self.shipped_shapes: dict[str, Shape] = {}
+        self.shapes_file: Path | None = None
+        #: The names that came with it for its classes.
+        self.class_names: list[str] = []
+        #: What the loader chose or passed over, for the user to read.
+        self.remarks: list[str] = []
+        self.has_chosen_outputs = bool(layers)
+
+        uses = labels.uses_in(self.saved_graph)
+        roles = {node.name: self._role(node, uses[node]) for node in self.saved_graph.variables}
+        data, weights = ({name for name in roles if roles[name] == role} for role in ("data", "weight"))
+        unknown = {node.call.op.name for node in unsupported if node.call}
+        #: The labels that the saved graph computes with, and without which it cannot run.
+        self.needed_labels = sorted(labels.find_labels(self.saved_graph, data, weights, unknown))
+        self.graph = Graph(_outputs_of(self.saved_graph, layers)) if layers else self.saved_graph
+        if self.needed_labels and layers:
+            self.graph = without_labels(self.graph)
+        elif self.needed_labels:
+            self.graph = labels.for_prediction(self.graph, self.needed_labels, weights)
         #: What each of the graph's variables is for, by name.
-        self.roles = {node.name: self._role(node, uses[node]) for node in sorted(self.graph.variables, key=_place)}
+        self.roles = {node.name: roles[node.name] for node in sorted(self.graph.variables, key=_place)}
+        reasons = {node.call: reason for node, reason in unsupported.items()}
+        #: The nodes that cannot run, each with the reason.
+        self.unsupported = {node: reasons[node.call] for node in self.graph.nodes if node.call in reasons}
+        #: Whether the saved graph would run too, if it were given its labels.
+        self.can_train = not unsupported and weights <= self.saved.keys()
+
+    @property
+    def cut_labels(self) -> list[str]:
+        """The labels that the graph no longer has, because what needed them was cut off."""
+        return [] if self.has_chosen_outputs else [name for name in self.needed_labels if name not in self.roles]
 
     @property
     def inputs(self) -> list[str]:
@@ -127,6 +133,16 @@ class Checkpoint:
         """Return the names of the variables that have a role."""
         return [name for name in self.roles if self.roles[name] == role]
 
+    def adopt_shapes(self, shapes: Mapping[str, Shape], source: Path) -> None:
+        """Keep the shapes that a file gives for the data, or raise if they do not fit. A batch of any size has 1."""
+        data = self.named("data")
+        if len(data) == 1 == len(shapes):  # A server renames its only input.
+            shapes = dict(zip(data, shapes.values(), strict=True))
+        shapes = {name: (shape[0] or 1, *shape[1:]) for name, shape in shapes.items() if name in data}
+        if shapes:
+            self.infer({name: Facts(shape) for name, shape in shapes.items()})
+            self.shipped_shapes, self.shapes_file = shapes, source
+
     def check_supported(self) -> None:
         """Raise unless Relight has all of the operators."""
         for node, reason in self.unsupported.items():
@@ -143,15 +159,22 @@ class Checkpoint:
 
     def infer(self, given: Mapping[str, Facts]) -> dict[Entry, Facts]:
         """Return all that follows from the weights, and from what is given for some inputs."""
-        facts = self._infer(given)
+        facts = self.infer_on(self.graph, given)
         shapes = {node.name: facts[Entry(node)].shape for node in self.graph.variables}
-        if not self.unsupported and (labels := [name for name in self.named("label") if not is_known(shapes[name])]):
+        if not self.unsupported and (unshaped := [name for name in self.named("label") if not is_known(shapes[name])]):
             # A label that is reshaped before its loss does not follow from the data, but is laid out like it.
             for shape in [shapes[name] or () for name in self.named("data") if is_known(shapes[name])]:
                 for rank in range(len(shape), 0, -1):
                     with contextlib.suppress(MXNetError):
-                        return self._infer({**given, **dict.fromkeys(labels, Facts(shape[:rank]))})
+                        return self.infer_on(self.graph, {**given, **dict.fromkeys(unshaped, Facts(shape[:rank]))})
         return facts
+
+    def infer_on(self, graph: Graph, given: Mapping[str, Facts]) -> dict[Entry, Facts]:
+        """Infer over the graph or a part of it, once, and with no attempt to find the shapes of labels."""
+        known = {name: array.spec.as_facts() for name, array in self.weights.items()}
+        known |= {name: Facts(shape) for name, shape in self.shipped_shapes.items()} | dict(given)
+        facts = {node: known[node.name] for node in graph.variables if node.name in known}
+        return infer(graph, facts, Mode(np_shape=self.np_shape))
 
     def specs(self, given: Mapping[str, Facts]) -> dict[str, Spec]:
         """Return a complete spec for every variable. A dtype that nothing settles is float32."""
@@ -172,47 +195,43 @@ class Checkpoint:
     def _compiled(self) -> Compiled:
         return compile_graph(self.graph)
 
-    def _infer(self, given: Mapping[str, Facts]) -> dict[Entry, Facts]:
-        known = {name: array.spec.as_facts() for name, array in self.weights.items()} | dict(given)
-        facts = {node: known[node.name] for node in self.graph.variables if node.name in known}
-        return infer(self.graph, facts, Mode(np_shape=self.np_shape))
-
     def _role(self, variable: Node, uses: set[tuple[str, str]]) -> Role:
         name = variable.name
-        if uses and all(use == "label" and _LOSS_HEADS.fullmatch(op) for op, use in uses):
+        if labels.is_only_for_heads(uses):
             return "label"
         if name == "data":  # Some converters saved an input with the weights.
             return "data"
-        if name in self.saved or variable in self.graph.state_variables:
+        if name in self.saved or variable in self.saved_graph.state_variables:
             return "weight"
         if _STATE.fullmatch(name) or any(use in ("state", "state_cell") for _, use in uses):
             return "state"
         # Gluon gives each parameter both multipliers.
         is_annotated = "__init__" in variable.text or {"__lr_mult__", "__wd_mult__"} <= variable.text.keys()
-        if is_annotated or _WEIGHT.fullmatch(name) or any(_WEIGHT.fullmatch(use) for _, use in uses):
+        if is_annotated or any(_WEIGHT.fullmatch(use) for _, use in uses):
             return "weight"
-        is_for_unknown_loss = all(node in self.unsupported for node in self.graph.readers[Entry(variable)])
-        return "label" if name.endswith("label") and is_for_unknown_loss else "data"
+        return "weight" if _WEIGHT.fullmatch(name) and not labels.is_named_like_a_label(name) else "data"
+
+
+def _outputs_of(graph: Graph, layers: Sequence[str]) -> list[Entry]:
+    """Return the outputs of layers, each of which is named as `fc1` or as `fc1_output`."""
+    by_name: dict[str, list[Entry]] = {}
+    for node in graph.nodes:
+        for entry in node.visible_outputs if node.call else ():
+            for name in node.name, entry.name:
+                by_name.setdefault(name, []).append(entry)
+    for name in layers:
+        if name not in by_name:
+            similar = difflib.get_close_matches(name[:100], by_name, n=3, cutoff=0.7)
+            advice = f"Did you mean {' or '.join(similar)}?" if similar else "`relight inspect` lists the layers."
+            advice = "--output names a layer, and -o a file." if Path(name).suffix and not similar else advice
+            raise ArgumentError(f"the model has no layer {name!r}. {advice}")
+    return [entry for name in layers for entry in by_name[name]]
 
 
 def _place(variable: Node) -> float:
     """Gluon numbers a block's arguments, which its graph may read in another order."""
     numbered = re.fullmatch(r"data(\d{1,4})", variable.name)
     return int(numbered[1]) if numbered else math.inf
-
-
-def _uses(graph: Graph) -> dict[Node, set[tuple[str, str]]]:
-    """Return the operators that read each variable, with the name of that input. Reshaping is seen through."""
-    uses: dict[Node, set[tuple[str, str]]] = defaultdict(set)
-    for output in graph.outputs:
-        uses[output.node].add(("", "output"))
-    for node in reversed(graph.nodes):
-        if node.call and node.call.op.name in ("Reshape", "Flatten", "transpose", "SwapAxis"):
-            uses[node.inputs[0].node] |= uses[node]
-        elif node.call:
-            for name, entry in zip(node.call.input_names(len(node.inputs)), node.inputs, strict=True):
-                uses[entry.node].add((node.call.op.name, name))
-    return uses
 
 
 def _with_gates_packed(graph: Graph, saved: dict[str, Array]) -> dict[str, Array]:
@@ -231,11 +250,3 @@ def _with_gates_packed(graph: Graph, saved: dict[str, Array]) -> dict[str, Array
         with contextlib.suppress(KeyError):  # The gates are missing too, or are another kind of cell's.
             arrays = cell.pack_weights(arrays)
     return {name: array.handle for name, array in arrays.items()}
-
-
-def _read_weights(path: Path) -> dict[str, Array]:
-    with reading(path) as file:
-        arrays = read_arrays(file) or {}  # A model without weights saves an empty list.
-        if isinstance(arrays, list):
-            raise FormatError("it has no named arrays, so it does not hold a model's weights.")
-    return {re.sub("^(arg|aux):", "", name): array for name, array in arrays.items()}

@@ -15,7 +15,9 @@ from mxnet.ndarray import NDArray
 from mxnet.symbol import Symbol
 from mxnet.symbol._inference import input_specs
 from mxnet.util import is_np_array, is_np_shape, np_array, np_shape
-from relight._apps.tools.checkpoints import Checkpoint, find, listed
+from relight._apps.tools import loading
+from relight._apps.tools.checkpoints import listed
+from relight._apps.tools.labels import for_prediction
 from relight._compiler.runtime.staged import Compiled, compile_graph
 from relight._core.runtime.array import Array
 from relight._core.state.modes import state, switched
@@ -34,18 +36,26 @@ _Loaded = tuple[Symbol, Mapping[str, NDArray], Mapping[str, NDArray]]
 def to_torch(model: Block | str | os.PathLike[str] | _Loaded) -> torch.nn.Module:
     """Return a trainable `torch.nn.Module` that computes what `model` does, with MXNet's gradients.
 
-    `model` is a Gluon block, a checkpoint's prefix or either of its files, or what `mx.model.load_checkpoint` returns.
+    `model` is a Gluon block, a path as the `relight` command takes it, or what `mx.model.load_checkpoint` returns.
     The module has its own copy of the weights. Like any new module it is in training mode: call `eval()` to predict.
     """
     if isinstance(model, Block):
         return _from_block(model)
     if isinstance(model, str | os.PathLike):
-        saved = Checkpoint(*find(model))
+        saved = loading.load(model)
         saved.check_runnable()
-        return _from_graph(saved.graph, saved.weights, saved.named("state"), saved.np_shape)
+        # The loss stays, for when the module is given labels, unless it is one that cannot run.
+        graph = saved.saved_graph if saved.can_train else saved.graph
+        return _from_graph(
+            graph,
+            {name: array for name, array in saved.saved.items() if name not in saved.inputs},
+            saved.named("state"),
+            saved.np_shape,
+            saved.cut_labels,
+        )
     if isinstance(model, tuple | list) and len(model) == 3 and isinstance(model[0], Symbol):
         weights = {name: array.handle for part in model[1:] for name, array in part.items()}
-        return _from_graph(model[0].handle, weights, [], is_np_shape())
+        return _from_graph(model[0].handle, weights, [], is_np_shape(), [])
     raise TypeError(
         f"to_torch takes a Block, a path or (symbol, arg_params, aux_params), not a {type(model).__name__}."
     )
@@ -77,7 +87,9 @@ def _from_block(block: Block) -> RelightModule:
     return RelightModule(function, [(describe(param, array), array) for param, array in pairs])
 
 
-def _from_graph(graph: Graph, weights: Mapping[str, Array], states: Sequence[str], np_shape: bool) -> RelightModule:
+def _from_graph(
+    graph: Graph, weights: Mapping[str, Array], states: Sequence[str], np_shape: bool, labels: Sequence[str]
+) -> RelightModule:
     names = [name for name in _variables(graph) if name in weights]
     statistics, wide = {variable.name for variable in graph.state_variables}, _of_batch_norms(graph)
 
@@ -85,7 +97,7 @@ def _from_graph(graph: Graph, weights: Mapping[str, Array], states: Sequence[str
         is_trained = name not in statistics and weights[name].dtype.is_float
         return Weight([name], "trained" if is_trained else "buffer", name in wide)
 
-    function = _GraphFunction(graph, names, states, np_shape)
+    function = _GraphFunction(graph, names, states, np_shape, labels)
     return RelightModule(function, [(describe(name), weights[name]) for name in names])
 
 
@@ -135,10 +147,16 @@ class _BlockFunction:
 class _GraphFunction:
     """A graph that takes its data, and then if they are given its recurrent states and its labels."""
 
-    def __init__(self, graph: Graph, weights: Sequence[str], states: Sequence[str], np_shape: bool) -> None:
+    #: The labels that more than a head's gradient reads. Without them, the layers that need them are cut off.
+    _needed_labels: Sequence[str] = ()
+
+    def __init__(
+        self, graph: Graph, weights: Sequence[str], states: Sequence[str], np_shape: bool, labels: Sequence[str]
+    ) -> None:
         self._json, self._np_shape = graph_to_json(graph, np_shape), np_shape
         self._weights, self._states = weights, states
-        known, predicting = {*weights, *states}, _variables(without_labels(graph))
+        self._needed_labels = labels
+        known, predicting = {*weights, *states}, _variables(self._predicting(graph))
         self._data = in_calling_order([name for name in predicting if name not in known])
         self._labels = [name for name in _variables(graph) if name not in known.union(predicting)]
 
@@ -166,11 +184,16 @@ class _GraphFunction:
             outputs = compiled([values[variable.name] for variable in compiled.graph.variables], device)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    def _predicting(self, graph: Graph) -> Graph:
+        if self._needed_labels:
+            return for_prediction(graph, self._needed_labels, set(self._weights))
+        return without_labels(graph)
+
     @cached_property
     def _compiled(self) -> tuple[Compiled, Compiled]:
         graph = graph_from_json(self._json, self._np_shape)
         # A PyTorch program may call on any stream, or within a capture of its own.
-        return compile_graph(without_labels(graph), "never"), compile_graph(graph, "never")
+        return compile_graph(self._predicting(graph), "never"), compile_graph(graph, "never")
 
     def __str__(self) -> str:
         return f"({listed([*self._data, *(f'[{name}]' for name in (*self._states, *self._labels))])})"

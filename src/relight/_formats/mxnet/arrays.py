@@ -18,6 +18,8 @@ from relight._core.types.errors import FormatError, ShapeError
 from relight._core.types.shapes import Shape
 from relight._core.types.sparse import Csr
 from relight._core.types.specs import MAX_RANK, STORAGE_CODES, Spec, StorageType
+from relight._formats.archives import ZIP_STARTS
+from relight._formats.mxnet.zipped_arrays import read_zipped_arrays
 from relight._formats.saving.files import guess_contents
 
 _FILE_MAGIC = 0x112
@@ -30,8 +32,11 @@ _INDEX_ARRAYS = {"default": (), "row_sparse": ("indices",), "csr": ("indptr", "i
 
 def read_arrays(file: BinaryIO) -> list[Array] | dict[str, Array]:
     """Read a whole file: a dict if its arrays have names, and otherwise a list."""
+    file = file if file.seekable() else io.BytesIO(file.read())
     reader = _Reader(file)
     start = reader.take(min(reader.left, 16), "the header")
+    if start.startswith(ZIP_STARTS):
+        return read_zipped_arrays(file)
     if len(start) < 16 or struct.unpack_from("<Q", start)[0] != _FILE_MAGIC:
         if len(start) < 16 and struct.pack("<QQ", _FILE_MAGIC, 0).startswith(start):
             raise FormatError("the file ends inside its header." if start else "the file is empty.")
@@ -98,7 +103,7 @@ class _Reader:
     """Checks every length against what is left of the file, before anything is allocated for it."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file = file if file.seekable() else io.BytesIO(file.read())
+        self._file = file
         self.left = self._file.seek(0, io.SEEK_END)
         self._file.seek(0)
 
