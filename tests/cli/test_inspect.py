@@ -59,13 +59,13 @@ def test_unsupported_layers_of_other_kinds(relight):
     nodes = [
         {"op": "null", "name": "data", "inputs": []},
         {"op": "Custom", "name": "a", "attrs": {"op_type": "never_registered"}, "inputs": [[0, 0]]},
-        {"op": "_contrib_quantize", "name": "b", "inputs": [[1, 1]]},
+        {"op": "_contrib_intgemm_maxabsolute", "name": "b", "inputs": [[1, 1]]},
         {"op": "softmax", "name": "c", "attrs": {"from_a_fork": "1"}, "inputs": [[2, 0]]},
     ]
     Path("net.json").write_text(json.dumps({"nodes": nodes, "heads": [[3, 0]]}))
     reasons = [each["reason"] for each in relight("inspect", "net.json", "--json").json["unsupported"]]
     assert all(
-        word in reason for word, reason in zip(["never_registered", "int8", "from_a_fork"], reasons, strict=True)
+        word in reason for word, reason in zip(["never_registered", "intgemm", "from_a_fork"], reasons, strict=True)
     )
 
 

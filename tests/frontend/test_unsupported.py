@@ -25,14 +25,10 @@ def test_a_function_says_why(call, says):
 @pytest.mark.parametrize(
     ("name", "says"),
     [
-        ("_contrib_quantize_v2", "int8"),
-        ("_contrib_quantized_conv", "int8"),
-        ("_contrib_dequantize", "int8"),
         ("_contrib_intgemm_fully_connected", "the intgemm"),
         ("_contrib_dgl_subgraph", "the DGL"),
         ("_contrib_tvm_vadd", "with TVM"),
         ("_TensorRT", "support TensorRT"),
-        ("_sg_mkldnn_conv", "oneDNN"),
     ],
 )
 def test_an_operator_says_why_when_it_is_named_or_loaded(name, says):

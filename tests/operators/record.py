@@ -1,13 +1,17 @@
 """Record what real MXNet 1.9.1 gives for the table. From the repository's root, with an interpreter that has it:
 
 python -m tests.operators.record [FAMILY...]
+
+The family `quantized` needs oneDNN, and is recorded only when it is named alone.
 """
 
 import os
 import sys
 from pathlib import Path
 
-os.environ["MXNET_MKLDNN_ENABLED"] = "0"  # Its oneDNN paths have faults of their own.
+os.environ["MXNET_MKLDNN_ENABLED"] = str(
+    int(sys.argv[1:] == ["quantized"])
+)  # Its oneDNN paths have faults of their own.
 os.environ["MXNET_STORAGE_FALLBACK_LOG_VERBOSE"] = "0"
 
 import numpy as np
@@ -76,7 +80,7 @@ def record(case):
 
 def main(names):
     for name, family in table.families().items():
-        if name in names or not names:
+        if (name in names or not names) and (name == "quantized") == (names == ["quantized"]):
             stored = {}
             for case in family.CASES:
                 if not (case.reference or case.random):

@@ -155,8 +155,12 @@ class Operators(Generic[T]):
         """Return the intersection over union of every box of `lhs` with every box of `rhs`."""
     def _contrib_box_nms(self, data: T | None = None, overlap_thresh: float = 0.5, valid_thresh: float = 0.0, topk: int = -1, coord_start: int = 2, score_index: int = 1, id_index: int = -1, background_id: int = -1, force_suppress: bool = False, in_format: Literal['corner', 'center'] | str = 'corner', out_format: Literal['corner', 'center'] | str = 'corner', **more: Unpack[Extras]) -> T:
         """Sort each matrix's rows by score, drop each box that overlaps a better one, and fill up with rows of -1."""
+    def _contrib_calibrate_entropy(self, hist: T | None = None, hist_edges: T | None = None, num_quantized_bins: int = 255, **more: Unpack[Extras]) -> Any:
+        """Return the magnitude at which clipping and quantising lose least of a histogram that is centred on zero."""
     def _contrib_count_sketch(self, data: T | None = None, h: T | None = None, s: T | None = None, *, out_dim: int = ..., processing_batch_size: int = 32, **more: Unpack[Extras]) -> T:
         """Hash the last axis into `out_dim` sums: element `i` is multiplied by the sign `s[i]` and added to sum `h[i]`."""
+    def _contrib_dequantize(self, data: T | None = None, min_range: T | None = None, max_range: T | None = None, *, out_type: Literal['float32'] | str = 'float32', **more: Unpack[Extras]) -> T:
+        """Return the real numbers that quantised `data` stands for."""
     def _contrib_div_sqrt_dim(self, data: T | None = None, **more: Unpack[Extras]) -> T:
         """Divide by the square root of the last axis's size."""
     def _contrib_fft(self, data: T | None = None, compute_size: int = 128, **more: Unpack[Extras]) -> T:
@@ -187,6 +191,36 @@ class Operators(Generic[T]):
         """Return each region's matched mask, pooled as by `ROIAlign`, for every class; and ones for its own class."""
     def _contrib_quadratic(self, data: T | None = None, a: float = 0.0, b: float = 0.0, c: float = 0.0, **more: Unpack[Extras]) -> T:
         """Return `a * data ** 2 + b * data + c`."""
+    def _contrib_quantize(self, data: T | None = None, min_range: T | None = None, max_range: T | None = None, *, out_type: Literal['int8', 'uint8'] | str = 'uint8', **more: Unpack[Extras]) -> Any:
+        """Scale float32 `data` so that the larger magnitude of the range becomes 127 or 255, and round it."""
+    def _contrib_quantize_asym(self, data: T | None = None, min_calib_range: float | None = None, max_calib_range: float | None = None, **more: Unpack[Extras]) -> Any:
+        """Return `data * scale + shift` as uint8, then the scale and the shift, which take the range to 0 and 255."""
+    def _contrib_quantize_v2(self, data: T | None = None, out_type: Literal['auto', 'int8', 'uint8'] | str = 'int8', min_calib_range: float | None = None, max_calib_range: float | None = None, **more: Unpack[Extras]) -> Any:
+        """Quantise `data` to the calibrated range, or without one to its own. Return the integers and their range."""
+    def _contrib_quantized_act(self, data: T | None = None, min_data: T | None = None, max_data: T | None = None, *, act_type: Literal['relu', 'sigmoid', 'softrelu', 'softsign', 'tanh'] | str = ..., **more: Unpack[Extras]) -> Any:
+        """Apply a ReLU to quantised data. The dtype and the range stay."""
+    def _contrib_quantized_batch_norm(self, data: T | None = None, gamma: T | None = None, beta: T | None = None, moving_mean: T | None = None, moving_var: T | None = None, min_data: T | None = None, max_data: T | None = None, *, eps: float = 0.001, momentum: float = 0.9, fix_gamma: bool = True, use_global_stats: bool = False, output_mean_var: bool = False, axis: int = 1, cudnn_off: bool = False, min_calib_range: float | None = None, max_calib_range: float | None = None, **more: Unpack[Extras]) -> Any:
+        """Normalise quantised data by the moving statistics. The output is int8, in the calibrated range."""
+    def _contrib_quantized_concat(self, *data: T, num_args: int | None = None, dim: int = 1, **more: Any) -> Any:
+        """Join quantised arrays in a range that holds all of theirs. The output is int8 if any of them is."""
+    def _contrib_quantized_conv(self, data: T | None = None, weight: T | None = None, bias: T | None = None, min_data: T | None = None, max_data: T | None = None, min_weight: T | None = None, max_weight: T | None = None, min_bias: T | None = None, max_bias: T | None = None, *, kernel: Ints = ..., stride: Ints = (), dilate: Ints = (), pad: Ints = (), num_filter: int = ..., num_group: int = 1, workspace: int = 1024, no_bias: bool = False, cudnn_tune: Literal['fastest', 'limited_workspace', 'off'] | str | None = None, cudnn_off: bool = False, layout: Literal['NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'] | str | None = None, **more: Unpack[Extras]) -> Any:
+        """Convolve 8-bit data with an int8 weight, and add an int8 bias. Return the int32 sums and their range."""
+    def _contrib_quantized_elemwise_add(self, lhs: T | None = None, rhs: T | None = None, lhs_min: T | None = None, lhs_max: T | None = None, rhs_min: T | None = None, rhs_max: T | None = None, *, min_calib_range: float | None = None, max_calib_range: float | None = None, **more: Unpack[Extras]) -> Any:
+        """Add quantised arrays. The sum is int32, or in a calibrated range int8, or uint8 if both arrays are."""
+    def _contrib_quantized_elemwise_mul(self, lhs: T | None = None, rhs: T | None = None, lhs_min: T | None = None, lhs_max: T | None = None, rhs_min: T | None = None, rhs_max: T | None = None, *, min_calib_range: float | None = None, max_calib_range: float | None = None, enable_float_output: bool = False, **more: Unpack[Extras]) -> Any:
+        """Multiply quantised arrays. The product is int32, or float32 on request, or truncated to a calibrated int8."""
+    def _contrib_quantized_embedding(self, data: T | None = None, weight: T | None = None, min_weight: T | None = None, max_weight: T | None = None, *, input_dim: int = ..., output_dim: int = ..., dtype: Any = ..., sparse_grad: bool = False, **more: Unpack[Extras]) -> Any:
+        """Look up a row of an int8 `weight` for each index in `data`. The range is the weight's."""
+    def _contrib_quantized_flatten(self, data: T | None = None, min_data: T | None = None, max_data: T | None = None, **more: Unpack[Extras]) -> Any:
+        """Join all axes of quantised data but the first. The range stays."""
+    def _contrib_quantized_fully_connected(self, data: T | None = None, weight: T | None = None, bias: T | None = None, min_data: T | None = None, max_data: T | None = None, min_weight: T | None = None, max_weight: T | None = None, min_bias: T | None = None, max_bias: T | None = None, *, num_hidden: int = ..., no_bias: bool = False, flatten: bool = True, **more: Unpack[Extras]) -> Any:
+        """Multiply 8-bit data by an int8 weight, and add an int8 bias. Return the int32 sums and their range."""
+    def _contrib_quantized_pooling(self, data: T | None = None, min_data: T | None = None, max_data: T | None = None, *, kernel: Ints = (), pool_type: Literal['avg', 'lp', 'max', 'sum'] | str = 'max', global_pool: bool = False, cudnn_off: bool = False, pooling_convention: Literal['full', 'same', 'valid'] | str = 'valid', stride: Ints = (), pad: Ints = (), p_value: int | None = None, count_include_pad: bool | None = None, layout: Literal['NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'] | str | None = None, **more: Unpack[Extras]) -> Any:
+        """Take the maximum or the rounded mean of each window of quantised data, as `Pooling` does. The range stays."""
+    def _contrib_quantized_rnn(self, data: T | None = None, parameters: T | None = None, state: T | None = None, state_cell: T | None = None, data_scale: T | None = None, data_shift: T | None = None, *, state_size: int = ..., num_layers: int = ..., bidirectional: bool = False, mode: Literal['lstm'] | str = ..., p: float = 0, state_outputs: bool = False, projection_size: int | None = None, lstm_state_clip_min: float | None = None, lstm_state_clip_max: float | None = None, lstm_state_clip_nan: bool = False, use_sequence_length: bool = False, quantized: bool = True, **more: Unpack[Extras]) -> Any:
+        """Run `RNN`'s LSTM for inference, on uint8 data that is `real * data_scale + data_shift`. The outputs are float32."""
+    def _contrib_requantize(self, data: T | None = None, min_range: T | None = None, max_range: T | None = None, *, out_type: Literal['auto', 'int8', 'uint8'] | str = 'int8', min_calib_range: float | None = None, max_calib_range: float | None = None, **more: Unpack[Extras]) -> Any:
+        """Quantise int32 `data` to 8 bits, in the calibrated range or else in the one that its values span."""
     def _contrib_round_ste(self, data: T | None = None, **more: Unpack[Extras]) -> T:
         """Return the nearest integer, with halves going away from zero, for each element. The gradient passes straight through."""
     def _contrib_sign_ste(self, data: T | None = None, **more: Unpack[Extras]) -> T:

@@ -27,10 +27,10 @@ from relight._engine import (
     UnsupportedError,
     annotation_key,
     as_dtype,
+    held_graphs,
     make_node,
     registry,
     state,
-    subgraphs_of,
     to_text,
 )
 from relight._engine.formats import Path, graph_from_json, graph_to_json, replacing
@@ -172,7 +172,7 @@ class Symbol(Arithmetic):
             raise ValueError("attributes must be strings, and can be set on only one node at a time.")
         text = node.text | {annotation_key(key): value for key, value in kwargs.items()}
         if node.call:
-            node.call = make_node(node.call.op, node.name, text, node.inputs, subgraphs=subgraphs_of(node)).call
+            node.call = make_node(node.call.op, node.name, text, node.inputs, subgraphs=held_graphs(node)).call
         node.text = text
         self.handle = Graph(self.handle.outputs)  # What was worked out or compiled for the old one no longer holds.
 

@@ -11,6 +11,7 @@ from relight._core.state.modes import state, switched
 from relight._core.types.devices import Device
 from relight._core.types.errors import UnsupportedError
 from relight._core.types.specs import Spec, StorageType
+from relight._graph.fused import unfused
 from relight._graph.graph import Entry, Graph, Node
 from relight._kernels.sparse.gradients import stays_dense
 from relight._ops.elementwise.binary import add_n
@@ -91,6 +92,7 @@ def peak_bytes(graph: Graph, specs: Mapping[Node, Spec], wanted: Sequence[Node],
 
 def without_duplicates(graph: Graph, specs: Mapping[Node, Spec], device: Device) -> Graph:
     """Return a symbol's graph with the expressions merged that training computes only once."""
+    graph = unfused(graph)
     typed, _ = _differentiated(graph, specs, [], device)
     for twin, node in zip(typed.nodes, graph.nodes, strict=True):
         twin.text = node.text

@@ -60,7 +60,7 @@ from relight._core.types.unsupported import C_API, QUANTIZATION, RTC, TENSORRT, 
 from relight._debug.monitor import Monitor
 from relight._debug.profiling import Timer
 from relight._graph import control
-from relight._graph.build import SHORTHANDS, annotation_key, extract, is_annotation, make_node
+from relight._graph.build import SHORTHANDS, annotation_key, extract, held_graphs, is_annotation, make_node
 from relight._graph.control import subgraphs_of
 from relight._graph.graph import Entry, Graph, Node, serials
 from relight._graph.inference import declared_facts, infer

@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from relight._core.ops.operator import Op
 from relight._core.system.origins import caller
 from relight._core.types.errors import ArgumentError
-from relight._graph.control import with_subgraphs
+from relight._graph.control import subgraphs_of, with_subgraphs
+from relight._graph.fused import FusedCall
 from relight._graph.graph import Entry, Graph, Node
+from relight._ops.quantized.fused import OPERATORS as FUSED
 
 #: Annotations that users may spell without the double underscores.
 SHORTHANDS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage")
@@ -36,13 +38,16 @@ def make_node(
     call = op.bind(**{key: value for key, value in text.items() if key in op.attributes or not is_annotation(key)})
     op, named = call.op, dict(named or ())
     entries = list(inputs)
+    try:
+        call = FusedCall(call, subgraphs) if op.name in FUSED else with_subgraphs(call, subgraphs)
+    except ArgumentError as error:
+        raise call.explain(error, [], name) from None
     if op.variadic:
         entries += [named.pop(key) for key in list(named)]
     else:
         for missing in call.labels[len(entries) :]:
             entries.append(named.pop(missing) if missing in named else Entry(Node(f"{name}_{missing}", text=text)))
     try:
-        call = with_subgraphs(call, subgraphs)
         if named:
             raise ArgumentError(f"there is no free input named {', '.join(named)}; it takes {', '.join(call.labels)}.")
         names = call.input_names(len(entries))
@@ -54,6 +59,11 @@ def make_node(
     node = Node(name, call, entries, text)
     node.origin = caller()
     return node
+
+
+def held_graphs(node: Node) -> list[Graph]:
+    """Return the subgraphs that a node was made with: those of control flow, or of a fused node."""
+    return [node.call.graph] if isinstance(node.call, FusedCall) else subgraphs_of(node)
 
 
 def extract(nodes: Sequence[Node], outputs: Sequence[Entry]) -> tuple[Graph, list[Entry]]:

@@ -141,6 +141,11 @@ class Entry(Value):
         node = self.node
         return f"{node.name}_{node.call.outputs[self.index]}" if node.call else node.name
 
+    @property
+    def number(self) -> float | None:
+        call = self.node.call
+        return call.attrs["value"] if call and call.op.name == "_constant" else None
+
     def apply(self, call: Call, inputs: Sequence["Entry"]) -> list["Entry"]:
         plan = plan_for(call, tuple([entry.node.specs[entry.index] for entry in inputs]), self.node.mode or state.mode)
         return Node.planned(self.node.name, plan, inputs).visible_outputs

@@ -7,6 +7,7 @@ from relight._core.state.modes import Mode
 from relight._core.types.devices import Device
 from relight._core.types.errors import MXNetError
 from relight._core.types.specs import Facts, Spec
+from relight._graph.fused import unfused
 from relight._graph.graph import Entry, Graph, Node
 from relight._graph.inference import infer
 from relight._ops.internal.casts import to_device
@@ -16,6 +17,7 @@ def specialize(graph: Graph, specs: Sequence[Spec], device: Device, mode: Mode) 
     """Return the typed graph, and the typed twin of each variable. What `device` can read counts as its own."""
     device = device.computing
     pairs = list(zip(graph.variables, specs, strict=True))
+    graph = unfused(graph)
     twins = {
         variable: Node.placeholder(
             variable.name, spec._replace(device=device if spec.device.shares_memory_with(device) else None), mode

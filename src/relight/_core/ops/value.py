@@ -49,6 +49,11 @@ class Value:
         """The number of axes."""
         return len(self.spec.shape)
 
+    @property
+    def number(self) -> float | None:
+        """The value of every element, if that is known before anything runs."""
+        return None
+
     def __neg__(self) -> Any:
         return registry.get("negative")(self)
 

@@ -12,12 +12,10 @@ TENSORRT = "Relight does not support TensorRT. Use the original model; hybridizi
 TVM = "Relight does not support operators that were built with TVM."
 
 _BY_OPERATOR = {
-    r"(de|re)?quantize(_v2|_asym|d_\w+)?|calibrate_entropy": QUANTIZATION,
     r"intgemm_\w+": "Relight does not support the intgemm operators. Use the float model that they started from.",
     r"dgl_\w+|edge_id": "Relight does not support the DGL operators.",
     r"tvm_\w+": TVM,
     r"TensorRT": TENSORRT,
-    r"sg_mkldnn_\w+": "Relight does not run graphs that MXNet fused or quantised for oneDNN. Use the original model.",
     r"Native|NDArray": "It holds addresses in the process that saved it. Use mx.operator.CustomOp.",
 }
 

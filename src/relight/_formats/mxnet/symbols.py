@@ -14,8 +14,8 @@ from relight._core.state.modes import Mode
 from relight._core.types.errors import ArgumentError, FormatError, MXNetError, UnsupportedError
 from relight._core.types.shapes import without_unknowns
 from relight._formats.saving.files import guess_contents
-from relight._graph import control
-from relight._graph.build import SHORTHANDS, annotation_key, make_node
+from relight._graph import control, fused
+from relight._graph.build import SHORTHANDS, annotation_key, held_graphs, make_node
 from relight._graph.graph import Entry, Graph, Node
 from relight._graph.inference import declared_facts
 
@@ -45,7 +45,7 @@ def _describe(graph: Graph) -> dict[str, Any]:
             if (variable := node.inputs[position].node) in updates:
                 edges[position][2] = updates[variable] = updates[variable] + 1
         attrs = {"attrs": dict(sorted(node.text.items()))} if node.text else {}
-        inner = {"subgraphs": list(map(_describe, graphs))} if (graphs := control.subgraphs_of(node)) else {}
+        inner = {"subgraphs": list(map(_describe, graphs))} if (graphs := held_graphs(node)) else {}
         return {"op": node.call.op.name if node.call else "null", "name": node.name, **attrs, "inputs": edges, **inner}
 
     return {
@@ -234,6 +234,12 @@ def _read_node(description: Any, earlier: Sequence[Node], setting: _Setting) -> 
         del text["axis"]  # It meant the flattened array.
     inside = setting._replace(depth=setting.depth + 1)
     subgraphs = [_read_graph(each, inside) for each in _field(description, "subgraphs", list, [])]
+    if (
+        op.name in fused.OPERATORS
+        and len(subgraphs) == 1
+        and not op.attributes["quantized"].parse(text.get("quantized"))
+    ):
+        return fused.inlined(subgraphs[0], name, inputs)
     node = make_node(op, name, text, inputs, subgraphs=subgraphs)
     assert node.call is not None
     # Before 0.9, files left out auxiliary states, which `make_node` has now added.
@@ -266,6 +272,8 @@ def _split_shorthand(key: str) -> tuple[str, str] | None:
 def _find_operator(name: str) -> Op:
     if name in control.OPERATORS:
         return control.OPERATORS[name][0]
+    if name in fused.OPERATORS:
+        return fused.OPERATORS[name][0]
     try:
         return registry.find(name)
     except MXNetError:
