@@ -1,10 +1,22 @@
 """Small things that many tests need."""
 
+import sys
+
 import numpy as np
+import pytest
 import torch
 
 from mxnet import autograd, nd
 from relight._core.state.modes import switched
+
+
+def not_on_windows(lacking):
+    """Return a mark for a test that needs what Windows does not have."""
+    return pytest.mark.skipif(sys.platform == "win32", reason=f"Windows has no {lacking}")
+
+
+needs_fork, needs_named_pipes = not_on_windows("fork"), not_on_windows("pipes among its files")
+needs_symlinks = not_on_windows("symbolic links without a privilege")
 
 
 def check(actual, expected, dtype=None, tol=1e-5):

@@ -10,11 +10,15 @@
 
 namespace relight {
 
-// GOMP_parallel of the OpenMP runtime that PyTorch loaded, or null. A second runtime's threads would
-// fight PyTorch's for the cores, so these libraries link to none.
-using Launcher = void (*)(void (*work)(void*), void* data, unsigned threads, unsigned flags);
-extern Launcher launcher;
+// Calls work(data) on each of some threads of the OpenMP runtime that PyTorch loaded, if `has_threads`. A second
+// runtime's threads would fight PyTorch's for the cores, so these libraries link to none.
+void launch(void (*work)(void*), void* data, int threads);
+extern bool has_threads;
 extern int (*thread_number)();  // omp_get_thread_num of the same runtime.
+
+// Returns memory that is aligned to a cache line, or null.
+void* allocate(std::size_t bytes);
+void release(void* memory);
 
 // As in C, zero is success.
 RELIGHT_ENUM(Status, int, kDone, kNoMemory, kBadIndex);
@@ -23,9 +27,9 @@ RELIGHT_ENUM(Status, int, kDone, kNoMemory, kBadIndex);
 template <typename T>
 class Scratch {
  public:
-  explicit Scratch(Index count) : items_(static_cast<T*>(std::aligned_alloc(64, (count * sizeof(T) / 64 + 1) * 64))) {}
+  explicit Scratch(Index count) : items_(static_cast<T*>(allocate(count * sizeof(T)))) {}
   Scratch(const Scratch&) = delete;
-  ~Scratch() { std::free(items_); }
+  ~Scratch() { release(items_); }
   operator T*() const { return items_; }
 
  private:
@@ -56,7 +60,7 @@ void parallel_for(Index count, int threads, const Task& task) {
     Share* shares;
   };
   Share shares[kMaxShares];
-  Queue queue{task, launcher ? std::clamp<Index>(std::min<Index>(count, threads), 1, kMaxShares) : 1, shares};
+  Queue queue{task, has_threads ? std::clamp<Index>(std::min<Index>(count, threads), 1, kMaxShares) : 1, shares};
   for (Index at = 0; at < queue.count; ++at) {
     shares[at].next.store(cut(count, queue.count, at), std::memory_order_relaxed);
     shares[at].end = cut(count, queue.count, at + 1);
@@ -69,7 +73,7 @@ void parallel_for(Index count, int threads, const Task& task) {
     }
   };
   if (queue.count > 1) {
-    launcher(drain, &queue, threads, 0);
+    launch(drain, &queue, threads);
   } else {
     drain(&queue);
   }

@@ -22,6 +22,12 @@ constexpr int kLanes = 8;
 constexpr int kLanes = 4;
 #endif
 
+#if defined(__aarch64__)
+constexpr int kRegisters = 32;
+#else
+constexpr int kRegisters = kLanes == 16 ? 32 : 16;
+#endif
+
 // Whether part of a vector moves as quickly as the whole.
 #if defined(__AVX512F__)
 constexpr bool kHasMasks = true;

@@ -6,7 +6,7 @@
 namespace relight {
 namespace {
 
-constexpr int kPixels = kLanes == 16 ? 6 : 3, kFilters = 4;
+constexpr int kPixels = kRegisters == 32 ? 6 : 3, kFilters = 4;
 
 // Some pixels of a line. The first one's window starts at `corner`.
 struct Pixels {

@@ -5,8 +5,8 @@
 
 namespace relight {
 
-// A tile of sums stays in registers: 12 of 16, or 24 of AVX-512's 32.
-constexpr int kTileRows = 6, kTileVectors = kLanes == 16 ? 4 : 2;
+// A tile of sums stays in registers: 12 of 16, or 24 of AVX-512's and ARM's 32.
+constexpr int kTileRows = 6, kTileVectors = kRegisters == 32 ? 4 : 2;
 constexpr Index kPanel = kTileVectors * kLanes;  // Filters that are packed side by side.
 
 constexpr Index kMaxBand = 32 * kTileRows;  // The most rows that a task takes at a time.

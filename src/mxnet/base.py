@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from mxnet.libinfo import __version__ as __version__
-from relight._engine import C_API, NOT_GIVEN, Array, Graph, MXNetError, refuse, why_no_operator
+from relight._engine import C_API, NOT_GIVEN, Array, Graph, MXNetError, host, refuse, why_no_operator
 
 __all__ = ["MXNetError", "NotImplementedForSymbol", "data_dir", "integer_types", "numeric_types", "string_types"]
 
@@ -128,13 +128,13 @@ def py_str(x: bytes) -> str:
 
 
 def data_dir() -> str:
-    """Return the folder for downloaded models and data sets: `MXNET_HOME`, or `~/.mxnet`."""
+    """Return the folder for downloaded models and data sets: `MXNET_HOME`, or else `data_dir_default()`."""
     return os.environ.get("MXNET_HOME", data_dir_default())
 
 
 def data_dir_default() -> str:
-    """Return `~/.mxnet`."""
-    return os.path.expanduser(os.path.join("~", ".mxnet"))
+    r"""Return `~/.mxnet`, or `%APPDATA%\mxnet` on Windows."""
+    return host.data_folder("mxnet")
 
 
 def with_metaclass(meta: type, *bases: type) -> Any:

@@ -9,6 +9,7 @@ import pytest
 import mxnet as mx
 from mxnet import recordio
 from relight._formats.data.records import framed
+from tests.helpers import needs_named_pipes
 
 MAGIC = b"\n#\xd7\xce"
 
@@ -64,6 +65,7 @@ def fed(*pieces):
     return recordio.MXRecordIO("channel", "r"), turn
 
 
+@needs_named_pipes
 def test_records_are_read_from_a_named_pipe_as_they_arrive():
     records = [b"abc", b"", b"abcd" + MAGIC + b"e", bytes(range(256)) * 1000]
     reader, turn = fed(*map(framed, records))
@@ -75,11 +77,13 @@ def test_records_are_read_from_a_named_pipe_as_they_arrive():
 
 
 @pytest.mark.parametrize(("data", "says"), [(framed(b"abcdefgh")[:-2], "cut short"), (b"<html>" * 3, "a web page")])
+@needs_named_pipes
 def test_damage_in_a_pipe_is_named(data, says):
     with fed(data)[0] as reader, pytest.raises(mx.MXNetError, match=says):
         reader.read()
 
 
+@needs_named_pipes
 def test_records_are_written_to_a_named_pipe():
     def write():
         with recordio.MXRecordIO("channel", "w") as writer:
@@ -91,6 +95,7 @@ def test_records_are_written_to_a_named_pipe():
         assert [reader.read(), reader.read()] == [b"abc", None]
 
 
+@needs_named_pipes
 def test_what_needs_a_file_refuses_a_pipe_and_does_not_wait():
     os.mkfifo("channel")
     with pytest.raises(mx.MXNetError, match="is a pipe"):

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import mxnet as mx
 from mxnet.recordio import MXIndexedRecordIO, MXRecordIO, pack, pack_img, unpack, unpack_img
+from relight._core.system import host
 from relight._formats.data.records import RecordFile, framed
 from tests.data.pipelines import picture
 
@@ -113,10 +114,10 @@ def test_a_pickled_writer_carries_on_after_its_records(tmp_path, written):
     assert [reader.read_idx(key) for key in reader.keys] == [b"x" * key for key in range(written + 1)]
 
 
-def test_a_reader_can_be_pickled_and_shared_with_forked_processes(records):
+def test_a_reader_can_be_pickled_and_shared_with_other_processes(records):
     reader = MXIndexedRecordIO(records[:-3] + "idx", records, "r")
     first = reader.read()
-    child = multiprocessing.get_context("fork").Process(target=reader.read_idx, args=(5,))
+    child = multiprocessing.get_context(host.start_method()).Process(target=reader.read_idx, args=(5,))
     child.start()
     child.join()
     assert child.exitcode == 0

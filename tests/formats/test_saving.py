@@ -7,7 +7,6 @@ import io
 import itertools
 import multiprocessing
 import os
-import resource
 import shutil
 import signal
 import stat
@@ -26,6 +25,7 @@ from mxnet.recordio import MXIndexedRecordIO, MXRecordIO
 from relight._formats.saving import hidden, overwriting
 from relight._formats.saving.files import reading, replacing
 from singa import layer, model, snapshot, tensor
+from tests.helpers import needs_fork, needs_symlinks, not_on_windows
 
 # Each of these takes a size, and returns a function that saves something of that size and one that opens it.
 KINDS = {}
@@ -199,6 +199,12 @@ def forked(function):
     return child.exitcode
 
 
+def limit_files_to(size):
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
 def stop_at(step, stop):
     """Arrange to call `stop` just before the file system is changed for the `step`th time."""
     steps = itertools.count()
@@ -208,13 +214,13 @@ def stop_at(step, stop):
             writes = isinstance(getattr(function, "__self__", None), io.BufferedWriter | io.FileIO)
             changes = (
                 os.open,
-                os.fchmod,
+                os.chmod,
                 os.fsync,
                 os.symlink,
                 os.rename,
                 os.replace,
                 os.unlink,
-                os.pwrite,
+                os.write,
                 os.ftruncate,
             )
             if (writes or function in changes) and next(steps) == step:
@@ -224,6 +230,7 @@ def stop_at(step, stop):
 
 
 @pytest.mark.filterwarnings("ignore:a save stopped just before")
+@needs_fork
 def test_a_kill_at_any_point_leaves_the_old_files_or_the_new(saving):
     def save():
         stop_at(step, lambda _: os.kill(os.getpid(), signal.SIGKILL))
@@ -243,6 +250,7 @@ def test_a_kill_at_any_point_leaves_the_old_files_or_the_new(saving):
     assert not list(Path().glob(".*"))
 
 
+@needs_fork
 def test_an_index_that_a_kill_left_in_its_draft_is_read_until_the_file_changes():
     def save(key):
         with MXIndexedRecordIO("a.idx", "a.rec", "w") as writer:
@@ -262,6 +270,27 @@ def test_an_index_that_a_kill_left_in_its_draft_is_read_until_the_file_changes()
     assert not list(Path().glob(".*"))
 
 
+@pytest.mark.filterwarnings("ignore:a save (stopped just before|has not finished)")
+@pytest.mark.parametrize(("name", "is_open"), [("module", False), ("arrays", False), ("arrays", True)])
+def test_a_reader_finds_the_old_files_or_the_new_at_every_point(name, is_open):
+    """So would one after a kill. This needs no fork."""
+
+    def look(frame, event, function):
+        if event == "c_call" and function in (os.fsync, os.rename, os.replace, os.unlink, os.write, os.ftruncate):
+            seen.append(visible())
+
+    saving, seen = Saving(KINDS[name]), []
+    saving.restore()
+    with open("a.nd", "r+b") if is_open else contextlib.nullcontext():
+        sys.setprofile(look)
+        try:
+            saving.save()
+        finally:
+            sys.setprofile(None)
+    assert len(seen) > 1 and all(each in (saving.old, saving.new) for each in seen)
+    assert visible() == saving.new
+
+
 def test_ctrl_c_at_any_point_never_mixes_old_and_new(saving):
     def interrupt(function):
         if function is os.replace or function is os.fsync:
@@ -279,9 +308,10 @@ def test_ctrl_c_at_any_point_never_mixes_old_and_new(saving):
         assert not list(Path().glob(".*"))
 
 
+@not_on_windows("limit on the size of files")
 def test_a_disk_that_fills_leaves_all_the_old_files(saving):
     def save():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+        limit_files_to(room)
         with pytest.raises(mx.MXNetError, match=r"cannot (save|write to) .*too large") as caught:
             saving.save()
         assert caught.value.errno == errno.EFBIG
@@ -293,6 +323,7 @@ def test_a_disk_that_fills_leaves_all_the_old_files(saving):
         assert not list(Path().glob(".*"))
 
 
+@needs_symlinks
 def test_links_are_followed_and_permissions_kept(saving, tmp_path_factory):
     saving.restore()
     elsewhere = tmp_path_factory.mktemp("elsewhere")
@@ -317,6 +348,7 @@ def test_an_access_control_list_is_kept():
     assert os.getxattr("a.nd", name) == access
 
 
+@not_on_windows("/dev/fd")
 def test_what_is_saved_to_a_temporary_file_can_be_read_through_its_handle():
     with tempfile.NamedTemporaryFile() as named, tempfile.TemporaryFile() as nameless:
         for file, path in (named, named.name), (nameless, f"/dev/fd/{nameless.fileno()}"):
@@ -338,6 +370,7 @@ def test_a_write_protected_file_is_not_replaced(monkeypatch):
     assert visible() == {"a.nd": b"precious"}
 
 
+@not_on_windows("/dev/fd")
 def test_a_pipe_is_written_to():
     source, sink = os.pipe()
     nd.save(f"/dev/fd/{sink}", nd.ones(2))
@@ -374,6 +407,7 @@ def test_a_forgotten_writer_does_not_overwrite_a_later_one():
     assert read_records() == [b"second"]
 
 
+@needs_fork
 def test_a_forked_copy_of_a_writer_changes_nothing():
     writer_of(b"old")
     old, writer = visible(), writer_of(b"new")
@@ -385,6 +419,7 @@ def test_a_forked_copy_of_a_writer_changes_nothing():
 
 @pytest.mark.filterwarnings("ignore:.*is left as it was")
 @pytest.mark.parametrize(("fails", "expected"), [(False, b"new"), (True, b"old")])
+@needs_fork
 def test_a_writer_left_open_at_exit_saves_unless_the_program_failed(fails, expected):
     def work():
         kept.append(writer_of(b"new"))
@@ -477,6 +512,7 @@ def spare(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:a save has not finished")
 @pytest.mark.parametrize(("obstacle", "size"), list(zip(OBSTACLES, itertools.cycle([30, 3000]))))
+@needs_fork
 def test_a_file_is_overwritten_where_it_cannot_be_renamed_and_a_kill_loses_nothing(obstacle, size, spare):
     def save():
         OBSTACLES[obstacle]()
@@ -503,6 +539,7 @@ def test_a_file_is_overwritten_where_it_cannot_be_renamed_and_a_kill_loses_nothi
     assert not list(Path().glob(".*")) + os.listdir(spare)
 
 
+@needs_fork
 def test_a_mounted_file_on_a_full_disk_stays_whole():
     def save():
         mount(b"tmpfs", b"small", b"tmpfs", options=b"size=64k")
@@ -541,6 +578,7 @@ def test_a_save_reaches_the_handle_of_the_parent_process():
         assert nd.load_frombuffer(file.read())[0].size == 2
 
 
+@not_on_windows("rename over an open file")
 def test_a_reader_keeps_the_contents_that_it_opened():
     nd.save("a.nd", nd.ones(1))
     with open("a.nd", "rb") as file:
@@ -559,6 +597,7 @@ def test_threads_that_save_one_file_never_overwrite_it_in_place(monkeypatch):
 # What kills leave behind.
 
 
+@needs_fork
 def test_killed_saves_are_cleared_up_and_live_ones_are_not():
     def save():
         with replacing(f"epoch-{os.getpid()}"), hidden.scratch_folder("a.onnx") as folder:
@@ -596,7 +635,8 @@ def test_a_large_folder_is_not_listed_for_every_save(monkeypatch):
 # Record writers that are never closed.
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGTERM, 9])
+@needs_fork
 def test_a_killed_writer_leaves_its_records_in_a_new_file_and_an_old_file_whole(number):
     def write():
         writer = MXIndexedRecordIO("a.idx", "a.rec", "w")
@@ -609,9 +649,10 @@ def test_a_killed_writer_leaves_its_records_in_a_new_file_and_an_old_file_whole(
     assert len(list(Path().glob(".*.part"))) == 2
 
 
+@not_on_windows("limit on the size of files")
 def test_a_new_file_keeps_its_whole_records_when_the_disk_fills():
     def write():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        limit_files_to(100)
         with pytest.raises(mx.MXNetError, match="too large"):
             writer_of(b"fits", bytes(100))
 
@@ -620,6 +661,7 @@ def test_a_new_file_keeps_its_whole_records_when_the_disk_fills():
 
 
 @pytest.mark.parametrize("is_new", [True, False])
+@not_on_windows("rename of a folder that is in use")
 def test_a_writer_follows_its_folder(is_new):
     os.mkdir("before")
     if not is_new:
@@ -655,6 +697,7 @@ def add_to_shard(record):
 
 
 @pytest.mark.parametrize("initializer", [open_shard, None])
+@needs_fork
 def test_the_records_of_pool_workers_are_in_their_files_after_every_run(initializer):
     runs = [b"a", b"b"], [b"c", b"d"], [b"e", b"f"]
     for records, earlier in zip(runs, [None, *runs], strict=False):

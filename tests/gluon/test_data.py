@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import pickle
 import random
-import resource
 import signal
 import subprocess
 import sys
@@ -19,7 +18,7 @@ from mxnet import nd
 from mxnet.gluon import data, nn
 from mxnet.gluon.data import ArrayDataset, BatchSampler, DataLoader, SequentialSampler, SimpleDataset, dataloader
 from mxnet.gluon.data.vision import transforms
-from tests.helpers import check
+from tests.helpers import check, not_on_windows
 
 ROWS = np.arange(24, dtype="float32").reshape(12, 2)
 TEN = SimpleDataset(range(10))
@@ -306,7 +305,10 @@ def test_samples_of_different_shapes_are_named():
 
 
 @pytest.mark.parametrize("limit", [50 << 30, 1 << 20, 0])
+@not_on_windows("limit on the size of files")
 def test_workers_run_under_a_limit_on_the_size_of_files(limit):
+    import resource
+
     rows = np.random.rand(64, 5000).astype("float32")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limits[1]))

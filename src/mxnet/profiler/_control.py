@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 from mxnet.profiler._recording import COLUMNS, Recording, as_json, as_table
-from relight._engine import REQUIRED, ArgumentError, Attribute, Plan, Timer, UnsupportedError, process
+from relight._engine import REQUIRED, ArgumentError, Attribute, Plan, Timer, UnsupportedError, host, process
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,7 @@ class _Profiler(Timer):
 
 profiler = _Profiler()
 atexit.register(profiler.save_if_continuous)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=profiler.after_fork)
+host.at_fork(after_in_child=profiler.after_fork)
 if (_mode := process.whole_number("MXNET_PROFILER_MODE")) is not None:
     _KINDS = "profile_symbolic", "profile_imperative", "profile_api", "profile_memory"
     profiler.config = replace(profiler.config, **{kind: bool(_mode >> bit & 1) for bit, kind in enumerate(_KINDS)})  # type: ignore[arg-type]

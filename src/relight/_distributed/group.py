@@ -26,6 +26,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from relight._core.system.host import at_fork
 from relight._distributed import settings
 from relight._distributed.errors import JobError
 from relight._distributed.offers import Offer, OfferQueue
@@ -65,7 +66,7 @@ class Group:
         self._nccl: Any = None
         self._gloo: Any = _connect(dist.PrefixStore("gloo", store), place, host, self._timeout)
         Finalize(None, self._leave, exitpriority=0)  # Unlike atexit's, it runs in multiprocessing's processes too.
-        os.register_at_fork(after_in_child=self._disown)
+        at_fork(after_in_child=self._disown)
 
     @contextlib.contextmanager
     def handshake(self, action: str, items: Sequence[str] = (), note: Any = None) -> Iterator[list[Any]]:

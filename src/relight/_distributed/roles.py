@@ -19,6 +19,7 @@ from collections import Counter
 
 import torch.distributed as dist
 
+from relight._core.system.host import at_fork
 from relight._distributed import settings
 from relight._distributed.deadline import in_time
 from relight._distributed.errors import JobError
@@ -45,12 +46,16 @@ class Worker:
             raise JobError(f"more than {size} workers were started, or two have the same DMLC_WORKER_ID.")
         self.place = Place(rank, size, self.store.add(f"machines/{socket.gethostname()}", 1) - 1)
         self._lifeline = _lifeline(self.store, _WORKER).detach()  # A bare descriptor is left open until the very end.
-        os.register_at_fork(after_in_child=self._let_go)
+        at_fork(after_in_child=self._let_go)
 
     def report_failure(self) -> None:
         """Have the scheduler end the job when this process ends, without waiting for workers that hang."""
         with contextlib.suppress(OSError):  # Unlike a call to the store, this never waits for an answer.
-            os.write(self._lifeline, _FAILURE)
+            line = socket.socket(fileno=self._lifeline)
+            try:
+                line.send(_FAILURE)
+            finally:
+                line.detach()
 
     def _let_go(self) -> None:
         if self._lifeline >= 0:

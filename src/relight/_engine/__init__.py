@@ -27,7 +27,7 @@ from relight._core.runtime.array import Array, Storage, wait_for_all
 from relight._core.runtime.records import Record, Source
 from relight._core.state import modes, random
 from relight._core.state.modes import Mode, state, switched
-from relight._core.system import nested
+from relight._core.system import host, nested
 from relight._core.system.caching import cached_property
 from relight._core.system.cores import usable_cores
 from relight._core.system.locks import fork_safe_lock

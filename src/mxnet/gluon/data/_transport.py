@@ -3,16 +3,14 @@
 import io
 import os
 import pickle
-import resource
 import socket
-import tempfile
 from typing import Any
 
 import numpy as np
 
 from mxnet.ndarray import NDArray
 from mxnet.numpy import ndarray
-from relight._engine import Array, Device
+from relight._engine import Array, Device, host
 
 Message = bytes | bytearray
 
@@ -25,24 +23,28 @@ class Pipe:
     """One end of a two-way channel. It reads a message straight into place, which `multiprocessing.Pipe` does not."""
 
     def __init__(self, end: socket.socket) -> None:
-        self._end, self.close = end, end.close
+        self.end = end
         end.settimeout(None)
+
+    def close(self) -> None:
+        """Close this process's copy of the end."""
+        self.end.close()
 
     def send(self, message: Message) -> None:
         """Send a message, waiting for room if need be."""
-        self._end.sendall(len(message).to_bytes(8))
-        self._end.sendall(message)
+        self.end.sendall(len(message).to_bytes(8))
+        self.end.sendall(message)
 
     def receive(self, timeout: float | None = None) -> Message:
         """Wait for the next message."""
-        self._end.settimeout(timeout)
+        self.end.settimeout(timeout)
         return self._read(int.from_bytes(self._read(8)))
 
     def _read(self, size: int) -> bytearray:
         data = bytearray(size)
         rest = memoryview(data)
         while rest:
-            if not (count := self._end.recv_into(rest)):
+            if not (count := self.end.recv_into(rest)):
                 raise ConnectionError("the other end is closed.")
             rest = rest[count:]
         return data
@@ -65,17 +67,19 @@ class Spool:
 
     A worker fills a slot without waiting for its parent, and later tasks reuse the pages. Unlike shared
     memory, it needs no room in /dev/shm, leaves nothing behind, and is not tied to how long a batch is kept.
-    A limit on the size of files holds for this one too. What does not fit under that goes through the pipe.
+    A limit on the size of files holds for this one too. What does not fit under that goes through the pipe, as does
+    everything from a worker that is not forked.
     """
 
-    def __init__(self) -> None:
-        self._file = (
-            io.FileIO(os.memfd_create("batches"), "r+") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()  # noqa: SIM115
-        )
-        self.close = self._file.close
-        limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
-        self._limit = 2**62 if limit == resource.RLIM_INFINITY else limit
+    def __init__(self, is_forked: bool) -> None:
+        self._file: Any
+        self._file, self._limit = (is_forked and host.memory_file()) or (None, 0)
         self._slot_bytes = min(_SLOT_BYTES, self._limit // _LEAST_SLOTS)
+
+    def close(self) -> None:
+        """Give the memory back."""
+        if self._file is not None:
+            self._file.close()
 
     def pack(self, value: Any, slot: int) -> bytes:
         """Write a value's large arrays to a slot, and return a message with the rest."""

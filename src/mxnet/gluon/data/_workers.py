@@ -7,16 +7,19 @@ died, and its workers share locks that a dying one can take with it. Here each w
 import contextlib
 import itertools
 import multiprocessing
+import multiprocessing.connection
 import os
 import pickle
 import random
 import signal
 import socket
+import sys
 import threading
 import traceback
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, NoReturn
 
@@ -27,9 +30,12 @@ from mxnet.base import MXNetError
 from mxnet.context import cpu
 from mxnet.gluon.data._transport import Message, Pipe, Spool
 from mxnet.util import is_np_array, is_np_shape, set_np
-from relight._engine import devices, process
+from relight._engine import devices, host, process
 from relight._engine import random as _streams
 from relight._engine.operators import opencv
+
+_SPAWNING = "On this system a DataLoader's workers are new processes, which import the script again."
+_THREADS = "With thread_pool=True they are threads instead."
 
 
 class Threads:
@@ -46,20 +52,57 @@ class Threads:
 class Processes:
     """Worker processes, which take tasks in turn and stop when this object is dropped.
 
-    They are forked, so `prepare`, which each of them runs first, need not be picklable.
+    Each of them runs `prepare` first. Where they are forked, it need not be picklable.
     """
 
     def __init__(self, count: int, prepare: Callable[[], None]) -> None:
         workers: list[_Worker] = []
         self.terminate = weakref.finalize(self, _in_this_process(lambda: _stop(workers)))
+        method = host.start_method()
         # Drawing the seeds lets `mx.random.seed` fix what the workers do, while no two of them are alike.
-        for _ in range(count):
-            workers.append(_Worker(_streams.new_seed(), prepare))
+        seeds = [_streams.new_seed() for _ in range(count)]
+        try:
+            if method == "fork":
+                workers.extend(_Worker(method, seed, prepare) for seed in seeds)
+            else:
+                # As an argument, a large data set would start them one by one, and hang if one died before reading it.
+                pickled = _pickled(prepare)
+                catch_up = partial(_catch_up, is_np_shape() or is_np_array(), is_np_array())
+                workers.extend(_Worker(method, seed, catch_up) for seed in seeds)
+                for answer in [worker.ask_once_started(_run_pickled, [pickled]) for worker in workers]:
+                    answer.get()
+        except BaseException:
+            self.terminate()
+            raise
         self._turns = itertools.cycle(workers)
 
     def apply_async(self, function: Callable[..., Any], args: Sequence[Any]) -> "_Answer":
         """Give the next worker a task."""
         return next(self._turns).ask(function, args)
+
+
+def _pickled(prepare: Callable[[], None]) -> bytes:
+    """A spawned worker finds functions by name, in the script too. Lambdas, and those of a notebook, travel whole."""
+    import cloudpickle  # type: ignore[import-untyped]
+
+    if hasattr(sys.modules["__main__"], "__file__"):
+        with contextlib.suppress(Exception):
+            return pickle.dumps(prepare, 5)
+    try:
+        return cloudpickle.dumps(prepare)
+    except Exception as error:
+        error.add_note(f"{_SPAWNING} So the data set and batchify_fn must be picklable. {_THREADS}")
+        raise
+
+
+def _run_pickled(pickled: bytes) -> None:
+    pickle.loads(pickled)()
+
+
+def _catch_up(np_shape: bool, np_array: bool) -> None:
+    """Make a spawned worker like a forked one."""
+    set_np(np_shape, np_array)
+    process.use_one_thread()
 
 
 def _in_this_process(action: Callable[[], None]) -> Callable[[], None]:
@@ -105,20 +148,30 @@ class _Answer:
 class _Worker:
     """The parent's side of one process, which answers in the order in which it was asked."""
 
-    def __init__(self, seed: int, prepare: Callable[[], None]) -> None:
+    def __init__(self, method: str, seed: int, prepare: Callable[[], None]) -> None:
         self.pipe, far_end = map(Pipe, socket.socketpair())
-        self.spool, self.lock = Spool(), threading.Lock()
+        self.spool, self.lock = Spool(method == "fork"), threading.Lock()
         # The references are weak, so that the batches of an epoch that was left early are dropped as they arrive.
         self._waiting: deque[tuple[weakref.ref[_Answer], int]] = deque()
-        context: Any = multiprocessing.get_context("fork")
-        self.process = context.Process(target=_serve, args=(far_end, self.pipe, self.spool, seed, prepare), daemon=True)
-        # The worker inherits the mask, so Ctrl-C cannot strike it before it has begun to ignore that.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        try:
+        context: Any = multiprocessing.get_context(method)
+        inherited = self.pipe if method == "fork" else None
+        self.process = context.Process(target=_serve, args=(far_end, inherited, self.spool, seed, prepare), daemon=True)
+        with contextlib.closing(far_end), host.holding_interrupts():
             self.process.start()
-        finally:
-            far_end.close()
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def ask_once_started(self, function: Callable[..., Any], args: Sequence[Any]) -> _Answer:
+        """Until a spawned worker has taken its end of the pipe over, that would not break if the worker died."""
+        ready = multiprocessing.connection.wait([self.pipe.end, self.process.sentinel])
+        if self.process.sentinel in ready or not self._greets():
+            advice = "So a script must do its work under `if __name__ == '__main__':`."
+            raise WorkerLostError(f"a DataLoader worker could not start. {_SPAWNING} {advice} {_THREADS}")
+        return self.ask(function, args)
+
+    def _greets(self) -> bool:
+        try:
+            return self.pipe.receive() == b""
+        except OSError:
+            return False
 
     def ask(self, function: Callable[..., Any], args: Sequence[Any]) -> _Answer:
         answer, task = _Answer(self), pickle.dumps((function, args))
@@ -148,11 +201,13 @@ class _Worker:
         return f"was ended by signal {-code} ({signal.strsignal(-code)}). It may have crashed, or run out of memory."
 
 
-def _serve(pipe: Pipe, parents_end: Pipe, spool: Spool, seed: int, prepare: Callable[[], None]) -> NoReturn:
+def _serve(pipe: Pipe, parents_end: Pipe | None, spool: Spool, seed: int, prepare: Callable[[], None]) -> NoReturn:
     """Be a worker. Threads tend the pipe, so that work goes on while the parent is not reading."""
-    parents_end.close()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is for the parent to handle.
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    host.ignore_interrupts()  # Ctrl-C reaches the whole group, and is for the parent to handle.
+    if parents_end is None:
+        pipe.send(b"")  # The greeting of a spawned worker.
+    else:
+        parents_end.close()
     devices.stop_sharing()  # Batches travel through the spool, and must not depend on room in /dev/shm.
     mxnet.random.seed(seed)
     # NumPy and Python share an algorithm, so they would draw the same numbers from the same seed.

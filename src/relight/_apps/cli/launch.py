@@ -8,10 +8,8 @@ example:
 
 import argparse
 import os
-import shutil
 import signal
 import socket
-import subprocess
 import sys
 import time
 from collections.abc import Sequence
@@ -19,6 +17,7 @@ from collections.abc import Sequence
 from relight._apps.cli import output
 from relight._apps.cli.output import CommandError
 from relight._core.system.cores import usable_cores
+from relight._core.system.host import ProcessGroup
 
 _HOST = "127.0.0.1"
 #: How long the other processes get to notice a failure and say so, and then how long to obey a signal.
@@ -27,34 +26,6 @@ _POLL_SECONDS = 0.05
 
 #: The job has no terminal to send it these.
 _ENDING_SIGNALS = [each for each in signal.Signals if each.name in ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM")]
-
-
-class _Process(subprocess.Popen[bytes]):
-    """A process that leads a group of its own, since a shell passes no signal on to what it has started."""
-
-    _is_gone = False
-
-    def __init__(self, command: str | list[str], environment: dict[str, str]) -> None:
-        is_text = isinstance(command, str)
-        shell = shutil.which("bash") if is_text and os.name == "posix" else None
-        super().__init__(command, shell=is_text, executable=shell, env=environment, start_new_session=True)
-
-    def send_signal(self, sig: int) -> None:
-        """Signal the whole group. The number of one that was found empty may have become another's."""
-        if sys.platform == "win32":
-            return  # There the console sends Ctrl-C itself, and `terminate` and `kill` do not come here.
-        if not self._is_gone:
-            try:
-                os.killpg(self.pid, sig)
-            except (PermissionError, ProcessLookupError):
-                self._is_gone = True
-
-    def is_alive(self) -> bool:
-        """Whether any process of the group is left."""
-        if self.poll() is None:
-            return True
-        self.send_signal(0)
-        return sys.platform != "win32" and not self._is_gone
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -79,16 +50,16 @@ def run(args: argparse.Namespace) -> int:
         words = [os.path.join(os.curdir, words[0]), *words[1:]]
     settings = {"worker": _variables(args.env_worker), "server": _variables(args.env_server)}
     roles = ["worker"] * args.num_workers + ["server"] * args.num_servers
-    job, processes = _job_environment(args.num_workers, args.num_servers), dict[str, _Process]()
+    job, processes = _job_environment(args.num_workers, args.num_servers), dict[str, ProcessGroup]()
     heeded = [each for each in _ENDING_SIGNALS if signal.getsignal(each) != signal.SIG_IGN]  # nohup ignores one.
     received: list[int] = []  # To raise instead could lose a process that is just being started.
     before = {each: signal.signal(each, lambda number, _: received.append(number)) for each in heeded}
     try:
         scheduler = [sys.executable, "-P", "-c", "import mxnet"]
-        processes["the scheduler"] = _Process(scheduler, job | {"DMLC_ROLE": "scheduler"})
+        processes["the scheduler"] = ProcessGroup(scheduler, job | {"DMLC_ROLE": "scheduler"})
         for task, role in enumerate(roles):
             own = {"DMLC_ROLE": role, "DMLC_TASK_ID": str(task), "DMLC_WORKER_ID": str(task)} | settings[role]
-            processes[f"{role} {task}"] = _Process(" ".join(words), job | own)
+            processes[f"{role} {task}"] = ProcessGroup(" ".join(words), job | own)
         return _watch(processes, received)
     finally:
         _end(list(processes.values()))
@@ -112,7 +83,7 @@ def _job_environment(workers: int, servers: int) -> dict[str, str]:
     )
 
 
-def _watch(processes: dict[str, _Process], received: list[int]) -> int:
+def _watch(processes: dict[str, ProcessGroup], received: list[int]) -> int:
     workers = [process for name, process in processes.items() if name.startswith("worker")]
     while any(process.poll() != 0 for process in workers):
         if received:
@@ -135,22 +106,22 @@ def _watch(processes: dict[str, _Process], received: list[int]) -> int:
     return 0
 
 
-def _interrupt(workers: Sequence[_Process], received: list[int]) -> None:
+def _interrupt(workers: Sequence[ProcessGroup], received: list[int]) -> None:
     """Pass Ctrl-C on. A worker may answer it by saving a checkpoint, so only another signal ends the wait."""
     output.note("waiting for the workers to stop. Press Ctrl-C again to end them.")
     for worker in workers:
-        worker.send_signal(signal.SIGINT)
+        worker.interrupt()
     while len(received) == 1 and any(worker.poll() is None for worker in workers):
         time.sleep(_POLL_SECONDS)
 
 
-def _wait(processes: Sequence[_Process]) -> None:
+def _wait(processes: Sequence[ProcessGroup]) -> None:
     deadline = time.monotonic() + _GRACE_SECONDS
     while any(process.is_alive() for process in processes) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
 
 
-def _end(processes: Sequence[_Process]) -> None:
+def _end(processes: Sequence[ProcessGroup]) -> None:
     for process in reversed(processes):  # The scheduler is last, so that nobody reports its loss.
         process.terminate()
     _wait(processes)

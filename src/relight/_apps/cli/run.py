@@ -11,13 +11,12 @@ examples:
 
 import argparse
 import os
-import signal
-import subprocess
 import sys
 from pathlib import Path
 
 from relight import _legacy
 from relight._apps.cli.output import CommandError
+from relight._core.system import host
 from relight._core.types.devices import GPU_AS_CPU_VARIABLE
 
 _STARTUP = Path(__file__).parent / "startup"
@@ -43,7 +42,4 @@ def run(args: argparse.Namespace) -> int:
     if args.gpu_as_cpu:
         environment[GPU_AS_CPU_VARIABLE] = "1"
     command = [sys.executable, "-m" if args.is_module else "--", *words]
-    if sys.platform == "win32":  # There `execve` neither quotes the arguments nor lets the shell wait.
-        signal.signal(signal.SIGINT, lambda *_: None)  # The script gets Ctrl-C too, and decides.
-        return subprocess.call(command, env=environment)
-    os.execve(sys.executable, command, environment)
+    host.become(command, environment)

@@ -15,6 +15,7 @@ from relight._kernels.conditions import has_native_floats
 from relight._kernels.native import abi, winograd
 from relight._kernels.native.convolution import gathers_well, is_narrow, is_thin
 from relight._kernels.native.layers import POINTWISE
+from relight._kernels.native.matmul import is_left_to_accelerate
 from relight._ops.elementwise.binary import broadcast_add
 from relight._ops.internal.casts import AMP_DTYPES, amp_cast, np_reshape, reshaped, sum_to
 from relight._ops.internal.fused import Method, channels_last, prepare_layer, prepare_norm, prepared_layer
@@ -186,6 +187,8 @@ def _start(node: Node, data: Entry, weights: tuple[Entry, ...]) -> _Layer | None
     if calls(data.node, np_reshape) and not data.node.inputs[0].node.is_variable:  # The layer reshapes by itself.
         data = data.node.inputs[0]
     image, is_transposed = (math.prod(out.shape[:-1]), out.shape[-1], 1, 1), call.attrs.get("transpose_b") is False
+    if not out.device.is_gpu and is_left_to_accelerate(image[0], data.spec.size // image[0], image[1]):
+        return None
     return _Layer(node.name, data, weights, POINTWISE, image, len(weights) == 2, True, is_transposed)
 
 

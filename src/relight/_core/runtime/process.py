@@ -8,7 +8,7 @@ import torch
 
 from relight import _legacy
 from relight._core.state import late_checks, random
-from relight._core.system import cores, heap
+from relight._core.system import cores, heap, host
 from relight._core.system.locks import hold_at_forks
 from relight._core.types import devices
 
@@ -22,8 +22,7 @@ def prepare() -> None:
         heap.keep_freed_memory()
     # A loader's workers seed NumPy, which takes this lock. NumPy 1.23 has no `get_bit_generator`.
     hold_at_forks(np.random.mtrand._rand._bit_generator.lock)
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=random.count_child, after_in_child=_after_fork)
+    host.at_fork(before=random.count_child, after_in_child=_after_fork)
 
 
 def is_built_with(setting: str) -> bool:
@@ -65,6 +64,11 @@ def whole_number(variable: str) -> int | None:
         return max(int(text), 0)
     except ValueError:
         raise ValueError(f"the environment variable {variable} must be a whole number, not {text!r}.") from None
+
+
+def use_one_thread() -> None:
+    """Keep kernels to the calling thread, in a worker that shares the cores with others."""
+    torch.set_num_threads(1)
 
 
 def _limit_threads() -> None:

@@ -1,9 +1,10 @@
 """Locks that a fork cannot break."""
 
-import os
 import threading
 import weakref
 from typing import Any
+
+from relight._core.system import host
 
 _locks: "set[weakref.ref[Any]]" = set()
 #: What the thread that is forking holds. No other can be forking meanwhile, since it would need the same locks.
@@ -47,8 +48,7 @@ def _release_all() -> None:
         lock.release()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_release_all)
+host.at_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_release_all)
 
 #: Held while an array is changed in place, so that threads which update one array lose no update.
 write_lock = fork_safe_lock()

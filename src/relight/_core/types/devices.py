@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from relight._core.system import host
 from relight._core.system.exporting import has_values
 from relight._core.system.locks import fork_safe_lock
 from relight._core.types.errors import MXNetError
@@ -193,11 +194,9 @@ def gpu_memory(device: Device) -> tuple[int, int]:
 
 
 def _main_memory() -> tuple[int, int]:
-    try:
-        page = os.sysconf("SC_PAGE_SIZE")
-        return os.sysconf("SC_AVPHYS_PAGES") * page, os.sysconf("SC_PHYS_PAGES") * page
-    except (AttributeError, ValueError):
-        raise MXNetError("the CPU stands in for this GPU, and only Linux says how much memory is free.") from None
+    if (free := host.free_memory()) is None:
+        raise MXNetError("the CPU stands in for this GPU, and this system does not say how much memory is free.")
+    return free, host.total_memory()
 
 
 def compute_capability(device: Device) -> tuple[int, int]:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from relight._core.system import host
 from relight._core.types.errors import FormatError
 from relight._formats.data.pool_tasks import PoolTask
 from relight._formats.data.text import lines_of
@@ -273,7 +274,7 @@ class RecordFile:
 
     def _bytes(self, offset: int, count: int) -> bytes:
         try:
-            return os.pread(self._file.fileno(), count, offset)
+            return host.read_at(self._file.fileno(), count, offset)
         except OSError as error:
             raise failure("read", self.path, error) from None
 

@@ -164,7 +164,8 @@ class _Reader:
             if spec.stype == "csr" and spec.ndim == 2 and all(each.shape == (0,) for each in specs.values()):
                 # MXNet leaves out the indptr of a matrix that it never wrote to. No bytes in the file vouch
                 # for its length, so it gets fresh pages, which take no memory until they are used.
-                indptr = torch.frombuffer(mmap.mmap(-1, 8 * (spec.shape[0] + 1), mmap.MAP_PRIVATE), dtype=torch.int64)
+                pages = mmap.mmap(-1, 8 * (spec.shape[0] + 1), access=mmap.ACCESS_COPY)
+                indptr = torch.frombuffer(pages, dtype=torch.int64)
                 return Array(Csr(spec.shape, parts["values"].tensor, parts["indices"].tensor, indptr), spec)
             array = sparse_parts.assemble(spec.shape, **parts)
             sparse_parts.check_format(array, order=False)  # MXNet saves entries in the order that it was given.

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from relight._core.system import host
 from relight._core.types.errors import FormatError, UnsupportedError
 from relight._formats.saving.files import Path, guess_contents, reading, replacing
 
@@ -60,8 +61,7 @@ def from_proto(tensor: TensorProto) -> NDArray[Any]:
 
 def check_room(shape: Any) -> None:
     """Refuse a shape, which a few bytes of a file can ask for, if no array of it could fit in memory."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if 4 * math.prod(max(size, 1) for size in shape) > memory:
+    if 4 * math.prod(max(size, 1) for size in shape) > host.total_memory():
         raise FormatError(f"a tensor of shape {tuple(shape)} does not fit in this machine's memory.")
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import fcntl
 import io
 import os
 import stat
@@ -11,12 +10,12 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, BinaryIO
 
+from relight._core.system import host
 from relight._formats.saving import hidden, overwriting
 from relight._formats.saving.handovers import handing_over
 
 _WRITTEN_BACK = 1 << 21  # Bytes at a time.
-_ACCESS_LIST = "system.posix_acl_access"
-# What a rename says of a file that is a mount point, or is another user's in a sticky folder.
+# What a rename says of a file that is a mount point, is another user's in a sticky folder, or is open on Windows.
 _CANNOT_RENAME = errno.EBUSY, errno.EXDEV, errno.EPERM, errno.EACCES
 
 
@@ -27,9 +26,8 @@ class _WrittenBack(io.FileIO):
 
     def write(self, data: Any) -> int:
         count = super().write(memoryview(data).cast("B")[:_WRITTEN_BACK])
-        if sys.platform == "linux" and (size := self.tell() - self._started) >= _WRITTEN_BACK:
-            with contextlib.suppress(OSError):  # Pages that have yet to be stored stay in the cache.
-                os.posix_fadvise(self.fileno(), self._started, size, os.POSIX_FADV_DONTNEED)
+        if (size := self.tell() - self._started) >= _WRITTEN_BACK:
+            host.start_storing(self.fileno(), self._started, size)
             self._started += size
         return count
 
@@ -59,13 +57,13 @@ class Draft:
             raise PermissionError(errno.EACCES, "the file is write-protected")
         try:
             self._create(suffix)
-            handle = os.open(self._hidden or "", os.O_WRONLY, dir_fd=self._home.handle)
+            handle = self._home.open(self._hidden or "", os.O_WRONLY)
             self.file = io.BufferedWriter(_WrittenBack(handle, "w")) if buffering else io.FileIO(handle, "w")
         except BaseException:
             self._release()
             raise
         if self.old and self._home is self._folder:
-            _copy_permissions(self.path, self.old, self._handle)
+            host.copy_permissions(self.path, self.old, self._home.locate(self._hidden or ""), self._handle)
 
     def _create(self, suffix: str) -> None:
         # Such a file is reached only through its link in /dev/fd. One just replaced has no links either.
@@ -117,8 +115,7 @@ class Draft:
         if self._in_place:
             raise OSError(errno.EBUSY, "the file is overwritten in place")
         self.drop_old()
-        folder = self._folder.handle
-        os.link(self._name, f".{self._name}.old", src_dir_fd=folder, dst_dir_fd=folder)
+        self._folder.link(self._name, f".{self._name}.old")
 
     def drop_old(self) -> None:
         """Remove what `keep_old` kept."""
@@ -146,9 +143,9 @@ class Draft:
     def _call_whole(self) -> str:
         """Give the contents the name under which they outlast a kill, and return that."""
         assert self._hidden is not None
-        name, home = os.path.splitext(self._hidden)[0] + hidden.WHOLE, self._home.handle
+        name = os.path.splitext(self._hidden)[0] + hidden.WHOLE
         if name != self._hidden:
-            os.rename(self._hidden, name, src_dir_fd=home, dst_dir_fd=home)
+            self._home.rename(self._hidden, name)
             self._hidden = name
         return name
 
@@ -156,15 +153,15 @@ class Draft:
         """Make readers find the new contents. This is quick."""
         if self._hidden is not None and not self._in_place:
             try:
-                os.replace(self._hidden, self._name, src_dir_fd=self._home.handle, dst_dir_fd=self._folder.handle)
+                self._folder.replace(self._hidden, self._name)
                 self._hidden = None
             except OSError as error:
-                if self.old is None or error.errno not in _CANNOT_RENAME:
+                if error.errno not in _CANNOT_RENAME:
                     raise
                 self._in_place = True
         if self._hidden is not None:
             if self._overwrite is None:
-                target = os.open(self._name, os.O_RDWR | os.O_CREAT, 0o666, dir_fd=self._folder.handle)
+                target = self._folder.open(self._name, os.O_RDWR | os.O_CREAT)
                 self._held.callback(os.close, target)
                 self._overwrite = overwriting.Overwrite(self._call_whole(), self._handle, target)
             self._overwrite.begin()
@@ -174,6 +171,8 @@ class Draft:
             with contextlib.suppress(OSError):
                 self._overwrite.undo()
                 self._overwrite = None
+                if self.old is None:
+                    self._folder.remove(self._name)
 
     def _finish(self) -> None:
         if self._overwrite is not None and self._hidden is not None:
@@ -183,8 +182,7 @@ class Draft:
                 os.dup2(self._overwrite.target, self.file.fileno(), inheritable=False)
             self._home.remove(self._hidden)
         self._hidden = self._overwrite = None
-        with contextlib.suppress(OSError):
-            fcntl.flock(self._handle, fcntl.LOCK_UN)
+        host.unlock(self._handle)
         for name in self._superseded:
             self._home.remove_if_abandoned(name, notes=True)
 
@@ -194,20 +192,6 @@ def _status_of(path: str) -> os.stat_result | None:
         return os.stat(path)
     except FileNotFoundError:
         return None
-
-
-def _copy_permissions(path: str, old: os.stat_result, handle: int) -> None:
-    # Only root may give a file away, and some file systems have no owners or modes at all.
-    for owners in (-1, old.st_gid), (old.st_uid, -1):
-        with contextlib.suppress(OSError):
-            os.fchown(handle, *owners)
-    with contextlib.suppress(OSError):
-        os.fchmod(handle, stat.S_IMODE(old.st_mode))
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):
-            os.removexattr(handle, _ACCESS_LIST)  # What it inherited from the folder.
-        with contextlib.suppress(OSError):
-            os.setxattr(handle, _ACCESS_LIST, os.getxattr(path, _ACCESS_LIST))
 
 
 def publish(drafts: Sequence[Draft]) -> None:
@@ -220,10 +204,8 @@ def publish(drafts: Sequence[Draft]) -> None:
             first, *others = [os.path.join(draft._home.path, draft._call_whole()) for draft in renamed]
             for draft, contents in zip(renamed[1:], others, strict=True):
                 held.enter_context(handing_over(draft.target, contents, first))
-        # A rename that had to free a large file would take long. A file that is open is freed on closing.
         for draft in renamed[:-1]:
-            with contextlib.suppress(OSError):
-                held.callback(os.close, os.open(draft.target, os.O_RDONLY | os.O_NONBLOCK))
+            held.enter_context(host.freeing_later(draft.target))
         try:
             _put_in_place(drafts)
         except (KeyboardInterrupt, SystemExit):  # Stopping now would leave some files old and some new.

@@ -3,10 +3,12 @@
 import contextlib
 import io
 import os
+import stat
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import IO, BinaryIO
 
+from relight._core.system import host
 from relight._core.types.errors import MXNetError
 from relight._formats.saving.drafts import Draft, publish
 from relight._formats.saving.handovers import open_latest
@@ -41,7 +43,10 @@ def reading(path: Path) -> Iterator[BinaryIO]:
     """Open a file. Any `MXNetError` in the block gains the file's name."""
     try:
         with open_latest(_local(path)) as file:
+            before = os.fstat(file.fileno())
             yield file
+            if not host.REPLACES_OPEN_FILES and _has_changed(before, os.fstat(file.fileno())):
+                raise OSError("it was overwritten while it was being read")
     except MXNetError as error:
         raise type(error)(f"cannot load {os.fspath(path)!r}: {error}") from None
     except OSError as error:
@@ -119,6 +124,10 @@ def read_at_most(file: IO[bytes] | io.BufferedIOBase, limit: int) -> bytes:
     while piece := file.read(min(1 << 24, limit - found.tell())):
         found.write(piece)
     return found.getvalue()
+
+
+def _has_changed(before: os.stat_result, after: os.stat_result) -> bool:
+    return stat.S_ISREG(before.st_mode) and (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns)
 
 
 def _local(path: Path) -> str:

@@ -4,7 +4,6 @@ A name is `.relight-TARGET-HOST-RANDOM.SUFFIX`. A live save holds a lock on its 
 """
 
 import contextlib
-import fcntl
 import os
 import re
 import secrets
@@ -15,6 +14,7 @@ import time
 import zlib
 from collections.abc import Iterator
 
+from relight._core.system import host
 from relight._core.system.locks import fork_safe_lock
 
 #: An unfinished save, which any later save in its folder may remove.
@@ -24,9 +24,11 @@ PARTIAL = ".part"
 #: Whole contents, which readers may be using instead of their target. They stay until that has been replaced.
 WHOLE = ".new"
 
-NAME = re.compile(r"\.relight-(?P<target>[0-9a-f]+)-(?P<host>[0-9a-f]+)-[0-9a-f]+(?P<suffix>\.tmp|\.part|\.new)")
+NAME = re.compile(r"\.relight-(?P<target>[0-9a-f]+)-(?P<host>[0-9a-f]+)-[0-9a-f]+(?P<suffix>\.(tmp|part|new|note))")
 
 _DAY = 24 * 60 * 60
+#: Seconds between attempts to replace a file, which a reader or a virus scanner may have open for a moment.
+_PAUSES = 0.001, 0.01, 0.04, 0.15, 0.3
 # Listing a folder for each of very many saves into it would take quadratic time.
 _NAMES_PER_SAVE = 1000
 #: How many more saves go without a listing, for the large folders that were listed last.
@@ -49,7 +51,7 @@ def spare_folders() -> Iterator[str]:
     """Yield the places for a draft whose own folder is protected."""
     with contextlib.suppress(FileNotFoundError):
         yield tempfile.gettempdir()
-    yield "/dev/shm"  # Writable even in a read-only container.
+    yield from host.SPARE_FOLDERS
 
 
 #: Held while a save opens hidden files for writing, and while one looks for who has its file open. Handles and inodes
@@ -62,31 +64,58 @@ class Folder:
 
     def __init__(self, path: str) -> None:
         self.path = os.path.realpath(path)
-        self.handle = os.open(path or ".", getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY)
+        self.handle = host.open_folder(path or ".")
 
     def close(self) -> None:
         """Release the handle."""
-        os.close(self.handle)
+        if self.handle is not None:
+            os.close(self.handle)
+
+    def locate(self, name: str) -> str:
+        """Return the path of a file, for a call that is also given `handle`."""
+        return os.path.join(self.path, name) if self.handle is None else name
 
     def has(self, name: str) -> bool:
         """Whether there is a file of this name."""
-        return os.access(name, os.F_OK, dir_fd=self.handle)
+        return os.access(self.locate(name), os.F_OK, dir_fd=self.handle)
+
+    def open(self, name: str, flags: int, mode: int = 0o666) -> int:
+        """Return a handle to a file."""
+        return host.open_file(self.locate(name), flags, mode, self.handle)
 
     def remove(self, name: str) -> None:
         """Remove a file, if that is possible."""
         with contextlib.suppress(OSError):
-            os.unlink(name, dir_fd=self.handle)
+            os.unlink(self.locate(name), dir_fd=self.handle)
+
+    def link(self, name: str, new: str) -> None:
+        """Give a file a second name."""
+        os.link(self.locate(name), self.locate(new), src_dir_fd=self.handle, dst_dir_fd=self.handle)
+
+    def rename(self, name: str, new: str) -> None:
+        """Give a file a name that no other has."""
+        os.rename(self.locate(name), self.locate(new), src_dir_fd=self.handle, dst_dir_fd=self.handle)
+
+    def replace(self, name: str, target: str) -> None:
+        """Rename a hidden file over another."""
+        path = os.path.join(self.path, name)
+        if self.handle is not None and not os.path.exists(path):  # The folder has moved, or its parents are closed.
+            return os.replace(name, target, src_dir_fd=self.handle, dst_dir_fd=self.handle)
+        for pause in () if host.REPLACES_OPEN_FILES else _PAUSES:
+            with contextlib.suppress(PermissionError):
+                return os.replace(path, os.path.join(self.path, target))
+            time.sleep(pause)
+        os.replace(path, os.path.join(self.path, target))
 
     def create(self, target: str, suffix: str, mode: int) -> tuple[str, int]:
         """Make a hidden file, or a folder if the mode says so. Return its name, and a handle that only locks it."""
         while True:
-            name = f".relight-{checksum(target)}-{checksum(os.uname().nodename)}-{secrets.token_hex(6)}{suffix}"
+            name = f".relight-{checksum(target)}-{checksum(host.machine_name())}-{secrets.token_hex(6)}{suffix}"
             if stat.S_ISDIR(mode):
-                os.mkdir(name, mode, dir_fd=self.handle)
+                os.mkdir(self.locate(name), stat.S_IMODE(mode), dir_fd=self.handle)
             flags = os.O_RDONLY if stat.S_ISDIR(mode) else os.O_RDONLY | os.O_CREAT | os.O_EXCL
-            handle = os.open(name, flags, mode | stat.S_IWUSR, dir_fd=self.handle)
-            with contextlib.suppress(OSError):  # Some file systems have no locks.
-                fcntl.flock(handle, fcntl.LOCK_SH)
+            handle = self.open(name, flags, mode | stat.S_IWUSR)
+            host.lock(handle)
             if self.has(name):
                 return name, handle
             os.close(handle)  # Another save removed it before it was locked.
@@ -104,28 +133,24 @@ class Folder:
 
     def remove_if_abandoned(self, name: str, notes: bool = False) -> None:
         """Remove a hidden file unless a live save has it. A handover's note is removed only with `notes`."""
-        with opening_lock, contextlib.suppress(OSError), contextlib.ExitStack() as held:
-            status = os.stat(name, dir_fd=self.handle, follow_symlinks=False)
-            if stat.S_ISLNK(status.st_mode):
+        path = self.locate(name)
+        with opening_lock, contextlib.suppress(OSError):
+            status = os.stat(path, dir_fd=self.handle, follow_symlinks=False)
+            if stat.S_ISLNK(status.st_mode) or name.endswith(".note"):
                 if notes:
                     self.remove(name)
                 return
-            access = os.O_RDONLY if stat.S_ISDIR(status.st_mode) else os.O_RDWR  # NFS needs that for the lock.
-            handle = os.open(name, access | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=self.handle)
-            held.callback(os.close, handle)
             # A lock may not reach the other machines that share a folder, so their files must be old too.
-            is_local = f"-{checksum(os.uname().nodename)}-" in name
+            is_local, is_folder = f"-{checksum(host.machine_name())}-" in name, stat.S_ISDIR(status.st_mode)
             if is_local or time.time() - status.st_mtime > _DAY:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                (shutil.rmtree if stat.S_ISDIR(status.st_mode) else os.unlink)(name, dir_fd=self.handle)
+                with host.unlocked(path, self.handle, is_folder):
+                    (shutil.rmtree if is_folder else os.unlink)(path, dir_fd=self.handle)
 
     def _names(self) -> list[str]:
         names = []
         if not (saves := _unlisted_saves.pop(self.path, 0)):
-            with contextlib.suppress(OSError), contextlib.ExitStack() as held:
-                handle = os.open(".", os.O_RDONLY, dir_fd=self.handle)
-                held.callback(os.close, handle)
-                names = os.listdir(handle)
+            with contextlib.suppress(OSError):
+                names = host.list_folder(self.locate(os.curdir), self.handle)
             saves = 1 + len(names) // _NAMES_PER_SAVE
         if len(_unlisted_saves) > 4096:
             _unlisted_saves.clear()
@@ -144,5 +169,5 @@ def scratch_folder(target: str) -> Iterator[str]:
         try:
             yield os.path.join(folder.path, name)
         finally:
-            shutil.rmtree(name, ignore_errors=True, dir_fd=folder.handle)
+            shutil.rmtree(folder.locate(name), ignore_errors=True, dir_fd=folder.handle)
             os.close(handle)

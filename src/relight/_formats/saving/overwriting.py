@@ -6,10 +6,10 @@ was killed is never misread as a mixture of old and new, and it tells a reader w
 
 import contextlib
 import errno
-import fcntl
 import os
 import stat
 
+from relight._core.system import host
 from relight._formats.saving import hidden
 
 _PIECE = 1 << 24
@@ -21,32 +21,7 @@ def is_shared(file: os.stat_result) -> bool:
     That is so for a temporary file, which is empty at first, and which this process or its parent has open for writing.
     Handles that only read do not count: their readers are better off with the old contents whole.
     """
-    return file.st_nlink > 1 or not file.st_size or _is_open_here(file) or _is_open_in_parent(file)
-
-
-def _is_open_here(file: os.stat_result) -> bool:
-    for handle in map(int, _listing("/dev/fd")):
-        with contextlib.suppress(OSError):
-            if os.path.samestat(os.fstat(handle), file) and fcntl.fcntl(handle, fcntl.F_GETFL) & os.O_ACCMODE:
-                return True
-    return False
-
-
-def _is_open_in_parent(file: os.stat_result) -> bool:
-    folder = f"/proc/{os.getppid()}/fd"
-    for name in _listing(folder):
-        with contextlib.suppress(OSError):
-            link = os.path.join(folder, name)
-            if os.lstat(link).st_mode & stat.S_IWUSR and os.path.samestat(os.stat(link), file):
-                return True
-    return False
-
-
-def _listing(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []
+    return file.st_nlink > 1 or not file.st_size or host.is_open_for_writing(file)
 
 
 def sync(handle: int) -> None:
@@ -68,14 +43,14 @@ class Overwrite:
         # Contents that are shorter than the mark take a single write anyway.
         self._mark = mark if len(mark) <= self._size else b""
         self._start = min(len(mark), self._size)
-        self._old_start = os.pread(target, len(self._mark), 0)
+        self._old_start = host.read_at(target, len(self._mark), 0)
 
     def begin(self) -> None:
         """Mark the file, and reserve its room, so that a full disk is found while the old contents can be restored."""
-        os.pwrite(self.target, self._mark, 0)
-        if self._mark and self._size > self._old_size and hasattr(os, "posix_fallocate"):
+        self._write(self._mark, 0)
+        if self._mark and self._size > self._old_size:
             try:
-                os.posix_fallocate(self.target, self._old_size, self._size - self._old_size)
+                host.reserve(self.target, self._old_size, self._size - self._old_size)
             except OSError as error:
                 if error.errno not in (errno.EINVAL, errno.ENOTSUP):
                     raise
@@ -83,7 +58,7 @@ class Overwrite:
     def undo(self) -> None:
         """Restore the old contents."""
         os.ftruncate(self.target, self._old_size)
-        os.pwrite(self.target, self._old_start, 0)
+        self._write(self._old_start, 0)
 
     def finish(self) -> None:
         """Copy the contents. This may be repeated after an interruption."""
@@ -98,19 +73,26 @@ class Overwrite:
 
     def _copy(self, position: int, end: int) -> None:
         while position < end:
-            if not (piece := os.pread(self._source, min(_PIECE, end - position), position)):
+            if not (piece := host.read_at(self._source, min(_PIECE, end - position), position)):
                 raise OSError(errno.EIO, "its draft was cut short by another program")
-            position += os.pwrite(self.target, piece, position)
+            position += self._write(piece, position)
+
+    def _write(self, data: bytes, position: int) -> int:
+        os.lseek(self.target, position, os.SEEK_SET)
+        return os.write(self.target, data)
 
 
 def unfinished_copy(handle: int, path: str) -> str | None:
     """Return the draft that was being copied over an open file when its save stopped, if there is one."""
-    name = os.pread(handle, 64, 0).partition(b"\n")[0].decode("latin-1")
+    file = os.fstat(handle)
+    if not stat.S_ISREG(file.st_mode):  # A pipe cannot be read twice.
+        return None
+    name = host.read_at(handle, 64, 0).partition(b"\n")[0].decode("latin-1")
     if hidden.NAME.fullmatch(name):
         for folder in os.path.dirname(hidden.followed(path)), *hidden.spare_folders():
             with contextlib.suppress(OSError):
                 status = os.lstat(draft := os.path.join(folder, name))
                 # Anyone can put a file in a temporary folder.
-                if stat.S_ISREG(status.st_mode) and status.st_uid in (os.geteuid(), os.fstat(handle).st_uid):
+                if stat.S_ISREG(status.st_mode) and status.st_uid in (host.user_id(), file.st_uid):
                     return draft
     return None

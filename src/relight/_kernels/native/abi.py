@@ -6,7 +6,6 @@ import os
 import warnings
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,6 +15,12 @@ from relight._kernels.native.library import Library
 
 #: From the least to the most that a processor must support.
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
+# A look-up through PyTorch's library also searches those it depends on, whatever its OpenMP runtime is called.
+# On Windows it does not, and the runtime is Intel's.
+_OPENMP_LIBRARIES = "libtorch_cpu.*", "libiomp5md.dll"
+_OPENMP_FUNCTIONS = (
+    "omp_get_thread_num GOMP_parallel __kmpc_fork_call __kmpc_global_thread_num __kmpc_push_num_threads".split()
+)
 
 
 @cache
@@ -71,14 +76,13 @@ def runnable() -> list[tuple[str, Path]]:
 def load(path: Path) -> Library:
     """Open one library, and give it PyTorch's threads."""
     opened = Library(path)
-    functions = map(_from_openmp, ["GOMP_parallel", "omp_get_thread_num"])
-    opened.relight_set_threads(*map(ctypes.cast, functions, opened.relight_set_threads.argtypes))
+    opened.relight_set_threads(*map(_from_openmp, _OPENMP_FUNCTIONS))
     return opened
 
 
-def _from_openmp(name: str) -> Any:
-    # A look-up through PyTorch's library also searches those it depends on, whatever its OpenMP runtime is called.
-    for path in (Path(torch.__file__).parent / "lib").glob("libtorch_cpu.*"):
-        if function := getattr(ctypes.CDLL(str(path)), name, None):
-            return function
+def _from_openmp(name: str) -> ctypes.c_void_p | None:
+    for pattern in _OPENMP_LIBRARIES:
+        for path in (Path(torch.__file__).parent / "lib").glob(pattern):
+            if function := getattr(ctypes.CDLL(str(path)), name, None):
+                return ctypes.cast(function, ctypes.c_void_p)
     return None

@@ -50,8 +50,16 @@ def pays(inputs: list[Spec], lhs: Factor, rhs: Factor) -> bool:
 
 
 def _is_faster(lhs: Factor, rhs: Factor) -> bool:
-    large = min(lhs.rows, rhs.columns) >= _MIN_SIDE and math.prod(lhs.shape) * rhs.columns >= _MIN_MULTIPLICATIONS
-    return large and not _HAS_MATRIX_UNIT
+    return _is_large(lhs.count, lhs.rows, lhs.columns, rhs.columns) and not _HAS_MATRIX_UNIT
+
+
+def is_left_to_accelerate(rows: int, depth: int, columns: int) -> bool:
+    """Whether a product is better done by Apple's library than natively, even with weights that are packed ahead."""
+    return _HAS_MATRIX_UNIT and _is_large(1, rows, depth, columns)
+
+
+def _is_large(count: int, rows: int, depth: int, columns: int) -> bool:
+    return min(rows, columns) >= _MIN_SIDE and count * rows * depth * columns >= _MIN_MULTIPLICATIONS
 
 
 def product_kernel(lhs: Factor, rhs: Factor, shape: Shape, epilogue: Plan | None = None, order: Shape = ()) -> Kernel:

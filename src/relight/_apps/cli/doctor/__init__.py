@@ -136,7 +136,7 @@ def _fast_paths(faults: list[str]) -> dict[str, str]:
         paths[f"{dtype} products"] = "in hardware" if is_tuned and halves.multiplies(dtype) else "through float32"
     if library is not None and is_tuned:
         paths["Instruction set"] += f", {library.path.stem.removeprefix('libkernels_').upper()} in Relight"
-        if not abi._from_openmp("GOMP_parallel"):
+        if not library.relight_has_threads():
             paths["Native kernels"] += ", on one thread: this PyTorch has no OpenMP threads to share"
     return paths
 
