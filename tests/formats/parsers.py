@@ -185,6 +185,35 @@ def symbol(data, path):
     loaded.tojson()
 
 
+def exported_by_2(operator, attrs, count):
+    """Return the JSON of one node as MXNet 2.0 stamps it. `attrs` is like `axis=1 keepdims=0`."""
+    nodes = [{"op": "null", "name": f"x{at}", "inputs": []} for at in range(count)]
+    attrs, inputs = dict(each.split("=") for each in attrs.split()), [[at, 0, 0] for at in range(count)]
+    nodes.append({"op": operator, "name": "y", "attrs": attrs, "inputs": inputs})
+    stamps = {"is_np_shape": ["int", 1], "mxnet_version": ["int", 20000]}
+    return json.dumps({"nodes": nodes, "heads": [[count, 0, 0]], "attrs": stamps}, separators=(",", ":"))
+
+
+def graphs_of_2():
+    nodes = [
+        ("GroupNorm", "num_groups=2 eps=1e-05", 3),
+        ("masked_softmax", "axis=-1 normalize=1", 2),
+        ("_npi_full", "shape=[2] double_value=2.5 int_value=0 value_type=2", 0),
+        ("_npi_repeats", "axis=0 repeats=[2]", 1),
+        ("_npi_tri", "N=2 M=3 k=0", 0),
+        ("_npi_triu", "k=1", 1),
+        ("_npi_logical_or", "", 2),
+        ("Activation", "act_type=mish", 1),
+        ("Pooling", "kernel=[1,1] output_size=None", 1),
+    ]
+    return [exported_by_2(*each).encode() for each in nodes]
+
+
+@parser(graphs_of_2)
+def symbol_of_2(data, path):
+    symbol(data, path)
+
+
 def state_files():
     optimizer = mx.optimizer.Adam(lr_scheduler=mx.lr_scheduler.MultiFactorScheduler([2, 4], base_lr=0.001))
     updater = mx.optimizer.get_updater(optimizer)

@@ -13,6 +13,7 @@ from relight._core.ops.operator import Op
 from relight._core.state.modes import Mode
 from relight._core.types.errors import ArgumentError, FormatError, MXNetError, UnsupportedError
 from relight._core.types.shapes import without_unknowns
+from relight._formats.mxnet import version_2
 from relight._formats.saving.files import guess_contents
 from relight._graph import control, fused
 from relight._graph.build import SHORTHANDS, annotation_key, held_graphs, make_node
@@ -228,6 +229,10 @@ def _read_node(description: Any, earlier: Sequence[Node], setting: _Setting) -> 
             raise FormatError("a variable cannot have inputs.")
         return Node(name, text=text)
 
+    if setting.version >= version_2.VERSION:
+        op_name, text = version_2.respelled(op_name, text)
+        if last := version_2.expanded(op_name, name, text, inputs):
+            return last
     op, version = _find_operator(op_name), setting.version
     for_inputs = {split: text.pop(key) for key in list(text) if (split := _split_shorthand(key))}
     if version < 905 and op.name in ("argmax", "argmin") and text.get("axis") == "-1":
