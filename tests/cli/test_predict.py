@@ -161,3 +161,80 @@ def test_values_that_the_dtype_cannot_hold_and_a_graph_without_weights(relight):
     classifier()
     os.remove("net-0000.params")
     assert "only a graph" in relight("predict", "net", "a.npy").error
+
+
+@pytest.mark.parametrize(
+    "text", ["1,2,3,4\n0,0,0,1.5\n", "a;b;c;d\r\n1;2;3;4\r\n0;0;0;1,5", "1\t2\t3\t4\n0\t0\t0\t1.5"]
+)
+@pytest.mark.parametrize("shape", [(1, 4), (1, 1, 2, 2), None])
+def test_each_row_of_a_table_is_a_sample(relight, text, shape):
+    sym.var("data", shape=shape).flatten().sum(1).save("net-symbol.json")
+    Path("rows.csv").write_text(text)
+    assert values(relight("predict", "net", "rows.csv", "--json")).tolist() == [10, 1.5]
+
+
+def test_bad_tables(relight):
+    save(sym.FullyConnected(sym.var("data"), num_hidden=1), "net", data=(1, 3))
+    for text, says in (
+        ("1,2\n", "It does take --input data=1,3."),
+        ("1,2,3\n1,x,3", "line 2: column 2"),
+        ("", "no rows"),
+    ):
+        Path("rows.csv").write_text(text)
+        assert says in relight("predict", "net", "rows.csv").error
+
+
+@pytest.mark.parametrize(
+    ("change", "options"),
+    [
+        (lambda x: x * 1, []),
+        (lambda x: x / 255, []),
+        (lambda x: x / 127.5 - 1, ["--bgr"]),
+        (lambda x: x.transpose((0, 2, 3, 1)), ["--imagenet", "--bgr"]),
+        (lambda x: x * 255, ["--std", "255"]),
+    ],
+)
+def test_an_image_is_written(relight, change, options):
+    change(sym.var("data")).save("net-symbol.json")
+    cv2.imwrite("a.png", pixels := np.random.randint(0, 256, (6, 10, 3), np.uint8))
+    assert relight("predict", "net", "a.png", "-o", "out.png", *options).status == 0
+    assert np.array_equal(cv2.imread("out.png"), pixels)
+
+
+def test_several_images_get_numbers_and_replace_no_input(relight):
+    sym.mean(sym.var("data"), 1, keepdims=True).save("net-symbol.json")
+    for number in 1, 2:
+        cv2.imwrite(f"in-{number}.png", np.full((4, 5, 3), 50 * number, np.uint8))
+    assert "-o out.png writes" in relight("predict", "net", "in-1.png").err
+    relight("predict", "net", "in-1.png", "in-2.png", "-o", "out.png")
+    assert [cv2.imread(f"out-{number}.png", -1).mean() for number in (1, 2)] == [50, 100]
+    assert "which this command reads" in relight("predict", "net", "in-1.png", "in-2.png", "-o", "in.png").error
+    classifier()
+    assert "no output is an image" in relight("predict", "net", "in-1.png", "-o", "out.png").error
+
+
+@pytest.mark.parametrize(
+    ("end", "width", "are_scores"),
+    [
+        (lambda x: x, 10, True),
+        (lambda x: x, 128, False),
+        (lambda x: sym.BlockGrad(x.softmax()), 128, True),
+        (lambda x: sym.Activation(x, act_type="sigmoid"), 10, True),
+        (sym.L2Normalization, 10, False),
+        (sym.BatchNorm, 10, False),
+        (sym.LinearRegressionOutput, 10, False),
+    ],
+)
+def test_only_scores_have_top_classes(relight, end, width, are_scores):
+    save(end(sym.FullyConnected(sym.var("data"), num_hidden=width)), "net", data=(1, 3))
+    np.save("x.npy", np.ones((1, 3)))
+    assert ("Top classes" in relight("predict", "net", "x.npy").out) == are_scores
+    assert "Top classes" in relight("predict", "net", "x.npy", "--top", "2").out
+
+
+def test_the_names_of_classes_come_from_beside_the_model(relight):
+    classifier()
+    np.save("x.npy", np.ones((1, 3, 8, 8)))
+    for names, are_used in ("ant\nbee\ncat\ndog\n", True), ("ant\nbee\n", False):
+        Path("synset.txt").write_text(names)
+        assert ("bee" in relight("predict", "net", "x.npy").out) == are_used
