@@ -74,7 +74,6 @@ _BROUGHT = {
     "mxnet.contrib.autograd": """array=array.array c_array check_call ctypes functools mx_uint NDArrayHandle
         string_types""",
     "mxnet.contrib.io": "DataDesc DataIter nd",
-    "mxnet.contrib.onnx": "import_model import_to_gluon",
     "mxnet.contrib.quantization": """c_array c_str c_str_array check_call Context cpu ctypes DataBatch DataDesc DataIter
         logging Module mx_uint nd_load nd_save ndarray NDArray NDArrayHandle np os py_str shutil stats sym_load Symbol
         SymbolHandle warnings""",

@@ -250,8 +250,3 @@ def test_what_cannot_be_converted_is_named(tmp_path, make, says):
         mx.onnx.export_model(make(sym.var("x")), {}, [(2, 2)], onnx_file_path=tmp_path / "m.onnx")
     assert not os.listdir(tmp_path)
     assert not {"gammaln", "_linalg_potrf"} & set(mx.onnx.get_operator_support())
-
-
-def test_import_is_refused():
-    with pytest.raises(NotImplementedError, match=r"singa\.sonnx"):
-        mx.contrib.onnx.import_model("m.onnx")

@@ -154,17 +154,17 @@ def test_run_node():
 @pytest.mark.parametrize(
     ("nodes", "error", "says"),
     [
-        ([node("Det", ["x"], ["a"]), node("Hardmax", ["a"], ["y"])], UnsupportedError, "Det, Hardmax"),
+        ([node("Bernoulli", ["x"], ["a"]), node("Multinomial", ["a"], ["y"])], UnsupportedError, "Bernoulli, Multi"),
         ([node("Relu", ["x"], ["y"], domain="vendor")], UnsupportedError, r"vendor\.Relu"),
-        ([node("RNN", ["x"] * 3, ["y"], "cell", clip=1.0)], UnsupportedError, r"RNN \(node 'cell'\).*'clip'"),
-        ([node("Resize", ["x"] * 3, ["y"], mode="cubic")], UnsupportedError, "mode='cubic'"),
-        ([node("MaxPool", ["x"], ["y", "at"], kernel_shape=[2])], UnsupportedError, "first 1 of its outputs"),
+        ([node("RandomNormalLike", ["x"], ["y"], "a", seed=1.0)], UnsupportedError, r"Like \(node 'a'\).*'seed'"),
+        ([node("RoiAlign", ["x"] * 3, ["y"], mode="max")], UnsupportedError, "mode='max'"),
+        ([node("BatchNormalization", ["x"] * 5, list("yabcd"))], UnsupportedError, "first 3 of its outputs"),
         ([node("Relu", ["nowhere"], ["y"])], FormatError, "nowhere"),
         ([node("Relu", ["y"], ["y"])], FormatError, "no valid ONNX model"),
     ],
 )
 def test_prepare_names_what_it_cannot_run(nodes, error, says):
-    model = model_of([node("Relu", ["x"], ["y"])], {"x": floats(2, 2, 2)})
+    model = model_of([node("Relu", ["x"], ["y"])], {"x": floats(2, 2, 2)}, 15 if "Bern" in says else 11)
     model.graph.ClearField("node")
     model.graph.node.extend(nodes)
     model.opset_import.add(domain="vendor", version=1)

@@ -12,8 +12,8 @@ import pytest
 from onnx.backend.test.case import node as standard
 
 from relight._core.types.errors import UnsupportedError
+from relight._engine.onnx import FUNCTIONS, RULES
 from singa import autograd, sonnx
-from singa.sonnx._rules import RULES
 from tests.singa.helpers import get, put
 from tests.singa.onnx_helpers import assert_same, floats, in_runtime, ints, model_of, node
 
@@ -21,9 +21,8 @@ from tests.singa.onnx_helpers import assert_same, floats, in_runtime, ints, mode
 MODULES = {"Range": "rangeop"}
 #: The cases that may be refused. Each uses something that docs/singa-onnx.md lists as unsupported.
 REFUSED = re.compile(
-    r"BFLOAT|bfloat|FLOAT[468]|INT[24]|STRING|string|_sequence$|_opt$|training|pool_3d|pool.*dilations|with_argmax"
-    r"|cubic|tf_crop|antialias|not_larger|not_smaller|scatter_elements_(mean|with_dup|with_red)"
-    r"|mod_.*float.*fmod_0|mod_.*fmod_0.*float"
+    r"BFLOAT|bfloat|bf16|FLOAT[468]|float[48]|e[45]m[23]|INT[24]|int[24]|STRING|string|_sequence$|_seq$|_seq_none$"
+    r"|_opt$|training_dropout|roialign_mode_max|scan_sum|scatter.*_mean|dilations_large.*pad_is_1_ceil_mode_is_True"
 )
 
 
@@ -34,14 +33,16 @@ def standard_cases(op_type):
             if module.name.replace("_", "") == wanted:
                 importlib.import_module(f"{standard.__name__}.{module.name}")
     cases = [case for case in standard._NodeTestCases if "_expanded" not in case.name]
-    return [case for case in cases if case.model.graph.node[0].op_type == op_type]
+    return [case for case in cases if case.model.graph.node[-1].op_type == op_type]
 
 
 def arrays(values):
     return [onnx.numpy_helper.to_array(each) if isinstance(each, onnx.TensorProto) else each for each in values]
 
 
-@pytest.mark.parametrize("op_type", [*sorted(RULES), "Constant"])
+@pytest.mark.parametrize(
+    "op_type", sorted({*RULES, *FUNCTIONS} - {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"})
+)
 def test_standard_cases(op_type):
     passed = 0
     for case in standard_cases(op_type):
@@ -51,7 +52,8 @@ def test_standard_cases(op_type):
         except UnsupportedError:
             assert REFUSED.search(case.name), case.name
         else:
-            assert_same(found, arrays(outputs), case.rtol, max(case.atol, 1e-6))
+            least = 2e-3 if found[0].dtype == np.float16 else 1e-6
+            assert_same(found, arrays(outputs), case.rtol, max(case.atol, least))
             passed += 1
     assert passed
 
@@ -173,4 +175,4 @@ def test_forms_that_are_older_than_onnx_runtime():
 def test_the_manual_lists_the_operators():
     page = (Path(__file__).parents[2] / "docs" / "singa-onnx.md").read_text()
     rows = page.partition("| Family | Operators |\n|---|---|\n")[2].partition("\n\n")[0].splitlines()
-    assert {name.strip() for row in rows for name in row.split("|")[2].split(",")} == {*RULES, "Constant"}
+    assert {name.strip() for row in rows for name in row.split("|")[2].split(",")} == {*RULES, *FUNCTIONS}

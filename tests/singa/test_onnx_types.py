@@ -40,7 +40,7 @@ def test_a_hash_does_not_wrap_at_32_bits():
     given = put(x)
     results = imported.run([given])
     assert_same(map(get, results), expected, 0, 0)
-    assert_same(in_runtime(sonnx.to_onnx([given], results), [np.int32(x)]), expected, 0, 0)
+    assert_same(in_runtime(sonnx.to_onnx([given], results), [x]), expected, 0, 0)
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from relight._export.control import scan
 from relight._export.lowerings import Target, lowering
-from relight._formats.onnx.cells import ONNX_CELLS
+from relight._onnx.cells import ONNX_CELLS
 from relight._ops.rnn.cells import GATES, Network, RnnPass, Weights, step_by_step
 
 

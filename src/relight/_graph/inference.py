@@ -10,9 +10,11 @@ from relight._core.ops.attributes import Attribute
 from relight._core.ops.call import ASPECTS, Call
 from relight._core.state.modes import Mode
 from relight._core.types import dtypes
+from relight._core.types.devices import CPU
 from relight._core.types.errors import ArgumentError, MXNetError
 from relight._core.types.shapes import Shape, is_known, with_unknowns
-from relight._core.types.specs import STORAGE_CODES, Facts, Slot
+from relight._core.types.specs import STORAGE_CODES, Facts, Slot, Spec
+from relight._graph.expansion import expanded
 from relight._graph.graph import Entry, Graph, Node
 
 _STORAGE_TYPES = {code: name for name, code in STORAGE_CODES.items()}
@@ -82,6 +84,7 @@ def _propagate(graph: Graph, facts: dict[Entry, Facts], mode: Mode, aspects: tup
     done: set[Node] = set()
     readers, facts_of = graph.readers, facts.__getitem__
     learn_for_this_graph = cache(_learn)
+    typed: dict[Entry, Entry] = {}
 
     def revisit(node: Node | None) -> None:
         if node is not None and node in done:
@@ -99,6 +102,8 @@ def _propagate(graph: Graph, facts: dict[Entry, Facts], mode: Mode, aspects: tup
         learn = _learn_for_any_graph if type(call) is Call and len(entries) <= _WIDE else learn_for_this_graph
         try:
             learnt = learn(call, before, mode, aspects)
+            if call.op.expansion and "shape" in aspects and not call.op.dynamic:
+                learnt = _with_expanded_shapes(node, before, learnt, typed, mode)
             for position, found in learnt:
                 entry = entries[position]
                 facts[entry] = _merged(entry, facts[entry], found) if reads_one_twice else found
@@ -126,6 +131,28 @@ def _learn(call: Call, known: tuple[Facts, ...], mode: Mode, aspects: tuple[str,
             break  # All followed from the inputs, so a second round would only confirm it.
     pairs = zip(known, facts[0] + facts[1], strict=True)
     return [(position, new) for position, (old, new) in enumerate(pairs) if new != old]
+
+
+def _with_expanded_shapes(
+    node: Node, before: tuple[Facts, ...], learnt: list[tuple[int, Facts]], typed: dict[Entry, Entry], mode: Mode
+) -> list[tuple[int, Facts]]:
+    """Add the outputs' shapes to what was learnt, by expanding the node. `typed` carries settings to later nodes."""
+    assert node.call is not None
+    count, found = len(node.inputs), dict(learnt)
+    if not all(is_known(facts.shape) for facts in before[:count]):
+        return learnt
+    given = node.call.infer(before[:count], [_NOTHING] * len(node.outputs), mode, ["dtype"])[0]
+    inputs = [
+        typed.get(entry) or Entry(Node.placeholder(entry.name, Spec(shape or (), dtype or dtypes.float32), mode))
+        for entry, (shape, dtype, _) in zip(node.inputs, given, strict=True)
+    ]
+    for position, (entry, result) in enumerate(
+        zip(node.outputs, expanded(node, inputs, CPU, mode), strict=True), count
+    ):
+        typed[entry], old = result, found.get(position, before[position])
+        if (new := _merged(entry, old, Facts(result.shape))) != old:
+            found[position] = new
+    return list(found.items())
 
 
 # Repeated layers and the steps of an unrolled loop ask the same questions, and so do graphs with the same layers.

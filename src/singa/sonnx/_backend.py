@@ -8,25 +8,22 @@ import onnx
 from numpy.typing import NDArray
 from onnx.backend.base import Backend, BackendRep
 
-from relight._engine import ArgumentError, FormatError, UnsupportedError
+from relight._engine import ArgumentError, Array, FormatError
+from relight._engine.onnx import FUNCTIONS, RULES, find_weights, held, importing, refuse_unknown
 from relight._engine.onnx import models as files
 from singa import device as devices
-from singa import singa_wrap, tensor
+from singa import singa_wrap
 from singa.autograd._builtin import is_training
 from singa.layer import Layer
 from singa.model import Model
 from singa.singa_wrap import Device
-from singa.singa_wrap._tensor import FLOAT64
-from singa.sonnx._import_math import converted, in_dtype
-from singa.sonnx._nodes import OnnxNode, Step, constant_of, refuse_unknown
-from singa.sonnx._rules import RULES, Datum, as_tensor, is_float
-from singa.sonnx._types import DType, holder_of, type_of
+from singa.singa_wrap import Tensor as Raw
+from singa.singa_wrap._tensor import engine_mode
+from singa.sonnx._nodes import OnnxNode, Step
+from singa.sonnx._operator import ImportedGraph
+from singa.sonnx._programs import Programs, Request
+from singa.sonnx._writer import OPSET, type_of
 from singa.tensor import Tensor
-
-#: The version of the operators that SINGA writes, and by which it reads a node that has no model.
-OPSET = 11
-#: Attention masks shut a position out with this, or with anything lower. No learned weight is so low.
-_MASKED = -1e4
 
 
 class _Port(NamedTuple):
@@ -40,17 +37,9 @@ class _Layer(NamedTuple):
     operator: Step
 
 
-def _port(info: onnx.ValueInfoProto) -> _Port:
-    if (kind := info.type.WhichOneof("value")) not in ("tensor_type", None):
-        raise UnsupportedError(f"{info.name!r} has a {kind}, and only tensors are supported.")
-    if code := info.type.tensor_type.elem_type:
-        files.dtype_of(code)
-    return _Port(info.name, code, [axis.dim_value for axis in info.type.tensor_type.shape.dim])
-
-
-def _is_mask(values: NDArray[Any]) -> bool:
-    """Return whether an initializer must not be trained, since decaying or squaring it would give NaN."""
-    return values.dtype.kind == "f" and bool((values <= _MASKED).any() or not np.isfinite(values).all())
+def _port(port: importing.Port) -> _Port:
+    sizes = [0 if isinstance(size, str) else size for size in port.axes or ()]
+    return _Port(port.name, files.code_of(port.type) if port.type else 0, sizes)
 
 
 def _device(given: str | Device) -> Device:
@@ -69,38 +58,39 @@ class SingaRep(Layer, BackendRep):
     for each, and `layers` lists a `node` and an `operator` for each node that is no constant.
     """
 
-    def __init__(self, graph: onnx.GraphProto, opset: int, device: str | Device) -> None:
+    def __init__(self, model: onnx.ModelProto, device: str | Device) -> None:
         self.dev = _device(device)
         #: Whether a run that is given no inputs answers in Tensors. Any other answers in the kind that it is given.
         self.is_graph = False
-        nodes = [OnnxNode(node) for node in graph.node]
-        refuse_unknown(nodes)
-        if graph.sparse_initializer:
-            raise UnsupportedError("sparse initializers are not supported.")
-        for position, node in enumerate(nodes):
-            node.name = node.name or f"{node.op_type}_{position}"
-        stored = {each.name: files.from_proto(each) for each in graph.initializer}
-        # PyTorch writes weights that merely happen to be equal as one initializer and copies. They must train apart.
-        copies = [node for node in nodes if node.op_type == "Identity" and node.inputs[0] in stored]
-        stored |= {node.outputs[0]: stored[node.inputs[0]] for node in copies}
-        settled = {*copies, *(node for node in nodes if node.op_type == "Constant")}
-        self.layers = [_Layer(node, Step(node, opset)) for node in nodes if node not in settled]
-        self.inputs = [_port(info) for info in graph.input if info.name not in stored]
-        self.outputs = [_port(info) for info in graph.output]
-        self._overridable = {info.name for info in graph.input} - {node.inputs[0] for node in copies}
+        nodes, opset, initializers, constants, inputs, outputs, defaults = importing.contents_of(model)
+        self.layers = [_Layer(node, Step(node, opset)) for node in map(OnnxNode, nodes)]
+        self.inputs, self.outputs = list(map(_port, inputs)), list(map(_port, outputs))
         self._ports = {each.name: each for each in (*self.inputs, *self.outputs)}
-        self._constants = {node.outputs[0]: constant_of(node) for node in nodes if node.op_type == "Constant"}
+        #: The axes of each input and output as they were declared, with the names of those that may vary.
+        self._axes = {each.name: each.axes for each in (*outputs, *inputs)}
+        self._overridable = {each.name for each in inputs} | defaults
+        self._constants = constants | initializers
         self.states: dict[str, Tensor] = {}
-        statistics = {name for node in nodes if node.op_type == "BatchNormalization" for name in node.inputs[3:]}
-        operands = {name for _, step in self.layers for name in step.operands}
-        fixed = statistics | {name for name, values in stored.items() if _is_mask(values)}
-        for name, values in stored.items():
-            if values.dtype.kind == "f" and values.ndim and name in operands:
-                state = self.states[name] = self._named[name] = Tensor((), self.dev, holder_of(values.dtype), values)
-                state.name, state.stores_grad = name, name not in fixed
-            else:
-                self._constants[name] = values
-        self._untrained = fixed
+        self._programs = self._read()
+        weights = find_weights(self._programs.operations, self._programs.stored, list(initializers))
+        self._untrained = {name for name, is_trained in weights.items() if not is_trained}
+        initializers.clear()  # So each weight's first copy is freed as the second is made.
+        for name, is_trained in weights.items():
+            del self._programs.stored[name]
+            data = Raw._of(held(self._constants.pop(name), self.dev._place))
+            state = self.states[name] = self._named[name] = Tensor(data=data, stores_grad=is_trained)
+            state.name = name
+
+    def _read(self) -> Programs:
+        types = {each.name: files.dtype_of(each.dtype).name if each.dtype else "" for each in self.inputs}
+        types |= {name: type_of(each).name for name, each in (self._constants | self.states).items()}
+        fixed = {name: each for name, each in self._constants.items() if not importing.is_table(each)}
+        fixed = {name: each for name, each in fixed.items() if name not in self._overridable}
+        return Programs([node._proto for node, _ in self.layers], self._opset, types, self._constants, fixed)
+
+    @property
+    def _opset(self) -> int:
+        return self.layers[0].operator.opset if self.layers else OPSET
 
     def run(self, inputs: Any, *, last_layers: int | None = None, aux_output: Iterable[str] = ()) -> list[Any]:  # type: ignore[override]
         """Return the outputs, followed by the values named in `aux_output`. `inputs` is a list, or a dict by name.
@@ -119,19 +109,30 @@ class SingaRep(Layer, BackendRep):
         names = [each.name for each in self.outputs] if whole else list(filter(None, layers[-1].node.outputs))
         names = list(dict.fromkeys([*names, *([aux_output] if isinstance(aux_output, str) else aux_output)]))
         fed = {name: self._fed(name, each, device) for name, each in given.items()}
-        found, types = self._evaluate([step for _, step in layers], fed, names, device, recorded and is_training())
+        casts = tuple([(name, self._cast_from(name, each)) for name, each in given.items()])
+        request = Request(casts, tuple(names), recorded, recorded and is_training(), device._place)
+        program = self._programs.get(tuple(self.states), request)
         if recorded:
-            return [_for_singa(as_tensor(found[name], device)) for name in names]
-        return [self._as_array(name, found[name], types[name]) for name in names]
+            return list(ImportedGraph(self, request, program, self.states | fed).run())
+        tensors = self.states | fed
+        arrays = [tensors[each].data._array if isinstance(each, str) else each for each in program.variables]
+        with engine_mode():
+            found = program.compiled(arrays, request.device)
+        return list(map(self._as_array, names, found))
 
     def forward(self, *inputs: Any, **kwargs: Any) -> list[Any]:
         """Call `run`."""
         return self.run(inputs, **kwargs)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_programs"}
+
     def __setstate__(self, saved: dict[str, Any]) -> None:
         vars(self).update(saved)
-        if "_statistic_names" in saved:  # Release 8e0910d pickled it under this name.
+        if "_statistic_names" in saved:  # Release 8e0910d pickled it under this name, and kept no names of axes.
             self._untrained = vars(self).pop("_statistic_names")
+            self._axes = {name: tuple(size or "" for size in each.shape) for name, each in self._ports.items()}
+        self._programs = self._read()
 
     def _own(self, statistics: bool) -> list[Tensor]:
         return [state for name, state in self.states.items() if statistics or name not in self._untrained]
@@ -151,21 +152,14 @@ class SingaRep(Layer, BackendRep):
             raise ArgumentError(f"the model's inputs are {names}, but it was given {len(inputs)}.")
         return dict(zip(names, inputs, strict=True))
 
-    def _declared(self, name: str) -> DType | None:
-        if name in self._ports:
-            return files.dtype_of(code) if (code := self._ports[name].dtype) else None
-        return type_of(self.states[name] if name in self.states else self._constants[name])
-
-    def _fed(self, name: str, given: Any, device: Device) -> tuple[Tensor, DType]:
-        """Return an input in the file's type. A Tensor of floats keeps its precision, unless that says double."""
-        declared = self._declared(name)
+    def _fed(self, name: str, given: Any, device: Device) -> Tensor:
+        """Return a Tensor as it is, and an array in the file's type."""
         if isinstance(given, Tensor):
-            if declared is None or (is_float(given) and declared in (np.float16, np.float32)):
-                return given, type_of(given)
-            return converted(given, declared), declared
+            return given
         values = np.asarray(given)
-        holder_of(values.dtype)
-        if declared is not None and declared != values.dtype:
+        if values.dtype.kind not in "fiub":
+            raise TypeError(f"a tensor holds real numbers, not {values.dtype}.")
+        if (declared := np.dtype(self._programs.types[name] or values.dtype)) != values.dtype:
             with np.errstate(invalid="ignore"):
                 values, before = values.astype(declared), values
             if (
@@ -173,12 +167,20 @@ class SingaRep(Layer, BackendRep):
                 and (lost := before[values != (np.trunc(before) if before.dtype.kind == "f" else before)]).size
             ):
                 raise ArgumentError(f"{lost[0]} does not fit the input {name!r}, whose type is {declared}.")
-        return as_tensor(values, device), values.dtype
+        return Tensor(data=Raw._of(held(values, device._place)), requires_grad=False)
 
-    def _as_array(self, name: str, found: Datum, dtype: DType) -> Any:
-        values = tensor.to_numpy(found) if isinstance(found, Tensor) else found.copy()
+    def _cast_from(self, name: str, given: Any) -> str:
+        """Return a Tensor's type if it must be cast to the file's. Only for doubles are floats cast."""
+        if not isinstance(given, Tensor):
+            return ""
+        declared, actual = self._programs.types[name], type_of(given).name
+        keeps_precision = actual.startswith("float") and declared in ("float16", "float32")
+        return "" if keeps_precision or declared in ("", actual) else actual
+
+    def _as_array(self, name: str, found: Array) -> NDArray[Any]:
+        values = found.to_numpy().astype(self._programs.types[name], copy=False)
         code = self._ports[name].dtype if name in self._ports else 0
-        return values.astype(dtype, copy=False).astype(files.dtype_of(code) if code else dtype, copy=False)
+        return values.astype(files.dtype_of(code), copy=False) if code else values
 
     def _layer_count(self, last_layers: int | None) -> int:
         total = len(self.layers)
@@ -192,35 +194,6 @@ class SingaRep(Layer, BackendRep):
         if not 0 < count <= total:
             raise ArgumentError(f"last_layers is {last_layers}, but the model has {total} layers.")
         return count
-
-    def _evaluate(
-        self,
-        steps: Sequence[Step],
-        fed: Mapping[str, tuple[Tensor, DType]],
-        names: Sequence[str],
-        device: Device,
-        training: bool,
-    ) -> tuple[dict[str, Datum], dict[str, DType]]:
-        values: dict[str, Any] = {**self._constants, **self.states}
-        types = {name: type_of(each) for name, each in values.items()}
-        for name, (given, dtype) in fed.items():
-            values[name], types[name] = given, dtype
-        if unknown := set(names) - values.keys() - {name for step in steps for name in step.node.outputs}:
-            raise ArgumentError(f"the layers that are run give no value named {min(unknown)!r}.")
-        last_reader = {name: step for step in steps for name in step.inputs if name and name not in names}
-        for step in steps:
-            inputs = [values[name] if name else None for name in step.inputs]
-            for name, found, dtype in step.run(inputs, list(map(types.get, step.inputs)), device, training):
-                values[name], types[name] = found, dtype
-            for name in step.inputs:
-                if last_reader.get(name) is step:
-                    values.pop(name, None)
-        return values, types
-
-
-def _for_singa(x: Tensor) -> Tensor:
-    """Return an output for SINGA's layers and losses, which have no doubles. An int64 stays, since it may not fit."""
-    return in_dtype(x, tensor.float32) if x.dtype == FLOAT64 else x
 
 
 class _NodeOutputs(list[Any]):
@@ -258,7 +231,7 @@ class SingaBackend(Backend):
     """ONNX's standard interface to a runtime."""
 
     #: SINGA's own tests read the supported operators from these keys.
-    _rename_operators = RULES
+    _rename_operators = dict.fromkeys([*RULES, *FUNCTIONS])
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str | Device = "CPU", **kwargs: Any) -> SingaRep:
@@ -266,7 +239,7 @@ class SingaBackend(Backend):
         if unknown := kwargs.keys() - {"init_inputs", "batch_size", "keep_initializers_as_inputs"}:
             raise TypeError(f"prepare got an unexpected keyword argument {min(unknown)!r}.")
         files.check_model(model)
-        return SingaRep(model.graph, files.opset_of(model), device)
+        return SingaRep(model, device)
 
     @classmethod
     def run_node(  # type: ignore[override]
@@ -278,7 +251,7 @@ class SingaBackend(Backend):
     ) -> Any:
         """Run one node. A list of inputs gives a list and a dict gives a dict, of Tensors or of arrays as given."""
         proto = node._proto if isinstance(node, OnnxNode) else node
-        refuse_unknown([OnnxNode(proto)])
+        refuse_unknown([proto])
         nearest, names = _opset_for(proto), list(filter(None, proto.input))
         given = [inputs[name] for name in names if name in inputs] if isinstance(inputs, Mapping) else inputs
         if len(given) != len(names):
@@ -286,8 +259,7 @@ class SingaBackend(Backend):
         named, outputs = dict(zip(names, given, strict=True)), list(filter(None, proto.output))
         ports = [_described(*pair) for pair in named.items()], [onnx.ValueInfoProto(name=name) for name in outputs]
         model = files.make_model(onnx.helper.make_graph([proto], "node", *ports), opset_version or nearest, "sonnx")
-        graph = onnx.shape_inference.infer_shapes(model).graph  # For the outputs' dtypes.
-        found = dict(zip(outputs, SingaRep(graph, opset_version or nearest, device).run(named), strict=True))
+        found = dict(zip(outputs, SingaRep(model, device).run(named), strict=True))
         return found if isinstance(inputs, Mapping) else _NodeOutputs(found)
 
     @classmethod

@@ -1,8 +1,9 @@
 """Exporting: the walk from outputs back to inputs, along the tensors' creators."""
 
+import copy
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -15,10 +16,10 @@ from singa.autograd import Dummy, Operator
 from singa.autograd._backward import Output, output_of, sources_of
 from singa.singa_wrap import Tensor as Raw
 from singa.sonnx import _export_composites  # noqa: F401 - It adds to EXPORTS.
-from singa.sonnx._backend import OPSET
+from singa.sonnx._export_imported import names_read, nodes_for, rename, unify_opsets
 from singa.sonnx._export_rules import EXPORTS, Site
-from singa.sonnx._types import type_of
-from singa.sonnx._writer import Edge, Writer
+from singa.sonnx._operator import ImportedGraph
+from singa.sonnx._writer import Edge, Writer, type_of
 from singa.tensor import Tensor
 
 #: The attributes in which operators keep tensors that are no inputs of theirs.
@@ -35,6 +36,14 @@ def _unfolded(step: CompiledForward) -> list[Tensor]:
             raw.CopyData(values)
 
 
+class _Declared(NamedTuple):
+    """An input of an imported graph, as its file declared it."""
+
+    edge: Edge
+    name: str
+    axes: Sequence[int | str] | None
+
+
 class _Walk:
     """Writes the nodes behind outputs. A tensor without a creator, unless it is an input, is stored in the graph."""
 
@@ -47,6 +56,11 @@ class _Walk:
         self._by_data = {each.data: edge for each, edge in self.inputs.items()}
         self._unfolded: dict[Operator, list[Tensor]] = {}
         self.defaulted: set[Edge] = set()
+        #: For an input that goes straight into an imported graph, what takes its place.
+        self.declared: dict[Edge, _Declared] = {}
+        #: The axes that its file declared for each result of an imported graph.
+        self.imported: dict[Edge, Sequence[int | str] | None] = {}
+        self.writer.ranks.update({edge.name: each.ndim() for each, edge in self.inputs.items()})
 
     def edge(self, wanted: Output) -> Edge:
         """Return the value of an output, after writing all that it needs."""
@@ -67,6 +81,8 @@ class _Walk:
             if step not in self._unfolded:
                 self._unfolded[step] = _unfolded(step)
             return list(map(output_of, self._unfolded[step]))
+        if isinstance(step, ImportedGraph):
+            return list(_given_to(step).values())
         held = [each for name in _HELD if isinstance(each := vars(step).get(name), Tensor)]
         return [*sources_of(step), *map(output_of, held)]
 
@@ -75,12 +91,49 @@ class _Walk:
             return [self._edges[each] for each in self._needs(step)]
         if isinstance(step, Dummy):
             return [self._stored(step.tensor.data, step.tensor.name if step.tensor.stores_grad else None)]
-        if type(step) not in EXPORTS:
+        if isinstance(step, ImportedGraph):
+            found: Edge | list[Edge] = self._write_imported(step)
+        elif type(step) in EXPORTS:
+            found = EXPORTS[type(step)](
+                Site(self.writer, step, [self._edges[each] for each in sources_of(step)], self._held)
+            )
+        else:
             raise UnsupportedError(f"the operator {type(step).__name__} cannot be exported to ONNX.")
-        site = Site(self.writer, step, [self._edges[each] for each in sources_of(step)], self._held)
-        found = EXPORTS[type(step)](site)
         results = zip([found] if isinstance(found, Edge) else found, step._output_specs, strict=True)
-        return [self.writer.cast(edge, spec.dtype.numpy) for edge, spec in results]
+        edges = [self.writer.cast(edge, spec.dtype.numpy) for edge, spec in results]
+        self.writer.ranks.update({edge.name: spec.ndim for edge, spec in zip(edges, step._output_specs, strict=True)})
+        return edges
+
+    def _write_imported(self, step: ImportedGraph) -> list[Edge]:
+        """Write the file's own nodes, so that they compute any shape as they did. The states have today's values."""
+        model, writer, wanted, types = step.model, self.writer, step.request.wanted, step.model._programs.types
+        nodes = copy.deepcopy(nodes_for([node._proto for node, _ in model.layers], wanted))
+        read, edges = names_read(nodes).union(wanted), {}
+        for name, source in _given_to(step).items():
+            edges[name] = self._in_declared_type(
+                self._edges[source], _Declared(Edge(name, np.dtype(types[name])), name, model._axes.get(name))
+            )
+            writer.ranks[edges[name].name] = step.tensors[name].ndim()
+        for name in sorted(read.intersection([*model.states, *model._constants]).difference(edges)):
+            stored = (
+                self._stored(model.states[name].data, name)
+                if name in model.states
+                else writer.constant(model._constants[name])
+            )
+            edges[name] = writer.cast(stored, types[name])
+        edges |= {name: writer.edge(name, types[name]) for name in wanted if name not in edges}
+        names = {name: edge.name for name, edge in edges.items()}
+        rename(nodes, lambda name: names.get(name) or names.setdefault(name, writer.name(name)))
+        for node in nodes:
+            node.name = writer.name(node.name)
+        writer.adopt(nodes, model._opset)
+        self.imported.update({edges[name]: model._axes.get(name) for name in wanted})
+        return [edges[name] for name in wanted]
+
+    def _in_declared_type(self, edge: Edge, port: _Declared) -> Edge:
+        if edge in self.inputs.values() and edge not in self.declared and edge not in self.defaulted:
+            self.declared[edge] = port._replace(edge=self.writer.edge("declared", port.edge.dtype))
+        return self.writer.cast(self.declared[edge].edge if edge in self.declared else edge, port.edge.dtype)
 
     def _held(self, given: Any, state_name: str | None = None) -> Edge:
         if isinstance(given, Tensor):
@@ -99,13 +152,40 @@ class _Walk:
         return self._by_data[raw]
 
 
+def _given_to(step: ImportedGraph) -> dict[str, Output]:
+    """Return, by its name in the graph, each value that was given to an imported graph and that it read."""
+    given = dict(step.request.given)
+    return {name: source for name, source in zip(step.input_names, sources_of(step), strict=True) if name in given}
+
+
 def _name(given: Tensor, role: str, position: int) -> str:
     """Return the name that a program gave a tensor, or else a plain one."""
     return f"{role}_{position}" if not given.name or "#" in given.name else given.name
 
 
-def _described(edge: Edge, shape: Sequence[int]) -> onnx.ValueInfoProto:
-    return onnx.helper.make_tensor_value_info(edge.name, files.code_of(edge.dtype), shape)
+def _described(edge: Edge, shape: Sequence[int], declared: Sequence[int | str] | None = None) -> onnx.ValueInfoProto:
+    """Describe a value by its tensor's shape, in which the axes that were `declared` to vary may do so again."""
+    axes: Sequence[Any] = shape
+    if declared is not None and len(declared) == len(shape):
+        axes = [(axis or None) if isinstance(axis, str) else size for axis, size in zip(declared, shape, strict=True)]
+    return onnx.helper.make_tensor_value_info(edge.name, files.code_of(edge.dtype), axes)
+
+
+def _name_inputs(walk: _Walk) -> list[onnx.ValueInfoProto]:
+    """Describe the inputs. One that goes into an imported graph gets the name, type and axes that it had there."""
+    writer, read, renamed, described = walk.writer, names_read(walk.writer.nodes), dict[str, str](), []
+    for tensor, edge in walk.inputs.items():
+        if (port := walk.declared.get(edge)) is None:
+            described.append(_described(edge, tensor.shape))
+            continue
+        if edge.name in read:
+            cast = onnx.helper.make_node("Cast", [port.edge.name], [edge.name], to=files.code_of(edge.dtype))
+            writer.nodes.insert(0, cast)
+        name = edge.name if edge.name in (tensor.name, port.name) else writer.name(port.name)
+        renamed |= {edge.name: writer.name(edge.name), port.edge.name: name}
+        described.append(_described(port.edge._replace(name=name), tensor.shape, port.axes))
+    rename(writer.nodes, lambda name: renamed.get(name, name))
+    return described
 
 
 def _name_outputs(writer: Writer, edges: Sequence[Edge], wishes: Sequence[str]) -> list[Edge]:
@@ -114,18 +194,28 @@ def _name_outputs(writer: Writer, edges: Sequence[Edge], wishes: Sequence[str]) 
     renamed, outputs = {}, []
     for edge, wish in zip(edges, wishes, strict=True):
         edge = edge if edge.name in made and edge.name not in renamed else writer.node("Identity", edge)
-        outputs.append(writer.edge(wish, edge.dtype))
+        outputs.append(edge if wish == edge.name else writer.edge(wish, edge.dtype))
         renamed[edge.name] = outputs[-1].name
-    for node in writer.nodes:
-        for names in node.input, node.output:
-            names[:] = [renamed.get(name, name) for name in names]
+    rename(writer.nodes, lambda name: renamed.get(name, name))
     return outputs
 
 
-def to_onnx(inputs: Sequence[Any], y: Sequence[Tensor], model_name: str = "sonnx") -> onnx.ModelProto:
-    """Return a model, in opset 11, of how `autograd` computed the tensors `y` from the tensors in `inputs`.
+def _let_outputs_vary(model: onnx.ModelProto, are_declared: Sequence[bool]) -> None:
+    """If an input's size may vary, so may the outputs'. Those that no file has declared are inferred."""
+    if all(axis.HasField("dim_value") for port in model.graph.input for axis in port.type.tensor_type.shape.dim):
+        return
+    for port, is_declared in zip(model.graph.output, are_declared, strict=True):
+        for axis in () if is_declared else port.type.tensor_type.shape.dim:
+            axis.Clear()
+    for port, inferred in zip(model.graph.output, onnx.shape_inference.infer_shapes(model).graph.output, strict=True):
+        port.CopyFrom(inferred)
 
-    Every other tensor that was used is stored with the values that it has now, and so is every setting.
+
+def to_onnx(inputs: Sequence[Any], y: Sequence[Tensor], model_name: str = "sonnx") -> onnx.ModelProto:
+    """Return a model of how `autograd` computed the tensors `y` from the tensors in `inputs`.
+
+    Every other tensor that was used is stored with the values that it has now, and so is every setting. The opset
+    is 11, or that of an imported graph among the steps if it is newer.
     """
     outputs = [y] if isinstance(y, Tensor) else list(y)
     if not outputs or not all(isinstance(each, Tensor) for each in outputs):
@@ -135,18 +225,20 @@ def to_onnx(inputs: Sequence[Any], y: Sequence[Tensor], model_name: str = "sonnx
         raise ArgumentError("the inputs must be the Tensors that the outputs were computed from, not arrays.")
     walk = _Walk(list(dict.fromkeys(each for each in listed if isinstance(each, Tensor))))
     edges, writer = [walk.edge(output_of(each)) for each in outputs], walk.writer
-    edges = _name_outputs(writer, edges, [_name(each, "output", at) for at, each in enumerate(outputs)])
-    read = {name for node in writer.nodes for name in node.input}
-    if unused := [edge.name for edge in walk.inputs.values() if edge.name not in read]:
+    axes = [walk.imported.get(edge) for edge in edges]
+    wishes = [_name(each, "output", at) for at, each in enumerate(outputs)]
+    for at, (each, edge) in enumerate(zip(outputs, edges, strict=True)):
+        wishes[at] = edge.name if edge in walk.imported and wishes[at] != each.name else wishes[at]
+    opset = unify_opsets(writer)
+    edges = _name_outputs(writer, edges, wishes)
+    read = names_read(writer.nodes)
+    if unused := [edge.name for edge in walk.inputs.values() if edge.name not in read and edge not in walk.declared]:
         advice = "Only the functions of autograd are recorded: the result of any other is stored as a constant."
         warnings.warn(f"no output depends on the input {unused[0]!r}. {advice}", stacklevel=2)
-    graph = onnx.helper.make_graph(
-        writer.nodes,
-        model_name,
-        [_described(edge, each.shape) for each, edge in walk.inputs.items()],
-        [_described(edge, each.shape) for each, edge in zip(outputs, edges, strict=True)],
-        writer.initializers,
+    ports = _name_inputs(walk), list(map(_described, edges, [each.shape for each in outputs], axes))
+    model = files.make_model(
+        onnx.helper.make_graph(writer.nodes, model_name, *ports, writer.initializers), opset, "sonnx"
     )
-    model = files.make_model(graph, OPSET, "sonnx")
+    _let_outputs_vary(model, [each is not None for each in axes])
     files.check_model(model)
     return model

@@ -11,8 +11,6 @@ from relight._engine import normalize_axes, normalize_axis
 from relight._engine.onnx import to_proto
 from singa import autograd
 from singa._formulas.networks import EPSILON
-from singa.sonnx._import_layers import BatchNorm
-from singa.sonnx._rules import Extra
 from singa.sonnx._writer import Edge, Writer
 
 
@@ -346,7 +344,7 @@ def _pool(site: Site) -> Edge:
     return site.node(op_type, *site.floats(), **_window(site.step))
 
 
-@exports(autograd._BatchNorm2d, BatchNorm)
+@exports(autograd._BatchNorm2d)
 def _batch_norm(site: Site) -> Edge:
     step, x = site.step, site.cast(site.inputs[0], np.float32)
     layer = site.inputs[1].name.removesuffix("scale")
@@ -354,16 +352,5 @@ def _batch_norm(site: Site) -> Edge:
     parameters = [*site.inputs[1:], *[site.held(raw, layer + name) for name, raw in running.items()]]
     shapes = [*site.shapes[1:], *[raw.shape() for raw in running.values()]]
     vectors = [site.cast(site.vector(*pair), np.float32) for pair in zip(parameters, shapes, strict=True)]
-    epsilon = step.epsilon if isinstance(step, BatchNorm) else EPSILON
     # ONNX weights the old value, and SINGA the new batch.
-    return site.node("BatchNormalization", x, *vectors, epsilon=epsilon, momentum=1 - step.handle.factor)
-
-
-@exports(Extra)
-def _extra(site: Site) -> Edge:
-    op_type, inputs, dtype = site.step.op_type, list(site.inputs), site.dtype
-    if op_type == "Where":
-        inputs = [site.cast(inputs[0], bool), *[site.cast(each, dtype) for each in inputs[1:]]]
-    elif op_type in ("Gather", "ScatterElements"):
-        inputs[1] = site.indices(inputs[1])
-    return site.node(op_type, *inputs, dtype=np.int64 if op_type.startswith("Arg") else dtype, **site.step.attributes)
+    return site.node("BatchNormalization", x, *vectors, epsilon=EPSILON, momentum=1 - step.handle.factor)

@@ -8,6 +8,15 @@ import onnx
 from numpy.typing import DTypeLike
 
 from relight._engine.onnx import code_of, to_proto
+from singa.tensor import Tensor
+
+#: The version of the operators that SINGA writes, and by which it reads a node that has no model.
+OPSET = 11
+
+
+def type_of(given: Tensor | np.ndarray[Any, Any]) -> np.dtype[Any]:
+    """Return the type of an array or of a tensor."""
+    return np.dtype(given.data._array.dtype.numpy) if isinstance(given, Tensor) else given.dtype
 
 
 class Edge(NamedTuple):
@@ -23,15 +32,35 @@ class Writer:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.initializers: list[onnx.TensorProto] = []
+        #: Where each run of nodes starts, and its opset. Imported nodes keep their own.
+        self.opsets = [(0, OPSET)]
+        #: The type of each edge by its name, and the number of axes of those that tensors stand for.
+        self.dtypes: dict[str, np.dtype[Any]] = {}
+        self.ranks: dict[str, int] = {}
         self._taken: set[str] = set()
 
-    def edge(self, wish: str, dtype: DTypeLike) -> Edge:
-        """Return a value with a name that no other has."""
+    def name(self, wish: str) -> str:
+        """Return a name that no value has yet."""
         name, number = wish, len(self._taken)
         while not name or name in self._taken:
             name, number = f"{wish}_{number}", number + 1
         self._taken.add(name)
-        return Edge(name, np.dtype(dtype))
+        return name
+
+    def edge(self, wish: str, dtype: DTypeLike) -> Edge:
+        """Return a value with a name that no other has."""
+        edge = Edge(self.name(wish), np.dtype(dtype))
+        self.dtypes[edge.name] = edge.dtype
+        return edge
+
+    def open_shape(self, name: str) -> list[None] | None:
+        """Return a value's shape without its sizes."""
+        return [None] * self.ranks[name] if name in self.ranks else None
+
+    def adopt(self, nodes: Sequence[onnx.NodeProto], opset: int) -> None:
+        """Add nodes that are complete, and of any opset."""
+        self.opsets += [(len(self.nodes), opset), (len(self.nodes) + len(nodes), OPSET)]
+        self.nodes += nodes
 
     def several(
         self, op_type: str, inputs: Sequence[Any], count: int, dtype: DTypeLike | None = None, **attributes: Any

@@ -7,6 +7,7 @@ from relight._core.state.modes import Mode
 from relight._core.types.devices import Device
 from relight._core.types.errors import MXNetError
 from relight._core.types.specs import Facts, Spec
+from relight._graph.expansion import expanded
 from relight._graph.fused import unfused
 from relight._graph.graph import Entry, Graph, Node
 from relight._graph.inference import infer
@@ -39,6 +40,11 @@ def _typed(
     def plan(node: Node, inputs: tuple[Entry, ...]) -> list[Entry]:
         if node.call is None:
             return twins[node].outputs
+        if node.call.op.expansion:
+            try:
+                return expanded(node, inputs, device, mode)
+            except MXNetError as error:
+                raise node.call.explain(error, [entry.spec.as_facts() for entry in inputs], node.name) from None
         expected = None if facts is None else tuple(facts[entry] for entry in node.outputs)
         specs = tuple(entry.spec for entry in inputs)
         # A `ctx` attribute says where the graph's writer ran, except in the copies that `place` adds.

@@ -8,6 +8,7 @@ differentiates whatever path was taken, to any order.
 import itertools
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from relight._autograd.vjp import vjp
@@ -28,6 +29,7 @@ from relight._core.types.shapes import is_known
 from relight._core.types.specs import Facts, Spec
 from relight._graph.build import extract
 from relight._graph.control import ControlCall
+from relight._graph.expansion import settled_nodes
 from relight._graph.graph import Entry, Graph, Node
 from relight._graph.inference import infer
 
@@ -89,18 +91,32 @@ Compiled = CompiledGraph | StagedGraph
 
 
 def _split(graph: Graph, calls: Sequence[Node], capturing: Capturing) -> list[_Stage]:
+    grouped = itertools.groupby(calls, lambda node: node.call is not None and node.call.op.dynamic)
+    groups, settled = [(is_dynamic, list(group)) for is_dynamic, group in grouped], settled_nodes(graph)
+    members = [nodes if is_dynamic else _with_settled(nodes, settled) for is_dynamic, nodes in groups]
+    crossing = set(graph.outputs)
+    for (is_dynamic, _), inside in zip(groups, map(set, members), strict=True):
+        crossing.update(entry for node in inside for entry in node.inputs if is_dynamic or entry.node not in inside)
     stages = []
-    for is_dynamic, group in itertools.groupby(calls, lambda node: node.call is not None and node.call.op.dynamic):
-        nodes = list(group)
+    for (is_dynamic, own), nodes in zip(groups, members, strict=True):
         if is_dynamic:
             stages += [_Stage(_dynamic_runner(node, capturing), node.inputs, node.visible_outputs) for node in nodes]
-        else:
-            inside = set(nodes)
-            results = (entry for node in nodes for entry in node.outputs)
-            writes = [entry for entry in results if not inside.issuperset(graph.readers.get(entry, ()))]
+        elif writes := [entry for node in own for entry in node.outputs if entry in crossing]:
             stretch, reads = extract(nodes, writes)
             stages.append(_Stage(CompiledGraph(stretch, capturing), reads, writes))
     return stages
+
+
+def _with_settled(nodes: list[Node], settled: set[Node]) -> list[Node]:
+    """A stage works out again the settings that it needs. Handed over as arrays, they would be data to it."""
+    inside, earlier = set(nodes), []
+    pending = [entry.node for node in nodes for entry in node.inputs] if settled else []
+    while pending:
+        if (node := pending.pop()) in settled and node not in inside:
+            inside.add(node)
+            earlier.append(node)
+            pending += [entry.node for entry in node.inputs]
+    return [*sorted(earlier, key=attrgetter("serial")), *nodes]
 
 
 def _dynamic_runner(node: Node, capturing: Capturing) -> Runner:
@@ -108,7 +124,18 @@ def _dynamic_runner(node: Node, capturing: Capturing) -> Runner:
     assert call is not None
     if isinstance(call, ControlCall):
         return partial(_beside_inputs, control_runner(call, partial(compile_graph, capturing=capturing)))
+    if call.op.expansion:
+        return partial(_expand_on_arrays, node)
     return lambda inputs, device: dispatch.invoke(call, inputs, node=node)
+
+
+def _expand_on_arrays(node: Node, inputs: Sequence[Array], device: Device) -> list[Array]:
+    call = node.call
+    assert call is not None and call.op.expansion is not None
+    try:
+        return call.op.expansion(call, inputs, inputs[0], state.mode.training)
+    except MXNetError as error:
+        raise call.explain(error, [array.spec.as_facts() for array in inputs], node.name) from None
 
 
 def _beside_inputs(run: Runner, inputs: Sequence[Array], device: Device) -> list[Array]:
@@ -119,7 +146,7 @@ def _beside_inputs(run: Runner, inputs: Sequence[Array], device: Device) -> list
 
 def _is_unsettled(node: Node) -> bool:
     """Whether this is a constant such as `zeros((0, 5))`, which only its readers, in any stage, can complete."""
-    if node.call is None or node.inputs:
+    if node.call is None or node.inputs or node.call.op.expansion:
         return False
     try:
         _, found = node.call.infer([], [Facts()] * len(node.outputs), Mode())

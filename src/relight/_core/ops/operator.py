@@ -77,6 +77,11 @@ class Op:
     #: The outputs' shapes depend on the inputs' values, so the shape rule states only what it can. A graph runs
     #: in stages around such a call, and only the rules of another such operator may make one.
     dynamic: bool = False
+    #: For an operator that only graphs hold, and that has no kernel: `(call, inputs, anchor, training)` gives its
+    #: outputs in other operators. Constants are made beside `anchor`. See `relight._graph.expansion`.
+    expansion: Callable[..., Any] | None = None
+    #: What the outputs of such an operator follow from: its inputs' shapes, their values, or neither.
+    follows_from: Literal["shapes", "values", "neither"] = "values"
 
     #: Hooks whose answers are worked out once for each plan. The kernel and the rules ask for them by name.
     derived: Mapping[str, Callable[..., Any]] = field(default_factory=dict)

@@ -279,6 +279,10 @@ def _find_operator(name: str) -> Op:
         return control.OPERATORS[name][0]
     if name in fused.OPERATORS:
         return fused.OPERATORS[name][0]
+    if name.startswith("_onnx_"):
+        from relight._onnx import find_operator  # Few programs need its rules, which take time to import.
+
+        return find_operator(name)
     try:
         return registry.find(name)
     except MXNetError:

@@ -11,7 +11,6 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from relight._core.system import host
 from relight._core.types.errors import FormatError, UnsupportedError
 from relight._formats.saving.files import Path, guess_contents, reading, replacing
 
@@ -25,6 +24,7 @@ from onnx import ModelProto, TensorProto
 _STANDARD_DOMAINS = "", "ai.onnx"
 _PLAIN_TYPES = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 FLOAT DOUBLE".split()
 _DTYPES = {code: onnx.helper.tensor_dtype_to_np_dtype(code) for code in map(TensorProto.DataType.Value, _PLAIN_TYPES)}
+_MAX_CHECKED = 1024
 _TOO_LARGE = "an ONNX model of more than 2 GB is not supported."
 
 
@@ -59,18 +59,12 @@ def from_proto(tensor: TensorProto) -> NDArray[Any]:
         raise problem from None
 
 
-def check_room(shape: Any) -> None:
-    """Refuse a shape, which a few bytes of a file can ask for, if no array of it could fit in memory."""
-    if 4 * math.prod(max(size, 1) for size in shape) > host.total_memory():
-        raise FormatError(f"a tensor of shape {tuple(shape)} does not fit in this machine's memory.")
-
-
 def is_standard(domain: str) -> bool:
     """Return whether a domain is that of ONNX's own operators."""
     return domain in _STANDARD_DOMAINS
 
 
-def opset_of(model: ModelProto) -> int:
+def opset_of(model: ModelProto | onnx.FunctionProto) -> int:
     """Return the version of the standard operators that a model uses."""
     return next((entry.version for entry in model.opset_import if is_standard(entry.domain)), 1)
 
@@ -88,9 +82,19 @@ def check_model(model: ModelProto) -> None:
     for tensor in _tensors_in(model):
         _refuse_external(tensor)
     try:
-        onnx.checker.check_model(_serialized(model))
+        onnx.checker.check_model(_serialized(_without_weights(model)))
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         raise FormatError(f"this is no valid ONNX model: {error}") from None
+
+
+def _without_weights(model: ModelProto) -> ModelProto:
+    """Return a copy whose large initializers are empty. ONNX would copy them twice; `from_proto` checks them."""
+    fields = {field.name: value for field, value in model.graph.ListFields() if field.name != "initializer"}
+    graph = onnx.GraphProto(**fields)
+    for each in model.graph.initializer:
+        is_large = math.prod(each.dims) > _MAX_CHECKED
+        graph.initializer.append(TensorProto(name=each.name, data_type=each.data_type, dims=[0]) if is_large else each)
+    return ModelProto(**{field.name: value for field, value in model.ListFields()} | {"graph": graph})
 
 
 def load_model(source: Path | BinaryIO) -> ModelProto:
