@@ -178,6 +178,6 @@ def test_a_search_takes_few_tries_and_advises_nothing_that_does_not_fit(relight,
     monkeypatch.setattr(Checkpoint, "infer_on", lambda *args: tries.append(1) or infer_on(*args))
     save(dense(pooled(sym.var("data"), 2), 2, "fc"), "net", data=(1, 3, 180, 180))
     assert "--input data=1,3,180,180" in relight("inspect", "net").err
-    assert len(tries) < 25
+    assert len(tries) < 40
     save(conv(sym.var("data") + sym.ones((2, 3, 5, 7))), "odd", data=(2, 3, 5, 7))
     assert "It does take" not in relight("bench", "odd", "--input", "1,3,5,5").error

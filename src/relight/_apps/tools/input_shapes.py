@@ -12,10 +12,10 @@ from relight._graph.graph import Entry, Graph, Node
 
 _SIDES = 224, 32, 28, 299, 227, 112, 96, 64, 128, 256, 416, 512
 _SMALL_SIDES = tuple(range(63, 0, -1))
-_HEIGHTS = 32, 112, 64, 48, 128, 28, 30, 1  # Of lines of text, faces, people and signals.
+_HEIGHTS = 112, 32, 64, 48, 28, 128, 1  # Of faces, lines of text, people and signals.
 _LENGTHS = 32, 16, *range(1, 129)
 _LONGEST = 1 << 16
-#: Each try infers the whole graph. This is how many nodes a search may visit, which takes a few seconds.
+#: How many nodes a search may visit, which takes a few seconds.
 _EFFORT, _FEWEST_TRIES = 250_000, 30
 
 _Inputs = dict[str, Facts]
@@ -63,7 +63,10 @@ class _Search:
 
     def __init__(self, model: Checkpoint, given: Mapping[str, Facts], names: list[str]) -> None:
         self._model, self._given, self._names = model, given, names
-        self._tries_left = max(_EFFORT // len(model.graph.nodes), _FEWEST_TRIES)
+        self._effort_left = max(_EFFORT, _FEWEST_TRIES * len(model.graph.nodes))
+        layer = _first_layer(model, names[0])[0]
+        #: Most wrong shapes fail by the first layer, so each is tried on that part first.
+        self._parts = [Graph(layer.outputs), model.graph] if layer else [model.graph]
         layers = [node for node in model.graph.nodes if node.call and node.call.op.name in ("FullyConnected", "RNN")]
         weights, variables = model.weights, [node.inputs[1].node for node in layers]
         self._left_out = {each: weights[each.name].shape for each in variables if each.name in weights}
@@ -74,7 +77,7 @@ class _Search:
     def run(self, pattern: Shape, usual: tuple[int, ...], others: str) -> _Inputs:
         low, high, waiting = 0, _LONGEST, list(usual)
         is_ordered = False  # Whether any try has said which way to go.
-        while self._tries_left > 0 and low + 1 < high:
+        while self._effort_left > 0 and low + 1 < high:
             likely = usual[: len(_SIDES)] if is_ordered else usual  # To halve is quicker than to go through many.
             waiting = [size for size in waiting if low < size < high and size in likely]
             if not (waiting or is_ordered):
@@ -104,10 +107,11 @@ class _Search:
 
     def _excess(self, inputs: _Inputs) -> int | None:
         """Return by how much the first weight that does not fit is too small for the inputs, or `None` on an error."""
-        self._tries_left -= 1
         unsaid = {node.name: Facts((UNKNOWN,) * len(shape)) for node, shape in self._left_out.items()}
         try:
-            facts = self._model.infer_on(self._model.graph, {**self._given, **unsaid, **inputs})
+            for part in self._parts:
+                self._effort_left -= len(part.nodes)
+                facts = self._model.infer_on(part, {**self._given, **unsaid, **inputs})
         except MXNetError:
             return None
         for node, shape in self._left_out.items():
@@ -144,7 +148,7 @@ def _patterns(model: Checkpoint, name: str) -> Iterator[_Pattern]:
     if declared and not is_known(declared):
         pattern = (1 if declared[0] is UNKNOWN else declared[0], *declared[1:])
         yield pattern, _SIDES if len(pattern) > 3 else _LENGTHS
-    layer, weight = _first_layer(model, variable)
+    layer, weight = _first_layer(model, name)
     operator, attrs = (layer.call.op.name, layer.call.attrs) if layer and layer.call else ("", {})
     if not operator:
         yield from [((1, 3, 224, 224), (1,)), ((1, UNKNOWN), (16, *_LENGTHS))]
@@ -176,9 +180,9 @@ def _patterns(model: Checkpoint, name: str) -> Iterator[_Pattern]:
         yield (UNKNOWN,), (1,)
 
 
-def _first_layer(model: Checkpoint, variable: Node) -> tuple[Node | None, Shape | None]:
+def _first_layer(model: Checkpoint, name: str) -> tuple[Node | None, Shape | None]:
     """Return the first node after an input whose weight limits its shape, and that weight's shape if it was saved."""
-    reached, weights = {variable}, model.weights
+    reached, weights = {node for node in model.graph.variables if node.name == name}, model.weights
     fallback: tuple[Node | None, Shape | None] = None, None
     for node in model.graph.nodes:
         if node.call and any(entry.node in reached for entry in node.inputs):
