@@ -91,6 +91,16 @@ def gru_step(i2h: Any, h2h: Any, states: Sequence[Any], name: str, squash: Activ
     return output, [output]
 
 
+def pickled_windows(cell: Any) -> dict[str, dict[str, Any]]:
+    """Return the settings of both convolutions of a cell that MXNet pickled, which has an attribute for each."""
+    saved = vars(cell)
+    return {
+        source: {"kernel": saved[f"_{source}_kernel"]}
+        | {key: saved[f"_{source}_{key}"] for key in ("stride", "pad", "dilate") if f"_{source}_{key}" in saved}
+        for source in ("i2h", "h2h")
+    }
+
+
 def same_padding(kernel: Sequence[int], dilate: Sequence[int]) -> tuple[int, ...]:
     """Return the padding with which a convolution keeps the size of a state."""
     if not all(size % 2 for size in kernel):
@@ -230,6 +240,11 @@ def packing(mode: str, size: int, layers: int, bidirectional: bool) -> Network:
     """Return the engine's description of a fused network, which knows the length of its vector."""
     gates_of(mode)
     return Network(mode, size, layers, bool(bidirectional))  # type: ignore[arg-type]
+
+
+def pickled_packing(owner: Any) -> Any:
+    """Return the `packing` of a fused cell or initializer that MXNet pickled."""
+    return packing(owner._mode, owner._num_hidden, owner._num_layers, owner._bidirectional)
 
 
 def gate_views(network: Network, packed: NDArray) -> dict[str, NDArray]:

@@ -14,6 +14,7 @@ import numpy as np
 from mxnet import _recurrence
 from mxnet import ndarray as nd
 from mxnet._errors import ShapeAssertionError, TypeAssertionError, ValueAssertionError
+from mxnet._pickled import from_mxnet
 from mxnet._settings import choose as _choose
 from mxnet._settings import plain as _plain
 from mxnet.context import cpu
@@ -293,6 +294,8 @@ class FusedRNN(Initializer):
 
     Both biases of an LSTM's forget gate are `forget_bias`.
     """
+
+    _network = from_mxnet(_recurrence.pickled_packing)
 
     def __init__(
         self,

@@ -19,11 +19,13 @@ class LearningRateScheduler:
 class FactorScheduler(LearningRateScheduler):
     """Multiplies the rate by `factor` every `step` iterations."""
 
+    _stage = 0
+
     def __init__(self, step: int, factor: float = 0.1) -> None:
         super().__init__()
         if step < 1 or factor >= 1:
             raise ValueError(f"step must be at least 1 and factor below 1, but they are {step} and {factor}.")
-        self.step, self.factor, self._stage = step, factor, 0
+        self.step, self.factor = step, factor
 
     def __call__(self, iteration: int) -> float:
         """Return the learning rate, and log it when it changes."""

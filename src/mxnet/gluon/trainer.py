@@ -36,6 +36,7 @@ class Trainer:
     _given_order: Sequence[Parameter] = ()  # A Trainer that release 8e0910d pickled has none.
     #: The parameters that the store has updated. MXNet never calls their gradients stale, and programs rely on it.
     _may_idle: frozenset[str] = frozenset()
+    _in_job = _replaced = False
     _amp_loss_scaler: Any = None  # `mx.contrib.amp.init_trainer` sets these two.
     _amp_original_scale: float
 
@@ -61,6 +62,11 @@ class Trainer:
         self._reset_kvstore()
         for param in self._params:
             param._set_trainer(self)
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
+        # An optimizer is pickled without the parameters, from which it reads `lr_mult` and `wd_mult`.
+        self._optimizer.param_dict = dict(enumerate(self._params))
 
     @property
     def optimizer(self) -> Optimizer:

@@ -13,6 +13,7 @@ from mxnet import ndarray as nd
 from mxnet import recordio
 from mxnet._errors import ValueAssertionError
 from mxnet._kinds import as_current
+from mxnet._pickled import from_mxnet
 from mxnet.image import _functions
 from mxnet.image._augmenters import CreateAugmenter
 from mxnet.io import DataBatch, DataDesc, DataIter
@@ -33,6 +34,13 @@ class ImageIter(DataIter):
     Images pass through `aug_list`, or what `CreateAugmenter` makes of the other keywords.
     `last_batch_handle` is as in `NDArrayIter`. Listed labels are read as `dtype`; batches are float32.
     """
+
+    _is_spent = from_mxnet(lambda self: not self._allow_read)
+    _left_over: list[_Sample] = from_mxnet(
+        lambda self: [(self._cache_data[at], self._cache_label[at].asnumpy()) for at in range(self._cache_idx or 0)]
+    )
+    _last_read = "an image"
+    imgidx: Any = None
 
     def __init__(
         self,
@@ -74,7 +82,6 @@ class ImageIter(DataIter):
         listed = _listed(path_imglist, imglist, dtype)
         self.imglist: Any = None if listed is None else dict(listed)
         self.imgrec: Any = None
-        self.imgidx: Any = None
         if path_imgrec and path_imgidx:
             self.imgrec = recordio.MXIndexedRecordIO(path_imgidx, path_imgrec, "r")
             self.imgidx = list(self.imgrec.keys)
@@ -86,8 +93,7 @@ class ImageIter(DataIter):
             share = len(self.seq) // num_parts
             self.seq = self.seq[part_index * share :][:share]
         self.num_image = None if self.seq is None else len(self.seq)
-        self._left_over: list[_Sample] = []
-        self._last_read = "an image"
+        self._left_over = []
         self.reset()
 
     def reset(self) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from mxnet import autograd
 from mxnet import ndarray as nd
+from mxnet._pickled import from_mxnet
 from mxnet.io._base import DataDesc, DataIter, check_batching
 from mxnet.io.utils import _has_instance, _init_data, _is_on_disk, _Named, _take
 from mxnet.ndarray import NDArray
@@ -22,7 +23,9 @@ class NDArrayIter(DataIter):
 
     __module__ = "mxnet.io.io"
     cursor: int
-    _unstarted: bool
+    _unstarted: bool = from_mxnet(lambda self: self.cursor <= -self.batch_size)
+    _rolled: list[list[NDArray]] = from_mxnet(lambda self: [self._cache_data or [], self._cache_label or []])
+    _order = from_mxnet(lambda self: np.arange(self.num_data))
 
     def __init__(
         self,
@@ -96,7 +99,7 @@ class NDArrayIter(DataIter):
 
     def _start(self, left: int) -> None:
         """The cursor is the batch's first sample. Samples that rolled over have negative positions."""
-        self._rolled: list[list[NDArray]] = [
+        self._rolled = [
             self._run(named, rolled, self.num_data - left, self.num_data) if left else []
             for named, rolled in zip((self.data, self.label), self._rolled if left else ([], []), strict=True)
         ]

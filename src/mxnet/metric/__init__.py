@@ -24,4 +24,4 @@ from mxnet.metric._means import (
     TopKAccuracy,
     Torch,
 )
-from mxnet.metric._pooled import F1, MCC, PCC, PearsonCorrelation
+from mxnet.metric._pooled import F1, MCC, PCC, PearsonCorrelation, _BinaryClassificationMetrics

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from mxnet._pickled import from_mxnet
 from mxnet.metric._base import BuiltIn, Names, Values, alias, classes_for, pairs, register
 
 
 class _Confusion:
     """How often each class (rows) was predicted for each label (columns)."""
 
-    def __init__(self) -> None:
-        self.counts = np.zeros((2, 2))
+    def __init__(self, counts: Any = ((0, 0), (0, 0))) -> None:
+        self.counts = np.array(counts, np.float64)
 
     def add(self, label: Values, chosen: Values) -> None:
         if min(label.min(initial=0), chosen.min(initial=0)) < 0:
@@ -45,6 +46,14 @@ class _Confusion:
         total, predicted, actual = self.counts.sum(), self.counts.sum(1), self.counts.sum(0)
         spread = math.sqrt((predicted @ (total - predicted)) * (actual @ (total - actual)))
         return float(total * self.counts.trace() - predicted @ actual) / spread if spread else undefined
+
+
+class _BinaryClassificationMetrics:
+    """The counts of an `F1` or an `MCC` that MXNet pickled."""
+
+    def confusion(self, prefix: str = "") -> _Confusion:
+        names = ("true_negatives", "false_negatives"), ("false_positives", "true_positives")
+        return _Confusion([[vars(self)[prefix + name] for name in row] for row in names])
 
 
 class _Moments:
@@ -120,6 +129,9 @@ class _Pooled(BuiltIn):
 class F1(_Pooled):
     """The harmonic mean of precision and recall for class 1 of two: of each update ("macro") or of all ("micro")."""
 
+    _local = from_mxnet(lambda self: vars(self)["metrics"].confusion())
+    _global = from_mxnet(lambda self: vars(self)["metrics"].confusion("global_"))
+
     def __init__(
         self, name: str = "f1", output_names: Names = None, label_names: Names = None, average: str = "macro"
     ) -> None:
@@ -139,6 +151,10 @@ class F1(_Pooled):
 class MCC(_Pooled):
     """Matthews's correlation coefficient for two classes: of each update ("macro") or of all ("micro")."""
 
+    average = from_mxnet(lambda self: self._average)
+    _local = from_mxnet(lambda self: self._metrics.confusion())
+    _global = from_mxnet(lambda self: self._metrics.confusion("global_"))
+
     def __init__(
         self, name: str = "mcc", output_names: Names = None, label_names: Names = None, average: str = "macro"
     ) -> None:
@@ -152,6 +168,11 @@ class MCC(_Pooled):
 @register
 class PCC(_Pooled):
     """`MCC` of all examples, for any number of classes. Predictions are classes, or scores along axis 1."""
+
+    _local = from_mxnet(lambda self: _Confusion(vars(self)["lcm"]))
+    _global = from_mxnet(lambda self: _Confusion(vars(self)["gcm"]))
+    sum_metric = from_mxnet(lambda self: self._score(self._local) * self.num_inst)
+    global_sum_metric = from_mxnet(lambda self: self._score(self._global) * self.global_num_inst)
 
     def __init__(
         self, name: str = "pcc", output_names: Names = None, label_names: Names = None, has_global_stats: bool = True
@@ -182,6 +203,16 @@ class PearsonCorrelation(_Pooled):
     ) -> None:
         self.average = average
         super().__init__(name, output_names, label_names, average=average)
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        self.reset_micro()
+        vars(self).update(saved)
+        if "_conv" in saved and "_local" not in saved:  # MXNet keeps the moments in attributes, and no sums.
+            for tally in self._local, self._global:
+                tally.total_examples = saved["_label_nums"]
+                tally._means[:] = saved["_mean_l"], saved["_mean_p"]
+                tally._products[:] = (saved["_sse_l"], saved["_conv"]), (saved["_conv"], saved["_sse_p"])
+            self._score_the_pool()
 
     def update(self, labels: Any, preds: Any) -> None:
         for label, pred in pairs(labels, preds):

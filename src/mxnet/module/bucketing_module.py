@@ -10,6 +10,7 @@ import numpy as np
 
 from mxnet import ndarray as nd
 from mxnet import symbol as sym
+from mxnet._pickled import from_mxnet
 from mxnet.context import Context
 from mxnet.module._checkpoints import Params, epoch_file, load_params
 from mxnet.module._inputs import Shapes
@@ -32,6 +33,11 @@ class BucketingModule(BaseModule):
     All buckets use the default bucket's parameters and optimizer. The other settings are those of `Module`.
     """
 
+    _buckets: dict[Any, Module] = from_mxnet(lambda self: self._first_buckets())
+    _curr_module: Module = from_mxnet(lambda self: self._default)
+    _curr_bucket_key = from_mxnet(lambda self: self._default_bucket_key)
+    _last_run = from_mxnet(lambda self: self._curr_module)
+
     def __init__(
         self,
         sym_gen: _Generator,
@@ -53,9 +59,15 @@ class BucketingModule(BaseModule):
         self._compression_params = compression_params
         self._grad_req: Any = None
         self._monitor: Any = None
-        self._buckets: dict[Any, Module] = {default_bucket_key: self._module_for(default_bucket_key)}
+        self._buckets = self._first_buckets()
         self._select(default_bucket_key)
         self._last_run = self._curr_module
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        unset = (
+            () if saved.get("_buckets") else ("_buckets", "_curr_module", "_curr_bucket_key")
+        )  # MXNet waits for `bind`.
+        vars(self).update({name: value for name, value in saved.items() if name not in unset})
 
     @staticmethod
     def load(
@@ -237,6 +249,9 @@ class BucketingModule(BaseModule):
         for module in self._buckets.values():
             if module.binded:
                 module.install_monitor(mon)
+
+    def _first_buckets(self) -> dict[Any, Module]:
+        return {self._default_bucket_key: self._module_for(self._default_bucket_key)}
 
     @property
     def _default(self) -> Module:

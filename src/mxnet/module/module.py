@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mxnet import optimizer as opt
+from mxnet._pickled import from_mxnet
 from mxnet.context import Context, cpu
 from mxnet.io import DataDesc
 from mxnet.kvstore import KVStore
@@ -48,8 +49,14 @@ class Module(BaseModule):
     _exec_group: Any
     _data_shapes: Any
     _label_shapes: list[DataDesc] | None
-    _known_labels: list[DataDesc] | None  # The last that were bound, even if a batch since had none.
+    _known_labels: list[DataDesc] | None = None  # The last that were bound, even if a batch since had none.
     _arg_params, _aux_params, _params_dirty = map(_of_parameters, ("arguments", "states", "dirty"))
+
+    @from_mxnet
+    def _params(self) -> Parameters:
+        params = Parameters()
+        params.arguments, params.states = vars(self)["_arg_params"], vars(self)["_aux_params"]
+        return params
 
     def __init__(
         self,

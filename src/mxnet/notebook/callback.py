@@ -6,6 +6,7 @@ import math
 import time
 from typing import Any
 
+from mxnet._pickled import from_mxnet
 from mxnet.model import BatchEndParam
 from relight._engine import UnsupportedError
 
@@ -15,10 +16,15 @@ __all__ = ["LiveBokehChart", "LiveLearningCurve", "LiveTimeSeries", "PandasLogge
 class PandasLogger:
     """Keeps a row for every `frequent` batches, each evaluation and each epoch. Use `fit(**logger.callback_args())`."""
 
+    _rows: dict[str, list[dict[str, Any]]] = from_mxnet(
+        lambda self: {name: table.to_dict("records") for name, table in self._dataframes.items()}
+    )
+    _pandas = property(lambda self: importlib.import_module("pandas"))  # A module cannot be pickled.
+
     def __init__(self, batch_size: int, frequent: int = 50) -> None:
-        self._pandas = importlib.import_module("pandas")
+        importlib.import_module("pandas")
         self.batch_size, self.frequent = batch_size, frequent
-        self._rows: dict[str, list[dict[str, Any]]] = {"train": [], "eval": [], "epoch": []}
+        self._rows = {"train": [], "eval": [], "epoch": []}
         self.start_time = self.last_epoch_time = datetime.datetime.now()
         self.last_time = time.time()
 

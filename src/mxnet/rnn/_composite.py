@@ -5,6 +5,7 @@ from functools import partial, reduce
 from typing import Any
 
 from mxnet import _recurrence, symbol
+from mxnet._pickled import from_mxnet
 from mxnet._recurrence import Result, in_form, is_merged, time_axis
 from mxnet.ndarray import NDArray
 from mxnet.rnn._base import Arrays, BaseRNNCell, RNNParams, StateInfo
@@ -109,6 +110,8 @@ class BidirectionalCell(_Group):
 
 class ModifierCell(BaseRNNCell):
     """A cell that wraps another and changes how it steps. From then on, use only the wrapper."""
+
+    _cells = from_mxnet(lambda self: [self.base_cell])
 
     def __init__(self, base_cell: BaseRNNCell) -> None:
         super().__init__()

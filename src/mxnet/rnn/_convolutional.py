@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from mxnet import _recurrence, symbol
+from mxnet._pickled import from_mxnet
 from mxnet.rnn._base import RNNParams, WeightedCell
 from mxnet.symbol import Symbol
 
@@ -18,6 +19,8 @@ class BaseConvRNNCell(WeightedCell):
     """
 
     _default_prefix = ""
+    _windows = from_mxnet(_recurrence.pickled_windows)
+    _layout = from_mxnet(lambda self: self._conv_layout)
 
     def __init__(
         self,
@@ -40,7 +43,7 @@ class BaseConvRNNCell(WeightedCell):
     ) -> None:
         super().__init__(self._default_prefix if prefix is None else prefix, params)
         self._num_hidden, self._activation, self._layout = num_hidden, activation, conv_layout
-        self._windows: dict[str, dict[str, Any]] = {
+        self._windows = {
             "i2h": {"kernel": i2h_kernel, "stride": i2h_stride, "pad": i2h_pad, "dilate": i2h_dilate},
             "h2h": {
                 "kernel": h2h_kernel,

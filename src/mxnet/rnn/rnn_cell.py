@@ -5,6 +5,7 @@ from typing import Any
 
 from mxnet import _recurrence, initializer, ndarray, symbol
 from mxnet._naming import adopt as _adopt
+from mxnet._pickled import from_mxnet
 from mxnet._recurrence import Result
 from mxnet.base import numeric_types
 from mxnet.ndarray import NDArray
@@ -106,6 +107,8 @@ class FusedRNNCell(BaseRNNCell):
 
     `mode` is "lstm", "gru", "rnn_tanh" or "rnn_relu". The last states are returned only with `get_next_state`.
     """
+
+    _network = from_mxnet(_recurrence.pickled_packing)
 
     def __init__(
         self,

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, Self
 
 from mxnet import ndarray
+from mxnet._pickled import from_mxnet
 from mxnet.gluon.block import _structure
 from mxnet.gluon.block._nesting import check_one_kind
 from mxnet.gluon.block._scope import _BlockScope
@@ -35,7 +36,7 @@ class Block:
     _prefix: str
     _params: ParameterDict
     _name: str
-    _child_names: NameManager
+    _child_names: NameManager = from_mxnet(lambda self: self._scope._names)
     _children: dict[str, "Block"]
     _reg_params: dict[str, Parameter]
     _forward_hooks: dict[int, Callable[..., Any]]

@@ -34,11 +34,11 @@ class HybridBlock(Block):
     _in_format: Any
     _out_format: Any
     #: Whether the graph gives `mx.np` arrays. `None` means that it gives the kind that it gets.
-    _gives_numpy: bool | None
+    _gives_numpy: bool | None = None
     _active: bool
     _flags: list[tuple[str, Any]]
-    _callback: Callable[..., Any] | None
-    _monitor_all: bool
+    _callback: Callable[..., Any] | None = None
+    _monitor_all: bool = False
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         super().__init__(prefix=prefix, params=params)

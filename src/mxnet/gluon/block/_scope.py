@@ -1,6 +1,6 @@
 """Name scopes: how blocks, their parameters and their symbols get their prefixes."""
 
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from mxnet._scopes import ScopeStack
 from mxnet.gluon.parameter import ParameterDict
@@ -20,6 +20,13 @@ class _BlockScope:
 
     def __init__(self, block: "Block") -> None:
         self._block = block
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        if "_counter" in saved:  # MXNet's scope belongs to its block, which needs only the counts.
+            self._names = NameManager()
+            self._names._counter = saved["_counter"]
+        else:
+            vars(self).update(saved)
 
     @staticmethod
     def create(prefix: str | None, params: ParameterDict | None, hint: str) -> tuple[str, ParameterDict]:

@@ -13,6 +13,7 @@ import numpy as np
 from mxnet import ndarray as nd
 from mxnet._errors import ValueAssertionError
 from mxnet._kinds import as_current, as_numpy, is_numpy
+from mxnet._pickled import from_mxnet
 from mxnet.context import Context, cpu_pinned
 from mxnet.gluon.data._workers import Processes, Threads, WorkerLostError
 from mxnet.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
@@ -158,6 +159,14 @@ class DataLoader:
     With `auto_reload`, work on an epoch begins before it is asked for.
     """
 
+    _next_epoch: Iterator[Any] | None = None
+    # The loaders of earlier MXNets, and `DataLoaderV1`, were pickled without these.
+    auto_reload = _thread_pool = _pin_memory = False
+    _pin_device_id = 0
+    _timeout: float = 120
+    _prefetch: int = from_mxnet(lambda self: 2 * self._num_workers)
+    _worker_pool: Any = from_mxnet(lambda self: self._start_workers() if self._num_workers else None)
+
     def __init__(
         self,
         dataset: Any,
@@ -187,8 +196,7 @@ class DataLoader:
         self._pin_memory, self._pin_device_id = pin_memory, pin_device_id
         self._num_workers, self._thread_pool, self._timeout = max(num_workers, 0), thread_pool, timeout
         self._prefetch = 2 * self._num_workers if prefetch is None else max(int(prefetch), 0)
-        self._worker_pool: Any = self._start_workers() if self._num_workers else None
-        self._next_epoch: Iterator[Any] | None = None
+        self._worker_pool = self._start_workers() if self._num_workers else None
         self.auto_reload = auto_reload
         if auto_reload:
             self.refresh()

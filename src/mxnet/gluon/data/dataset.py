@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mxnet._errors import ValueAssertionError
 from mxnet._kinds import as_numpy
+from mxnet._pickled import from_mxnet
 from mxnet.base import data_dir
 from mxnet.gluon._downloads import unpack_download
 from mxnet.gluon.data.sampler import FilterSampler, Sampler
@@ -67,11 +67,19 @@ class Dataset:
 
     def transform_first(self, fn: Callable[[Any], Any], lazy: bool = True) -> "Dataset":
         """Transform the first item of each sample, and leave the others, such as the label, as they are."""
-        return self.transform(partial(_on_first, fn), lazy)
+        return self.transform(_TransformFirstClosure(fn), lazy)
 
 
 def _on_first(fn: Callable[[Any], Any], first: Any, *others: Any) -> Any:
     return (fn(first), *others) if others else fn(first)
+
+
+class _TransformFirstClosure:
+    def __init__(self, fn: Callable[[Any], Any]) -> None:
+        self._fn = fn
+
+    def __call__(self, *sample: Any) -> Any:
+        return _on_first(self._fn, *sample)
 
 
 class SimpleDataset(Dataset):
@@ -98,6 +106,8 @@ class _LazyTransformDataset(SimpleDataset):
 
 
 class _Selection(Dataset):
+    _source = from_mxnet(lambda self: self._dataset)
+
     def __init__(self, source: Dataset, indices: Sequence[Any]) -> None:
         self._source, self._indices = source, indices
 
@@ -106,6 +116,9 @@ class _Selection(Dataset):
 
     def __len__(self) -> int:
         return len(self._indices)
+
+
+_SampledDataset = _FilteredDataset = _Selection  # As MXNet's pickles name it.
 
 
 class ArrayDataset(Dataset):

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from mxnet._pickled import from_mxnet
+
 __all__ = ["BatchSampler", "FilterSampler", "RandomSampler", "Sampler", "SequentialSampler"]
 
 
@@ -65,13 +67,15 @@ class BatchSampler(Sampler):
     or `"rollover"` its indices to the start of the next epoch.
     """
 
+    _left_over: list[Any] = from_mxnet(lambda self: self._prev)
+
     def __init__(self, sampler: Any, batch_size: int, last_batch: str = "keep") -> None:
         if last_batch not in ("keep", "discard", "rollover"):
             raise ValueError(f"last_batch must be 'keep', 'discard' or 'rollover', not {last_batch!r}.")
         if batch_size < 1 or batch_size != int(batch_size):
             raise ValueError(f"batch_size must be a positive integer, not {batch_size!r}.")
         self._sampler, self._batch_size, self._last_batch = sampler, int(batch_size), last_batch
-        self._left_over: list[Any] = []
+        self._left_over = []
 
     def __iter__(self) -> Iterator[list[Any]]:
         indices = chain(self._left_over, self._sampler)

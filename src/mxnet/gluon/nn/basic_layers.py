@@ -7,6 +7,7 @@ from typing import Any
 from mxnet import ndarray, symbol
 from mxnet._kinds import classic_code, like
 from mxnet._naming import adopt as _adopt
+from mxnet._pickled import from_mxnet
 from mxnet.gluon.block import Block, HybridBlock
 from mxnet.gluon.nn._normalization import BatchNorm, BatchNormReLU, GroupNorm, InstanceNorm, LayerNorm, _BatchNorm
 from mxnet.gluon.nn.activations import Activation, _activation_of  # noqa: F401 - Libraries import it from here.
@@ -189,6 +190,9 @@ class Flatten(HybridBlock):
 
 class Lambda(Block):
     """A function of arrays, or the name of one in `mx.nd`, as a block."""
+
+    _func = from_mxnet(lambda self: self._func_impl)
+    _func_name = from_mxnet(lambda self: _name_of(self._func_impl))
 
     def __init__(self, function: str | Callable[..., Any], prefix: str | None = None) -> None:
         super().__init__(prefix=prefix)

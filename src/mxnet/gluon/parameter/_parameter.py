@@ -10,7 +10,7 @@ import numpy as np
 from mxnet import _dtypes, autograd, initializer, ndarray, numpy, symbol
 from mxnet._kinds import as_classic, as_current, like
 from mxnet._many_arrays import zero_all
-from mxnet.context import Context, cpu, current_context
+from mxnet.context import Context, cpu, current_context, num_gpus
 from mxnet.gluon._lock import first_call
 from mxnet.gluon.utils import shape_is_known
 from mxnet.ndarray import NDArray
@@ -252,17 +252,30 @@ class Parameter:
     # Copies keep their values and can be trained, but belong to no trainer.
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_trainer_ref": None}
+        return vars(self) | {"_trainer_ref": self._trainer_ref and _lost_trainer}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         vars(self).update(saved)
-        if "_trainer_ref" in saved and self._data is not None:  # Old optimizer files hold MXNet's own, only to be read.
-            contexts = self.list_ctx()
-            data, grads = (
-                arrays and [array.as_in_context(ctx) for array, ctx in zip(arrays, contexts, strict=True)]
-                for arrays in (self._data, self._grad)
-            )
-            self._hold(data or [], grads)
+        if "_trainer_ref" not in saved:
+            self._adapt_from_mxnet()
+        if self._data is None:
+            return
+        contexts = self.list_ctx()
+        if any(ctx.device_type == "gpu" and ctx.device_id >= num_gpus() for ctx in contexts):
+            self._init_impl(self._data[0], [cpu()])  # Or nothing that was trained on a GPU would open without one.
+            return
+        data, grads = (
+            arrays and [array.as_in_context(ctx) for array, ctx in zip(arrays, contexts, strict=True)]
+            for arrays in (self._data, self._grad)
+        )
+        self._hold(data or [], grads)
+
+    def _adapt_from_mxnet(self) -> None:
+        self._trainer = vars(self).pop("_trainer", None)
+        if self._data is not None:
+            self._ctx_map = _positions(self.list_ctx())
+            if self._stype == "row_sparse":
+                self._data = [self._as_stored(self._data[0]), *self._data[1:]]
 
     # Storage.
 
@@ -355,7 +368,7 @@ class Parameter:
             copies = [data.as_in_context(first) if adopt else data.copyto(first), *map(data.copyto, others)]
         copies += [ndarray.zeros(data.shape, ctx, data.dtype, self._stype) for ctx in ctx_list[len(copies) :]]
         self._ctx_list = list(ctx_list)
-        self._ctx_map = {_memory_of(ctx): position for position, ctx in enumerate(ctx_list)}
+        self._ctx_map = _positions(ctx_list)
         self._hold(as_current(copies))
         self._deferred_init = ()
 
@@ -424,8 +437,7 @@ class Constant(Parameter):
 
     def __init__(self, name: str, value: Any) -> None:
         self.value = value if isinstance(value, NDArray) else (numpy.array if is_np_array() else ndarray.array)(value)
-        init = initializer._ByName(f"Constant_{name}")  # So that a Module, which has only the graph, finds the value.
-        init.initializer = initializer.Constant(self.value)
+        init = self._initializer_for(name)
         super().__init__(name, grad_req="null", shape=self.value.shape, dtype=self.value.dtype, init=init)
 
     def __repr__(self) -> str:
@@ -441,6 +453,16 @@ class Constant(Parameter):
         if req != "null":
             warnings.warn(f"Constant {self.name!r} has no gradient, so grad_req={req!r} is ignored.", stacklevel=2)
 
+    def _initializer_for(self, name: str) -> str:
+        init = initializer._ByName(f"Constant_{name}")  # So that a Module, which has only the graph, finds the value.
+        init.initializer = initializer.Constant(self.value)
+        return init
+
+    def _adapt_from_mxnet(self) -> None:
+        super()._adapt_from_mxnet()
+        # MXNet's initializer was registered only in the process that made the constant.
+        self.init, self._var = self._initializer_for(self.name), None
+
 
 def _as_contexts(ctx: Contexts) -> list[Context]:
     if ctx is None:
@@ -449,6 +471,14 @@ def _as_contexts(ctx: Contexts) -> list[Context]:
     if not contexts or not all(isinstance(each, Context) for each in contexts):
         raise TypeError(f"expected a context such as mx.cpu(), or a list of them, but got {ctx!r:.100}.")
     return contexts
+
+
+def _lost_trainer() -> None:
+    """Stand for the weak reference to the trainer of a parameter that was copied."""
+
+
+def _positions(contexts: Sequence[Context]) -> dict[tuple[bool, int], int]:
+    return {_memory_of(ctx): position for position, ctx in enumerate(contexts)}
 
 
 def _memory_of(ctx: Context) -> tuple[bool, int]:

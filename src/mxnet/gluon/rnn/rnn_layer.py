@@ -6,6 +6,7 @@ from typing import Any
 
 from mxnet import _recurrence, ndarray, symbol
 from mxnet._kinds import as_classic, as_current, classic_code, like
+from mxnet._pickled import from_mxnet
 from mxnet.gluon.block import HybridBlock
 from mxnet.gluon.parameter import Parameter
 from mxnet.gluon.rnn import _base, rnn_cell
@@ -60,6 +61,11 @@ class _RNNLayer(HybridBlock):
             shapes = {"i2h_weight": (rows, features), "h2h_weight": (rows, width), "h2r_weight": (width, hidden_size)}
             settings = {"shape": shapes.get(part, (rows,)), "dtype": dtype, "init": self._initializers[part]}
             setattr(self, name, self.params.get(name, allow_deferred_init=True, **settings))
+
+    @from_mxnet
+    def _initializers(self) -> dict[str, Any]:
+        parts = ["i2h_weight", "h2h_weight", "i2h_bias", "h2h_bias", *(["h2r_weight"] if self._projection_size else [])]
+        return {part: getattr(self, f"_{part}_initializer") for part in parts}
 
     def __repr__(self) -> str:
         settings = [_base.mapping(self._reg_params["l0_i2h_weight"].shape[1], self._hidden_size), self._layout]

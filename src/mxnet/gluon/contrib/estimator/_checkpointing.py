@@ -18,6 +18,9 @@ class CheckpointHandler(Periodic, Judging):
     else the metric's name suggests. With `resume_from_checkpoint`, training goes on from the latest in `model_dir`.
     """
 
+    trained_epoch = trained_batch = -1
+    _earlier_epochs = _earlier_batches = 0
+
     def __init__(
         self,
         model_dir: str,
@@ -38,8 +41,6 @@ class CheckpointHandler(Periodic, Judging):
         self.model_dir, self.model_prefix = model_dir, model_prefix
         self.max_checkpoints, self.resume_from_checkpoint = max_checkpoints, resume_from_checkpoint
         self.saved_checkpoints: list[str] = []
-        self.trained_epoch = self.trained_batch = -1
-        self._earlier_epochs = self._earlier_batches = 0
         os.makedirs(model_dir, exist_ok=True)
 
     def train_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:

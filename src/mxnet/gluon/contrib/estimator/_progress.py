@@ -45,6 +45,8 @@ class Periodic(TrainBegin, BatchEnd, EpochEnd):
 class Judging:
     """Keeps the best value so far of the metric `monitor`."""
 
+    best = math.nan  # MXNet sets it only as training begins.
+
     def _watch(self, monitor: Any, mode: str) -> None:
         if not isinstance(monitor, EvalMetric) or isinstance(monitor, CompositeEvalMetric):
             raise ValueError(f"monitor must be one of the estimator's train_metrics or val_metrics, not {monitor!r}.")

@@ -169,6 +169,7 @@ class LoggingHandler(TrainBegin, TrainEnd, EpochBegin, EpochEnd, BatchBegin, Bat
     batch_index: int
     processed_samples: int
     log_interval_time: float
+    train_start = epoch_start = batch_start = 0.0  # MXNet pickled only those that had begun.
 
     def __init__(self, log_interval: int | str = "epoch", metrics: Any = None, priority: float = math.inf) -> None:
         if log_interval != "epoch" and not (isinstance(log_interval, int) and log_interval > 0):

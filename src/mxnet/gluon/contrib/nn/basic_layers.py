@@ -5,6 +5,7 @@ from typing import Any
 
 from mxnet import context, ndarray
 from mxnet._kinds import classic_code, like
+from mxnet._pickled import from_mxnet
 from mxnet.gluon.block import Block, HybridBlock
 from mxnet.gluon.nn import BatchNorm, HybridSequential, Sequential
 from mxnet.gluon.nn._windows import Sizes, exactly
@@ -127,6 +128,7 @@ class _PixelShuffle(HybridBlock):
     """Spreads each group of channels over a block of pixels, one `factor` long on each axis (Shi et al., 2016)."""
 
     _rank: int
+    _factors = from_mxnet(lambda self: (self._factor,))
 
     def __init__(self, factor: Sizes) -> None:
         super().__init__()

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mxnet import _recurrence
+from mxnet._pickled import from_mxnet
 from mxnet.gluon.nn._windows import Sizes, exactly
 from mxnet.gluon.parameter import ParameterDict
 from mxnet.gluon.rnn import _base
@@ -70,6 +71,8 @@ class _BaseConvRNNCell(_base.WeightedCell):
             i2h_bias=((rows,), i2h_bias_initializer),
             h2h_bias=((rows,), h2h_bias_initializer),
         )
+
+    _windows = from_mxnet(_recurrence.pickled_windows)
 
     def __repr__(self) -> str:
         sizes = _base.mapping(self.i2h_weight.shape[self._channel_axis], self.i2h_weight.shape[0])

@@ -9,6 +9,7 @@ import numpy as np
 
 from mxnet import image
 from mxnet._kinds import classic_code
+from mxnet._pickled import from_mxnet
 from mxnet.base import _missing_attribute
 from mxnet.gluon import nn
 from mxnet.gluon.block import Block, HybridBlock
@@ -96,9 +97,8 @@ class Normalize(HybridBlock):
 class _Operator(HybridBlock):
     """Applies one function of `F.image`, with fixed arguments."""
 
-    def __init__(self, function: str, *args: Any) -> None:
-        super().__init__()
-        self._function, self._args = function, args
+    _function: str
+    _args: tuple[Any, ...] = ()
 
     @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
@@ -109,17 +109,25 @@ class _Operator(HybridBlock):
 class Resize(_Operator):
     """Resizes an image, or a batch, to (width, height) or a square. With `keep_ratio`, one size is the shorter side."""
 
+    _function = "resize"
+    _args = from_mxnet(lambda self: (self._size, self._keep, self._interpolation))
+
     def __init__(self, size: _Size, keep_ratio: bool = False, interpolation: int = 1) -> None:
-        super().__init__("resize", size, keep_ratio, interpolation)
+        super().__init__()
+        self._args = size, keep_ratio, interpolation
 
 
 class CropResize(_Operator):
     """Cuts a rectangle out of an image, or a batch, and resizes it if `size` is given."""
 
+    _function = "crop"
+    _args = from_mxnet(lambda self: (self._x, self._y, self._width, self._height))
+
     def __init__(
         self, x: int, y: int, width: int, height: int, size: _Size | None = None, interpolation: int | None = None
     ) -> None:
-        super().__init__("crop", x, y, width, height)
+        super().__init__()
+        self._args = x, y, width, height
         self._size, self._interpolation = size, interpolation
 
     @classic_code
@@ -132,15 +140,13 @@ class CropResize(_Operator):
 class RandomFlipLeftRight(_Operator):
     """Swaps left and right, half of the time."""
 
-    def __init__(self) -> None:
-        super().__init__("random_flip_left_right")
+    _function = "random_flip_left_right"
 
 
 class RandomFlipTopBottom(_Operator):
     """Swaps top and bottom, half of the time."""
 
-    def __init__(self) -> None:
-        super().__init__("random_flip_top_bottom")
+    _function = "random_flip_top_bottom"
 
 
 def _around_one(limit: float) -> tuple[float, float]:
@@ -150,43 +156,62 @@ def _around_one(limit: float) -> tuple[float, float]:
 class RandomBrightness(_Operator):
     """Multiplies by 1, give or take `brightness`."""
 
+    _function = "random_brightness"
+
     def __init__(self, brightness: float) -> None:
-        super().__init__("random_brightness", *_around_one(brightness))
+        super().__init__()
+        self._args = _around_one(brightness)
 
 
 class RandomContrast(_Operator):
     """Scales each pixel's distance from the mean grey by 1, give or take `contrast`."""
 
+    _function = "random_contrast"
+
     def __init__(self, contrast: float) -> None:
-        super().__init__("random_contrast", *_around_one(contrast))
+        super().__init__()
+        self._args = _around_one(contrast)
 
 
 class RandomSaturation(_Operator):
     """Scales each pixel's distance from its own grey by 1, give or take `saturation`."""
 
+    _function = "random_saturation"
+
     def __init__(self, saturation: float) -> None:
-        super().__init__("random_saturation", *_around_one(saturation))
+        super().__init__()
+        self._args = _around_one(saturation)
 
 
 class RandomHue(_Operator):
     """Turns the hue either way, by up to `hue` of the full circle."""
 
+    _function = "random_hue"
+
     def __init__(self, hue: float) -> None:
-        super().__init__("random_hue", *_around_one(hue))
+        super().__init__()
+        self._args = _around_one(hue)
 
 
 class RandomColorJitter(_Operator):
     """Jitters brightness, contrast, saturation and hue, in random order."""
 
+    _function = "random_color_jitter"
+
     def __init__(self, brightness: float = 0, contrast: float = 0, saturation: float = 0, hue: float = 0) -> None:
-        super().__init__("random_color_jitter", brightness, contrast, saturation, hue)
+        super().__init__()
+        self._args = brightness, contrast, saturation, hue
 
 
 class RandomLighting(_Operator):
     """Adds noise of deviation `alpha` along the principal components of ImageNet's colours."""
 
+    _function = "random_lighting"
+    _args = from_mxnet(lambda self: (self._alpha,))
+
     def __init__(self, alpha: float) -> None:
-        super().__init__("random_lighting", alpha)
+        super().__init__()
+        self._args = (alpha,)
 
 
 def _width_and_height(size: Any) -> tuple[int, ...]:
@@ -237,6 +262,8 @@ class Rotate(Block):
 
 class RandomRotation(Block):
     """With probability `rotate_with_proba`, applies `Rotate` with an angle between two limits."""
+
+    _chance = from_mxnet(lambda self: self._rotate_with_proba)
 
     def __init__(
         self,

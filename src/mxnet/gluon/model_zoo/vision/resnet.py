@@ -9,6 +9,7 @@ from typing import Any
 
 from mxnet._errors import ValueAssertionError
 from mxnet._kinds import classic_code
+from mxnet._pickled import from_mxnet
 from mxnet.gluon import nn
 from mxnet.gluon.block import HybridBlock
 from mxnet.gluon.model_zoo.vision._family import Classifier, Contexts, chain, load_pretrained, member
@@ -94,6 +95,8 @@ class BottleneckV1(_UnitV1):
 
 class _UnitV2(HybridBlock):
     """Applies `bn1`, ReLU, `conv1`, `bn2`, ReLU, `conv2` and so on, and adds the input or its projection."""
+
+    _depth = from_mxnet(lambda self: sum(name.startswith("conv") for name in self._children))
 
     def __init__(
         self, channels: int, stride: int, downsample: bool = False, in_channels: int = 0, **kwargs: Any
