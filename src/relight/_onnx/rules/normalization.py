@@ -115,7 +115,7 @@ def _layer_norm(
             (*x.shape[:axis], scale.spec.size),
             [reshaped(each, (scale.spec.size,)) for each in (scale, bias)],
         )
-        return [reshaped(layer_norm(reshaped(x, rows), *vectors, eps=epsilon)[0], x.shape)]
+        return [reshaped(layer_norm(reshaped(x, rows), *vectors, eps=epsilon), x.shape)]
     centred, average, variance = _moments(x, tuple(range(axis, x.ndim)))
     inverse = rsqrt(variance + epsilon)
     return [in_dtype(centred * inverse, x.dtype) * scale + bias, average, inverse]
