@@ -11,9 +11,10 @@ struct ChannelRun {
 };
 RELIGHT_STRUCT(ChannelRun, source, pitch, first, to, count);
 
-// The layer's `first_row` says at which pixel of the sources its output starts.
-inline void take_channels(const Layer& l, const ChannelRun* runs, Index run_count, const float* const* images,
-                          const Output& output, int threads) {
+// The layer's `first_row` says at which pixel of the sources its output starts. Bytes have no epilogue.
+template <typename T>
+void take_channels(const Layer& l, const ChannelRun* runs, Index run_count, const float* const* images,
+                   const Output& output, int threads) {
   constexpr Index kTileFloats = 4 << 10;  // They are still in the L1 cache for the epilogue.
   const Index pixels = l.batch * l.out_height * l.out_width, channels = l.filters;
   const Index tile = std::max<Index>(kTileFloats / channels, 4);
@@ -23,16 +24,22 @@ inline void take_channels(const Layer& l, const ChannelRun* runs, Index run_coun
       const Index count = std::min(tile, end - first);
       for (const ChannelRun* run = runs; run < runs + run_count; ++run) {
         const Index pitch = run->pitch, width = run->count;
-        const float* from = images[run->source] + (l.epilogue.first_row + first) * pitch + run->first;
-        float* to = output.values + first * channels + run->to;
+        const T* from =
+            reinterpret_cast<const T*>(images[run->source]) + (l.epilogue.first_row + first) * pitch + run->first;
+        T* to = reinterpret_cast<T*>(output.values) + first * channels + run->to;
         if (width == 1) {
 #pragma GCC unroll 4
           for (Index at = 0; at < count; ++at) to[at * channels] = from[at * pitch];
           continue;
         }
-        for (Index at = 0; at < count; ++at, from += pitch, to += channels)
-          for_each_vector(width,
-                          [&](Index c, Index lanes) RELIGHT_LAMBDA { store(to + c, load(from + c, lanes), lanes); });
+        for (Index at = 0; at < count; ++at, from += pitch, to += channels) {
+          if constexpr (sizeof(T) == 1) {
+            std::memcpy(to, from, width);
+          } else {
+            for_each_vector(width,
+                            [&](Index c, Index lanes) RELIGHT_LAMBDA { store(to + c, load(from + c, lanes), lanes); });
+          }
+        }
       }
       output.finish(first * channels, count, channels);
     }

@@ -1,4 +1,4 @@
-// What the kernels of a compiled graph's layers share. They take 2-D float32 images, and write them channels-last.
+// What the kernels of a compiled graph's layers share. They take 2-D images, and write them channels-last.
 #pragma once
 
 #include <algorithm>
@@ -33,8 +33,11 @@ struct Epilogue {
   Activation activation;
   const Expression* expression;  // May be null.
   Index first_row;               // Where the output starts, if it is only a band of what the expression's inputs cover.
+  // Only the kernels of 8-bit data read these. The residual is multiplied by its scale.
+  Element output_element, residual_element;
+  float residual_scale;
 };
-RELIGHT_STRUCT(Epilogue, activation, expression, first_row);
+RELIGHT_STRUCT(Epilogue, activation, expression, first_row, output_element, residual_element, residual_scale);
 
 using Operands = const float* const*;
 
@@ -43,11 +46,31 @@ struct Layer {
   Index batch_stride, channel_stride, row_stride, column_stride;  // Of the input, in elements.
   Index filters, out_height, out_width, groups;
   Index kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w, dilate_h, dilate_w;
+  Element element;  // Of the input.
   Epilogue epilogue;
 };
 RELIGHT_STRUCT(Layer, batch, channels, height, width, batch_stride, channel_stride, row_stride, column_stride, filters,
                out_height, out_width, groups, kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w, dilate_h, dilate_w,
-               epilogue);
+               element, epilogue);
+
+using LayerKernel = Status (*)(const Layer*, const float* data, const float* weights, const float* bias, Operands,
+                               float* out, int threads);
+
+// The number of multiplications in a convolution.
+inline Index work_of(const Layer& l) {
+  return l.batch * l.out_height * l.out_width * l.filters * l.kernel_h * l.kernel_w * (l.channels / l.groups);
+}
+
+struct Lines {
+  Index begin, end;
+};
+
+// The lines of input, counting padding, that some lines of output read.
+inline Lines reach(const Layer& l, Lines out) {
+  return {out.begin * l.stride_h - l.pad_h, (out.end - 1) * l.stride_h - l.pad_h + (l.kernel_h - 1) * l.dilate_h + 1};
+}
+
+inline Lines inside(const Layer& l, Lines in) { return {std::max<Index>(in.begin, 0), std::min(in.end, l.height)}; }
 
 // Where results go, and what happens to them on the way.
 struct Output {
@@ -64,11 +87,12 @@ struct Output {
   bool has_expression() const { return epilogue && epilogue->expression; }
 
   // Evaluates the expression on a block that has been put, whose corner is `at`. This must follow for every block.
-  void finish(Index at, Index rows, Index columns) const {
+  // The results so far are in `values`, unless `results` are given.
+  void finish(Index at, Index rows, Index columns, const View* results = nullptr) const {
     if (!has_expression()) return;
     const Expression& expression = *epilogue->expression;
     const Block block{at / expression.columns, rows, at % expression.columns, columns};
-    evaluate(expression, arrays(values).data(), block, epilogue->first_row);
+    evaluate(expression, arrays(values).data(), block, epilogue->first_row, results);
   }
 
   // The expression's inputs and its output.
@@ -117,28 +141,46 @@ inline void add_up(const float* parts, Index count, Index size, const Output out
   });
 }
 
+inline bool has_dense_lines(const Layer& l) {
+  return (l.channels == 1 || l.channel_stride == 1) && (l.width == 1 || l.column_stride == l.channels);
+}
+
+inline bool is_dense(const Layer& l) {
+  return has_dense_lines(l) && (l.height == 1 || l.row_stride == l.width * l.channels) &&
+         (l.batch == 1 || l.batch_stride == l.height * l.width * l.channels);
+}
+
+// Fills dense images, whose pixels are `channels` long, with zeros around the lines that write(image, row, to) gives.
+template <typename T, typename Write>
+void write_padded(const Layer& l, Index pad_h, Index pad_w, Index channels, T* images, int threads,
+                  const Write& write) {
+  const Index height = l.height + 2 * pad_h, line = (l.width + 2 * pad_w) * channels, lines = l.batch * height;
+  const Index tasks = lines * line * sizeof(T) < kSerialWork / 4 ? 1 : std::min<Index>(lines, threads);
+  parallel_for(tasks, threads, [&](Index task) {
+    for (Index at = cut(lines, tasks, task); at < cut(lines, tasks, task + 1); ++at) {
+      T* to = images + at * line;
+      const Index row = at % height - pad_h;
+      if (row < 0 || row >= l.height) {
+        std::fill_n(to, line, T{});
+        continue;
+      }
+      to = std::fill_n(to, pad_w * channels, T{});
+      write(at / height, row, to);
+      std::fill_n(to + l.width * channels, pad_w * channels, T{});
+    }
+  });
+}
+
 // A dense channels-last image. It is the caller's own unless that needs padding or reordering.
 class Image {
  public:
   Image(const Layer& layer, const float* data, Index pad_h, Index pad_w, int threads)
       : height(layer.height + 2 * pad_h), width(layer.width + 2 * pad_w), values(data) {
     if (pad_h == 0 && pad_w == 0 && is_dense(layer)) return;
-    const Index channels = layer.channels, line = width * channels, lines = layer.batch * height;
-    values = copy_ = static_cast<float*>(std::malloc(lines * line * sizeof(float)));
+    values = copy_ = static_cast<float*>(std::malloc(layer.batch * height * width * layer.channels * sizeof(float)));
     if (!copy_) return;
-    const Index tasks = lines * line < kSerialWork / 16 ? 1 : std::min<Index>(lines, threads);
-    parallel_for(tasks, threads, [&](Index task) {
-      for (Index at = cut(lines, tasks, task); at < cut(lines, tasks, task + 1); ++at) {
-        float* to = copy_ + at * line;
-        const Index row = at % height - pad_h;
-        if (row < 0 || row >= layer.height) {
-          std::fill_n(to, line, 0.0f);
-          continue;
-        }
-        to = std::fill_n(to, pad_w * channels, 0.0f);
-        copy_line(layer, data + at / height * layer.batch_stride + row * layer.row_stride, to);
-        std::fill_n(to + layer.width * channels, pad_w * channels, 0.0f);
-      }
+    write_padded(layer, pad_h, pad_w, layer.channels, copy_, threads, [&](Index n, Index row, float* to) {
+      copy_line(layer, data + n * layer.batch_stride + row * layer.row_stride, to);
     });
   }
   Image(const Image&) = delete;
@@ -148,15 +190,6 @@ class Image {
   const float* values;  // Null if there was no memory for the copy.
 
  private:
-  static bool has_dense_lines(const Layer& l) {
-    return (l.channels == 1 || l.channel_stride == 1) && (l.width == 1 || l.column_stride == l.channels);
-  }
-
-  static bool is_dense(const Layer& l) {
-    return has_dense_lines(l) && (l.height == 1 || l.row_stride == l.width * l.channels) &&
-           (l.batch == 1 || l.batch_stride == l.height * l.width * l.channels);
-  }
-
   static void copy_line(const Layer& l, const float* from, float* to) {
     if (has_dense_lines(l)) {
       std::copy_n(from, l.width * l.channels, to);

@@ -3,13 +3,14 @@
 //
 // Around a depthwise convolution the images are large and the arithmetic is slight. Such layers form a chain, through
 // which each thread passes a few lines at a time, so that what is between the layers never leaves its own cache.
+#include "conv/byte_image.h"
 #include "conv/channels.h"
 
 namespace relight {
 
 // `weights` and `bias` are places in the table of weights, and the other numbers in that of values.
 struct ChainedLayer {
-  Status (*run)(const Layer*, const float*, const float*, const float*, Operands, float*, int);
+  LayerKernel run;
   const Layer* layer;
   Index data, weights, bias, operands[kMaxArrays];  // Place 0 holds null. A negative one is among the weights.
   Index out, out_start;                             // An output whose place is null starts this far into the arena.
@@ -24,9 +25,10 @@ struct ChainedLayer {
     const float* found[kMaxArrays];
     for (Index at = 0; at < kMaxArrays; ++at)
       found[at] = operands[at] < 0 ? prepared[-operands[at]] : values[operands[at]];
-    if (found[0]) found[0] += part.epilogue.first_row * part.filters;
+    if (found[0]) found[0] = advanced(found[0], part.epilogue.first_row * part.filters, part.epilogue.residual_element);
     if (run) return run(&part, input, prepared[weights], prepared[bias], found, output, threads);
-    take_channels(part, runs, run_count, values, Output::of(output, part.epilogue, found), threads);
+    const auto take = part.element == Element::kFloat32 ? take_channels<float> : take_channels<char>;
+    take(part, runs, run_count, values, Output::of(output, part.epilogue, found), threads);
     return Status::kDone;
   }
 };
@@ -35,12 +37,15 @@ RELIGHT_STRUCT(ChainedLayer, run, layer, data, weights, bias, operands, out, out
 // A layer that is nothing but its epilogue's expression, whose first input is the data.
 Status relight_map(const Layer* layer, const float* data, const float*, const float*, Operands operands, float* out,
                    int threads) {
-  const Image image(*layer, data, 0, 0, threads);
-  if (!image.values) return Status::kNoMemory;
   const Epilogue& epilogue = layer->epilogue;
-  evaluate_all(*epilogue.expression, Output::of(out, epilogue, operands).arrays(image.values).data(),
-               layer->batch * layer->height * layer->width, epilogue.first_row, threads);
-  return Status::kDone;
+  auto map = [&](const float* dense) {
+    if (!dense) return Status::kNoMemory;
+    evaluate_all(*epilogue.expression, Output::of(out, epilogue, operands).arrays(dense).data(),
+                 layer->batch * layer->height * layer->width, epilogue.first_row, threads);
+    return Status::kDone;
+  };
+  if (layer->element == Element::kFloat32) return map(Image(*layer, data, 0, 0, threads).values);
+  return map(ByteImage(*layer, data, threads).values);
 }
 RELIGHT_EXPORT(relight_map);
 
@@ -50,28 +55,18 @@ constexpr Index kMaxChain = 4;
 constexpr Index kMinBandPixels = 96;  // Fewer do not repay the reading of the weights.
 constexpr Index kMinTaskLines = 24;   // A task computes anew the lines that it shares with its neighbours.
 
-struct Lines {
-  Index begin, end;
-};
-
-Index line_size(const Layer& l) { return l.out_width * l.filters; }
-
-// The lines of input, counting padding, that some lines of output read.
-Lines reach(const Layer& l, Lines out) {
-  return {out.begin * l.stride_h - l.pad_h, (out.end - 1) * l.stride_h - l.pad_h + (l.kernel_h - 1) * l.dilate_h + 1};
-}
-
-Lines inside(const Layer& l, Lines in) { return {std::max<Index>(in.begin, 0), std::min(in.end, l.height)}; }
+// In bytes.
+Index line_size(const Layer& l) { return l.out_width * l.filters * size_of(l.epilogue.output_element); }
 
 // The lines of one layer's output that a task holds.
 struct Band {
-  float* values;
+  char* values;
   Lines lines;
 
   // Moves down to `wanted`, keeping the lines that it has already. Returns those that are still to be computed.
   Lines advance(Lines wanted, Index size) {
     const Index kept = std::max<Index>(lines.end - wanted.begin, 0);
-    if (kept) std::memmove(values, values + (wanted.begin - lines.begin) * size, kept * size * sizeof(float));
+    if (kept) std::memmove(values, values + (wanted.begin - lines.begin) * size, kept * size);
     lines = wanted;
     return {wanted.begin + kept, wanted.end};
   }
@@ -83,7 +78,8 @@ class Chain {
       : steps_(steps), last_(count - 1), values_(values), weights_(weights) {
     const Layer& l = *steps[last_].layer;
     const Index least = ceil_div(kMinBandPixels, l.out_width);
-    while (height_ < l.out_height && (height_ < least || room(height_ + 1) <= kCachedFloats)) ++height_;
+    while (height_ < l.out_height && (height_ < least || room(height_ + 1) <= kCachedFloats * Index(sizeof(float))))
+      ++height_;
   }
 
   Status run(int threads) const {
@@ -98,21 +94,21 @@ class Chain {
   }
 
  private:
-  // Returns the floats that the inner bands take for `height` lines of the last layer, and gives them `memory`.
-  Index room(Index height, float* memory = nullptr, Band* bands = nullptr) const {
+  // Returns the bytes that the inner bands take for `height` lines of the last layer, and gives them `memory`.
+  Index room(Index height, char* memory = nullptr, Band* bands = nullptr) const {
     Index total = 0;
     for (Index at = last_; at > 0; --at) {
       const Lines read = reach(*steps_[at].layer, {0, height});
       height = read.end - read.begin;
       if (bands) bands[at - 1] = {memory + total, {}};
-      total += spread(height * line_size(*steps_[at - 1].layer));
+      total += spread(ceil_div(height * line_size(*steps_[at - 1].layer), sizeof(float))) * sizeof(float);
     }
     return total;
   }
 
   // `lines` count through all the images.
   bool run_lines(Lines lines) const {
-    const Scratch<float> memory(room(height_));
+    const Scratch<char> memory(room(height_));
     const Layer& l = *steps_[last_].layer;
     bool ok = memory;
     for (Index line = lines.begin; ok && line < lines.end;) {
@@ -122,7 +118,7 @@ class Chain {
       room(height_, memory, bands);
       for (Index part = 0; ok && part < parts; ++part) {
         const Range own(count, parts, part);
-        bands[last_] = {values_[steps_[last_].out] + (line + own.first) * line_size(l), {}};
+        bands[last_] = {reinterpret_cast<char*>(values_[steps_[last_].out]) + (line + own.first) * line_size(l), {}};
         ok = compute(last_, image, {top + own.first, top + own.first + own.count}, bands);
       }
       line += count;
@@ -142,10 +138,11 @@ class Chain {
     Layer part = l;
     part.batch = 1, part.height = read.end - read.begin, part.out_height = missing.end - missing.begin;
     part.pad_h = read.begin - padded.begin;
-    const float* data =
-        at > 0 ? bands[at - 1].values : values_[s.data] + image * l.batch_stride + read.begin * l.row_stride;
+    const float* data = at > 0
+                            ? reinterpret_cast<float*>(bands[at - 1].values)
+                            : advanced(values_[s.data], image * l.batch_stride + read.begin * l.row_stride, l.element);
     part.epilogue.first_row = (image * l.out_height + missing.begin) * l.out_width;
-    float* out = bands[at].values + (missing.begin - wanted.begin) * size;
+    float* out = reinterpret_cast<float*>(bands[at].values + (missing.begin - wanted.begin) * size);
     return s.compute(part, data, values_, weights_, out, 1) == Status::kDone;
   }
 

@@ -22,12 +22,15 @@ bool multiply_part(const Product& p, Index item, Range rows, Range panels, Range
   // A lone band is done with each panel before the next is packed, so they take turns in one place that stays cached.
   const Index bands = rows.count <= kMaxBand ? 1 : ceil_div(rows.count, kBand), places = bands > 1 ? panels.count : 1;
   const Index pitch = spread(ceil_div(rows.count, bands));
-  const Scratch<float> packed(places * (longest + 1) * kPanel), copied(p.lhs.depth_step ? longest * pitch : 0);
+  const Index row_words = spread(ceil_div(longest, 2));
+  const Scratch<float> packed(places * (longest + 1) * kPanel);
+  const Scratch<float> copied(p.lhs.depth_step ? longest * pitch : p.is_rounded ? row_words * pitch : 0);
   if (!packed || !copied) return false;
   const Matrix rhs{p.rhs.values + item * p.rhs_step, p.rhs.row_step, p.rhs.column_step};
   auto width_of = [&](Index panel) { return std::min(kPanel, p.columns - (panels.first + panel) * kPanel); };
   Index copied_depths[kMaxChunk];
-  for (Index k = 0; p.lhs.depth_step && k < longest; ++k) copied_depths[k] = k * pitch;
+  const bool copies = p.lhs.depth_step || p.is_rounded;
+  for (Index k = 0; copies && k < longest; ++k) copied_depths[k] = p.lhs.depth_step ? k * pitch : k;
 
   for (Index chunk = 0; chunk < chunks; ++chunk) {
     const Range k(depth.count, chunks, chunk);
@@ -38,10 +41,19 @@ bool multiply_part(const Product& p, Index item, Range rows, Range panels, Range
       const Range r(rows.count, bands, band);
       const Index top = rows.first + r.first;
       const float *lhs = p.lhs.values + item * p.lhs_step, *corners[kMaxBand];
-      if (const Index step = p.lhs.depth_step)
+      if (const Index step = p.lhs.depth_step) {
         copy_matrix({lhs + p.lhs.rows[top] + from * step, step, 1}, k.count, r.count, copied, pitch);
-      for (Index at = 0; at < r.count; ++at) corners[at] = p.lhs.depth_step ? copied + at : lhs + p.lhs.rows[top + at];
-      const Rows factor{corners, r.count, p.lhs.depth_step ? copied_depths : p.lhs.depths + from, k.count};
+        if (p.is_rounded) pair_rows(copied, k.count, pitch);
+        for (Index at = 0; at < r.count; ++at) corners[at] = copied + at;
+      } else {
+        for (Index at = 0; at < r.count; ++at) corners[at] = lhs + p.lhs.rows[top + at];
+        for (Index at = 0; p.is_rounded && at < r.count; ++at) {
+          round_to_bfloat16(corners[at] + from, k.count, copied + at * row_words);
+          corners[at] = copied + at * row_words;
+        }
+      }
+      const Rows factor{corners, r.count, copies ? copied_depths : p.lhs.depths + from,
+                        p.is_rounded ? ceil_div(k.count, 2) : k.count};
       for (Index panel = 0; panel < panels.count; ++panel) {
         const Index left = (panels.first + panel) * kPanel, width = width_of(panel);
         float *start = packed + panel % places * stride, *weights = start + kPanel;
@@ -49,10 +61,13 @@ bool multiply_part(const Product& p, Index item, Range rows, Range panels, Range
           std::fill_n(start, width % kLanes ? stride : kPanel, 0.0f);  // Stray denormals in spare lanes would be slow.
           if (bias && chunk == 0) std::copy_n(bias + left, width, start);
           copy_matrix(rhs.from(from, left), k.count, width, weights, kPanel);
+          if (p.is_rounded) pair_rows(weights, k.count, kPanel);
         }
         alignas(64) float sums[kMaxBand * kPanel];
         const Place place{to, (item * p.rows + top) * p.columns + left, p.columns};
-        multiply(factor, {weights, start, width}, {sums, kPanel}, &place);
+        const Panel packed_panel{weights, start, width};
+        p.is_rounded ? multiply_bfloat16(factor, packed_panel, {sums, kPanel}, &place)
+                     : multiply(factor, packed_panel, {sums, kPanel}, &place);
       }
     }
   }
@@ -92,9 +107,10 @@ Status multiply(const Product& p, int threads) {
 struct Matmul {
   Index batch, rows, depth, columns;
   Index lhs_steps[3], rhs_steps[3];
+  bool may_round;  // To bfloat16, if `relight_multiplies_bfloat16`.
   Epilogue epilogue;
 };
-RELIGHT_STRUCT(Matmul, batch, rows, depth, columns, lhs_steps, rhs_steps, epilogue);
+RELIGHT_STRUCT(Matmul, batch, rows, depth, columns, lhs_steps, rhs_steps, may_round, epilogue);
 
 // `bias` may be null. `out` is dense.
 Status relight_matmul(const Matmul* m, const float* lhs, const float* rhs, const float* bias, Operands operands,
@@ -103,7 +119,7 @@ Status relight_matmul(const Matmul* m, const float* lhs, const float* rhs, const
   if (!rows || !depths) return Status::kNoMemory;
   for (Index r = 0; r < m->rows; ++r) rows[r] = r * m->lhs_steps[1];
   for (Index k = 0; k < m->depth; ++k) depths[k] = k * m->lhs_steps[2];
-  const bool aliases = m->lhs_steps[1] == 1 && m->lhs_steps[2] > spread(kBand);
+  const bool aliases = m->lhs_steps[1] == 1 && m->lhs_steps[2] > (m->may_round ? 1 : spread(kBand));
   return multiply({m->rows,
                    m->depth,
                    m->columns,
@@ -113,7 +129,8 @@ Status relight_matmul(const Matmul* m, const float* lhs, const float* rhs, const
                    Output::of(out, m->epilogue, operands),
                    m->batch,
                    m->lhs_steps[0],
-                   m->rhs_steps[0]},
+                   m->rhs_steps[0],
+                   m->may_round && (aliases || m->lhs_steps[2] == 1)},
                   threads);
 }
 RELIGHT_EXPORT(relight_matmul);

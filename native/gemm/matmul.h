@@ -21,6 +21,8 @@ struct Product {
   const float* bias;  // One for each column, or null.
   Output output;      // Dense, as [batch][rows][columns].
   Index batch = 1, lhs_step = 0, rhs_step = 0;
+  // Whether the factors are rounded to bfloat16. Then the left one has a `depth_step`, or else adjacent depths.
+  bool is_rounded = false;
 };
 
 // No size may be zero.

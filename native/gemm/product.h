@@ -47,4 +47,17 @@ struct Place {
 // Multiplies rows by a panel. The result goes to `place` if that is given, and otherwise stays in `sums`.
 void multiply(const Rows& rows, const Panel& panel, const Sums& sums, const Place* place);
 
+// Does that for words of two bfloat16, if `relight_multiplies_bfloat16`.
+void multiply_bfloat16(const Rows& rows, const Panel& panel, const Sums& sums, const Place* place);
+
+// Packs floats into half as many words. An odd one is paired with zero.
+void round_to_bfloat16(const float* from, Index count, float* words);
+
+// Does that down the columns of a matrix, in place. `pitch` is a whole number of vectors.
+void pair_rows(float* values, Index rows, Index pitch);
+
+// Multiplies words of four bytes, which in the panel are int8. The sums and the bias are int32. Signed rows count as
+// if 128 had been added to each byte.
+void multiply_bytes(const Rows& rows, Element element, const Panel& panel, const Sums& sums);
+
 }  // namespace relight

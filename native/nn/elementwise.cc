@@ -56,7 +56,7 @@ RELIGHT_INLINE Vector gelu_slope(Vector x) {
   return (x < 0 ? tail : 1 - tail) + x * bell * 0.398942280f;
 }
 
-// ATen's functions, by their names and with their arguments in their order. Truth is 0 or 1.
+// ATen's functions, by their names and with their arguments in their order. Truth is 0 or 1. Only `saturate` is ours.
 // clang-format off
 #define RELIGHT_FUNCTIONS(F)                            \
   F(_to_copy, x)                                        \
@@ -94,6 +94,7 @@ RELIGHT_INLINE Vector gelu_slope(Vector x) {
   F(minimum, (x != x) | (x < y) ? x : y)                \
   F(clamp_min, y > x ? y : x)                           \
   F(clamp, clamp(x, y, z))                              \
+  F(saturate, confine(x, y, z) + kRounder - kRounder)   \
   F(leaky_relu, x > 0 ? x : x * y)                      \
   F(elu, x > 0 ? x * z : expm1_of(x, x, x) * (y * z))   \
   F(softplus, x * y > z ? x : log1p(exp(x * y)) / y)    \
@@ -119,19 +120,24 @@ Function followed_by(std::string_view second) {
 }
 
 // Writes `rows` rows of `width` floats, `step` apart, from an input whose columns may repeat.
-void gather(const float* from, Strides strides, Index rows, Index width, float* to, Index step) {
-  for (Index row = 0; row < rows; ++row, from += strides.row, to += step)
-    for_each_vector(width, [&](Index at, Index lanes) RELIGHT_LAMBDA {
-      store(to + at, strides.column ? load(from + at, lanes) : splat(*from), lanes);
-    });
+void gather(const float* input, Element element, Strides strides, Index rows, Index width, float* to, Index step) {
+  with_type(element, [=](auto type) {
+    const auto* from = reinterpret_cast<const decltype(type)*>(input);
+    if (strides.column) return convert(from, strides.row, to, step, rows, width);
+    for (Index row = 0; row < rows; ++row)
+      for_each_vector(width, [&](Index at, Index lanes) RELIGHT_LAMBDA {
+        store(to + row * step + at, splat(from[row * strides.row]), lanes);
+      });
+  });
 }
 
 }  // namespace
 
-void evaluate(const Expression& e, const float* const* arrays, Block block, Index shift) {
-  alignas(64) float gathered[kMaxArrays][kTile], temporaries[kMaxTemporaries][kTile], constants[kMaxConstants][kLanes];
+void evaluate(const Expression& e, const float* const* arrays, Block block, Index shift, const View* first) {
+  alignas(64) float gathered[2 * kMaxArrays][kTile], temporaries[kMaxTemporaries][kTile],
+      constants[kMaxConstants][kLanes];
   View views[2 * kMaxArrays + kMaxConstants + kMaxTemporaries];
-  View *outputs = views + e.inputs, *numbers = outputs + e.outputs, *spare = numbers + e.constant_count;
+  View *numbers = views + e.inputs + e.outputs, *spare = numbers + e.constant_count;
   for (Index at = 0; at < e.constant_count; ++at) {
     store(constants[at], splat(e.constants[at]));
     numbers[at] = {constants[at], 0, 0};
@@ -147,21 +153,31 @@ void evaluate(const Expression& e, const float* const* arrays, Block block, Inde
     for (Index done = 0; done < block.columns; done += width) {
       const Index column = block.column + done, columns = std::min(width, block.columns - done);
       for (Index at = 0; at < e.inputs; ++at) {
-        const Strides s = e.strides[at];
-        const float* from = arrays[at] + (image * s.image + (inner - (at ? 0 : shift)) * s.row + column * s.column);
+        Strides s = e.strides[at];
+        const Element element = e.elements[at];
+        const Index place = image * s.image + (inner - (at ? 0 : shift)) * s.row + column * s.column;
+        const float* from = advanced(arrays[at], place, element);
+        if (first && at == 0) s = {0, first->row_step, 1}, from = first->values + (row - block.row) * s.row + done;
         views[at] = {const_cast<float*>(from), s.row, 1};
-        if (is_flat && (s.column ? s.row != columns : s.row != 0)) {
-          gather(from, s, rows, columns, gathered[at], columns);
-          views[at].values = gathered[at];
+        if ((s.column && element != Element::kFloat32) || (is_flat && (s.column ? s.row != columns : s.row != 0))) {
+          gather(from, element, s, rows, columns, gathered[at], pitch);
+          views[at] = {gathered[at], pitch, 1};
         } else if (!s.column) {
-          gather(from, s, s.row ? rows : 1, kLanes, gathered[at], kLanes);
+          gather(from, element, s, s.row ? rows : 1, kLanes, gathered[at], kLanes);
           views[at] = {gathered[at], s.row ? kLanes : 0, 0};
         }
       }
-      for (Index at = 0; at < e.outputs; ++at)
-        outputs[at] = {const_cast<float*>(arrays[e.inputs + at]) + row * e.columns + column, e.columns, 1};
+      auto place_of = [&](Index at) { return advanced(arrays[at], row * e.columns + column, e.elements[at]); };
+      for (Index at = e.inputs; at < e.inputs + e.outputs; ++at)
+        views[at] =
+            e.elements[at] == Element::kFloat32 ? View{place_of(at), e.columns, 1} : View{gathered[at], pitch, 1};
       for (const Instruction* step = e.instructions; step < e.instructions + e.instruction_count; ++step)
         Function(step->function)(views, step->places, is_flat ? 1 : rows, is_flat ? rows * columns : columns);
+      for (Index at = e.inputs; at < e.inputs + e.outputs; ++at)
+        if (e.elements[at] != Element::kFloat32)
+          with_type(e.elements[at], [&](auto type) {
+            convert(gathered[at], pitch, reinterpret_cast<decltype(type)*>(place_of(at)), e.columns, rows, columns);
+          });
     }
     if ((inner += rows) == e.image_rows) inner = 0, ++image;
   }

@@ -4,6 +4,7 @@
 // memory once, needs no compiler at run time, and rounds each step as a kernel of its own would.
 #pragma once
 
+#include "base/bytes.h"
 #include "base/runtime.h"
 
 namespace relight {
@@ -39,17 +40,20 @@ struct Expression {
   Index instruction_count, inputs, outputs, constant_count, temporaries;
   Index image_rows, columns;
   const Strides* strides;
+  Element elements[2 * kMaxArrays];  // Of the inputs, and then of the outputs. All values between them are floats.
 };
 RELIGHT_STRUCT(Expression, instructions, constants, instruction_count, inputs, outputs, constant_count, temporaries,
-               image_rows, columns, strides);
+               image_rows, columns, strides, elements);
 
 // A part of the outputs, whose rows count through all the images.
 struct Block {
   Index row, rows, column, columns;
 };
 
-// `arrays` are the inputs and then the outputs. Inputs after the first are read `shift` rows further on.
-void evaluate(const Expression& expression, const float* const* arrays, Block block, Index shift = 0);
+// `arrays` are the inputs and then the outputs. Inputs after the first are read `shift` rows further on. If `first` is
+// given, the first input's block is there.
+void evaluate(const Expression& expression, const float* const* arrays, Block block, Index shift = 0,
+              const View* first = nullptr);
 
 // Does that for all of `rows`, on several threads.
 void evaluate_all(const Expression& expression, const float* const* arrays, Index rows, Index shift, int threads);

@@ -32,13 +32,14 @@ NUMBERS = {
     "clamp": (-0.5, 20.0),
     "clamp_min": (0.0,),
     "elu": (1.67, 1.05),
+    "saturate": (-128.0, 127.0),
     "softplus": (1.0, 40.0),
     "leaky_relu": (-0.3,),
     "leaky_relu_backward": (0.3,),
     "threshold_backward": (0.0,),
 }
 UNARY = "_to_copy neg abs sign reciprocal sqrt rsqrt exp expm1 log log1p erf sigmoid tanh trunc floor ceil gelu".split()
-ARRAYS = dict.fromkeys([*UNARY, "elu", "softplus", "leaky_relu", "clamp", "clamp_min"], 1) | {"where": 3}
+ARRAYS = dict.fromkeys([*UNARY, "elu", "softplus", "leaky_relu", "clamp", "clamp_min", "saturate"], 1) | {"where": 3}
 #: The others give the same bits.
 APPROXIMATE = "sqrt rsqrt exp expm1 log log1p erf sigmoid tanh elu softplus gelu tanh_backward gelu_backward".split()
 
@@ -46,6 +47,8 @@ APPROXIMATE = "sqrt rsqrt exp expm1 log log1p erf sigmoid tanh elu softplus gelu
 def aten(name, *operands):
     if name == "where":
         return torch.where(operands[0] != 0, *operands[1:])
+    if name == "saturate":
+        return operands[0].nan_to_num(operands[1]).clamp(*operands[1:]).round() + 0
     return getattr(torch.ops.aten, name)(*operands, *[False] * (name == "leaky_relu_backward")).to(operands[0].dtype)
 
 
@@ -62,6 +65,7 @@ def interpret(function, *operands):
         temporaries=0,
         inputs=count,
         columns=size,
+        elements=(),
     )
     library.relight_evaluate(expression, (ctypes.c_void_p * len(arrays))(*map(abi.address, arrays)), 1, 1)
     return arrays[-1]

@@ -9,10 +9,12 @@ from relight._compiler.passes.chains import join_layers
 from relight._compiler.passes.channels import pick_channels
 from relight._compiler.passes.constants import fold_constants
 from relight._compiler.passes.fusion import absorb_relu_backward, join_parts_once
+from relight._compiler.passes.integers import prepare_integer_layers, widen_for_each_reader
 from relight._compiler.passes.layers import prepare_layers, use_channels_last
 from relight._compiler.passes.lower import lower
 from relight._compiler.passes.order import snapshot_state
 from relight._compiler.passes.patterns import keep_inverses, pick_likelihoods
+from relight._compiler.passes.precision import widen_bfloat16
 from relight._compiler.passes.recurrent import split_rnns
 from relight._compiler.passes.regions import fuse_elementwise
 from relight._compiler.passes.simplify import merge_duplicates, simplify
@@ -41,6 +43,8 @@ _FINAL = Stage.INFERENCE | Stage.FORWARD | Stage.BACKWARD
 PASSES: list[tuple[Callable[[Graph], Graph], Stage, tuple[str, ...]]] = [
     (snapshot_state, _WRITTEN, ()),
     (lower, _WRITTEN | Stage.BACKWARD, ("tuned",)),
+    (widen_bfloat16, Stage.INFERENCE, ("tuned",)),
+    (partial(widen_bfloat16, for_gradient=True), Stage.TRAINING, ("tuned",)),
     (simplify, Stage.INFERENCE | Stage.BACKWARD, ("tuned",)),
     (partial(simplify, for_gradient=True), Stage.TRAINING, ("tuned",)),
     (merge_duplicates, _WRITTEN | Stage.BACKWARD, ("merging",)),
@@ -51,6 +55,8 @@ PASSES: list[tuple[Callable[[Graph], Graph], Stage, tuple[str, ...]]] = [
     (join_attention, Stage.INFERENCE, ("tuned",)),
     (split_rnns, Stage.INFERENCE, ("tuned",)),
     (prepare_layers, Stage.INFERENCE, ("tuned",)),
+    (prepare_integer_layers, Stage.INFERENCE, ("tuned",)),
+    (widen_for_each_reader, Stage.INFERENCE, ("tuned",)),
     (pick_channels, Stage.INFERENCE, ("tuned", "joining")),
     (use_channels_last, _WRITTEN, ("tuned",)),
     (join_parts_once, Stage.BACKWARD, ("tuned",)),

@@ -9,6 +9,7 @@ from relight._core.types.dtypes import DType, float16, float32
 from relight._core.types.specs import Spec
 from relight._kernels.native import abi
 from relight._ops.nn.convolution import Geometry
+from relight._ops.quantized.canonical import BYTES
 
 MAX_COUNT = 2**31  # The kernels that sort keep their positions in 32 bits.
 MAX_KEPT = 16  # Up to this `k`, `topk` is fastest by insertion.
@@ -22,6 +23,11 @@ def float32_on_cpu(specs: Iterable[Spec]) -> bool:
 def has_native_floats(inputs: Iterable[Spec]) -> bool:
     """Whether all are as above, and there is a native library."""
     return float32_on_cpu(inputs) and abi.library() is not None
+
+
+def has_native_floats_or_bytes(specs: Iterable[Spec]) -> bool:
+    """Whether all are as above, or are so but for being 8-bit integers."""
+    return has_native_floats([spec._replace(dtype=float32) if spec.dtype in BYTES else spec for spec in specs])
 
 
 def has_native_elements(specs: Sequence[Spec]) -> bool:

@@ -2,6 +2,7 @@
 
 No operator is defined a second time for this. Its plain kernel runs once on single elements, and the ATen calls that it
 makes are its *formula*. Each back end has a table of ATen's functions; a call that needs another stays unfused.
+On a CPU a region may also hold *conversions* between float32 and 8-bit integers, which it computes as floats.
 """
 
 from collections.abc import Sequence
@@ -19,10 +20,12 @@ from relight._core.state.modes import Mode
 from relight._core.system import nested
 from relight._core.system.aten_calls import AtenWatcher
 from relight._core.types.devices import Device
-from relight._core.types.dtypes import DType
+from relight._core.types.dtypes import BY_TORCH, DType, float32
 from relight._core.types.shapes import broadcast_shapes
 from relight._core.types.sizes import Size
 from relight._core.types.specs import Slot, Spec
+from relight._ops.internal.casts import cast
+from relight._ops.quantized.canonical import BYTES, limits_of, saturate
 
 _PLAIN = Mode(tuned=False)
 _MAX_OPERANDS = 3
@@ -38,7 +41,7 @@ class Instruction(NamedTuple):
 
 @dataclass(frozen=True)
 class Region:
-    """Calls that have formulas, and outputs of one spec. Values are numbered: the inputs, and then each call's."""
+    """Calls that have formulas, and outputs of one shape. Values are numbered: the inputs, and then each call's."""
 
     input_count: int
     #: Each call, and the values that it reads.
@@ -55,7 +58,8 @@ class Region:
         values, joined = list(range(self.input_count)), list[Instruction]()
         for call, reads in self.calls:
             own = [values[number] for number in reads]
-            for function, operands, result in _traced(call, dtype, (1,) * len(reads)) or ():
+            is_idle = call.op is cast and len(values) not in self.outputs
+            for function, operands, result in () if is_idle else _formula(call, dtype, len(reads)):
                 joined.append(
                     Instruction(function, tuple(own[x] if isinstance(x, int) else x for x in operands), result)
                 )
@@ -63,13 +67,46 @@ class Region:
             values.append(own[-1])
         return joined, [values[number] for number in self.outputs]
 
+    def dtype_of(self, number: int, floats: DType) -> DType:
+        """Return the dtype of a call's value."""
+        call = self.calls[number - self.input_count][0]
+        return call.attrs["dtype"] if call.op is saturate else floats
+
+
+def is_conversion(plan: Plan) -> bool:
+    """Whether a plan widens 8-bit integers to float32, or rounds float32 to such."""
+    if plan.call.op not in (cast, saturate) or not plan.is_dense:
+        return False
+    narrow, wide = (plan.inputs[0].dtype, plan.outputs[0].dtype)[:: 1 if plan.call.op is cast else -1]
+    return narrow in BYTES and wide is float32
+
+
+def _formula(call: Call, dtype: DType, count: int) -> Sequence[Instruction]:
+    if call.op is saturate:
+        return [Instruction("saturate", (0, *map(float, limits_of(call.attrs["dtype"]))), torch.float32)]
+    if call.op is cast:
+        return [Instruction("_to_copy", (0,), torch.float32)]
+    return _traced(call, dtype, (1,) * count) or ()
+
+
+def _region_dtype(data: list[Slot], outs: list[Slot], region: Region) -> None:
+    floats = next((slot.dtype for slot in data if slot.dtype.is_float), float32)
+    for out, number in zip(outs, region.outputs, strict=True):
+        out.has_dtype(region.dtype_of(number, floats))
+
 
 def _region_shape(data: list[Slot], outs: list[Slot]) -> None:
     for out in outs:
         out.has_shape(reduce(broadcast_shapes, [slot.shape for slot in data]))
 
 
-_REGION: dict[str, Any] = {"internal": True, "shape": _region_shape, "exact_dtypes": True, "fresh": True}
+_REGION: dict[str, Any] = {
+    "internal": True,
+    "shape": _region_shape,
+    "dtype": _region_dtype,
+    "exact_dtypes": True,
+    "fresh": True,
+}
 
 
 @op("_fused_outputs", outputs=lambda region: numbered_outputs(len(region.outputs)), **_REGION)
@@ -77,7 +114,7 @@ def fused_outputs(*data: Tensor, region: Region, result: Spec) -> list[Tensor]:
     """Make a region's calls one by one."""
     values = list(data)
     for call, reads in region.calls:
-        plan = _planned(call, tuple([values[number].shape for number in reads]), result.dtype, result.device)
+        plan = _planned(call, [values[number] for number in reads], result.device)
         found = plan.run(*[values[number] for number in reads])
         values.append(found[0] if plan.many else found)
     return [values[number] for number in region.outputs]
@@ -89,8 +126,8 @@ def fused(*data: Tensor, region: Region, result: Spec, into: Tensor | None = Non
     return fused_outputs.kernel(*data, region=region, result=result)[0]
 
 
-def _planned(call: Call, shapes: Sequence[torch.Size], dtype: DType, device: Device) -> Plan:
-    return plan_for(call, tuple([Spec(tuple(shape), dtype, device) for shape in shapes]), _PLAIN)
+def _planned(call: Call, inputs: Sequence[Tensor], device: Device) -> Plan:
+    return plan_for(call, tuple([Spec(tuple(each.shape), BY_TORCH[each.dtype], device) for each in inputs]), _PLAIN)
 
 
 def formula_of(plan: Plan) -> tuple[Instruction, ...] | None:

@@ -4,7 +4,9 @@ from array import array
 
 from relight._compiler.passes.matching import calls
 from relight._graph.graph import Entry, Graph, Node
-from relight._kernels.conditions import has_native_floats
+from relight._kernels.conditions import has_native_floats_or_bytes
+from relight._kernels.native.byte_pooling import pool_bytes
+from relight._kernels.regions import is_conversion
 from relight._ops.internal.casts import np_reshape
 from relight._ops.internal.fused import Picks, prepared_layer, take_channels
 from relight._ops.nn.pooling import pooling
@@ -36,9 +38,11 @@ def pick_channels(graph: Graph) -> Graph:
         sources = [shuffle[0]] if shuffle else node.inputs
         operator, follows = node.plan.call.op, any(entry.node in is_channels_last for entry in sources)
         is_layer = operator is prepared_layer and node.plan.call.attrs["method"] != "dense"
-        if is_layer or (follows and (operator.fusible or operator is pooling)):
+        if is_layer or (
+            follows and (operator.fusible or operator in (pooling, pool_bytes) or is_conversion(node.plan))
+        ):
             is_channels_last.add(node)
-        elif follows and (shuffle or _acts_on_channels(node)) and _are_fixed_floats(node):
+        elif follows and (shuffle or _acts_on_channels(node)) and _are_fixed(node):
             is_channels_last.add(node)
             given = [inputs[0].node.inputs[0].node.inputs[0]] if shuffle else inputs
             channels = [origin for entry in given for origin in origins_of(entry)]
@@ -71,11 +75,11 @@ def _shuffle(node: Node) -> tuple[Entry, int] | None:
     return (image, groups) if type(groups) is int and image.shape[:2] == (batch, groups * members) else None
 
 
-def _are_fixed_floats(node: Node) -> bool:
-    """Whether it is made of float32, in channels whose number is the same for every shape of a template."""
+def _are_fixed(node: Node) -> bool:
+    """Whether it is made of float32 or bytes, in channels whose number is the same for every shape of a template."""
     assert node.plan is not None
     images = [spec for spec in (*node.plan.inputs, *node.specs) if spec.ndim == 4]
-    return has_native_floats(images) and all(type(spec.shape[1]) is int for spec in images)
+    return has_native_floats_or_bytes(images) and all(type(spec.shape[1]) is int for spec in images)
 
 
 def _parts(node: Node, count: int, groups: int | None) -> list[list[int]] | list[range]:

@@ -7,13 +7,13 @@ from relight._compiler.passes.matching import calls
 from relight._compiler.passes.weights import fixed_weights
 from relight._core.ops.plan import Plan
 from relight._core.state.cuda_settings import prefers_channels_last
-from relight._core.types.dtypes import DType, float32
+from relight._core.types.dtypes import DType, bfloat16, float32
 from relight._core.types.shapes import Shape
 from relight._graph.graph import Entry, Graph, Node
 from relight._kernels.aten import halves
 from relight._kernels.conditions import has_native_floats
 from relight._kernels.native import abi, winograd
-from relight._kernels.native.convolution import gathers_well, is_narrow, is_thin
+from relight._kernels.native.convolution import gathers_well, is_narrow, is_thin, rounding_pays
 from relight._kernels.native.layers import POINTWISE
 from relight._kernels.native.matmul import is_left_to_accelerate
 from relight._ops.elementwise.binary import broadcast_add
@@ -62,14 +62,18 @@ class _Layer(NamedTuple):
     is_transposed: bool = False
     eps: float | None = None
     fix_gamma: bool = False
+    #: Whether it was written in bfloat16, and so may be multiplied in that.
+    was_bfloat16: bool = False
 
     def build(self, shape: Shape) -> Entry | None:
         """Return the layer's output, or `None` if it is better left as it was written."""
         return self._build_for_gpu(shape) if self.data.spec.device.is_gpu else self._build_for_cpu(shape)
 
-    def _prepared(self, dtype: DType, method: Method) -> list[Entry]:
+    def _prepared(self, dtype: DType, method: Method, may_round: bool = False) -> list[Entry]:
         attrs = {"geometry": self.geometry, "has_bias": self.has_bias, "eps": self.eps, "fix_gamma": self.fix_gamma}
-        return prepare_layer(*self.weights, is_transposed=self.is_transposed, dtype=dtype, method=method, **attrs)
+        return prepare_layer(
+            *self.weights, is_transposed=self.is_transposed, dtype=dtype, method=method, may_round=may_round, **attrs
+        )
 
     def _method(self) -> Method:
         if self.is_dense or self.is_transposed:
@@ -86,8 +90,11 @@ class _Layer(NamedTuple):
         given, method = self.data.dtype, self._method()
         dtype = given if given is float32 or halves.multiplies(given) else float32
         data = self.data if dtype is given else amp_cast(self.data, dtype=dtype)
+        channels = data.spec.size // self.shape[0] if self.is_dense else data.shape[1]
+        is_product = method in ("dense", "direct") and len(self.shape) == 4 and dtype is float32
+        may_round = self.was_bfloat16 and is_product and rounding_pays(channels, self.shape, self.geometry)
         attrs = {"geometry": self.geometry, "image": self.shape, "shape": shape, "method": method}
-        result: Entry = prepared_layer(data, *self._prepared(dtype, method), **attrs)
+        result: Entry = prepared_layer(data, *self._prepared(dtype, method, may_round), may_round=may_round, **attrs)
         result.node.name = self.name
         return result if dtype is given else amp_cast(result, dtype=given)
 
@@ -136,6 +143,7 @@ def prepare_layers(graph: Graph) -> Graph:
             data, weights = _after_norm(*norms[node.inputs[0]], weights) or (data, weights)
         if plan.call.op is not batch_norm:
             layer = _start(node, data, weights) if plan.call.op is not matmul or _adds_a_bias(graph, node) else None
+            layer = layer and layer._replace(was_bfloat16=_is_widened(inputs[1]) and abi.library() is not None)
         elif node.inputs[0] in layers and len(graph.readers[node.inputs[0]]) == 1:
             layer = _with_batch_norm(layers[node.inputs[0]], plan, weights)
         if layer is None and plan.call.op is batch_norm:
@@ -154,8 +162,12 @@ def _as_stored(weight: Entry) -> Entry:
     is_filter = calls(weight.node, np_reshape) and weight.ndim == 4 and not weight.spec.device.is_gpu
     if is_filter and weight.node.inputs[0].shape == weight.shape[:2] + weight.shape[3:]:
         weight = weight.node.inputs[0]
-    node = weight.node
+    node = weight.node.inputs[0].node if _is_widened(weight) else weight.node
     return node.inputs[0] if calls(node, amp_cast) and node.inputs[0].dtype is float32 else weight
+
+
+def _is_widened(weight: Entry) -> bool:
+    return calls(weight.node, amp_cast) and weight.dtype is float32 and weight.node.inputs[0].dtype is bfloat16
 
 
 def _adds_a_bias(graph: Graph, product: Node) -> bool:

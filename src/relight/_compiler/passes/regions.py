@@ -12,12 +12,15 @@ from relight._core.ops.plan import Plan, plan_for
 from relight._core.system.caching import first_for
 from relight._core.types.dtypes import float32
 from relight._graph.graph import Entry, Graph, Node
+from relight._kernels.conditions import has_native_floats_or_bytes
 from relight._kernels.cuda import elementwise as cuda
 from relight._kernels.native import abi
 from relight._kernels.native import elementwise as native
-from relight._kernels.regions import Region, formula_of, fused, fused_outputs
+from relight._kernels.regions import Region, formula_of, fused, fused_outputs, is_conversion
+from relight._ops.quantized.canonical import BYTES
 
 _MAX_CALLS = 32  # The time to compile grows with a kernel's length, and the gain does not.
+_MAX_WIDENING = 2  # A cast and a scale.
 _MAX_ARRAYS = 8  # Both back ends take up to this many inputs, and as many outputs.
 
 _Group = list[Node]
@@ -44,6 +47,8 @@ def fuse_elementwise(graph: Graph) -> Graph:
 def formula_length(node: Node) -> int:
     """Return the length of a node's formula, or 0 if it cannot be fused."""
     plan = node.plan
+    if plan and is_conversion(plan):
+        return int(has_native_floats_or_bytes(plan.inputs))
     if not (plan and plan.call.op.fusible and 0 < len(node.inputs) <= _MAX_ARRAYS and (out := node.specs[0]).size):
         return 0
     if not (out.device.is_gpu or (out.dtype is float32 and abi.library())) or not (formula := formula_of(plan)):
@@ -56,6 +61,8 @@ def _takes_epilogue(graph: Graph, node: Node) -> bool:
     """A layer runs when its epilogue's last call was due, so no step may wait for its other outputs."""
     plan = node.plan
     if not (plan and plan.call.op.takes_epilogue and plan.is_dense) or plan.outputs[0].device.is_gpu:
+        return False
+    if not plan.outputs[0].dtype.is_float:
         return False
     return not any(reader for entry in node.outputs[1:] for reader in graph.readers.get(entry, ()))
 
@@ -75,11 +82,26 @@ def _epilogue_of(graph: Graph, layer: Node, fusible: Mapping[Node, int], times: 
         node = heapq.heappop(waiting)[1]
         if node not in fusible or node.specs[0].shape != shape or len(_inputs([*group, node])) > _MAX_ARRAYS:
             break
-        group, last = [*group, node], node.output()
-        endings += [] if waiting else [group]
+        group = [*group, *[each for entry in node.inputs for each in _widening(graph, entry, fusible, group)], node]
+        last = node.output()
+        # Only a layer that reads bytes can write them.
+        is_written = last.dtype is float32 or layer.inputs[0].dtype in BYTES
+        endings += [group] if is_written and not waiting else []
     for group in reversed(endings):
         if _keeps_order(graph, layer, group, times) and native.fits(_epilogue(layer, group)[0]):
             return group
+    return []
+
+
+def _widening(graph: Graph, entry: Entry, fusible: Mapping[Node, int], taken: _Group) -> _Group:
+    """Return the calls that make an entry from 8-bit integers, one from another, if they serve nothing else."""
+    found: _Group = []
+    while len(found) < _MAX_WIDENING and entry.node in fusible and entry.node not in taken:
+        if len(entry.node.inputs) != 1 or len(graph.readers[entry]) != 1:
+            break
+        found, entry = [entry.node, *found], entry.node.inputs[0]
+        if entry.dtype in BYTES:
+            return found
     return []
 
 
@@ -99,7 +121,8 @@ def _with_epilogue(layer: Node, group: _Group, current: Callable[[Entry], Entry]
     (region, inputs), plan = _epilogue(layer, group), layer.plan
     assert plan is not None
     epilogue = plan_for(fused.bind(region=region), tuple([entry.spec for entry in inputs]), plan.mode)
-    both = first_for((plan, epilogue), partial(Plan, plan.call, plan.inputs, plan.outputs, plan.mode, epilogue))
+    outputs = epilogue.outputs + plan.outputs[1:]
+    both = first_for((plan, epilogue), partial(Plan, plan.call, plan.inputs, outputs, plan.mode, epilogue))
     node = Node.planned(layer.name, both, map(current, [*layer.inputs, *inputs[1:]]))
     node.serial = layer.serial
     return dict(zip([group[-1].output(), *layer.outputs[1:]], node.outputs, strict=True))
@@ -121,7 +144,7 @@ def _groups(graph: Graph, fusible: Mapping[Node, int], times: Mapping[Node, int]
             for member in group:
                 del growing[member]
             joined = sorted(group + members, key=times.__getitem__)
-            if node in fusible and entry.spec == node.specs[0] and _fits(graph, joined):
+            if node in fusible and entry.shape == node.specs[0].shape and _fits(graph, joined):
                 members = joined
             else:
                 finished.append(group)

@@ -39,6 +39,11 @@ def multiplies(dtype: DType) -> bool:
     return bool(usable) and any(present.get(name) for name in _INSTRUCTIONS[dtype])
 
 
+def has_matrix_unit() -> bool:
+    """Whether oneDNN multiplies bfloat16 many times as fast as vectors can."""
+    return bool(torch.cpu.get_capabilities().get("amx_tile")) and multiplies(dtypes.bfloat16)
+
+
 def _half_on_cpu(inputs: list[Spec]) -> bool:
     return all(s.dtype.is_half and s.stype == "default" and not s.device.is_gpu and s.size for s in inputs)
 
@@ -65,8 +70,7 @@ def _winograd_wins(call: Call, inputs: list[Spec], out: Spec, geometry: Geometry
         return False
     image, other = inputs[:2]
     repays = call.op is convolution.weight_gradient or image.size >= other.size
-    has_matrix_unit = torch.cpu.get_capabilities().get("amx_tile")
-    return repays and not has_matrix_unit and winograd.pays(geometry, other.shape[1], image.shape)
+    return repays and not has_matrix_unit() and winograd.pays(geometry, other.shape[1], image.shape)
 
 
 _SLIDING = convolution.convolution, convolution.convolve

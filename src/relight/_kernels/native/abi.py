@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from relight._core.types.dtypes import DType
 from relight._core.types.errors import MXNetError
 from relight._kernels.native.library import Library
 
@@ -57,6 +58,12 @@ def address(tensor: Tensor, dtype: torch.dtype = torch.float32) -> int:
     if tensor.dtype is not dtype:
         raise MXNetError(f"a native kernel takes {dtype}, but was about to be given {tensor.dtype}.")
     return tensor.data_ptr()
+
+
+def element_of(dtype: DType) -> int:
+    """Return how a kernel that takes float32 or 8-bit integers is told which it has."""
+    element: int = loaded().Element[dtype.name.upper()]
+    return element
 
 
 def addresses(*tensors: Tensor | None, dtype: torch.dtype = torch.float32) -> list[int | None]:

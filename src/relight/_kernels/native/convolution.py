@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from relight._core.ops.call import Call
 from relight._core.ops.plan import Plan
 from relight._core.system.layouts import in_c_order
 from relight._core.types.shapes import Shape
@@ -19,11 +20,13 @@ from relight._core.types.specs import Spec
 from relight._kernels.conditions import has_native_floats
 from relight._kernels.native import abi
 from relight._kernels.native.epilogue import Epilogue
-from relight._kernels.native.layers import Descriptions, Kernel, image_epilogue, layer_kernel
+from relight._kernels.native.layers import CHANNELS_LAST, Descriptions, Kernel, layer_kernel
 from relight._kernels.native.winograd import prepare as winograd_weights
 from relight._ops.internal.fused import Method, prepare_layer, prepared_layer
 from relight._ops.nn.convolution import Geometry
+from relight._ops.quantized.canonical import BYTES
 
+_MIN_ROUNDED = 128  # With fewer channels or filters, memory is the limit.
 MIN_GROUP_FILTERS = 8  # Fewer would leave the vectors of a product nearly empty.
 
 
@@ -75,15 +78,30 @@ def by_tap(weight: Tensor) -> Tensor:
 
 
 @prepare_layer.faster(when=_applies)
-def pack_layer(*tensors: Tensor, geometry: Geometry, method: Method, **arguments: Any) -> list[Tensor]:
+def pack_layer(*tensors: Tensor, geometry: Geometry, method: Method, may_round: bool, **arguments: Any) -> list[Tensor]:
     """Fold, and then lay the weights out in the order in which the native kernel reads them."""
     weight, bias = prepare_layer.kernel(*tensors, geometry=geometry, method=method, **arguments)
     if is_depthwise(weight.shape[1] * geometry.groups, len(weight), geometry):
         return [weight.flatten(1).T.contiguous(), bias.contiguous()]
     if arrange := {"narrow": by_partner, "thin": by_tap, "winograd": winograd_weights}.get(method):
         return [arrange(weight), bias.contiguous()]
+    if may_round:
+        words = in_words(weight.flatten(2).bfloat16())
+        return [packed_weight(words, geometry.groups), packed_bias(bias, geometry.groups)]
     is_finite = bool(weight.sum().isfinite())  # A sum that overflows errs on the safe side.
     return [packed_weight(weight, geometry.groups), packed_bias(bias, geometry.groups, is_finite)]
+
+
+def in_words(weight: Tensor) -> Tensor:
+    """Join the adjacent channels of a weight, which is `(filters, channels, taps)`, as the bits of float32."""
+    by_tap = functional.pad(weight.transpose(1, 2), (0, -weight.shape[1] % (4 // weight.itemsize))).flatten()
+    return by_tap.clone().view(torch.float32).view(len(weight), weight.shape[2], -1).transpose(1, 2)
+
+
+def rounding_pays(channels: int, image: Shape, geometry: Geometry) -> bool:
+    """Whether a dense layer or a direct convolution that makes an image of this shape is faster in bfloat16."""
+    is_wide = min(channels, image[1]) >= _MIN_ROUNDED * geometry.groups and channels % (2 * geometry.groups) == 0
+    return is_wide and abi.loaded().relight_multiplies_bfloat16()
 
 
 def packed_bias(bias: Tensor, groups: int, may_skip: bool = False) -> Tensor:
@@ -108,23 +126,23 @@ def _in_panels(values: Tensor, groups: int, width: int) -> Tensor:
 
 
 def native_layer(
-    data: Spec, geometry: Geometry, image: Shape, shape: Shape, method: Method, epilogue: Plan | None
+    data: Spec, geometry: Geometry, image: Shape, shape: Shape, method: Method, may_round: bool, epilogue: Plan | None
 ) -> tuple[Any, Descriptions]:
     """Return the native function that a prepared layer runs, and its first argument."""
     library = abi.loaded()
     if method == "dense":
         given: Shape = image[0], data.size // image[0], 1, 1
-        then = Epilogue(epilogue, shape, tuple(range(len(shape))), image[1])
+        then = Epilogue(epilogue, shape, tuple(range(len(shape))), image[1], data=data.dtype)
     else:
-        given, then = data.shape, image_epilogue(epilogue, image)
+        given, then = data.shape, Epilogue(epilogue, image, CHANNELS_LAST, image[1], data=data.dtype)
     name = {"dense": "", "direct": "_depthwise" * is_depthwise(given[1], image[1], geometry)}.get(method, f"_{method}")
-    function = getattr(library, f"relight_convolve{name}")
+    function = getattr(library, f"relight_convolve{name}{'_bytes' * (data.dtype in BYTES)}{'_bfloat16' * may_round}")
     return function, Descriptions(given, image, geometry, then)
 
 
 @prepared_layer.faster(when=_applies, staged=True)
-def _(data: Spec, geometry: Geometry, image: Shape, shape: Shape, method: Method, epilogue: Plan | None) -> Kernel:
-    function, layers = native_layer(data, geometry, image, shape, method, epilogue)
+def _(call: Call, data: Spec, method: Method, epilogue: Plan | None) -> Kernel:
+    function, layers = native_layer(data, **call.attrs, epilogue=epilogue)
 
     def arrange(data: Tensor, filters: Tensor) -> tuple[Any, Tensor, Tensor]:
         data = data.reshape(layers.data) if method == "dense" else data

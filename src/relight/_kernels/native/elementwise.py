@@ -13,15 +13,16 @@ import torch
 from torch import Tensor
 
 from relight._core.ops.call import Call
-from relight._core.types.dtypes import float32
+from relight._core.types.dtypes import DType, float32
 from relight._core.types.shapes import Shape
 from relight._core.types.specs import Spec
-from relight._kernels.conditions import has_native_floats
+from relight._kernels.conditions import has_native_floats, has_native_floats_or_bytes
 from relight._kernels.native import abi
 from relight._kernels.native.abi import address
 from relight._kernels.native.library import Library
 from relight._kernels.native.strides import axis_order, broadcast_strides, laid_out, strides_in_order
 from relight._kernels.regions import Instruction, Region, fused, fused_outputs
+from relight._ops.quantized.canonical import BYTES, saturate
 
 _PREDICATES = frozenset("eq ne lt le gt ge logical_and logical_or logical_xor".split())
 
@@ -126,11 +127,19 @@ class Expression:
     """
 
     def __init__(
-        self, region: Region, shape: Shape, order: Shape, inputs: Sequence[Shape], start: int = 0, columns: int = 0
+        self,
+        region: Region,
+        shape: Shape,
+        order: Shape,
+        inputs: Sequence[Shape],
+        dtypes: Sequence[DType],
+        start: int = 0,
+        columns: int = 0,
     ) -> None:
         """`order` is that of the outputs' axes in memory, and `inputs` are strides, which are 0 where they broadcast.
 
-        A kernel that evaluates it as an epilogue says how many `columns` its output has.
+        `dtypes` are the inputs' and then the outputs'. A kernel that evaluates it as an epilogue says how many
+        `columns` its output has.
         """
         library, self.strides = abi.loaded(), strides_in_order(shape, order)
         axes = [axis for axis in order if shape[axis] > 1]
@@ -164,18 +173,23 @@ class Expression:
             image_rows=image // columns,
             columns=columns,
             strides=(library.Strides * len(table))(*table),
+            elements=tuple(map(abi.element_of, dtypes)),
             **fields,
         )
 
 
-def _region_kernel(region: Region, shape: Shape, many: bool) -> Callable[..., Any]:
-    evaluate, count, expressions = abi.loaded().relight_evaluate, len(region.outputs), dict[Any, Expression]()
+def _region_kernel(region: Region, specs: Sequence[Spec], many: bool) -> Callable[..., Any]:
+    """`specs` are those of the inputs and then of the outputs."""
+    evaluate, expressions = abi.loaded().relight_evaluate, dict[Any, Expression]()
+    shape, dtypes = specs[-1].shape, [spec.dtype for spec in specs]
+    expected = [dtype.torch for dtype in dtypes]
+    made = expected[region.input_count :]
 
     def describe(tensors: Sequence[Tensor]) -> Expression:
         inputs = [broadcast_strides(tensor.shape, tensor.stride(), len(shape)) for tensor in tensors]
         whole = [each for each in inputs if all(step or size == 1 for step, size in zip(each, shape, strict=True))]
         orders = Counter(map(axis_order, whole)).most_common(1)  # The outputs lie as most of the inputs do.
-        return Expression(region, shape, orders[0][0] if orders else tuple(range(len(shape))), inputs)
+        return Expression(region, shape, orders[0][0] if orders else tuple(range(len(shape))), inputs, dtypes)
 
     def kernel(*tensors: Tensor, into: Tensor | None = None) -> Any:
         key = tuple(map(Tensor.stride, tensors))
@@ -186,15 +200,21 @@ def _region_kernel(region: Region, shape: Shape, many: bool) -> Callable[..., An
         if into is not None and into.stride() == strides:
             outputs = [into]
         else:
-            outputs = [tensors[0].new_empty_strided(shape, strides) for _ in range(count)]
-        arrays = array.array("Q", map(address, inputs + outputs))
+            outputs = [tensors[0].new_empty_strided(shape, strides, dtype=dtype) for dtype in made]
+        arrays = array.array("Q", map(address, inputs + outputs, expected))
         evaluate(expression.struct, arrays.buffer_info()[0], expression.rows, torch.get_num_threads())
         return outputs if many else outputs[0]
 
     return (lambda *tensors: kernel(*tensors)) if many else kernel
 
 
-@fused.faster(when=lambda inputs, region: has_native_floats(inputs) and fits(region), staged=True)
-@fused_outputs.faster(when=lambda inputs, region: has_native_floats(inputs) and fits(region), staged=True)
-def _(call: Call, region: Region, out: Spec) -> Callable[..., Any]:
-    return _region_kernel(region, out.shape, many=call.op is fused_outputs)
+@fused.faster(when=lambda inputs, region: has_native_floats_or_bytes(inputs) and fits(region), staged=True)
+@fused_outputs.faster(when=lambda inputs, region: has_native_floats_or_bytes(inputs) and fits(region), staged=True)
+def _(call: Call, region: Region, inputs: list[Spec], outs: list[Spec]) -> Callable[..., Any]:
+    return _region_kernel(region, [*inputs, *outs], many=call.op is fused_outputs)
+
+
+@saturate.faster(when=lambda data, out: has_native_floats([data]) and out.dtype in BYTES, staged=True)
+def _(call: Call, data: Spec, out: Spec) -> Callable[..., Any]:
+    run = _region_kernel(Region.of(call, 1), [data, out], many=False)
+    return lambda data: run(data)

@@ -17,12 +17,13 @@ from relight._core.ops.call import numbered_outputs
 from relight._core.ops.operator import op
 from relight._core.ops.plan import Plan
 from relight._core.runtime.saved_context import save
-from relight._core.types.dtypes import float32
+from relight._core.types.dtypes import BY_TORCH
 from relight._core.types.shapes import Shape
-from relight._core.types.specs import Slot
-from relight._kernels.conditions import has_native_floats, is_pointwise
+from relight._core.types.specs import Slot, Spec
+from relight._kernels.conditions import has_native_floats_or_bytes, is_pointwise
 from relight._kernels.native import abi
 from relight._kernels.native.abi import address
+from relight._kernels.native.byte_pooling import native_byte_pooling, pool_bytes
 from relight._kernels.native.convolution import is_depthwise, native_layer
 from relight._kernels.native.elementwise import fits
 from relight._kernels.native.epilogue import Epilogue
@@ -66,10 +67,12 @@ def is_dense_layer(plan: Plan) -> bool:
 def is_native_step(plan: Plan) -> bool:
     """Whether a plan can be a step of a chain."""
     operator, out = plan.call.op, plan.outputs[0]
-    if operator not in (prepared_layer, pooling, fused, take_channels) or not has_native_floats(plan.inputs):
+    if operator not in (prepared_layer, pooling, pool_bytes, fused, take_channels) or not has_native_floats_or_bytes(
+        plan.inputs
+    ):
         return False
-    if operator is pooling:
-        return plan.ask(pools_natively)
+    if operator in (pooling, pool_bytes):
+        return operator is pool_bytes or plan.ask(pools_natively)
     if operator is fused:
         applies = out.ndim == 4 and plan.inputs[0].shape == out.shape and fits(plan.call.attrs["region"])
         return applies and all(_is_never_copied(spec.shape, out.shape, False) for spec in plan.inputs[1:])
@@ -94,11 +97,11 @@ class _Step:
         self.takes_channels = plan.call.op is take_channels
         if self.is_map or self.takes_channels:
             region = plan if self.is_map else plan.epilogue
-            epilogue = Epilogue(region, out.shape, CHANNELS_LAST, out.shape[1], in_registers=False)
+            epilogue = Epilogue(region, out.shape, CHANNELS_LAST, out.shape[1], in_registers=False, data=data.dtype)
             self.function = abi.loaded().relight_map if self.is_map else None
             self.layers = Descriptions(data.shape, out.shape, POINTWISE, epilogue)
-        elif plan.call.op is pooling:
-            self.function, self.layers = plan.ask(native_pooling)
+        elif plan.call.op in (pooling, pool_bytes):
+            self.function, self.layers = plan.ask(native_pooling if plan.call.op is pooling else native_byte_pooling)
         else:
             self.function, self.layers = native_layer(data, **plan.call.attrs, epilogue=plan.epilogue)
         count = len(plan.inputs) if self.takes_channels else 1
@@ -151,11 +154,15 @@ def _runs(picks: Picks, images: tuple[int, ...], widths: Shape, run: Any) -> Any
     return (run * len(runs))(*runs)
 
 
-def _chain_kernel(layers: Layers) -> Callable[..., list[Tensor]]:
+def _chain_kernel(layers: Layers, inputs: Sequence[Spec]) -> Callable[..., list[Tensor]]:
     library, steps = abi.loaded(), list(itertools.starmap(_Step, layers.steps))
     count, tables = len(steps), dict[Any, tuple[Any, int]]()
     has_weights = any(step.weights or min(step.reads) < 0 for step in steps)
-    outputs = [(at + 1, steps[at].plan.outputs[0].shape, steps[at].layers.epilogue.strides) for at in layers.outputs]
+    outputs = [
+        (at + 1, steps[at].plan.outputs[0].shape, steps[at].layers.epilogue.strides, steps[at].layers.epilogue.dtype)
+        for at in layers.outputs
+    ]
+    dtypes = [spec.dtype.torch for spec in inputs]
     #: The inputs that are some step's data, and may have any layout.
     data = [step.reads[0] - count for step in steps if step.reads[0] >= count]
     arranging = [(number - count, arrange) for step in steps for number, arrange in step.arrangers() if number >= count]
@@ -174,16 +181,16 @@ def _chain_kernel(layers: Layers) -> Callable[..., list[Tensor]]:
             )
         return table, arena_size
 
-    def kernel(*inputs: Tensor) -> list[Tensor]:
-        tensors, threads, values, results = list(inputs), torch.get_num_threads(), blanks[:], []
+    def kernel(*given: Tensor) -> list[Tensor]:
+        tensors, threads, values, results = list(given), torch.get_num_threads(), blanks[:], []
         weights = address(tensors.pop(), torch.int64) if has_weights else blanks.buffer_info()[0]
         for position, arrange in arranging:
             tensors[position] = arrange(tensors[position])
         key = threads, *[tensors[position].stride() for position in data]
         table, arena_size = tables.get(key) or tables.setdefault(key, table_for(tensors, threads))
-        values.extend(map(address, tensors))
-        for place, shape, strides in outputs:
-            results.append(out := tensors[0].new_empty_strided(shape, strides))
+        values.extend(map(address, tensors, dtypes))
+        for place, shape, strides, dtype in outputs:
+            results.append(out := tensors[0].new_empty_strided(shape, strides, dtype=dtype))
             values[place] = out.data_ptr()
         abi.check(library.relight_run_layers(table, count, values.buffer_info()[0], weights, arena_size, threads))
         return results
@@ -247,9 +254,11 @@ def _place_in_arena(steps: Sequence[_Step], outputs: Sequence[int], banded: set[
     starts, end = {}, 0
     for at in sorted(set(ends).difference(outputs)):
         living = {number: span for number, span in living.items() if last_reads[number] >= at}
-        size = -(-steps[at].plan.outputs[0].size // _ALIGNMENT) * _ALIGNMENT
+        out = steps[at].plan.outputs[0]
+        size = -(-out.nbytes // (4 * _ALIGNMENT)) * _ALIGNMENT
         reusable = steps[at].reads[0] if steps[at].is_map else steps[at].residual
-        if reusable in living and last_reads[reusable] == at and reads[at].count(reusable) == 1:
+        is_free = reusable in living and last_reads[reusable] == at and reads[at].count(reusable) == 1
+        if reusable is not None and is_free and steps[reusable].plan.outputs[0].nbytes == out.nbytes:
             start = living.pop(reusable)[0]
         else:
             spans = [(0, 0), *sorted(living.values())]
@@ -264,9 +273,9 @@ def _chain_shape(outs: list[Slot], layers: Layers) -> None:
         out.has_shape(layers.steps[number].plan.outputs[0].shape)
 
 
-def _chain_dtype(outs: list[Slot]) -> None:
-    for out in outs:
-        out.has_dtype(float32)
+def _chain_dtype(outs: list[Slot], layers: Layers) -> None:
+    for out, number in zip(outs, layers.outputs, strict=True):
+        out.has_dtype(layers.steps[number].plan.outputs[0].dtype)
 
 
 @op(
@@ -296,7 +305,7 @@ def gather_weights(*data: Tensor) -> list[Tensor]:
 )
 def run_layers(*data: Tensor, layers: Layers) -> list[Tensor]:
     """Run a chain of steps. If they have weights, the last input is what `gather_weights` made of those."""
-    return _chain_kernel(layers)(*data)
+    return _chain_kernel(layers, [Spec(tuple(each.shape), BY_TORCH[each.dtype]) for each in data])(*data)
 
 
 run_layers.faster(when=lambda: True, staged=True)(_chain_kernel)

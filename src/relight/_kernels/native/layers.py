@@ -9,7 +9,7 @@ from torch import Tensor
 from relight._core.ops.plan import Plan
 from relight._core.types.shapes import Shape
 from relight._kernels.native import abi
-from relight._kernels.native.abi import addresses
+from relight._kernels.native.abi import address
 from relight._kernels.native.epilogue import Epilogue
 from relight._kernels.native.strides import strides_with_last
 from relight._ops.nn.convolution import Geometry
@@ -32,6 +32,7 @@ class Descriptions(dict[Shape, Any]):
         self._struct = abi.loaded().Layer
         self._fields: dict[str, Any] = {"groups": geometry.groups, "epilogue": epilogue.struct}
         fields = self._fields
+        fields["element"] = abi.element_of(epilogue.data)
         fields["batch"], fields["channels"], fields["height"], fields["width"] = data
         _, fields["filters"], fields["out_height"], fields["out_width"] = out
         fields["kernel_h"], fields["kernel_w"] = geometry.kernel
@@ -56,6 +57,7 @@ def layer_kernel(
 
     `arrange` returns the first three.
     """
+    dtypes = epilogue.data.torch, epilogue.dtype
 
     def kernel(
         first: Tensor,
@@ -67,8 +69,12 @@ def layer_kernel(
     ) -> Tensor:
         table, out, _kept = epilogue.prepare((first, second, bias), operands, into)
         description, first, second = arrange(first, second)
-        pointers = addresses(first, second, bias if bias is None else (bias := bias.contiguous()), out)
-        abi.check(function(description, *pointers[:3], table, pointers[3], torch.get_num_threads()))
+        pointers = (
+            address(first, dtypes[0]),
+            address(second),
+            None if bias is None else address(bias := bias.contiguous()),
+        )
+        abi.check(function(description, *pointers, table, address(out, dtypes[1]), torch.get_num_threads()))
         return out
 
     return kernel

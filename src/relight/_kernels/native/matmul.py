@@ -16,11 +16,12 @@ from relight._kernels.native import abi
 from relight._kernels.native.epilogue import Epilogue
 from relight._kernels.native.layers import Kernel, layer_kernel
 from relight._kernels.native.strides import dense_strides
-from relight._ops.linalg.products import as_matrix, batch_dot, dot, fully_connected, matmul
+from relight._ops.linalg.products import as_matrix, batch_dot, dot, fully_connected, matmul, rounded_matmul
 from relight._ops.numpy.products import np_dot, np_matmul
 
 # A thinner product cannot repay the packing of its right factor, or fill a vector. A smaller one is mostly overhead.
 _MIN_SIDE, _MIN_MULTIPLICATIONS = 4, 1 << 16
+_MIN_ROUNDED_SIDE = 48  # Each element that is rounded must serve so many products.
 _HAS_MATRIX_UNIT = is_built_with("BLAS_INFO=accelerate")  # Apple's library uses one that we cannot.
 
 
@@ -62,7 +63,9 @@ def _is_large(count: int, rows: int, depth: int, columns: int) -> bool:
     return min(rows, columns) >= _MIN_SIDE and count * rows * depth * columns >= _MIN_MULTIPLICATIONS
 
 
-def product_kernel(lhs: Factor, rhs: Factor, shape: Shape, epilogue: Plan | None = None, order: Shape = ()) -> Kernel:
+def product_kernel(
+    lhs: Factor, rhs: Factor, shape: Shape, epilogue: Plan | None = None, order: Shape = (), may_round: bool = False
+) -> Kernel:
     """Return a kernel for `lhs @ rhs + bias`. Its dense result is given `shape`, with the axes in `order`."""
     library, descriptions = abi.loaded(), dict[Shape, Any]()
     then = Epilogue(epilogue, shape, order or tuple(range(len(shape))), rhs.columns)
@@ -77,6 +80,7 @@ def product_kernel(lhs: Factor, rhs: Factor, shape: Shape, epilogue: Plan | None
                 columns=rhs.columns,
                 lhs_steps=first_steps,
                 rhs_steps=second_steps,
+                may_round=may_round,
                 epilogue=then.struct,
             )
         return descriptions[steps], first, second
@@ -117,6 +121,15 @@ _register(fully_connected, _dense_layer)
 _register(matmul, _stacks)
 _register(batch_dot, _stacks)
 _register(dot, _dot_factors)
+
+
+@rounded_matmul.faster(when=lambda inputs, call: pays(inputs, *_stacks(inputs, call.attrs)), staged=True)
+def _(inputs: list[Spec], call: Call, out: Spec, epilogue: Plan | None) -> Kernel:
+    lhs, rhs = _stacks(inputs, call.attrs)
+    repays = min(lhs.rows, lhs.columns, rhs.columns) >= _MIN_ROUNDED_SIDE
+    return product_kernel(
+        lhs, rhs, out.shape, epilogue, may_round=repays and abi.loaded().relight_multiplies_bfloat16()
+    )
 
 
 def _numpy_factors(a: Spec, b: Spec) -> tuple[Factor, Factor]:

@@ -92,11 +92,12 @@ def prepare_layer(
     fix_gamma: bool,
     dtype: DType,
     method: Method,
+    may_round: bool = False,
 ) -> list[Tensor]:
     """Fold the batch norm that follows a layer, if `eps` is given, into its weight and bias, and round to `dtype`.
 
     On a CPU only `_prepared_layer` reads the results, so a faster pair of kernels may arrange them in any way.
-    `method` is a hint to such a pair.
+    `method` is a hint to such a pair, and `may_round` lets it multiply in bfloat16.
     """
     weight = swap_sides(weight, geometry.groups) if is_transposed else weight
     weight = weight.float() if weight.is_cuda else weight.float().reshape(len(weight), -1, *geometry.kernel)
@@ -110,7 +111,19 @@ def prepare_layer(
     return [weight.to(dtype.torch, memory_format=layout), bias.to(dtype.torch)]
 
 
-@op("_prepared_layer", internal=True, shape=given_shape, fresh=True, takes_epilogue=True)
+def _layer_dtype(filters: Slot, out: Slot) -> None:
+    out.has_dtype(filters.dtype)
+
+
+@op(
+    "_prepared_layer",
+    internal=True,
+    shape=given_shape,
+    dtype=_layer_dtype,
+    exact_dtypes=True,
+    fresh=True,
+    takes_epilogue=True,
+)
 def prepared_layer(
     data: Tensor,
     filters: Tensor,
@@ -120,8 +133,12 @@ def prepared_layer(
     image: Shape,
     shape: Shape,
     method: Method,
+    may_round: bool = False,
 ) -> Tensor:
-    """Convolve with prepared weights. The result is an `image`, which for a dense layer is then given its `shape`."""
+    """Convolve with prepared weights. The result is an `image`, which for a dense layer is then given its `shape`.
+
+    Only the native kernel takes 8-bit data, with the weights that `pack_integers` makes.
+    """
     if method == "transposed":
         extra = [
             size - covered for size, covered in zip(shape[2:], geometry.covered_sizes(data.shape[2:]), strict=True)

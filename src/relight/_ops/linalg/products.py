@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from relight._core.ops.operator import op
+from relight._core.ops.operator import Op, op
 from relight._core.ops.value import Value
 from relight._core.system.exporting import has_values
 from relight._core.types.errors import ShapeError
@@ -70,21 +70,37 @@ def batch_dot(
     return matmul.kernel(lhs, rhs, transpose_a=transpose_a, transpose_b=transpose_b)
 
 
-@matmul.gradient("lhs")
-@batch_dot.gradient("lhs")
-def _lhs_rule(grad: Value, rhs: Value, transpose_a: bool, transpose_b: bool) -> Value:
+@op("_rounded_matmul", internal=True, shape=_matmul_shape, needs_blas=True, fresh=True, takes_epilogue=True)
+def rounded_matmul(lhs: Tensor, rhs: Tensor, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+    """Do what `matmul` does in float32. A faster kernel may round the factors to bfloat16."""
+    return matmul.kernel(lhs, rhs, transpose_a=transpose_a, transpose_b=transpose_b)
+
+
+def _lhs_gradient(product: Op, grad: Value, rhs: Value, transpose_a: bool, transpose_b: bool) -> Value:
     # For C = A B, dA = dC B'. If A came transposed, so must its gradient: B dC'.
     if transpose_a:
-        return matmul(rhs, grad, transpose_a=transpose_b, transpose_b=True)
-    return matmul(grad, rhs, transpose_b=not transpose_b)
+        return product(rhs, grad, transpose_a=transpose_b, transpose_b=True)
+    return product(grad, rhs, transpose_b=not transpose_b)
 
 
-@matmul.gradient("rhs")
-@batch_dot.gradient("rhs")
-def _rhs_rule(grad: Value, lhs: Value, transpose_a: bool, transpose_b: bool) -> Value:
+def _rhs_gradient(product: Op, grad: Value, lhs: Value, transpose_a: bool, transpose_b: bool) -> Value:
     if transpose_b:
-        return matmul(grad, lhs, transpose_a=True, transpose_b=transpose_a)
-    return matmul(lhs, grad, transpose_a=not transpose_a)
+        return product(grad, lhs, transpose_a=True, transpose_b=transpose_a)
+    return product(lhs, grad, transpose_a=not transpose_a)
+
+
+def _differentiate(operator: Op, product: Op) -> None:
+    operator.gradient("lhs")(
+        lambda grad, rhs, transpose_a, transpose_b: _lhs_gradient(product, grad, rhs, transpose_a, transpose_b)
+    )
+    operator.gradient("rhs")(
+        lambda grad, lhs, transpose_a, transpose_b: _rhs_gradient(product, grad, lhs, transpose_a, transpose_b)
+    )
+
+
+_differentiate(matmul, matmul)
+_differentiate(batch_dot, matmul)
+_differentiate(rounded_matmul, rounded_matmul)
 
 
 def as_matrix(shape: Shape, summed_first: bool) -> Shape:
@@ -125,7 +141,9 @@ def _(grad: Value, lhs: Spec, rhs: Value, transpose_a: bool, transpose_b: bool) 
     if rhs.spec.stype == "csr" and not transpose_a:
         return dot(grad, rhs, transpose_b=not transpose_b, forward_stype="default")
     _, right, product = _dot_matrices(lhs.shape, rhs.shape, transpose_a, transpose_b)
-    return reshaped(_lhs_rule(reshaped(grad, product), reshaped(rhs, right), transpose_a, transpose_b), lhs.shape)
+    return reshaped(
+        _lhs_gradient(matmul, reshaped(grad, product), reshaped(rhs, right), transpose_a, transpose_b), lhs.shape
+    )
 
 
 @dot.gradient("rhs")
@@ -133,7 +151,9 @@ def _(grad: Value, lhs: Value, rhs: Spec, transpose_a: bool, transpose_b: bool) 
     if lhs.spec.stype == "csr" and not transpose_b:  # Only the rows that met an entry have a gradient.
         return dot(lhs, grad, transpose_a=not transpose_a)
     left, _, product = _dot_matrices(lhs.shape, rhs.shape, transpose_a, transpose_b)
-    return reshaped(_rhs_rule(reshaped(grad, product), reshaped(lhs, left), transpose_a, transpose_b), rhs.shape)
+    return reshaped(
+        _rhs_gradient(matmul, reshaped(grad, product), reshaped(lhs, left), transpose_a, transpose_b), rhs.shape
+    )
 
 
 def _fully_connected_shape(
