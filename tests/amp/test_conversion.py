@@ -98,9 +98,11 @@ def test_nested_inputs_and_loops_are_converted(half):
     net, inputs = nn.HybridLambda(recur), (random_array(2, 2, 3), [random_array(3, 3), nd.zeros((2, 3))])
     net.hybridize()
     expected, _ = net(*inputs)
-    found, [start] = amp.convert_hybrid_block(net, half)(*inputs)
+    converted = amp.convert_hybrid_block(net, half)
+    found, [start] = converted(*inputs)
     close(found, expected, half)
-    check(found, found.astype(half).astype("float32"), tol=0)
+    as_written, _ = plainly(converted, *inputs)  # The compiler may keep more precision.
+    check(as_written, as_written.astype(half).astype("float32"), tol=0)
     check(start, inputs[1][1])
 
 

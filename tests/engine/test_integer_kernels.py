@@ -57,7 +57,9 @@ class Builder:
         return [each.tensor for each in CompiledGraph(graph)([self.values[node] for node in graph.variables], CPU)]
 
     def check(self, *outputs, threads=2):
-        for tuned, plain in zip(with_threads(threads, lambda: self.run(*outputs)), plainly(self.run, *outputs), strict=True):
+        for tuned, plain in zip(
+            with_threads(threads, lambda: self.run(*outputs)), plainly(self.run, *outputs), strict=True
+        ):
             torch.testing.assert_close(tuned, plain, rtol=0, atol=0, equal_nan=True)
 
 
@@ -101,9 +103,13 @@ EPILOGUES = [
 @settings(max_examples=40, suppress_health_check=SHARED_LIBRARY)
 @given(
     dtypes=st.tuples(BYTES, BYTES, st.sampled_from([uint8, int8, float32])),
-    sides=st.sampled_from([(1, 3, 8), (1, 16, 70), (1, 130, 5), (2, 5, 17), (3, 8, 16), (19, 1, 1), (130, 1, 1), (4, 1, 2)]),
+    sides=st.sampled_from(
+        [(1, 3, 8), (1, 16, 70), (1, 130, 5), (2, 5, 17), (3, 8, 16), (19, 1, 1), (130, 1, 1), (4, 1, 2)]
+    ),
     image=st.tuples(st.integers(1, 2), st.integers(5, 14), st.integers(5, 20)),
-    window=st.tuples(*[st.tuples(st.integers(low, high), st.integers(low, high)) for low, high in [(1, 3), (1, 2), (0, 3), (1, 2)]]),
+    window=st.tuples(
+        *[st.tuples(st.integers(low, high), st.integers(low, high)) for low, high in [(1, 3), (1, 2), (0, 3), (1, 2)]]
+    ),
     epilogue=st.sampled_from(EPILOGUES),
     threads=st.integers(1, 3),
 )

@@ -75,6 +75,9 @@ def test_a_converted_network_is_no_less_precise_than_it_was_written(library):
 
 def test_a_cast_that_the_program_asks_for_still_rounds(library):
     x = sym.var("x")
-    block, data = SymbolBlock(sym.amp_cast(x, dtype="bfloat16").astype("bfloat16").astype("float32"), x), random_array(9)
+    block, data = (
+        SymbolBlock(sym.amp_cast(x, dtype="bfloat16").astype("bfloat16").astype("float32"), x),
+        random_array(9),
+    )
     block.hybridize()
     check(block(data), rounded(data), tol=0)

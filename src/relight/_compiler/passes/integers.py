@@ -1,12 +1,12 @@
 """Giving the layers of a quantised graph their native kernels."""
 
-from relight._core.ops.registry import get
-from relight._kernels.regions import is_conversion
 from relight._compiler.passes.matching import calls
 from relight._compiler.passes.weights import fixed_weights
+from relight._core.ops.registry import get
 from relight._graph.graph import Entry, Graph, Node
 from relight._kernels.native.byte_pooling import pool_bytes, pools_bytes
 from relight._kernels.native.integer_layers import attributes_for, has_native_kernel, pack_integers
+from relight._kernels.regions import is_conversion
 from relight._ops.internal.casts import cast
 from relight._ops.internal.fused import prepared_layer
 from relight._ops.nn.pooling import pooling
