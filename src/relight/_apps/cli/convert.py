@@ -91,7 +91,7 @@ def _save_weights(saved: Checkpoint | ArrayFile, args: argparse.Namespace) -> No
         if isinstance(saved, ArrayFile):
             raise saved.lacks_graph()
         models.infer(saved, models.given_inputs(saved, args))
-    graph = graph_to_json(saved.graph, saved.np_shape) if isinstance(saved, Checkpoint) else None
+    graph = graph_to_json(saved.graph, saved.np_shape) if isinstance(saved, Checkpoint) and not saved.onnx else None
     safetensors.save(saved.weights, args.output, graph)
     if args.json:
         output.print_json({"files": [str(args.output)], "weights": len(saved.weights), "largest_difference": 0.0})
@@ -107,6 +107,7 @@ def _convert(saved: Checkpoint, args: argparse.Namespace, suffix: str, show: Cal
     from relight._export.model import Model, in_calling_order
 
     model, given = Model(saved.graph, saved.weights, saved.np_shape), models.given_inputs(saved, args)
+    model.outputs = saved.output_names
     samples = _read_samples(args.sample, saved) if args.sample else {}
     for name, values in samples.items():
         if given.setdefault(name, Facts(values.shape)).shape != values.shape:
@@ -116,7 +117,7 @@ def _convert(saved: Checkpoint, args: argparse.Namespace, suffix: str, show: Cal
         raise CommandError(f"no weights were saved for {listed([name for name in model.inputs if name not in specs])}.")
     inputs: dict[str, Spec | Array] = {
         name: Array.from_numpy(samples[name], specs[name].dtype) if name in samples else specs[name]
-        for name in in_calling_order(model.inputs)
+        for name in (saved.inputs if saved.onnx else in_calling_order(model.inputs))
     }
     if strays := [name for name, _ in args.dynamic if name not in inputs]:
         raise CommandError(f"the model has no input {strays[0]!r}; its inputs are {listed(list(inputs))}.")

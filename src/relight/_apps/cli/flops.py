@@ -34,13 +34,19 @@ _COUNTERS: dict[str, Callable[..., int]] = {
     "_contrib_interleaved_matmul_selfatt_valatt _contrib_interleaved_matmul_encdec_valatt": lambda inputs, out: (
         _size(out) * inputs[1][-1]
     ),
+    "_onnx_Conv _onnx_ConvInteger": lambda inputs, out: _size(out) * _size(inputs[1][1:]),
+    "_onnx_ConvTranspose": lambda inputs: _size(inputs[0]) * _size(inputs[1][1:]),
+    "_onnx_QLinearConv": lambda inputs, out: _size(out) * _size(inputs[3][1:]),
+    "_onnx_Gemm": _of_contraction,
+    "_onnx_MatMul _onnx_MatMulInteger _onnx_QLinearMatMul": lambda inputs, out: _size(out) * inputs[0][-1],
+    "_onnx_RNN _onnx_GRU _onnx_LSTM": lambda inputs: _size(inputs[0][:2]) * (_size(inputs[1]) + _size(inputs[2])),
 }
 _BY_OPERATOR = {name: counter for names, counter in _COUNTERS.items() for name in names.split()}
 
 
 def flops_of(node: Node, facts: Mapping[Entry, Facts]) -> int | None:
     """Return a node's count, or `None` if it depends on a shape that is not known."""
-    counter = node.call and node.call.op.registered and _BY_OPERATOR.get(node.call.op.name)
+    counter = node.call and (node.call.op.registered or node.call.op.expansion) and _BY_OPERATOR.get(node.call.op.name)
     if not (node.call and counter):
         return 0
     out, *inputs = shapes = [facts[entry].shape for entry in (Entry(node), *node.inputs)]

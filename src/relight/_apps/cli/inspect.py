@@ -110,7 +110,7 @@ def _report(model: Checkpoint, facts: _Facts, assumed: Mapping[str, Facts]) -> d
         reads = [entry.node for entry in node.inputs]
         return {
             "name": node.name,
-            "operator": node.call.op.name,
+            "operator": node.call.op.name.removeprefix("_onnx_").removeprefix("dynamic_"),
             "inputs": [each.name for each in reads if not is_weight(each)],
             "outputs": [described(entry) for entry in node.visible_outputs],
             "parameters": size([each for each in reads if is_weight(each)]),
@@ -128,11 +128,14 @@ def _report(model: Checkpoint, facts: _Facts, assumed: Mapping[str, Facts]) -> d
         "graph": os.fspath(model.graph_file),
         "weights": model.params_file and os.fspath(model.params_file),
         "mxnet_version": version and f"{version // 10000}.{version // 100 % 100}.{version % 100}",
+        "onnx_opset": model.onnx and model.onnx.opset,
         "np_shape": model.np_shape,
         "inputs": [
             described(inputs[name]) | {"role": model.roles[name], "assumed": name in assumed} for name in model.inputs
         ],
-        "outputs": [described(output) for output in graph.outputs],
+        "outputs": [
+            described(output) | {"name": name} for output, name in zip(graph.outputs, model.output_names, strict=True)
+        ],
         "layers": layers,
         "parameters": size([node for node in graph.variables if is_weight(node)]),
         "flops": None if None in flops else sum(flops),
@@ -172,11 +175,14 @@ def _print(report: Mapping[str, Any]) -> None:
 def _summary(report: Mapping[str, Any]) -> list[tuple[str, str]]:
     parameters, flops, version = report["parameters"], report["flops"], report["mxnet_version"]
     writer = f"MXNet {version}" if version else "MXNet 0.8 or older, which did not record its version"
+    opset = report["onnx_opset"]
     uncounted = ", not counting the bodies of loops and branches" if report["has_control_flow"] else ""
     lines = [
         ("Graph", report["graph"]),
         ("Weights", report["weights"] or "none found"),
-        ("Written by", writer + ", in NumPy shape mode" * report["np_shape"]),
+        ("Format", f"ONNX, opset {opset}")
+        if opset
+        else ("Written by", writer + ", in NumPy shape mode" * report["np_shape"]),
         ("Layers", f"{len(report['layers']):,}"),
         ("Parameters", "?" if parameters is None else f"{parameters:,}"),
         ("FLOPs", "?" if flops is None else f"{amount(flops)} (a multiply-add counts as 2{uncounted})"),

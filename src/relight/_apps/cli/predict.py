@@ -28,16 +28,15 @@ from relight._apps.tools.checkpoints import Checkpoint
 from relight._core.runtime.array import Array
 from relight._core.types import dtypes
 from relight._core.types.devices import Device
-from relight._export.model import output_names
 from relight._formats.mxnet.companions import read_class_names
 from relight._formats.saving.files import reading, replacing
 from relight._graph.graph import Entry
 
 _ROWS_SHOWN, _VALUES_SHOWN, _CLASSES_SHOWN = 10, 32, 5
-_KEEPS_SCORES = re.compile(r"(?i).*(reshape|flatten|squeeze)|BlockGrad|MakeLoss|make_loss|Dropout|(amp_)?cast")
+_KEEPS_SCORES = re.compile(r"(?i).*(reshape|flatten|squeeze)|BlockGrad|MakeLoss|make_loss|.*(dropout|cast|identity)")
 _GIVES_SCORES = re.compile(r"(?i).*softmax.*|.*sigmoid|LogisticRegressionOutput|SVMOutput")
 #: How a network ends that leaves its softmax to the loss, and one that gives features too.
-_MAY_GIVE_SCORES = re.compile(r"(?i)FullyConnected|Convolution|.*pooling.*|.*mean|.*(add|dot|matmul)")
+_MAY_GIVE_SCORES = re.compile(r"(?i)FullyConnected|Convolution|.*pooling.*|.*mean|.*(add|dot|matmul|gemm|pool)")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -78,7 +77,7 @@ def run(args: argparse.Namespace) -> None:
 
     is_small = all(array.spec.size <= _VALUES_SHOWN for outputs in results for array in outputs.values())
     with_values = not args.output if args.json else is_small
-    entries = dict(zip(output_names(model.graph), model.graph.outputs, strict=True))
+    entries = dict(zip(model.output_names, model.graph.outputs, strict=True))
 
     def top(name: str, array: Array) -> list[list[dict[str, Any]]] | None:
         if not _has_rows(array):
@@ -121,7 +120,7 @@ def _predict(model: Checkpoint, weights: dict[str, Array], given: dict[str, Arra
     """Return the outputs by name. Names that repeat get numbers."""
     specs = models.input_specs(model, {name: array.spec.as_facts() for name, array in given.items()})
     inputs = {name: models.on_device(given.get(name) or Array.zeros(spec), device) for name, spec in specs.items()}
-    return dict(zip(output_names(model.graph), model.run(weights | inputs, device), strict=True))
+    return dict(zip(model.output_names, model.run(weights | inputs, device), strict=True))
 
 
 def _values(array: Array) -> Values:

@@ -262,6 +262,10 @@ def load_numpy(file: BinaryIO, model: Checkpoint, is_named: bool = False) -> Val
             raise FormatError("it holds something other than real numbers, or none at all.")
     if not isinstance(content, dict):
         return content
+    if model.onnx:  # It may list an input that none of its layers reads.
+        content = {
+            name: each for name, each in content.items() if name in model.inputs or name not in model.onnx.inputs
+        }
     if len(content) == 1 and (is_named or not content.keys() & model.inputs):
         return next(iter(content.values()))
     if strays := [key for key in content if key not in model.inputs]:

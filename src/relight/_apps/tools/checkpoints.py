@@ -20,7 +20,7 @@ from relight._core.types.devices import CPU, Device
 from relight._core.types.errors import ArgumentError, FormatError, MXNetError, UnsupportedError
 from relight._core.types.shapes import Shape, is_known
 from relight._core.types.specs import Facts, Spec
-from relight._export.model import without_labels
+from relight._export.model import distinct, output_names, without_labels
 from relight._formats.mxnet.symbols import Survey
 from relight._formats.saving.files import FileError
 from relight._graph.graph import Entry, Graph, Node
@@ -68,19 +68,39 @@ class ArrayFile(NamedTuple):
         return FileError(f"{str(self.name)!r} holds arrays but no graph. {advice} `relight inspect` lists them.")
 
 
+class OnnxPorts(NamedTuple):
+    """What an ONNX file says outright, and what has to be guessed of an MXNet graph."""
+
+    opset: int
+    inputs: list[str]
+    outputs: list[str]
+    #: The weights that training changes.
+    trained: set[str]
+
+
 class Checkpoint:
     """A graph that predicts, and its weights. It loads even if it cannot run, so that it can be described.
 
     `layers` name the outputs that are wanted. Without them, whatever needs a label is cut off.
     """
 
-    def __init__(self, graph_file: Path, found: Survey, params: ArrayFile | None, layers: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        graph_file: Path,
+        found: Survey,
+        params: ArrayFile | None,
+        layers: Sequence[str] = (),
+        onnx: OnnxPorts | None = None,
+    ) -> None:
+        self.onnx = onnx
         self.graph_file, self.params, self.params_file = graph_file, params, params.name if params else None
         #: The files on disk that it was read from.
         self.sources = [params.source] if params else []
         self.saved_graph, self.version, self.np_shape, unsupported = found
         #: All that the file of weights holds, by name.
-        self.saved = _with_gates_packed(self.saved_graph, params.weights) if params else {}
+        self.saved = params.weights if params else {}
+        if not onnx:
+            self.saved = _with_gates_packed(self.saved_graph, self.saved)
         #: The shapes of inputs that came with the model, and the file that gave them.
         self.shipped_shapes: dict[str, Shape] = {}
         self.shapes_file: Path | None = None
@@ -102,7 +122,8 @@ class Checkpoint:
         elif self.needed_labels:
             self.graph = labels.for_prediction(self.graph, self.needed_labels, weights)
         #: What each of the graph's variables is for, by name.
-        self.roles = {node.name: roles[node.name] for node in sorted(self.graph.variables, key=_place)}
+        self.roles = {node.name: roles[node.name] for node in sorted(self.graph.variables, key=self._place)}
+        self.output_names = distinct(onnx.outputs) if onnx and not layers else output_names(self.graph)
         reasons = {node.call: reason for node, reason in unsupported.items()}
         #: The nodes that cannot run, each with the reason.
         self.unsupported = {node: reasons[node.call] for node in self.graph.nodes if node.call in reasons}
@@ -195,8 +216,17 @@ class Checkpoint:
     def _compiled(self) -> Compiled:
         return compile_graph(self.graph)
 
+    def _place(self, variable: Node) -> float:
+        """Gluon numbers a block's arguments and ONNX lists them, though the graph may read them in another order."""
+        if self.onnx and variable.name in self.onnx.inputs:
+            return self.onnx.inputs.index(variable.name)
+        numbered = re.fullmatch(r"data(\d{1,4})", variable.name)
+        return int(numbered[1]) if numbered else math.inf
+
     def _role(self, variable: Node, uses: set[tuple[str, str]]) -> Role:
         name = variable.name
+        if self.onnx:
+            return "data" if name in self.onnx.inputs else "weight"
         if labels.is_only_for_heads(uses):
             return "label"
         if name == "data":  # Some converters saved an input with the weights.
@@ -226,12 +256,6 @@ def _outputs_of(graph: Graph, layers: Sequence[str]) -> list[Entry]:
             advice = "--output names a layer, and -o a file." if Path(name).suffix and not similar else advice
             raise ArgumentError(f"the model has no layer {name!r}. {advice}")
     return [entry for name in layers for entry in by_name[name]]
-
-
-def _place(variable: Node) -> float:
-    """Gluon numbers a block's arguments, which its graph may read in another order."""
-    numbered = re.fullmatch(r"data(\d{1,4})", variable.name)
-    return int(numbered[1]) if numbered else math.inf
 
 
 def _with_gates_packed(graph: Graph, saved: dict[str, Array]) -> dict[str, Array]:

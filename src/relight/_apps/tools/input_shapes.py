@@ -72,6 +72,8 @@ class _Search:
         self._left_out = {each: weights[each.name].shape for each in variables if each.name in weights}
         #: The other inputs may follow from the first, be like it, have one number for each sample, or go their own way.
         self.ways_for_others = ["follow", "same", "number", "own"] if names[1:] else ["follow"]
+        if all(_declared(model, name) for name in names):
+            self.ways_for_others = ["own"]
         self._own = {name: next(_shapes(model, name), (1,)) for name in names[1:]}
 
     def run(self, pattern: Shape, usual: tuple[int, ...], others: str) -> _Inputs:
@@ -141,13 +143,19 @@ def _shapes(model: Checkpoint, name: str) -> Iterator[Shape]:
     return (_filled(pattern, sizes[0]) for pattern, sizes in _patterns(model, name))
 
 
+def _declared(model: Checkpoint, name: str) -> Shape | None:
+    variable = next(Entry(node) for node in model.graph.variables if node.name == name)
+    return model.infer_on(Graph([variable]), {})[variable].shape
+
+
 def _patterns(model: Checkpoint, name: str) -> Iterator[_Pattern]:
     """Yield what an input's shape may look like, going by the files and by the first layer with weights after it."""
-    variable = next(node for node in model.graph.variables if node.name == name)
-    declared = model.infer_on(Graph([Entry(variable)]), {})[Entry(variable)].shape
+    declared = _declared(model, name)
     if declared and not is_known(declared):
         pattern = (1 if declared[0] is UNKNOWN else declared[0], *declared[1:])
         yield pattern, _SIDES if len(pattern) > 3 else _LENGTHS
+        if len(pattern) == 4 and pattern[1] is UNKNOWN:
+            yield (pattern[0], 3, *pattern[2:]), _SIDES
     layer, weight = _first_layer(model, name)
     operator, attrs = (layer.call.op.name, layer.call.attrs) if layer and layer.call else ("", {})
     if not operator:

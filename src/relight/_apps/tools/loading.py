@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from relight._apps.tools import model_files
-from relight._apps.tools.checkpoints import ArrayFile, Checkpoint
+from relight._apps.tools.checkpoints import ArrayFile, Checkpoint, OnnxPorts
 from relight._core.types.errors import ArgumentError, MXNetError
 from relight._formats.archives import ZIP_STARTS, Unpacker
 from relight._formats.mxnet import companions
 from relight._formats.mxnet.arrays import read_arrays
-from relight._formats.mxnet.symbols import survey
+from relight._formats.mxnet.symbols import Survey, survey
 from relight._formats.mxnet.zipped_arrays import as_array
 from relight._formats.saving.files import reading
 from relight._formats.singa.states import holds_states, read_states
@@ -40,17 +40,34 @@ def load_any(
             if params or layers:
                 raise ArgumentError(f"--params and --output need a graph, and {os.fspath(name)!r} has only weights.")
             return _read_array_file(params_file, unpacker)
-        with reading(graph_file) as file:
-            surveyed = survey(file.read())
-        params_file = params or params_file
-        arrays = _read_array_file(params_file, unpacker) if params_file else None
-        model = Checkpoint(unpacker.shown(graph_file), surveyed, arrays, layers)
+        if graph_file.suffix == ".onnx":
+            if params:
+                raise ArgumentError(f"{os.fspath(name)!r} is an ONNX model, which has its own weights; drop --params.")
+            model = _read_onnx(graph_file, unpacker, layers)
+        else:
+            with reading(graph_file) as file:
+                surveyed = survey(file.read())
+            params_file = params or params_file
+            arrays = _read_array_file(params_file, unpacker) if params_file else None
+            model = Checkpoint(unpacker.shown(graph_file), surveyed, arrays, layers)
         model.sources.append(unpacker.origin(graph_file))
         is_chosen = params or epoch is not None or os.fspath(name).endswith(".params")
         if params_file and not is_chosen and model_files.is_last_of_several(params_file):
             model.remarks.append(f"using the last epoch, {params_file.name}; --epoch chooses another.")
         _read_companions(model, graph_file, unpacker)
         return model
+
+
+def _read_onnx(path: Path, unpacker: Unpacker, layers: Sequence[str]) -> Checkpoint:
+    from relight._formats.onnx.importing import import_onnx  # It needs an optional package.
+
+    imported, name = import_onnx(path), unpacker.shown(path)
+    weights = ArrayFile(name, unpacker.origin(path), path.stat().st_size, imported.weights, is_singa=False)
+    inputs, outputs = ([port.name for port in ports] for ports in (imported.inputs, imported.outputs))
+    ports = OnnxPorts(imported.opset, inputs, outputs, imported.trained)
+    model = Checkpoint(name, Survey(imported.graph, None, True, {}), weights, layers, ports)
+    model.sources.append(unpacker.origin(path.with_name(f"{path.name}.data")))
+    return model
 
 
 def _read_array_file(path: Path, unpacker: Unpacker) -> ArrayFile:

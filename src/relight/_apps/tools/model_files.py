@@ -174,6 +174,8 @@ def _chosen(graphs: list[Path], root: Path) -> Path:
 
 def _params_beside(graph: Path, epoch: int | None, is_alone: bool) -> Path | None:
     """Return the weights of a graph that a search found. They need not share its prefix if nothing else fits."""
+    if graph.suffix == ".onnx" and epoch is None:
+        return None
     named = _named_by_manifest(graph.parent)
     beside = [each for each in graph.parent.iterdir() if each.suffix == ".params" and each.name[0] != "."]
     if epoch is None and (chosen := [each for each in beside if each.name in named]):

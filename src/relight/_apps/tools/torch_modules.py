@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from mxnet.symbol import Symbol
 from mxnet.symbol._inference import input_specs
 from mxnet.util import is_np_array, is_np_shape, np_array, np_shape
 from relight._apps.tools import loading
-from relight._apps.tools.checkpoints import listed
+from relight._apps.tools.checkpoints import Checkpoint, listed
 from relight._apps.tools.labels import for_prediction
 from relight._compiler.runtime.staged import Compiled, compile_graph
 from relight._core.runtime.array import Array
@@ -42,20 +42,10 @@ def to_torch(model: Block | str | os.PathLike[str] | _Loaded) -> torch.nn.Module
     if isinstance(model, Block):
         return _from_block(model)
     if isinstance(model, str | os.PathLike):
-        saved = loading.load(model)
-        saved.check_runnable()
-        # The loss stays, for when the module is given labels, unless it is one that cannot run.
-        graph = saved.saved_graph if saved.can_train else saved.graph
-        return _from_graph(
-            graph,
-            {name: array for name, array in saved.saved.items() if name not in saved.inputs},
-            saved.named("state"),
-            saved.np_shape,
-            saved.cut_labels,
-        )
+        return _from_checkpoint(loading.load(model))
     if isinstance(model, tuple | list) and len(model) == 3 and isinstance(model[0], Symbol):
         weights = {name: array.handle for part in model[1:] for name, array in part.items()}
-        return _from_graph(model[0].handle, weights, [], is_np_shape(), [])
+        return _from_graph(model[0].handle, _GraphFunction(model[0].handle, weights, [], is_np_shape()), weights)
     raise TypeError(
         f"to_torch takes a Block, a path or (symbol, arg_params, aux_params), not a {type(model).__name__}."
     )
@@ -87,18 +77,26 @@ def _from_block(block: Block) -> RelightModule:
     return RelightModule(function, [(describe(param, array), array) for param, array in pairs])
 
 
+def _from_checkpoint(saved: Checkpoint) -> RelightModule:
+    saved.check_runnable()
+    # The loss stays, for when the module is given labels, unless it is one that cannot run.
+    graph = saved.saved_graph if saved.can_train else saved.graph
+    weights = {name: array for name, array in saved.saved.items() if name not in saved.inputs}
+    order = saved.inputs if saved.onnx else None
+    function = _GraphFunction(graph, weights, saved.named("state"), saved.np_shape, saved.cut_labels, order)
+    return _from_graph(graph, function, weights, weights.keys() - saved.onnx.trained if saved.onnx else ())
+
+
 def _from_graph(
-    graph: Graph, weights: Mapping[str, Array], states: Sequence[str], np_shape: bool, labels: Sequence[str]
+    graph: Graph, function: "_GraphFunction", weights: Mapping[str, Array], constants: Iterable[str] = ()
 ) -> RelightModule:
-    names = [name for name in _variables(graph) if name in weights]
-    statistics, wide = {variable.name for variable in graph.state_variables}, _of_batch_norms(graph)
+    buffers, wide = {variable.name for variable in graph.state_variables}.union(constants), _of_batch_norms(graph)
 
     def describe(name: str) -> Weight:
-        is_trained = name not in statistics and weights[name].dtype.is_float
+        is_trained = name not in buffers and weights[name].dtype.is_float
         return Weight([name], "trained" if is_trained else "buffer", name in wide)
 
-    function = _GraphFunction(graph, names, states, np_shape, labels)
-    return RelightModule(function, [(describe(name), weights[name]) for name in names])
+    return RelightModule(function, [(describe(name), weights[name]) for name in _variables(graph) if name in weights])
 
 
 class _BlockFunction:
@@ -151,13 +149,19 @@ class _GraphFunction:
     _needed_labels: Sequence[str] = ()
 
     def __init__(
-        self, graph: Graph, weights: Sequence[str], states: Sequence[str], np_shape: bool, labels: Sequence[str]
+        self,
+        graph: Graph,
+        weights: Collection[str],
+        states: Sequence[str],
+        np_shape: bool,
+        labels: Sequence[str] = (),
+        order: list[str] | None = None,
     ) -> None:
         self._json, self._np_shape = graph_to_json(graph, np_shape), np_shape
-        self._weights, self._states = weights, states
+        self._weights, self._states = [name for name in _variables(graph) if name in weights], states
         self._needed_labels = labels
         known, predicting = {*weights, *states}, _variables(self._predicting(graph))
-        self._data = in_calling_order([name for name in predicting if name not in known])
+        self._data = order or in_calling_order([name for name in predicting if name not in known])
         self._labels = [name for name in _variables(graph) if name not in known.union(predicting)]
 
     def __call__(self, weights: list[Array], /, *args: Any, **kwargs: Any) -> Any:
