@@ -67,3 +67,6 @@ def test_to_torch_and_convert(relight):
     assert result.status == 0, result.err
     assert result.json["comparisons"][0]["output"] == "scores"
     assert_allclose(torch.export.load("m.pt2").module()(*arguments).detach(), SCORES, atol=1e-4)
+    assert (
+        "no axis can vary" in relight("convert", "m.onnx", "--sample", "x.npz", "-o", "m.pt2", "--dynamic-batch").error
+    )

@@ -107,17 +107,24 @@ def _convert(saved: Checkpoint, args: argparse.Namespace, suffix: str, show: Cal
     from relight._export.model import Model, in_calling_order
 
     model, given = Model(saved.graph, saved.weights, saved.np_shape), models.given_inputs(saved, args)
-    model.outputs = saved.output_names
     samples = _read_samples(args.sample, saved) if args.sample else {}
     for name, values in samples.items():
         if given.setdefault(name, Facts(values.shape)).shape != values.shape:
             raise CommandError(f"the sample of {name!r} has the shape {shape_text(values.shape)}, unlike its --input.")
     specs = models.input_specs(saved, given)
+    if saved.onnx:
+        if args.dynamic or args.dynamic_batch:
+            raise CommandError("an ONNX model converts for one shape of its inputs, so no axis can vary.")
+        model = Model(
+            saved.expanded({name: spec.as_facts() for name, spec in specs.items()}), saved.weights, saved.np_shape
+        )
+        model.outputs = saved.output_names
+        output.note("an ONNX model converts for one shape of its inputs, so the result may take no other.")
     if not set(model.inputs) <= specs.keys():
         raise CommandError(f"no weights were saved for {listed([name for name in model.inputs if name not in specs])}.")
     inputs: dict[str, Spec | Array] = {
         name: Array.from_numpy(samples[name], specs[name].dtype) if name in samples else specs[name]
-        for name in (saved.inputs if saved.onnx else in_calling_order(model.inputs))
+        for name in (sorted(model.inputs, key=saved.inputs.index) if saved.onnx else in_calling_order(model.inputs))
     }
     if strays := [name for name, _ in args.dynamic if name not in inputs]:
         raise CommandError(f"the model has no input {strays[0]!r}; its inputs are {listed(list(inputs))}.")

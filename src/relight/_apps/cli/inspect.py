@@ -26,6 +26,7 @@ from relight._core.types.errors import MXNetError
 from relight._core.types.shapes import UNKNOWN, is_known
 from relight._core.types.specs import Facts
 from relight._graph.control import subgraphs_of
+from relight._graph.expansion import settled_nodes
 from relight._graph.graph import Entry, Node
 
 _Facts = Mapping[Entry, Facts]
@@ -95,6 +96,7 @@ def _typed(model: Checkpoint, given: Mapping[str, Facts]) -> _Facts:
 
 def _report(model: Checkpoint, facts: _Facts, assumed: Mapping[str, Facts]) -> dict[str, Any]:
     graph = model.graph
+    arithmetic = settled_nodes(graph)  # ONNX spells out its constants and its sums of sizes, which are no layers.
 
     def described(entry: Entry) -> dict[str, Any]:
         shape, dtype, _ = facts[entry]
@@ -111,7 +113,7 @@ def _report(model: Checkpoint, facts: _Facts, assumed: Mapping[str, Facts]) -> d
         return {
             "name": node.name,
             "operator": node.call.op.name.removeprefix("_onnx_").removeprefix("dynamic_"),
-            "inputs": [each.name for each in reads if not is_weight(each)],
+            "inputs": [each.name for each in reads if not (is_weight(each) or each in arithmetic)],
             "outputs": [described(entry) for entry in node.visible_outputs],
             "parameters": size([each for each in reads if is_weight(each)]),
             "flops": flops_of(node, facts),
@@ -120,7 +122,7 @@ def _report(model: Checkpoint, facts: _Facts, assumed: Mapping[str, Facts]) -> d
     def is_weight(node: Node) -> bool:
         return node.is_variable and model.roles[node.name] == "weight"
 
-    layers = [layer(node) for node in graph.nodes if node.call]
+    layers = [layer(node) for node in graph.nodes if node.call and node not in arithmetic]
     flops = [each["flops"] for each in layers]
     inputs = {node.name: Entry(node) for node in graph.variables if not is_weight(node)}
     version, saved_variables = model.version, {node.name for node in model.saved_graph.variables}

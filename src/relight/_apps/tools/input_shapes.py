@@ -72,9 +72,9 @@ class _Search:
         self._left_out = {each: weights[each.name].shape for each in variables if each.name in weights}
         #: The other inputs may follow from the first, be like it, have one number for each sample, or go their own way.
         self.ways_for_others = ["follow", "same", "number", "own"] if names[1:] else ["follow"]
-        if all(_declared(model, name) for name in names):
-            self.ways_for_others = ["own"]
-        self._own = {name: next(_shapes(model, name), (1,)) for name in names[1:]}
+        if names[1:] and all(_declared(model, name) for name in names):  # Their open axes likely vary together.
+            self.ways_for_others = ["in step", "own"]
+        self._own = {name: next(_patterns(model, name)) for name in names[1:]}
 
     def run(self, pattern: Shape, usual: tuple[int, ...], others: str) -> _Inputs:
         low, high, waiting = 0, _LONGEST, list(usual)
@@ -85,7 +85,7 @@ class _Search:
             if not (waiting or is_ordered):
                 break
             size = waiting[0] if waiting else _roundest(low, high)
-            inputs = self._inputs(_filled(pattern, size), others)
+            inputs = self._inputs(pattern, size, others)
             excess = self._excess(inputs)
             if excess == 0 and self._fits(inputs):
                 return inputs
@@ -99,13 +99,13 @@ class _Search:
                 low = size  # Most layers that refuse a size need a larger one.
         return {}
 
-    def _inputs(self, shape: Shape, others: str) -> _Inputs:
-        first, *rest = self._names
-        shapes = {
-            name: shape if others == "same" else shape[:1] if others == "number" else self._own[name]
-            for name in (rest if others != "follow" else ())
-        }
-        return {name: Facts(each) for name, each in ({first: shape} | shapes).items()}
+    def _inputs(self, pattern: Shape, size: int, others: str) -> _Inputs:
+        shape = _filled(pattern, size)
+        inputs = {self._names[0]: Facts(shape)}
+        for name, (own, usual) in self._own.items() if others != "follow" else ():
+            ways = {"same": shape, "number": shape[:1], "own": _filled(own, usual[0]), "in step": _filled(own, size)}
+            inputs[name] = Facts(ways[others])
+        return inputs
 
     def _excess(self, inputs: _Inputs) -> int | None:
         """Return by how much the first weight that does not fit is too small for the inputs, or `None` on an error."""
@@ -137,10 +137,6 @@ def _roundest(low: int, high: int) -> int:
 
 def _filled(pattern: Shape, size: int) -> Shape:
     return tuple(size if each is UNKNOWN else each for each in pattern)
-
-
-def _shapes(model: Checkpoint, name: str) -> Iterator[Shape]:
-    return (_filled(pattern, sizes[0]) for pattern, sizes in _patterns(model, name))
 
 
 def _declared(model: Checkpoint, name: str) -> Shape | None:
