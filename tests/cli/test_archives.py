@@ -135,7 +135,7 @@ def test_the_shape_beside_a_model_is_used_if_it_fits(relight, name, text, shape)
 @pytest.mark.parametrize(
     ("make", "says"),
     [
-        (lambda: tgz({"model_algo-1": weights()}), "needs the network's code"),
+        (lambda: tgz({"model_algo-1": weights(), "model_best.params": weights(2)}), "needs the network's code"),
         (lambda: zip_of({"p/net-0000.params": weights(), "p/net-network.json": b"{}"}), "holds arrays but no graph"),
         (lambda: written(write_states, {"w_weight": np.ones((3, 1), "f4")}, {}), "A SINGA model needs its code"),
     ],

@@ -58,6 +58,13 @@ def cross_entropy(both_sides=False):
     return sym.make_loss(-loss), {"x": (1, 3), "y": (1, 2)}, ["p"]
 
 
+def weighted_rows():
+    found = dense(sym.var("data"), 1, "fc0")
+    loss = sym.MakeLoss(sym.var("out_weight") * (found - sym.var("out_label")).abs())
+    shapes = {"data": (1, 3), "out_weight": (1, 1), "out_label": (1, 1)}
+    return sym.Group([sym.BlockGrad(found, name="score"), loss]), shapes, ["score"]
+
+
 def autoencoder():
     graph = sym.LinearRegressionOutput(dense(x := sym.var("x"), 3, "fc"), x, name="copy")
     return graph, {"x": (1, 3)}, ["copy"]
@@ -66,7 +73,7 @@ def autoencoder():
 @pytest.mark.parametrize(
     "make",
     [
-        *(line_reader, detector, two_tasks, margin_loss, cross_entropy, autoencoder),
+        *(line_reader, detector, two_tasks, margin_loss, cross_entropy, weighted_rows, autoencoder),
         *(lambda: line_reader(False), lambda: cross_entropy(True)),
     ],
 )

@@ -119,8 +119,8 @@ def _params_of(prefix: str, epoch: int | None) -> Path | None:
     if saved:
         return saved[max(saved) if epoch is None else epoch]
     names = [Path(f"{prefix}.params")]
-    if Path(prefix).name == "symbol":  # As SageMaker's factorization machines have it.
-        names.append(Path(prefix).with_name("params"))
+    if Path(prefix).name == "symbol":  # As SageMaker's factorization machines and Sockeye have it.
+        names += [Path(prefix).with_name(name) for name in ("params", "params.best")]
     return next(filter(Path.is_file, names), None)
 
 
@@ -148,6 +148,7 @@ def _search(root: Path, unpacker: Unpacker, epoch: int | None, wants_params: boo
         ]
         weights, seen = weights or list(filter(holds_arrays, likely)), seen + files
         level = [each for each in likely if each.is_dir() or _is_container(each)]
+    weights = [each for each in weights if each.name == "model_algo-1"] or weights  # SageMaker's final ones.
     prefixes = {named["prefix"] if (named := _PARAMS.fullmatch(os.fspath(each))) else "" for each in weights}
     if len(weights) == 1 and epoch is None:
         return ModelFiles(None, weights[0])
