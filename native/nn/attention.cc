@@ -6,16 +6,15 @@ namespace relight {
 void relight_softmax(Index rows, Index columns, const float* data, const Index* lengths, float* out, float scale,
                      int threads);
 
-// A stack of matrices.
+// A stack of matrices, in groups: the heads of one sample.
 struct Stack {
   float* values;
-  Index step, row_step, column_step;
+  Index group_size, group_step, step, row_step, column_step;
 
-  Matrix from(Index item, Index row = 0) const {
-    return {values + item * step + row * row_step, row_step, column_step};
-  }
+  float* start(Index item) const { return values + item / group_size * group_step + item % group_size * step; }
+  Matrix from(Index item, Index row = 0) const { return {start(item) + row * row_step, row_step, column_step}; }
 };
-RELIGHT_STRUCT(Stack, values, step, row_step, column_step);
+RELIGHT_STRUCT(Stack, values, group_size, group_step, step, row_step, column_step);
 
 struct Attention {
   Index count, query_count, key_count, size, value_size;
@@ -60,7 +59,7 @@ bool attend(const Attention& a, Index item, Range band) {
   const Index* lengths = a.lengths ? a.lengths + item * a.query_count + band.first : nullptr;
   relight_softmax(band.count, width, scores, lengths, scores, a.bias.values ? 1 : a.scale, 1);
   if (!multiply_matrices(band.count, width, a.value_size, {scores, width, 1}, values, results)) return false;
-  float* out = a.out.values + item * a.out.step + band.first * a.out.row_step;
+  float* out = a.out.start(item) + band.first * a.out.row_step;
   copy_matrix({results, a.value_size, 1}, band.count, a.value_size, out, a.out.row_step);
   return true;
 }

@@ -8,7 +8,9 @@ from relight._compiler.passes.attention import join_attention
 from relight._compiler.passes.chains import join_layers
 from relight._compiler.passes.channels import pick_channels
 from relight._compiler.passes.constants import fold_constants
+from relight._compiler.passes.formulas import find_formulas
 from relight._compiler.passes.fusion import absorb_relu_backward, join_parts_once
+from relight._compiler.passes.heads import absorb_heads
 from relight._compiler.passes.integers import prepare_integer_layers, widen_for_each_reader
 from relight._compiler.passes.layers import prepare_layers, use_channels_last
 from relight._compiler.passes.lower import lower
@@ -50,9 +52,11 @@ PASSES: list[tuple[Callable[[Graph], Graph], Stage, tuple[str, ...]]] = [
     (merge_duplicates, _WRITTEN | Stage.BACKWARD, ("merging",)),
     (roll_up, _WRITTEN, ("tuned",)),
     (fold_constants, _WRITTEN, ("tuned",)),
+    (find_formulas, _WRITTEN, ("tuned",)),
     (keep_inverses, _WRITTEN, ("tuned",)),
     (pick_likelihoods, _WRITTEN, ("tuned",)),
     (join_attention, Stage.INFERENCE, ("tuned",)),
+    (absorb_heads, Stage.INFERENCE, ("tuned",)),
     (split_rnns, Stage.INFERENCE, ("tuned",)),
     (prepare_layers, Stage.INFERENCE, ("tuned",)),
     (prepare_integer_layers, Stage.INFERENCE, ("tuned",)),

@@ -10,6 +10,7 @@ from relight._core.ops.plan import Plan
 from relight._core.runtime.execution import execute
 from relight._graph.graph import Entry, Graph, Node
 from relight._ops.internal.casts import constant
+from relight._ops.internal.onnx import literal
 
 _MAX_FOLDED_BYTES = 1 << 20  # Each shape that a graph remembers keeps its own constants.
 
@@ -33,6 +34,14 @@ def _folded(*, steps: _Constant) -> Any:
 def _(steps: _Constant) -> Callable[[], Any]:
     value = _folded.kernel(steps=steps)
     return lambda: value
+
+
+def is_zero(entry: Entry) -> bool:
+    """Whether an entry is a folded constant that was written as zeros."""
+    if not (entry.node.call and calls(entry.node, _folded)):
+        return False
+    call = entry.node.call.attrs["steps"].steps[-1][0].call
+    return call.op is literal and isinstance(call.attrs["elements"], bytes) and not any(call.attrs["elements"])
 
 
 def fold_constants(graph: Graph) -> Graph:
