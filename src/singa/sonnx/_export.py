@@ -58,8 +58,9 @@ class _Walk:
         self.defaulted: set[Edge] = set()
         #: For an input that goes straight into an imported graph, what takes its place.
         self.declared: dict[Edge, _Declared] = {}
-        #: The axes that its file declared for each result of an imported graph.
+        #: The axes that its file declared for each result of an imported graph, and the shape that it had.
         self.imported: dict[Edge, Sequence[int | str] | None] = {}
+        self.shapes: dict[Edge, Sequence[int]] = {}
         self.writer.ranks.update({edge.name: each.ndim() for each, edge in self.inputs.items()})
 
     def edge(self, wanted: Output) -> Edge:
@@ -128,6 +129,7 @@ class _Walk:
             node.name = writer.name(node.name)
         writer.adopt(nodes, model._opset)
         self.imported.update({edges[name]: model._axes.get(name) for name in wanted})
+        self.shapes.update({edges[name]: spec.shape for name, spec in zip(wanted, step._output_specs, strict=True)})
         return [edges[name] for name in wanted]
 
     def _in_declared_type(self, edge: Edge, port: _Declared) -> Edge:
@@ -239,6 +241,12 @@ def to_onnx(inputs: Sequence[Any], y: Sequence[Tensor], model_name: str = "sonnx
     model = files.make_model(
         onnx.helper.make_graph(writer.nodes, model_name, *ports, writer.initializers), opset, "sonnx"
     )
+    inner = [
+        (edge, walk.shapes[edge], declared)
+        for edge, declared in walk.imported.items()
+        if declared and edge.name in read
+    ]
+    model.graph.value_info.extend(_described(*each) for each in inner if each[0] not in edges)
     _let_outputs_vary(model, [each is not None for each in axes])
     files.check_model(model)
     return model
