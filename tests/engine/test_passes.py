@@ -102,7 +102,7 @@ def test_no_pass_names_another_spelling():
     values = [value for module in modules for value in vars(module).values()]
     values += [each for value in values if type(value) in (dict, list, tuple, set, frozenset) for each in value]
     named = {value.name for value in values if isinstance(value, Op) and value.lowering}
-    assert named == {"BatchNorm", "Convolution", "Pooling"}
+    assert named == {"BatchNorm", "Convolution", "LeakyReLU", "Pooling", "_npi_mean"}
 
 
 def test_a_file_may_read_a_hidden_output_of_a_call_that_has_a_lowering():
