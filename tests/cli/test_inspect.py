@@ -69,6 +69,16 @@ def test_unsupported_layers_of_other_kinds(relight):
     )
 
 
+@pytest.mark.parametrize("operator", ["RNN", "Convolution", "FullyConnected", "SoftmaxOutput", "Reshape"])
+@pytest.mark.parametrize("inputs", [[], [[0, 0]]])
+def test_a_known_operator_with_an_unknown_attribute_is_only_described(relight, operator, inputs):
+    nodes = [{"op": "null", "name": name, "inputs": []} for name in ("data", "label")]
+    nodes.append({"op": operator, "name": "odd", "attrs": {"from_a_fork": "1"}, "inputs": inputs})
+    nodes.append({"op": "CTCLoss", "name": "loss", "inputs": [[0, 0], [1, 0]]})
+    Path("net.json").write_text(json.dumps({"nodes": nodes, "heads": [[2, 0], [3, 0]]}))
+    assert [each["operator"] for each in relight("inspect", "net.json", "--json").json["unsupported"]] == [operator]
+
+
 @pytest.mark.parametrize(
     ("layer", "shape", "multiplications"),
     [

@@ -58,7 +58,7 @@ def without_labels(graph: Graph) -> Graph:
     """Replace each final loss by what it predicts. Its label, which only its gradient reads, is then gone."""
 
     def predict(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
-        match node.call and node.call.op.name:
+        match node.call and node.call.op.registered and node.call.op.name:
             case "SoftmaxOutput":
                 return [_probabilities(node, inputs[0])]
             case "LogisticRegressionOutput":

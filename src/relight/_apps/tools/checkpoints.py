@@ -275,7 +275,7 @@ def _with_gates_packed(graph: Graph, saved: dict[str, Array]) -> dict[str, Array
     """Undo what `save_rnn_checkpoint` does: it saves each gate's weights apart, though the graph reads them as one."""
     cells: list[rnn.BaseRNNCell] = []
     for node in graph.nodes:
-        if node.call and node.call.op.name == "RNN" and (name := node.inputs[1].name) not in saved:
+        if node.call and labels.operator_of(node) == "RNN" and (name := node.inputs[1].name) not in saved:
             layers = {key: node.call.attrs[key] for key in ("num_layers", "mode", "bidirectional")}
             cells.append(
                 rnn.FusedRNNCell(node.call.attrs["state_size"], **layers, prefix=name.removesuffix("parameters"))

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from relight._apps.tools.checkpoints import Checkpoint
+from relight._apps.tools.labels import operator_of
 from relight._core.types.errors import MXNetError
 from relight._core.types.shapes import UNKNOWN, Shape, is_known
 from relight._core.types.specs import Facts
@@ -67,7 +68,7 @@ class _Search:
         layer = _first_layer(model, names[0])[0]
         #: Most wrong shapes fail by the first layer, so each is tried on that part first.
         self._parts = [Graph(layer.outputs), model.graph] if layer else [model.graph]
-        layers = [node for node in model.graph.nodes if node.call and node.call.op.name in ("FullyConnected", "RNN")]
+        layers = [node for node in model.graph.nodes if operator_of(node) in ("FullyConnected", "RNN")]
         weights, variables = model.weights, [node.inputs[1].node for node in layers]
         self._left_out = {each: weights[each.name].shape for each in variables if each.name in weights}
         #: The other inputs may follow from the first, be like it, have one number for each sample, or go their own way.
@@ -153,7 +154,7 @@ def _patterns(model: Checkpoint, name: str) -> Iterator[_Pattern]:
         if len(pattern) == 4 and pattern[1] is UNKNOWN:
             yield (pattern[0], 3, *pattern[2:]), _SIDES
     layer, weight = _first_layer(model, name)
-    operator, attrs = (layer.call.op.name, layer.call.attrs) if layer and layer.call else ("", {})
+    operator, attrs = (operator_of(layer), layer.call.attrs) if layer and layer.call else ("", {})
     if not operator:
         yield from [((1, 3, 224, 224), (1,)), ((1, UNKNOWN), (16, *_LENGTHS))]
     elif operator in ("Convolution", "Deconvolution"):
@@ -194,9 +195,9 @@ def _first_layer(model: Checkpoint, name: str) -> tuple[Node | None, Shape | Non
             reads = [entry.node for entry in node.inputs]
             reads += [each.inputs[0].node for each in reads if len(each.inputs) == 1]  # A weight may be transposed.
             saved = [weights[each.name].shape for each in reads if each.is_variable and each.name in weights]
-            if node.call.op.name in ("Convolution", "Deconvolution", "FullyConnected", "Embedding", "RNN"):
+            if operator_of(node) in ("Convolution", "Deconvolution", "FullyConnected", "Embedding", "RNN"):
                 return node, next(iter(saved), None)
-            if saved and node.call.op.name.endswith(("dot", "matmul", "gemm2")):
+            if saved and operator_of(node).endswith(("dot", "matmul", "gemm2")):
                 return node, saved[0]
             if saved and fallback[0] is None:
                 fallback = node, saved[0]

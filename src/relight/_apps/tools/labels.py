@@ -11,10 +11,15 @@ from relight._graph.graph import Entry, Graph, Node
 _HEAD = re.compile(r"(Softmax|SVM|\w+Regression)Output")
 _LOSSES = "MakeLoss", "make_loss", "CTCLoss", "softmax_cross_entropy", "_contrib_MultiBoxTarget"
 _LABEL_NAME = re.compile(r".*label.*|(.*_)?(gt_.*|bbox_(\w+_)?(target|weight).*|sample_weights?)", re.IGNORECASE)
-RESHAPES = "Reshape", "Flatten", "transpose", "SwapAxis"
+_RESHAPES = "Reshape", "Flatten", "transpose", "SwapAxis"
 
 #: The operators that read a node, each with its name for that input.
 Uses = dict[Node, set[tuple[str, str]]]
+
+
+def operator_of(node: Node) -> str:
+    """Return the name of a node's operator. It is empty for a stand-in, which may lack its inputs and attributes."""
+    return node.call.op.name if node.call and (node.call.op.registered or node.call.op.expansion) else ""
 
 
 def uses_in(graph: Graph) -> Uses:
@@ -23,7 +28,7 @@ def uses_in(graph: Graph) -> Uses:
     for output in graph.outputs:
         uses[output.node].add(("", "output"))
     for node in reversed(graph.nodes):
-        if node.call and node.call.op.name in RESHAPES:
+        if operator_of(node) in _RESHAPES:
             uses[node.inputs[0].node] |= uses[node]
         elif node.call:
             for name, entry in _named_inputs(node):
@@ -53,9 +58,9 @@ def find_labels(graph: Graph, inputs: Collection[str], weights: Collection[str],
         read = [entry.node for name, entry in _named_inputs(node) if name != "label"]
         if node in reaches_layer or _has_weights(node, weights):
             reaches_layer.update(read)
-        if node in reaches_prediction and _operator(node) not in _LOSSES:
+        if node in reaches_prediction and operator_of(node) not in _LOSSES:
             reaches_prediction.update(read)
-    has_loss = any(_operator(node) in _LOSSES or _HEAD.fullmatch(_operator(node)) for node in graph.nodes)
+    has_loss = any(operator_of(node) in _LOSSES or _HEAD.fullmatch(operator_of(node)) for node in graph.nodes)
     uses, labels = uses_in(graph), set()
     for node in graph.variables:
         is_named, is_called_label = is_named_like_a_label(node.name), any(use == "label" for _, use in uses[node])
@@ -105,15 +110,11 @@ def _common_source(entries: list[Entry]) -> Entry:
 
 def _before_logarithm(entry: Entry) -> Entry:
     """Return `p` for the `log(p)` or `log(p + 1e-8)` of a cross-entropy that was written by hand."""
-    if _operator(entry.node) == "log":
+    if operator_of(entry.node) == "log":
         entry = entry.node.inputs[0]
-        if _operator(entry.node) in ("_plus_scalar", "_maximum_scalar", "clip"):
+        if operator_of(entry.node) in ("_plus_scalar", "_maximum_scalar", "clip"):
             entry = entry.node.inputs[0]
     return entry
-
-
-def _operator(node: Node) -> str:
-    return node.call.op.name if node.call else ""
 
 
 def _named_inputs(node: Node) -> Iterator[tuple[str, Entry]]:
