@@ -42,11 +42,12 @@ $(READY): pyproject.toml constraints.txt CMakeLists.txt $(wildcard native/*/*)
 	$(BIN)/python -m pip install -q -c constraints.txt -e ".[dev]"
 	touch $@
 
-# The libraries get an environment of their own, since they hold other packages back. docs/libraries.md has these lines.
+# The libraries get an environment of their own, since they hold other packages back. The docs have these lines.
 $(LIBRARIES)/.installed: Makefile pyproject.toml constraints.txt CMakeLists.txt $(wildcard native/*/*)
 	test -x $(LIBRARIES)/bin/python || $(PYTHON) -m venv $(LIBRARIES)
 	$(LIBRARIES)/bin/python -m pip install -q -c constraints.txt -e ".[images]" pytest pytest-xdist scikit-learn setuptools \
 		gluoncv2==0.0.64 gluonnlp==0.10.0 gluonts==0.17.0 \
+		multi-model-server==1.1.11 sagemaker-inference==1.6.1 sagemaker-mxnet-inference==1.5.5 \
 		autocfg ipython matplotlib mxboard==0.1.0 pandas pillow portalocker pycocotools pyyaml scipy tqdm yacs
 	$(LIBRARIES)/bin/python -m pip install -q --no-deps gluoncv==0.10.5.post0 d2l==0.17.6 sockeye==2.3.24 sacrebleu==1.4.14
 	touch $@
