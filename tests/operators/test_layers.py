@@ -194,6 +194,14 @@ def test_label_shapes_are_inferred(name, attrs, data, label):
     assert getattr(sym, name)(sym.var("x"), **attrs).infer_shape(x=data)[0] == [data, label]
 
 
+@pytest.mark.parametrize("shape", [(2, 5, 1, 1), (2, 3, 2, 2)])
+def test_softmax_output_predicts_over_the_whole_sample_as_it_trains(shape):
+    """MXNet's kernel for oneDNN takes the last axis here. Its own, which gives these values, does not."""
+    data = nd.arange(np.prod(shape)).reshape(shape).sin()
+    powers = np.exp(data.asnumpy())
+    check(nd.SoftmaxOutput(data, nd.zeros(2)), powers / powers.sum((1, 2, 3), keepdims=True))
+
+
 def test_softmax_output_multiplies_by_the_head_gradient_only_if_asked():
     logits, label, head = np.log([[1, 3], [2, 2]]), nd.array([0, 1], dtype="int32"), np.array([[1, 2], [3, 4]])
     slope = np.array([[-0.75, 0.75], [0.5, -0.5]])
