@@ -3,7 +3,8 @@
 A pickle holds an object's attributes, private ones too, and MXNet's are not always ours. A class says how each of its
 own follows from MXNet's, and it is worked out when it is first read. `__setstate__` would be too early, since the
 objects of a cycle are still blank then, and a subclass that has its own never calls ours. So that serves only where
-one name has two meanings. tests/pickled holds a pickle of each class.
+one name has two meanings. An attribute that earlier MXNets lacked has a plain default in its class.
+tests/pickled holds a pickle of each class.
 """
 
 from collections.abc import Callable

@@ -1,5 +1,7 @@
 """GluonTS's estimators: their losses and gradients, training, saving and forecasting."""
 
+import lzma
+import pickle
 import zipfile
 
 import numpy as np
@@ -82,6 +84,17 @@ def test_a_predictor_that_mxnet_saved_forecasts_the_same(name, kind, expect, tmp
     with zipfile.ZipFile(archive) as files:
         files.extractall(tmp_path)
     expect("forecast", *summary(Predictor.deserialize(tmp_path), data))
+
+
+@pytest.mark.parametrize("name", ["DeepAR", "MQCNN", "NBEATS", "Transformer", "WaveNet"])
+def test_a_predictor_that_mxnet_pickled_forecasts_the_same(name, expect, request):
+    model, data = estimator(name, hybridize=False)
+    path = recordings.FOLDER / f"gluonts-{name}.pkl.xz"
+    if request.config.getoption("record"):
+        path.write_bytes(lzma.compress(pickle.dumps(model.train(data))))
+    predictor = pickle.loads(lzma.decompress(path.read_bytes()))
+    expect("forecast", *summary(predictor, data))
+    expect("forecast", *summary(pickle.loads(pickle.dumps(predictor)), data))
 
 
 def test_evaluation(expect):

@@ -66,3 +66,19 @@ def test_a_parameter_that_was_on_a_gpu_opens_without_one():
     moved.__setstate__(saved)
     assert moved.list_ctx() == [mx.cpu()]
     assert samples.outcome("parameter", moved) == pytest.approx(EXPECTED["parameter"])
+
+
+@pytest.mark.parametrize(
+    ("name", "later"),
+    [
+        ("gluon.nn.BatchNorm", "fuse_relu _callback _monitor_all"),
+        ("gluon.rnn.GRU", "_dtype _use_sequence_length skip_states"),
+        ("new_array_iterator", "layout"),
+        ("optimizer.Adam", "aggregate_updates"),
+    ],
+)
+def test_a_sample_works_without_what_mxnet_gained_after_version_1_4(name, later):
+    loaded = pickle.loads(PICKLES[name])
+    for attribute in later.split():
+        del vars(loaded)[attribute]
+    assert samples.outcome(name, loaded) == samples.outcome(name, pickle.loads(PICKLES[name]))

@@ -22,6 +22,7 @@ class NDArrayIter(DataIter):
     """
 
     __module__ = "mxnet.io.io"
+    layout = "NCHW"
     cursor: int
     _unstarted: bool = from_mxnet(lambda self: self.cursor <= -self.batch_size)
     _rolled: list[list[NDArray]] = from_mxnet(lambda self: [self._cache_data or [], self._cache_label or []])

@@ -30,6 +30,10 @@ class EvalMetric:
     `output_names` and `label_names` choose what `update_dict` uses. Other keywords are kept for `get_config`.
     """
 
+    _has_global_stats = False
+    global_sum_metric: Any = 0.0
+    global_num_inst: Any = 0
+
     def __init__(self, name: str, output_names: Names = None, label_names: Names = None, **kwargs: Any) -> None:
         self.name, self.output_names, self.label_names = str(name), output_names, label_names
         self._has_global_stats, self._kwargs = kwargs.pop("has_global_stats", False), kwargs
@@ -58,8 +62,8 @@ class EvalMetric:
 
     def reset(self) -> None:
         """Forget all batches."""
-        self.global_sum_metric: Any = 0.0
-        self.global_num_inst: Any = 0
+        self.global_sum_metric = 0.0
+        self.global_num_inst = 0
         EvalMetric.reset_local(self)
 
     def reset_local(self) -> None:

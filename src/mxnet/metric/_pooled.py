@@ -53,7 +53,7 @@ class _BinaryClassificationMetrics:
 
     def confusion(self, prefix: str = "") -> _Confusion:
         names = ("true_negatives", "false_negatives"), ("false_positives", "true_positives")
-        return _Confusion([[vars(self)[prefix + name] for name in row] for row in names])
+        return _Confusion([[getattr(self, prefix + name, 0) for name in row] for row in names])
 
 
 class _Moments:

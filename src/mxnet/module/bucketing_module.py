@@ -36,6 +36,7 @@ class BucketingModule(BaseModule):
     _buckets: dict[Any, Module] = from_mxnet(lambda self: self._first_buckets())
     _curr_module: Module = from_mxnet(lambda self: self._default)
     _curr_bucket_key = from_mxnet(lambda self: self._default_bucket_key)
+    _grad_req: Any = None
     _last_run = from_mxnet(lambda self: self._curr_module)
 
     def __init__(
@@ -57,7 +58,6 @@ class BucketingModule(BaseModule):
         self._context, self._work_load_list, self._group2ctxs = context, work_load_list, group2ctxs
         self._fixed_param_names, self._state_names = list(fixed_param_names or ()), list(state_names or ())
         self._compression_params = compression_params
-        self._grad_req: Any = None
         self._monitor: Any = None
         self._buckets = self._first_buckets()
         self._select(default_bucket_key)

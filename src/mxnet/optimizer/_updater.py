@@ -14,6 +14,7 @@ class Updater:
 
     #: Under which number the optimizer counts these updates, if not the device's.
     _replica: int | None = None
+    aggregate_updates = False
 
     def __init__(self, optimizer: Optimizer) -> None:
         self.states: dict[Index, Any] = {}

@@ -24,6 +24,8 @@ class Sampler:
 class SequentialSampler(Sampler):
     """Counts `length` indices from `start`."""
 
+    _start = 0
+
     def __init__(self, length: int, start: int = 0) -> None:
         self._length, self._start = length, start
 

@@ -58,6 +58,8 @@ class _BatchNorm(_Norm):
         self.running_mean = vector("running_mean", running_mean_initializer, False)
         self.running_var = vector("running_var", running_variance_initializer, False)
 
+    fuse_relu = False
+
     def cast(self, dtype: Any) -> None:
         """Prepare for data of another dtype. The parameters stay at least float32."""
         super().cast(batch_norm_dtype(dtype))

@@ -38,7 +38,7 @@ class _Pooling(HybridBlock):
         held = self._kwargs
         shown = {"size": held["kernel"], "stride": held["stride"], "padding": held["pad"]}
         shown["ceil_mode"] = held["pooling_convention"] == "full"
-        shown |= {key: held[key] for key in ("global_pool", "pool_type", "layout")}
+        shown |= {key: held.get(key) for key in ("global_pool", "pool_type", "layout")}
         return f"{type(self).__name__}({', '.join(f'{key}={value}' for key, value in shown.items())})"
 
     @classic_code

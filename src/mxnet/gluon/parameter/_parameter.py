@@ -272,6 +272,8 @@ class Parameter:
 
     def _adapt_from_mxnet(self) -> None:
         self._trainer = vars(self).pop("_trainer", None)
+        if "dtype" in vars(self):  # Before MXNet 1.5.
+            self._dtype = vars(self).pop("dtype")
         if self._data is not None:
             self._ctx_map = _positions(self.list_ctx())
             if self._stype == "row_sparse":

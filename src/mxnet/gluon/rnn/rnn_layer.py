@@ -47,7 +47,7 @@ class _RNNLayer(HybridBlock):
         self._lstm_state_clip_min, self._lstm_state_clip_max = lstm_state_clip_min, lstm_state_clip_max
         self._lstm_state_clip_nan, self._use_sequence_length = lstm_state_clip_nan, use_sequence_length
         #: Whether the latest call came without states, and so returned none.
-        self.skip_states: bool | None = None
+        self.skip_states = None
         self._initializers = {
             "i2h_weight": i2h_weight_initializer,
             "h2h_weight": h2h_weight_initializer,
@@ -61,6 +61,10 @@ class _RNNLayer(HybridBlock):
             shapes = {"i2h_weight": (rows, features), "h2h_weight": (rows, width), "h2r_weight": (width, hidden_size)}
             settings = {"shape": shapes.get(part, (rows,)), "dtype": dtype, "init": self._initializers[part]}
             setattr(self, name, self.params.get(name, allow_deferred_init=True, **settings))
+
+    _dtype: Any = "float32"
+    _use_sequence_length = False
+    skip_states: bool | None = None
 
     @from_mxnet
     def _initializers(self) -> dict[str, Any]:

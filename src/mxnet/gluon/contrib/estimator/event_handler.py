@@ -68,6 +68,8 @@ class MetricHandler(EpochBegin, BatchEnd):
 class ValidationHandler(Periodic):
     """Calls `eval_fn`, usually `Estimator.evaluate`, every so many epochs and batches."""
 
+    event_handlers: Any = None
+
     def __init__(
         self,
         val_data: Any,
