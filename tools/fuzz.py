@@ -29,6 +29,7 @@ WATCHED = [
     "relight._apps.tools",
     "relight._formats",
     "relight._graph",
+    "relight._onnx",
     "relight._ops",
     "relight._core",
     "mxnet.optimizer._states",

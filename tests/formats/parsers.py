@@ -24,11 +24,16 @@ from mxnet import gluon, nd, recordio
 from mxnet.contrib.text._files import read_vectors
 from relight._apps.tools import loading
 from relight._core.ops.attributes import to_text
+from relight._core.state.modes import Mode
+from relight._core.types.specs import Facts
 from relight._formats.data import delimited, images, records, tables
 from relight._formats.mxnet import symbols
 from relight._formats.mxnet.arrays import write_arrays
+from relight._formats.onnx.importing import import_onnx
 from relight._formats.singa import snapshots as singa_snapshots
 from relight._formats.singa import states
+from relight._graph.inference import infer
+from tests.onnx_import.helpers import parsed
 from tests.operators.table import families
 
 
@@ -336,3 +341,25 @@ def block_structure(data, path):
 @parser(texts("2 2\nthe 0.5 1\né -1 2e1\n"), refusal=(ValueError, AssertionError))  # As in MXNet.
 def word_vectors(data, path):
     read_vectors(str(stored(data, path)), " ", "utf8")
+
+
+def onnx_files():
+    numbers = {"zero": [0], "rest": [-1], "two": np.float32(2), "yes": True, "most": 2}
+    weights = {"w": np.ones((2, 2, 3, 3), np.float32), "v": np.ones(2, np.float32)}
+    own = '<domain: "own", opset_import: ["": 18]> F (x) => (y) { y = MeanVarianceNormalization(x) }'
+    for nodes in [
+        "a = Conv<pads=[1,1,1,1]>(x, w)  b = BatchNormalization(a, v, v, v, v)  y = MaxPool<kernel_shape=[2,2]>(b)",
+        "s = Shape(x)  n = Gather(s, zero)  t = Concat<axis=0>(n, rest)  f = Reshape(x, t)  y = Pow(f, two)",
+        "y = Loop(most, yes, x) <body = b (int64 i, bool go, float[] h) => (bool go, float[] k) { k = own.F(h) }>",
+        'c = Constant<value_floats=[1.0,1.0,2.0,2.0]>()  r = Resize<mode="cubic">(x, , c)  y = Cast<to=1>(r)',
+    ]:
+        model = parsed(f"(float[n,2,4,4] x) => (float[?] y) {{ {nodes} }} {own}", **numbers, **weights)
+        yield model.SerializeToString()
+
+
+@parser(onnx_files)
+def onnx_model(data, path):
+    graph = import_onnx(io.BytesIO(data)).graph
+    given = {node: Facts((1, 2, 4, 4)) for node in graph.variables if node.name == "x"}
+    infer(symbols.graph_from_json(symbols.graph_to_json(graph, True), True), {}, Mode())
+    infer(graph, given, Mode())

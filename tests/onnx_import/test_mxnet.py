@@ -98,6 +98,15 @@ def test_an_exported_model_comes_back(tmp_path):
     assert_same([import_model(path)[0].eval(data=nd.array(x))[0].asnumpy()], [np.maximum(x, 0)])
 
 
+def test_an_imported_model_is_exported_for_one_shape(saved, tmp_path):
+    graph, arguments, _ = import_model(saved(model := encoder_layer()))
+    path, inputs = str(tmp_path / "again.onnx"), tokens(2, 6)
+    with pytest.warns(UserWarning, match="converts for one shape"):
+        varying = {"dynamic": True, "dynamic_input_shapes": [(None, 6)] * 2}
+        mx.onnx.export_model(graph, arguments, [(2, 6)] * 2, np.int64, path, **varying)
+    assert_same(in_runtime(onnx.load(path), inputs), in_runtime(model, inputs))
+
+
 @pytest.mark.parametrize(
     ("old", "new", "says"),
     [

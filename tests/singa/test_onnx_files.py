@@ -95,6 +95,12 @@ def test_a_shape_that_the_data_does_not_fill(model, dims):
         sonnx.prepare(model)
 
 
+def test_initializers_cannot_be_multiplied():
+    nodes = [node("Identity", ["w"], [f"copy{at}"]) for at in range(200)] + [node("Add", ["x", "x"], ["y"])]
+    with pytest.raises(FormatError, match="far more copies"):
+        sonnx.prepare(model_of(nodes, {"x": X}, stored={"w": np.zeros(1 << 17, np.float32)}))
+
+
 def test_an_unsupported_element_type(model):
     model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.STRING
     with pytest.raises(UnsupportedError, match="STRING"):

@@ -59,6 +59,9 @@ def convert(
     if tolerance is None:
         tolerance = verification.default_tolerance(model, (each.dtype for each in inputs.values()))
     fixed: dict[Axis, str] = {}
+    if any(node.call and node.call.op.expansion for node in model.graph.nodes):
+        model = model.expanded({name: each.spec if isinstance(each, Array) else each for name, each in inputs.items()})
+        fixed = dict.fromkeys([*must_vary, *may_vary], "a graph that came from ONNX converts for one shape.")
     with _drafting(path) as (draft, files):
         while True:  # Each round that finds a fault takes some axes out, so that the next writes them as numbers.
             examples = Examples(model, inputs, [axis for axis in (*must_vary, *may_vary) if axis not in fixed])

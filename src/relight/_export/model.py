@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+from relight._compiler.passes.specialize import specialize
 from relight._compiler.runtime.staged import Compiled, compile_graph
 from relight._core.runtime.array import Array
 from relight._core.state.modes import Mode, switched
@@ -11,7 +12,7 @@ from relight._core.system.caching import cached_property
 from relight._core.types.devices import CPU
 from relight._core.types.errors import UnsupportedError
 from relight._core.types.sparse import to_storage
-from relight._core.types.specs import Facts
+from relight._core.types.specs import Facts, Spec
 from relight._graph.graph import Entry, Graph, Node
 from relight._graph.inference import infer
 from relight._ops.elementwise.activations import sigmoid
@@ -42,6 +43,18 @@ class Model:
         """Return all that follows from the weights and the inputs."""
         known = {name: array.spec.as_facts() for name, array in self.weights.items()} | dict(inputs)
         return infer(self.graph, {node: known.get(node.name, Facts()) for node in self.graph.variables}, self.mode)
+
+    def expanded(self, inputs: Mapping[str, Spec]) -> "Model":
+        """Return a model with imported ONNX nodes in the engine's own operators. It takes only these shapes."""
+        for node in self.graph.nodes:
+            if node.call and node.call.op.dynamic:
+                raise LayerError(node, "values decide its shape or its course, in a graph that came from ONNX.")
+        specs = {name: array.spec for name, array in self.weights.items()} | dict(inputs)
+        typed, _ = specialize(self.graph, [specs[node.name] for node in self.graph.variables], CPU, self.mode)
+        graph = typed.rewrite(lambda node, reads: Node(node.name, node.call, reads).outputs)
+        model = Model(graph, self.weights, self.mode.np_shape)
+        model.inputs, model.outputs = self.inputs, self.outputs
+        return model
 
     def run(self, inputs: Mapping[str, Array]) -> list[Array]:
         """Predict with Relight."""

@@ -29,6 +29,7 @@ from relight._ops.internal.onnx import literal
 
 #: Anything larger is left to the graph's own kernels.
 MAX_FOLDED = 64
+MAX_SETTING = 1 << 16
 
 
 def constant(beside: Value, values: Any, dtype: DType | None = None) -> Value:
@@ -75,6 +76,8 @@ def number_in(x: Value) -> float | None:
 
 def read(x: Value) -> Any:
     """Return the value of a setting, in Python's numbers and lists."""
+    if x.spec.size > MAX_SETTING:
+        raise ArgumentError(f"a setting may have {MAX_SETTING} elements, but one has shape {x.shape}.")
     if (values := known(x)) is not None:
         return values.tolist()
     if isinstance(x, Entry):

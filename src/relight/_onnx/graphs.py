@@ -11,7 +11,7 @@ from relight._core.types.devices import CPU, Device
 from relight._core.types.errors import ArgumentError, FormatError
 from relight._graph.build import make_node
 from relight._graph.graph import Entry, Graph, Node
-from relight._onnx.constants import MAX_FOLDED
+from relight._onnx.constants import MAX_FOLDED, MAX_SETTING
 from relight._onnx.operations import Operation, constant_operation
 from relight._onnx.operators import find_operator, name_of, reads_signs, text_of
 from relight._onnx.rule import RULES
@@ -19,7 +19,7 @@ from relight._onnx.types import held, holder_of
 
 #: Attention masks shut a position out with this, or with anything lower. No learned weight is so low.
 _MASKED = -1e4
-_MAX_SETTING = 1 << 16
+_LONGEST_NAME = 1024  # A symbol's file could hold no node with a much longer one.
 
 
 def find_weights(
@@ -87,15 +87,15 @@ def needed_for(operations: Sequence[Operation], names: Iterable[str]) -> list[Op
 
 def graph_of(operations: Sequence[Operation], given: Mapping[str, Entry], outputs: Sequence[str]) -> Graph:
     """Return the graph of some nodes. One that gives an output is named after that."""
-    entries, taken, settled = dict(given), set(given), set[str]()
+    entries, taken, settled, wanted = dict(given), set(given), set[str](), set(outputs)
     for operation in operations:
         if missing := [name for name in operation.inputs if name and name not in entries]:
             raise FormatError(
                 f"{operation.op_type} (node {operation.name!r}) reads {missing[0]!r}, which nothing gives."
             )
-        name = next((each for each in operation.outputs if each in outputs), operation.name)
+        name = next(filter(wanted.__contains__, operation.outputs), operation.name)[:_LONGEST_NAME]
         while name in taken:
-            name += "_"
+            name += f"_{len(taken)}"
         taken.add(name)
         op = find_operator(name_of(operation.op_type, _is_dynamic(operation, settled)))
         node = make_node(op, name, text_of(operation), [entries[each] for each in operation.inputs if each])
@@ -137,7 +137,7 @@ def _own_settings(operation: Operation) -> list[str]:
 
 def _settings(operations: Sequence[Operation], stored: Mapping[str, np.ndarray[Any, Any]]) -> Collection[str]:
     """Return the values from which, together with shapes, some node's setting follows."""
-    settled = {name for name, values in stored.items() if values.size <= _MAX_SETTING}
+    settled = {name for name, values in stored.items() if values.size <= MAX_SETTING}
     for operation in operations:
         _settle(operation, settled)
     found: set[str] = set()

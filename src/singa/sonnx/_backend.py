@@ -74,15 +74,15 @@ class SingaRep(Layer, BackendRep):
         self._programs = self._read()
         weights = find_weights(self._programs.operations, self._programs.stored, list(initializers))
         self._untrained = {name for name, is_trained in weights.items() if not is_trained}
-        initializers.clear()  # So each weight's first copy is freed as the second is made.
         for name, is_trained in weights.items():
             del self._programs.stored[name]
-            data = Raw._of(held(self._constants.pop(name), self.dev._place))
+            data = Raw._of(Array.adopt_numpy(self._constants.pop(name)))
+            data.ToDevice(self.dev)
             state = self.states[name] = self._named[name] = Tensor(data=data, stores_grad=is_trained)
             state.name = name
 
     def _read(self) -> Programs:
-        types = {each.name: files.dtype_of(each.dtype).name if each.dtype else "" for each in self.inputs}
+        types = {each.name: files.dtype_of(each.dtype).name for each in self.inputs}
         types |= {name: type_of(each).name for name, each in (self._constants | self.states).items()}
         fixed = {name: each for name, each in self._constants.items() if not importing.is_table(each)}
         fixed = {name: each for name, each in fixed.items() if name not in self._overridable}
@@ -159,7 +159,7 @@ class SingaRep(Layer, BackendRep):
         values = np.asarray(given)
         if values.dtype.kind not in "fiub":
             raise TypeError(f"a tensor holds real numbers, not {values.dtype}.")
-        if (declared := np.dtype(self._programs.types[name] or values.dtype)) != values.dtype:
+        if (declared := np.dtype(self._programs.types[name])) != values.dtype:
             with np.errstate(invalid="ignore"):
                 values, before = values.astype(declared), values
             if (
@@ -175,7 +175,7 @@ class SingaRep(Layer, BackendRep):
             return ""
         declared, actual = self._programs.types[name], type_of(given).name
         keeps_precision = actual.startswith("float") and declared in ("float16", "float32")
-        return "" if keeps_precision or declared in ("", actual) else actual
+        return "" if keeps_precision or declared == actual else actual
 
     def _as_array(self, name: str, found: Array) -> NDArray[Any]:
         values = found.to_numpy().astype(self._programs.types[name], copy=False)

@@ -115,9 +115,6 @@ def _convert(saved: Checkpoint, args: argparse.Namespace, suffix: str, show: Cal
     if saved.onnx:
         if args.dynamic or args.dynamic_batch:
             raise CommandError("an ONNX model converts for one shape of its inputs, so no axis can vary.")
-        model = Model(
-            saved.expanded({name: spec.as_facts() for name, spec in specs.items()}), saved.weights, saved.np_shape
-        )
         model.outputs = saved.output_names
         output.note("an ONNX model converts for one shape of its inputs, so the result may take no other.")
     if not set(model.inputs) <= specs.keys():

@@ -12,10 +12,9 @@ from mxnet import rnn
 from mxnet.ndarray import NDArray
 from mxnet.symbol._inference import input_specs
 from relight._apps.tools import labels
-from relight._compiler.passes.specialize import specialize
 from relight._compiler.runtime.staged import Compiled, compile_graph
 from relight._core.runtime.array import Array
-from relight._core.state.modes import Mode, state, switched
+from relight._core.state.modes import Mode, switched
 from relight._core.system.caching import cached_property
 from relight._core.types.devices import CPU, Device
 from relight._core.types.errors import ArgumentError, FormatError, MXNetError, UnsupportedError
@@ -206,18 +205,6 @@ class Checkpoint:
         dtypes = {name: each.dtype for name, each in known.items()}
         with switched(np_shape=self.np_shape):
             return {node.name: spec for node, spec in input_specs(self.graph, shapes, dtypes, {}).items()}
-
-    def expanded(self, given: Mapping[str, Facts]) -> Graph:
-        """Return the graph of an ONNX model in the engine's own operators. It takes only the given shapes."""
-        for node in self.graph.nodes:
-            if node.call and node.call.op.dynamic:
-                raise UnsupportedError(
-                    f"cannot convert the layer {node.name!r}: values decide its shape or its course."
-                )
-        specs = self.specs(given)
-        with switched(recording=False, training=False, np_shape=self.np_shape):
-            typed, _ = specialize(self.graph, [specs[node.name] for node in self.graph.variables], CPU, state.mode)
-        return typed.rewrite(lambda node, inputs: Node(node.name, node.call, inputs).outputs)
 
     def run(self, arrays: Mapping[str, Array], device: Device = CPU) -> list[Array]:
         """Predict from an array for each of `inputs`. Arrays that have the names of weights stand in for them."""

@@ -17,6 +17,7 @@ from relight._compiler.runtime.control_flow import Runner, control_runner, stand
 from relight._compiler.runtime.replays import Capturing
 from relight._compiler.runtime.variants import InferenceProgram
 from relight._compiler.runtime.weights import PreparedWeights
+from relight._core.ops.call import Call
 from relight._core.ops.plan import plan_for
 from relight._core.ops.rules import Gradients
 from relight._core.runtime import deferred, dispatch
@@ -125,17 +126,17 @@ def _dynamic_runner(node: Node, capturing: Capturing) -> Runner:
     if isinstance(call, ControlCall):
         return partial(_beside_inputs, control_runner(call, partial(compile_graph, capturing=capturing)))
     if call.op.expansion:
-        return partial(_expand_on_arrays, node)
+        return partial(_expand_on_arrays, call.with_values(list(call.attrs.values())), node.name)
     return lambda inputs, device: dispatch.invoke(call, inputs, node=node)
 
 
-def _expand_on_arrays(node: Node, inputs: Sequence[Array], device: Device) -> list[Array]:
-    call = node.call
-    assert call is not None and call.op.expansion is not None
+def _expand_on_arrays(call: Call, name: str, inputs: Sequence[Array], device: Device) -> list[Array]:
+    """The call is this stage's own copy. It keeps the bodies that it compiles, which no cache may hold."""
+    assert call.op.expansion is not None
     try:
         return call.op.expansion(call, inputs, inputs[0], state.mode.training)
     except MXNetError as error:
-        raise call.explain(error, [array.spec.as_facts() for array in inputs], node.name) from None
+        raise call.explain(error, [array.spec.as_facts() for array in inputs], name) from None
 
 
 def _beside_inputs(run: Runner, inputs: Sequence[Array], device: Device) -> list[Array]:

@@ -16,17 +16,17 @@ from relight._formats.onnx.nodes import NodeReader, all_nodes, constant_of, refu
 from relight._formats.saving.files import Path
 from relight._graph.graph import Graph
 from relight._onnx.graphs import find_weights, import_graph, variable_for
-from relight._onnx.types import held
 
 #: Functions that each call the one before twice would make any number of nodes from a few bytes.
 _MAX_INLINED = 1 << 20
+_ROOM_FOR_COPIES = 64 << 20
 
 
 class Port(NamedTuple):
     """An input or an output, as its file declares it."""
 
     name: str
-    #: NumPy's name for the element type. It is empty if the file does not say.
+    #: NumPy's name for the element type. An output's is empty if the file does not say.
     type: str
     #: An axis whose size may vary has its name, which may be empty. `None` is an unknown number of axes.
     axes: tuple[int | str, ...] | None
@@ -38,6 +38,7 @@ class Contents(NamedTuple):
     #: Each has a name. None is a `Constant`.
     nodes: list[onnx.NodeProto]
     opset: int
+    #: Each has memory of its own, which an array may adopt.
     initializers: dict[str, NDArray[Any]]
     constants: dict[str, NDArray[Any]]
     inputs: list[Port]
@@ -82,8 +83,7 @@ def import_onnx(source: Path | BinaryIO | onnx.ModelProto) -> ImportedModel:
         variable_for(name, types[name], stored[name].shape, is_trained) for name, is_trained in weights.items()
     ]
     graph, arrays = import_graph(operations, stored, variables, [port.name for port in contents.outputs])
-    contents.initializers.clear()  # So each weight's first copy is freed as the second is made.
-    arrays |= {node.name: held(stored.pop(node.name)) for node in graph.variables if node.name in weights}
+    arrays |= {node.name: Array.adopt_numpy(stored[node.name]) for node in graph.variables if node.name in weights}
     trained = {name for name in arrays if weights.get(name)}
     return ImportedModel(graph, arrays, contents.inputs, contents.outputs, trained, contents.opset)
 
@@ -99,7 +99,8 @@ def contents_of(model: onnx.ModelProto) -> Contents:
         raise UnsupportedError("sparse initializers are not supported.")
     graph = _inlined(model).graph if model.functions else model.graph
     refuse_unknown(graph.node)
-    initializers = {each.name: from_proto(each) for each in graph.initializer}
+    initializers = {each.name: from_proto(each).copy() for each in graph.initializer}
+    room = _ROOM_FOR_COPIES + 8 * sum(each.nbytes for each in initializers.values())
     inputs = [_port(info) for info in graph.input if info.name not in initializers]
     defaults = {info.name for info in graph.input} & initializers.keys()
     nodes, constants = [], {}
@@ -114,6 +115,14 @@ def contents_of(model: onnx.ModelProto) -> Contents:
         else:
             nodes.append(node)
     _separate_statistics(nodes, initializers)
+    if sum(each.nbytes for each in initializers.values()) > room:
+        raise FormatError("its nodes make far more copies of its initializers than a model needs.")
+    if untyped := [port.name for port in inputs if not port.type]:
+        raise FormatError(f"the input {untyped[0]!r} has no element type.")
+    seen = set()
+    for name, values in initializers.items():
+        initializers[name] = values.copy() if id(values) in seen else values
+        seen.add(id(values))
     return Contents(nodes, opset_of(model), initializers, constants, inputs, list(map(_port, graph.output)), defaults)
 
 

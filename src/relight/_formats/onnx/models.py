@@ -79,8 +79,12 @@ def make_model(graph: onnx.GraphProto, opset: int, producer: str) -> ModelProto:
 def check_model(model: ModelProto) -> None:
     """Refuse a model that breaks the specification, or whose tensors are still in other files."""
     _require_model(model)
-    for tensor in _tensors_in(model):
-        _refuse_external(tensor)
+    for message in _messages_in(model):
+        if isinstance(message, TensorProto):
+            _refuse_external(message)
+        names = [*message.input, *message.output] if isinstance(message, onnx.NodeProto) else []
+        if bytes in map(type, [getattr(message, "name", ""), *names]):
+            raise FormatError("this is no valid ONNX model: a name in it is not UTF-8.")
     try:
         onnx.checker.check_model(_serialized(_without_weights(model)))
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
@@ -104,7 +108,8 @@ def load_model(source: Path | BinaryIO) -> ModelProto:
     with reading(source) as file:
         model = _parsed(file.read())
         folder = os.path.realpath(os.path.dirname(file.name))
-        external = [tensor for tensor in _tensors_in(model) if tensor.data_location == TensorProto.EXTERNAL]
+        tensors = (each for each in _messages_in(model) if isinstance(each, TensorProto))
+        external = [tensor for tensor in tensors if tensor.data_location == TensorProto.EXTERNAL]
         spans = [_span_of(tensor, folder) for tensor in external]
         # Many tensors could name the same bytes, and so multiply them without bound.
         if sum(length for *_, length in spans) > sum(map(os.path.getsize, {path for path, *_ in spans})):
@@ -159,15 +164,12 @@ def _parsed(contents: bytes) -> ModelProto:
     return model
 
 
-def _tensors_in(message: Any) -> Iterator[TensorProto]:
-    """Yield every tensor, wherever it is: in attributes, subgraphs and functions too."""
+def _messages_in(message: Any) -> Iterator[Any]:
+    """Yield every message inside one, wherever it is: in attributes, subgraphs and functions too."""
     pending = [message]
     while pending:
-        message = pending.pop()
-        if isinstance(message, TensorProto):
-            yield message
-            continue
-        for field, value in message.ListFields():
+        yield (message := pending.pop())
+        for field, value in () if isinstance(message, TensorProto) else message.ListFields():
             if field.message_type is not None:
                 pending += [value] if hasattr(value, "ListFields") else value
 
