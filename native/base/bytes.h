@@ -80,6 +80,20 @@ RELIGHT_INLINE void store_rounded(T* to, Vector value, Index count = kLanes) {
 #endif
 }
 
+// Does that for four vectors, in fewer steps.
+template <typename T>
+RELIGHT_INLINE void store_four(T* to, const Vector* values) {
+#if defined(__AVX512BW__) && !defined(RELIGHT_LANES)
+  auto whole = [&](int at) RELIGHT_LAMBDA { return _mm512_maskz_cvtps_epi32(0xffff, values[at]); };
+  const __m512i first = _mm512_packs_epi32(whole(0), whole(1)), second = _mm512_packs_epi32(whole(2), whole(3));
+  const __m512i mixed = std::is_signed_v<T> ? _mm512_packs_epi16(first, second) : _mm512_packus_epi16(first, second);
+  const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+  _mm512_storeu_si512(to, _mm512_maskz_permutexvar_epi32(0xffff, order, mixed));
+#else
+  for (int at = 0; at < 4; ++at) store_rounded(to + at * kLanes, values[at]);
+#endif
+}
+
 // Stores the nearest values of the type.
 template <typename T, IfByte<T> = true>
 RELIGHT_INLINE void store(T* to, Vector value, Index count = kLanes) {

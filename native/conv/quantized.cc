@@ -2,7 +2,7 @@
 // bits.
 #include "conv/bands.h"
 #include "conv/byte_image.h"
-#include "conv/windows.h"
+#include "conv/squares.h"
 
 namespace relight {
 
@@ -53,7 +53,8 @@ void scale(const Results& given, const Output& output, Out* out, Index out_step)
     Vector scales[vectors], offsets[vectors];
     for (int v = 0; v < vectors; ++v)
       scales[v] = load(r.scales + first + v * kLanes, lanes), offsets[v] = load(r.offsets + first + v * kLanes, lanes);
-    for (Index row = 0; row < r.rows; ++row)
+    for (Index row = 0; row < r.rows; ++row) {
+      Vector values[vectors];
 #pragma GCC unroll 8
       for (int v = 0; v < vectors; ++v) {
         const Index c = first + v * kLanes;
@@ -62,12 +63,20 @@ void scale(const Results& given, const Output& output, Out* out, Index out_step)
         if constexpr (!std::is_same_v<Residual, NoResidual>)
           value += rounded(load(residual + (r.at + row * r.step + c), lanes) * residual_scale);
         if (Slopes) value = value < 0 ? value * slope : value;
-        if constexpr (sizeof(Out) == 1) {
-          store_rounded(out + row * out_step + c, confine(value, low, high), lanes);
-        } else {
-          store(out + row * out_step + c, clamp(value, low, high), lanes);
+        values[v] = sizeof(Out) == 1 ? confine(value, low, high) : clamp(value, low, high);
+      }
+      Out* to = out + row * out_step + first;
+#pragma GCC unroll 8
+      for (int v = 0; v < vectors; ++v) {
+        if constexpr (sizeof(Out) > 1) {
+          store(to + v * kLanes, values[v], lanes);
+        } else if constexpr (vectors < 4) {
+          store_rounded(to + v * kLanes, values[v], lanes);
+        } else if (v % 4 == 0) {
+          store_four(to + v * kLanes, values + v);
         }
       }
+    }
   });
 }
 
@@ -148,6 +157,12 @@ Status relight_convolve_bytes(const Layer* layer, const float* data, const float
       const Sums sums{room.values, kPanel};
       for (Index first = 0; first < band.count; first += most) {
         const Rows rows{band.corners + first, std::min(most, band.count - first), band.offsets, band.depth};
+        // Rows of the output are too far apart for the processor to foresee, and their lines can arrive meanwhile.
+        for (Index row = first; most == kShallowRows && row < first + rows.count; ++row) {
+          __builtin_prefetch(advanced(out, at + row * l.filters, l.epilogue.output_element), 1);
+          if (output.residual)
+            __builtin_prefetch(advanced(output.residual, at + row * l.filters, l.epilogue.residual_element));
+        }
         multiply_bytes(rows, l.element, panel, sums);
         const float* scales = panel.bias + padded_filters;
         put<Integers>(
@@ -165,12 +180,33 @@ Status relight_convolve_depthwise_bytes(const Layer* layer, const float* data, c
                                         const float* constants, Operands operands, float* out, int threads) {
   const Index channels = layer->channels;
   const Output output = Output::of(out, layer->epilogue, operands);
-  return through_floats(relight_convolve_depthwise, *layer, data, weights, constants, threads,
-                        [&](float* sums, Index first, Index count) {
-                          const float *scales = constants + channels, *offsets = scales + channels;
-                          put<Vector>({{sums, channels}, count, channels, scales, offsets, first * channels, channels},
-                                      output);
-                        });
+  auto finish = [&](float* sums, Index first, Index count) {
+    const float *scales = constants + channels, *offsets = scales + channels;
+    put<Vector>({{sums, channels}, count, channels, scales, offsets, first * channels, channels}, output);
+  };
+  if (!has_square_windows(*layer))
+    return through_floats(relight_convolve_depthwise, *layer, data, weights, constants, threads, finish);
+  const ByteImage image(*layer, data, threads);
+  if (!image.values) return Status::kNoMemory;
+  std::atomic<Status> status{Status::kDone};
+  for_each_line(*layer, {}, threads, [&](const Layer& l, Index number) {
+    // Runs are gathered while they fit the L1 cache.
+    const Index most = kSquareRun * ceil_div(512, channels), end = (number + 1) * l.out_width;
+    const Scratch<float> sums(most * channels);
+    if (!sums) return void(status = Status::kNoMemory);
+    Index held = 0;
+    auto emit = [&](const auto& compute, Index first, Index count) {
+      compute(Output{sums}, held * channels);
+      held += count;
+      if (held == most || first + count == end) finish(sums, first + count - held, held), held = 0;
+    };
+    if (l.element == Element::kInt8) {
+      convolve_squares(l, reinterpret_cast<const std::int8_t*>(image.values), weights, constants, number, emit);
+    } else {
+      convolve_squares(l, reinterpret_cast<const std::uint8_t*>(image.values), weights, constants, number, emit);
+    }
+  });
+  return status;
 }
 RELIGHT_EXPORT(relight_convolve_depthwise_bytes);
 
@@ -188,7 +224,32 @@ Status pool_bytes(const Layer* layer, const float* data, const float*, const flo
                         });
 }
 
-constexpr LayerKernel relight_max_pool_bytes = pool_bytes<relight_max_pool>;
+// Channels that fill whole words are compared as they are, four to a lane.
+Status relight_max_pool_bytes(const Layer* layer, const float* data, const float*, const float*, Operands, float* out,
+                              int threads) {
+  using Bytes = std::uint8_t __attribute__((vector_size(sizeof(Vector))));
+  Layer l = *layer;
+  if (l.channels % 4) return pool_bytes<relight_max_pool>(layer, data, nullptr, nullptr, nullptr, out, threads);
+  const ByteImage image(l, data, threads);
+  if (!image.values) return Status::kNoMemory;
+  const Index words = l.channels /= 4, line = l.width * words;
+  l.channel_stride = 1, l.column_stride = words, l.row_stride = line, l.batch_stride = l.height * line;
+  const std::uint8_t sign =
+      l.element == Element::kInt8 ? 0x80 : 0;  // Flipping it orders signed bytes as unsigned ones.
+  return for_each_window(
+      l, image.values, {}, threads, [=](auto run, const Window& window, Index first, Index lanes) RELIGHT_LAMBDA {
+        for (Index c = first; c < first + run * kLanes; c += kLanes) {
+          Bytes found{};
+          for (Index row = 0; row < window.rows; ++row)
+            for (Index column = 0; column < window.columns; ++column) {
+              const Bytes next = Bytes(load(window.input + row * line + column * words + c, lanes)) ^ sign;
+              found = next > found ? next : found;
+            }
+          store(out + window.at + c, Vector(found ^ sign), lanes);
+        }
+      });
+}
+
 constexpr LayerKernel relight_mean_pool_bytes = pool_bytes<relight_mean_pool>;
 constexpr LayerKernel relight_inner_mean_pool_bytes = pool_bytes<relight_inner_mean_pool>;
 RELIGHT_EXPORT(relight_max_pool_bytes);

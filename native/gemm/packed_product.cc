@@ -86,7 +86,7 @@ bool uses_vnni = kHasVnni;
 #if defined(RELIGHT_BFLOAT16)
 struct Bfloat16 {
   static constexpr int kRows = kTileRows;
-  static constexpr bool kPuts = true;
+  static constexpr bool kPuts = false;
   static RELIGHT_INLINE Vector spread(const float* word) { return spread_word(word); }
   static RELIGHT_INLINE Vector add(Vector sums, Vector input, Vector column) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(input), "v"(column));

@@ -4,7 +4,8 @@
 // carried as floats, and only the `Product` knows what they hold. That has:
 //
 //   kRows                       the height of its tile
-//   kPuts                       whether its sums are floats, which can go straight to a `Place`
+//   kPuts                       whether sums go to a `Place` straight from their registers. With products that are
+//                               written as assembly, that makes the compiler move the sums about in the loop.
 //   spread(word)                a row's word, in every lane
 //   add(sums, input, column)    the sums, plus the products within each lane
 #pragma once
@@ -36,13 +37,15 @@ template <typename Product, int Height, int Vectors>
 void multiply_tile(Cursor& c) {
   Vector sums[Height][Vectors];
   const float* corners[Height];
+#pragma GCC unroll 6
   for (int r = 0; r < Height; ++r) {
     corners[r] = c.corners[r];
+#pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) sums[r][v] = load(c.start + r * c.start_step + v * kLanes);
   }
 
   // Rows of the output are too far apart for the processor to foresee, and their lines can arrive meanwhile.
-  for (int r = 0; Product::kPuts && c.place && r < Height; ++r)
+  for (int r = 0; c.place && r < Height; ++r)
     for (int at = 0; at < Vectors * kLanes; at += kLine) c.place->output.expect(c.at + r * c.place->step + at);
 
   const float* weights = c.weights;
@@ -53,9 +56,12 @@ void multiply_tile(Cursor& c) {
     // A thin tile is bound by the reading of its own weights, which the processor foresees better without this.
     if (Height > 2) __builtin_prefetch(reinterpret_cast<const void*>(ahead += c.ahead_step), 0, 2);
     Vector column[Vectors];
+#pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) column[v] = load(weights + v * kLanes);
+#pragma GCC unroll 6
     for (int r = 0; r < Height; ++r) {
       const Vector input = Product::spread(corners[r] + *offset);
+#pragma GCC unroll 4
       for (int v = 0; v < Vectors; ++v) sums[r][v] = Product::add(sums[r][v], input, column[v]);
     }
   }
@@ -74,7 +80,7 @@ void multiply_tile(Cursor& c) {
     for (int r = 0; r < Height; ++r)
 #pragma GCC unroll 4
       for (int v = 0; v < Vectors; ++v) store(room.values + r * room.step + v * kLanes, sums[r][v]);
-    for (int r = 0; Product::kPuts && c.place && r < Height; ++r)
+    for (int r = 0; c.place && r < Height; ++r)
       c.place->output.put_run(c.at + r * c.place->step, room.values + r * room.step, c.count);
   }
   c.ahead = ahead;

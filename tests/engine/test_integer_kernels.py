@@ -121,6 +121,16 @@ def test_a_convolution(products, dtypes, sides, image, window, epilogue, threads
 
 
 @pytest.mark.parametrize("dtype", [uint8, int8])
+@pytest.mark.parametrize(("side", "stride", "channels"), [(3, 1, 600), (3, 2, 21), (5, 1, 64), (5, 2, 200)])
+def test_a_depthwise_convolution(library, dtype, side, stride, channels):
+    b = Builder()
+    sums = b.layer(
+        b.integers(dtype, 2, channels, 9, 47), channels, (side, side), (stride, stride), (1, 2), groups=channels
+    )
+    b.check(saturate(sums * (b.floats(channels, 1, 1) * 2) if side == 5 else sums, dtype=dtype))
+
+
+@pytest.mark.parametrize("dtype", [uint8, int8])
 @pytest.mark.parametrize("is_fixed", [True, False])
 def test_the_largest_sums_do_not_saturate(products, dtype, is_fixed):
     b, rows = Builder(), np.repeat(limits_of(dtype), 4001).reshape(2, 4001)
@@ -156,9 +166,10 @@ def test_saturating_rounds_ties_to_even(library, dtype):
     ],
     ids=str,
 )
-def test_pooling(library, dtype, attrs):
+@pytest.mark.parametrize("channels", [70, 84])
+def test_pooling(library, dtype, attrs, channels):
     b = Builder()
-    b.check(pooled(b.integers(dtype, 2, 70, 41, 25), **attrs), threads=3)
+    b.check(pooled(b.integers(dtype, 2, channels, 41, 25), **attrs), threads=3)
 
 
 def network(b, size):

@@ -20,7 +20,7 @@ from relight._kernels.native.layer_chain import (
 )
 from relight._kernels.regions import fused
 from relight._ops.internal.casts import np_reshape
-from relight._ops.internal.fused import prepare_norm, prepared_layer, take_channels
+from relight._ops.internal.fused import prepare_norm, prepare_operand, prepared_layer, take_channels
 
 _MAX_PLANES = 8
 
@@ -118,7 +118,9 @@ def _chain(
     def number(reader: Node, entry: Entry) -> int:
         if (reader, entry) in links:
             return numbers[links[reader, entry]]
-        if calls(entry.node, prepare_norm):  # It is always an operand, and lies as it must.
+        if calls(entry.node, prepare_norm) or calls(
+            entry.node, prepare_operand
+        ):  # It is always an operand, and lies as it must.
             weights.append(entry)
             return ~(len(weights) - 1)
         inputs.append(current(entry))

@@ -4,17 +4,21 @@ from relight._compiler.passes.matching import calls
 from relight._compiler.passes.weights import fixed_weights
 from relight._core.ops.registry import get
 from relight._graph.graph import Entry, Graph, Node
+from relight._kernels.conditions import has_native_floats
 from relight._kernels.native.byte_pooling import pool_bytes, pools_bytes
 from relight._kernels.native.integer_layers import attributes_for, has_native_kernel, pack_integers
 from relight._kernels.regions import is_conversion
 from relight._ops.internal.casts import cast
-from relight._ops.internal.fused import prepared_layer
+from relight._ops.internal.fused import prepare_operand, prepared_layer
 from relight._ops.nn.pooling import pooling
 from relight._ops.quantized.canonical import BYTES, integer_layer, saturate
 
 
 def prepare_integer_layers(graph: Graph) -> Graph:
-    """Pack the weights of integer layers, and make one call of pooling and the conversions around it."""
+    """Pack the weights of integer layers, and make one call of pooling and the conversions around it.
+
+    The parameters of the steps between the layers, such as a batch norm's factors, are computed once too.
+    """
     if not any(calls(node, saturate) or calls(node, integer_layer) for node in graph.nodes):
         return graph
     are_fixed = fixed_weights(graph)
@@ -26,6 +30,13 @@ def prepare_integer_layers(graph: Graph) -> Graph:
             result = prepared_layer(inputs[0], *pack_integers(*inputs[1:], **packing), **attrs)
         elif calls(node, saturate) and node.specs[0].dtype in BYTES:
             result = _pooled(inputs[0], node)
+        elif plan and plan.call.op.fusible and len(inputs) == 2 and _is_computed_parameter(inputs[1], inputs[0]):
+            is_fixed = are_fixed(inputs[0], inputs[1:])
+            result = (
+                node.with_inputs([inputs[0], prepare_operand(inputs[1])]).output()
+                if is_fixed and len(node.specs) == 1
+                else None
+            )
         if result is None:
             return None
         result.node.name = node.name
@@ -57,6 +68,12 @@ def widen_for_each_reader(graph: Graph) -> Graph:
 
 def _widens(node: Node) -> bool:
     return node.plan is not None and calls(node, cast) and is_conversion(node.plan) and not node.specs[0].device.is_gpu
+
+
+def _is_computed_parameter(operand: Entry, image: Entry) -> bool:
+    """Whether an operand has a float32 for each channel of an image, and is no variable."""
+    is_by_channel = image.ndim == 4 and (1, *operand.shape)[-4:] == (1, image.shape[1], 1, 1)
+    return is_by_channel and has_native_floats([operand.spec]) and bool(operand.node.inputs)
 
 
 def _pooled(entry: Entry, rounding: Node) -> Entry | None:

@@ -189,6 +189,12 @@ def prepare_norm(
     return [each.reshape(shape).clone() for each in (mean, _scales(gamma, variance, eps, fix_gamma), beta)]
 
 
+@op("_prepare_operand", internal=True, prepares_weights=True)
+def prepare_operand(data: Tensor) -> Tensor:
+    """Return a dense copy of an elementwise call's operand."""
+    return data.clone(memory_format=torch.contiguous_format)
+
+
 def _scales(gamma: Tensor, variance: Tensor, eps: float, fix_gamma: bool) -> Tensor:
     return (variance + eps).rsqrt() * (1 if fix_gamma else gamma)
 
