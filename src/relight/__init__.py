@@ -20,12 +20,14 @@ _HOMES = {
     "check_gradients": "relight._apps.tools.gradients",
     "detect_anomaly": "relight._apps.tools.anomalies",
     "to_torch": "relight._apps.tools.torch_modules",
+    "to_torch_source": "relight._apps.tools.torch_source",
 }
 
 if _typing.TYPE_CHECKING:
     from relight._apps.tools.anomalies import detect_anomaly as detect_anomaly
     from relight._apps.tools.gradients import check_gradients as check_gradients
     from relight._apps.tools.torch_modules import to_torch as to_torch
+    from relight._apps.tools.torch_source import to_torch_source as to_torch_source
     from relight._core.types.errors import AnomalyError as AnomalyError
 else:
 

@@ -5,7 +5,7 @@ import importlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Literal, NamedTuple
 
@@ -34,6 +34,8 @@ class Report(NamedTuple):
     fixed: dict[Axis, str]
     comparisons: list[Comparison]
     tolerance: float
+    #: How training the result differs from training the original.
+    notes: Sequence[str] = ()
 
 
 def convert(

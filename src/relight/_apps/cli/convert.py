@@ -1,7 +1,8 @@
-"""Convert a model to ONNX (.onnx), to torch.export (.pt2), or to its weights alone (.safetensors).
+"""Convert a model to PyTorch source (.py), ONNX (.onnx), torch.export (.pt2), or its weights alone (.safetensors).
 
 The result is run beside the original, and is written only if they agree. Labels are dropped.
 
+  relight convert resnet -o resnet.py
   relight convert resnet --input data=1,3,224,224 -o resnet.onnx --dynamic-batch
   relight convert lstm --input data=35,1 -o lstm.pt2 --dynamic data=0,1
   relight convert resnet -o resnet.safetensors
@@ -27,7 +28,7 @@ from relight._formats.saving.files import reading
 if TYPE_CHECKING:
     from relight._export.conversion import Report
 
-_SUFFIXES = ".onnx", ".pt2", ".safetensors"
+_SUFFIXES = ".py", ".onnx", ".pt2", ".safetensors"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -111,6 +112,9 @@ def _convert(saved: Checkpoint, args: argparse.Namespace, suffix: str, show: Cal
     for name, values in samples.items():
         if given.setdefault(name, Facts(values.shape)).shape != values.shape:
             raise CommandError(f"the sample of {name!r} has the shape {shape_text(values.shape)}, unlike its --input.")
+    if suffix == ".py":  # Source takes every size, so any that fits will do for the example.
+        models.note_guess(saved, given, guess := models.guess_inputs(saved, given))
+        given |= guess
     specs = models.input_specs(saved, given)
     if saved.onnx:
         if args.dynamic or args.dynamic_batch:
@@ -131,6 +135,12 @@ def _convert(saved: Checkpoint, args: argparse.Namespace, suffix: str, show: Cal
         axes += [Axis(name, 0) for name in data if specs[name].shape[:1] == specs[data[0]].shape[:1]]
         # A recurrent layer's states have their batch second, and a cell's have it first.
         axes += [Axis(name, int(specs[name].ndim == 3)) for name in saved.named("state")]
+    if suffix == ".py":
+        from relight._export.source import conversion as source
+
+        models.check_destination(Path(source.weights_path(args.output)), saved, args.sample)
+        settings = {"verify": not args.no_verify, "tolerance": args.tolerance, "progress": show}
+        return source.convert(model, inputs, args.output, original=saved.saved_graph, must_vary=axes, **settings)
     return convert(
         model,
         inputs,
@@ -156,6 +166,7 @@ def _print(report: "Report", as_json: bool) -> None:
             {
                 "files": report.files,
                 "dynamic": [axis._asdict() for axis in report.varying],
+                "notes": report.notes,
                 "tolerance": report.tolerance,
                 "largest_difference": max((each.difference for each in report.comparisons), default=None),
                 "comparisons": [each._asdict() for each in report.comparisons],
@@ -183,6 +194,8 @@ def _print(report: "Report", as_json: bool) -> None:
     if report.varying:
         axes = {name: [str(axis.number) for axis in report.varying if axis.input == name] for name, _ in report.varying}
         output.say(f"Dynamic axes: {' '.join(name + '=' + ','.join(sorted(each)) for name, each in axes.items())}")
+    for note in report.notes:
+        output.say(f"For training: {note}")
     written = " and ".join(f"{path} ({output.amount(Path(path).stat().st_size, 'B')})" for path in report.files)
     output.say(f"Wrote {written}{'' if report.comparisons else ', without running it'}.")
 

@@ -1,0 +1,110 @@
+"""Converting a model to a source file and its weights, which have been run, and appear together or not at all."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Mapping
+
+from relight._core.runtime.array import Array
+from relight._core.types.errors import ArgumentError, UnsupportedError
+from relight._core.types.specs import Facts, Spec
+from relight._export import verification
+from relight._export.conditions import Axis
+from relight._export.conversion import Report
+from relight._export.examples import Examples, Shapes
+from relight._export.model import Model
+from relight._export.safetensors import safetensors
+from relight._export.source.isolation import isolated
+from relight._export.source.printing import Source, printed
+from relight._export.source.translation import check_supported
+from relight._export.verification import Runner, Verifier
+from relight._formats.saving.files import Path, replacing, saving_together
+from relight._formats.saving.hidden import scratch_folder
+from relight._graph.graph import Graph
+
+_LOSSES = {
+    "SoftmaxOutput": "cross-entropy",
+    "LogisticRegressionOutput": "binary cross-entropy",
+    "LinearRegressionOutput": "half the squared error",
+    "MAERegressionOutput": "the absolute error",
+    "SVMOutput": "a hinge loss",
+}
+
+
+def weights_path(path: Path) -> str:
+    """Return where the weights of a source file lie."""
+    if not os.fspath(path).endswith(".py"):
+        raise ArgumentError(f"the name of a source file must end in .py, and {os.fspath(path)!r} does not.")
+    return f"{os.fspath(path).removesuffix('.py')}.safetensors"
+
+
+def convert(
+    model: Model,
+    inputs: Mapping[str, Spec | Array],
+    path: Path,
+    *,
+    original: Graph | None = None,
+    must_vary: Collection[Axis] = (),
+    frozen: Collection[str] = (),
+    constant: Collection[str] = (),
+    verify: bool = True,
+    tolerance: float | None = None,
+    progress: Callable[[str], object] = lambda _: None,
+) -> Report:
+    """Convert a model, given a spec or an example for each of its inputs, in the order that `forward` is to have.
+
+    `original` is its graph with any losses. `frozen` and `constant` name the weights that are not trained.
+    Every size is left open, so `must_vary` only asks for an error if the model itself fixes one of those axes.
+    """
+    files = [os.fspath(path), weights_path(path)]
+    check_supported(model.graph)
+    if tolerance is None:
+        tolerance = verification.default_tolerance(model, (each.dtype for each in inputs.values()))
+    axes = [Axis(name, number) for name, each in inputs.items() for number in range(len(each.shape))]
+    examples = Examples(model, inputs, [*axes, *must_vary])
+    for axis in examples.fixed.keys() & must_vary:
+        raise UnsupportedError(f"{axis} cannot vary: {examples.fixed[axis]}")
+    others: dict[tuple[Axis, ...], list[Shapes]] = {}
+    for group, shapes in examples.trials([], thorough=True):
+        others.setdefault(group, []).append(shapes)
+    every = [examples.shapes, *(shapes for group in others.values() for shapes in group)]
+    trials = [{name: Facts(shapes[name], each.dtype) for name, each in inputs.items()} for shapes in every]
+
+    with contextlib.ExitStack() as stack:
+        run = stack.enter_context(isolated()) if verify else None
+        progress("writing")
+        source = printed(model, trials, frozen, constant, _notes_on_losses(original or model.graph))
+        folder = stack.enter_context(scratch_folder(files[0]))
+        draft, comparisons = _write(source, folder), []
+        if run:
+
+            def loaded(file: str) -> Runner:
+                return lambda arrays: run(file, [arrays[name] for name in inputs])
+
+            progress("verifying")
+            verifier = Verifier(
+                model, loaded(draft), tolerance, lambda other: loaded(_write(printed(other, trials), folder))
+            )
+            comparisons = verifier.on_example(examples.arrays(examples.shapes))
+            for nearest, *_ in others.values():
+                comparisons += verifier.at_other_size(examples.arrays(nearest))
+        with saving_together():
+            for finished, target in zip((draft, weights_path(draft)), files, strict=True):
+                with open(finished, "rb") as contents, replacing(target) as file:
+                    shutil.copyfileobj(contents, file)
+    return Report(files, examples.varying, examples.fixed, comparisons, tolerance, source.notes)
+
+
+def _write(source: Source, folder: str) -> str:
+    path = os.path.join(tempfile.mkdtemp(dir=folder), "model.py")
+    with open(path, "w", encoding="ascii", newline="\n") as file:
+        file.write(source.text)
+    origins = {f"mxnet:{key}": name.encode(errors="replace").decode() for key, name in source.origins.items()}
+    safetensors.torch.save_file(source.tensors, weights_path(path), {"format": "pt", **origins})
+    return path
+
+
+def _notes_on_losses(graph: Graph) -> list[str]:
+    used = dict.fromkeys(node.call.op.name for node in graph.nodes if node.call and node.call.op.name in _LOSSES)
+    return [f"{name} only predicts here, and takes no label. It was trained on {_LOSSES[name]}." for name in used]

@@ -1,0 +1,1 @@
+"""A template for each operator, by subject. `registry` says how one is written."""
