@@ -106,7 +106,8 @@ class Examples:
             return False
 
     def _counts(self, shapes: Shapes) -> list[int]:
-        counts = (math.prod(facts.shape or ()) for facts in self._infer(shapes).values())
+        facts = self._infer(shapes)  # A hidden output may be empty at every size, as an RNN's dropout masks are.
+        counts = (math.prod(facts[x].shape or ()) for node in self._model.graph.nodes for x in node.visible_outputs)
         return [count for count in counts if count is not UNKNOWN]
 
     def _size(self, group: Sequence[Axis]) -> int:

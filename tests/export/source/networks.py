@@ -83,7 +83,9 @@ class InvertedResidual(nn.HybridBlock):
         super().__init__()
         swish = nn.HybridLambda(lambda F, x: x * (F.clip(x + 3, 0, 6) / 6))
         wide = 2 * inputs
-        self.first = stack(nn.Conv2D(wide, 1), nn.BatchNorm(), swish, nn.Conv2D(wide, 3, 1, 1, groups=wide), nn.BatchNorm())
+        self.first = stack(
+            nn.Conv2D(wide, 1), nn.BatchNorm(), swish, nn.Conv2D(wide, 3, 1, 1, groups=wide), nn.BatchNorm()
+        )
         self.gate = stack(nn.GlobalAvgPool2D(), nn.Conv2D(wide, 1, activation="sigmoid")) if gated else None
         self.last, self.adds = stack(nn.Conv2D(outputs, 1), nn.BatchNorm()), inputs == outputs
 
@@ -139,5 +141,11 @@ def symbolic(symbol, **shapes):
     mx.random.seed(0)
     arguments, _, states = symbol.infer_shape(**shapes)
     names = zip(symbol.list_arguments(), arguments, strict=True)
-    weights = {name: nd.random.normal(0, 0.5, shape) for name, shape in names if name not in shapes and "label" not in name}
-    return symbol, weights, {name: nd.ones(shape) for name, shape in zip(symbol.list_auxiliary_states(), states, strict=True)}
+    weights = {
+        name: nd.random.normal(0, 0.5, shape) for name, shape in names if name not in shapes and "label" not in name
+    }
+    return (
+        symbol,
+        weights,
+        {name: nd.ones(shape) for name, shape in zip(symbol.list_auxiliary_states(), states, strict=True)},
+    )

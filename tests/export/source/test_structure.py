@@ -21,7 +21,12 @@ NETWORKS = {
     "resnet": (networks.resnet, IMAGES, ["ConvBlock", "Bottleneck"], ["for _ in range(2)]", "self.stage2 = "]),
     "mobilenet": (networks.mobilenet, IMAGES, ["ConvBlock", "SqueezeExcite", "InvertedResidual"], ["nn.Hardswish"]),
     "detector": (networks.Detector, IMAGES, ["Head1", "Head2"], ["scale=8"]),
-    "lstm": (networks.language_model, ([tokens(2, 5)], [tokens(3, 4)]), [], ["nn.LSTM(6, 8, num_layers=2, batch_first"]),
+    "lstm": (
+        networks.language_model,
+        ([tokens(2, 5)], [tokens(3, 4)]),
+        [],
+        ["nn.LSTM(6, 8, num_layers=2, batch_first"],
+    ),
     "cells": (networks.Unrolled, ([tokens(2, 7)], [tokens(3, 7)]), [], ["nn.LSTMCell(6, 8)", "unroll(self.gru"]),
     "bert": (
         networks.Bert,
@@ -53,7 +58,9 @@ def test_repeated_blocks_are_classes(sources, name):
 def test_sources_pass_ruff_and_import_only_torch_and_safetensors(sources, tmp_path):
     for name, text in sources.items():
         (tmp_path / f"{name}.py").write_text(text)
-        imports = [ast.unparse(node) for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Import | ast.ImportFrom)]
+        imports = [
+            ast.unparse(node) for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Import | ast.ImportFrom)
+        ]
         assert {line.split()[1].split(".")[0] for line in imports} == {"torch", "safetensors"}
     command = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--extend-select=E,W,B", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -63,7 +63,9 @@ def test_ten_steps_of_sgd_give_gluon_s_losses(name):
     np.testing.assert_allclose(found, expected, rtol=1e-3)
     for key, origin in source.origins.items():
         if key.endswith("running_mean"):
-            np.testing.assert_allclose(module.state_dict()[key], net.collect_params()[origin].data().asnumpy(), atol=1e-3)
+            np.testing.assert_allclose(
+                module.state_dict()[key], net.collect_params()[origin].data().asnumpy(), atol=1e-3
+            )
 
 
 @pytest.mark.parametrize("name", ["resnet", "lstm", "bert"])

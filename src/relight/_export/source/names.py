@@ -58,7 +58,8 @@ def shortener(everyone: Sequence[str], share: float = 1) -> Callable[[str], str]
     }
 
     def short(name: str) -> str:
-        found = words(name)
+        if not (found := words(name)):
+            return ""
         start = min(len(scope), len(found) - 1) if found[: len(scope)] == scope else 0
         is_idle = [
             _is_first_of_kind(word) and (*found[:at], unnumbered(word)) not in counted for at, word in enumerate(found)
@@ -72,7 +73,7 @@ def shortener(everyone: Sequence[str], share: float = 1) -> Callable[[str], str]
             kept.insert(0, unnumbered(found[start - 1]))
         if kept[1:] and "norm" in kept[-1]:
             kept[-1] = unnumbered(kept[-1]) if is_idle[-1] else kept[-1]
-        elif kept and (is_idle[-1] or kept[-1] == "conv2d"):
+        elif is_idle[-1] or kept[-1] == "conv2d":
             kept = kept[:-1] or [unnumbered(kept[-1])]
         return "_".join(kept[-_MOST_WORDS:])
 

@@ -79,6 +79,7 @@ def _(
     if infer_range and stop is None:
         return _counted(start, step, repeat, out, _size(code, out, 0), code.values[0])
     start = 0 if stop is None else start
+    start, step = (start, step) if out.dtype.is_float else (int(start), int(step))
     # Half a step short of the next number, the count does not depend on how PyTorch rounds.
     count = out.shape[0] // repeat
     stop = start + step * (count if float(start).is_integer() and float(step).is_integer() else count - 0.5)
@@ -154,7 +155,8 @@ def _distribution(name: str, parameters: list[str], formula: str) -> None:
         first, *others = (literal(float(call.attrs[each])) for each in parameters)
         if name in ("uniform", "normal", "exponential"):
             return f"{blank}.{name}_({listing([first, *others])})"
-        return formula.format(code.emit(f"{blank}.fill_({first})", parameters[0]), *others)
+        operands = zip([first, *others], parameters, strict=True)
+        return formula.format(*(code.emit(f"{blank}.fill_({each})", hint) for each, hint in operands))
 
     @template(f"_sample_{name}")
     def _(code: Translator, inputs: list[Value], shape: Shape, out: Value) -> str:

@@ -3,9 +3,11 @@
 import math
 from typing import Any
 
+import torch
+
 from relight._core.types import dtypes
 from relight._core.types.dtypes import DType
-from relight._export.source.literals import cast, listing, literal, number
+from relight._export.source.literals import cast, keywords, listing, literal, number
 from relight._export.source.program import Value
 from relight._export.source.registry import template
 from relight._export.source.templates.common import converted, in_dtype, shape_of, truth
@@ -47,11 +49,16 @@ for _name in "isnan", "isinf", "isposinf", "isneginf", "isfinite":
     template(f"_npi_{_name}")(lambda x, call: f"torch.{call.op.name.removeprefix('_npi_')}({x})")
 
 template("_npi_bitwise_not")(lambda x: f"~{x}")
-template("_npi_around")(lambda x, decimals: f"torch.round({x}, decimals={decimals})" if x.dtype.is_float else x)
 template("_contrib_quadratic")(
     lambda data, a, b, c: f"{literal(a)} * {data} ** 2 + {literal(b)} * {data} + {literal(c)}"
 )
 template("_contrib_div_sqrt_dim")(lambda data: f"{data} / {data}.size(-1) ** 0.5")
+
+
+@template("_npi_around")
+def _(x: Value, decimals: int) -> str:
+    text = f"torch.round({x if x.dtype.is_float else cast(x, dtypes.float64)}{keywords(decimals=(decimals, 0))})"
+    return text if x.dtype.is_float else cast(text, x.dtype)
 
 
 @template("_npi_nan_to_num")
@@ -68,7 +75,7 @@ def _(code: Translator, inputs: list[Value], out: Value) -> Value:
 def _(code: Translator, data: Value, a_min: float, a_max: float) -> str:
     if (a_min, a_max) == (0, 6) and data.dtype.is_float:
         return code.activation("nn.ReLU6", data)
-    largest = 3e38 if data.dtype.is_float else data.dtype.largest_count
+    largest = torch.finfo(data.dtype.torch).max if data.dtype.is_float else data.dtype.largest_count
     bounds = {"min": a_min if a_min > -largest else None, "max": a_max if a_max < largest else None}
     given = [f"{name}={number(bound, data.dtype)}" for name, bound in bounds.items() if bound is not None]
     return f"{data}.clamp({listing(given)})" if given else f"{data}.clone()"

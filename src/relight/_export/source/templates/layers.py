@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from relight._core.ops.call import Call
+from relight._core.types import dtypes
 from relight._core.types.errors import UnsupportedError
 from relight._core.types.shapes import Shape, normalize_axes
 from relight._export.source.literals import cast, keywords, listing, literal, per_axis
@@ -233,8 +234,10 @@ def _(code: Translator, data: Value, gamma: Value, beta: Value, num_groups: int,
 @template("L2Normalization")
 def _(data: Value, eps: float, mode: str) -> str:
     axes = (1,) if mode == "channel" else range(1 if mode == "instance" else 2, data.ndim)
-    squares = f"({data} ** 2)" + f".sum({axes_text(axes)}, keepdim=True)" * bool(axes)
-    return f"{data} / torch.sqrt({squares} + {literal(eps)})"
+    wide = cast(data, dtypes.float32) if data.dtype.is_half else data  # The squares would overflow.
+    squares = f"({wide} ** 2)" + f".sum({axes_text(axes)}, keepdim=True)" * bool(axes)
+    text = f"{data} / torch.sqrt({squares} + {literal(eps)})"
+    return cast(text, data.dtype) if data.dtype.is_half else text
 
 
 @template("LRN")
@@ -279,5 +282,7 @@ def _(data: Value, size: Shape, keep_ratio: bool, interp: int) -> str:
 
 @template("_image_normalize")
 def _(data: Value, mean: tuple[float, ...], std: tuple[float, ...]) -> str:
+    if not data.dtype.is_float:
+        raise UnsupportedError(f"its images are {data.dtype}, and not floats.")
     shift, scale = (f"{data}.new_tensor({literal(each)}).reshape(-1, 1, 1)" for each in (mean, std))
     return f"({data} - {shift}) / {scale}"
