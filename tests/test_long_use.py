@@ -103,6 +103,13 @@ for batch in mx.gluon.data.DataLoader(dataset, 1, num_workers=3):
     assert errors.count(b"Traceback") == 1 and errors.endswith(b"KeyboardInterrupt\n")
 
 
+def clear_bounded_caches():
+    """A kernel may have a cache of its own, so the loop's variable would keep a plan's specs alive in a test."""
+    for cache in [each for each in gc.get_objects() if type(each) is type(specs._spec)]:
+        if cache.cache_info().maxsize:
+            cache.cache_clear()
+
+
 def test_only_bounded_caches_remember_a_shape():
     net = network()
     net.hybridize()
@@ -120,8 +127,6 @@ def test_only_bounded_caches_remember_a_shape():
         return [spec for spec in list(specs._in_use.values()) if not set(spec.shape).isdisjoint(widths)]
 
     assert remembered()
-    for cache in [each for each in gc.get_objects() if type(each) is type(specs._spec)]:
-        if cache.cache_info().maxsize:
-            cache.cache_clear()
-    # The templates of the block keep the shape that they were made for, and the last one.
-    assert {spec.shape[-1] for spec in remembered()} <= {widths[1], widths[-1]}
+    clear_bounded_caches()
+    # The templates of the block keep the shape that they were made for.
+    assert {spec.shape[-1] for spec in remembered()} == {widths[1]}
