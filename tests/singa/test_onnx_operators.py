@@ -1,6 +1,7 @@
 """Imported operators, against ONNX's own cases, which use the newest opset, and against ONNX Runtime in older ones."""
 
 import importlib
+import math
 import pkgutil
 import re
 import warnings
@@ -143,13 +144,49 @@ OLDER = [
         )
         for flag in (0, 1)
     ],
+    # The standard's cases feed every setting as data, and seldom reach the engine's own layers. These do.
+    row("GatherND", 13, (2, 3), stored=[ints([1, 2], [0, 0])]),
+    row("GatherElements", 13, (2, 3), stored=[ints([2], [0])], axis=1),
+    row("Gather", 13, CUBE, stored=[ints([-1, 0], [2, 2])], axis=1),
+    row("Gather", 13, CUBE, stored=[np.int64(-2)], axis=2),
+    row("CumSum", 14, CUBE, stored=[np.int64(1)], exclusive=1, reverse=1),
+    row("TopK", 11, CUBE, stored=[ints(2)], outputs=2, axis=1),
+    row("Einsum", 12, CUBE, (2, 4, 5), equation="bij, bjk -> bki"),
+    row("ScatterND", 18, (3, 4), stored=[ints([1], [1], [2]), floats(3, 4)], reduction="max"),
+    row("LayerNormalization", 17, CUBE, (4,), (4,)),
+    row("LayerNormalization", 17, CUBE, (3, 4), axis=1),
+    row("Gemm", 13, (4, 3), (4, 5), (5,), transA=1),
+    row("Resize", 13, IMAGES, stored=[None, np.float32([1, 1, 2, 3])]),
+    *[
+        row(
+            "Resize",
+            13,
+            IMAGES,
+            stored=[None, None, ints(2, 4, 9, 4)],
+            mode="linear",
+            coordinate_transformation_mode=mode,
+        )
+        for mode in ("half_pixel", "align_corners", "asymmetric")
+    ],
+    row("MaxPool", 12, (1, 2, 5, 6, 7), kernel_shape=[2, 3, 2], strides=[2, 2, 2], ceil_mode=1),
+    row("AveragePool", 11, IMAGES, kernel_shape=[3, 2], strides=[2, 3], pads=[1, 1, 1, 1], ceil_mode=1),
+    row("ConvTranspose", 11, IMAGES, (4, 2, 3, 3), (2,), strides=[2, 2], pads=[1] * 4, output_padding=[1, 0]),
+    row("GridSample", 16, IMAGES, (2, 3, 3, 2)),
+    *[
+        row(name, 14, CUBE, (2, 2 * gates, 4), (2, 2 * gates, 2), (2, 4 * gates), outputs=2, hidden_size=2, **more)
+        for name, gates, more in [
+            ("GRU", 3, {"direction": "bidirectional", "linear_before_reset": 1}),
+            ("RNN", 1, {"direction": "bidirectional", "activations": ["Relu", "Relu"]}),
+            ("LSTM", 4, {"direction": "bidirectional", "clip": 0.5}),
+        ]
+    ],
 ]
 
 
 @pytest.mark.parametrize(("op_type", "opset", "shapes", "stored", "count", "attributes"), OLDER)
-def test_older_forms_and_exporting_them_again(op_type, opset, shapes, stored, count, attributes):
+def test_other_forms_their_gradients_and_exporting_them_again(op_type, opset, shapes, stored, count, attributes):
     autograd.training = False
-    inputs, outputs = {f"x{at}": floats(*shape) for at, shape in enumerate(shapes)}, [f"y{at}" for at in range(count)]
+    inputs, outputs = {f"x{at}": distinct(*shape) for at, shape in enumerate(shapes)}, [f"y{at}" for at in range(count)]
     names = ["" if values is None else f"s{at}" for at, values in enumerate(stored)]
     stored = {name: values for name, values in zip(names, stored, strict=True) if name}
     model = model_of([node(op_type, [*inputs, *names], outputs, **attributes)], inputs, opset, stored, outputs)
@@ -158,6 +195,54 @@ def test_older_forms_and_exporting_them_again(op_type, opset, shapes, stored, co
     tensors = list(map(put, inputs.values()))
     results = imported.run(tensors)
     assert_same(in_runtime(sonnx.to_onnx(tensors, results), inputs.values()), map(get, results))
+    assert_gradient_agrees_with_differences(imported, list(inputs.values()))
+
+
+def distinct(*shape):
+    """Return values so far apart that a small step changes no maximum."""
+    return np.random.permutation(np.linspace(-0.97, 0.99, math.prod(shape), dtype=np.float32)).reshape(shape)
+
+
+def assert_gradient_agrees_with_differences(imported, inputs):
+    tensors, steps = list(map(put, inputs)), [1e-3 * floats(*x.shape) for x in inputs]
+    for each in tensors:
+        each.stores_grad = True
+    y = imported.run(tensors)[0]
+    weights = floats(*y.shape)
+    gradients = autograd.gradients(autograd.reduce_sum(autograd.mul(y, put(weights)), keepdims=0))
+    found = sum((get(gradients[x]) * step).sum() for x, step in zip(tensors, steps, strict=True) if x in gradients)
+    ahead, behind = (
+        imported.run([x + sign * step for x, step in zip(inputs, steps, strict=True)])[0] for sign in (1, -1)
+    )
+    np.testing.assert_allclose(found, ((ahead - behind) * weights).sum() / 2, rtol=0.02, atol=2e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_a_long_product_of_bytes_is_exact(dtype):
+    limits = np.iinfo(dtype)
+    a, b = np.full((2, 3, 1100), limits.max, dtype), np.random.randint(-128, -100, (1100, 70)).astype(np.int8)
+    a[1] = np.random.randint(limits.min, limits.max, (3, 1100))
+    stored = {"b": b, "p": dtype(3), "q": np.random.randint(-9, 9, 70).astype(np.int8)}
+    model = model_of([node("MatMulInteger", ["a", *stored], ["y"])], {"a": a}, 13, stored)
+    assert_same(sonnx.prepare(model).run([a]), [(np.int32(a) - 3) @ (np.int32(b) - stored["q"])], 0, 0)
+
+
+def test_suppression_of_many_boxes():
+    inputs = {"boxes": floats(2, 200, 4), "scores": floats(2, 3, 200)}
+    stored = {"most": ints(12), "overlap": np.float32([0.3]), "least": np.float32([-0.5])}
+    model = model_of([node("NonMaxSuppression", [*inputs, *stored], ["y"])], inputs, 11, stored)
+    assert_same(sonnx.prepare(model).run(inputs), in_runtime(model, inputs.values()))
+
+
+def test_random_numbers():
+    nodes = [
+        node("RandomNormal", [], ["a"], shape=[4000], mean=2.0, scale=3.0),
+        node("RandomUniformLike", ["a"], ["b"], low=5.0, high=6.0),
+    ]
+    imported = sonnx.prepare(model_of(nodes, {}, outputs=["a", "b"]))
+    (a, b), (again, _) = imported.run([]), imported.run([])
+    np.testing.assert_allclose([a.mean(), a.std(), b.min(), b.max()], [2, 3, 5, 6], atol=0.2)
+    assert not np.array_equal(a, again)
 
 
 def test_forms_that_are_older_than_onnx_runtime():

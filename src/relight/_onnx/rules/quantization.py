@@ -1,4 +1,4 @@
-"""Quantised tensors. Their products are summed as doubles, which is exact, but no faster than floats."""
+"""Quantised tensors. Their products are exact: in 8 bits with a matrix of int8, and otherwise as doubles."""
 
 import numpy as np
 
@@ -7,14 +7,20 @@ from relight._core.ops.value import Value
 from relight._core.types import dtypes
 from relight._core.types.errors import UnsupportedError
 from relight._core.types.shapes import normalize_axis, with_size
+from relight._onnx.constants import full
 from relight._onnx.rule import Context, Ints, check_room, imports
 from relight._onnx.rules.arithmetic import product
-from relight._onnx.rules.shapes import cut
+from relight._onnx.rules.reductions import total
+from relight._onnx.rules.shapes import cut, permuted
 from relight._onnx.rules.windows import AutoPad, convolved
-from relight._onnx.types import alike, wide
+from relight._onnx.types import alike, precise, wide
 from relight._ops.elementwise.unary import clip
 from relight._ops.internal.casts import in_dtype, reshaped
+from relight._ops.quantized.canonical import BYTES, integer_layer
 from relight._ops.tensor.layout import repeat
+
+#: The engine returns sums of products of bytes as float32, which holds any sum of this many exactly.
+_EXACT_DEPTH = 512
 
 
 def _beside(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
@@ -77,13 +83,36 @@ def _dequantize(
     return in_dtype(_centred(x, zero, axis, scale.dtype, block_size) * scale, node.dtype)
 
 
+def _byte_product(a: Value, b: Value) -> Value:
+    """Multiply bytes by a matrix of int8, and return int32."""
+    (depth, count), parts = b.shape, []
+    factors = full(a, (count,), 1, dtypes.float32), full(a, (count,), 0, dtypes.float32)
+    for start in range(0, depth, _EXACT_DEPTH):
+        data = a if depth <= _EXACT_DEPTH else cut(a, a.ndim - 1, start, start + _EXACT_DEPTH)
+        weight = permuted(cut(b, 0, start, start + _EXACT_DEPTH))
+        sums = integer_layer(data, weight, *factors, geometry=None, shape=(*a.shape[:-1], count))
+        parts.append(in_dtype(sums, dtypes.int32))
+    return sum(parts[1:], parts[0])
+
+
 @imports("MatMulInteger")
 def _integer_product(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
-    return product(_centred(a, a_zero, -2), _centred(b, b_zero, -1))
+    if not (b.ndim == 2 <= a.ndim and a.dtype in BYTES and b.dtype is dtypes.int8 and a.spec.size and b.spec.size):
+        return product(_centred(a, a_zero, -2), _centred(b, b_zero, -1))
+    # (a - p) (b - q) is a b - p (1 b) - q (a - p) 1, where 1 is a vector of ones. So the products stay in 8 bits.
+    sums, depth = _byte_product(a, b), b.shape[0]
+    if a_zero is not None:
+        column_sums = _byte_product(full(a, (1, depth), 1), b)
+        sums = sums - in_dtype(_beside(a_zero, a, -2), sums.dtype) * column_sums
+    if b_zero is not None:
+        row_sums = in_dtype(total(_centred(a, a_zero, -2, sums.dtype), (a.ndim - 1,)), sums.dtype)
+        sums = sums - row_sums * in_dtype(_beside(b_zero, b, -1), sums.dtype)
+    return sums
 
 
 def _requantized(sums: Value, a_scale: Value, b_scale: Value, y_scale: Value, y_zero: Value, node: Context) -> Value:
-    return _rounded(sums * in_dtype(wide(a_scale) * wide(b_scale) / wide(y_scale), sums.dtype), y_zero, node)
+    factors = in_dtype(wide(a_scale) * wide(b_scale) / wide(y_scale), dtypes.float64)
+    return _rounded(precise(sums) * factors, y_zero, node)
 
 
 @imports("QLinearMatMul")
