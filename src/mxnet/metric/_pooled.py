@@ -197,6 +197,7 @@ class PearsonCorrelation(_Pooled):
     """Pearson's correlation of labels and predictions: of each pair of arrays ("macro") or of all ("micro")."""
 
     _Tally = _Moments
+    average = "macro"
 
     def __init__(
         self, name: str = "pearsonr", output_names: Names = None, label_names: Names = None, average: str = "macro"
