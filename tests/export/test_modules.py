@@ -11,6 +11,7 @@ import mxnet as mx
 import relight
 from mxnet import autograd, gluon, nd, sym
 from mxnet.gluon import nn
+from relight._compiler.runtime.weights import PreparedWeights
 
 
 def close(tensor, array, tolerance=1e-5):
@@ -55,6 +56,24 @@ def test_optimizer_steps_give_gluons_weights_and_statistics(hybridize):
     assert [name for name, _ in module.named_buffers()] == ["1.running_mean", "1.running_var"]
     for name, tensor in module.state_dict().items():
         close(tensor, expected[name].data())
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_weights_are_packed_again_only_after_a_write_of_any_kind(mode, monkeypatch):
+    net, x, made, make = network(), images(), [], PreparedWeights._make
+    monkeypatch.setattr(PreparedWeights, "_make", lambda *arguments: made.append(1) or make(*arguments))
+    module = relight.to_torch(net).eval()
+    weight = module.get_parameter("0.weight")
+    view = weight.detach().numpy()
+    for write in weight.data.neg_, lambda: np.negative(view, view), lambda: setattr(weight, "data", -weight.data):
+        write()
+        net[0].weight.set_data(-net[0].weight.data())
+        expected = net(nd.array(x.numpy()))
+        with mode():
+            close(module(x), expected)
+            made.clear()
+            close(module(x), expected)
+        assert not made
 
 
 def test_it_has_its_own_weights_and_survives_copying():

@@ -14,6 +14,7 @@ from torch.autograd.function import once_differentiable
 from relight._autograd.vjp import vjp
 from relight._core.runtime.array import Array, shares_memory
 from relight._core.state.modes import state, switched
+from relight._core.system.caching import cached_property
 from relight._core.system.nested import leaves, map_instances
 from relight._core.types.sparse import to_storage
 
@@ -37,6 +38,28 @@ class Function(Protocol):
 
 class _Part(nn.Module):
     """Holds the weights of one layer, so that they have their paths."""
+
+
+class _Watched:
+    """A weight as an array from which packed weights may be kept, and a copy that tells whether it has changed.
+
+    PyTorch's count of writes would not tell: it misses those through `.data`, NumPy and other processes.
+    """
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.array, self._layout = Array.wrap(_shared(tensor).tensor), self._layout_of(tensor)
+        self._version = self.array.storage.version
+        is_aligned = tensor.nbytes % 8 == tensor.storage_offset() == 0
+        self._bits = tensor.detach().reshape(-1).view(torch.int64 if is_aligned else torch.uint8)
+        self._copy = self._bits.clone()
+
+    def matches(self, tensor: Tensor) -> bool:
+        is_same = self._layout == self._layout_of(tensor) and self._version == self.array.storage.version
+        return is_same and torch.equal(self._bits, self._copy)
+
+    @staticmethod
+    def _layout_of(tensor: Tensor) -> tuple[object, ...]:
+        return tensor.data_ptr(), tensor.dtype, tensor.shape
 
 
 class RelightModule(nn.Module):
@@ -70,11 +93,30 @@ class RelightModule(nn.Module):
             args, kwargs = map_instances(lambda each: _undo_autocast(each, weights), (args, kwargs), Tensor)
             inputs = leaves((args, kwargs), Tensor)
         with switched(recording=recording, training=self.training):
-            outputs = iter(_AutogradFunction.apply(run, written, *weights, *inputs))
+            outputs = iter(_AutogradFunction.apply(run, self._share, written, *weights, *inputs))
         return map_instances(lambda _: next(outputs), results[0], Array)
 
     def extra_repr(self) -> str:
         return str(self._function)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_watched"}
+
+    @cached_property
+    def _watched(self) -> dict[int, _Watched]:
+        return {}
+
+    def _share(self, position: int, tensor: Tensor) -> Array:
+        """Return one of a call's tensors, of which the weights come first, as an array."""
+        is_prediction = not (state.recording or self.training)
+        # On a GPU each comparison would wait for the device.
+        if not (is_prediction and position < len(self._weights) and tensor.is_cpu and tensor.is_contiguous()):
+            self._watched.pop(position, None)
+            return _shared(tensor)
+        watched = self._watched.get(position)
+        if watched is None or not watched.matches(tensor):
+            watched = self._watched[position] = _Watched(tensor)
+        return watched.array
 
     def _owner(self, path: str) -> tuple[Any, str]:
         *parents, name = path.split(".")
@@ -102,13 +144,19 @@ class RelightModule(nn.Module):
 
 class _AutogradFunction(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, run: Callable[[list[Array]], list[Array]], written: set[int], *tensors: Tensor) -> Any:
-        arrays = list(map(_shared, tensors))
+    def forward(
+        ctx: Any,
+        run: Callable[[list[Array]], list[Array]],
+        share: Callable[[int, Tensor], Array],
+        written: set[int],
+        *tensors: Tensor,
+    ) -> Any:
+        arrays = [share(at, tensor) for at, tensor in enumerate(tensors)]
         if not state.recording:
             results = [to_storage(array.tensor, "default") for array in run(arrays)]
             return tuple(each.clone() if shares_memory(each, tensors) else each for each in results)
         # The others stay off the tape, so that the model may write to them.
-        ctx.wanted = {at: array.spec for at, array in enumerate(arrays) if ctx.needs_input_grad[2 + at]}
+        ctx.wanted = {at: array.spec for at, array in enumerate(arrays) if ctx.needs_input_grad[3 + at]}
 
         def run_on(wanted: list[Array]) -> list[Array]:
             marked = dict(zip(ctx.wanted, wanted, strict=True))
@@ -132,7 +180,7 @@ class _AutogradFunction(torch.autograd.Function):
         gradients: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
         for position, (at, spec) in enumerate(ctx.wanted.items()):
             if position in found:
-                gradients[2 + at] = to_storage((found[position] or Array.zeros(spec)).tensor, "default")
+                gradients[3 + at] = to_storage((found[position] or Array.zeros(spec)).tensor, "default")
         return tuple(gradients)
 
 
