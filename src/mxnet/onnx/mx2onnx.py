@@ -35,6 +35,10 @@ def export_model(
     run_shape_inference: bool = False,
     input_type: Any = None,
     input_shape: Sequence[Sequence[int]] | None = None,
+    *,
+    sample: Mapping[str, Any] | None = None,
+    tolerance: float | None = None,
+    verify: bool = True,
 ) -> Path:
     """Write a model as ONNX, once ONNX Runtime has given the same outputs for it. Return the path.
 
@@ -42,6 +46,9 @@ def export_model(
     and `in_types`, once called `input_shape` and `input_type`, describe the inputs in the order of `list_inputs()`.
     With `dynamic`, the axes that are `None` in `dynamic_input_shapes` may have any size; without that list, all may
     that the model allows. The file always holds the inferred shapes, whatever `run_shape_inference` says.
+
+    The comparison is on random inputs, except those of which `sample` has an array by name. An output may differ by
+    `tolerance` times its largest value. `verify=False` skips it.
     """
     from relight._engine.export import Axis, Model, convert, distinct
 
@@ -56,6 +63,8 @@ def export_model(
     names = with_labels if shapes is not None and len(shapes) == len(with_labels) else model.inputs
     if shapes is None or len(shapes) != len(names) or not all(map(np.iterable, shapes)):
         raise ArgumentError(f"in_shapes needs a list with a shape for each of {model.inputs!r:.300}, but is {shapes}.")
+    # As in MXNet, a label that was given a shape stays an input, unless it is named as one.
+    model.inputs = [name for name in names if name in model.inputs or not name.endswith("label")]
     types = types if isinstance(types, list | tuple) else [types] * len(names)
     if len(types) != len(names):
         raise ArgumentError(f"there are {len(names)} in_shapes, but {len(types)} in_types.")
@@ -72,7 +81,8 @@ def export_model(
         if size is None
     ]
 
-    report = convert(model, {name: specs[name] for name in model.inputs}, onnx_file_path, "onnx", may_vary=axes)
+    inputs = _with_sample({name: specs[name] for name in model.inputs}, sample or {})
+    report = convert(model, inputs, onnx_file_path, "onnx", may_vary=axes, verify=verify, tolerance=tolerance)
     if dynamic_input_shapes:
         for axis, reason in report.fixed.items():
             warnings.warn(f"{axis} keeps its size in the ONNX file: {reason}", stacklevel=2)
@@ -108,6 +118,21 @@ def get_operator_support(opset_version: int | None = None) -> list[str]:
     from relight._engine.export import OPSET, convertible
 
     return convertible() if opset_version is None or opset_version >= OPSET else []
+
+
+def _with_sample(specs: Mapping[str, Spec], sample: Mapping[str, Any]) -> dict[str, Spec | Array]:
+    """Return the sample's array for each input that it has, and the spec of each other."""
+    inputs: dict[str, Spec | Array] = dict(specs)
+    for name, given in sample.items():
+        if name not in specs:
+            raise ArgumentError(f"the sample has {name!r}, but the model's inputs are {list(specs)!r:.300}.")
+        values = given.asnumpy() if isinstance(given, NDArray) else np.asarray(given)
+        if values.shape != specs[name].shape:
+            raise ArgumentError(
+                f"the sample's {name!r} has shape {values.shape}, but in_shapes has {specs[name].shape}."
+            )
+        inputs[name] = Array.from_numpy(values, specs[name].dtype)
+    return inputs
 
 
 def _load(path: Path) -> tuple[Symbol, bool]:

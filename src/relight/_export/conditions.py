@@ -38,7 +38,9 @@ class Condition(NamedTuple):
 class Guards:
     """The guards of a trace. Writing ONNX traces again, with the same symbols, and may add to them."""
 
-    def __init__(self) -> None:
+    def __init__(self, with_ones: bool) -> None:
+        #: Whether to list those which say that a size is not 1. A tracer that takes it for granted has too many.
+        self._ignored = (0,) if with_ones else (0, 1)
         self._axes: dict[Any, Axis] = {}
         self._environment: Any = None
 
@@ -48,7 +50,7 @@ class Guards:
             self._axes[size.node.expr], self._environment = axis, size.node.shape_env
 
     def conditions(self) -> list[Condition]:
-        """Return the guards so far, but for the many which say only that some size is not 0 or 1."""
+        """Return the guards so far, but for the many which say only that some size is not 0, or not 1."""
         if self._environment is None:
             return []
         deferred = (each for group in self._environment.deferred_runtime_asserts.values() for each in group)
@@ -56,9 +58,9 @@ class Guards:
         return [
             Condition(each, {symbol: self._axes[symbol] for symbol in each.free_symbols})
             for each in expressions
-            if each.free_symbols <= self._axes.keys() and not _is_about_broadcasting(each)
+            if each.free_symbols <= self._axes.keys() and not _excludes(each, self._ignored)
         ]
 
 
-def _is_about_broadcasting(expression: Any) -> bool:
-    return getattr(expression, "rel_op", None) == "!=" and any(side in (0, 1) for side in expression.args)
+def _excludes(expression: Any, sizes: tuple[int, ...]) -> bool:
+    return getattr(expression, "rel_op", None) == "!=" and any(side in sizes for side in expression.args)

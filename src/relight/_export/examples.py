@@ -1,26 +1,32 @@
 """The inputs on which a model is traced and verified, and which of their axes may vary."""
 
+import contextlib
 import itertools
 import math
+import re
+import warnings
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from relight._core.runtime.array import Array
+from relight._core.system.caching import cached_property
 from relight._core.types import dtypes
 from relight._core.types.errors import ArgumentError, MXNetError
 from relight._core.types.shapes import UNKNOWN, Shape
 from relight._core.types.specs import Facts, Spec
 from relight._export.conditions import Axis, Condition
 from relight._export.model import Model
-from relight._graph.graph import Entry
+from relight._graph.graph import Entry, Node
 
 Shapes = dict[str, Shape]
 Group = tuple[Axis, ...]
+Range = tuple[int, int]
 
 #: A trial may make an array of this many elements, or of a few times as many as the example's largest.
 _AFFORDABLE = 1 << 22
 _ROUND_SIZES = sorted({factor << shift for factor in (1, 3) for shift in range(17)})
+_DIVIDING = re.compile(r".*_((div|divide|mod)|r(div|true_divide|mod)_scalar)")
 
 
 class Examples:
@@ -51,7 +57,7 @@ class Examples:
         shapes = self.shapes
         for group in self._groups:
             shapes = _resized(shapes, group, max(self._size(group), 2))
-        return self.arrays(shapes)
+        return self._drawn(shapes, {})
 
     def trials(self, conditions: Sequence[Condition], thorough: bool) -> Iterator[tuple[Group, Shapes]]:
         """Yield axes, and shapes in which only those differ from the example's, until each condition was broken.
@@ -124,13 +130,32 @@ class Examples:
         return None
 
     def arrays(self, shapes: Shapes) -> dict[str, Array]:
-        """Return inputs of these shapes: random ones, or the given ones cut or repeated."""
-        generator, ranges, arrays = np.random.default_rng(0), _index_ranges(self._model, self._infer(shapes)), {}
+        """Return inputs of these shapes: random ones that the model takes, or the given ones cut or repeated."""
+        return self._drawn(shapes, self._constants)
+
+    @cached_property
+    def _constants(self) -> dict[str, int]:
+        """Find inputs that must not be random, as one from which an index is computed, and a number for each."""
+        names = [name for name in self.shapes if name not in self._given]
+        choices = [[], *([name] for name in names), names]
+        for constants in (dict.fromkeys(chosen, number) for chosen in choices for number in (0, 1)[: len(chosen) + 1]):
+            with contextlib.suppress(MXNetError):
+                self._model.run(self._drawn(self.shapes, constants))
+                for name, number in constants.items():
+                    note = f"the model refuses random values of {name!r}, so it is compared where that is all {number}."
+                    warnings.warn(f"{note} A sample of real inputs would show more.", stacklevel=2)
+                return constants
+        return {}
+
+    def _drawn(self, shapes: Shapes, constants: Mapping[str, int]) -> dict[str, Array]:
+        generator, ranges, arrays = np.random.default_rng(0), _whole_ranges(self._model, self._infer(shapes)), {}
         for name, shape in shapes.items():
             dtype = self._dtypes[name]
             if name in self._given:
                 values = self._given[name].to_numpy()
                 values = values[np.ix_(*(np.arange(new) % old for new, old in zip(shape, values.shape, strict=True)))]
+            elif name in constants:
+                values = np.full(shape, constants[name])
             elif name in ranges or not dtype.is_float:
                 low, high = ranges.get(name, (0, 256 if dtype is dtypes.uint8 else 2))
                 values = generator.integers(low, min(high, int(dtype.largest_count) + 1), shape)
@@ -157,22 +182,32 @@ def _resized(shapes: Shapes, group: Collection[Axis], size: int) -> Shapes:
     }
 
 
-def _index_ranges(model: Model, facts: Mapping[Entry, Facts]) -> dict[str, tuple[int, int]]:
-    """Return the whole numbers to draw from, for the variables that are read as words or as lengths."""
-    ranges: dict[str, tuple[int, int]] = {}
+def _whole_ranges(model: Model, facts: Mapping[Entry, Facts]) -> dict[str, Range]:
+    """Return the whole numbers to draw from, for the variables that are read as indices, lengths or divisors."""
+    ranges: dict[str, Range] = {}
     for node in model.graph.nodes:
         for label, entry in zip(node.call.labels if node.call else (), node.inputs, strict=False):
-            assert node.call is not None
-            if label == "data" and "input_dim" in node.call.attrs:
-                low, high = 0, node.call.attrs["input_dim"]
-            elif label.endswith("length"):
-                steps = (facts[node.inputs[0]].shape or (1, 1))[node.call.attrs.get("axis", 0)]
-                low, high = 1, max(int(steps), 1) + 1
-            elif label == "rhs" and "less" in node.call.op.name:  # As in a mask, `positions < lengths`.
-                low, high = 1, 9
-            else:
-                continue
-            while len(entry.node.inputs) == 1:
-                entry = entry.node.inputs[0]
-            ranges[entry.name] = min(ranges.get(entry.name, (low, high)), (low, high), key=lambda each: each[1])
+            if found := _range_for(node, label, entry, facts):
+                while len(entry.node.inputs) == 1:
+                    entry = entry.node.inputs[0]
+                ranges[entry.name] = min(ranges.get(entry.name, found), found, key=lambda each: each[1])
     return ranges
+
+
+def _range_for(node: Node, label: str, entry: Entry, facts: Mapping[Entry, Facts]) -> Range | None:
+    """Return the values that suit one input of an operator, if not all do."""
+    assert node.call is not None
+    name, attrs, dtype = node.call.op.name, node.call.attrs, facts[entry].dtype
+    shape = [1 if size is UNKNOWN else max(size, 1) for size in facts[node.inputs[0]].shape or (1, 1)]
+    if label == "data" and "input_dim" in attrs:
+        return 0, attrs["input_dim"]
+    if label.endswith("length"):
+        return 1, shape[attrs.get("axis", 0)] + 1
+    if label == "rhs" and "less" in name:  # As in a mask, `positions < lengths`.
+        return 1, 9
+    if label in ("index", "indices") and entry != node.inputs[0]:
+        sizes = attrs["shape"] if attrs.get("shape") else shape
+        return 0, max(min(sizes), 1) if attrs.get("axis") is None else shape[attrs["axis"]]
+    if entry == node.inputs[-1] and _DIVIDING.fullmatch(name) and dtype and not dtype.is_float:
+        return 1, 9  # Other runtimes stop at a whole number divided by zero.
+    return None

@@ -2,11 +2,13 @@
 
 import ast
 import itertools
+import operator
 import os
 import re
 import traceback
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,7 @@ from onnx_ir.passes import common as passes
 
 from relight._export.translations import TRANSLATIONS
 
+_REDUCTIONS = {getattr(torch.ops.aten, name) for name in "amax amin cumprod cumsum mean prod std sum var".split()}
 _IR_VERSION = 8  # The oldest that has this opset, so that the most runtimes can read the file.
 #: Protobuf holds 2 GB. A model with more than this many bytes of weights keeps them in a second file.
 LARGEST_INLINE = 2**31 - 2**27
@@ -85,7 +88,22 @@ def load(model: Model, path: str) -> Callable[[Mapping[str, Array]], list[Array]
     return run
 
 
+def _narrow_reductions(program: torch.export.ExportedProgram) -> None:
+    """Cast after each reduction in half precision. The exporter computes it in float32, and would leave it so."""
+    for part in program.graph_module.modules():
+        for step in list(part.graph.nodes):
+            is_half = getattr(step.meta.get("val"), "dtype", None) is torch.float16
+            if is_half and getattr(step.target, "overloadpacket", None) in _REDUCTIONS:
+                with part.graph.inserting_after(step):
+                    cast = part.graph.call_function(torch.ops.aten._to_copy.default, (step,), {"dtype": torch.float16})
+                cast.meta = dict(step.meta)
+                with part._set_replace_hook(program.graph_signature.get_replace_hook()):
+                    step.replace_all_uses_with(cast, partial(operator.is_not, cast))
+        part.recompile()
+
+
 def _translated(traced: Traced) -> ir.Model:
+    _narrow_reductions(traced.program)
     try:
         program = torch.onnx.export(
             traced.program, opset_version=OPSET, optimize=False, verbose=False, custom_translation_table=TRANSLATIONS

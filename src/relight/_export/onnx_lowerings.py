@@ -1,4 +1,4 @@
-"""Operators that ONNX has and ATen lacks. Their plain kernels sort regions by size in Python."""
+"""Operators that ONNX has and ATen lacks, whose plain kernels sort regions by size in Python, or defines otherwise."""
 
 from typing import Any
 
@@ -40,3 +40,11 @@ def _roi_pooling(data: Tensor, rois: Tensor, *, pooled_size: Shape, spatial_scal
     inside = torch.cat([rois[:, :1].clamp_min(0), rois[:, 1:]], 1)
     settings = {"pooled_shape": list(pooled_size), "spatial_scale": float(spatial_scale)}
     return _pooled("MaxRoiPool", data, rois, [inside], pooled_size, **settings)
+
+
+@lowering(
+    "_power", "broadcast_power", when=lambda lhs, rhs: not (lhs.dtype.is_float or rhs.dtype.is_float), target="onnx"
+)
+def _whole_power(lhs: Tensor, rhs: Tensor) -> Tensor:
+    """Give 0 for zero to a negative power, as the plain kernel does. Runtimes cast an infinity there."""
+    return lhs.pow(rhs).masked_fill((lhs == 0) & (rhs < 0), 0)

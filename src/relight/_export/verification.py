@@ -23,11 +23,16 @@ Inputs = Mapping[str, Array]
 Runner = Callable[[Inputs], list[Array]]
 
 # Operators whose answer can change altogether with the last bit of an input.
-_DECIDING = re.compile(r".*(sort|topk|argm(ax|in)|nms|Detection|Proposal|matching|floor|ceil|round|rint|fix|trunc).*")
+_DECIDING = re.compile(
+    r".*(sort|topk|argm(ax|in)|nms|Detection|Proposal|matching|floor|ceil|round|rint|fix|trunc|greater|less|equal).*"
+    r"|.*(?<![a-z])sign"
+)
 #: Rounding errors grow with the size of an array, so a layer may differ this many times more at another size.
 _SLACK = 10
 #: Runtimes differ in how they round what is about to underflow.
 _NEGLIGIBLE = 1e-30
+#: How often the inputs are rounded otherwise, to see how far that moves an output.
+_NUDGES = 4
 
 
 class DisagreementError(MXNetError):
@@ -81,16 +86,19 @@ class Verifier:
         return self._compare(inputs, expected, "rounding errors add up at another size")
 
     def _compare(self, inputs: Inputs, expected: Sequence[Array], last_excuse: str | None) -> list[Comparison]:
-        model, tolerance, found = self._model, self._tolerance, []
+        model, tolerance = self._model, self._tolerance
+        found: list[Comparison] = []
         shapes = {name: array.shape for name, array in inputs.items()}
         pairs = zip(model.outputs, model.graph.outputs, expected, self._converted(inputs), strict=True)
         for name, output, ours, theirs in pairs:
             difference, relative = _distance(ours, theirs)
             if not last_excuse and theirs.spec.size and theirs.tensor.isnan().all() and not difference:
                 warnings.warn(f"{name!r} is all NaN on these inputs, so its agreement shows little.", stacklevel=2)
-            excuse = (
-                None if relative <= tolerance else _excuse(output) or (last_excuse if relative < math.inf else None)
-            )
+            excuse = None
+            if relative > tolerance:
+                excuse = _excuse(output) or (last_excuse if relative < math.inf else None)
+                if not excuse and relative < math.inf and _is_noise(difference, model, inputs, len(found)):
+                    excuse = "it is so near zero that rounding its inputs moves it as far"
             found.append(Comparison(shapes, name, ours.shape, difference, relative, excuse))
         if failed := [each for each in found if each.relative > tolerance]:
             fault = self._audit.first_fault(inputs, tolerance * (_SLACK if last_excuse else 1))
@@ -132,19 +140,46 @@ class _Audit:
             if node.call is None:
                 continue
             outputs = node.visible_outputs
+            layer, arrays = self._alone(node, values)
             # Only the whole graph can tell the shape of some constants.
-            expected = self._alone(node, values) if node.inputs else [originals[entry] for entry in outputs]
-            for ours, theirs in zip(expected, map(values.__getitem__, outputs), strict=True):
-                if ours.spec != theirs.spec or (not _is_random(node) and _distance(ours, theirs)[1] > tolerance):
+            expected = layer.run(arrays) if node.inputs else [originals[entry] for entry in outputs]
+            for number, (ours, theirs) in enumerate(zip(expected, map(values.__getitem__, outputs), strict=True)):
+                difference, relative = _distance(ours, theirs)
+                agrees = relative <= tolerance or (ours.spec == theirs.spec and _is_random(node))
+                may_cancel = node.inputs and relative < math.inf and not _decides(node)
+                if not agrees and not (may_cancel and _is_noise(difference, layer, arrays, number)):
                     return f"The operator {node.call.op.name} (layer {node.name!r}) is converted wrongly."
         return None
 
-    def _alone(self, node: Node, values: Mapping[Entry, Array]) -> Sequence[Array]:
+    def _alone(self, node: Node, values: Mapping[Entry, Array]) -> tuple[Model, Inputs]:
         graph, reads = extract([node], node.visible_outputs)
         for number, variable in enumerate(graph.variables):
             variable.name = str(number)
         arrays = {str(number): values[entry] for number, entry in enumerate(reads)}
-        return Model(graph, {}, self._model.mode.np_shape).run(arrays)
+        return Model(graph, {}, self._model.mode.np_shape), arrays
+
+
+def _is_noise(difference: float, model: Model, inputs: Inputs, output: int) -> bool:
+    """Return whether an output moves about as far when the last bits of the inputs and the weights change.
+
+    That is so where large terms cancel, and the output's own size is then no measure of its error.
+    """
+    generator, arrays = torch.Generator().manual_seed(0), {**model.weights, **inputs}
+
+    def nudged(array: Array) -> Array:
+        if not array.dtype.is_float:
+            return array
+        values = array.tensor
+        steps = torch.randint(-1, 2, values.shape, generator=generator) * torch.finfo(values.dtype).eps
+        is_whole = values == values.round()  # It may be an index.
+        return Array.wrap(values.where(is_whole, values + (values * steps).to(values.dtype)))
+
+    expected = model.run(inputs)[output]
+    for _ in range(_NUDGES):
+        moved = _distance(expected, model.run({name: nudged(array) for name, array in arrays.items()})[output])[0]
+        if difference <= _SLACK * moved < math.inf:
+            return True
+    return False
 
 
 def _distance(ours: Array, theirs: Array) -> tuple[float, float]:
@@ -176,5 +211,13 @@ def _excuse(output: Entry) -> str | None:
     if any(map(_is_random, nodes)):
         return "it is drawn at random"
     nodes += [inner for node in nodes for graph in subgraphs_of(node) for inner in graph.nodes]
-    names = [node.call.op.name for node in nodes if node.call and _DECIDING.fullmatch(node.call.op.name)]
+    names = [node.call.op.name for node in nodes if node.call and _decides(node)]
     return f"rounding decides near-ties in {names[0]}" if names else None
+
+
+def _decides(node: Node) -> bool:
+    """Return whether an operator's answer can jump, as that of a cast to whole numbers does."""
+    assert node.call is not None
+    dtype = node.call.attrs.get("dtype")
+    makes_whole = bool(node.inputs) and isinstance(dtype, dtypes.DType) and not dtype.is_float
+    return makes_whole or _DECIDING.fullmatch(node.call.op.name) is not None

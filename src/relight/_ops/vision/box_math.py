@@ -82,9 +82,7 @@ def best_first(scores: Tensor, valid: Tensor, limit: int) -> tuple[Tensor, Tenso
     Equal scores keep their order. The result is only as wide as its fullest row, unless it is being exported.
     """
     if not has_values(scores):
-        order = scores.masked_fill(~valid, -math.inf).sort(stable=True, descending=True).indices
-        # The tracer would take a slice for as long as it is in the example, which may have more rows than `limit`.
-        order = order.index_select(1, torch.arange(torch.sym_min(scores.shape[1], limit)))
+        order = _stable_top(scores.masked_fill(~valid, -math.inf), limit)
         return order, valid.gather(1, order)
     if 0 < limit < scores.shape[1] and valid.count_nonzero() > 2 * limit * len(scores):
         # A stable sort is slow, so first drop what is surely too low.
@@ -98,6 +96,21 @@ def best_first(scores: Tensor, valid: Tensor, limit: int) -> tuple[Tensor, Tenso
     width = int(counts.max()) if len(scores) else 0
     found = places.new_zeros(len(scores), width).index_put_((images, ranks), places[order])[:, :limit]
     return found, torch.arange(found.shape[1], device=scores.device) < counts[:, None]
+
+
+def _stable_top(scores: Tensor, limit: int) -> Tensor:
+    """Return where each row's `limit` highest scores are. No step ranks more: TensorRT ranks at most 3,840."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true  # It is slow to import.
+
+    count = scores.shape[1]
+    if statically_known_true(limit >= count):
+        return scores.sort(stable=True, descending=True).indices
+    width = torch.sym_min(count, limit)
+    lowest = scores.topk(width).values.amin(1, keepdim=True)
+    # `topk` breaks ties as it likes, so it chooses by keys that have none.
+    keys = ((scores > lowest).int() + (scores >= lowest).int()) * count - torch.arange(count, dtype=torch.int32)
+    chosen = keys.topk(width).indices
+    return chosen.gather(1, scores.gather(1, chosen).sort(stable=True, descending=True).indices)
 
 
 def suppress(boxes: Tensor, classes: Tensor, valid: Tensor, threshold: float, limit: int) -> Tensor:
