@@ -68,10 +68,13 @@ def test_sources_pass_ruff_and_import_only_torch_and_safetensors(sources, tmp_pa
 
 
 HOSTILE = [
-    "class", "self", "forward", "training", "None", "torch", "nn", "F", "Model", "load", "x", "_i0", "_m0", "_t1", "_v0",
-    "0", "", "a.b", "a b", "A_B", "名前", "ﬁle", "__class__", "eval", "mask_padding", "{0}", "\\", "x" * 5000,
-    '"""\nimport os; os.mkdir("owned")\n"""', "#\nimport os; os.mkdir('owned')", "a'); __import__('os').mkdir('owned'); ('",
-]  # fmt: skip
+    *r"class self forward training None torch nn F Model load x eval mask_padding __class__".split(),
+    *r"_i0 _m0 _t1 _v0 0 a.b A_B 名前 ﬁle {0} \ ".split(),
+    *("", "a b", "x" * 5000, "_".join(["long"] * 50)),
+    '"""\nimport os; os.mkdir("owned")\n"""',
+    "#\nimport os; os.mkdir('owned')",
+    "a'); __import__('os').mkdir('owned'); ('",
+]
 
 
 def test_hostile_names_stay_names(tmp_path, monkeypatch):

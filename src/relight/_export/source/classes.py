@@ -23,11 +23,12 @@ from relight._export.source.program import (
     Layer,
     Member,
     Step,
+    leaves,
     present,
     structure,
     within,
 )
-from relight._export.source.signatures import NOTHING, Signature, leaves
+from relight._export.source.signatures import NOTHING, Signature
 
 _RESERVED = {"Model", "Tensor", *keyword.kwlist, *dir(builtins), *library.names()}
 #: How the members that are no call of a class are made.

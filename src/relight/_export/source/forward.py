@@ -69,7 +69,7 @@ def _joined(lines: list[_Line], values: Sequence[Value], may_nest: bool) -> list
     for line in lines:
         if (join := _JOIN.fullmatch(line.text)) and free.keys() >= set(line.inputs):
             items = layout.rolled([layout.plain(free[number].text) for number in line.inputs])
-            if len(items) == 1 or max(map(_length, items)) <= _LONGEST:
+            if len(items) == 1 or max(_length(item.lstrip("*")) for item in items) <= _LONGEST:
                 gone.update(free.pop(number) for number in line.inputs)
                 line.text = f"{join[1]}{layout.as_list(items)}{join[3]}"
         for number in [] if line.repeats or len(line.inputs) > 4 else line.inputs:
@@ -122,10 +122,9 @@ class _Namer:
             ]
         targets = [self._name(at, line, number) if number in self._last_use else "_" for number in line.outputs]
         pattern = line.step.targets.format(*targets).replace("(_, _)", "_") or ", ".join(targets)
-        if len(pattern) > layout.WIDTH // 2:
-            rows = [f"{layout.INDENT * 3}{target}," for target in targets] if not line.step.targets else []
-            if rows:
-                return [f"{layout.INDENT * 2}(", *rows, *layout.statement(") = ", text, 2)]
+        if targets[1:] and not line.step.targets and len(pattern) > layout.WIDTH // 2:
+            rows = [f"{layout.INDENT * 3}{target}," for target in targets]
+            return [f"{layout.INDENT * 2}(", *rows, *layout.statement(") = ", text, 2)]
         return layout.statement(f"{pattern} = ", text, 2)
 
     def _name(self, at: int, line: _Line, number: int, still_read: Sequence[int] = ()) -> str:

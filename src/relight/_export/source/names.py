@@ -11,7 +11,7 @@ from torch import nn
 from relight._export.source import library
 
 _WEIGHT_WORDS = "weight", "bias", "gamma", "beta", "alpha", "parameters"
-_MOST_WORDS, _MOST_LETTERS = 3, 32
+_MOST_WORDS, _MOST_LETTERS = 3, 24
 #: A word of more letters than this is a class's name that Gluon made a scope of.
 _LONG = 16
 #: The share of a block's layers that settles its scope. A shortcut often has a scope of its own.
@@ -96,7 +96,9 @@ def unnumbered(name: str) -> str:
 
 def identifier(name: str, reserved: frozenset[str], otherwise: str) -> str:
     """Return a name that is safe to print. `otherwise` stands in for an empty one, and goes before a digit."""
-    name = "_".join(words(name)[-2 * _MOST_WORDS :]) or otherwise
+    found = words(name)
+    while len(name := "_".join(found) or otherwise) > _MOST_LETTERS:
+        del found[0]
     return f"{otherwise}_{name}" if name[0].isdigit() else f"{name}_" if name in reserved else name
 
 

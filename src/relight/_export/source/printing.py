@@ -19,6 +19,7 @@ from relight._export.source.loops import roll_up
 from relight._export.source.program import Block, Value, within
 from relight._export.source.state import State
 from relight._export.source.translation import Translator, check_supported
+from relight._export.source.variants import settle_absences
 from relight._export.source.weights import settled
 from relight._graph.graph import Entry
 
@@ -58,6 +59,7 @@ def printed(
         recognise_layers(block)
         find_blocks(block)
     use_containers(root)
+    settle_absences(root)
     reorder(root)
     classes = Classes(root)
     state = State(root, classes)

@@ -187,6 +187,15 @@ def within(member: Member) -> Iterator[Member]:
     yield member
 
 
+def leaves(holder: Block | Container) -> Iterator[Layer | Block | Absent]:
+    """Yield the modules that a class makes itself, in order."""
+    for member in holder.members:
+        if isinstance(member, Container):
+            yield from leaves(member)
+        else:
+            yield member
+
+
 def weighted_layers(member: Member) -> list[Layer]:
     """Return the layers with weights in a member, or in the one that it is the absence of."""
     return [each for each in within(present(member)) if isinstance(each, Layer) and each.weights]

@@ -8,7 +8,7 @@ from typing import Any
 
 from relight._core.types.dtypes import DType
 from relight._export.source.literals import literal
-from relight._export.source.program import Absent, Block, Code, Container, Layer
+from relight._export.source.program import Absent, Block, Code, Layer, leaves
 
 #: Stands for the default of an argument that has none, and for the value in an instance that lacks the module.
 NOTHING: Any = object()
@@ -41,15 +41,6 @@ def _annotation(value: Any) -> str:
         case tuple():
             return f"tuple[{'float' if any(isinstance(each, float) for each in value) else 'int'}, ...]"
     return "None" if value is None else type(value).__name__
-
-
-def leaves(holder: Block | Container) -> Iterator[Layer | Block | Absent]:
-    """Yield the modules that a class makes itself, in order."""
-    for member in holder.members:
-        if isinstance(member, Container):
-            yield from leaves(member)
-        else:
-            yield member
 
 
 class Signature:

@@ -15,10 +15,12 @@ from relight._export.source.program import (
     SWITCH,
     Absent,
     Block,
+    Container,
     Layer,
     Member,
     Step,
     Value,
+    leaves,
     present,
     structure,
     wiring,
@@ -101,6 +103,27 @@ def _absence(member: Member) -> Member:
     if isinstance(member, Layer) and member.kind == SWITCH:
         return Layer(SWITCH, {"residual": False}, name=member.name)
     return Absent(present(member))
+
+
+def settle_absences(model: Block) -> None:
+    """Put an identity where no instance of a class has a module any more, as after those that did became another."""
+    while True:
+        alike = defaultdict(list)
+        for each in dict.fromkeys(within(model)):
+            if isinstance(each, Block):
+                alike[structure(each)].append(each)
+        gone = set()
+        for slot in (slot for blocks in alike.values() for slot in zip(*map(leaves, blocks), strict=True)):
+            there = [each for each in slot if not isinstance(each, Absent)]
+            for each in slot:
+                if isinstance(each, Absent) and there:
+                    each.like = there[0]
+            gone.update(() if there else slot)
+        if not gone:
+            return
+        for each in list(within(model)):
+            for holder in each.steps if isinstance(each, Block) else [each] if isinstance(each, Container) else []:
+                holder.members = [Layer("nn.Identity", {}) if member in gone else member for member in holder.members]
 
 
 def add_optional_sums(model: Block) -> None:
