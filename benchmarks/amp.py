@@ -3,6 +3,7 @@
     python benchmarks/amp.py [PREFIX...]
 
 `amp.init` holds for a whole process, so each dtype gets one of its own. They take turns, since machines drift.
+BERT needs what `models.py` does to build its cases.
 """
 
 import contextlib
@@ -55,6 +56,19 @@ def infer(dtype, net, *shape):
     return lambda: net(x)
 
 
+def bert(dtype, build):
+    net, inputs = build()
+    net.hybridize()
+    arrays = list(map(nd.array, inputs))
+    return lambda: net(*arrays)[0]
+
+
+def bert_base():
+    import cases_models
+
+    return cases_models.CASES["text/bert-base"]
+
+
 def mlp():
     return cases_mxnet.stack(nn.Dense(1024, "relu"), nn.Dense(1024, "relu"), nn.Dense(10))
 
@@ -71,6 +85,7 @@ CASES = {
     "infer/resnet50": (infer, vision.resnet50_v1, 1, 3, 224, 224),
     "infer/mobilenetv2": (infer, vision.mobilenet_v2_1_0, 1, 3, 224, 224),
     "infer/transformer": (infer, transformer, 16, 64, 256),
+    "infer/bert-base": (bert, bert_base),
 }
 
 
