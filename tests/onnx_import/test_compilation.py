@@ -137,6 +137,16 @@ def test_arithmetic_on_shapes_follows_each_shape():
         assert_same(imported.run([x := floats(*shape)]), in_runtime(model, [x]))
 
 
+def test_tables_of_places_follow_each_shape():
+    text = """(float[1,1,h,w] x) => (float[1,1,?,?] y) {
+        p = Pad<mode="reflect">(x, pads)  r = Resize<mode="cubic">(p, , scales)  y = Resize(r, , scales) }"""
+    imported = sonnx.prepare(
+        model := parsed(text, pads=ints(0, 0, 1, 2, 0, 0, 2, 0), scales=np.float32([1, 1, 1.5, 0.75]))
+    )
+    for shape in (4, 5), (6, 7), (9, 6), (5, 11):
+        assert_same(imported.run([x := floats(1, 1, *shape)]), in_runtime(model, [x]))
+
+
 def test_settings_that_follow_from_shapes_cross_a_step_whose_shape_depends_on_values():
     text = """(float[n, m] x) => (float[?, ?] y) {
         shape = Shape(x)  flat = Reshape(x, minus)  whole = Reshape(flat, shape)

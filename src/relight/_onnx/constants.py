@@ -25,7 +25,7 @@ from relight._core.types.sizes import Size, computed
 from relight._graph.graph import Entry, Graph
 from relight._onnx.operations import Operation
 from relight._onnx.types import holder_of
-from relight._ops.internal.onnx import literal
+from relight._ops.internal.onnx import literal, table
 
 #: Anything larger is left to the graph's own kernels.
 MAX_FOLDED = 64
@@ -50,6 +50,12 @@ def sizes(beside: Value, numbers: Sequence[int], shape: Shape) -> Value:
     for at, number in enumerate(numbers):  # NumPy would ask a `Size` for its value.
         values[at] = number
     return constant(beside, values.reshape(shape), dtypes.int64)
+
+
+def tabulated(beside: Value, shape: Shape, dtype: DType, function: Callable[..., Any], *numbers: Any) -> Value:
+    """Return `function(*numbers)` as a value. It is called only when the graph runs, and is given plain sizes."""
+    call = table.bind(function=function, numbers=numbers, shape=shape, dtype=dtype, ctx=beside.spec.device.computing)
+    return beside.apply(call, [])[0]
 
 
 def full(like: Value, shape: Shape, number: float, dtype: DType | None = None) -> Value:

@@ -6,14 +6,13 @@ import operator
 from collections.abc import Callable
 from typing import Any, Literal
 
-import numpy as np
-
 from relight._core.ops.registry import get
 from relight._core.ops.value import Value
 from relight._core.types import dtypes
 from relight._core.types.shapes import broadcast_shapes, normalize_axis
 from relight._onnx.constants import constant, full, number_in
 from relight._onnx.rule import Context, imports, single
+from relight._onnx.rules.shapes import counting
 from relight._onnx.types import alike, converted, numeric, precise
 from relight._ops.elementwise.activations import activation, hard_sigmoid, leaky_relu, prelu, relu, sigmoid, tanh
 from relight._ops.elementwise.unary import absolute, clip, exp, square
@@ -251,7 +250,7 @@ def _prelu(x: Value, slope: Value, *, node: Context) -> Value:
 
 
 def _hardmax(x: Value, axis: int) -> Value:
-    places = constant(x, np.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - 1 - axis)), dtypes.int64)
+    places = counting(x, x.shape[axis], axis, x.ndim)
     return in_dtype(get("_npi_equal")(get("_npi_argmax")(x, axis=axis, keepdims=True), places), x.dtype)
 
 

@@ -12,12 +12,13 @@ from relight._core.types import dtypes
 from relight._core.types.errors import ShapeError, UnsupportedError
 from relight._core.types.shapes import normalize_axes, with_size
 from relight._core.types.sizes import computed
-from relight._onnx.constants import constant
+from relight._onnx.constants import constant, tabulated
 from relight._onnx.rule import Context, Ints, check_room, imports
 from relight._onnx.types import alike
 from relight._ops.internal.casts import in_dtype
 from relight._ops.internal.onnx import grid_sample
 from relight._ops.numpy.binary import np_where
+from relight._ops.numpy.reductions import np_sum
 from relight._ops.tensor.indexing import take
 from relight._ops.tensor.layout import repeat
 from relight._ops.vision.resizing import bilinear_resize
@@ -54,7 +55,7 @@ class _Axis(NamedTuple):
 
     def places(self, transformation: Transformation) -> NDArray[Any]:
         """Return where, along the input, each element of the output lies."""
-        old, new, scale = int(self.old), int(self.new), float(self.scale)
+        old, new, scale = self.old, self.new, self.scale
         steps = np.arange(new)
         if transformation == "asymmetric":
             places = steps / scale
@@ -76,34 +77,50 @@ def _cubic(distances: NDArray[Any], a: float) -> NDArray[Any]:
     return np.where(distances <= 1, near, np.where(distances < 2, far, 0))
 
 
-def _picked(x: Value, axis: int, places: NDArray[Any]) -> Value:
-    """Places outside the axis give the element at its edge."""
-    return take(x, constant(x, places, dtypes.int64), axis=axis)
+def _nearest(axis: _Axis, transformation: Transformation, rounding: Rounding) -> NDArray[Any]:
+    return _ROUNDINGS[rounding or ("floor" if axis.scale > 1 else "ceil")](axis.places(transformation))
 
 
-def _along(x: Value, axis: int, values: NDArray[Any]) -> NDArray[Any]:
-    return values.reshape(with_size((1,) * x.ndim, axis, len(values)))
+def _inside(axis: _Axis, transformation: Transformation) -> NDArray[Any]:
+    places = axis.places(transformation)
+    return (places >= 0) & (places <= axis.old - 1)
 
 
-def _interpolated(
-    x: Value, axis: int, places: NDArray[Any], cubic: float | None, stretch: float, exclude_outside: int
-) -> Value:
-    """Sum the neighbours of each place, by a filter that is widened by `stretch`."""
-    reach = math.ceil(stretch * (1 if cubic is None else 2))
-    check_room([2 * reach, 4 * len(places)])
-    neighbours = np.floor(places) + np.arange(1 - reach, reach + 1)[:, None]
-    distances = abs(neighbours - places) / stretch
-    weights = np.maximum(1 - distances, 0) if cubic is None else _cubic(distances, cubic)
-    if exclude_outside:
-        weights *= (neighbours >= 0) & (neighbours < int(x.shape[axis]))
-    weights /= np.where(weights.any(0), weights.sum(0), 1)
+class _Filter(NamedTuple):
+    """How neighbours are weighed. Without a `cubic` coefficient that is linear. `stretch` widens the filter."""
+
+    cubic: float | None
+    stretch: float
+    exclude_outside: int
+
+    @property
+    def reach(self) -> int:
+        """How many neighbours on each side may count."""
+        return math.ceil(self.stretch * (1 if self.cubic is None else 2))
+
+
+def _taps(axis: _Axis, transformation: Transformation, weigher: _Filter, part: int) -> NDArray[Any]:
+    """Return, with a column for each element of the output, its neighbours (part 0) or their weights (part 1)."""
+    places = axis.places(transformation)
+    neighbours = np.floor(places) + np.arange(1 - weigher.reach, weigher.reach + 1)[:, None]
+    distances = abs(neighbours - places) / weigher.stretch
+    weights = np.maximum(1 - distances, 0) if weigher.cubic is None else _cubic(distances, weigher.cubic)
+    if weigher.exclude_outside:
+        weights *= (neighbours >= 0) & (neighbours < axis.old)
+    if part:
+        return weights / np.where(weights.any(0), weights.sum(0), 1)
     # A neighbour without weight must not be read, since it may be infinite.
-    neighbours = np.where(weights == 0, neighbours[weights.argmax(0), np.arange(len(places))], neighbours)
-    terms = [
-        _picked(x, axis, row) * constant(x, _along(x, axis, each))
-        for row, each in zip(neighbours, weights, strict=True)
-    ]
-    return sum(terms[1:], terms[0])
+    return np.where(weights == 0, neighbours[weights.argmax(0), np.arange(len(places))], neighbours)
+
+
+def _interpolated(x: Value, axis: _Axis, transformation: Transformation, weigher: _Filter) -> Value:
+    """`take` gives the element at the edge for a neighbour that lies outside."""
+    shape, later = (2 * weigher.reach, axis.new), (1,) * (x.ndim - 1 - axis.number)
+    check_room([16, *shape])
+    check_room([shape[0], *with_size(x.shape, axis.number, axis.new)])
+    neighbours = tabulated(x, shape, dtypes.int64, _taps, axis, transformation, weigher, 0)
+    weights = tabulated(x, shape + later, x.dtype, _taps, axis, transformation, weigher, 1)
+    return np_sum(take(x, neighbours, axis=axis.number) * weights, axis=(axis.number,))
 
 
 def _scaled(size: int, scale: float) -> int:
@@ -162,24 +179,25 @@ def _resize(
         check_room([2, *shape])
     if mode == "linear" and not antialias and _is_bilinear(x, resized, transformation):
         return bilinear_resize(x, height=shape[2], width=shape[3], align_corners=transformation == "align_corners")
-    inside = np.ones((), bool)
     for axis in resized:
         if axis.scale == 1 and (axis.start, axis.end) == (0, 1):
             continue
         if mode == "nearest" and (transformation, nearest_mode) in _REPEATING and axis.scale % 1 == 0:
             x = repeat(x, repeats=int(axis.scale), axis=axis.number)
             continue
-        places = axis.places(transformation)
-        if crops:
-            inside = inside & _along(x, axis.number, (places >= 0) & (places <= int(axis.old) - 1))
         if mode == "nearest":
-            x = _picked(x, axis.number, _ROUNDINGS[nearest_mode or ("floor" if axis.scale > 1 else "ceil")](places))
+            places = tabulated(x, (axis.new,), dtypes.int64, _nearest, axis, transformation, nearest_mode)
+            x = take(x, places, axis=axis.number)
         else:
-            stretch = max(1 / float(axis.scale), 1) if antialias else 1
-            x = _interpolated(
-                x, axis.number, places, cubic_coeff_a if mode == "cubic" else None, stretch, exclude_outside
-            )
-    return x if inside.all() else np_where(constant(x, inside, dtypes.bool_), x, constant(x, extrapolation_value))
+            stretch = max(1 / axis.scale, 1) if antialias else 1
+            weigher = _Filter(cubic_coeff_a if mode == "cubic" else None, stretch, exclude_outside)
+            x = _interpolated(x, axis, transformation, weigher)
+    for axis in resized if crops else ():
+        inside = tabulated(
+            x, with_size((1,) * x.ndim, axis.number, axis.new), dtypes.bool_, _inside, axis, transformation
+        )
+        x = np_where(inside, x, constant(x, extrapolation_value))
+    return x
 
 
 @imports("Upsample")

@@ -14,7 +14,7 @@ from relight._core.types import dtypes
 from relight._core.types.errors import ArgumentError, ShapeError
 from relight._core.types.shapes import Shape, broadcast_shapes, normalize_axes, normalize_axis, with_size
 from relight._core.types.sizes import computed
-from relight._onnx.constants import constant, full, is_small, rearranged, sizes
+from relight._onnx.constants import constant, full, is_small, rearranged, sizes, tabulated
 from relight._onnx.rule import Context, Ints, check_room, imports, listed, single
 from relight._onnx.types import alike
 from relight._ops.internal.casts import broadcast, in_dtype, reshaped, with_inferred
@@ -212,6 +212,10 @@ def _cropped(x: Value, before: Ints, after: Ints) -> Value:
     return _sliced(x, [(max(-first, 0), max(size + min(last, 0), 0), 1) for size, first, last in axes])
 
 
+def _padded_places(size: int, widths: Shape, mode: Any) -> NDArray[Any]:
+    return np.pad(np.arange(size), widths, mode)
+
+
 @imports("Pad")
 def _pad(
     x: Value,
@@ -232,10 +236,9 @@ def _pad(
     x = _cropped(x, before, after)
     for axis, margins in enumerate(zip(before, after, strict=True)):
         if max(margins) > 0:
-            widths = [int(max(width, 0)) for width in margins]
-            check_room(with_size(x.shape, axis, 2 * (x.shape[axis] + sum(widths))))
-            places = np.pad(np.arange(int(x.shape[axis])), widths, mode)
-            x = take(x, constant(x, places, dtypes.int64), axis=axis)
+            widths = tuple(max(width, 0) for width in margins)
+            check_room(with_size(x.shape, axis, 2 * (count := x.shape[axis] + sum(widths))))
+            x = take(x, tabulated(x, (count,), dtypes.int64, _padded_places, x.shape[axis], widths, mode), axis=axis)
     return x
 
 

@@ -24,6 +24,12 @@ def literal(*, elements: Any, shape: Shape, dtype: DType, ctx: Device) -> Tensor
     return torch.tensor(numbers, dtype=dtype.torch, device=ctx.to_torch()).reshape(shape)
 
 
+@op("_table", internal=True, shape=given_shape, dtype=given_dtype, fresh=True)
+def table(*, function: Any, numbers: Any, shape: Shape, dtype: DType, ctx: Device) -> Tensor:
+    """Return `function(*numbers)`, which is a pure function that gives an array of NumPy's."""
+    return torch.from_numpy(np.array(function(*numbers), dtype.numpy)).reshape(shape).to(ctx.to_torch())
+
+
 @op(
     "_reduce_rows",
     internal=True,
