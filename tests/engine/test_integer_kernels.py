@@ -172,6 +172,28 @@ def test_pooling(library, dtype, attrs, channels):
     b.check(pooled(b.integers(dtype, 2, channels, 41, 25), **attrs), threads=3)
 
 
+def names_of_steps(*outputs):
+    graph = run_passes(Graph(outputs), Stage.INFERENCE, Mode(tuned=True))
+    return [node.call.op.name for node in graph.nodes if node.call]
+
+
+def test_a_sequence_is_convolved_natively(library):
+    b = Builder()
+    sums = b.layer(b.integers(int8, 2, 6, 30), 9, (3,), (2,), (1,), (2,))
+    b.check(sums)
+    assert "_pack_integers" in names_of_steps(sums)
+
+
+def test_weights_stay_packed_if_the_scales_follow_the_data(library):
+    b = Builder()
+    floats = b.floats(3, 20, scale=100)
+    scale = get("max")(floats) / 127.0
+    weight, offsets = b.integers(int8, 5, 20), b.floats(5)
+    sums = integer_layer(saturate(floats / scale, dtype=int8), weight, scale, offsets, geometry=None, shape=(3, 5))
+    b.check(sums)
+    assert "_pack_integers" in names_of_steps(sums)
+
+
 def network(b, size):
     """Return the outputs of a little of everything: a stem, separable layers, a residual, a join and a dense layer."""
     picture = saturate(b.floats(2, 3, size, size) * 127.0, dtype=int8)

@@ -22,6 +22,7 @@ from relight._ops.numpy import layout as np_layout
 from relight._ops.numpy.joining import concatenate
 from relight._ops.numpy.products import np_dot, np_matmul
 from relight._ops.numpy.reductions import np_mean
+from relight._ops.quantized.canonical import integer_layer
 from relight._ops.tensor import creation, reshaping
 from relight._ops.tensor.joining import concat, split, split_at
 from relight._ops.tensor.layout import swap_axes, transpose
@@ -110,6 +111,16 @@ def _(data: Value, weight: Value, bias: Value | None, out: Spec, geometry: Geome
         return None
     attrs = call.attrs | _window(*geometry[:3]) | {"dilate": (1, *geometry.dilate)}
     return _as_image(lambda data, weight: convolution(data, weight, bias, **attrs), out, data, weight)
+
+
+@integer_layer.lowers
+def _(data: Value, weight: Value, scales: Value, offsets: Value, out: Spec, geometry: Geometry | None) -> Value | None:
+    if geometry is None or not _is_cpu_sequence(data) or geometry.channels_last:
+        return None
+    window = _window(*geometry[:3])
+    flat = Geometry(window["kernel"], window["stride"], window["pad"], (1, *geometry.dilate), geometry.groups, False)
+    attrs = {"geometry": flat, "shape": (*out.shape[:2], 1, out.shape[2])}
+    return _as_image(lambda data, weight: integer_layer(data, weight, scales, offsets, **attrs), out, data, weight)
 
 
 @batch_norm.lowers

@@ -2,13 +2,15 @@
 
 from relight._compiler.passes.matching import calls
 from relight._compiler.passes.weights import fixed_weights
+from relight._core.ops.plan import Plan
 from relight._core.ops.registry import get
+from relight._core.ops.rules import filled
 from relight._graph.graph import Entry, Graph, Node
 from relight._kernels.conditions import has_native_floats
 from relight._kernels.native.byte_pooling import pool_bytes, pools_bytes
 from relight._kernels.native.integer_layers import attributes_for, has_native_kernel, pack_integers
 from relight._kernels.regions import is_conversion
-from relight._ops.internal.casts import cast
+from relight._ops.internal.casts import cast, reshaped
 from relight._ops.internal.fused import prepare_operand, prepared_layer
 from relight._ops.nn.pooling import pooling
 from relight._ops.quantized.canonical import BYTES, integer_layer, saturate
@@ -25,9 +27,8 @@ def prepare_integer_layers(graph: Graph) -> Graph:
 
     def prepare(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
         plan, result = node.plan, None
-        if plan and calls(node, integer_layer) and plan.ask(has_native_kernel) and are_fixed(inputs[0], inputs[1:]):
-            packing, attrs = attributes_for(inputs[0].spec, **plan.call.attrs)
-            result = prepared_layer(inputs[0], *pack_integers(*inputs[1:], **packing), **attrs)
+        if plan and calls(node, integer_layer) and plan.ask(has_native_kernel) and are_fixed(inputs[0], inputs[1:2]):
+            result = _prepared(plan, *inputs, are_fixed=are_fixed(inputs[0], inputs[2:]))
         elif calls(node, saturate) and node.specs[0].dtype in BYTES:
             result = _pooled(inputs[0], node)
         elif plan and plan.call.op.fusible and len(inputs) == 2 and _is_computed_parameter(inputs[1], inputs[0]):
@@ -68,6 +69,15 @@ def widen_for_each_reader(graph: Graph) -> Graph:
 
 def _widens(node: Node) -> bool:
     return node.plan is not None and calls(node, cast) and is_conversion(node.plan) and not node.specs[0].device.is_gpu
+
+
+def _prepared(plan: Plan, data: Entry, weight: Entry, scales: Entry, offsets: Entry, are_fixed: bool) -> Entry:
+    """Scales and offsets that follow the data's range, as an uncalibrated model's do, are left to the epilogue."""
+    packing, attrs = attributes_for(data.spec, **plan.call.attrs)
+    constants = (scales, offsets) if are_fixed else [filled(scales, scales.spec, value) for value in (1, 0)]
+    sums: Entry = prepared_layer(data, *pack_integers(weight, *constants, **packing), **attrs)
+    by_filter = (-1,) if plan.call.attrs["geometry"] is None else (-1, 1, 1)
+    return sums if are_fixed else sums * reshaped(scales, by_filter) + reshaped(offsets, by_filter)
 
 
 def _is_computed_parameter(operand: Entry, image: Entry) -> bool:
