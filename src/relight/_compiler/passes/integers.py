@@ -28,7 +28,7 @@ def prepare_integer_layers(graph: Graph) -> Graph:
     def prepare(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
         plan, result = node.plan, None
         if plan and calls(node, integer_layer) and plan.ask(has_native_kernel) and are_fixed(inputs[0], inputs[1:2]):
-            result = _prepared(plan, *inputs, are_fixed=are_fixed(inputs[0], inputs[2:]))
+            result = _prepared(plan, inputs, are_fixed(inputs[0], inputs[2:]))
         elif calls(node, saturate) and node.specs[0].dtype in BYTES:
             result = _pooled(inputs[0], node)
         elif plan and plan.call.op.fusible and len(inputs) == 2 and _is_computed_parameter(inputs[1], inputs[0]):
@@ -71,8 +71,9 @@ def _widens(node: Node) -> bool:
     return node.plan is not None and calls(node, cast) and is_conversion(node.plan) and not node.specs[0].device.is_gpu
 
 
-def _prepared(plan: Plan, data: Entry, weight: Entry, scales: Entry, offsets: Entry, are_fixed: bool) -> Entry:
+def _prepared(plan: Plan, inputs: tuple[Entry, ...], are_fixed: bool) -> Entry:
     """Scales and offsets that follow the data's range, as an uncalibrated model's do, are left to the epilogue."""
+    data, weight, scales, offsets = inputs
     packing, attrs = attributes_for(data.spec, **plan.call.attrs)
     constants = (scales, offsets) if are_fixed else [filled(scales, scales.spec, value) for value in (1, 0)]
     sums: Entry = prepared_layer(data, *pack_integers(weight, *constants, **packing), **attrs)
