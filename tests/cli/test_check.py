@@ -13,11 +13,11 @@ from relight._apps.cli.check import calls
 OLD_CODE = """\
 import mxnet as mx
 import numpy as np
-from mxnet.contrib import quantization as q
+from mxnet.contrib import tensorrt as t
 
 open("was_run", "w")
 mx.random.seed(np.asscalar(a))
-q.quantize_net(mx.nd.relu)
+t.set_use_fp16(mx.nd.relu)
 """
 REPORT = """\
 differs: mxnet.random.seed
@@ -26,8 +26,8 @@ differs: mxnet.random.seed
     old.py:6
 
 old.py:6: removed: numpy.asscalar: It was removed. Or use `relight run`.
-old.py:7: missing: mxnet.contrib.quantization.quantize_net: Relight does not support int8 quantisation. \
-Use the float model that it started from.
+old.py:7: missing: mxnet.contrib.tensorrt.set_use_fp16: Relight does not support TensorRT. \
+Use the original model; hybridizing it fuses its layers.
 
 Checked 3 files: 1 missing, 1 removed, 1 different. `relight run` cures 1.
 Nothing was run, so these were not checked:

@@ -30,7 +30,7 @@ def test_an_older_path(path, usual):
 def test_a_symbol_for_a_backend_is_a_copy():
     net = sym.FullyConnected(sym.var("x"), num_hidden=2, name="dense")
     for tuned in net.get_backend_symbol("MKLDNN"), net.optimize_for("default", shape_dict={"x": (1, 3)}):
-        assert mx.symbol_doc.SymbolDoc.get_output_shape(tuned, x=(1, 3)) == {"dense_output": (1, 2)}
+        assert list(mx.symbol_doc.SymbolDoc.get_output_shape(tuned, x=(1, 3)).values()) == [(1, 2)]
         tuned._set_attr(lr_mult="2")
     assert net.attr("lr_mult") is None
     with pytest.raises(mx.MXNetError, match="TensorRT"):

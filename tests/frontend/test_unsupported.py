@@ -13,7 +13,6 @@ from mxnet.base import _LIB, check_call
         (lambda: mx.rtc.CudaModule("source"), "CUDA source"),
         (lambda: mx.library.load("extension.so"), "no C API"),
         (lambda: check_call(_LIB.MXNDArrayWaitAll()), "MXNDArrayWaitAll .* no C API"),
-        (lambda: mx.contrib.quant.quantize_net(None), "quantize_net .* int8"),
         (lambda: mx.contrib.tensorrt.set_use_fp16(True), "TensorRT"),
     ],
 )

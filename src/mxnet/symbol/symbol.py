@@ -29,6 +29,7 @@ from relight._engine import (
     as_dtype,
     held_graphs,
     make_node,
+    quantization,
     registry,
     state,
     to_text,
@@ -237,9 +238,16 @@ class Symbol(Arithmetic):
         return self.bind(ctx or current_context(), kwargs, aux_states=kwargs).forward()
 
     def get_backend_symbol(self, backend: str) -> "Symbol":
-        """Return a copy. `"MKLDNN"` and `"default"` ask for the fusion that every graph gets when it is bound."""
+        """Return a copy in which layers are fused as MXNet's backend of this name fuses them.
+
+        `"MKLDNN_QUANTIZE"` prepares a graph for quantising, and finishes a calibrated one. `"MKLDNN"` and `"default"`
+        gain nothing here, since every graph is fused when it is bound.
+        """
         _check_backend(backend)
-        return copy.copy(self)
+        graph = copy.copy(self).handle
+        if backend != "default":
+            graph = quantization.fuse(graph, for_int8=False) if backend == "MKLDNN" else quantization.for_int8(graph)
+        return type(self)(graph)
 
     def optimize_for(
         self,
@@ -355,7 +363,7 @@ def _attributes(node: Node) -> dict[str, str]:
 
 
 def _check_backend(backend: str) -> None:
-    if backend not in ("MKLDNN", "default"):
+    if backend not in ("MKLDNN", "MKLDNN_QUANTIZE", "default"):
         raise UnsupportedError(f"the backend {backend!r} is not supported; leave it out, since fusion is built in.")
 
 

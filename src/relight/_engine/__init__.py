@@ -56,12 +56,13 @@ from relight._core.types.shapes import (
     without_unknowns,
 )
 from relight._core.types.specs import STORAGE_CODES, Facts, Spec, StorageType
-from relight._core.types.unsupported import C_API, QUANTIZATION, RTC, TENSORRT, refuse, why_no_operator
+from relight._core.types.unsupported import C_API, RTC, TENSORRT, refuse, why_no_operator
 from relight._debug.monitor import Monitor
 from relight._debug.profiling import Timer
 from relight._graph import control
 from relight._graph.build import SHORTHANDS, annotation_key, extract, held_graphs, is_annotation, make_node
 from relight._graph.control import subgraphs_of
+from relight._graph.fused import unfused
 from relight._graph.graph import Entry, Graph, Node, serials
 from relight._graph.inference import declared_facts, infer
 from relight._legacy import imports as import_hooks

@@ -11,7 +11,7 @@ from mxnet.gluon.block._compiled import parameters_of
 from mxnet.module import BucketingModule
 from mxnet.ndarray import NDArray
 from mxnet.symbol import Symbol
-from relight._engine import DType, Entry, Graph, Node, declared_facts, dtypes, state, subgraphs_of
+from relight._engine import DType, Entry, Graph, Node, declared_facts, dtypes, state, subgraphs_of, unfused
 from relight._engine.operators import amp_cast
 
 _Params = dict[str, NDArray]
@@ -41,7 +41,7 @@ class _Converter:
         """Return a symbol's graph with its casts."""
         if not isinstance(sym, Symbol):
             raise AssertionError(f"only a Symbol can be converted, not a {type(sym).__name__}.")
-        return ending_in_float32(self._rewritten(sym.handle, False))
+        return ending_in_float32(self._rewritten(unfused(sym.handle), False))
 
     def storage(self, graphs: Collection[Graph], params: Mapping[str, DType]) -> dict[str, DType]:
         """Return each parameter's dtype: with `cast_optional_params`, half for one that is only ever cast to it."""

@@ -24,6 +24,7 @@ def _of_stacks(inputs: list[Shape], out: Shape, attrs: Mapping[str, int]) -> int
 #: Hooks that count multiply-adds, for groups of operators.
 _COUNTERS: dict[str, Callable[..., int]] = {
     "FullyConnected Convolution Convolution_v1 _contrib_DeformableConvolution "
+    "_contrib_quantized_conv _contrib_quantized_fully_connected _sg_mkldnn_conv _sg_mkldnn_fully_connected "
     "_contrib_ModulatedDeformableConvolution": lambda out, weight: _size(out) * _size(weight[1:]),
     "Deconvolution": lambda data, weight: _size(data) * _size(weight[1:]),
     "RNN": lambda data, parameters: _size(data[:2]) * _size(parameters),

@@ -6,7 +6,6 @@ from typing import NoReturn
 from relight._core.types.errors import UnsupportedError
 
 C_API = "Relight has no C API, so it cannot be called through ctypes or load MXNet's extension libraries."
-QUANTIZATION = "Relight does not support int8 quantisation. Use the float model that it started from."
 RTC = "Relight does not compile CUDA source at run time. Write the operator with mx.operator.CustomOp."
 TENSORRT = "Relight does not support TensorRT. Use the original model; hybridizing it fuses its layers."
 TVM = "Relight does not support operators that were built with TVM."

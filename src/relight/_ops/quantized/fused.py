@@ -20,11 +20,13 @@ from relight._core.types.specs import Slot, Spec, same_dtype, same_shape
 from relight._ops.elementwise.activations import activation, leaky_relu, relu
 from relight._ops.elementwise.binary import add
 from relight._ops.elementwise.unary import absolute, clip, exp, sqrt, square
+from relight._ops.internal.casts import copy
 from relight._ops.linalg.products import fully_connected
 from relight._ops.nn.attention import self_context, self_scores
 from relight._ops.nn.batch_norm import batch_norm
 from relight._ops.nn.common import wide_dtype
 from relight._ops.nn.convolution import convolution
+from relight._ops.nn.dropout import dropout
 from relight._ops.quantized.canonical import saturate
 from relight._ops.quantized.composite import Number, composite
 from relight._ops.quantized.layers import scaled_sums
@@ -47,6 +49,11 @@ from relight._ops.quantized.ranges import (
 ACTIVATIONS = activation, leaky_relu, clip, absolute, square, sqrt, exp
 
 
+def is_idle(call: Call) -> bool:
+    """Whether a call hands on its input outside training."""
+    return call.op is copy or (call.op is dropout and call.attrs["mode"] == "training")
+
+
 class Steps(NamedTuple):
     """The calls inside a fused node, in their order. Each reads the one before it as its first input."""
 
@@ -59,7 +66,7 @@ class Steps(NamedTuple):
     @classmethod
     def of(cls, calls: Sequence[Call], layer: Op) -> "Steps":
         """Give each call of a chain its role."""
-        rest = list(calls)
+        rest = [call for call in calls if not is_idle(call)]
 
         def take(*operators: Op) -> Call | None:
             return rest.pop(0) if rest and rest[0].op in operators else None
