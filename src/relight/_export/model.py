@@ -13,6 +13,8 @@ from relight._core.types.devices import CPU
 from relight._core.types.errors import UnsupportedError
 from relight._core.types.sparse import to_storage
 from relight._core.types.specs import Facts, Spec
+from relight._export.quantized import in_qdq_form
+from relight._graph.fused import unfused
 from relight._graph.graph import Entry, Graph, Node
 from relight._graph.inference import infer
 from relight._ops.elementwise.activations import sigmoid
@@ -30,13 +32,18 @@ class LayerError(UnsupportedError):
 
 
 class Model:
-    """A graph without its labels. Those of its variables that have no weights are its inputs."""
+    """A graph without its labels. Those of its variables that have no weights are its inputs.
+
+    Of a quantised model, `graph` and `weights` are the QDQ form, and `run` computes the original.
+    """
 
     def __init__(self, graph: Graph, weights: Mapping[str, Array], np_shape: bool) -> None:
-        self.graph, self.mode = without_labels(graph), Mode(np_shape=np_shape, tuned=False)
-        names = list(dict.fromkeys(variable.name for variable in self.graph.variables))
-        self.weights = {name: _dense_on_cpu(weights[name]) for name in names if name in weights}
+        self._original, self.mode = without_labels(unfused(graph)), Mode(np_shape=np_shape, tuned=False)
+        names = list(dict.fromkeys(variable.name for variable in self._original.variables))
+        self._original_weights = {name: _dense_on_cpu(weights[name]) for name in names if name in weights}
         self.inputs = [name for name in names if name not in weights]
+        self.graph, weights = in_qdq_form(self._original, self._original_weights, self.mode)
+        self.weights = {each.name: weights[each.name] for each in self.graph.variables if each.name in weights}
         self.outputs = output_names(graph)
 
     def infer(self, inputs: Mapping[str, Facts]) -> dict[Entry, Facts]:
@@ -58,13 +65,13 @@ class Model:
 
     def run(self, inputs: Mapping[str, Array]) -> list[Array]:
         """Predict with Relight."""
-        arrays = {**self.weights, **inputs}
+        arrays = {**self._original_weights, **inputs}
         with switched(recording=False, training=False, np_shape=self.mode.np_shape):
-            return self._compiled([arrays[variable.name] for variable in self.graph.variables], CPU)
+            return self._compiled([arrays[variable.name] for variable in self._original.variables], CPU)
 
     @cached_property
     def _compiled(self) -> Compiled:
-        return compile_graph(self.graph)
+        return compile_graph(self._original)
 
 
 def without_labels(graph: Graph) -> Graph:

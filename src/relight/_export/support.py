@@ -15,7 +15,7 @@ _LEFT_OUT = [
     r"_contrib_(RROIAlign|(Deformable)?PSROIPooling|getnnz) _histogram _sparse_retain _image_random_\w+",
     r"_npi_(insert_\w+|delete|percentile|bincount|unique|choice|multinomial|share_memory) _npx_constraint_check",
     r"_sample_unique_zipfian",
-    r"_contrib_calibrate_entropy",
+    r"_contrib_(calibrate_entropy|quantize|quantize_asym|quantized_rnn)",
     # ONNX, or PyTorch's exporter, has nothing for them.
     r"gamma(ln)? erfinv col2im _shuffle _random_randint _npi_lcm\w*",
     r"_(random(_pdf)?|sample)_(poisson|\w*negative_binomial)\w* _random_pdf_(gamma|dirichlet)",

@@ -25,7 +25,7 @@ Runner = Callable[[Inputs], list[Array]]
 # Operators whose answer can change altogether with the last bit of an input.
 _DECIDING = re.compile(
     r".*(sort|topk|argm(ax|in)|nms|Detection|Proposal|matching|floor|ceil|round|rint|fix|trunc|greater|less|equal).*"
-    r"|.*(?<![a-z])sign"
+    r"|.*(?<![a-z])sign|_quantize_linear"
 )
 #: Rounding errors grow with the size of an array, so a layer may differ this many times more at another size.
 _SLACK = 10
