@@ -22,6 +22,7 @@ _COMMANDS = {
     "predict": "run a model on arrays or images",
     "bench": "time a model, and each of its layers",
     "convert": "convert a model to ONNX, torch.export or safetensors",
+    "quantize": "quantise a model to int8, given samples of its inputs",
     "check": "list what a code base uses that Relight lacks or treats differently",
     "run": "run an old script, with NumPy as it was in version 1.23",
     "im2rec": "list images, or pack them into a RecordIO file",

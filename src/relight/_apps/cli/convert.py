@@ -9,8 +9,6 @@ The result is run beside the original, and is written only if they agree. Labels
 """
 
 import argparse
-import contextlib
-import math
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -53,7 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     checking = parser.add_mutually_exclusive_group()
     checking.add_argument(
         "--tolerance",
-        type=_parse_tolerance,
+        type=models.share,
         metavar="SHARE",
         help="the difference allowed, as a share of an output's largest value (default: 1e-4, or 1e-2 in float16)",
     )
@@ -205,10 +203,3 @@ def _parse_axes(text: str) -> tuple[str, list[int]]:
     if parts is None:
         raise argparse.ArgumentTypeError(f"{text!r} is not like data=0 or data=0,2,3")
     return parts[1], list(map(int, parts[2].split(",")))
-
-
-def _parse_tolerance(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number such as 1e-3")

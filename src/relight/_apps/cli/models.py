@@ -1,6 +1,7 @@
 """How the subcommands are told of a model and of its inputs."""
 
 import argparse
+import contextlib
 import math
 import os
 import re
@@ -59,6 +60,14 @@ def positive(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
     return int(text)
+
+
+def share(text: str) -> float:
+    """Read an option's tolerance."""
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number such as 1e-3")
 
 
 def load(args: argparse.Namespace) -> Checkpoint:
