@@ -39,7 +39,7 @@ class Guards:
     """The guards of a trace. Writing ONNX traces again, with the same symbols, and may add to them."""
 
     def __init__(self, with_ones: bool) -> None:
-        #: Whether to list those which say that a size is not 1. A tracer that takes it for granted has too many.
+        """With `with_ones`, the guards which say that a size is not 1 are conditions too."""
         self._ignored = (0,) if with_ones else (0, 1)
         self._axes: dict[Any, Axis] = {}
         self._environment: Any = None

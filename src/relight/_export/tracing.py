@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import SymInt, Tensor, nn
 from torch.export import Dim, ExportedProgram
-from torch.fx.experimental import _config as size_settings
 from torch.overrides import TorchFunctionMode
 
 from relight._core.ops.call import Call
@@ -44,7 +43,7 @@ from relight._graph.inference import infer
 from relight._ops.nn.common import wide_tensor
 
 _LARGEST_CONSTANT = 1 << 14  # A larger one, such as a block of zeros, takes less room as its recipe.
-_NOT_ONE = re.compile(r"(?!.* (and|or) ).* != 1")
+_NOT_ONE = re.compile(r"(?!.* (?:and|or) )(?:.* != 1|\((\d+)\*.*\) != \1)")  # Or, as a multiple, `(2*size) != 2`.
 
 
 class Traced(NamedTuple):
@@ -82,8 +81,7 @@ def trace(model: Model, example: Mapping[str, Array], varying: Collection[Axis],
     guards = Guards(with_ones=target == "torch")
     module = _Network(model, list(example), varying, target, fixed, guards)
     shapes = [{axis.number: Dim.AUTO for axis in varying if axis.input == name} for name in example]
-    # Otherwise the tracer takes each size that it works out for more than 1, and a program refuses any that is not.
-    with torch.no_grad(), size_settings.patch(backed_size_oblivious=target == "torch"):  # type: ignore[attr-defined]
+    with torch.no_grad():
         tensors = tuple(array.tensor for array in example.values())
         try:
             program = torch.export.export(module, tensors, dynamic_shapes=shapes, strict=False)
@@ -91,7 +89,7 @@ def trace(model: Model, example: Mapping[str, Array], varying: Collection[Axis],
             raise
         except Exception as error:
             raise UnsupportedError(f"cannot convert the model: {_reason(error)}") from error
-    # The guards of that kind which are left chose between a view and a copy. The trials break each, to be sure.
+    # The tracer notes that a size is not 1 wherever it works out strides. The trials break each such guard, to be sure.
     program._guards_code = [each for each in program._guards_code if not _NOT_ONE.fullmatch(each)]
     for part in program.graph_module.modules():
         part.graph.eliminate_dead_code()  # Such as the outputs that only gradients read.
