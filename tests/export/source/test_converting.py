@@ -28,7 +28,7 @@ def test_the_command_writes_source_that_takes_other_sizes(tmp_path, capsys):
     report = json.loads(capsys.readouterr().out)
     assert [os.path.basename(each) for each in report["files"]] == ["net.py", "net.safetensors"]
     assert len({str(each["inputs"]) for each in report["comparisons"]}) > 2
-    assert [note.split()[0] for note in report["notes"]] == ["SoftmaxOutput", "In"]
+    assert [note.split()[0] for note in report["notes"]] == ["SoftmaxOutput", "PyTorch's"]
 
     module, x = runpy.run_path(str(tmp_path / "net.py"))["load"](), torch.rand(5, 3, 9, 14)
     assert not module.training and not module.bn.weight.requires_grad

@@ -163,6 +163,8 @@ def _is_worth_a_class(period: list[Step], count: int) -> bool:
         return False
     if forks := sum(isinstance(step.module, Block) and step.module.role == "fork" for step in period):
         return count + forks > 3
+    if not (blocks or has_weights(period[0])):
+        return False
     keys = list(map(_key, period))
     return count > 2 and (len(period) > 2 or len(blocks) == 2) and keys[:2] != keys[2:4]
 

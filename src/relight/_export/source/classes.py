@@ -53,11 +53,11 @@ class Classes:
         groups = sorted(alike.values(), key=lambda blocks: _height(blocks[0]))
         described = [kinds.described(blocks) for blocks in groups[:-1]]
         wanted = Counter(name for name, _ in described)
-        described = [
-            ("Down" * (wanted[name] > 1 and kinds.resizes(blocks)) + name, summary)
-            for blocks, (name, summary) in zip(groups, described, strict=False)
+        wishes = [
+            kinds.told_apart(name, blocks) if wanted[name] > 1 else name
+            for blocks, (name, _) in zip(groups, described, strict=False)
         ]
-        titles = names.numbered([f"{name}Block" if name in _RESERVED else name for name, _ in described])
+        titles = names.numbered([f"{name}Block" if name in _RESERVED else name for name in wishes])
         for blocks, title, (_, summary) in zip(groups, [*titles, "Model"], [*described, ("", "")], strict=True):
             self.all.append(made := Class(self, blocks, title, summary))
             self._of |= dict.fromkeys(blocks, made)

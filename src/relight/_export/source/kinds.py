@@ -41,9 +41,15 @@ def is_nameless(block: Block) -> bool:
     return not is_residual(block) and _of_fork(block)[0] in ("Block", "Attention")
 
 
-def resizes(instances: Sequence[Block]) -> bool:
-    """Whether some of these forks change the size of their input."""
-    return any(each.role == "fork" and each.inputs[0].shape != each.outputs[0].shape for each in instances)
+def told_apart(name: str, instances: Sequence[Block]) -> str:
+    """Return a longer name for a class whose name another one wants too, if there is anything to say."""
+    block = instances[0]
+    if block.role != "fork":
+        return name
+    kept = slice(None) if is_residual(block) else slice(2, None)
+    if any(each.inputs[0].shape[kept] != each.outputs[0].shape[kept] for each in instances):
+        return f"Down{name}"
+    return name
 
 
 def described(instances: Sequence[Block]) -> tuple[str, str]:

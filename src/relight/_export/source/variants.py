@@ -112,7 +112,7 @@ def settle_absences(model: Block) -> None:
         for each in dict.fromkeys(within(model)):
             if isinstance(each, Block):
                 alike[structure(each)].append(each)
-        gone = set()
+        gone: set[Member] = set()
         for slot in (slot for blocks in alike.values() for slot in zip(*map(leaves, blocks), strict=True)):
             there = [each for each in slot if not isinstance(each, Absent)]
             for each in slot:

@@ -172,7 +172,7 @@ def _(code: Translator, inputs: list[Value], eps: float, momentum: float, fix_ga
     settings = {"eps": eps, "momentum": round(1 - float(literal(momentum)), 12)}
     if not is_global:
         code.note(
-            "In training, PyTorch's batch norm updates running_var with the unbiased variance, where MXNet used the "
+            "PyTorch's batch norm updates running_var with the unbiased variance, where MXNet used the "
             "biased one, and refuses a batch with one value for each channel."
         )
     if "Sync" in call.op.name:
