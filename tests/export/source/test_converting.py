@@ -35,13 +35,22 @@ def test_the_command_writes_source_that_takes_other_sizes(tmp_path, capsys):
     torch.testing.assert_close(module(x), relight.to_torch(tmp_path / "net").eval()(x))
 
 
+class FirstOfTwo(gluon.HybridBlock):
+    def __init__(self):
+        super().__init__()
+        self.layers = stack(gluon.nn.Dense(4, "relu"), gluon.nn.Dense(2))
+
+    def hybrid_forward(self, F, x, unread):
+        return self.layers(x)
+
+
 def test_the_function_takes_a_block_and_leaves_it_as_it_was(tmp_path):
-    net, x = stack(gluon.nn.Dense(4, "relu"), gluon.nn.Dense(2)), images(3, 5)
+    net, x = FirstOfTwo(), images(3, 5)
     net.initialize()
-    net[0].collect_params().setattr("grad_req", "null")
-    assert relight.to_torch_source(net, tmp_path / "net.py", x) == []
+    net.layers[0].collect_params().setattr("grad_req", "null")
+    assert relight.to_torch_source(net, tmp_path / "net.py", x, x[:, :1]) == []
     module = runpy.run_path(str(tmp_path / "net.py"))["load"]()
-    np.testing.assert_allclose(module(torch.from_dlpack(x)).detach(), net(x).asnumpy(), rtol=1e-5)
+    np.testing.assert_allclose(module(torch.from_dlpack(x), None).detach(), net(x, x).asnumpy(), rtol=1e-5)
     assert [each.requires_grad for each in module.parameters()] == [False, False, True, True]
     assert not net._cached_graph
 

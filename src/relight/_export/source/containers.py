@@ -8,6 +8,7 @@ from itertools import groupby
 
 from relight._export.source import names
 from relight._export.source.flow import Flow, has_weights
+from relight._export.source.patterns import as_function
 from relight._export.source.program import LOOP, Block, Container, Layer, Member, Step, present, structure, within
 
 _STAGE = re.compile(r"(?:^|_)((?:stage|layer|block)s?_?\d+)_")
@@ -28,6 +29,15 @@ def use_containers(model: Block) -> None:
         calls = {steps[-1]: _call(name, steps, made) for name, steps in groups}
         gone = {step for _, steps in groups for step in steps}
         block.steps = [calls.get(step, step) for step in block.steps if step in calls or step not in gone]
+
+
+def share_plain_layers(model: Block) -> None:
+    """Let one attribute serve for the model's equal layers without weights, such as its dropouts."""
+    first: dict[Hashable, Member] = {}
+    for step in model.steps:
+        for at, member in enumerate(step.members):
+            if isinstance(member, Layer) and not member.weights and not as_function(step):
+                step.members[at] = first.setdefault((member.kind, repr(member.args)), member)
 
 
 def _plain_chains(block: Block) -> list[list[Step]]:

@@ -4,7 +4,10 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache, partial
+
+import torch
 
 from relight._core.runtime.array import Array
 from relight._core.types.errors import ArgumentError, UnsupportedError
@@ -18,7 +21,7 @@ from relight._export.safetensors import safetensors
 from relight._export.source.isolation import isolated
 from relight._export.source.printing import Source, printed
 from relight._export.source.translation import check_supported
-from relight._export.verification import Runner, Verifier
+from relight._export.verification import DisagreementError, Runner, Verifier
 from relight._formats.saving.files import Path, replacing, saving_together
 from relight._formats.saving.hidden import scratch_folder
 from relight._graph.graph import Graph
@@ -61,15 +64,18 @@ def convert(
     check_supported(model.graph)
     if tolerance is None:
         tolerance = verification.default_tolerance(model, (each.dtype for each in inputs.values()))
-    axes = [Axis(name, number) for name, each in inputs.items() for number in range(len(each.shape))]
-    examples = Examples(model, inputs, [*axes, *must_vary])
+    # A block may take an input that its graph never reads, and that may be empty.
+    read = {name: each for name, each in inputs.items() if name in model.inputs}
+    axes = [Axis(name, number) for name, each in read.items() for number in range(len(each.shape))]
+    examples = Examples(model, read, [*axes, *must_vary])
     for axis in examples.fixed.keys() & must_vary:
         raise UnsupportedError(f"{axis} cannot vary: {examples.fixed[axis]}")
     others: dict[tuple[Axis, ...], list[Shapes]] = {}
     for group, shapes in examples.trials([], thorough=True):
         others.setdefault(group, []).append(shapes)
     every = [examples.shapes, *(shapes for group in others.values() for shapes in group)]
-    trials = [{name: Facts(shapes[name], each.dtype) for name, each in inputs.items()} for shapes in every]
+    trials = [{name: Facts(sizes.get(name, x.shape), x.dtype) for name, x in inputs.items()} for sizes in every]
+    unread = {name: each for name, each in inputs.items() if name not in read and isinstance(each, Array)}
 
     with contextlib.ExitStack() as stack:
         run = stack.enter_context(isolated()) if verify else None
@@ -80,20 +86,31 @@ def convert(
         if run:
 
             def loaded(file: str) -> Runner:
-                return lambda arrays: run(file, [arrays[name] for name in inputs])
+                return lambda arrays: run(file, [{**unread, **arrays}[name] for name in inputs])
+
+            def aside(other: Model, is_flat: bool = False) -> Runner:
+                return loaded(_write(printed(other, trials, is_flat=is_flat), folder))
 
             progress("verifying")
-            verifier = Verifier(
-                model, loaded(draft), tolerance, lambda other: loaded(_write(printed(other, trials), folder))
-            )
-            comparisons = verifier.on_example(examples.arrays(examples.shapes))
-            for nearest, *_ in others.values():
-                comparisons += verifier.at_other_size(examples.arrays(nearest))
+            verifier, flat = Verifier(model, loaded(draft), tolerance, aside), cache(partial(aside, model, True))
+            for shapes in examples.shapes, *(nearest for nearest, *_ in others.values()):
+                arrays = examples.arrays(shapes)
+                found = (verifier.on_example if shapes is examples.shapes else verifier.at_other_size)(arrays)
+                comparisons += found
+                if excused := [at for at, each in enumerate(found) if each.excuse and "random" not in each.excuse]:
+                    _check_same(loaded(draft)(arrays), flat()(arrays), excused)
         with saving_together():
             for finished, target in zip((draft, weights_path(draft)), files, strict=True):
                 with open(finished, "rb") as contents, replacing(target) as file:
                     shutil.copyfileobj(contents, file)
     return Report(files, examples.varying, examples.fixed, comparisons, tolerance, source.notes)
+
+
+def _check_same(found: Sequence[Array], flat: Sequence[Array], places: Sequence[int]) -> None:
+    """An output that need not agree is checked layer by layer, which says nothing of how the layers were grouped."""
+    for ours, theirs in ((flat[at], found[at]) for at in places):
+        if ours.spec != theirs.spec or not torch.allclose(ours.tensor, theirs.tensor, equal_nan=True):
+            raise DisagreementError("the written classes differ from the model's layers. This is a fault in Relight.")
 
 
 def _write(source: Source, folder: str) -> str:

@@ -12,7 +12,7 @@ from relight._export.source import layout, library, names
 from relight._export.source.blocks import find_blocks
 from relight._export.source.cells import recognise_cells
 from relight._export.source.classes import Classes
-from relight._export.source.containers import use_containers
+from relight._export.source.containers import share_plain_layers, use_containers
 from relight._export.source.flow import reorder
 from relight._export.source.idioms import recognise_layers
 from relight._export.source.loops import roll_up
@@ -49,18 +49,26 @@ def printed(
     frozen: Collection[str] = (),
     constant: Collection[str] = (),
     notes: Sequence[str] = (),
+    is_flat: bool = False,
 ) -> Source:
-    """Return the source of a model. `trials` describe its inputs in order: the example, and then some other sizes."""
+    """Return the source of a model. `trials` describe its inputs in order: the example, and then some other sizes.
+
+    With `is_flat` it makes the same calls, from one class.
+    """
     check_supported(model.graph)
     root, found = _translated(model, trials, frozen, constant)
-    for block in [each for each in within(root) if isinstance(each, Block)]:
+    blocks = [each for each in within(root) if isinstance(each, Block)]
+    for block in blocks:
         recognise_cells(block)
-        roll_up(block)
         recognise_layers(block)
-        find_blocks(block)
-    use_containers(root)
-    settle_absences(root)
-    reorder(root)
+    if not is_flat:
+        for block in blocks:
+            roll_up(block)
+            find_blocks(block)
+        use_containers(root)
+        settle_absences(root)
+        share_plain_layers(root)
+        reorder(root)
     classes = Classes(root)
     state = State(root, classes)
     notes = [*notes, *found, *state.notes()]

@@ -6,7 +6,7 @@ The smaller block is given the larger one's steps, with a mark where it lacks a 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from itertools import combinations, pairwise
+from itertools import combinations
 
 from relight._export.source import kinds, library
 from relight._export.source.flow import Flow, put_in
@@ -130,7 +130,8 @@ def add_optional_sums(model: Block) -> None:
     """Let an inverted residual block's class also serve where the sizes change, so that there is no sum."""
     for alike in _classes(model).values():
         *path, last = alike[0].steps
-        is_one_path = all(step.module and step.inputs == before.outputs for before, step in pairwise(path))
+        given = [alike[0].inputs, *(step.outputs for step in path)]
+        is_one_path = all(step.module and step.inputs == inputs for step, inputs in zip(path, given, strict=False))
         if last.text != kinds.SUM or not is_one_path or set(last.inputs) != {*path[-1].outputs, *alike[0].inputs}:
             continue
         if ["grouped"] not in map(_flavour, path) or not (found := _without_sum(Flow(model), path)):
