@@ -1,13 +1,16 @@
 """The source has the classes and the layers that a person would have written."""
 
 import ast
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
 import mxnet as mx
+import relight
 from mxnet import gluon, nd
 from mxnet.gluon import nn
 from relight._export.model import Model
@@ -65,6 +68,16 @@ def test_sources_pass_ruff_and_import_only_torch_and_safetensors(sources, tmp_pa
     command = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--extend-select=E,W,B", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout
+
+
+def test_the_manual_shows_what_is_written(monkeypatch):
+    page = (Path(__file__).parents[3] / "docs" / "migrating.md").read_text()
+    example, shown = (re.search(rf"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("python", "py"))
+    found = []
+    monkeypatch.setattr(relight, "to_torch_source", lambda net, _, x: found.append(converted(seeded(net, x), [x])))
+    with mx.name.NameManager():
+        exec(example.replace("net.initialize()", ""), {})
+    assert found[0][0].text == shown.replace("data", "data0")
 
 
 HOSTILE = [

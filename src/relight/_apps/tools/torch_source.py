@@ -68,7 +68,8 @@ def _traced(block: Block, arrays: Sequence[NDArray], nesting: Any, names: Sequen
     """Call the block on symbols, which leaves any graph that it has cached as it is."""
     variables = [like(symbol.var(name), array) for name, array in zip(names, arrays, strict=True)]
     with switched(recording=False, training=False):
-        block(*regroup_present(arrays, nesting))  # This settles the shapes of its parameters.
+        if any(each._data is None for each in block.collect_params().values()):
+            block(*regroup_present(arrays, nesting))  # This settles their shapes, or says that they need initialising.
         try:
             outputs, _ = flatten_present(block(*regroup_present(variables, nesting)), "output")
             return symbol.Group(outputs).handle

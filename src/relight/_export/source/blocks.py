@@ -189,7 +189,7 @@ def _open_singles(model: Block, forks_only: bool) -> None:
         if not weighted_layers(block):
             return len(places[shapes[block]]) < 3
         holders = [holder for holder, _ in places[shapes[block]]]
-        is_part = block.role == "fork" and len(holders) == 1 and holders != [shapes[model]]
+        is_part = len(holders) == 1 and holders != [shapes[model]]
         return counts[shapes[block]] < 2 or (is_part and kinds.is_nameless(block))
 
     for holder in holders:

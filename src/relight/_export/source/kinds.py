@@ -37,7 +37,9 @@ def is_residual(block: Block) -> bool:
 
 
 def is_nameless(block: Block) -> bool:
-    """Whether a fork is no more than a part of some larger block."""
+    """Whether a block that one other class holds is no more than a part of that."""
+    if block.role != "fork":
+        return block.role == "unit"
     return not is_residual(block) and _of_fork(block)[0] in ("Block", "Attention")
 
 
@@ -96,9 +98,8 @@ def _of_fork(block: Block) -> tuple[str, str]:
             return "BasicBlock", "A residual block of two convolutions."
         if not convs and kinds.count("nn.Linear") == 2:
             return "FeedForward", "Two dense layers, added to their input."
-        return "Residual", "The sum of two branches." if block.inputs[0] not in block.steps[
-            -1
-        ].inputs else "Adds what it computes to its input."
+        adds_input = any(block.inputs[0] in step.inputs for step in block.steps if step.text in (SUM, OPTIONAL_SUM))
+        return "Residual", "Adds what it computes to its input." if adds_input else "The sum of two branches."
     if last == "_i0 * _i1" and any("AdaptiveAvgPool" in kind for kind in kinds):
         return "SqueezeExcite", "Scales each channel by a gate that is computed from the channels' means."
     if last.startswith("torch.cat") and block.inputs[0] in block.steps[-1].inputs:
