@@ -73,7 +73,23 @@ def _logit_surprises(F: Any, logit: Any) -> tuple[Any, Any]:
 
 
 class Loss(HybridBlock):
-    """The base class of losses."""
+    """The base class of losses. A subclass defines `hybrid_forward`, like any `HybridBlock`.
+
+    By convention a loss returns one value for each sample, and `Trainer.step` divides by the batch size.
+
+    Args:
+        weight: A number for the subclass to multiply its loss by, or `None`. It is kept in `_weight`.
+        batch_axis: The axis of samples. It is kept in `_batch_axis`.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Example:
+        >>> from mxnet import gluon, nd
+        >>> class WorstError(gluon.loss.Loss):
+        ...     def hybrid_forward(self, F, pred, label):
+        ...         return F.abs(pred - label).max(axis=self._batch_axis, exclude=True)
+        >>> print(WorstError(None, 0)(nd.array([[1, 5]]), nd.array([[2, 2]])).asnumpy())
+        [3.]
+    """
 
     def __init__(self, weight: float | None, batch_axis: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -100,7 +116,26 @@ class _ElementwiseLoss(Loss):
 
 
 class L2Loss(_ElementwiseLoss):
-    """Half the squared error: `(label - pred) ** 2 / 2`."""
+    """Half the squared error: `(label - pred) ** 2 / 2`.
+
+    Call it as `loss(pred, label)` or `loss(pred, label, sample_weight)`.
+
+    Args:
+        weight: A number that multiplies the loss, or `None`.
+        batch_axis: The axis of samples.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Shapes:
+        pred: Any shape.
+        label: Any shape with as many elements as `pred`.
+        sample_weight: Broadcasts to `pred`. For a weight for each row of a matrix, use `(batch, 1)`.
+        output: `(batch,)`, the mean over the other axes.
+
+    Example:
+        >>> from mxnet import gluon, nd
+        >>> print(gluon.loss.L2Loss()(nd.array([1, 2]), nd.array([1, 5])).asnumpy())
+        [0.  4.5]
+    """
 
     def __init__(self, weight: float | None = 1.0, batch_axis: int = 0, **kwargs: Any) -> None:
         super().__init__(weight, batch_axis, **kwargs)
@@ -110,7 +145,26 @@ class L2Loss(_ElementwiseLoss):
 
 
 class L1Loss(_ElementwiseLoss):
-    """The absolute error: `abs(label - pred)`."""
+    """The absolute error: `abs(label - pred)`.
+
+    Call it as `loss(pred, label)` or `loss(pred, label, sample_weight)`.
+
+    Args:
+        weight: A number that multiplies the loss, or `None`.
+        batch_axis: The axis of samples.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Shapes:
+        pred: Any shape.
+        label: Any shape with as many elements as `pred`.
+        sample_weight: Broadcasts to `pred`. For a weight for each row of a matrix, use `(batch, 1)`.
+        output: `(batch,)`, the mean over the other axes.
+
+    Example:
+        >>> from mxnet import gluon, nd
+        >>> print(gluon.loss.L1Loss()(nd.array([[1, 2]]), nd.array([[1, 5]])).asnumpy())
+        [1.5]
+    """
 
     def __init__(self, weight: float | None = None, batch_axis: int = 0, **kwargs: Any) -> None:
         super().__init__(weight, batch_axis, **kwargs)
@@ -120,7 +174,27 @@ class L1Loss(_ElementwiseLoss):
 
 
 class HuberLoss(_ElementwiseLoss):
-    """`error ** 2 / (2 * rho)` for errors up to `rho`, and `abs(error) - rho / 2` beyond."""
+    """The smooth L1 loss: `error ** 2 / (2 * rho)` for errors up to `rho`, and `abs(error) - rho / 2` beyond.
+
+    Call it as `loss(pred, label)` or `loss(pred, label, sample_weight)`.
+
+    Args:
+        rho: The size of error at which the loss turns from quadratic to linear.
+        weight: A number that multiplies the loss, or `None`.
+        batch_axis: The axis of samples.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Shapes:
+        pred: Any shape.
+        label: Any shape with as many elements as `pred`.
+        sample_weight: Broadcasts to `pred`. For a weight for each row of a matrix, use `(batch, 1)`.
+        output: `(batch,)`, the mean over the other axes.
+
+    Example:
+        >>> from mxnet import gluon, nd
+        >>> print(gluon.loss.HuberLoss()(nd.array([0.5, 10]), nd.zeros(2)).asnumpy())
+        [0.125 9.5  ]
+    """
 
     def __init__(self, rho: float = 1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any) -> None:
         super().__init__(weight, batch_axis, **kwargs)
@@ -169,7 +243,30 @@ class LogisticLoss(_ElementwiseLoss):
 
 
 class SigmoidBinaryCrossEntropyLoss(Loss):
-    """`-label * log(p) - (1 - label) * log(1 - p)`, where `p` is `sigmoid(pred)`, or `pred` with `from_sigmoid`."""
+    """The loss for yes-or-no labels: `-label * log(p) - (1 - label) * log(1 - p)`. Also named `SigmoidBCELoss`.
+
+    Call it as `loss(pred, label, sample_weight, pos_weight)`. The last two are optional, and `pos_weight` multiplies
+    only the first term. Labels are from 0 to 1.
+
+    Args:
+        from_sigmoid: Whether `pred` holds the probabilities `p`. By default it holds raw scores and `p` is
+            `sigmoid(pred)`, which is more accurate.
+        weight: A number that multiplies the loss, or `None`.
+        batch_axis: The axis of samples.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Shapes:
+        pred: Any shape.
+        label: Any shape with as many elements as `pred`.
+        sample_weight: Broadcasts to `pred`. For a weight for each row of a matrix, use `(batch, 1)`.
+        output: `(batch,)`, the mean over the other axes.
+
+    Example:
+        >>> from mxnet import gluon, nd
+        >>> loss = gluon.loss.SigmoidBinaryCrossEntropyLoss()
+        >>> print(loss(nd.array([0, 4]), nd.array([1, 1])).asnumpy().round(2))
+        [0.69 0.02]
+    """
 
     def __init__(
         self, from_sigmoid: bool = False, weight: float | None = None, batch_axis: int = 0, **kwargs: Any
@@ -190,9 +287,30 @@ class SigmoidBinaryCrossEntropyLoss(Loss):
 
 
 class SoftmaxCrossEntropyLoss(Loss):
-    """The cross-entropy of `softmax(pred)` along `axis`. With `from_logits`, `pred` holds log-probabilities already.
+    """The usual loss for classifiers: `-log(softmax(pred)[label])`. Also named `SoftmaxCELoss`.
 
-    Labels are the indices of classes, or distributions over them if `sparse_label` is off.
+    Call it as `loss(pred, label)` or `loss(pred, label, sample_weight)`.
+
+    Args:
+        axis: The axis of `pred` that holds the classes.
+        sparse_label: Whether each label is the index of a class. Otherwise it is a probability for each class.
+        from_logits: Whether `pred` holds log-probabilities, as `log_softmax` gives. Leave it off for a network's raw
+            scores, although other frameworks call those logits.
+        weight: A number that multiplies the loss, or `None`.
+        batch_axis: The axis of samples.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Shapes:
+        pred: `(batch, classes)`, or with more axes.
+        label: The shape of `pred` without `axis`. If `sparse_label` is off, the shape of `pred`.
+        sample_weight: Broadcasts to the shape of `pred` with a size of 1 at `axis`, such as `(batch, 1)`.
+        output: `(batch,)`, the mean over any other axes.
+
+    Example:
+        >>> from mxnet import gluon, nd
+        >>> scores, labels = nd.array([[0, 0], [0, 4]]), nd.array([0, 1])
+        >>> print(gluon.loss.SoftmaxCrossEntropyLoss()(scores, labels).asnumpy().round(2))
+        [0.69 0.02]
     """
 
     def __init__(
@@ -223,9 +341,28 @@ SigmoidBCELoss, SoftmaxCELoss = SigmoidBinaryCrossEntropyLoss, SoftmaxCrossEntro
 
 
 class KLDivLoss(Loss):
-    """`label * (log(label) - pred)`, summed, and not averaged, over all axes but `batch_axis`.
+    """The Kullback-Leibler divergence: the sum of `label * (log(label) - pred)` for each sample.
 
-    `pred` holds log-probabilities. If `from_logits` is off it holds scores, and `log_softmax` is applied along `axis`.
+    Call it as `loss(pred, label)` or `loss(pred, label, sample_weight)`.
+
+    Args:
+        from_logits: Whether `pred` holds log-probabilities. Otherwise it holds raw scores, and `log_softmax` is
+            applied.
+        axis: The axis of classes, for that `log_softmax`.
+        weight: A number that multiplies the loss, or `None`.
+        batch_axis: The axis of samples.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Shapes:
+        pred: `(batch, classes)`, or with more axes.
+        label: Probabilities, in the shape of `pred`.
+        output: `(batch,)`, the sum, and not the mean, over the other axes.
+
+    Example:
+        >>> from mxnet import gluon, nd
+        >>> loss = gluon.loss.KLDivLoss(from_logits=False)
+        >>> print(loss(nd.zeros((1, 2)), nd.array([[1, 0]])).asnumpy().round(2))
+        [0.69]
     """
 
     def __init__(
@@ -243,9 +380,27 @@ class KLDivLoss(Loss):
 
 
 class CTCLoss(Loss):
-    """Connectionist temporal classification: the loss of labelling a sequence without saying where each label falls.
+    """Connectionist temporal classification: the loss for labelling a sequence without saying where each label falls.
 
-    `pred` holds scores before softmax, and its last class is the blank. Labels are padded with -1.
+    Call it as `loss(pred, label, pred_lengths, label_lengths, sample_weight)`. The last three are optional. `pred`
+    holds scores before softmax, and its last class is the blank. Without `label_lengths`, pad short labels with -1.
+
+    Args:
+        layout: The axes of `pred`, `"NTC"` or `"TNC"`: N is the batch, T is time and C is the classes.
+        label_layout: The axes of `label`, `"NT"` or `"TN"`.
+        weight: A number that multiplies the loss, or `None`.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Shapes:
+        pred: `(batch, steps, classes + 1)` by default.
+        label: `(batch, longest label)` by default.
+        pred_lengths, label_lengths, sample_weight, output: `(batch,)`.
+
+    Example:
+        >>> from mxnet import gluon, nd
+        >>> labels = nd.array([[0, 2, 1], [3, -1, -1]])
+        >>> gluon.loss.CTCLoss()(nd.zeros((2, 10, 5)), labels).shape
+        (2,)
     """
 
     def __init__(
@@ -281,7 +436,27 @@ class CTCLoss(Loss):
 
 
 class TripletLoss(Loss):
-    """`max(0, margin + |positive - pred| ** 2 - |negative - pred| ** 2)`, with a distance for each sample."""
+    """A loss that draws an embedding nearer to a positive example than to a negative one.
+
+    Call it as `loss(pred, positive, negative)`. It is `max(0, margin + near - far)`, where those are the squared
+    Euclidean distances from `pred` to `positive` and to `negative`.
+
+    Args:
+        margin: How much larger `far` must be than `near` for the loss to be 0.
+        weight: A number that multiplies the loss, or `None`.
+        batch_axis: The axis of samples.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Shapes:
+        pred, positive, negative: `(batch, ...)`, all with the same number of elements.
+        output: `(batch,)`.
+
+    Example:
+        >>> from mxnet import gluon, nd
+        >>> anchor, same, other = nd.array([[0, 0]]), nd.array([[0, 2]]), nd.array([[1, 0]])
+        >>> print(gluon.loss.TripletLoss()(anchor, same, other).asnumpy())
+        [4.]
+    """
 
     def __init__(self, margin: float = 1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any) -> None:
         super().__init__(weight, batch_axis, **kwargs)

@@ -19,12 +19,38 @@ __all__ = ["Trainer"]
 
 
 class Trainer:
-    """Updates parameters from their gradients, with an optimizer or with the name and settings of one.
+    """Updates parameters from their gradients, with an optimizer.
 
-    On several contexts, `kvstore` sums the replicas' gradients; with `None`, each replica follows its own.
-    With `update_on_kvstore`, which is the default for dense gradients, one update is made and copied to the replicas.
-    Without it, the sum replaces each gradient and every replica is updated, which `allreduce_grads` and `update` need.
-    A `dist_sync` store also sums over the workers of a job. The first step gives them all the first worker's weights.
+    A training step records the loss under `autograd.record()`, calls `backward()` on it, and then calls `step`.
+    Gradients need no clearing between steps, because by default each backward pass overwrites them.
+
+    Args:
+        params: The parameters to train: `net.collect_params()`, or a dict or list of `Parameter`s. Call `initialize` or
+            `load_parameters` first. All must be on the same contexts.
+        optimizer: An `mx.optimizer.Optimizer`, or the name of one, such as `"sgd"` or `"adam"`.
+        optimizer_params: With a name, the optimizer's keyword arguments, such as `learning_rate` and `wd`.
+        kvstore: The key-value store that sums gradients over several contexts, or its name. `"dist_sync"` also sums
+            over the workers of a distributed job, and the first step gives them all the first worker's weights. With
+            `None`, each context's copy follows its own gradient.
+        compression_params: Settings for the store's `set_gradient_compression`.
+        update_on_kvstore: If true, the store makes one update and copies it to every context. If false, the sum
+            replaces each gradient and every copy is updated, which `allreduce_grads` and `update` need. By default the
+            store usually updates, if there is more than one context and the gradients are dense.
+
+    Example:
+        >>> from mxnet import autograd, gluon, nd
+        >>> from mxnet.gluon import nn
+        >>> net = nn.Dense(1, in_units=1, use_bias=False)
+        >>> net.initialize()
+        >>> trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.2})
+        >>> x, y = nd.array([[1], [2]]), nd.array([[3], [6]])
+        >>> for _ in range(20):
+        ...     with autograd.record():
+        ...         loss = gluon.loss.L2Loss()(net(x), y)
+        ...     loss.backward()
+        ...     trainer.step(batch_size=2)
+        >>> print(net.weight.data().asnumpy().round(2))
+        [[3.]]
     """
 
     _optimizer: Optimizer
@@ -79,15 +105,44 @@ class Trainer:
         return self._optimizer.learning_rate
 
     def set_learning_rate(self, lr: float) -> None:
-        """Change the learning rate of an optimizer that has no scheduler."""
+        """Change the learning rate for the steps to come. This is an error if the optimizer has an `lr_scheduler`.
+
+        Args:
+            lr: The new rate. Each parameter's `lr_mult` still multiplies it.
+
+        Example:
+            >>> from mxnet import gluon
+            >>> from mxnet.gluon import nn
+            >>> net = nn.Dense(2, in_units=3, prefix="fc_")
+            >>> net.initialize()
+            >>> trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.1})
+            >>> trainer.set_learning_rate(trainer.learning_rate / 2)
+            >>> trainer.learning_rate
+            0.05
+        """
         self._optimizer.set_learning_rate(lr)
 
     def step(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
-        """Update the parameters from their gradients, divided by `batch_size`.
+        """Update the parameters once. Call it after `backward()`, outside `autograd.record()`.
 
-        A gradient that no backward pass has written since the last step is an error,
-        unless `ignore_stale_grad`: then its parameter is left as it is. One that a kvstore has updated
-        before is always skipped in this way.
+        Args:
+            batch_size: What the gradients are divided by. Gluon's losses give a value for each sample and `backward()`
+                sums them, so pass the number of samples. Pass 1 if the loss is a mean already.
+            ignore_stale_grad: A gradient is stale if no backward pass has written it since the last step. That is an
+                error, unless this is true: then its parameter is left as it is. A parameter that a kvstore has updated
+                before is always skipped in this way.
+
+        Example:
+            >>> from mxnet import autograd, gluon, nd
+            >>> weight = gluon.Parameter("weight", shape=(1,), init="ones")
+            >>> weight.initialize()
+            >>> trainer = gluon.Trainer([weight], "sgd", {"learning_rate": 0.5})
+            >>> with autograd.record():
+            ...     loss = weight.data() * nd.ones(4)
+            >>> loss.backward()
+            >>> trainer.step(batch_size=4)
+            >>> print(weight.data().asnumpy())
+            [0.5]
         """
         self._optimizer.rescale_grad = self._scale / batch_size
         self._prepare()
@@ -108,7 +163,25 @@ class Trainer:
         self._update(ignore_stale_grad)
 
     def save_states(self, fname: Path) -> None:
-        """Save the optimizer and its states. If this fails, an older file is left as it was."""
+        """Save the optimizer and its states, such as momentum, so that `load_states` can resume training.
+
+        The parameters are not included: save them with `save_parameters`. If saving fails, an older file is left as it
+        was.
+
+        Args:
+            fname: The file to write.
+
+        Example:
+            >>> from mxnet import gluon
+            >>> from mxnet.gluon import nn
+            >>> net = nn.Dense(2, in_units=3, prefix="fc_")
+            >>> net.initialize()
+            >>> gluon.Trainer(net.collect_params(), "adam", {"learning_rate": 0.25}).save_states("run.states")
+            >>> resumed = gluon.Trainer(net.collect_params(), "adam")
+            >>> resumed.load_states("run.states")
+            >>> resumed.learning_rate
+            0.25
+        """
         self._prepare(alone=True)
         if self._update_on_kvstore:
             self._kvstore.save_optimizer_states(fname, dump_optimizer=True)

@@ -43,7 +43,24 @@ def split_data(data: NDArray, num_slice: int, batch_axis: int = 0, even_split: b
 def split_and_load(
     data: Any, ctx_list: Sequence[Context], batch_axis: int = 0, even_split: bool = True
 ) -> list[NDArray]:
-    """Cut a batch into a slice for each context, and put each slice there."""
+    """Cut a batch into one slice for each context, and put each slice on its context.
+
+    Args:
+        data: The batch: an NDArray, or anything that `nd.array` takes.
+        ctx_list: The contexts.
+        batch_axis: The axis to cut.
+        even_split: Whether it is an error if the slices cannot be equal. Otherwise the first ones are longer by one.
+
+    Returns:
+        A list of arrays, in the order of `ctx_list`.
+
+    Example:
+        >>> import mxnet as mx
+        >>> from mxnet import gluon, nd
+        >>> parts = gluon.utils.split_and_load(nd.ones((6, 4)), [mx.cpu(0), mx.cpu(1)])
+        >>> [(part.shape, part.context) for part in parts]
+        [((3, 4), cpu(0)), ((3, 4), cpu(1))]
+    """
     if not ctx_list:
         raise ValueError("ctx_list is empty.")
     make_array = numpy.array if is_np_array() else ndarray.array
@@ -54,9 +71,23 @@ def split_and_load(
 
 @classic_code
 def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite: bool = True) -> Any:
-    """Scale arrays in place so that their joint L2 norm is at most `max_norm`, and return what it was.
+    """Scale arrays in place, all by one factor, so that their joint L2 norm is at most `max_norm`.
 
-    The norm is a number, or with `check_isfinite=False` an array, which spares a GPU from waiting for it.
+    Args:
+        arrays: A list of arrays, usually the gradients of a network's parameters.
+        max_norm: The limit. Arrays that are within it stay as they are.
+        check_isfinite: Whether to warn if the norm is NaN or infinite. The check makes a GPU wait for the norm.
+
+    Returns:
+        The norm before scaling: a number, or with `check_isfinite=False` an array.
+
+    Example:
+        >>> from mxnet import gluon, nd
+        >>> grads = [nd.array([3]), nd.array([4])]
+        >>> float(gluon.utils.clip_global_norm(grads, max_norm=1))
+        5.0
+        >>> print(nd.concat(*grads, dim=0).asnumpy())
+        [0.6 0.8]
     """
     if len(arrays) == 0:
         raise AssertionError("there are no arrays to clip.")

@@ -25,10 +25,33 @@ from relight._engine.formats import Path, reading, replacing
 
 
 class Block:
-    """A layer or a network. Subclass it, assign its children and parameters to attributes, and write `forward`.
+    """The base class of layers and networks, like PyTorch's `nn.Module`.
 
-    `prefix` starts the names of its parameters, and of children made inside `with self.name_scope():`.
-    `params` is a dictionary whose parameters it will share.
+    A subclass calls `super().__init__()`, assigns its layers and parameters to attributes, and defines `forward`. Call
+    `initialize` or `load_parameters` once, and then call the block itself on arrays. Blocks in a plain list or dict are
+    not found: use `nn.Sequential` or `register_child`.
+
+    `forward` may be any Python code. To compile or export a network, subclass `HybridBlock` instead.
+
+    A block that is made inside `with self.name_scope():` gets this block's prefix before its own.
+
+    Args:
+        prefix: The start of the names of the block's parameters. By default one is generated, such as `"dense0_"`.
+        params: A `ParameterDict` to share. Where it has a parameter that the block needs, the block uses that one.
+
+    Example:
+        >>> from mxnet import gluon, nd
+        >>> class Residual(gluon.Block):
+        ...     def __init__(self, width):
+        ...         super().__init__()
+        ...         self.dense = gluon.nn.Dense(width)
+        ...
+        ...     def forward(self, x):
+        ...         return x + nd.relu(self.dense(x))
+        >>> net = Residual(4)
+        >>> net.initialize()
+        >>> net(nd.ones((2, 4))).shape
+        (2, 4)
     """
 
     _is_layer: ClassVar[bool] = True  # A mere container gets no row in a summary.
@@ -116,7 +139,25 @@ class Block:
         return handle
 
     def register_forward_hook(self, hook: Callable[..., Any]) -> HookHandle:
-        """Call `hook(block, inputs, outputs)` after each `forward`."""
+        """Call a function after each `forward` of this block.
+
+        Inside a hybridized parent, the hook runs only while the parent is traced, and then it gets symbols.
+
+        Args:
+            hook: Is called as `hook(block, inputs, outputs)`, where `inputs` is a tuple. Its result is not used.
+
+        Returns:
+            A handle whose `detach()` removes the hook.
+
+        Example:
+            >>> from mxnet import nd
+            >>> from mxnet.gluon import nn
+            >>> net = nn.Flatten()
+            >>> handle = net.register_forward_hook(lambda block, inputs, outputs: print(outputs.shape))
+            >>> y = net(nd.ones((2, 3, 4)))
+            (2, 12)
+            >>> handle.detach()
+        """
         handle = HookHandle()
         handle.attach(self._forward_hooks, hook)
         return handle
@@ -172,7 +213,22 @@ class Block:
         return self._params
 
     def collect_params(self, select: str | None = None) -> ParameterDict:
-        """Return the parameters of the block and its descendants: all, or those whose names match `select`."""
+        """Return the parameters of this block and of all the blocks inside it.
+
+        Args:
+            select: A regular expression. If it is given, only parameters whose names start with a match are returned.
+
+        Returns:
+            A new `ParameterDict` that holds the parameters themselves, by their full names.
+
+        Example:
+            >>> from mxnet.gluon import nn
+            >>> net = nn.Dense(2, prefix="fc_")
+            >>> list(net.collect_params())
+            ['fc_weight', 'fc_bias']
+            >>> list(net.collect_params(".*bias"))
+            ['fc_bias']
+        """
         self._check_container_with_block()
         found = ParameterDict(self._params.prefix)
         own = self.params
@@ -184,11 +240,46 @@ class Block:
     def initialize(
         self, init: Any = None, ctx: Contexts = None, verbose: bool = False, force_reinit: bool = False
     ) -> None:
-        """Initialise every parameter. `init`, by default `Uniform()`, serves those that have no initializer."""
+        """Give first values to the parameters of this block and of all the blocks inside it.
+
+        A parameter whose shape depends on the input is filled later, during the first forward pass.
+
+        Args:
+            init: The initializer for parameters that have none of their own: an object from `mx.init`, or its name. The
+                default is `Uniform(0.07)`. Most layers give their biases their own initializer, of zeros.
+            ctx: The context, or a list of contexts that each get a copy. The default is the current context.
+            verbose: Whether to log each array as it is filled.
+            force_reinit: Whether to replace existing values. Otherwise they are kept, with a warning.
+
+        Example:
+            >>> import mxnet as mx
+            >>> from mxnet import nd
+            >>> from mxnet.gluon import nn
+            >>> net = nn.Dense(2)
+            >>> net.initialize(mx.init.Xavier(), ctx=mx.cpu())
+            >>> y = net(nd.ones((1, 5)))
+            >>> net.weight.data().shape
+            (2, 5)
+        """
         self.collect_params().initialize(init, ctx, verbose, force_reinit)
 
     def cast(self, dtype: Any) -> None:
-        """Convert every parameter to another dtype."""
+        """Convert the parameters to another dtype, in place. Inputs must then have that dtype too.
+
+        The parameters of batch norms stay float32 when the others become float16.
+
+        Args:
+            dtype: A NumPy dtype, or its name.
+
+        Example:
+            >>> from mxnet import nd
+            >>> from mxnet.gluon import nn
+            >>> net = nn.Dense(2, in_units=3, prefix="fc_")
+            >>> net.initialize()
+            >>> net.cast("float64")
+            >>> net(nd.ones((1, 3), dtype="float64")).dtype
+            <class 'numpy.float64'>
+        """
         for child in self._children.values():
             child.cast(dtype)
         for param in self.params.values():
@@ -205,7 +296,24 @@ class Block:
     # Files.
 
     def save_parameters(self, filename: Path, deduplicate: bool = False) -> None:
-        """Save the parameters by their paths of attributes. With `deduplicate`, a shared one is saved once."""
+        """Save the values of the parameters, without the network's structure.
+
+        Each is saved under its path of attributes, such as `features.0.weight`, so prefixes need not match when the
+        file is loaded. To save the structure too, use `HybridBlock.export`.
+
+        Args:
+            filename: The file to write, usually named `*.params`.
+            deduplicate: Whether a parameter that several layers share is saved only once.
+
+        Example:
+            >>> from mxnet import nd
+            >>> from mxnet.gluon import nn
+            >>> net = nn.Dense(2, in_units=3, prefix="fc_")
+            >>> net.initialize()
+            >>> net.save_parameters("net.params")
+            >>> list(nd.load("net.params"))
+            ['weight', 'bias']
+        """
         params = self._collect_params_with_prefix()
         if deduplicate:
             last_paths = {param: path for path, param in params.items()}
@@ -221,10 +329,28 @@ class Block:
         cast_dtype: bool = False,
         dtype_source: str = "current",
     ) -> None:
-        """Load what `save_parameters` or `save_params` wrote, or if anything does not fit, load nothing.
+        """Load parameters that `save_parameters` or the older `save_params` wrote.
 
-        With `cast_dtype`, a parameter and an array of different dtypes both take the `"current"` or the
-        `"saved"` one, as `dtype_source` says.
+        The block need not be initialised first. If any name, shape or dtype does not fit, nothing is loaded.
+
+        Args:
+            filename: The file to read.
+            ctx: The context, or a list of them, for parameters that are not initialised yet. The default is the CPU.
+            allow_missing: Whether the file may lack some parameters. Those are left as they are.
+            ignore_extra: Whether the file may have arrays that the block has no parameter for.
+            cast_dtype: Whether a saved array may have another dtype than its parameter.
+            dtype_source: With `cast_dtype`, which dtype the parameter ends up with: its `"current"` one or the
+                `"saved"` one.
+
+        Example:
+            >>> from mxnet.gluon import nn
+            >>> net = nn.Dense(2, in_units=3, prefix="fc_")
+            >>> net.initialize()
+            >>> net.save_parameters("net.params")
+            >>> twin = nn.Dense(2)
+            >>> twin.load_parameters("net.params")
+            >>> twin.weight.shape
+            (2, 3)
         """
         saved, by_path = read_named(filename), self._collect_params_with_prefix()
         if not saved and not by_path:

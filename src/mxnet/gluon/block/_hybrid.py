@@ -23,9 +23,34 @@ T = TypeVar("T")
 
 
 class HybridBlock(Block):
-    """A block that works on arrays and on symbols alike. Subclass it and write `hybrid_forward`.
+    """A block that can be compiled, and exported to run without its Python class.
 
-    After `hybridize()`, the next call traces it, once for all shapes, and calls run the compiled graph.
+    A subclass defines `hybrid_forward(self, F, x, ...)` in place of `forward`, and takes its operators from `F`. That
+    is `mx.nd` in an ordinary call, and `mx.sym` while the block is traced after `hybridize()`. The block's own
+    parameters arrive as keyword arguments, named like their attributes. Its children must be hybrid blocks too.
+
+    Tracing runs `hybrid_forward` once, on symbols. So that code cannot read an input's values or `shape`, and a Python
+    `if` keeps the branch that it took then.
+
+    Args:
+        prefix: The start of the names of the block's parameters. By default one is generated, such as `"dense0_"`.
+        params: A `ParameterDict` to share. Where it has a parameter that the block needs, the block uses that one.
+
+    Example:
+        >>> import mxnet as mx
+        >>> from mxnet import gluon, nd
+        >>> class Scale(gluon.HybridBlock):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.gain = self.params.get("gain", shape=(1,), init=mx.init.Constant(3))
+        ...
+        ...     def hybrid_forward(self, F, x, gain):
+        ...         return F.broadcast_mul(x, gain)
+        >>> net = Scale()
+        >>> net.initialize()
+        >>> net.hybridize()
+        >>> print(net(nd.array([1, 2])).asnumpy())
+        [3. 6.]
     """
 
     #: The input variables and the outputs, once the block has been traced.
@@ -83,11 +108,30 @@ class HybridBlock(Block):
         backward_bulk_size: int | None = None,
         **kwargs: Any,
     ) -> None:
-        """Compile the block at its next call, or with `active=False` stop doing so.
+        """Run the block as a compiled graph from now on. The next call traces it, once for all input shapes.
 
-        `clear=False` keeps a graph that was traced before. A GPU replays small passes as CUDA graphs, and with both
-        `static_alloc` and `static_shape` large ones too. The other arguments, and the backends `"MKLDNN"` and
-        `"default"` with their options, are hints: memory is always planned, and layers are always fused.
+        Memory is always planned and layers are always fused, so the defaults suit most programs.
+
+        Args:
+            active: `False` goes back to running `hybrid_forward` at every call.
+            backend: A hint: `"MKLDNN"` or `"default"`. Any other name is an error.
+            clear: Whether to drop a graph that was traced before.
+            static_alloc: A GPU replays small passes as CUDA graphs. With this and `static_shape`, it replays large ones
+                too.
+            static_shape: See `static_alloc`. Input shapes may still change.
+            inline_limit: A tuning hint, which does not change results.
+            forward_bulk_size: A tuning hint.
+            backward_bulk_size: A tuning hint.
+            **kwargs: The backend's options, which are hints too.
+
+        Example:
+            >>> from mxnet import nd
+            >>> from mxnet.gluon import nn
+            >>> net = nn.Dense(2, in_units=3, prefix="fc_")
+            >>> net.initialize()
+            >>> net.hybridize()
+            >>> [net(nd.ones((batch, 3))).shape for batch in (1, 8)]
+            [(1, 2), (8, 2)]
         """
         if backend:
             _check_backend(backend)
@@ -163,7 +207,28 @@ class HybridBlock(Block):
         self._infer("dtype", args, lambda dtype: dtype is not None)
 
     def export(self, path: Path, epoch: int = 0, remove_amp_cast: bool = True) -> None:
-        """Save the traced graph as `PATH-symbol.json`, and the parameters as `PATH-EPOCH.params`."""
+        """Save the traced graph and the parameters, so that the network can be loaded without its Python class.
+
+        Call `hybridize()` and run the block once first. `SymbolBlock.imports` and `mx.mod.Module.load` read the files.
+        A single input is named `data`; several are named `data0`, `data1` and so on.
+
+        Args:
+            path: The start of both file names: `PATH-symbol.json` and `PATH-0000.params`.
+            epoch: The number in the name of the parameter file.
+            remove_amp_cast: Whether to leave out the casts that automatic mixed precision inserted.
+
+        Example:
+            >>> import os
+            >>> from mxnet import nd
+            >>> from mxnet.gluon import nn
+            >>> net = nn.Dense(2, in_units=3, prefix="fc_")
+            >>> net.initialize()
+            >>> net.hybridize()
+            >>> y = net(nd.ones((1, 3)))
+            >>> net.export("model", epoch=7)
+            >>> os.path.exists("model-symbol.json"), os.path.exists("model-0007.params")
+            (True, True)
+        """
         if not self._cached_graph:
             raise RuntimeError("there is no graph to export yet. Call hybridize(), and then run the block once.")
         inputs, outputs = self._cached_graph

@@ -25,9 +25,23 @@ def batch_norm_dtype(dtype: Any) -> Any:
 
 
 class SymbolBlock(HybridBlock):
-    """A block that computes `outputs` from the variables `inputs`. It is always compiled.
+    """A Gluon block made from a symbol. It is always compiled.
 
-    Each of the graph's other variables becomes a parameter, or is shared from `params`.
+    Every variable of the graph that is not among `inputs` becomes a parameter. To load an exported model, use
+    `SymbolBlock.imports`.
+
+    Args:
+        outputs: The symbol that the block computes, or a list of symbols.
+        inputs: The variable, or the list of variables, that a call supplies, in the order of its arguments.
+        params: A `ParameterDict` to share parameters from, by name.
+
+    Example:
+        >>> import mxnet as mx
+        >>> from mxnet import gluon
+        >>> data = mx.sym.var("data")
+        >>> net = gluon.SymbolBlock(mx.sym.FullyConnected(data, num_hidden=2, name="fc"), data)
+        >>> list(net.collect_params())
+        ['fc_weight', 'fc_bias']
     """
 
     def __init__(self, outputs: Any, inputs: Any, params: ParameterDict | None = None) -> None:
@@ -68,7 +82,32 @@ class SymbolBlock(HybridBlock):
         allow_missing: bool = False,
         ignore_extra: bool = False,
     ) -> "SymbolBlock":
-        """Load what `export` or `Module.save_checkpoint` wrote. The parameters keep the file's dtypes."""
+        """Load a model that `HybridBlock.export` or `Module.save_checkpoint` wrote.
+
+        Args:
+            symbol_file: The `*-symbol.json` file.
+            input_names: The name of the graph's input, usually `"data"`, or a list of names in the order of a call's
+                arguments.
+            param_file: The `*.params` file. The parameters keep its dtypes. Without it they are left uninitialised.
+            ctx: The context for the parameters, or a list of them. The default is the CPU.
+            allow_missing: Whether the file may lack some of the graph's parameters.
+            ignore_extra: Whether the file may have arrays that the graph does not use.
+
+        Returns:
+            A `SymbolBlock`, which can predict or be trained further.
+
+        Example:
+            >>> from mxnet import gluon, nd
+            >>> from mxnet.gluon import nn
+            >>> net = nn.Dense(2, in_units=3, prefix="fc_")
+            >>> net.initialize()
+            >>> net.hybridize()
+            >>> y = net(nd.ones((1, 3)))
+            >>> net.export("model")
+            >>> loaded = gluon.SymbolBlock.imports("model-symbol.json", "data", "model-0000.params")
+            >>> loaded(nd.ones((5, 3))).shape
+            (5, 2)
+        """
         names = [input_names] if isinstance(input_names, str) else input_names
         dtype = np.float32 if param_file is None else None
         block = SymbolBlock(symbol.load(symbol_file), [symbol.var(name, dtype=dtype) for name in names])

@@ -147,16 +147,35 @@ class _MultiWorkerIter:
 
 
 class DataLoader:
-    """Iterates over a data set in batches.
+    """Iterates over a data set in batches. Each `for` loop is one epoch, and `len` is the number of batches.
 
-    Batches hold `batch_size` samples: in order, shuffled, or in the order of `sampler`. `last_batch` is as in
-    `BatchSampler`. Instead of those four, `batch_sampler` may name the samples of each batch.
-    `batchify_fn` makes a batch from a list of samples, and `pin_memory` moves it to `cpu_pinned(pin_device_id)`.
+    Args:
+        dataset: A `Dataset`, or anything else with a length and indices.
+        batch_size: The number of samples in a batch. It is required, unless `batch_sampler` is given.
+        shuffle: Whether each epoch has a new random order.
+        sampler: In place of `shuffle`, a `Sampler` that yields the indices of the samples.
+        last_batch: What happens to a last batch that is too small: `"keep"` (the default) yields it, `"discard"` drops
+            it, and `"rollover"` puts its samples first in the next epoch.
+        batch_sampler: In place of the four arguments above, a sampler that yields a list of indices for each batch.
+        batchify_fn: Makes a batch from a list of samples. The default stacks them along a new first axis, in their own
+            dtype. Samples that are tuples give a list of arrays.
+        num_workers: How many processes load batches in the background. With 0, the loop loads them itself. Processes
+            see the data set as it was when the loader was made. They seed MXNet, NumPy and `random` from `mx.random`,
+            each differently.
+        pin_memory: Whether batches are moved to `mx.cpu_pinned(pin_device_id)`, the context for copying to a GPU.
+        pin_device_id: The number of that context.
+        prefetch: How many batches the workers prepare ahead. The default is two for each worker.
+        thread_pool: Whether the workers are threads, and not processes.
+        timeout: How many seconds to wait for a worker's batch before raising an error.
+        auto_reload: Whether the workers begin each epoch before it is asked for.
 
-    With `num_workers`, processes (or threads, with `thread_pool`) keep `prefetch` batches under way, by default
-    two each, and have `timeout` seconds for each. Processes see the data set as it was when the loader was made.
-    They seed MXNet, NumPy and `random` from `mx.random`, each differently.
-    With `auto_reload`, work on an epoch begins before it is asked for.
+    Example:
+        >>> from mxnet import gluon, nd
+        >>> dataset = gluon.data.ArrayDataset(nd.ones((5, 3)), nd.arange(5))
+        >>> for features, labels in gluon.data.DataLoader(dataset, batch_size=3, shuffle=True):
+        ...     print(features.shape, labels.shape)
+        (3, 3) (3,)
+        (2, 3) (2,)
     """
 
     _next_epoch: Iterator[Any] | None = None

@@ -25,7 +25,22 @@ _Transform = Callable[[Any, Any], Any] | None
 
 
 class Dataset:
-    """The base class of data sets. A subclass defines `__getitem__` and `__len__`."""
+    """The base class of data sets. A subclass defines `__getitem__` and `__len__`.
+
+    A sample is often a tuple `(data, label)`. `DataLoader` makes batches of samples. Methods such as `transform`,
+    `filter` and `take` return new data sets, and leave this one as it is.
+
+    Example:
+        >>> from mxnet import gluon
+        >>> class Squares(gluon.data.Dataset):
+        ...     def __len__(self):
+        ...         return 10
+        ...
+        ...     def __getitem__(self, index):
+        ...         return index, index**2
+        >>> Squares().filter(lambda sample: sample[0] % 2)[1]
+        (3, 9)
+    """
 
     def __getitem__(self, idx: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__.")
@@ -58,15 +73,42 @@ class Dataset:
         return _Selection(self, list(iter(sampler)))
 
     def transform(self, fn: Callable[..., Any], lazy: bool = True) -> "Dataset":
-        """Return `fn` of each sample; a tuple is passed as separate arguments.
+        """Apply a function to each whole sample.
 
-        If `lazy`, `fn` runs whenever a sample is read. Otherwise it runs now, once for each.
+        Args:
+            fn: Returns the new sample. A sample that is a tuple is passed as separate arguments.
+            lazy: Whether `fn` runs each time that a sample is read, as random augmentation needs. Otherwise it runs
+                now, once for each sample, and the results are kept.
+
+        Returns:
+            A new data set of the same length.
+
+        Example:
+            >>> from mxnet import gluon
+            >>> pairs = gluon.data.ArrayDataset([1, 2], [10, 20])
+            >>> pairs.transform(lambda x, label: (x * 2, label + 1))[1]
+            (4, 21)
         """
         mapped = _LazyTransformDataset(self, fn)
         return mapped if lazy else SimpleDataset([mapped[index] for index in range(len(mapped))])
 
     def transform_first(self, fn: Callable[[Any], Any], lazy: bool = True) -> "Dataset":
-        """Transform the first item of each sample, and leave the others, such as the label, as they are."""
+        """Apply a function to the first item of each sample, and leave the others, such as the label, as they are.
+
+        Args:
+            fn: A function of one argument, or a block such as those of `gluon.data.vision.transforms`.
+            lazy: Whether `fn` runs each time that a sample is read, as random augmentation needs. Otherwise it runs
+                now, once for each sample, and the results are kept.
+
+        Returns:
+            A new data set of the same length.
+
+        Example:
+            >>> from mxnet import gluon
+            >>> pairs = gluon.data.ArrayDataset([1, 2], ["cat", "dog"])
+            >>> pairs.transform_first(lambda x: x * 10)[1]
+            (20, 'dog')
+        """
         return self.transform(_TransformFirstClosure(fn), lazy)
 
 
@@ -122,7 +164,18 @@ _SampledDataset = _FilteredDataset = _Selection  # As MXNet's pickles name it.
 
 
 class ArrayDataset(Dataset):
-    """Pairs up arrays, lists or data sets of one length. A sample is a tuple, unless there is only one of them."""
+    """A data set whose sample `i` is the tuple of row `i` of each array. With one array, it is just that row.
+
+    Args:
+        *args: NDArrays, NumPy arrays, lists or data sets, all of the same length.
+
+    Example:
+        >>> from mxnet import gluon, nd
+        >>> dataset = gluon.data.ArrayDataset(nd.ones((10, 3)), nd.arange(10))
+        >>> features, label = dataset[4]
+        >>> features.shape, float(label)
+        ((3,), 4.0)
+    """
 
     def __init__(self, *args: Any) -> None:
         lengths = [len(column) for column in args]

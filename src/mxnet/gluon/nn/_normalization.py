@@ -100,10 +100,41 @@ class _PublicBatchNorm(_BatchNorm):
 
 
 class BatchNorm(_PublicBatchNorm):
-    """Normalises each channel along `axis`: by the batch's statistics in training, and by running ones otherwise.
+    """Batch normalisation: `(x - mean) / sqrt(variance + epsilon) * gamma + beta`, for each channel.
 
-    `scale` and `center` say whether `gamma` and `beta` are learnt. With `use_global_stats`, training uses the
-    running statistics too, and leaves them as they are.
+    In training it uses the batch's mean and variance, and updates `running_mean` and `running_var`. In prediction it
+    uses those running statistics. As in MXNet, a CPU updates them in the backward pass.
+
+    Args:
+        axis: The axis of channels. The statistics are taken over all the others.
+        momentum: The share of the old running statistics that an update keeps. PyTorch's `momentum` is 1 minus this.
+        epsilon: Is added to the variance, to avoid dividing by 0.
+        center: Whether `beta` is learnt.
+        scale: Whether `gamma` is learnt. Otherwise it is 1.
+        use_global_stats: Whether training uses the running statistics too, and leaves them as they are.
+        beta_initializer: The initializer of `beta`, or its name.
+        gamma_initializer: The initializer of `gamma`, or its name.
+        running_mean_initializer: The initializer of `running_mean`, or its name.
+        running_variance_initializer: The initializer of `running_var`, or its name.
+        in_channels: The number of input channels. If it is 0, the first batch decides it.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Shapes:
+        input, output: The same shape, by default `(batch, channels, ...)`.
+        gamma, beta, running_mean, running_var: `(channels,)`.
+
+    Example:
+        >>> from mxnet import autograd, nd
+        >>> from mxnet.gluon import nn
+        >>> norm = nn.BatchNorm()
+        >>> norm.initialize()
+        >>> with autograd.record():
+        ...     y = norm(nd.array([[10], [30]]))
+        >>> y.backward()
+        >>> y.asnumpy().round(2).tolist()
+        [[-1.0], [1.0]]
+        >>> print(norm.running_mean.data().asnumpy().round(2))
+        [2.]
     """
 
 
@@ -114,7 +145,32 @@ class BatchNormReLU(_PublicBatchNorm):
 
 
 class InstanceNorm(_Norm):
-    """Normalises each channel of each sample. The channels lie along `axis`."""
+    """Normalises each channel of each sample to a mean of 0 and a variance of 1, then applies `gamma` and `beta`.
+
+    It keeps no running statistics, so training and prediction give the same result.
+
+    Args:
+        axis: The axis of channels.
+        epsilon: Is added to the variance, to avoid dividing by 0.
+        center: Whether `beta` is learnt.
+        scale: Whether `gamma` is learnt. By default it is not.
+        beta_initializer: The initializer of `beta`, or its name.
+        gamma_initializer: The initializer of `gamma`, or its name.
+        in_channels: The number of input channels. If it is 0, the first batch decides it.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Shapes:
+        input, output: The same shape, by default `(batch, channels, ...)`.
+        gamma, beta: `(channels,)`.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon import nn
+        >>> norm = nn.InstanceNorm()
+        >>> norm.initialize()
+        >>> norm(nd.array([[[0, 2], [50, 10]]])).asnumpy().round(2).tolist()
+        [[[-1.0, 1.0], [1.0, -1.0]]]
+    """
 
     def __init__(
         self,
@@ -144,7 +200,31 @@ class InstanceNorm(_Norm):
 
 
 class LayerNorm(_Norm):
-    """Normalises along one axis."""
+    """Normalises along one axis to a mean of 0 and a variance of 1, then multiplies by `gamma` and adds `beta`.
+
+    Args:
+        axis: The axis to normalise along.
+        epsilon: Is added to the variance, to avoid dividing by 0.
+        center: Whether `beta` is learnt.
+        scale: Whether `gamma` is learnt.
+        beta_initializer: The initializer of `beta`, or its name.
+        gamma_initializer: The initializer of `gamma`, or its name.
+        in_channels: The size of that axis. If it is 0, the first batch decides it.
+        prefix: The start of the names of the block's parameters. By default one is generated, such as `"dense0_"`.
+        params: A `ParameterDict` to share. Where it has a parameter that the block needs, the block uses that one.
+
+    Shapes:
+        input, output: The same shape.
+        gamma, beta: `(in_channels,)`.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon import nn
+        >>> norm = nn.LayerNorm()
+        >>> norm.initialize()
+        >>> norm(nd.array([[0, 2], [50, 10]])).asnumpy().round(2).tolist()
+        [[-1.0, 1.0], [1.0, -1.0]]
+    """
 
     def __init__(
         self,

@@ -67,7 +67,26 @@ class MaxPool1D(_Pooling):
 
 
 class MaxPool2D(_Pooling):
-    """The maximum of each window of images."""
+    """Takes the maximum of each window of an image, channel by channel.
+
+    Args:
+        pool_size: The size of a window: one number, or `(height, width)`.
+        strides: The step from one window to the next. The default is `pool_size`.
+        padding: How far windows may reach beyond each edge.
+        layout: `"NCHW"`, or `"NHWC"` for channels last.
+        ceil_mode: Whether the output's size is rounded up, so that a last window may overhang the input.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Shapes:
+        input: `(batch, channels, height, width)` in the default layout.
+        output: The same axes. The height and the width each become `(size + 2 * padding - pool_size) // strides + 1`.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon import nn
+        >>> nn.MaxPool2D(2)(nd.array([[[[1, 2, 5, 0], [3, 4, 1, 1]]]])).asnumpy().tolist()
+        [[[[4.0, 5.0]]]]
+    """
 
     def __init__(
         self,
@@ -116,7 +135,27 @@ class AvgPool1D(_Pooling):
 
 
 class AvgPool2D(_Pooling):
-    """The mean of each window of images."""
+    """Takes the mean of each window of an image, channel by channel.
+
+    Args:
+        pool_size: The size of a window: one number, or `(height, width)`.
+        strides: The step from one window to the next. The default is `pool_size`.
+        padding: How far windows may reach beyond each edge.
+        ceil_mode: Whether the output's size is rounded up, so that a last window may overhang the input.
+        layout: `"NCHW"`, or `"NHWC"` for channels last.
+        count_include_pad: Whether padding counts as zeros in the mean. Otherwise it is left out.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Shapes:
+        input: `(batch, channels, height, width)` in the default layout.
+        output: The same axes. The height and the width each become `(size + 2 * padding - pool_size) // strides + 1`.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon import nn
+        >>> nn.AvgPool2D(2)(nd.array([[[[1, 2, 5, 1], [3, 4, 1, 1]]]])).asnumpy().tolist()
+        [[[[2.5, 2.0]]]]
+    """
 
     def __init__(
         self,
@@ -183,7 +222,22 @@ class GlobalAvgPool1D(_GlobalPooling):
 
 
 class GlobalAvgPool2D(_GlobalPooling):
-    """The mean of each channel of images."""
+    """Takes the mean of each channel of an image, whatever its size.
+
+    Args:
+        layout: `"NCHW"`, or `"NHWC"` for channels last.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Shapes:
+        input: `(batch, channels, height, width)` in the default layout.
+        output: `(batch, channels, 1, 1)`.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon import nn
+        >>> nn.GlobalAvgPool2D()(nd.ones((2, 8, 7, 5))).shape
+        (2, 8, 1, 1)
+    """
 
     def __init__(self, layout: str = "NCHW", **kwargs: Any) -> None:
         super().__init__("avg", layout, "NCHW", "NHWC", **kwargs)

@@ -12,7 +12,19 @@ _QUARTER = initializer.Constant(0.25)
 
 
 class Activation(HybridBlock):
-    """Applies `"relu"`, `"sigmoid"`, `"tanh"`, `"softrelu"` or `"softsign"`."""
+    """Applies an activation function to each element.
+
+    Args:
+        activation: `"relu"`, `"sigmoid"`, `"tanh"`, `"softrelu"`, which is `log(1 + exp(x))`, or `"softsign"`, which is
+            `x / (1 + abs(x))`.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon import nn
+        >>> print(nn.Activation("relu")(nd.array([-1, 2])).asnumpy())
+        [0. 2.]
+    """
 
     def __init__(self, activation: str, **kwargs: Any) -> None:
         self._act_type = activation
@@ -31,7 +43,18 @@ class Activation(HybridBlock):
 
 
 class LeakyReLU(HybridBlock):
-    """`x` where it is positive, and `alpha * x` elsewhere."""
+    """`x` where it is positive, and `alpha * x` elsewhere.
+
+    Args:
+        alpha: The slope for negative inputs. It must be at least 0.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon import nn
+        >>> nn.LeakyReLU(0.25)(nd.array([-4, 2])).asnumpy().tolist()
+        [-1.0, 2.0]
+    """
 
     def __init__(self, alpha: float, **kwargs: Any) -> None:
         if not alpha >= 0:

@@ -66,7 +66,23 @@ class _Chain(Block):
 
 
 class Sequential(_Chain):
-    """Runs blocks one after another."""
+    """Runs blocks one after another. Append them with `add`, and read them back by index or slice.
+
+    It takes any blocks. If all of them are hybrid blocks, `HybridSequential` can compile them as one graph.
+
+    Args:
+        prefix: The start of the names of the block's parameters. By default one is generated, such as `"dense0_"`.
+        params: A `ParameterDict` to share. Where it has a parameter that the block needs, the block uses that one.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon import nn
+        >>> net = nn.Sequential()
+        >>> net.add(nn.Dense(8, activation="relu"), nn.Dense(2))
+        >>> net.initialize()
+        >>> net(nd.ones((4, 3))).shape
+        (4, 2)
+    """
 
     def forward(self, x: Any) -> Any:
         """Give each child the output of the one before."""
@@ -84,7 +100,25 @@ class Sequential(_Chain):
 
 
 class HybridSequential(_Chain, HybridBlock):
-    """Runs hybrid blocks one after another, and can compile them as one graph."""
+    """Runs hybrid blocks one after another. After `hybridize()` they run as one compiled graph.
+
+    Append blocks with `add`. An index gives one block, and a slice gives a new container that shares those blocks.
+
+    Args:
+        prefix: The start of the names of the block's parameters. By default one is generated, such as `"dense0_"`.
+        params: A `ParameterDict` to share. Where it has a parameter that the block needs, the block uses that one.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon import nn
+        >>> net = nn.HybridSequential()
+        >>> net.add(nn.Dense(8, activation="relu"), nn.Dense(2))
+        >>> net.initialize()
+        >>> net.hybridize()
+        >>> x = nd.ones((4, 3))
+        >>> net(x).shape, net[:-1](x).shape
+        ((4, 2), (4, 8))
+    """
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         """Give each child the output of the one before."""
@@ -92,7 +126,35 @@ class HybridSequential(_Chain, HybridBlock):
 
 
 class Dense(HybridBlock):
-    """`activation(x @ weight.T + bias)`. With `flatten`, a sample is all axes but the first; without, the last."""
+    """A fully connected layer: `activation(x @ weight.T + bias)`.
+
+    Args:
+        units: The number of outputs.
+        activation: The name of an `Activation` to apply to the output, such as `"relu"`. By default there is none.
+        use_bias: Whether to add a learnt bias.
+        flatten: Whether all axes but the first are flattened into one. Otherwise the layer acts on the last axis alone,
+            like PyTorch's `Linear`.
+        dtype: The dtype of the parameters.
+        weight_initializer: The weight's initializer, or its name. The default is the one that is given to `initialize`.
+        bias_initializer: The bias's initializer, or its name.
+        in_units: The number of inputs. If it is 0, the first batch decides it.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Shapes:
+        input: `(batch, ...)` with `in_units` elements to a sample. Without `flatten`, `(..., in_units)`.
+        output: `(batch, units)`. Without `flatten`, `(..., units)`.
+        weight: `(units, in_units)`.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon import nn
+        >>> whole, last = nn.Dense(8), nn.Dense(8, flatten=False)
+        >>> whole.initialize()
+        >>> last.initialize()
+        >>> x = nd.ones((2, 5, 3))
+        >>> whole(x).shape, last(x).shape
+        ((2, 8), (2, 5, 8))
+    """
 
     def __init__(
         self,
@@ -126,7 +188,25 @@ class Dense(HybridBlock):
 
 
 class Dropout(HybridBlock):
-    """In training, zeroes a share `rate` of the elements and scales up the rest. One draw serves all along `axes`."""
+    """In training, sets random elements to 0 and divides the others by `1 - rate`. Otherwise it changes nothing.
+
+    Training mode is on inside `autograd.record()` and `autograd.train_mode()`. Blocks have no mode of their own.
+
+    Args:
+        rate: The probability that an element is dropped.
+        axes: Axes along which all elements are kept or dropped together. `(2, 3)` drops whole channels of images.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Example:
+        >>> from mxnet import autograd, nd
+        >>> from mxnet.gluon import nn
+        >>> dropout, x = nn.Dropout(0.5), nd.ones(100)
+        >>> set(dropout(x).asnumpy().tolist())
+        {1.0}
+        >>> with autograd.record():
+        ...     sorted(set(dropout(x).asnumpy().tolist()))
+        [0.0, 2.0]
+    """
 
     def __init__(self, rate: float, axes: Sequence[int] = (), **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -144,7 +224,29 @@ class Dropout(HybridBlock):
 
 
 class Embedding(HybridBlock):
-    """Looks up a learnt vector of `output_dim` for each index below `input_dim`."""
+    """Looks up a learnt vector for each index, such as the number of a word.
+
+    Args:
+        input_dim: The number of vectors. Indices run from 0 to `input_dim - 1`, and may be integers or floats.
+        output_dim: The length of each vector.
+        dtype: The dtype of the vectors.
+        weight_initializer: The weight's initializer, or its name. The default is the one that is given to `initialize`.
+        sparse_grad: Whether the gradient is row_sparse, with only the rows that were looked up.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Shapes:
+        input: Any shape.
+        output: The input's shape, and then `output_dim`.
+        weight: `(input_dim, output_dim)`.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon import nn
+        >>> embed = nn.Embedding(100, 16)
+        >>> embed.initialize()
+        >>> embed(nd.array([[4, 0, 99], [7, 7, 1]])).shape
+        (2, 3, 16)
+    """
 
     def __init__(
         self,
@@ -177,7 +279,18 @@ class Embedding(HybridBlock):
 
 
 class Flatten(HybridBlock):
-    """Collapses all axes but the first."""
+    """Collapses all axes but the first, so that each sample becomes a vector.
+
+    Args:
+        prefix: The start of the names of the block's parameters. By default one is generated, such as `"dense0_"`.
+        params: A `ParameterDict` to share. Where it has a parameter that the block needs, the block uses that one.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon import nn
+        >>> nn.Flatten()(nd.ones((2, 3, 4, 5))).shape
+        (2, 60)
+    """
 
     def __repr__(self) -> str:
         return type(self).__name__
@@ -207,7 +320,20 @@ class Lambda(Block):
 
 
 class HybridLambda(HybridBlock):
-    """A function `(F, x, *args)`, or the name of one in both `mx.nd` and `mx.sym`, as a hybrid block."""
+    """Makes a hybrid block of a function, so that it can stand in a `HybridSequential`.
+
+    Args:
+        function: A function `(F, x, *args)`, written like `hybrid_forward`, or the name of an operator that both
+            `mx.nd` and `mx.sym` have.
+        prefix: The block's prefix. By default one is generated.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon import nn
+        >>> halve = nn.HybridLambda(lambda F, x: F.relu(x) / 2)
+        >>> print(halve(nd.array([-2, 4])).asnumpy())
+        [0. 2.]
+    """
 
     def __init__(self, function: str | Callable[..., Any], prefix: str | None = None) -> None:
         super().__init__(prefix=prefix)

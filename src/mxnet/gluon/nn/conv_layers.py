@@ -115,7 +115,37 @@ class _Conv(HybridBlock):
 
 
 class Conv1D(_Conv):
-    """A convolution over sequences. If `in_channels` is 0, the first batch decides it."""
+    """A convolution over sequences.
+
+    Args:
+        channels: The number of output channels.
+        kernel_size: The length of the kernel.
+        strides: The step from one window to the next.
+        padding: How many zeros are added at both ends of each spatial axis.
+        dilation: The distance between the kernel's elements.
+        groups: Into how many independent groups the input and output channels are split. As many groups as input
+            channels make a depthwise convolution.
+        layout: Must be `"NCW"`: batch, channels, width.
+        activation: The name of an `Activation` to apply to the output, such as `"relu"`. By default there is none.
+        use_bias: Whether to add a learnt bias.
+        weight_initializer: The weight's initializer, or its name. The default is the one that is given to `initialize`.
+        bias_initializer: The bias's initializer, or its name.
+        in_channels: The number of input channels. If it is 0, the first batch decides it.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Shapes:
+        input: `(batch, in_channels, width)`.
+        output: `(batch, channels, (width + 2 * padding - dilation * (kernel_size - 1) - 1) // strides + 1)`.
+        weight: `(channels, in_channels / groups, kernel_size)`.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon import nn
+        >>> conv = nn.Conv1D(8, kernel_size=3)
+        >>> conv.initialize()
+        >>> conv(nd.ones((2, 4, 10))).shape
+        (2, 8, 8)
+    """
 
     def __init__(
         self,
@@ -139,7 +169,42 @@ class Conv1D(_Conv):
 
 
 class Conv2D(_Conv):
-    """A convolution over images. If `in_channels` is 0, the first batch decides it."""
+    """A convolution over images.
+
+    `kernel_size`, `strides`, `padding` and `dilation` are each one number, or a pair `(height, width)`.
+
+    Args:
+        channels: The number of output channels.
+        kernel_size: The size of the kernel.
+        strides: The step from one window to the next.
+        padding: How many zeros are added at both ends of each spatial axis.
+        dilation: The distance between the kernel's elements.
+        groups: Into how many independent groups the input and output channels are split. As many groups as input
+            channels make a depthwise convolution.
+        layout: `"NCHW"`, or `"NHWC"` for channels last.
+        activation: The name of an `Activation` to apply to the output, such as `"relu"`. By default there is none.
+        use_bias: Whether to add a learnt bias.
+        weight_initializer: The weight's initializer, or its name. The default is the one that is given to `initialize`.
+        bias_initializer: The bias's initializer, or its name.
+        in_channels: The number of input channels. If it is 0, the first batch decides it.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Shapes:
+        input: `(batch, in_channels, height, width)` in the default layout.
+        output: `(batch, channels, new height, new width)`. Each size becomes
+            `(size + 2 * padding - dilation * (kernel_size - 1) - 1) // strides + 1`.
+        weight: `(channels, in_channels / groups, kernel height, kernel width)`.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon import nn
+        >>> conv = nn.Conv2D(16, kernel_size=3, strides=2, padding=1)
+        >>> conv.initialize()
+        >>> conv(nd.ones((2, 3, 32, 32))).shape
+        (2, 16, 16, 16)
+        >>> conv.weight.shape
+        (16, 3, 3, 3)
+    """
 
     def __init__(
         self,
@@ -214,7 +279,41 @@ class Conv1DTranspose(_Conv):
 
 
 class Conv2DTranspose(_Conv):
-    """The transpose of a `Conv2D`. `output_padding` lengthens the far side of the output."""
+    """A transposed convolution over images, also called a deconvolution. It is mostly used to upsample.
+
+    `kernel_size`, `strides`, `padding`, `output_padding` and `dilation` are each one number, or a pair
+    `(height, width)`.
+
+    Args:
+        channels: The number of output channels.
+        kernel_size: The size of the kernel.
+        strides: How far apart neighbouring input pixels land in the output.
+        padding: How much is cut from both ends of each spatial axis of the output.
+        output_padding: How much is added to the bottom and the right of the output.
+        dilation: The distance between the kernel's elements.
+        groups: Into how many independent groups the input and output channels are split.
+        layout: `"NCHW"`, or `"NHWC"` for channels last.
+        activation: The name of an `Activation` to apply to the output, such as `"relu"`. By default there is none.
+        use_bias: Whether to add a learnt bias.
+        weight_initializer: The weight's initializer, or its name. The default is the one that is given to `initialize`.
+        bias_initializer: The bias's initializer, or its name.
+        in_channels: The number of input channels. If it is 0, the first batch decides it.
+        **kwargs: `prefix` and `params`, as for any `Block`.
+
+    Shapes:
+        input: `(batch, in_channels, height, width)` in the default layout.
+        output: `(batch, channels, new height, new width)`. Each size becomes `(size - 1) * strides - 2 * padding +
+            dilation * (kernel_size - 1) + 1 + output_padding`.
+        weight: `(in_channels, channels / groups, kernel height, kernel width)`.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon import nn
+        >>> upsample = nn.Conv2DTranspose(3, kernel_size=4, strides=2, padding=1)
+        >>> upsample.initialize()
+        >>> upsample(nd.ones((1, 8, 5, 5))).shape, upsample.weight.shape
+        ((1, 3, 10, 10), (8, 3, 4, 4))
+    """
 
     def __init__(
         self,

@@ -18,7 +18,21 @@ from relight._engine.formats import Path
 
 
 class ParameterDict:
-    """Parameters by their full names. `get` looks in `shared` before it makes a new one."""
+    """Parameters by their full names, as `Block.params` and `Block.collect_params()` return them.
+
+    Read it like a dict. Methods such as `initialize`, `setattr`, `zero_grad` and `reset_ctx` act on all of its
+    parameters.
+
+    Args:
+        prefix: What `get` puts before each name.
+        shared: Another dictionary, in which `get` looks before it makes a new parameter.
+
+    Example:
+        >>> from mxnet.gluon import nn
+        >>> params = nn.Dense(2, in_units=3, prefix="fc_").collect_params()
+        >>> {name: param.shape for name, param in params.items()}
+        {'fc_weight': (2, 3), 'fc_bias': (2,)}
+    """
 
     def __init__(self, prefix: str = "", shared: "ParameterDict | None" = None) -> None:
         self._prefix, self._shared = prefix, shared
@@ -55,7 +69,22 @@ class ParameterDict:
         return self._prefix
 
     def get(self, name: str, **kwargs: Any) -> Parameter:
-        """Return the parameter `prefix + name`. The keywords describe a new one, or must agree with an old one."""
+        """Return a parameter, and make it first if it does not exist. This is how a block declares its weights.
+
+        Args:
+            name: The name, without the dictionary's prefix.
+            **kwargs: Arguments of `Parameter`, such as `shape` and `init`. If the parameter exists, they must agree
+                with it.
+
+        Returns:
+            The `Parameter` named `prefix + name`.
+
+        Example:
+            >>> from mxnet import gluon
+            >>> params = gluon.ParameterDict("head_")
+            >>> params.get("weight", shape=(2, 3)).name
+            'head_weight'
+        """
         name = self.prefix + name
         param = self._get_impl(name)
         if param is None:
@@ -119,7 +148,19 @@ class ParameterDict:
         return list(dict.fromkeys(ctx for param in self.values() for ctx in param.list_ctx()))
 
     def setattr(self, name: str, value: Any) -> None:
-        """Set an attribute, such as `grad_req` or `lr_mult`, on every parameter."""
+        """Set one attribute on every parameter, for example to freeze some layers.
+
+        Args:
+            name: The attribute, such as `"grad_req"`, `"lr_mult"` or `"wd_mult"`.
+            value: Its new value.
+
+        Example:
+            >>> from mxnet.gluon import nn
+            >>> net = nn.Dense(2)
+            >>> net.collect_params(".*weight").setattr("grad_req", "null")
+            >>> net.weight.grad_req, net.bias.grad_req
+            ('null', 'write')
+        """
         for param in self.values():
             setattr(param, name, value)
 

@@ -48,10 +48,35 @@ class _SetsReplicas:
 
 
 class Parameter:
-    """A weight of a block. After `initialize`, it has a value and a gradient on each of its contexts.
+    """A weight of a block, with its gradient and its training settings.
 
-    Sizes that are 0 in `shape` are unknown. With `allow_deferred_init`, the first forward pass infers them.
-    `stype` and `grad_stype` are the storage types. A row_sparse value is read with `row_sparse_data`.
+    It is not an array itself, and has no value until `initialize` is called or a file is loaded. Then `data()` and
+    `grad()` return its arrays. Inside a block, make one with `self.params.get(name, ...)`, which takes these arguments.
+
+    Args:
+        name: Its full name.
+        grad_req: What a backward pass does with the gradient: `"write"` replaces it, `"add"` adds to it until
+            `zero_grad()`, and `"null"` computes none, which freezes the parameter.
+        shape: Its shape. A size of 0 means that the size is not known yet.
+        dtype: The type of its elements.
+        lr_mult: Multiplies the optimizer's learning rate for this parameter.
+        wd_mult: Multiplies the optimizer's weight decay for this parameter.
+        init: Its own initializer, or the name of one. It wins over the one that is given to `Block.initialize`.
+        allow_deferred_init: Whether `initialize` may wait for the first forward pass to infer unknown sizes.
+        differentiable: If false, `grad_req` stays `"null"` whatever it is set to.
+        stype: The value's storage type: `"default"` (dense), `"row_sparse"` or `"csr"`. A row_sparse value is read with
+            `row_sparse_data`.
+        grad_stype: The gradient's storage type.
+
+    Example:
+        >>> from mxnet import autograd, gluon, nd
+        >>> weight = gluon.Parameter("weight", shape=(2,), init="ones")
+        >>> weight.initialize()
+        >>> with autograd.record():
+        ...     loss = weight.data() * nd.array([3, 4])
+        >>> loss.backward()
+        >>> print(weight.grad().asnumpy())
+        [3. 4.]
     """
 
     #: Is replaced whenever any parameter gets other arrays, so that a compiled block can keep its list of them.
@@ -147,7 +172,21 @@ class Parameter:
     # Reading.
 
     def data(self, ctx: Context | None = None) -> NDArray:
-        """Return the value on a context: by default the only one, or else the current one."""
+        """Return the parameter's value.
+
+        Args:
+            ctx: Which context's copy to return. The default is the only one, or else that of the current context.
+
+        Returns:
+            The parameter's own array, not a copy, so it changes with every update.
+
+        Example:
+            >>> from mxnet.gluon import nn
+            >>> net = nn.Dense(2, in_units=3, prefix="fc_")
+            >>> net.initialize()
+            >>> net.weight.data().shape
+            (2, 3)
+        """
         return self._check_and_get(self._dense_data(), ctx)
 
     def list_data(self) -> list[NDArray]:
@@ -155,7 +194,25 @@ class Parameter:
         return self._check_and_get(self._dense_data(), list)
 
     def grad(self, ctx: Context | None = None) -> NDArray:
-        """Return the gradient on a context: by default the only one, or else the current one."""
+        """Return the gradient that backward passes have written. This is an error if `grad_req` is `"null"`.
+
+        Args:
+            ctx: Which context's gradient to return. The default is the only one, or else that of the current context.
+
+        Returns:
+            The gradient's own array, in the parameter's shape. Changing it in place changes the next update.
+
+        Example:
+            >>> from mxnet import autograd, nd
+            >>> from mxnet.gluon import nn
+            >>> net = nn.Dense(2, in_units=3, prefix="fc_")
+            >>> net.initialize()
+            >>> with autograd.record():
+            ...     y = net(nd.ones((4, 3)))
+            >>> y.backward()
+            >>> print(net.bias.grad().asnumpy())
+            [4. 4.]
+        """
         return self._check_and_get(self._gradients(), ctx)
 
     def list_grad(self) -> list[NDArray]:
@@ -211,7 +268,22 @@ class Parameter:
             self._deferred_init = plan
 
     def set_data(self, data: Any) -> None:
-        """Overwrite the value on every context. If initialisation is deferred, it will use this value."""
+        """Overwrite the value on every context. The parameter must have been initialised.
+
+        If its initialisation is deferred, the first forward pass uses this value and not the initializer.
+
+        Args:
+            data: An NDArray, or anything that `nd.array` takes, in the parameter's shape. It is copied.
+
+        Example:
+            >>> from mxnet import nd
+            >>> from mxnet.gluon import nn
+            >>> net = nn.Dense(2, in_units=3, prefix="fc_")
+            >>> net.initialize()
+            >>> net.bias.set_data(nd.array([1, 2]))
+            >>> print(net(nd.zeros((1, 3))).asnumpy())
+            [[1. 2.]]
+        """
         if self._data is None and not self._deferred_init:
             raise AssertionError(f"Parameter {self.name!r} has not been initialized, so its data cannot be set.")
         value = data if isinstance(data, NDArray) else ndarray.array(data, cpu(), self.dtype)

@@ -224,9 +224,45 @@ class RNN(_RNNLayer):
 
 
 class LSTM(_RNNLayer):
-    """A stack of long short-term memory layers. It has two states, and otherwise works like `RNN`.
+    """A stack of long short-term memory layers, which runs over whole sequences.
 
-    With `projection_size`, each output is projected to that size. The `state_clip` settings bound the cell state.
+    `layer(x)` starts from zeros and returns the outputs. `layer(x, states)` returns the outputs and the last states.
+    The states are a list of two, the hidden state and the cell state, and `begin_state(batch_size)` makes the first.
+
+    Args:
+        hidden_size: The number of features in a state.
+        num_layers: How many layers are stacked.
+        layout: The axes of the input and the output, `"TNC"` or `"NTC"`: T is time, N is the batch and C is the
+            features.
+        dropout: The rate of dropout between layers, in training.
+        bidirectional: Whether each layer also runs backwards in time. The two directions' outputs are concatenated.
+        input_size: The number of input features. If it is 0, the first batch decides it.
+        i2h_weight_initializer: The initializer of the weights that multiply the input. The default for weights is the
+            one that is given to `initialize`.
+        h2h_weight_initializer: The initializer of the weights that multiply the state.
+        i2h_bias_initializer: The initializer of the input's bias.
+        h2h_bias_initializer: The initializer of the state's bias.
+        projection_size: If it is given, each output, and so the hidden state, is projected to this many features.
+        h2r_weight_initializer: The initializer of that projection.
+        state_clip_min: A lower limit for the cell state. Give it together with `state_clip_max`.
+        state_clip_max: An upper limit for the cell state.
+        state_clip_nan: Whether that clipping also turns NaN into the lower limit.
+        dtype: The dtype of the parameters and the states.
+        **kwargs: `prefix` and `params`, as for any `Block`. With `use_sequence_length=True`, a call takes each
+            sequence's length as `sequence_length`, and padding has no effect.
+
+    Shapes:
+        input: `(steps, batch, input_size)` in the default layout.
+        output: `(steps, batch, directions * hidden_size)`.
+        each state: `(num_layers * directions, batch, hidden_size)`, in either layout.
+
+    Example:
+        >>> from mxnet import gluon, nd
+        >>> lstm = gluon.rnn.LSTM(16, num_layers=2)
+        >>> lstm.initialize()
+        >>> outputs, (hidden, cell) = lstm(nd.ones((5, 3, 8)), lstm.begin_state(batch_size=3))
+        >>> outputs.shape, hidden.shape
+        ((5, 3, 16), (2, 3, 16))
     """
 
     def __init__(
@@ -256,7 +292,40 @@ class LSTM(_RNNLayer):
 
 
 class GRU(_RNNLayer):
-    """A stack of layers of gated recurrent units. It works like `RNN`."""
+    """A stack of layers of gated recurrent units, which runs over whole sequences.
+
+    `layer(x)` starts from zeros and returns the outputs. `layer(x, states)` returns the outputs and the last states.
+    The states are a list of one array, and `begin_state(batch_size)` makes the first.
+
+    Args:
+        hidden_size: The number of features in a state.
+        num_layers: How many layers are stacked.
+        layout: The axes of the input and the output, `"TNC"` or `"NTC"`: T is time, N is the batch and C is the
+            features.
+        dropout: The rate of dropout between layers, in training.
+        bidirectional: Whether each layer also runs backwards in time. The two directions' outputs are concatenated.
+        input_size: The number of input features. If it is 0, the first batch decides it.
+        i2h_weight_initializer: The initializer of the weights that multiply the input. The default for weights is the
+            one that is given to `initialize`.
+        h2h_weight_initializer: The initializer of the weights that multiply the state.
+        i2h_bias_initializer: The initializer of the input's bias.
+        h2h_bias_initializer: The initializer of the state's bias.
+        dtype: The dtype of the parameters and the states.
+        **kwargs: `prefix` and `params`, as for any `Block`. With `use_sequence_length=True`, a call takes each
+            sequence's length as `sequence_length`, and padding has no effect.
+
+    Shapes:
+        input: `(steps, batch, input_size)` in the default layout.
+        output: `(steps, batch, directions * hidden_size)`.
+        each state: `(num_layers * directions, batch, hidden_size)`, in either layout.
+
+    Example:
+        >>> from mxnet import gluon, nd
+        >>> gru = gluon.rnn.GRU(16, layout="NTC", bidirectional=True)
+        >>> gru.initialize()
+        >>> gru(nd.ones((3, 5, 8))).shape
+        (3, 5, 32)
+    """
 
     def __init__(
         self,

@@ -113,9 +113,31 @@ class ImageRecordDataset(RecordFileDataset):
 
 
 class ImageFolderDataset(Dataset):
-    """The JPEG and PNG files in the folders of `root`, one folder to a class. They are RGB, or with `flag=0` grey.
+    """The JPEG and PNG images in a folder that has one subfolder for each class.
 
-    `synsets` lists the folders' names in the order of their labels, and `items` each file's path and label.
+    A sample is `(image, label)`. Labels number the subfolders in sorted order. The attribute `synsets` lists their
+    names, and `items` lists each file's path and label. Other files are skipped, with a warning.
+
+    Args:
+        root: The folder.
+        flag: 1 for RGB, or 0 for grey.
+        transform: A function `(image, label)` that returns the sample.
+
+    Shapes:
+        image: uint8 `(height, width, channels)`, in the file's own size.
+
+    Example:
+        >>> import os
+        >>> import numpy as np
+        >>> from mxnet import gluon
+        >>> import cv2
+        >>> for kind in "dog", "cat":
+        ...     os.makedirs(f"pets/{kind}")
+        ...     written = cv2.imwrite(f"pets/{kind}/1.png", np.zeros((4, 6, 3), np.uint8))
+        >>> dataset = gluon.data.vision.ImageFolderDataset("pets")
+        >>> image, label = dataset[1]
+        >>> image.shape, dataset.synsets[label]
+        ((4, 6, 3), 'dog')
     """
 
     def __init__(self, root: Path, flag: int = 1, transform: _Transform = None) -> None:

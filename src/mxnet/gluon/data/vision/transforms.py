@@ -41,7 +41,21 @@ _Size = int | Sequence[int]
 
 
 class Compose(nn.Sequential):
-    """Applies transforms in order. Neighbours that are hybrid blocks are compiled together."""
+    """Applies several transforms in order. Pass it to `Dataset.transform_first`.
+
+    Put the transforms that resize, crop or flip before `ToTensor`, and `Normalize` after it. Neighbours that are hybrid
+    blocks are compiled together.
+
+    Args:
+        transforms: A list of blocks.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon.data.vision import transforms
+        >>> prepare = transforms.Compose([transforms.Resize(8), transforms.ToTensor(), transforms.Normalize(0.5, 0.25)])
+        >>> prepare(nd.zeros((40, 60, 3), dtype="uint8")).shape
+        (3, 8, 8)
+    """
 
     def __init__(self, transforms: Iterable[Block | None]) -> None:
         super().__init__()
@@ -73,7 +87,24 @@ class Cast(HybridBlock):
 
 
 class ToTensor(HybridBlock):
-    """Turns (height, width, channels) from 0 to 255 into float32 (channels, height, width) from 0 to 1."""
+    """Converts an image to what networks take: float32, divided by 255, with the channels first.
+
+    Args:
+        prefix: The start of the names of the block's parameters. By default one is generated, such as `"dense0_"`.
+        params: A `ParameterDict` to share. Where it has a parameter that the block needs, the block uses that one.
+
+    Shapes:
+        input: `(height, width, channels)`, or a batch of those.
+        output: `(channels, height, width)`, or a batch of those.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon.data.vision import transforms
+        >>> image = nd.full((40, 60, 3), 255, dtype="uint8")
+        >>> x = transforms.ToTensor()(image)
+        >>> x.shape, float(x.max().asscalar())
+        ((3, 40, 60), 1.0)
+    """
 
     @classic_code
     def hybrid_forward(self, F: Any, x: Any) -> Any:
@@ -82,7 +113,22 @@ class ToTensor(HybridBlock):
 
 
 class Normalize(HybridBlock):
-    """Computes `(x - mean) / std` on what `ToTensor` gives. Each is one number, or one for each channel."""
+    """Computes `(x - mean) / std` for each channel of an image. It goes after `ToTensor`.
+
+    Args:
+        mean: One number, or one for each channel.
+        std: One number, or one for each channel.
+
+    Shapes:
+        input, output: `(channels, height, width)`, or a batch of those.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon.data.vision import transforms
+        >>> normalize = transforms.Normalize(mean=(0, 0.5, 1), std=0.5)
+        >>> print(normalize(nd.ones((3, 1, 1))).asnumpy().ravel())
+        [2. 1. 0.]
+    """
 
     def __init__(self, mean: float | Sequence[float] = 0.0, std: float | Sequence[float] = 1.0) -> None:
         super().__init__()
@@ -107,7 +153,23 @@ class _Operator(HybridBlock):
 
 
 class Resize(_Operator):
-    """Resizes an image, or a batch, to (width, height) or a square. With `keep_ratio`, one size is the shorter side."""
+    """Resizes an image.
+
+    Args:
+        size: `(width, height)`, or one number for a square.
+        keep_ratio: Whether one number sets only the shorter side, so that the image keeps its proportions.
+        interpolation: 0 for nearest, 1 for bilinear, 2 for bicubic, 3 for area or 4 for Lanczos.
+
+    Shapes:
+        input, output: `(height, width, channels)`, or a batch of those.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon.data.vision import transforms
+        >>> image = nd.full((40, 60, 3), 255, dtype="uint8")
+        >>> transforms.Resize(20, keep_ratio=True)(image).shape
+        (20, 30, 3)
+    """
 
     _function = "resize"
     _args = from_mxnet(lambda self: (self._size, self._keep, self._interpolation))
@@ -138,7 +200,22 @@ class CropResize(_Operator):
 
 
 class RandomFlipLeftRight(_Operator):
-    """Swaps left and right, half of the time."""
+    """Mirrors an image from left to right, with probability 0.5. It goes before `ToTensor`.
+
+    Args:
+        prefix: The start of the names of the block's parameters. By default one is generated, such as `"dense0_"`.
+        params: A `ParameterDict` to share. Where it has a parameter that the block needs, the block uses that one.
+
+    Shapes:
+        input, output: `(height, width, channels)`.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon.data.vision import transforms
+        >>> row = nd.array([[[1], [2]]])
+        >>> transforms.RandomFlipLeftRight()(row).asnumpy().ravel().tolist() in ([1, 2], [2, 1])
+        True
+    """
 
     _function = "random_flip_left_right"
 
@@ -219,7 +296,22 @@ def _width_and_height(size: Any) -> tuple[int, ...]:
 
 
 class CenterCrop(Block):
-    """Crops the centre to (width, height) or a square, enlarging an image that is too small."""
+    """Cuts out the centre of an image. If the image is too small, a smaller part is cut out and enlarged.
+
+    Args:
+        size: The result's `(width, height)`, or one number for a square.
+        interpolation: 0 for nearest, 1 for bilinear, 2 for bicubic, 3 for area or 4 for Lanczos.
+
+    Shapes:
+        input, output: `(height, width, channels)`.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon.data.vision import transforms
+        >>> image = nd.full((40, 60, 3), 255, dtype="uint8")
+        >>> transforms.CenterCrop((32, 24))(image).shape
+        (24, 32, 3)
+    """
 
     def __init__(self, size: _Size, interpolation: int = 1) -> None:
         super().__init__()
@@ -231,7 +323,26 @@ class CenterCrop(Block):
 
 
 class RandomResizedCrop(Block):
-    """Crops a share of the area within `scale`, in an aspect ratio within `ratio`, and resizes that to `size`."""
+    """Cuts out a part of an image of random size and proportions, and resizes it to a fixed size.
+
+    If ten random parts do not fit in the image, it crops the centre. The choices come from Python's `random`.
+
+    Args:
+        size: The result's `(width, height)`, or one number for a square.
+        scale: The least and the greatest share of the image's area that the part covers.
+        ratio: The least and the greatest ratio of the part's width to its height.
+        interpolation: 0 for nearest, 1 for bilinear, 2 for bicubic, 3 for area or 4 for Lanczos.
+
+    Shapes:
+        input, output: `(height, width, channels)`.
+
+    Example:
+        >>> from mxnet import nd
+        >>> from mxnet.gluon.data.vision import transforms
+        >>> image = nd.full((40, 60, 3), 255, dtype="uint8")
+        >>> transforms.RandomResizedCrop(16, scale=(0.5, 1))(image).shape
+        (16, 16, 3)
+    """
 
     def __init__(
         self,
