@@ -70,3 +70,4 @@ def test_to_torch_and_convert(relight):
     assert (
         "no axis can vary" in relight("convert", "m.onnx", "--sample", "x.npz", "-o", "m.pt2", "--dynamic-batch").error
     )
+    assert "Write a .pt2 file" in relight("convert", "m.onnx", "-o", "m.py").error

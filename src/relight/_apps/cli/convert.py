@@ -115,6 +115,8 @@ def _convert(saved: Checkpoint, args: argparse.Namespace, suffix: str, show: Cal
         given |= guess
     specs = models.input_specs(saved, given)
     if saved.onnx:
+        if suffix == ".py":
+            raise CommandError("source takes every size, and an ONNX model converts for only one. Write a .pt2 file.")
         if args.dynamic or args.dynamic_batch:
             raise CommandError("an ONNX model converts for one shape of its inputs, so no axis can vary.")
         model.outputs = saved.output_names
