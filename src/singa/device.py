@@ -11,7 +11,13 @@ default_device = _numbered(-1)
 
 
 def get_default_device() -> Device:
-    """Return the host."""
+    """Return the host: the CPU, where tensors are made unless another device is given.
+
+    Example:
+        >>> from singa import device, tensor
+        >>> tensor.Tensor((2, 3), device.get_default_device()).shape
+        (2, 3)
+    """
     return default_device
 
 

@@ -20,7 +20,33 @@ __all__ = ["Model"]
 
 
 class Model(Layer):
-    """A network. A subclass writes `forward` and `train_one_batch`, and the mode selects which a call runs."""
+    """A network that can be compiled, trained and saved. A subclass defines `forward` and `train_one_batch`.
+
+    Call `compile` once. Then calling the model runs `train_one_batch` in training mode, and `forward` after `eval()`.
+
+    Example:
+        >>> import numpy as np
+        >>> from singa import autograd, layer, model, opt, tensor
+        >>> class Line(model.Model):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.fc, self.optimizer = layer.Linear(1), opt.SGD(lr=0.2)
+        ...
+        ...     def forward(self, x):
+        ...         return self.fc(x)
+        ...
+        ...     def train_one_batch(self, x, y):
+        ...         loss = autograd.mse_loss(self.forward(x), y)
+        ...         self.optimizer(loss)
+        ...         return loss
+        >>> x, y = tensor.from_numpy(np.array([[-1.0], [1.0]])), tensor.from_numpy(np.array([[1.0], [5.0]]))
+        >>> net = Line()
+        >>> net.compile([x], is_train=True)
+        >>> losses = [net(x, y) for _ in range(30)]
+        >>> net.eval()
+        >>> tensor.to_numpy(net(x)).round(2).tolist()
+        [[1.0], [5.0]]
+    """
 
     MODEL_STATE_TYPE, AUX_STATE_TYPE = singa_states.MODEL, singa_states.AUXILIARY
     training: bool
@@ -37,9 +63,28 @@ class Model(Layer):
     def compile(
         self, inputs: Sequence[Tensor], is_train: bool = True, use_graph: bool = False, sequential: bool = False
     ) -> None:
-        """Make the parameters, from inputs that need not be filled, and choose the mode. No other state changes.
+        """Make the parameters, and choose the mode. No other state changes.
 
-        With `use_graph`, `forward` is traced and runs as a compiled graph. `sequential` is a hint: graphs run in order.
+        Args:
+            inputs: A list of the tensors that `forward` takes. They need the right shapes, dtypes and device, but need
+                not be filled.
+            is_train: Whether to start in training mode. `train()` and `eval()` change it later.
+            use_graph: Whether `forward` is traced, and runs as a compiled graph.
+            sequential: A hint. Graphs always run in order.
+
+        Example:
+            >>> from singa import layer, model, tensor
+            >>> class Net(model.Model):
+            ...     def __init__(self):
+            ...         super().__init__()
+            ...         self.fc = layer.Linear(2)
+            ...
+            ...     def forward(self, x):
+            ...         return self.fc(x)
+            >>> net = Net()
+            >>> net.compile([tensor.Tensor((4, 3))], is_train=False)
+            >>> net.fc.W.shape
+            (3, 2)
         """
         is_valid = isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], Tensor | list | tuple)
         require(is_valid, "compile takes a list of the Tensors that forward takes.")
@@ -78,7 +123,28 @@ class Model(Layer):
         return forward(self, *args, **kwargs)
 
     def save_states(self, fpath: Path, aux_states: Mapping[str, Tensor] | None = None) -> None:
-        """Write the states, and any further tensors, to a zip file that does not exist yet."""
+        """Save the parameters and other states, such as running statistics, to a zip file. `load_states` reads it.
+
+        Args:
+            fpath: The file to write. It is an error if it exists already.
+            aux_states: Further tensors to save, by name. `load_states` returns them.
+
+        Example:
+            >>> import numpy as np
+            >>> from singa import layer, model, tensor
+            >>> class Net(model.Model):
+            ...     def __init__(self):
+            ...         super().__init__()
+            ...         self.fc = layer.Linear(2)
+            ...
+            ...     def forward(self, x):
+            ...         return self.fc(x)
+            >>> net = Net()
+            >>> net.compile([tensor.Tensor((4, 3))], is_train=False)
+            >>> net.save_states("net.zip", {"epoch": tensor.from_numpy(np.array([7]))})
+            >>> tensor.to_numpy(net.load_states("net.zip")["epoch"]).tolist()
+            [7]
+        """
         require(not os.path.isfile(fpath), f"{os.fspath(fpath)} exists already, and is never replaced.")
         groups = self.get_states(), aux_states or {}
         for name, value in (pair for group in groups for pair in group.items()):

@@ -43,9 +43,23 @@ def sources_of(step: Operator) -> list[Output]:
 
 
 def backward(y: Tensor, dy: Tensor | float | None = None) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield each tensor that stores a gradient, with the gradient of `y`, which has one element.
+    """Compute the gradients of a loss that was computed while `autograd.training` was true.
 
-    All gradients are complete before the first is yielded, so parameters may be updated in the loop.
+    Args:
+        y: The loss, a tensor of one element.
+        dy: A factor for all the gradients. The default is 1.
+
+    Returns:
+        An iterator of `(parameter, gradient)` pairs, for the tensors with `stores_grad` that `y` depends on. All
+        gradients are complete before the first is yielded, so parameters may be updated in the loop.
+
+    Example:
+        >>> import numpy as np
+        >>> from singa import autograd, tensor
+        >>> autograd.training = True
+        >>> w = tensor.Tensor(data=np.array([3], np.float32), stores_grad=True)
+        >>> [tensor.to_numpy(grad).tolist() for _, grad in autograd.backward(autograd.mul(w, w))]
+        [[6.0]]
     """
     if not isinstance(y, Tensor):
         raise AssertionError(f"backward starts from a Tensor, not from a {type(y).__name__}.")

@@ -44,9 +44,25 @@ class LayerMeta(type):
 
 
 class Layer:
-    """A function with parameters. A subclass writes `forward`, and may write `initialize`.
+    """The base class of SINGA's layers. A subclass defines `forward`.
 
-    Layers and tensors that are assigned as attributes are named by their path, such as `block.fc.W`.
+    It may also define `initialize`, which gets the first call's inputs and makes parameters that fit them. Layers and
+    tensors that are assigned to attributes are named by their path, such as `block.fc.W`.
+
+    Example:
+        >>> from singa import autograd, layer, tensor
+        >>> class Block(layer.Layer):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.fc = layer.Linear(4)
+        ...
+        ...     def forward(self, x):
+        ...         return autograd.relu(self.fc(x))
+        >>> block = Block()
+        >>> block(tensor.ones((2, 3))).shape
+        (2, 4)
+        >>> list(block.get_params())
+        ['fc.W', 'fc.b']
     """
 
     sep = "."

@@ -11,9 +11,25 @@ from singa.tensor import Tensor
 
 
 class Linear(Weighted):
-    """Computes `x W + b`: `Linear(out_features)`, or `Linear(in_features, out_features[, bias])`.
+    """A fully connected layer: `x @ W + b`.
 
-    The second form has its parameters at once. They are made anew if the first input is of another size.
+    Args:
+        *args: `(out_features)`, `(in_features, out_features)` or `(in_features, out_features, bias)`.
+        in_features: The number of inputs. If it is given, the parameters exist at once. They are made anew if the first
+            input has another size.
+        out_features: The number of outputs.
+        bias: Whether to add a learnt bias `b`.
+
+    Shapes:
+        input: `(..., in_features)`.
+        output: `(..., out_features)`.
+        W: `(in_features, out_features)`, which is the transpose of MXNet's and PyTorch's weight.
+
+    Example:
+        >>> from singa import layer, tensor
+        >>> linear = layer.Linear(4)
+        >>> linear(tensor.ones((2, 3))).shape, linear.W.shape
+        ((2, 4), (3, 4))
     """
 
     def __init__(

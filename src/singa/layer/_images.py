@@ -63,10 +63,31 @@ def _conv_arguments(args: Sequence[Any], given: dict[str, Any], later: str) -> d
 
 
 class Conv2d(_Windowed, Weighted):
-    """A convolution: `Conv2d(nb_kernels, kernel_size)`, or `Conv2d(in_channels, out_channels, kernel_size, ...)`.
+    """A convolution over images.
 
-    The second form has its parameters at once. Further arguments are `stride`, `padding`, `dilation`, `group`, `bias`,
-    `pad_mode` and `activation`, which may be "RELU". Four numbers of padding are (top, bottom, left, right).
+    Sizes are one number, or a pair `(height, width)`.
+
+    Args:
+        *args: `(nb_kernels, kernel_size)`, or `(in_channels, out_channels, kernel_size)`. The second form has its
+            parameters at once, and may go on with the next six arguments, in order.
+        stride: The step from one window to the next, 1 by default.
+        padding: How many zeros are added on each side, 0 by default. Four numbers are `(top, bottom, left, right)`.
+        dilation: The distance between the kernel's elements, 1 by default.
+        group: Into how many independent groups the channels are split, 1 by default.
+        bias: Whether to add a learnt bias, as it does by default.
+        pad_mode: `"SAME_UPPER"` and `"SAME_LOWER"` choose the padding so that a stride of 1 keeps the image's size.
+        activation: `"RELU"` applies a ReLU to the output.
+        **kwargs: Any of these by name. `nb_kernels` and `out_channels` both mean the number of output channels.
+
+    Shapes:
+        input: `(batch, in_channels, height, width)`.
+        output: `(batch, out_channels, new height, new width)`.
+        W: `(out_channels, in_channels / group, kernel height, kernel width)`.
+
+    Example:
+        >>> from singa import layer, tensor
+        >>> layer.Conv2d(3, 8, 3, stride=2, padding=1)(tensor.ones((2, 3, 16, 16))).shape
+        (2, 8, 8, 8)
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -162,9 +183,22 @@ class SeparableConv2d(Layer):
 
 
 class BatchNorm2d(Weighted):
-    """Normalises each channel. `momentum` is the weight of each new batch in the running statistics.
+    """Normalises each channel: by the batch's statistics in training, and by running statistics otherwise.
 
-    Given the number of channels, the layer has its parameters at once. They stay float32 beside float16 inputs.
+    Its parameters, `scale` and `bias`, stay float32 beside float16 inputs.
+
+    Args:
+        num_features: The number of channels. If it is given, the parameters exist at once.
+        momentum: The weight of each new batch in the running statistics.
+
+    Shapes:
+        input, output: `(batch, channels, height, width)`.
+
+    Example:
+        >>> from singa import layer, tensor
+        >>> norm = layer.BatchNorm2d()
+        >>> norm(tensor.ones((2, 3, 4, 4))).shape, norm.running_mean.shape
+        ((2, 3, 4, 4), (3,))
     """
 
     _parameters, _statistics = ("scale", "bias"), ("running_mean", "running_var")
@@ -226,7 +260,23 @@ class Pooling2d(_Windowed):
 
 
 class MaxPool2d(Pooling2d):
-    """Takes the maximum of each window."""
+    """Takes the maximum of each window of an image, channel by channel.
+
+    Args:
+        kernel_size: The size of a window: one number, or `(height, width)`.
+        stride: The step from one window to the next. The default is `kernel_size`.
+        padding: How far windows may reach beyond each edge. Four numbers are `(top, bottom, left, right)`.
+        pad_mode: `"SAME_UPPER"` and `"SAME_LOWER"` choose the padding so that a stride of 1 keeps the image's size.
+
+    Shapes:
+        input: `(batch, channels, height, width)`.
+        output: `(batch, channels, new height, new width)`.
+
+    Example:
+        >>> from singa import layer, tensor
+        >>> layer.MaxPool2d(2)(tensor.ones((1, 3, 8, 6))).shape
+        (1, 3, 4, 3)
+    """
 
     def __init__(
         self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, pad_mode: str = "NOTSET"

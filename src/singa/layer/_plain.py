@@ -84,7 +84,20 @@ class Dropout(Layer):
 
 
 class SoftMaxCrossEntropy(Layer):
-    """The layer of `autograd.softmax_cross_entropy`."""
+    """The usual loss for classifiers: the cross-entropy of the softmax of some scores. Call it as `loss(x, t)`.
+
+    Shapes:
+        x: `(batch, classes)`, the raw scores.
+        t: `(batch,)` indices of classes, or `(batch, classes)` relative weights, such as one-hot rows.
+        output: One element, the mean over the batch.
+
+    Example:
+        >>> import numpy as np
+        >>> from singa import layer, tensor
+        >>> loss = layer.SoftMaxCrossEntropy()(tensor.zeros((2, 4)), tensor.from_numpy(np.array([0, 3])))
+        >>> round(tensor.to_numpy(loss).item(), 2)
+        1.39
+    """
 
     def forward(self, x: Tensor, t: Tensor) -> Tensor:
         """Return the loss of scores."""

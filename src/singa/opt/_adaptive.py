@@ -54,7 +54,29 @@ class AdaGrad(_BySquares):
 
 
 class Adam(_BySquares):
-    """Subtracts `lr * m / (sqrt(v) + epsilon)`, where the moments `m` and `v` are corrected for their start at zero."""
+    """Adam: subtracts `lr * m / (sqrt(v) + epsilon)`, with running means `m` of the gradient and `v` of its square.
+
+    Both means are corrected for having started at 0.
+
+    Call the optimizer on a loss to compute the gradients and update every parameter that the loss depends on. Each rate
+    may be a number or a `DecayScheduler`.
+
+    Args:
+        lr: The learning rate. The default is far above the 0.001 that is usual for Adam.
+        beta_1: The share of `m` that each step keeps.
+        beta_2: The share of `v` that each step keeps.
+        epsilon: Avoids dividing by 0.
+        weight_decay: The factor of an L2 penalty, which is added to the gradient.
+
+    Example:
+        >>> import numpy as np
+        >>> from singa import autograd, opt, tensor
+        >>> autograd.training = True
+        >>> w = tensor.Tensor(data=np.array([3], np.float32), stores_grad=True)
+        >>> opt.Adam(lr=0.5)(autograd.mul(w, w))
+        >>> print(tensor.to_numpy(w).round(3))
+        [2.5]
+    """
 
     beta_1, beta_2 = Rate("beta_1_value"), Rate("beta_2_value")
     m: dict[Any, Tensor]

@@ -14,9 +14,30 @@ _LEAST_FOLDED_RATE = 1e-12
 
 
 class SGD(BatchedOptimizer):
-    """With `g += weight_decay * w` and `b = momentum * b + (1 - dampening) * g`, subtracts `lr * b`.
+    """Stochastic gradient descent, with optional momentum.
 
-    `nesterov` subtracts `lr * (g + momentum * b)` instead. `dtype` is a hint: each parameter keeps its own.
+    Call the optimizer on a loss to compute the gradients and update every parameter that the loss depends on. Each rate
+    may be a number or a `DecayScheduler`.
+
+    For a weight `w` with gradient `g`, a step is `g += weight_decay * w`, `b = momentum * b + (1 - dampening) * g` and
+    `w -= lr * b`. Without momentum it subtracts `lr * g`.
+
+    Args:
+        lr: The learning rate.
+        momentum: The share of the velocity `b` that each step keeps.
+        dampening: The share of the gradient that is left out of the velocity.
+        weight_decay: The factor of an L2 penalty.
+        nesterov: Whether to subtract `lr * (g + momentum * b)` instead. It needs momentum, and no dampening.
+        dtype: A hint. Each parameter keeps its own dtype.
+
+    Example:
+        >>> import numpy as np
+        >>> from singa import autograd, opt, tensor
+        >>> autograd.training = True
+        >>> w = tensor.Tensor(data=np.array([3], np.float32), stores_grad=True)
+        >>> opt.SGD(lr=0.25)(autograd.mul(w, w))
+        >>> print(tensor.to_numpy(w))
+        [1.5]
     """
 
     momentum, dampening, weight_decay = Rate("mom_value"), Rate("dam_value"), Rate("decay_value")

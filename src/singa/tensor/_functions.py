@@ -35,7 +35,19 @@ def _call_singa_func(_singa_func: Callable[..., wrap.Tensor], *args: Any) -> Ten
 
 
 def from_numpy(np_array: NDArray[Any], dev: Device | None = None) -> Tensor:
-    """Copy a NumPy array. Integers and truth values become int32, and floats other than float16 become float32."""
+    """Make a tensor by copying a NumPy array.
+
+    Args:
+        np_array: The array. Integers and booleans become int32, and floats other than float16 become float32.
+        dev: A device from `singa.device`. The default is the host.
+
+    Example:
+        >>> import numpy as np
+        >>> from singa import tensor
+        >>> x = tensor.from_numpy(np.ones((2, 3)))
+        >>> x.shape, x.dtype == tensor.float32
+        ((2, 3), True)
+    """
     require(isinstance(np_array, np.ndarray), f"a NumPy array is needed, not a {type(np_array).__name__}.")
     require(np_array.dtype.kind in "fiub", f"a tensor holds real numbers, not {np_array.dtype}.")
     dtype = float16 if np_array.dtype == np.float16 else float32 if np_array.dtype.kind == "f" else int32
@@ -43,7 +55,16 @@ def from_numpy(np_array: NDArray[Any], dev: Device | None = None) -> Tensor:
 
 
 def to_numpy(t: Tensor) -> NDArray[Any]:
-    """Return a copy of the values. If there is only one, the array also serves as a number."""
+    """Copy a tensor's values to a NumPy array. If there is only one value, the array also serves as a number.
+
+    Args:
+        t: The tensor, on any device.
+
+    Example:
+        >>> from singa import tensor
+        >>> tensor.to_numpy(tensor.ones((2,)))
+        array([1., 1.], dtype=float32)
+    """
     return as_number(t.data._values())
 
 

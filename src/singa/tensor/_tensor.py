@@ -66,10 +66,25 @@ class _FromData:
 
 
 class Tensor:
-    """An array on a device. Its methods and Python's operators record nothing; only `autograd` does.
+    """SINGA's array. Its methods and Python's operators record no gradients: only layers and `singa.autograd` do.
 
-    `data` is a NumPy array, which is copied, or a raw tensor, which is shared. Without it the tensor holds zeros.
-    `autograd.backward` yields the gradient of each tensor that `stores_grad`.
+    Args:
+        shape: The size of each axis. Without `data`, the tensor holds zeros.
+        device: A device from `singa.device`. The default is the host.
+        dtype: `tensor.float32`, `tensor.float16` or `tensor.int32`.
+        data: A NumPy array, which is copied and converted to `dtype`, or another tensor's raw `data`, which is shared.
+        requires_grad: Whether gradients may flow through it.
+        stores_grad: Whether it is a parameter, whose gradient `autograd.backward` yields.
+        creator: The operator that computed it. `autograd` sets this.
+        name: Its name, under which an optimizer keeps its state.
+
+    Example:
+        >>> import numpy as np
+        >>> from singa import tensor
+        >>> x = tensor.Tensor((1, 2))
+        >>> x.copy_from_numpy(np.array([[1, 2]], np.float32))
+        >>> print(tensor.to_numpy(x * 3))
+        [[3. 6.]]
     """
 
     shape: Any = _FromData(wrap.Tensor.shape)
