@@ -22,7 +22,18 @@ def is_recording() -> bool:
 
 
 def is_training() -> bool:
-    """Return whether layers such as dropout and batch norm behave as in training."""
+    """Return whether this thread is in training mode, which decides what layers such as dropout and batch norm do.
+
+    A hybridized block that branches on this in Python keeps the branch that it took when it was traced.
+
+    Example:
+        >>> from mxnet import autograd
+        >>> with autograd.record():
+        ...     autograd.is_training()
+        True
+        >>> autograd.is_training()
+        False
+    """
     return modes.state.mode.training
 
 
@@ -70,12 +81,45 @@ class _RecordingStateScope(AbstractContextManager[None]):
 
 
 def record(train_mode: bool = True) -> AbstractContextManager[None]:
-    """Return a scope whose computations can be differentiated."""
+    """Return a `with` scope in which operations are recorded, so that `backward()` can differentiate them.
+
+    Nothing is recorded outside such a scope, so prediction needs nothing like PyTorch's `no_grad`. The scope affects
+    only the current thread.
+
+    Args:
+        train_mode: Whether layers such as dropout and batch norm behave as in training inside the scope.
+
+    Example:
+        >>> from mxnet import autograd, nd
+        >>> x = nd.array([1, 2, 3])
+        >>> x.attach_grad()
+        >>> with autograd.record():
+        ...     y = x * x
+        >>> y.backward()
+        >>> print(x.grad.asnumpy())
+        [2. 4. 6.]
+    """
     return _RecordingStateScope(True, train_mode)
 
 
 def pause(train_mode: bool = False) -> AbstractContextManager[None]:
-    """Return a scope in which nothing is recorded."""
+    """Return a `with` scope in which nothing is recorded, for use inside `record()`. Its results act as constants.
+
+    Args:
+        train_mode: Whether layers behave as in training inside the scope. By default they behave as in prediction.
+
+    Example:
+        >>> from mxnet import autograd, nd
+        >>> x = nd.array([1, 2, 3])
+        >>> x.attach_grad()
+        >>> with autograd.record():
+        ...     with autograd.pause():
+        ...         total = x.sum()
+        ...     y = x * total
+        >>> y.backward()
+        >>> print(x.grad.asnumpy())
+        [6. 6. 6.]
+    """
     return _RecordingStateScope(False, train_mode)
 
 
@@ -85,7 +129,14 @@ def train_mode() -> AbstractContextManager[None]:
 
 
 def predict_mode() -> AbstractContextManager[None]:
-    """Return a scope in which layers behave as in prediction."""
+    """Return a `with` scope in which layers behave as in prediction. It does not start or stop recording.
+
+    Example:
+        >>> from mxnet import autograd
+        >>> with autograd.record(), autograd.predict_mode():
+        ...     autograd.is_recording(), autograd.is_training()
+        (True, False)
+    """
     return _RecordingStateScope(None, False)
 
 
@@ -104,7 +155,27 @@ def mark_variables(variables: _Arrays, gradients: _Arrays, grad_reqs: str | Sequ
 def backward(
     heads: _Arrays, head_grads: _HeadGrads = None, retain_graph: bool = False, train_mode: bool = True
 ) -> None:
-    """Compute the gradient of the heads for every variable that they were recorded from."""
+    """Compute the gradient of several recorded results in one pass, such as the losses on several devices.
+
+    The gradient of their sum goes to the `grad` of each parameter, and of each array on which `attach_grad` was called.
+
+    Args:
+        heads: The array to differentiate, or a list of them.
+        head_grads: For each of those, an array in its shape that weights its elements. `None` means ones.
+        retain_graph: Whether to keep the recording, so that another backward pass can use it.
+        train_mode: Whether the backward pass runs in training mode. Match it to the mode in which the forward pass was
+            recorded.
+
+    Example:
+        >>> from mxnet import autograd, nd
+        >>> x = nd.array([1, 2, 3])
+        >>> x.attach_grad()
+        >>> with autograd.record():
+        ...     losses = [x * 2, x * 10]
+        >>> autograd.backward(losses)
+        >>> print(x.grad.asnumpy())
+        [12. 12. 12.]
+    """
     tape.backward(*_seeds(heads, head_grads), retain_graph, train_mode)
 
 
@@ -116,7 +187,31 @@ def grad(
     create_graph: bool = False,
     train_mode: bool = True,
 ) -> list[NDArray]:
-    """Return the gradient of the heads for each variable. With `create_graph`, it can be differentiated in turn."""
+    """Compute gradients and return them as new arrays. The variables' own `grad` stays as it is.
+
+    Args:
+        heads: The recorded array to differentiate, or a list of them. The gradient is that of their sum.
+        variables: The array to differentiate with respect to, or a list of them. Call `attach_grad` on each before
+            recording.
+        head_grads: For each of `heads`, an array in its shape that weights its elements. `None` means ones.
+        retain_graph: Whether to keep the recording for another pass. The default is the value of `create_graph`.
+        create_graph: Whether the gradients are recorded too, so that they can be differentiated in turn.
+        train_mode: Whether the backward pass runs in training mode. Match it to the mode in which the forward pass was
+            recorded.
+
+    Returns:
+        A list with a gradient for each variable, even if there is only one.
+
+    Example:
+        >>> from mxnet import autograd, nd
+        >>> x = nd.array([1, 2, 3])
+        >>> x.attach_grad()
+        >>> with autograd.record():
+        ...     (slope,) = autograd.grad(x**3, x, create_graph=True)
+        >>> slope.backward()
+        >>> slope.asnumpy().tolist(), x.grad.asnumpy().tolist()
+        ([3.0, 12.0, 27.0], [6.0, 12.0, 18.0])
+    """
     retain = create_graph if retain_graph is None else retain_graph
     found = tape.gradients(*_seeds(heads, head_grads), _handles(variables), retain, create_graph, train_mode)
     return like([NDArray(gradient) for gradient in found], variables)
@@ -128,9 +223,27 @@ def get_symbol(x: NDArray) -> Symbol:
 
 
 class Function:
-    """A computation with a gradient of your own: subclass it, and write `forward` and `backward`.
+    """A computation with a gradient that you write yourself.
 
-    An object keeps what one call saved, so make a new one for each call.
+    A subclass defines `forward`, which is not recorded, and `backward`. That gets a gradient for each output, and
+    returns one for each input. `save_for_backward` keeps values for it in `saved_tensors`. An object can be called only
+    once, so make a new one for each call.
+
+    Example:
+        >>> from mxnet import autograd, nd
+        >>> class RoundStraightThrough(autograd.Function):
+        ...     def forward(self, x):
+        ...         return x.round()
+        ...
+        ...     def backward(self, output_grad):
+        ...         return output_grad
+        >>> x = nd.array([0.2, 1.9])
+        >>> x.attach_grad()
+        >>> with autograd.record():
+        ...     y = RoundStraightThrough()(x)
+        >>> y.backward()
+        >>> print(y.asnumpy(), x.grad.asnumpy())
+        [0. 2.] [1. 1.]
     """
 
     _used = False

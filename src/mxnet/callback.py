@@ -33,7 +33,23 @@ def module_checkpoint(
 
 
 def do_checkpoint(prefix: Path, period: int = 1) -> Callable[..., None]:
-    """Return an `epoch_end_callback` that saves the symbol and the parameters every `period` epochs."""
+    """Return an `epoch_end_callback` for `Module.fit`, which saves the symbol and the parameters.
+
+    Args:
+        prefix: The start of the file names. The first epoch writes `PREFIX-symbol.json` and `PREFIX-0001.params`.
+        period: How many epochs pass from one checkpoint to the next.
+
+    Example:
+        >>> import os
+        >>> import numpy as np
+        >>> import mxnet as mx
+        >>> batches = mx.io.NDArrayIter(np.array([[-1.0], [1.0]] * 4), np.array([0, 1] * 4), batch_size=4)
+        >>> scores = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2, name="fc")
+        >>> module = mx.mod.Module(mx.sym.SoftmaxOutput(scores, name="softmax"))
+        >>> module.fit(batches, num_epoch=3, epoch_end_callback=mx.callback.do_checkpoint("run", period=2))
+        >>> [name for name in os.listdir() if name.startswith("run-0")]
+        ['run-0002.params']
+    """
 
     def save(iter_no: int, sym: Any, arg: Any, aux: Any) -> None:
         if _is_due(iter_no, period):
@@ -54,7 +70,24 @@ def log_train_metric(period: int, auto_reset: bool = False) -> Callable[[BatchEn
 
 
 class Speedometer:
-    """Logs the speed and the metric every `frequent` batches. With `auto_reset`, the metric covers just those."""
+    """A `batch_end_callback` for `Module.fit`, which logs the samples per second and the training metric.
+
+    It logs at the level `INFO`, so call `logging.basicConfig(level=logging.INFO)` to see its lines.
+
+    Args:
+        batch_size: The number of samples in a batch, from which the speed is computed.
+        frequent: How many batches pass from one line to the next.
+        auto_reset: Whether each line's metric covers only the batches since the line before. Otherwise it covers the
+            epoch so far.
+
+    Example:
+        >>> import numpy as np
+        >>> import mxnet as mx
+        >>> batches = mx.io.NDArrayIter(np.array([[-1.0], [1.0]] * 4), np.array([0, 1] * 4), batch_size=4)
+        >>> scores = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2, name="fc")
+        >>> module = mx.mod.Module(mx.sym.SoftmaxOutput(scores, name="softmax"))
+        >>> module.fit(batches, num_epoch=1, batch_end_callback=mx.callback.Speedometer(4, frequent=1))
+    """
 
     def __init__(self, batch_size: int, frequent: int = 50, auto_reset: bool = True) -> None:
         self.batch_size, self.frequent, self.auto_reset = batch_size, frequent, auto_reset

@@ -14,7 +14,20 @@ class _HasDefault(type):
 
 
 class Context(metaclass=_HasDefault):
-    """A device. Inside `with context:`, new arrays are made on it."""
+    """A device on which arrays are stored and computed. `mx.cpu()` and `mx.gpu()` are the usual ways to get one.
+
+    Inside `with context:`, the current thread makes new arrays on it. `NDArray.as_in_context` moves an array.
+
+    Args:
+        device_type: `"cpu"`, `"gpu"`, `"cpu_pinned"` or `"cpu_shared"`, or another context to copy.
+        device_id: The number of the device.
+
+    Example:
+        >>> import mxnet as mx
+        >>> with mx.Context("cpu", 1):
+        ...     mx.nd.zeros(3).context
+        cpu(1)
+    """
 
     devstr2type: ClassVar[dict[str, int]] = dict(devices.KIND_CODES)
     devtype2str: ClassVar[dict[int, str]] = {code: kind for kind, code in devices.KIND_CODES.items()}
@@ -57,7 +70,17 @@ class Context(metaclass=_HasDefault):
 
 
 def cpu(device_id: int = 0) -> Context:
-    """Return a CPU context. All of them share the main memory and all cores."""
+    """Return a CPU context. `cpu(0)` is the default context.
+
+    Args:
+        device_id: Only a label, since all CPU contexts share the main memory and all cores. Different numbers let you
+            try a program for several devices without GPUs.
+
+    Example:
+        >>> import mxnet as mx
+        >>> mx.nd.ones(2, ctx=mx.cpu()).context
+        cpu(0)
+    """
     return Context("cpu", device_id)
 
 
@@ -67,7 +90,16 @@ def cpu_pinned(device_id: int = 0) -> Context:
 
 
 def gpu(device_id: int = 0) -> Context:
-    """Return a CUDA context."""
+    """Return the context of a CUDA device. That the device exists is checked only when the context is used.
+
+    Args:
+        device_id: The number of the GPU, from 0.
+
+    Example:
+        >>> import mxnet as mx
+        >>> mx.gpu(1)
+        gpu(1)
+    """
     return Context("gpu", device_id)
 
 
@@ -77,7 +109,14 @@ def current_context() -> Context:
 
 
 def num_gpus() -> int:
-    """Return the number of CUDA devices."""
+    """Return the number of CUDA devices, which is 0 on a machine without any.
+
+    Example:
+        >>> import mxnet as mx
+        >>> contexts = [mx.gpu(number) for number in range(mx.context.num_gpus())] or [mx.cpu()]
+        >>> contexts[0].device_id
+        0
+    """
     return devices.gpu_count()
 
 

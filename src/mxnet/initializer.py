@@ -68,7 +68,25 @@ class _ByName(str):
 
 
 class Initializer:
-    """Fills a parameter according to its name. A subclass defines `_init_weight`, and passes on its settings."""
+    """The base class of the rules that give parameters their first values.
+
+    When an initializer serves a whole model, it goes by each parameter's name. `*weight` gets its rule, `*bias` and
+    `*beta` get 0, and `*gamma` gets 1. When it is one parameter's own, as a layer's `bias_initializer` is, its rule
+    applies whatever the name. A subclass writes that rule as `_init_weight(name, arr)`.
+
+    Args:
+        **kwargs: The subclass's settings. They are kept so that `dumps` can describe the initializer.
+
+    Example:
+        >>> import mxnet as mx
+        >>> class Identity(mx.init.Initializer):
+        ...     def _init_weight(self, name, arr):
+        ...         arr[:] = mx.nd.eye(*arr.shape)
+        >>> layer = mx.gluon.nn.Dense(2, in_units=2)
+        >>> layer.initialize(Identity())
+        >>> layer.weight.data().asnumpy().tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
+    """
 
     # Defaults on the class, for subclasses that do not call `__init__`.
     _verbose = False
@@ -183,7 +201,20 @@ class One(Initializer):
 
 @register
 class Constant(Initializer):
-    """Weights equal to a number, or to an array that broadcasts to their shape."""
+    """Sets weights to a given value.
+
+    Given to a whole model, it leaves biases at 0. To set a bias, pass it as that layer's `bias_initializer`.
+
+    Args:
+        value: A number, or an array that broadcasts to the parameter's shape.
+
+    Example:
+        >>> import mxnet as mx
+        >>> layer = mx.gluon.nn.Dense(2, in_units=1)
+        >>> layer.initialize(mx.init.Constant(3))
+        >>> layer.weight.data().asnumpy().tolist(), layer.bias.data().asnumpy().tolist()
+        ([[3.0], [3.0]], [0.0, 0.0])
+    """
 
     def __init__(self, value: Any) -> None:
         super().__init__(value=value)
@@ -195,7 +226,18 @@ class Constant(Initializer):
 
 @register
 class Uniform(Initializer):
-    """Weights drawn evenly from `-scale` to `scale`."""
+    """Draws weights from a uniform distribution around 0. This is Gluon's default.
+
+    Args:
+        scale: The weights lie between `-scale` and `scale`, whatever the layer's size.
+
+    Example:
+        >>> import mxnet as mx
+        >>> layer = mx.gluon.nn.Dense(100, in_units=200)
+        >>> layer.initialize(mx.init.Uniform(0.5))
+        >>> round(float(layer.weight.data().max().asscalar()), 1)
+        0.5
+    """
 
     def __init__(self, scale: float = 0.07) -> None:
         super().__init__(scale=scale)
@@ -207,7 +249,18 @@ class Uniform(Initializer):
 
 @register
 class Normal(Initializer):
-    """Normally distributed weights, with mean 0 and standard deviation `sigma`."""
+    """Draws weights from a normal distribution with mean 0.
+
+    Args:
+        sigma: The standard deviation, whatever the layer's size.
+
+    Example:
+        >>> import mxnet as mx
+        >>> layer = mx.gluon.nn.Dense(100, in_units=200)
+        >>> layer.initialize(mx.init.Normal(0.5))
+        >>> round(float(layer.weight.data().asnumpy().std()), 1)
+        0.5
+    """
 
     def __init__(self, sigma: float = 0.01) -> None:
         super().__init__(sigma=sigma)
@@ -235,9 +288,24 @@ class Orthogonal(Initializer):
 
 @register
 class Xavier(Initializer):
-    """Random weights of scale `sqrt(magnitude / fan)` (Glorot and Bengio, 2010).
+    """Draws weights on a scale that suits the layer's size: `sqrt(magnitude / fan)` (Glorot and Bengio, 2010).
 
-    `rnd_type` is "uniform" or "gaussian". `factor_type` picks the fan: "in", "out" or their mean, "avg".
+    A weight has shape `(outputs, inputs, *kernel)`, and needs at least two axes. Its fan-in is `inputs`, and its
+    fan-out is `outputs`, each times the number of elements in the kernel. `Xavier("gaussian", "in", 2)` is He's
+    initialisation for ReLU networks.
+
+    Args:
+        rnd_type: `"uniform"` draws between minus the scale and the scale. `"gaussian"` uses the scale as its standard
+            deviation.
+        factor_type: Whether `fan` is the fan-in (`"in"`), the fan-out (`"out"`) or their mean (`"avg"`).
+        magnitude: The numerator under the root.
+
+    Example:
+        >>> import mxnet as mx
+        >>> layer = mx.gluon.nn.Dense(100, in_units=200)
+        >>> layer.initialize(mx.init.Xavier("gaussian", "in", magnitude=2))
+        >>> round(float(layer.weight.data().asnumpy().std()), 2)
+        0.1
     """
 
     def __init__(self, rnd_type: str = "uniform", factor_type: str = "avg", magnitude: float = 3) -> None:
@@ -257,7 +325,20 @@ class Xavier(Initializer):
 
 @register
 class MSRAPrelu(Xavier):
-    """Gaussian weights that keep the variance through a rectifier with the given negative `slope` (He et al., 2015)."""
+    """Draws normal weights with variance `2 / ((1 + slope ** 2) * fan)`, for rectifier networks (He et al., 2015).
+
+    Args:
+        factor_type: Whether `fan` is the fan-in (`"in"`), the fan-out (`"out"`) or their mean (`"avg"`), as in
+            `Xavier`.
+        slope: The rectifier's slope for negative inputs. Pass 0 for a plain ReLU.
+
+    Example:
+        >>> import mxnet as mx
+        >>> layer = mx.gluon.nn.Dense(100, in_units=200)
+        >>> layer.initialize(mx.init.MSRAPrelu("in", slope=0))
+        >>> round(float(layer.weight.data().asnumpy().std()), 2)
+        0.1
+    """
 
     def __init__(self, factor_type: str = "avg", slope: float = 0.25) -> None:
         super().__init__(rnd_type="gaussian", factor_type=factor_type, magnitude=2 / (1 + slope * slope))

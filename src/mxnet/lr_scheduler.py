@@ -51,7 +51,26 @@ class LRScheduler:
 
 
 class FactorScheduler(LRScheduler):
-    """Multiplies the rate by `factor` after every `step` updates, until it is down to `stop_factor_lr`."""
+    """Multiplies the learning rate by a factor at regular intervals.
+
+    Pass it to an optimizer as `lr_scheduler`. It counts updates, which are batches and not epochs.
+
+    Args:
+        step: The number of updates in an interval.
+        factor: What the rate is multiplied by. It must be at most 1.
+        stop_factor_lr: The rate never drops below this.
+        base_lr: The rate to start from, after any warm-up. An optimizer's `learning_rate` replaces it, though not as
+            the rate that the warm-up rises to.
+        warmup_steps: How many updates the warm-up lasts.
+        warmup_begin_lr: The rate at the start of the warm-up.
+        warmup_mode: `"linear"` raises the rate evenly to `base_lr` during the warm-up, and `"constant"` holds it.
+
+    Example:
+        >>> import mxnet as mx
+        >>> schedule = mx.lr_scheduler.FactorScheduler(step=100, factor=0.5, base_lr=1.0)
+        >>> [schedule(update) for update in (1, 100, 101, 201)]
+        [1.0, 1.0, 0.5, 0.25]
+    """
 
     def __init__(
         self,
@@ -77,7 +96,25 @@ class FactorScheduler(LRScheduler):
 
 
 class MultiFactorScheduler(LRScheduler):
-    """Multiplies the rate by `factor` after each of the updates listed in `step`."""
+    """Multiplies the learning rate by a factor after each of some given updates.
+
+    Pass it to an optimizer as `lr_scheduler`. It counts updates, which are batches and not epochs.
+
+    Args:
+        step: The numbers of those updates, in increasing order.
+        factor: What the rate is multiplied by. It must be at most 1.
+        base_lr: The rate to start from, after any warm-up. An optimizer's `learning_rate` replaces it, though not as
+            the rate that the warm-up rises to.
+        warmup_steps: How many updates the warm-up lasts.
+        warmup_begin_lr: The rate at the start of the warm-up.
+        warmup_mode: `"linear"` raises the rate evenly to `base_lr` during the warm-up, and `"constant"` holds it.
+
+    Example:
+        >>> import mxnet as mx
+        >>> schedule = mx.lr_scheduler.MultiFactorScheduler([100, 150], factor=0.5, base_lr=1.0)
+        >>> [schedule(update) for update in (100, 101, 151, 9999)]
+        [1.0, 0.5, 0.25, 0.25]
+    """
 
     def __init__(
         self,
@@ -121,7 +158,26 @@ class _Annealing(LRScheduler):
 
 
 class PolyScheduler(_Annealing):
-    """Falls to `final_lr` at `max_update`, as the share of updates that are left to the power `pwr`."""
+    """Lowers the learning rate along a polynomial, and then holds it at `final_lr`.
+
+    Pass it to an optimizer as `lr_scheduler`. It counts updates, which are batches and not epochs.
+
+    Args:
+        max_update: The update at which the rate reaches `final_lr`. The warm-up counts towards it.
+        base_lr: The rate to start from, after any warm-up. Set it here: an optimizer's `learning_rate` does not move
+            the curve.
+        pwr: The distance from `final_lr` shrinks as the share of updates that are left, to this power. 1 is linear.
+        final_lr: The last rate.
+        warmup_steps: How many updates the warm-up lasts.
+        warmup_begin_lr: The rate at the start of the warm-up.
+        warmup_mode: `"linear"` raises the rate evenly to `base_lr` during the warm-up, and `"constant"` holds it.
+
+    Example:
+        >>> import mxnet as mx
+        >>> schedule = mx.lr_scheduler.PolyScheduler(max_update=100, base_lr=1.0, pwr=2)
+        >>> [schedule(update) for update in (0, 50, 100)]
+        [1.0, 0.25, 0.0]
+    """
 
     def __init__(
         self,
@@ -142,7 +198,25 @@ class PolyScheduler(_Annealing):
 
 
 class CosineScheduler(_Annealing):
-    """Falls to `final_lr` at `max_update`, along half a wave of a cosine."""
+    """Lowers the learning rate along half a wave of a cosine, and then holds it at `final_lr`.
+
+    Pass it to an optimizer as `lr_scheduler`. It counts updates, which are batches and not epochs.
+
+    Args:
+        max_update: The update at which the rate reaches `final_lr`. The warm-up counts towards it.
+        base_lr: The rate to start from, after any warm-up. Set it here: an optimizer's `learning_rate` does not move
+            the curve.
+        final_lr: The last rate.
+        warmup_steps: How many updates the warm-up lasts.
+        warmup_begin_lr: The rate at the start of the warm-up.
+        warmup_mode: `"linear"` raises the rate evenly to `base_lr` during the warm-up, and `"constant"` holds it.
+
+    Example:
+        >>> import mxnet as mx
+        >>> schedule = mx.lr_scheduler.CosineScheduler(max_update=110, base_lr=1.0, warmup_steps=10)
+        >>> [round(schedule(update), 2) for update in (2, 10, 60, 110)]
+        [0.2, 1.0, 0.5, 0.0]
+    """
 
     def __init__(
         self,

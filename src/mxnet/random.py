@@ -35,11 +35,25 @@ __all__ = [
 
 
 def seed(seed_state: int, ctx: Context | str = "all") -> None:
-    """Seed the random numbers of operators. Those of NumPy and Python are seeded separately.
+    """Seed the random numbers that operators draw, including those for first weights and dropout.
 
-    On a CPU, `uniform`, `normal`, `randint` and `shuffle` then give MXNet's numbers, from streams that all CPU contexts
-    share. By default each GPU gets a different stream. Given `ctx`, only that device and the CPU, where first weights
-    are drawn, are seeded. Their streams depend on the seed alone, so GPUs can be made to draw the same numbers.
+    NumPy and Python's `random` are seeded separately. Seed them too, because shuffling and image augmentation use them.
+    On a CPU, `uniform`, `normal`, `randint` and `shuffle` give the same numbers as MXNet after the same seed. All CPU
+    contexts share their streams.
+
+    Args:
+        seed_state: An integer.
+        ctx: With `"all"`, every device is seeded, and each GPU gets a different stream. Given a context, only that
+            device and the CPU, where first weights are drawn, are seeded. Their streams then depend on the seed alone,
+            so GPUs can be made to draw the same numbers.
+
+    Example:
+        >>> import mxnet as mx
+        >>> mx.random.seed(7)
+        >>> first = mx.nd.random.uniform().asscalar()
+        >>> mx.random.seed(7)
+        >>> print(mx.nd.random.uniform().asscalar() == first)
+        True
     """
     if not isinstance(seed_state, integer_types):
         raise ValueError(f"the seed must be an integer, not {seed_state!r:.100}.")

@@ -17,10 +17,22 @@ __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "u
 
 
 class MXRecordIO:
-    """Reads (`flag="r"`) or writes (`"w"`) the records of a file, or of a named pipe, in order.
+    """Reads or writes a RecordIO file (`.rec`), which is a sequence of byte strings, in order.
 
     A new file gets each record as it is written. An older file is replaced when the writer is closed or dropped, or
     when this process opens that file. Pickling a writer closes it, and the copy carries on after its records.
+
+    Args:
+        uri: The path of the file, or of a named pipe.
+        flag: `"r"` to read, or `"w"` to write.
+
+    Example:
+        >>> import mxnet as mx
+        >>> with mx.recordio.MXRecordIO("notes.rec", "w") as writer:
+        ...     writer.write(b"only one")
+        >>> with mx.recordio.MXRecordIO("notes.rec", "r") as reader:
+        ...     reader.read(), reader.read()
+        (b'only one', None)
     """
 
     def __init__(self, uri: Path, flag: str) -> None:
@@ -112,7 +124,25 @@ class MXRecordIO:
 
 
 class MXIndexedRecordIO(MXRecordIO):
-    """Reads or writes records by key. `keys` lists them, and `idx` maps each to its offset in the file."""
+    """Reads or writes a RecordIO file together with an index, so that records can be read by key in any order.
+
+    The attribute `keys` lists the keys, and `idx` maps each to its record's offset in the file.
+
+    Args:
+        idx_path: The path of the index (`.idx`).
+        uri: The path of the records (`.rec`).
+        flag: `"r"` to read, or `"w"` to write.
+        key_type: Makes a key from its text in the index.
+
+    Example:
+        >>> import mxnet as mx
+        >>> with mx.recordio.MXIndexedRecordIO("pets.idx", "pets.rec", "w") as writer:
+        ...     writer.write_idx(10, b"cat")
+        ...     writer.write_idx(20, b"dog")
+        >>> with mx.recordio.MXIndexedRecordIO("pets.idx", "pets.rec", "r") as reader:
+        ...     reader.keys, reader.read_idx(20)
+        ([10, 20], b'dog')
+    """
 
     def __init__(self, idx_path: Path, uri: Path, flag: str, key_type: Callable[[Any], Any] = int) -> None:
         self.idx_path, self.key_type = idx_path, key_type
@@ -178,7 +208,22 @@ class MXIndexedRecordIO(MXRecordIO):
 
 
 def pack(header: Sequence[Any], s: bytes) -> bytes:
-    """Make a record of `(flag, label, id, id2)` and a payload. The label is a number, or an array of them."""
+    """Put a header with a label before some bytes, to make a record. `unpack` separates them again.
+
+    Args:
+        header: An `IRHeader`, or a tuple `(flag, label, id, id2)`. The label is a number, or an array of numbers. Pass
+            0 for `flag`, which is set to the length of such an array. The two ids are integers of your choice.
+        s: The payload, such as the contents of a JPEG file.
+
+    Returns:
+        The record, as bytes for `MXRecordIO.write`.
+
+    Example:
+        >>> import mxnet as mx
+        >>> header, payload = mx.recordio.unpack(mx.recordio.pack((0, 3, 17, 0), b"pixels"))
+        >>> header.label, header.id, payload
+        (3.0, 17, b'pixels')
+    """
     return _records.pack(IRHeader(*header), s)
 
 
@@ -188,11 +233,45 @@ def unpack(s: bytes) -> tuple[IRHeader, bytes]:
 
 
 def pack_img(header: Sequence[Any], img: Any, quality: int = 95, img_fmt: str = ".jpg") -> bytes:
-    """Make a record of a header and a NumPy image in OpenCV's order, BGR. For PNG, `quality` is from 0 to 9."""
+    """Encode an image, and put a header with a label before it, to make a record.
+
+    Args:
+        header: An `IRHeader`, or a tuple `(flag, label, id, id2)`. The label is a number, or an array of numbers. Pass
+            0 for `flag`, which is set to the length of such an array. The two ids are integers of your choice.
+        img: A uint8 NumPy array `(height, width, channels)`, in OpenCV's order of channels, BGR.
+        quality: For JPEG, the quality, up to 100. For PNG, the level of compression, from 0 to 9.
+        img_fmt: `".jpg"` or `".png"`.
+
+    Returns:
+        The record, as bytes for `MXRecordIO.write`.
+
+    Example:
+        >>> import numpy as np
+        >>> import mxnet as mx
+        >>> record = mx.recordio.pack_img((0, [1, 2], 0, 0), np.zeros((4, 6, 3), np.uint8))
+        >>> print(mx.recordio.unpack(record)[0].label)
+        [1. 2.]
+    """
     return pack(header, _images.encode(np.asarray(img), img_fmt, quality))
 
 
 def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Any]:
-    """Return a record's header, and its image as NumPy BGR: in colour (1), grey (0) or as it was stored (-1)."""
+    """Split a record into its header and its image, and decode the image.
+
+    Args:
+        s: The record's bytes.
+        iscolor: 1 for colour, 0 for grey, or -1 for the channels that were stored.
+
+    Returns:
+        An `IRHeader`, and a NumPy array. A colour image is `(height, width, channels)` in OpenCV's order, BGR.
+
+    Example:
+        >>> import numpy as np
+        >>> import mxnet as mx
+        >>> record = mx.recordio.pack_img((0, 7, 0, 0), np.zeros((4, 6, 3), np.uint8))
+        >>> header, pixels = mx.recordio.unpack_img(record)
+        >>> header.label, pixels.shape
+        (7.0, (4, 6, 3))
+    """
     header, payload = unpack(s)
     return header, _images.decode_with_flags(payload, iscolor)

@@ -28,18 +28,69 @@ _Cropped = tuple[NDArray, tuple[int, int, int, int]]
 
 
 def imread(filename: Path, *args: Any, **kwargs: Any) -> NDArray:
-    """Read an image file. `flag=0` gives one grey channel, and `to_rgb=False` gives BGR."""
+    """Read an image file, with OpenCV.
+
+    Args:
+        filename: The file, such as a JPEG or a PNG.
+        *args: `flag` and `to_rgb`, by position.
+        **kwargs: `flag=0` gives one grey channel in place of three colours. `to_rgb=False` gives BGR in place of RGB.
+
+    Returns:
+        A uint8 NDArray `(height, width, channels)`, on the CPU.
+
+    Example:
+        >>> import numpy as np
+        >>> import mxnet as mx
+        >>> import cv2
+        >>> written = cv2.imwrite("black.png", np.zeros((4, 6, 3), np.uint8))
+        >>> mx.image.imread("black.png").shape, mx.image.imread("black.png", flag=0).shape
+        ((4, 6, 3), (4, 6, 1))
+    """
     return as_current(_cvimread(filename, *args, **kwargs))
 
 
 def imdecode(buf: Any, *args: Any, **kwargs: Any) -> NDArray:
-    """Decode the bytes of an image file. `flag=0` gives one grey channel, and `to_rgb=False` gives BGR."""
+    """Decode an image file that is in memory, with OpenCV.
+
+    Args:
+        buf: The file's contents: bytes, or a uint8 array.
+        *args: `flag` and `to_rgb`, by position.
+        **kwargs: `flag=0` gives one grey channel in place of three colours. `to_rgb=False` gives BGR in place of RGB.
+
+    Returns:
+        A uint8 NDArray `(height, width, channels)`, on the CPU.
+
+    Example:
+        >>> import numpy as np
+        >>> import mxnet as mx
+        >>> import cv2
+        >>> _, contents = cv2.imencode(".png", np.zeros((4, 6, 3), np.uint8))
+        >>> mx.image.imdecode(contents.tobytes()).shape
+        (4, 6, 3)
+    """
     return as_current(_cvimdecode(as_classic(buf), *args, **kwargs))
 
 
 @classic_code
 def imresize(src: NDArray, w: int, h: int, *args: Any, **kwargs: Any) -> NDArray:
-    """Resize an image. `interp` is from 0 to 4, and 1 by default."""
+    """Resize an image to a given width and height.
+
+    Args:
+        src: An NDArray `(height, width, channels)`.
+        w: The new width.
+        h: The new height.
+        *args: `interp`, by position.
+        **kwargs: `interp` is 0 for nearest, 1 for bilinear (the default), 2 for bicubic, 3 for area or 4 for Lanczos.
+
+    Returns:
+        An NDArray `(h, w, channels)` of the same dtype.
+
+    Example:
+        >>> import mxnet as mx
+        >>> image = mx.nd.zeros((40, 60, 3), dtype="uint8")
+        >>> mx.image.imresize(image, 32, 24).shape
+        (24, 32, 3)
+    """
     if not args:  # Attributes by name need no sorting out.
         return _apply("_cvimresize", src, w=w, h=h, **kwargs)
     return _apply("_cvimresize", src, w, h, *args, **kwargs)  # type: ignore[arg-type]
@@ -79,7 +130,20 @@ def scale_down(src_size: Size, size: Size) -> tuple[int, int]:
 
 
 def resize_short(src: NDArray, size: int, interp: int = 2) -> NDArray:
-    """Resize an image in proportion, so that its shorter side is `size`."""
+    """Resize an image so that its shorter side has a given length, keeping its proportions.
+
+    Args:
+        src: An NDArray `(height, width, channels)`.
+        size: The new length of the shorter side.
+        interp: How to resize: 0 for nearest, 1 for bilinear, 2 for bicubic, 3 for area, 4 for Lanczos, 9 to choose by
+            whether the image grows, or 10 to choose at random.
+
+    Example:
+        >>> import mxnet as mx
+        >>> image = mx.nd.zeros((40, 60, 3), dtype="uint8")
+        >>> mx.image.resize_short(image, 20).shape
+        (20, 30, 3)
+    """
     width, height = _size_of(src)
     return _resize(src, opencv_calls.with_short_side(height, width, size)[::-1], interp)
 
@@ -103,7 +167,24 @@ def random_crop(src: NDArray, size: Size, interp: int = 2) -> _Cropped:
 
 
 def center_crop(src: NDArray, size: Size, interp: int = 2) -> _Cropped:
-    """Crop to `size` in the centre, enlarging an image that is too small. Also return `(x, y, width, height)`."""
+    """Cut out the centre of an image. If the image is too small, a smaller part is cut out and enlarged.
+
+    Args:
+        src: An NDArray `(height, width, channels)`.
+        size: The result's `(width, height)`.
+        interp: How to resize: 0 for nearest, 1 for bilinear, 2 for bicubic, 3 for area, 4 for Lanczos, 9 to choose by
+            whether the image grows, or 10 to choose at random.
+
+    Returns:
+        The new image, and the part's `(x, y, width, height)` in the original.
+
+    Example:
+        >>> import mxnet as mx
+        >>> image = mx.nd.zeros((40, 60, 3), dtype="uint8")
+        >>> part, box = mx.image.center_crop(image, (20, 10))
+        >>> part.shape, box
+        ((10, 20, 3), (20, 15, 20, 10))
+    """
     return _crop(src, scale_down(_size_of(src), size), size, interp, centred=True)
 
 
@@ -135,7 +216,22 @@ def random_size_crop(
 
 @classic_code
 def color_normalize(src: Any, mean: Any, std: Any = None) -> Any:
-    """Subtract `mean` and divide by `std`, in place. Either may be None."""
+    """Subtract a mean from an image and divide it by a deviation, in place. Convert the image to float32 first.
+
+    Args:
+        src: The image, which is changed.
+        mean: A number, an array that broadcasts to the image, or `None` to subtract nothing.
+        std: The same, for the divisor.
+
+    Returns:
+        `src` itself.
+
+    Example:
+        >>> import mxnet as mx
+        >>> pixel = mx.nd.array([[[10, 20, 30]]])
+        >>> print(mx.image.color_normalize(pixel, mx.nd.array([10, 10, 10]), 5).asnumpy())
+        [[[0. 2. 4.]]]
+    """
     if mean is not None:
         src -= mean
     if std is not None:

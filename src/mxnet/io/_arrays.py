@@ -14,11 +14,28 @@ from mxnet.ndarray.sparse import CSRNDArray
 
 
 class NDArrayIter(DataIter):
-    """Batches from NumPy arrays, NDArrays, csr matrices or h5py data sets: one, a list, or a dict by name.
+    """Yields `DataBatch`es from arrays, for a `Module`. Call `reset()` before each further epoch.
 
-    Samples left over at the end are completed from the beginning (`"pad"`), dropped (`"discard"`)
-    or put first in the next epoch (`"roll_over"`). `shuffle` draws from NumPy's global generator.
-    The `N` in `layout` is the axis of samples.
+    Args:
+        data: A NumPy array, an NDArray, a csr matrix or an h5py data set. For several inputs, a list of them or a dict
+            by name.
+        label: The labels, in the same forms.
+        batch_size: The number of samples in a batch.
+        shuffle: Whether each epoch has a new order, drawn from NumPy's global generator.
+        last_batch_handle: What happens to the samples that are left over. `"pad"` fills their batch from the beginning,
+            and counts the filling in its `pad`. `"discard"` drops them, and is the only choice for csr matrices.
+            `"roll_over"` puts them first in the next epoch.
+        data_name: The name of a single data array. It must match the symbol's variable.
+        label_name: The name of a single label array.
+        layout: Names the axes. The position of its `N` is the axis of samples.
+
+    Example:
+        >>> import numpy as np
+        >>> import mxnet as mx
+        >>> for batch in mx.io.NDArrayIter(np.ones((5, 2)), np.arange(5), batch_size=3):
+        ...     print(batch.data[0].shape, batch.label[0].asnumpy(), batch.pad)
+        (3, 2) [0. 1. 2.] 0
+        (3, 2) [3. 4. 0.] 1
     """
 
     __module__ = "mxnet.io.io"

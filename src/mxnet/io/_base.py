@@ -43,10 +43,21 @@ class DataDesc(_NameAndShape):
 
 
 class DataBatch:
-    """Lists of data and label arrays, of which `pad` samples are only there to fill the batch.
+    """One batch, as a `DataIter` yields it and `Module.forward` takes it. The arguments become its attributes.
 
-    `index` identifies the samples. `bucket_key`, `provide_data` and `provide_label` describe a
-    batch whose shapes differ from its iterator's.
+    Args:
+        data: A list with an NDArray for each data input. It is a list even if there is only one.
+        label: A list with an NDArray for each label.
+        pad: How many of the samples are only there to fill the batch.
+        index: The identifiers of the samples.
+        bucket_key: Which of a `BucketingModule`'s graphs the batch is for.
+        provide_data: The names and shapes of `data`, if they differ from the iterator's.
+        provide_label: The same for `label`.
+
+    Example:
+        >>> import mxnet as mx
+        >>> print(mx.io.DataBatch([mx.nd.ones((4, 3))], [mx.nd.zeros(4)]))
+        DataBatch: data shapes: [(4, 3)] label shapes: [(4,)]
     """
 
     __module__ = "mxnet.io.io"
@@ -75,10 +86,30 @@ class DataBatch:
 
 
 class DataIter:
-    """The base of iterators over batches. Each pass is one epoch, and `reset` starts the next.
+    """The base class of the iterators that feed a `Module`. One pass is an epoch, and `reset()` starts the next.
 
-    A subclass defines either `next`, or `iter_next` and the `get` methods. It describes its batches
-    in `provide_data` and `provide_label`.
+    A subclass defines `reset`, and either `next` or else `iter_next` and the `get` methods. It also sets `provide_data`
+    and `provide_label`, which list a `(name, shape)` pair or a `DataDesc` for each array of a batch.
+
+    Args:
+        batch_size: The number of samples in a batch.
+
+    Example:
+        >>> import mxnet as mx
+        >>> class Noise(mx.io.DataIter):
+        ...     provide_data, provide_label = [("data", (4, 3))], []
+        ...     left = 2
+        ...
+        ...     def reset(self):
+        ...         self.left = 2
+        ...
+        ...     def next(self):
+        ...         if not self.left:
+        ...             raise StopIteration
+        ...         self.left -= 1
+        ...         return mx.io.DataBatch([mx.nd.random.normal(shape=(4, 3))])
+        >>> [batch.data[0].shape for batch in Noise(batch_size=4)]
+        [(4, 3), (4, 3)]
     """
 
     __module__ = "mxnet.io.io"

@@ -254,11 +254,44 @@ def _iterator(name: str, kind: Callable[..., _ImageRecords], kwargs: dict[str, A
 
 
 def ImageRecordIter(**kwargs: Any) -> MXDataIter:  # noqa: N802
-    """Stream RGB batches of `batch_size` images of `data_shape` from the record file `path_imgrec`.
+    """Stream batches of images from a record file, decoding and augmenting them on several threads.
 
-    Without further arguments, each image is cropped in the centre. `docs/data.md` lists those that
-    shuffle, augment and normalize. With `dtype="uint8"` nothing is normalized, and with `"int8"` only
-    the mean is subtracted.
+    `relight im2rec` makes such files. Without further arguments each image is cropped in the centre, and its RGB values
+    stay between 0 and 255. All arguments are keywords, and the first three are required.
+
+    Args:
+        path_imgrec: The `.rec` file.
+        data_shape: `(channels, height, width)` of the images that it yields.
+        batch_size: The number of images in a batch.
+        path_imgidx: The `.idx` file. With it, `shuffle` mixes all records, and not just chunks and the records in each.
+        shuffle: Whether each epoch has a new order, which depends on `seed`.
+        resize: If it is given, the shorter side is resized to this before cropping.
+        rand_crop: Whether to crop at a random place.
+        rand_mirror: Whether to mirror half of the images, at random.
+        mean_r: Is subtracted from the red channel. There are also `mean_g` and `mean_b`.
+        std_r: Then divides the red channel. There are also `std_g` and `std_b`.
+        scale: Then multiplies every channel.
+        dtype: float32 by default. With `"uint8"` nothing is normalized, and with `"int8"` only the mean is subtracted.
+        label_width: The number of labels of each image.
+        preprocess_threads: The most threads that decode, 4 by default.
+        **kwargs: The manual's page on data lists the others, which warp, recolour and share a file among workers.
+
+    Returns:
+        A `DataIter`. By default it fills the last batch from the start of the file, and counts that in `pad`.
+
+    Shapes:
+        data: `(batch_size, channels, height, width)`.
+        label: `(batch_size,)`, or `(batch_size, label_width)` if that is above 1.
+
+    Example:
+        >>> import numpy as np
+        >>> import mxnet as mx
+        >>> with mx.recordio.MXRecordIO("train.rec", "w") as writer:
+        ...     for key in range(4):
+        ...         writer.write(mx.recordio.pack_img((0, key % 2, key, 0), np.zeros((12, 16, 3), np.uint8)))
+        >>> batch = next(mx.io.ImageRecordIter(path_imgrec="train.rec", data_shape=(3, 8, 8), batch_size=4))
+        >>> print(batch.data[0].shape, batch.label[0].asnumpy())
+        (4, 3, 8, 8) [0. 1. 0. 1.]
     """
     return _iterator("ImageRecordIter", _Classified, kwargs, dtypes.float32)
 

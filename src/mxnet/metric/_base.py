@@ -24,10 +24,31 @@ def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool 
 
 
 class EvalMetric:
-    """The base of all metrics. A subclass defines `update`, which adds to `sum_metric` and `num_inst`.
+    """The base class of metrics, which measure predictions over many batches.
 
-    With `has_global_stats=True` it adds to their `global_` twins too, which outlast `reset_local`.
-    `output_names` and `label_names` choose what `update_dict` uses. Other keywords are kept for `get_config`.
+    Call `update(labels, preds)` for each batch, with the labels first. Each is an array or a list of arrays. `get()`
+    returns the name and the value so far, and `reset()` starts again.
+
+    A subclass defines `update`, and adds to `sum_metric` and `num_inst`. The value is their quotient.
+
+    Args:
+        name: The name that `get` reports.
+        output_names: Which of a module's outputs `update_dict` uses. The default is all.
+        label_names: Which of its labels `update_dict` uses. The default is all.
+        **kwargs: Settings to keep for `get_config`. With `has_global_stats=True`, the subclass also adds to
+            `global_sum_metric` and `global_num_inst`, which outlast `reset_local`.
+
+    Example:
+        >>> import mxnet as mx
+        >>> class Bias(mx.metric.EvalMetric):
+        ...     def update(self, labels, preds):
+        ...         for label, pred in zip(labels, preds):
+        ...             self.sum_metric += float((pred - label).sum().asscalar())
+        ...             self.num_inst += label.size
+        >>> metric = Bias("bias")
+        >>> metric.update([mx.nd.array([1, 1])], [mx.nd.array([2, 3])])
+        >>> metric.get()
+        ('bias', 1.5)
     """
 
     _has_global_stats = False
@@ -113,7 +134,22 @@ register, alias = _factory.register, _factory.alias
 
 
 def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
-    """Make a metric from a name, a configuration, a function of labels and predictions, or a list of these."""
+    """Make a metric from a name or a function.
+
+    Args:
+        metric: A name, such as `"acc"`, `"ce"`, `"f1"` or `"rmse"`, or the result of a metric's `get_config`. A
+            function `(label, pred)` of NumPy arrays makes a `CustomMetric`. A list of these makes a
+            `CompositeEvalMetric`.
+        *args: Arguments for the metric's class.
+        **kwargs: Keyword arguments for it.
+
+    Example:
+        >>> import mxnet as mx
+        >>> metric = mx.metric.create(["mae", "mse"])
+        >>> metric.update(mx.nd.array([0, 0]), mx.nd.array([1, 3]))
+        >>> metric.get_name_value()
+        [('mae', 2.0), ('mse', 5.0)]
+    """
     if isinstance(metric, list):
         return CompositeEvalMetric([create(each, *args, **kwargs) for each in metric])
     return (CustomMetric if callable(metric) else _factory.create)(metric, *args, **kwargs)
@@ -122,7 +158,21 @@ def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
 @register
 @alias("composite")
 class CompositeEvalMetric(BuiltIn):
-    """Several metrics that see the same batches. Its results are lists."""
+    """Several metrics that are updated together. `get` returns a list of names and a list of values.
+
+    Args:
+        metrics: A list of metrics, or of anything that `create` takes. `add` appends another.
+        name: The name of the whole. `get` reports those of its members.
+        output_names: Which of a module's outputs `update_dict` passes on. The default is all.
+        label_names: Which of its labels `update_dict` passes on. The default is all.
+
+    Example:
+        >>> import mxnet as mx
+        >>> metric = mx.metric.CompositeEvalMetric([mx.metric.Accuracy(), "mae"])
+        >>> metric.update(mx.nd.array([0, 1]), mx.nd.array([0, 4]))
+        >>> metric.get()
+        (['accuracy', 'mae'], [0.5, 1.5])
+    """
 
     def __init__(
         self,

@@ -12,7 +12,26 @@ from mxnet.metric._base import BuiltIn, Names, Values, alias, classes_for, liste
 @register
 @alias("acc")
 class Accuracy(BuiltIn):
-    """The share of right predictions. They are classes if shaped like the labels, or else scores along `axis`."""
+    """The share of predictions that name the right class.
+
+    Args:
+        axis: The axis of the predictions that holds the classes.
+        name: The name that `get` reports.
+        output_names: Which of a module's outputs `update_dict` uses. The default is all.
+        label_names: Which of its labels `update_dict` uses. The default is all.
+
+    Shapes:
+        labels: The indices of classes, such as `(batch,)`.
+        preds: Scores, such as `(batch, classes)`. If they have the labels' shape, they are read as indices instead, so
+            apply a threshold to probabilities first.
+
+    Example:
+        >>> import mxnet as mx
+        >>> metric = mx.metric.Accuracy()
+        >>> metric.update(labels=mx.nd.array([1, 1]), preds=mx.nd.array([[0.2, 0.8], [0.9, 0.1]]))
+        >>> metric.get()
+        ('accuracy', 0.5)
+    """
 
     def __init__(
         self, axis: int = 1, name: str = "accuracy", output_names: Names = None, label_names: Names = None
@@ -28,7 +47,25 @@ class Accuracy(BuiltIn):
 @register
 @alias("top_k_accuracy", "top_k_acc")
 class TopKAccuracy(BuiltIn):
-    """The share of rows of scores in which the label's is among the `top_k` highest."""
+    """The share of samples whose label is among the classes with the highest scores.
+
+    Args:
+        top_k: How many classes count. It must be above 1, and is appended to the name.
+        name: The name that `get` reports.
+        output_names: Which of a module's outputs `update_dict` uses. The default is all.
+        label_names: Which of its labels `update_dict` uses. The default is all.
+
+    Shapes:
+        labels: `(batch,)`, the indices of classes.
+        preds: `(batch, classes)`.
+
+    Example:
+        >>> import mxnet as mx
+        >>> metric = mx.metric.TopKAccuracy(top_k=2)
+        >>> metric.update(mx.nd.array([1, 2]), mx.nd.array([[9, 5, 1], [9, 5, 1]]))
+        >>> metric.get()
+        ('top_k_accuracy_2', 0.5)
+    """
 
     def __init__(
         self, top_k: int = 1, name: str = "top_k_accuracy", output_names: Names = None, label_names: Names = None
@@ -53,7 +90,26 @@ class TopKAccuracy(BuiltIn):
 
 @register
 class Perplexity(BuiltIn):
-    """The exponential of the mean of -log(the label's probability), over the labels that are not `ignore_label`."""
+    """The usual measure of language models: `exp` of the mean of `-log(p)`, where `p` is the label's probability.
+
+    Args:
+        ignore_label: A label that does not count, such as that of padding, or `None`.
+        axis: The axis of the predictions that holds the classes.
+        name: The name that `get` reports.
+        output_names: Which of a module's outputs `update_dict` uses. The default is all.
+        label_names: Which of its labels `update_dict` uses. The default is all.
+
+    Shapes:
+        labels: The indices of classes, one for each prediction.
+        preds: Probabilities, not raw scores, such as `(words, classes)`.
+
+    Example:
+        >>> import mxnet as mx
+        >>> metric = mx.metric.Perplexity(ignore_label=None)
+        >>> metric.update(mx.nd.array([0, 3]), mx.nd.full((2, 4), 0.25))
+        >>> round(metric.get()[1], 3)
+        4.0
+    """
 
     def __init__(
         self,
@@ -135,7 +191,25 @@ class MSE(BuiltIn):
 
 @register
 class RMSE(BuiltIn):
-    """The root of the mean squared error of each batch, averaged over batches."""
+    """The root of the mean squared error of each batch, averaged over batches.
+
+    This is not the same as one root over all samples. Every batch has the same weight, whatever its size.
+
+    Args:
+        name: The name that `get` reports.
+        output_names: Which of a module's outputs `update_dict` uses. The default is all.
+        label_names: Which of its labels `update_dict` uses. The default is all.
+
+    Shapes:
+        labels, preds: The same shape, apart from axes of size 1.
+
+    Example:
+        >>> import mxnet as mx
+        >>> metric = mx.metric.RMSE()
+        >>> metric.update(mx.nd.array([0, 0]), mx.nd.array([[1], [7]]))
+        >>> metric.get()
+        ('rmse', 5.0)
+    """
 
     def __init__(self, name: str = "rmse", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
@@ -146,7 +220,21 @@ class RMSE(BuiltIn):
 
 @register
 class Loss(BuiltIn):
-    """The mean of the predictions, which are losses. It needs no labels."""
+    """The mean of all the loss values that it is given. Pass them as the second argument of `update`.
+
+    Args:
+        name: The name that `get` reports.
+        output_names: Which of a module's outputs `update_dict` uses. The default is all.
+        label_names: Which of its labels `update_dict` uses. The default is all.
+
+    Example:
+        >>> import mxnet as mx
+        >>> metric = mx.metric.Loss()
+        >>> metric.update(None, mx.nd.array([1, 2]))
+        >>> metric.update(None, mx.nd.array([6]))
+        >>> metric.get()
+        ('loss', 3.0)
+    """
 
     def __init__(self, name: str = "loss", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)

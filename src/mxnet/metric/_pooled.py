@@ -127,7 +127,26 @@ class _Pooled(BuiltIn):
 
 @register
 class F1(_Pooled):
-    """The harmonic mean of precision and recall for class 1 of two: of each update ("macro") or of all ("micro")."""
+    """The F1 score for two classes: the harmonic mean of the precision and the recall of class 1.
+
+    Args:
+        name: The name that `get` reports.
+        output_names: Which of a module's outputs `update_dict` uses. The default is all.
+        label_names: Which of its labels `update_dict` uses. The default is all.
+        average: `"macro"` scores each update and averages those scores. `"micro"` scores all samples together, as
+            scikit-learn's binary `f1_score` does. Neither is an average over classes.
+
+    Shapes:
+        labels: `(batch,)`, each 0 or 1.
+        preds: `(batch, 2)`, a score for each class.
+
+    Example:
+        >>> import mxnet as mx
+        >>> metric = mx.metric.F1(average="micro")
+        >>> metric.update(mx.nd.array([1, 1, 0]), mx.nd.array([[0, 1], [1, 0], [0, 1]]))
+        >>> metric.get()
+        ('f1', 0.5)
+    """
 
     _local = from_mxnet(lambda self: vars(self)["metrics"].confusion())
     _global = from_mxnet(lambda self: vars(self)["metrics"].confusion("global_"))

@@ -27,7 +27,23 @@ def save_checkpoint(
     aux_params: Mapping[str, NDArray],
     remove_amp_cast: bool = True,
 ) -> None:
-    """Save an epoch's parameters, and the symbol if there is one."""
+    """Save a symbol and its parameters as a checkpoint.
+
+    Args:
+        prefix: The start of the file names: `PREFIX-symbol.json` and, for epoch 7, `PREFIX-0007.params`.
+        epoch: The number in the name of the parameter file.
+        symbol: The network. With `None`, only the parameters are saved.
+        arg_params: The weights, by name.
+        aux_params: The auxiliary states, such as running means, by name.
+        remove_amp_cast: Whether to leave out the casts that automatic mixed precision inserted.
+
+    Example:
+        >>> import mxnet as mx
+        >>> net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=4, name="fc")
+        >>> mx.model.save_checkpoint("model", 7, net, {"fc_bias": mx.nd.zeros(4)}, {})
+        >>> list(mx.nd.load("model-0007.params"))
+        ['arg:fc_bias']
+    """
     with saving_together():
         if symbol is not None:
             symbol.save(f"{prefix}-symbol.json", remove_amp_cast=remove_amp_cast)
@@ -36,7 +52,23 @@ def save_checkpoint(
 
 
 def load_checkpoint(prefix: Path, epoch: int) -> tuple[Symbol, Params, Params]:
-    """Return the symbol, and an epoch's arguments and auxiliary states."""
+    """Load a checkpoint that `save_checkpoint`, a module or `HybridBlock.export` wrote.
+
+    Args:
+        prefix: The start of the file names: `PREFIX-symbol.json` and, for epoch 7, `PREFIX-0007.params`.
+        epoch: The number in the name of the parameter file.
+
+    Returns:
+        `(symbol, arg_params, aux_params)`: the network, and dicts of its weights and of its auxiliary states.
+
+    Example:
+        >>> import mxnet as mx
+        >>> net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=4, name="fc")
+        >>> mx.model.save_checkpoint("model", 7, net, {"fc_bias": mx.nd.zeros(4)}, {})
+        >>> symbol, arg_params, aux_params = mx.model.load_checkpoint("model", 7)
+        >>> symbol, list(arg_params), aux_params
+        (<Symbol fc>, ['fc_bias'], {})
+    """
     return sym.load(f"{prefix}-symbol.json"), *load_params(prefix, epoch)
 
 

@@ -74,10 +74,46 @@ class BaseModule:
         monitor: Any = None,
         sparse_row_id_fn: _RowIds = None,
     ) -> None:
-        """Take whichever of the steps are still due, and train from `begin_epoch` up to `num_epoch`.
+        """Train the model. First this calls whichever of `bind`, `init_params` and `init_optimizer` are still due.
 
-        Each callback may be a list. `epoch_end_callback` gets `(epoch, symbol, arg_params, aux_params)`,
-        and the others get a `BatchEndParam`.
+        Progress is logged, so call `logging.basicConfig(level=logging.INFO)` to see it. Each callback may be a list of
+        callbacks. All but `epoch_end_callback` are given a `BatchEndParam`.
+
+        Args:
+            train_data: A `DataIter`, whose names match the module's `data_names` and `label_names`.
+            eval_data: A `DataIter` to score after each epoch.
+            eval_metric: The metric to report: anything that `mx.metric.create` takes. It does not affect training.
+            epoch_end_callback: Is called as `callback(epoch, symbol, arg_params, aux_params)`. See
+                `mx.callback.do_checkpoint`.
+            batch_end_callback: Is called after each training batch. See `mx.callback.Speedometer`.
+            kvstore: The key-value store that sums gradients over devices or workers, or its name.
+            optimizer: An `mx.optimizer.Optimizer`, or the name of one. Given a name, gradients are divided by the batch
+                size. An object needs its own `rescale_grad` for that.
+            optimizer_params: With a name, the optimizer's keyword arguments. The default is a `learning_rate` of 0.01.
+            eval_end_callback: Is called after each pass over `eval_data`.
+            eval_batch_end_callback: Is called after each batch of `eval_data`.
+            initializer: Fills the parameters that are not given. The default is `Uniform(0.01)`.
+            arg_params: First values for the weights, by name.
+            aux_params: First values for the auxiliary states, such as running means, by name.
+            allow_missing: Whether those two may lack some names, as they do when a new last layer is fine-tuned.
+            force_rebind: Whether to bind again if the module is bound already.
+            force_init: Whether to replace the parameters if they have values already.
+            begin_epoch: The number of the first epoch. To resume, pass the checkpoint's number.
+            num_epoch: Training stops before the epoch of this number. It is required.
+            validation_metric: The metric for `eval_data`. The default is `eval_metric`.
+            monitor: An `mx.monitor.Monitor` that reports on inner arrays.
+            sparse_row_id_fn: For row_sparse parameters: a function of a batch that returns, by name, the rows that it
+                reads.
+
+        Example:
+            >>> import numpy as np
+            >>> import mxnet as mx
+            >>> batches = mx.io.NDArrayIter(np.array([[-1.0], [1.0]] * 4), np.array([0, 1] * 4), batch_size=4)
+            >>> scores = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2, name="fc")
+            >>> module = mx.mod.Module(mx.sym.SoftmaxOutput(scores, name="softmax"))
+            >>> module.fit(batches, optimizer_params={"learning_rate": 0.5}, num_epoch=2)
+            >>> print(module.predict(mx.nd.array([[-3], [3]])).argmax(axis=1).asnumpy())
+            [0. 1.]
         """
         if num_epoch is None:
             raise AssertionError("fit needs num_epoch.")
@@ -129,7 +165,34 @@ class BaseModule:
         epoch: int = 0,
         sparse_row_id_fn: _RowIds = None,
     ) -> list[tuple[str, float]]:
-        """Return the name and value of each metric. Samples that pad the last batch count too."""
+        """Run the model in prediction mode on labelled data, and measure how well it does.
+
+        As in MXNet, the samples that pad the last batch count too.
+
+        Args:
+            eval_data: A `DataIter` with labels.
+            eval_metric: Anything that `mx.metric.create` takes. It is reset first.
+            num_batch: The most batches to run. The default is all.
+            batch_end_callback: Is given a `BatchEndParam` after each batch. It may be a list.
+            score_end_callback: Is given one after the last batch. It may be a list.
+            reset: Whether to reset `eval_data` first.
+            epoch: The number that the callbacks are told.
+            sparse_row_id_fn: For row_sparse parameters: a function of a batch that returns, by name, the rows that it
+                reads.
+
+        Returns:
+            A list with the name and the value of each metric.
+
+        Example:
+            >>> import numpy as np
+            >>> import mxnet as mx
+            >>> batches = mx.io.NDArrayIter(np.array([[-1.0], [1.0]] * 4), np.array([0, 1] * 4), batch_size=4)
+            >>> scores = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2, name="fc")
+            >>> module = mx.mod.Module(mx.sym.SoftmaxOutput(scores, name="softmax"))
+            >>> module.fit(batches, optimizer_params={"learning_rate": 0.5}, num_epoch=2)
+            >>> module.score(batches, "acc")
+            [('accuracy', 1.0)]
+        """
         self._require("init_params")
         eval_metric = _as_metric(eval_metric)
         eval_metric.reset()
@@ -159,9 +222,29 @@ class BaseModule:
         always_output_list: bool = False,
         sparse_row_id_fn: _RowIds = None,
     ) -> Any:
-        """Return the outputs for all of an iterator's samples, or the first output for an array of them.
+        """Run the model in prediction mode, and collect its outputs. Samples that only pad a batch are left out.
 
-        Without `merge_batches`, return a list of outputs for each batch.
+        Args:
+            eval_data: A `DataIter`. Or an NDArray or a NumPy array, which is run as one batch and gives only the first
+                output.
+            num_batch: The most batches to run. The default is all.
+            merge_batches: Whether the batches' results are joined along axis 0.
+            reset: Whether to reset the iterator first.
+            always_output_list: Whether a model with one output gives a list too.
+            sparse_row_id_fn: For row_sparse parameters: a function of a batch that returns, by name, the rows that it
+                reads.
+
+        Returns:
+            An NDArray, or a list with one for each output. Without `merge_batches`, a list of outputs for each batch.
+
+        Example:
+            >>> import mxnet as mx
+            >>> net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2, name="fc")
+            >>> module = mx.mod.Module(net, label_names=None)
+            >>> module.bind([("data", (4, 3))], for_training=False)
+            >>> module.init_params()
+            >>> module.predict(mx.io.NDArrayIter(mx.nd.ones((10, 3)), batch_size=4)).shape
+            (10, 2)
         """
         self._require("init_params")
         if isinstance(eval_data, NDArray | np.ndarray):
@@ -191,7 +274,25 @@ class BaseModule:
         force_init: bool = True,
         allow_extra: bool = False,
     ) -> None:
-        """Copy values into the parameters. With `allow_missing`, those that get none stay as they are."""
+        """Copy values into the parameters of a module that is bound.
+
+        Args:
+            arg_params: The weights, by name, as `get_params` and `mx.model.load_checkpoint` return them.
+            aux_params: The auxiliary states, such as running means, by name.
+            allow_missing: Whether some parameters may get no value. Those stay as they are.
+            force_init: If false, a module whose parameters have values already keeps them, with a warning.
+            allow_extra: Whether to skip names that the module does not have. As in MXNet, they are skipped anyway
+                unless `allow_missing` is set.
+
+        Example:
+            >>> import mxnet as mx
+            >>> net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2, name="fc")
+            >>> module = mx.mod.Module(net, label_names=None)
+            >>> module.bind([("data", (4, 3))], for_training=False)
+            >>> module.set_params({"fc_weight": mx.nd.ones((2, 3)), "fc_bias": mx.nd.array([0, 1])}, {})
+            >>> print(module.predict(mx.nd.ones((1, 3))).asnumpy())
+            [[3. 4.]]
+        """
         self.init_params(
             initializer=None,
             arg_params=arg_params,
@@ -251,7 +352,29 @@ class BaseModule:
         shared_module: Any = None,
         grad_req: Any = "write",
     ) -> None:
-        """Make the arrays for inputs of these shapes. With `shared_module`, use its parameters and optimizer."""
+        """Make the module's arrays, for inputs of given shapes. This comes before `init_params` and `set_params`.
+
+        Later batches may have other shapes, as long as the parameters' shapes stay the same.
+
+        Args:
+            data_shapes: A `(name, shape)` pair or a `DataDesc` for each data input, such as an iterator's
+                `provide_data`. The shapes include the batch axis.
+            label_shapes: The same for the labels. Prediction needs none.
+            for_training: Whether gradients will be computed.
+            inputs_need_grad: Whether the data gets gradients too, for `get_input_grads`.
+            force_rebind: Whether to bind again if the module is bound already. Otherwise that call only logs a warning.
+            shared_module: A module whose parameters and optimizer this one uses.
+            grad_req: Whether a backward pass replaces each gradient (`"write"`), adds to it (`"add"`) or skips it
+                (`"null"`). Give one for all arguments, a list in the order of `list_arguments()`, or a dict by name.
+
+        Example:
+            >>> import mxnet as mx
+            >>> net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2, name="fc")
+            >>> module = mx.mod.Module(net, label_names=None)
+            >>> module.bind([("data", (4, 3))], for_training=False)
+            >>> module.output_shapes
+            [('fc_output', (4, 2))]
+        """
         raise self._lacks("bind")
 
     def init_params(
@@ -284,7 +407,22 @@ class BaseModule:
         """Get ready for a batch. `sparse_row_id_fn(batch)` says which rows of each row_sparse parameter it reads."""
 
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
-        """Compute a batch's outputs: by default in training mode, if the module is bound for training."""
+        """Compute the outputs for one batch. `get_outputs` returns them.
+
+        Args:
+            data_batch: An `mx.io.DataBatch`. Its shapes may differ from those that were bound.
+            is_train: Whether to run in training mode, as `backward` needs. The default is the `for_training` of `bind`.
+
+        Example:
+            >>> import mxnet as mx
+            >>> net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2, name="fc")
+            >>> module = mx.mod.Module(net, label_names=None)
+            >>> module.bind([("data", (4, 3))], for_training=False)
+            >>> module.init_params()
+            >>> module.forward(mx.io.DataBatch([mx.nd.ones((5, 3))]))
+            >>> module.get_outputs()[0].shape
+            (5, 2)
+        """
         raise self._lacks("forward")
 
     def backward(self, out_grads: Any = None) -> None:

@@ -40,10 +40,39 @@ def _of_parameters(field: str) -> Any:
 
 
 class Module(BaseModule):
-    """Trains and runs a symbol, on one context or with each batch shared among several.
+    """Trains and runs a symbol, on one device or with each batch split among several.
 
-    Every argument that is not among the data, labels or states is a parameter. `work_load_list` gives the contexts'
-    shares, `group2ctxs` places the symbol's `ctx_group`s, and `compression_params` goes to the kvstore.
+    `fit` does all the steps of training. To take them yourself, call `bind`, `init_params` and `init_optimizer` once,
+    and then `forward`, `backward` and `update` for each batch. Prediction needs only `bind` and the parameters.
+
+    Args:
+        symbol: The network. For training, it usually ends in a loss such as `SoftmaxOutput`. Each of its arguments that
+            is not data, a label or a state is a parameter.
+        data_names: The names of the arguments that take data.
+        label_names: The names of the arguments that take labels, or `None` if it has none.
+        logger: Where progress is logged, at the level `INFO`.
+        context: The device, or a list of devices.
+        work_load_list: Each device's relative share of a batch. By default they are equal.
+        fixed_param_names: The parameters that are not trained.
+        state_names: The arguments that are neither data nor parameters, and are set with `set_states`.
+        group2ctxs: A context for each `ctx_group` attribute of the symbol, to spread the graph over several devices.
+        compression_params: Settings for the kvstore's `set_gradient_compression`.
+
+    Example:
+        >>> import numpy as np
+        >>> import mxnet as mx
+        >>> batches = mx.io.NDArrayIter(np.array([[-1.0], [1.0]] * 4), np.array([0, 1] * 4), batch_size=4)
+        >>> scores = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2, name="fc")
+        >>> module = mx.mod.Module(mx.sym.SoftmaxOutput(scores, name="softmax"))
+        >>> module.bind(batches.provide_data, batches.provide_label)
+        >>> module.init_params(mx.init.Zero())
+        >>> module.init_optimizer(optimizer="sgd", optimizer_params={"learning_rate": 0.5})
+        >>> for batch in batches:
+        ...     module.forward(batch)
+        ...     module.backward()
+        ...     module.update()
+        >>> module.score(batches, "acc")
+        [('accuracy', 1.0)]
     """
 
     _exec_group: Any
@@ -96,7 +125,27 @@ class Module(BaseModule):
 
     @staticmethod
     def load(prefix: Path, epoch: int, load_optimizer_states: bool = False, **kwargs: Any) -> "Module":
-        """Make a module from a checkpoint. The optimizer's states are read by `init_optimizer`."""
+        """Make a module from a checkpoint, or from the files of `HybridBlock.export`.
+
+        Args:
+            prefix: The start of the file names: `PREFIX-symbol.json` and, for epoch 7, `PREFIX-0007.params`.
+            epoch: The number in the name of the parameter file.
+            load_optimizer_states: Whether `init_optimizer` will read the optimizer's states from `PREFIX-0007.states`.
+            **kwargs: Arguments of `Module`, such as `context` and `label_names`.
+
+        Returns:
+            A module that has its parameters. Call `bind` or `fit` next.
+
+        Example:
+            >>> import mxnet as mx
+            >>> net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=4, name="fc")
+            >>> weights = {"fc_weight": mx.nd.ones((4, 3)), "fc_bias": mx.nd.zeros(4)}
+            >>> mx.model.save_checkpoint("model", 7, net, weights, {})
+            >>> module = mx.mod.Module.load("model", 7, label_names=None)
+            >>> module.bind([("data", (1, 3))], for_training=False)
+            >>> print(module.predict(mx.nd.ones((1, 3))).asnumpy())
+            [[3. 3. 3. 3.]]
+        """
         symbol, arguments, states = load_checkpoint(prefix, epoch)
         module = Module(symbol, **kwargs)
         module._arg_params, module._aux_params, module.params_initialized = arguments, states, True
@@ -106,7 +155,25 @@ class Module(BaseModule):
     def save_checkpoint(
         self, prefix: Path, epoch: int, save_optimizer_states: bool = False, remove_amp_cast: bool = True
     ) -> None:
-        """Save `prefix-symbol.json`, `prefix-0007.params` and, if asked, `prefix-0007.states`."""
+        """Save the symbol and the parameters, for `Module.load` or `mx.model.load_checkpoint`.
+
+        Args:
+            prefix: The start of the file names: `PREFIX-symbol.json` and, for epoch 7, `PREFIX-0007.params`.
+            epoch: The number in the name of the parameter file.
+            save_optimizer_states: Whether to write `PREFIX-0007.states` too, so that training can resume where it
+                stopped.
+            remove_amp_cast: Whether to leave out the casts that automatic mixed precision inserted.
+
+        Example:
+            >>> import mxnet as mx
+            >>> net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2, name="fc")
+            >>> module = mx.mod.Module(net, label_names=None)
+            >>> module.bind([("data", (4, 3))], for_training=False)
+            >>> module.init_params()
+            >>> module.save_checkpoint("model", 7)
+            >>> sorted(mx.nd.load("model-0007.params"))
+            ['arg:fc_bias', 'arg:fc_weight']
+        """
         with saving_together():  # A checkpoint is looked for by its parameters, so they come last.
             self._symbol.save(f"{prefix}-symbol.json", remove_amp_cast=remove_amp_cast)
             if save_optimizer_states:

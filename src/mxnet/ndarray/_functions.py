@@ -45,7 +45,22 @@ true_divide = _arithmetic["divide"]
 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
-    """Copy anything array-like. The dtype is float32 unless it is given, or the source is an NDArray or sparse."""
+    """Make an NDArray by copying data.
+
+    Args:
+        source_array: A nested list, a NumPy array, an NDArray or a SciPy sparse matrix.
+        ctx: The device. The default is the current context.
+        dtype: A NumPy dtype, or its name. An NDArray or a sparse matrix keeps its own by default. Everything else
+            becomes float32, even a NumPy array of integers or of float64.
+
+    Example:
+        >>> import numpy as np
+        >>> from mxnet import nd
+        >>> nd.array(np.arange(3)).dtype
+        <class 'numpy.float32'>
+        >>> nd.array([[1, 2], [3, 4]], dtype="int64").asnumpy().tolist()
+        [[1, 2], [3, 4]]
+    """
     if isinstance(source_array, NDArray):
         converted = source_array.astype(source_array.dtype if dtype is None else dtype)
         return converted.as_in_context(Context(*_device_of(ctx)))
@@ -68,19 +83,57 @@ def empty(shape: _ShapeLike, ctx: Context | None = None, dtype: Any = None, styp
 def zeros(
     shape: _ShapeLike, ctx: Context | None = None, dtype: Any = None, stype: str | None = None, **kwargs: Any
 ) -> NDArray:
-    """Return an array of zeros."""
+    """Make an array of zeros.
+
+    Args:
+        shape: The size of each axis, or one number for a vector.
+        ctx: The device. The default is the current context.
+        dtype: A NumPy dtype, or its name. The default is float32.
+        stype: The storage type: `"default"` (dense), `"row_sparse"` or `"csr"`.
+        **kwargs: `out`, an existing array to fill.
+
+    Example:
+        >>> from mxnet import nd
+        >>> nd.zeros((1, 2)).asnumpy().tolist()
+        [[0.0, 0.0]]
+    """
     return sparse.zeros(stype or "default", shape, ctx, dtype, **kwargs)
 
 
 def ones(shape: _ShapeLike, ctx: Context | None = None, dtype: Any = None, **kwargs: Any) -> NDArray:
-    """Return an array of ones."""
+    """Make an array of ones.
+
+    Args:
+        shape: The size of each axis, or one number for a vector.
+        ctx: The device. The default is the current context.
+        dtype: A NumPy dtype, or its name. The default is float32.
+        **kwargs: `out`, an existing array to fill.
+
+    Example:
+        >>> from mxnet import nd
+        >>> nd.ones(3, dtype="int32").asnumpy().tolist()
+        [1, 1, 1]
+    """
     return sparse._filled("_ones", 1, shape, ctx, dtype, kwargs)
 
 
 def full(
     shape: _ShapeLike, val: Any, ctx: Context | None = None, dtype: Any = np.float32, out: NDArray | None = None
 ) -> NDArray:
-    """Return an array filled with `val`, or fill `out`."""
+    """Make an array in which every element has one value.
+
+    Args:
+        shape: The size of each axis, or one number for a vector.
+        val: The value.
+        ctx: The device. The default is the current context.
+        dtype: A NumPy dtype, or its name. The default is float32.
+        out: An existing array to fill and return. It keeps its own shape, device and dtype.
+
+    Example:
+        >>> from mxnet import nd
+        >>> nd.full(2, 0.5).asnumpy().tolist()
+        [0.5, 0.5]
+    """
     out = empty(shape, ctx, dtype) if out is None else out
     out[...] = val
     return out
@@ -96,7 +149,23 @@ def arange(
     dtype: Any = np.float32,
     **kwargs: Any,
 ) -> NDArray:
-    """Count from `start` to just before `stop`, repeating each value. Given one bound, count from 0."""
+    """Make a vector that counts in equal steps.
+
+    Args:
+        start: The first value. If `stop` is not given, this is the end, and the count starts at 0.
+        stop: The end, which is left out.
+        step: The difference between neighbouring values.
+        repeat: How many times each value appears.
+        infer_range: Is meant for symbols, whose length can be inferred. Leave it out.
+        ctx: The device. The default is the current context.
+        dtype: A NumPy dtype, or its name. The default is float32, even if the bounds are integers.
+        **kwargs: `out`, an existing array to fill.
+
+    Example:
+        >>> from mxnet import nd
+        >>> print(nd.arange(3).asnumpy(), nd.arange(2, 6, 2, repeat=2).asnumpy())
+        [0. 1. 2.] [2. 2. 4. 4.]
+    """
     attrs = {"step": step, "repeat": repeat, "infer_range": infer_range, "ctx": ctx, "dtype": _as_numpy_reads(dtype)}
     return _apply("_arange", start=start, stop=stop, **attrs, **kwargs)
 
@@ -187,5 +256,13 @@ def from_numpy(ndarray: np.ndarray[Any, Any], zero_copy: bool = True) -> NDArray
 
 
 def waitall() -> None:
-    """Wait for all queued work, and raise any error that it met. A call on a CPU has ended when it returns."""
+    """Wait until all queued work has ended, and raise any error that it met.
+
+    GPU work runs in the background, so call this before you read a clock. A call on a CPU has ended when it returns.
+
+    Example:
+        >>> from mxnet import nd
+        >>> product = nd.dot(nd.ones((8, 8)), nd.ones((8, 8)))
+        >>> nd.waitall()
+    """
     wait_for_all()

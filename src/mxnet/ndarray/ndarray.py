@@ -55,7 +55,31 @@ def _in_place(name: str) -> Callable[["NDArray", Any], "NDArray"]:
 
 
 class NDArray(Arithmetic):
-    """An array of numbers on one device. Make one with `mx.nd.array`, `mx.nd.zeros` and the like."""
+    """An array of numbers on one device. Make one with `mx.nd.array`, `mx.nd.zeros` and the like, not with this class.
+
+    Arithmetic broadcasts as in NumPy, and many operators of `mx.nd` are also methods, such as `x.sum()`.
+
+    Some things differ from NumPy:
+
+    - The default dtype is float32, and two arrays in one operation usually need the same dtype.
+    - Comparisons give 0 and 1, and `argmax` gives indices, in the dtype of their input, even if that is a float.
+    - A single element or a sum of everything has shape `(1,)`. `asscalar()` makes a number of it.
+    - An index or a slice gives a view only if its elements lie side by side in memory. Otherwise it gives a copy.
+
+    Args:
+        handle: The internal array to wrap.
+        writable: Whether the array may be changed in place.
+
+    Example:
+        >>> from mxnet import nd
+        >>> x = nd.array([[1, 2], [3, 4]])
+        >>> x[0] = 0
+        >>> print((x > 3).asnumpy())
+        [[0. 0.]
+         [0. 1.]]
+        >>> x.sum().shape
+        (1,)
+    """
 
     __slots__ = ("__weakref__", "handle", "writable")
 
@@ -107,11 +131,26 @@ class NDArray(Arithmetic):
     # Values.
 
     def asnumpy(self) -> np.ndarray[Any, Any]:
-        """Return a copy as a NumPy array. If it has one element, it also serves as a number."""
+        """Return a copy of the array as a NumPy array, waiting for a GPU to compute it if need be.
+
+        Returns:
+            An array of the same shape and dtype. If it has one element, it also serves as a number.
+
+        Example:
+            >>> from mxnet import nd
+            >>> nd.arange(3).asnumpy()
+            array([0., 1., 2.], dtype=float32)
+        """
         return as_number(self.handle.to_numpy())
 
     def asscalar(self) -> Any:
-        """Return the only element, as a NumPy scalar."""
+        """Return the array's only element, as a NumPy scalar. Any other number of elements is an error.
+
+        Example:
+            >>> from mxnet import nd
+            >>> print(nd.array([1, 2, 6]).mean().asscalar())
+            3.0
+        """
         handle = self.handle
         if (spec := handle.spec).size != 1:
             raise ValueError(f"only an array of one element is a scalar, but this one has shape {self.shape}.")
@@ -141,7 +180,20 @@ class NDArray(Arithmetic):
     # Copies.
 
     def astype(self, dtype: Any, copy: bool = True) -> "NDArray":
-        """Return the array in another dtype. With `copy=False`, return itself if it has that dtype."""
+        """Convert the array to another dtype.
+
+        Args:
+            dtype: A NumPy dtype, or its name. Floats that become integers are rounded towards 0.
+            copy: If false, an array that already has this dtype is returned itself.
+
+        Returns:
+            An array of the same shape, on the same device.
+
+        Example:
+            >>> from mxnet import nd
+            >>> nd.array([1.9, -1.9]).astype("int32").asnumpy().tolist()
+            [1, -1]
+        """
         dtype = _dtypes.to_engine(dtype)
         return self if not copy and dtype is self.handle.dtype else _apply("Cast", self, dtype=dtype)
 
@@ -150,7 +202,23 @@ class NDArray(Arithmetic):
         return _apply("_copy", self)
 
     def copyto(self, other: "NDArray | Context") -> "NDArray":
-        """Copy into an array of the same shape, whatever its dtype, or to a new array on a device."""
+        """Copy the array into another array, or to a device.
+
+        Args:
+            other: An array of the same shape, which is overwritten and keeps its own dtype and device. Or a context, on
+                which a new array is made.
+
+        Returns:
+            The array that holds the copy.
+
+        Example:
+            >>> from mxnet import nd
+            >>> target = nd.zeros(2, dtype="int32")
+            >>> nd.array([1, 2]).copyto(target) is target
+            True
+            >>> target.asnumpy().tolist()
+            [1, 2]
+        """
         if isinstance(other, Context):
             return _apply("_to_device", self, ctx=_device_of(other))
         if not isinstance(other, NDArray):
@@ -164,7 +232,21 @@ class NDArray(Arithmetic):
         return _apply("Cast", source, dtype=other.handle.dtype, out=other)
 
     def as_in_context(self, context: Context) -> "NDArray":
-        """Return the array on a device: itself if it is there already."""
+        """Return the array on a device, like PyTorch's `to(device)`.
+
+        Args:
+            context: The device, such as `mx.gpu(0)`.
+
+        Returns:
+            The array itself if it is there already, and otherwise a copy.
+
+        Example:
+            >>> import mxnet as mx
+            >>> from mxnet import nd
+            >>> x = nd.ones(2)
+            >>> x.as_in_context(mx.cpu(0)) is x, x.as_in_context(mx.cpu(1)).context
+            (True, cpu(1))
+        """
         return self if _device_of(context) == self.handle.spec.device else self.copyto(context)
 
     def tostype(self, stype: str) -> "NDArray":
@@ -186,7 +268,26 @@ class NDArray(Arithmetic):
     # Shapes. The operators that need no more than their name are added below the class.
 
     def reshape(self, *shape: Any, **kwargs: Any) -> "NDArray":
-        """Return a view in another shape, which may use the special sizes of `mx.nd.reshape`."""
+        """Return the same elements in another shape.
+
+        Some sizes have a special meaning. -1 is inferred from the others. 0 keeps the size of the matching input axis,
+        and -2 keeps all the remaining axes. -3 merges two input axes. -4 splits one input axis into the two sizes that
+        follow it.
+
+        Args:
+            *shape: The new sizes, one by one or as a tuple.
+            **kwargs: `shape` gives the sizes by name. `reverse=True` matches special sizes to the input's axes from the
+                right.
+
+        Returns:
+            A view, which shares this array's memory.
+
+        Example:
+            >>> from mxnet import nd
+            >>> x = nd.zeros((2, 3, 4))
+            >>> x.reshape(6, 4).shape, x.reshape(0, -1).shape, x.reshape(-3, 0).shape
+            ((6, 4), (2, 12), (6, 4))
+        """
         if len(shape) == 1 and np.iterable(shape[0]):
             (shape,) = shape
         elif not shape:
@@ -244,9 +345,25 @@ class NDArray(Arithmetic):
     # Gradients.
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
-        """Give the array a gradient buffer, which backward passes will `"write"` or `"add"` to.
+        """Ask for this array's gradient. Call it before `autograd.record()`, and read `grad` after `backward()`.
 
-        The buffer has the array's own storage type, unless `stype` is given.
+        It gives the array a new gradient of zeros. Gluon's parameters need no such call.
+
+        Args:
+            grad_req: Whether each backward pass replaces the gradient (`"write"`), adds to it (`"add"`) or skips it
+                (`"null"`).
+            stype: The gradient's storage type. The default is the array's own.
+
+        Example:
+            >>> from mxnet import autograd, nd
+            >>> x = nd.ones(2)
+            >>> x.attach_grad("add")
+            >>> for _ in range(2):
+            ...     with autograd.record():
+            ...         y = x * 3
+            ...     y.backward()
+            >>> print(x.grad.asnumpy())
+            [6. 6.]
         """
         spec = self.handle.spec._replace(stype=_storage_type(stype or self.stype))
         tape.mark_variable(self.handle, Array.zeros(spec), grad_req)
@@ -268,11 +385,42 @@ class NDArray(Arithmetic):
             variable.fresh = bool(fresh)
 
     def detach(self) -> "NDArray":
-        """Return a view through which no gradient flows."""
+        """Return a view of the array that backward passes treat as a constant. It shares the array's memory.
+
+        Example:
+            >>> from mxnet import autograd, nd
+            >>> x = nd.array([1, 2, 3])
+            >>> x.attach_grad()
+            >>> with autograd.record():
+            ...     y = x * x.detach()
+            >>> y.backward()
+            >>> print(x.grad.asnumpy())
+            [1. 2. 3.]
+        """
         return NDArray(self.handle.detach(), self.writable)
 
     def backward(self, out_grad: "NDArray | None" = None, retain_graph: bool = False, train_mode: bool = True) -> None:
-        """Compute the gradient of this array's sum, weighted by `out_grad`, for all that it was recorded from."""
+        """Compute the gradient of this array's sum. The array must have been computed inside `autograd.record()`.
+
+        The gradient goes to the `grad` of each parameter that the array depends on, and of each such array on which
+        `attach_grad` was called.
+
+        Args:
+            out_grad: An array in this one's shape, which weights its elements in the sum. The default is ones.
+            retain_graph: Whether to keep the recording, so that another backward pass can use it.
+            train_mode: Whether the backward pass runs in training mode. Match it to the mode in which the forward pass
+                was recorded.
+
+        Example:
+            >>> from mxnet import autograd, nd
+            >>> x = nd.array([1, 2, 3])
+            >>> x.attach_grad()
+            >>> with autograd.record():
+            ...     y = x * x
+            >>> y.backward(nd.array([1, 0, 1]))
+            >>> print(x.grad.asnumpy())
+            [2. 0. 6.]
+        """
         grad = None if out_grad is None else _handle(trimmed(out_grad, self))
         tape.backward([self.handle], [grad], retain_graph, train_mode)
 

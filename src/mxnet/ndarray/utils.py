@@ -14,7 +14,20 @@ _Loaded = list[NDArray] | dict[str, NDArray]
 
 
 def save(fname: Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> None:
-    """Save an array, a list of arrays, or a dict of them. If this fails, an older file is left as it was."""
+    """Save arrays in MXNet's binary format, which is that of `.params` files.
+
+    If saving fails, an older file is left as it was.
+
+    Args:
+        fname: The file to write.
+        data: An NDArray, a list of them, or a dict of them whose keys are strings.
+
+    Example:
+        >>> from mxnet import nd
+        >>> nd.save("arrays.nd", [nd.ones(2), nd.zeros((3, 4))])
+        >>> [each.shape for each in nd.load("arrays.nd")]
+        [(2,), (3, 4)]
+    """
     names = list(data) if isinstance(data, Mapping) else []
     arrays = list(data.values()) if isinstance(data, Mapping) else [data] if isinstance(data, NDArray) else data
     if not isinstance(arrays, list | tuple):
@@ -26,7 +39,20 @@ def save(fname: Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray])
 
 
 def load(fname: Path) -> _Loaded:
-    """Load a file of arrays: a dict if they have names, and otherwise a list."""
+    """Load the arrays in a file that `nd.save` wrote, or in any `.params` file.
+
+    Args:
+        fname: The file to read.
+
+    Returns:
+        A dict of NDArrays if they were saved with names. Otherwise a list, even if one array was saved alone.
+
+    Example:
+        >>> from mxnet import nd
+        >>> nd.save("arrays.nd", {"mean": nd.array([1, 2])})
+        >>> print(nd.load("arrays.nd")["mean"].asnumpy())
+        [1. 2.]
+    """
     with reading(fname) as file:
         return _wrapped(read_arrays(file))
 

@@ -26,9 +26,26 @@ class _WithDenseSums(BatchedOptimizer):
 
 @built_in
 class Adam(BatchedOptimizer):
-    """Adam (Kingma and Ba, 2014). The weight decay is added to the gradient.
+    """Adam (Kingma and Ba, 2014): steps along the gradient's running mean, divided by its running root mean square.
 
-    With `lazy_update`, a row_sparse gradient changes only its own rows of the weight and the state.
+    The weight decay `wd` is added to the gradient, so this is not AdamW.
+
+    Args:
+        learning_rate: The step size. It replaces the `base_lr` of an `lr_scheduler`, even when it is left at its
+            default.
+        beta1: The share of the gradient's running mean that each step keeps.
+        beta2: The same for the running mean of its square.
+        epsilon: Is added to the root, to avoid dividing by 0.
+        lazy_update: Whether a row_sparse gradient changes only its own rows of the weight and the state.
+        **kwargs: Arguments of `Optimizer`, such as `wd`, `clip_gradient` and `lr_scheduler`.
+
+    Example:
+        >>> import mxnet as mx
+        >>> weight, grad = mx.nd.array([1]), mx.nd.array([2])
+        >>> update = mx.optimizer.get_updater(mx.optimizer.Adam(learning_rate=0.1))
+        >>> update(0, grad, weight)
+        >>> print(weight.asnumpy().round(3))
+        [0.9]
     """
 
     def __init__(
@@ -150,10 +167,25 @@ class Nadam(_WithDenseSums):
 
 @built_in
 class RMSProp(_WithDenseSums):
-    """Divides the gradient by its root mean square, which fades by `gamma1` (Tieleman and Hinton, 2012).
+    """RMSProp (Tieleman and Hinton, 2012): divides the gradient by its running root mean square.
 
-    If `centered`, it divides by the deviation, and has momentum `gamma2` (Graves, 2013).
-    Weights are kept within ±`clip_weights`.
+    Args:
+        learning_rate: The step size. It replaces the `base_lr` of an `lr_scheduler`, even when it is left at its
+            default.
+        gamma1: The share of the running means that each step keeps.
+        gamma2: The momentum, which only the centered form has.
+        epsilon: Is added under the root, to avoid dividing by 0.
+        centered: Whether to divide by the gradient's standard deviation instead (Graves, 2013).
+        clip_weights: If it is given, each weight is limited to this magnitude after a step.
+        **kwargs: Arguments of `Optimizer`, such as `wd`, `clip_gradient` and `lr_scheduler`.
+
+    Example:
+        >>> import mxnet as mx
+        >>> weight, grad = mx.nd.array([1]), mx.nd.array([2])
+        >>> update = mx.optimizer.get_updater(mx.optimizer.RMSProp(learning_rate=0.1, gamma1=0.75))
+        >>> update(0, grad, weight)
+        >>> print(weight.asnumpy().round(3))
+        [0.8]
     """
 
     def __init__(

@@ -19,13 +19,35 @@ Index = int | str
 
 
 class Optimizer:
-    """The base of all optimizers. A subclass defines `update`, and `create_state` if it keeps any.
+    """The base class of optimizers. Its arguments are the settings that all of them take.
 
-    Gradients are multiplied by `rescale_grad` and then limited to ±`clip_gradient`. `wd` is the weight decay.
-    `param_dict`, `param_idx2name` and `sym` say where each weight's multipliers of the rate and the decay are found.
-    With `multi_precision`, float16 weights are updated through float32 copies.
+    Give an optimizer, or its name, to `gluon.Trainer` or `Module.fit`. A subclass defines `update`, and `create_state`
+    if it keeps anything between steps. It applies these settings itself. State files hold these objects, so their
+    attributes' names are part of that format.
 
-    State files hold these objects, so their attributes' names are part of that format.
+    Args:
+        rescale_grad: Multiplies every gradient. `Trainer.step` also divides by its `batch_size`.
+        param_idx2name: The name of the weight behind each index. `Module` supplies it. Of the names in it, only
+            `*_weight` and `*_gamma` decay by default.
+        wd: The weight decay: the factor of an L2 penalty.
+        clip_gradient: If it is given, each element of the rescaled gradient is limited to this magnitude.
+        learning_rate: The step size. The default is the scheduler's `base_lr`, or without one 0.01. Some subclasses
+            have their own default. If it is given, it replaces the scheduler's `base_lr`.
+        lr_scheduler: A schedule from `mx.lr_scheduler`, which gives the rate for each update.
+        sym: A symbol whose variables' `lr_mult` and `wd_mult` apply. `Module` supplies it.
+        begin_num_update: The number of updates that were made before, for a run that resumes.
+        multi_precision: Whether float16 weights are updated through float32 copies, so that small steps are not lost.
+        param_dict: The `Parameter` behind each index, whose `lr_mult` and `wd_mult` apply. `Trainer` supplies it.
+
+    Example:
+        >>> import mxnet as mx
+        >>> class SignDescent(mx.optimizer.Optimizer):
+        ...     def update(self, index, weight, grad, state):
+        ...         weight -= self.learning_rate * grad.sign()
+        >>> weight, grad = mx.nd.array([1]), mx.nd.array([2])
+        >>> SignDescent(learning_rate=0.25).update(0, weight, grad, None)
+        >>> print(weight.asnumpy())
+        [0.75]
     """
 
     opt_registry: ClassVar[dict[str, type]]
@@ -78,7 +100,18 @@ class Optimizer:
 
     @staticmethod
     def create_optimizer(name: str, **kwargs: Any) -> "Optimizer":
-        """Make the optimizer that is registered under a name."""
+        """Make an optimizer from its name. Also named `mx.optimizer.create`.
+
+        Args:
+            name: The name of a registered class, in any case, such as `"sgd"`, `"adam"` or `"rmsprop"`.
+            **kwargs: The arguments of that class.
+
+        Example:
+            >>> import mxnet as mx
+            >>> optimizer = mx.optimizer.create("adam", learning_rate=0.002)
+            >>> type(optimizer).__name__, optimizer.learning_rate
+            ('Adam', 0.002)
+        """
         return _factory.create(name, **kwargs)
 
     # What subclasses define.

@@ -61,9 +61,25 @@ class _AggregatingSGD(_WithMomentum, AggregatingOptimizer):
 
 @built_in
 class SGD(_AggregatingSGD):
-    """Stochastic gradient descent: `state = momentum * state - lr * (grad + wd * weight); weight += state`.
+    """Stochastic gradient descent, with optional momentum.
 
-    With `lazy_update`, a row_sparse gradient changes only its own rows of the weight and the state.
+    A step is `state = momentum * state - learning_rate * (grad + wd * weight)`, and then `weight += state`. The state
+    includes the rate, unlike PyTorch's, so the two differ after the rate changes.
+
+    Args:
+        momentum: The share of the last step that the next one keeps. With 0, no state is stored.
+        lazy_update: Whether a row_sparse gradient changes only its own rows of the weight and the state.
+        **kwargs: Arguments of `Optimizer`, such as `learning_rate` (0.01 by default), `wd` and `lr_scheduler`.
+
+    Example:
+        >>> import mxnet as mx
+        >>> weight, grad = mx.nd.array([1]), mx.nd.array([2])
+        >>> update = mx.optimizer.get_updater(mx.optimizer.SGD(learning_rate=0.25, momentum=0.5))
+        >>> for _ in range(2):
+        ...     update(0, grad, weight)
+        ...     print(weight.asnumpy())
+        [0.5]
+        [-0.25]
     """
 
     def _update_batch(self, batch: Batch) -> None:

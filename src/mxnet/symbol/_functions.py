@@ -62,7 +62,28 @@ def var(
     stype: StorageType | None = None,
     **kwargs: Any,
 ) -> Symbol:
-    """Return a named input. Its other arguments become annotations, as do keywords of the form `__name__`."""
+    """Make a named input of a graph: data, a label or a weight. Also named `Variable`.
+
+    Args:
+        name: The name under which it is given its value.
+        attr: A dict of further attributes to store with it.
+        shape: Its shape, for shape inference. A size of 0 is unknown.
+        lr_mult: Multiplies the optimizer's learning rate for it.
+        wd_mult: Multiplies the optimizer's weight decay for it.
+        dtype: Its dtype, for type inference.
+        init: Its own initializer, which wins over the module's.
+        stype: Its storage type: `"default"` (dense), `"row_sparse"` or `"csr"`.
+        **kwargs: Further attributes, whose names must have the form `__name__`.
+
+    Returns:
+        A `Symbol`.
+
+    Example:
+        >>> import mxnet as mx
+        >>> image = mx.sym.var("image", shape=(1, 3, 8, 8))
+        >>> mx.sym.flatten(image).infer_shape()[1]
+        [(1, 192)]
+    """
     if not isinstance(name, str):
         raise TypeError(f"a variable's name must be a string, not {type(name).__name__}.")
     if unknown := [key for key in kwargs if not is_annotation(key)]:
@@ -86,7 +107,18 @@ Variable = var
 
 
 def Group(symbols: Iterable[Symbol], create_fn: type[Symbol] = Symbol) -> Symbol:  # noqa: N802
-    """Return a symbol of the class `create_fn` with the outputs of all of these."""
+    """Join several symbols into one that has all their outputs, in order.
+
+    Args:
+        symbols: A list of one or more symbols.
+        create_fn: The class of the result.
+
+    Example:
+        >>> import mxnet as mx
+        >>> x = mx.sym.var("x")
+        >>> mx.sym.Group([mx.sym.sum(x, name="total"), mx.sym.max(x, name="peak")]).list_outputs()
+        ['total_output', 'peak_output']
+    """
     members = list(symbols)
     if not members or not all(isinstance(member, Symbol) for member in members):
         raise TypeError("Group takes a list of one or more symbols.")
@@ -94,7 +126,20 @@ def Group(symbols: Iterable[Symbol], create_fn: type[Symbol] = Symbol) -> Symbol
 
 
 def load(fname: Path) -> Symbol:
-    """Load a symbol that any version of MXNet saved."""
+    """Load a graph from a JSON file that any version of MXNet saved. The weights are in a separate `.params` file.
+
+    Args:
+        fname: The file to read, usually `*-symbol.json`.
+
+    Returns:
+        A `Symbol`.
+
+    Example:
+        >>> import mxnet as mx
+        >>> (mx.sym.var("a") + mx.sym.var("b")).save("sum-symbol.json")
+        >>> mx.sym.load("sum-symbol.json").list_arguments()
+        ['a', 'b']
+    """
     with reading(fname) as file:
         return Symbol(graph_from_json(file.read(), state.mode.np_shape))
 

@@ -47,7 +47,25 @@ def _needs_values(name: str) -> Callable[..., NoReturn]:
 
 
 class Symbol(Arithmetic):
-    """One or more outputs of a graph of operators. Start one with `mx.sym.var`."""
+    """One or more outputs of a graph of operators. It describes a computation, and holds no values.
+
+    Start a graph with `mx.sym.var`, and extend it with the operators of `mx.sym`. An operator that is not given its
+    weights makes variables for them, named after itself. To run a graph, use `eval`, `bind`, `mx.mod.Module` or
+    `gluon.SymbolBlock`.
+
+    Indexing a symbol picks among its outputs, not among elements. Arithmetic between two symbols does not broadcast:
+    for that, use `mx.sym.broadcast_add` and the like.
+
+    Args:
+        handle: The internal graph to wrap. Programs do not call this constructor.
+
+    Example:
+        >>> import mxnet as mx
+        >>> a, b = mx.sym.var("a"), mx.sym.var("b")
+        >>> (result,) = (2 * a + b).eval(a=mx.nd.array([1, 2]), b=mx.nd.array([10, 10]))
+        >>> print(result.asnumpy())
+        [12. 14.]
+    """
 
     __slots__ = ("__weakref__", "handle")
 
@@ -67,7 +85,16 @@ class Symbol(Arithmetic):
         return node.name if node else None
 
     def list_arguments(self) -> list[str]:
-        """Return the names of the data, labels and weights."""
+        """Return the names of the graph's data, labels and weights. `list_auxiliary_states` gives its other inputs.
+
+        `infer_shape` and `bind` use this order.
+
+        Example:
+            >>> import mxnet as mx
+            >>> net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=4, name="fc")
+            >>> net.list_arguments()
+            ['data', 'fc_weight', 'fc_bias']
+        """
         return [node.name for node in self.handle.arguments]
 
     def list_auxiliary_states(self) -> list[str]:
@@ -83,7 +110,20 @@ class Symbol(Arithmetic):
         return [output.name for output in self.handle.outputs]
 
     def get_internals(self) -> "Symbol":
-        """Return a symbol whose outputs are every variable and every operator's outputs."""
+        """Return a symbol whose outputs are every variable and every operator's outputs.
+
+        Index it by name to cut a network at an inner layer, for example to extract features. The output of a layer
+        named `fc` is `fc_output`.
+
+        Example:
+            >>> import mxnet as mx
+            >>> net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=4, name="fc")
+            >>> internals = mx.sym.relu(net, name="act").get_internals()
+            >>> internals.list_outputs()
+            ['data', 'fc_weight', 'fc_bias', 'fc_output', 'act_output']
+            >>> internals["fc_output"]
+            <Symbol fc>
+        """
         return Symbol(Graph(entry for node in self.handle.nodes for entry in node.visible_outputs))
 
     def get_children(self) -> "Symbol | None":
@@ -180,7 +220,22 @@ class Symbol(Arithmetic):
     # Inference. Each method takes what is known by position among the arguments, or by name.
 
     def infer_shape(self, *args: Any, **kwargs: Any) -> _inference.Inferred:
-        """Return the shapes of the arguments, outputs and auxiliary states, or three `None`s if some are unknown."""
+        """Work out the shapes of all inputs and outputs from the shapes of some inputs, without running the graph.
+
+        Args:
+            *args: Known shapes, in the order of `list_arguments()`, with `None` for one that is unknown.
+            **kwargs: Or known shapes by name.
+
+        Returns:
+            Three lists of shapes, in the order of `list_arguments()`, `list_outputs()` and `list_auxiliary_states()`.
+            If some shapes do not follow, it warns and returns three `None`s; `infer_shape_partial` returns the rest.
+
+        Example:
+            >>> import mxnet as mx
+            >>> net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=4, name="fc")
+            >>> net.infer_shape(data=(8, 3))
+            ([(8, 3), (4, 3), (4,)], [(8, 4)], [])
+        """
         return _inference.shapes(self.handle, args, kwargs, partial=False)
 
     def infer_shape_partial(self, *args: Any, **kwargs: Any) -> _inference.Inferred:
@@ -207,9 +262,31 @@ class Symbol(Arithmetic):
         group2ctx: Mapping[str, Context] | None = None,
         shared_exec: Executor | None = None,
     ) -> Executor:
-        """Return an executor over the given arrays.
+        """Make an executor, which runs the graph on arrays that you supply. It uses them, and does not copy them.
 
-        If `shared_exec` runs this symbol on the same weights, the two share what is compiled.
+        Args:
+            ctx: The device to run on. The arrays must be there.
+            args: An array for each argument: a list in the order of `list_arguments()`, or a dict by name.
+            args_grad: The arrays to which gradients are written, in the same form. An argument without one gets no
+                gradient.
+            grad_req: Whether a backward pass replaces each gradient (`"write"`), adds to it (`"add"`) or skips it
+                (`"null"`). Give one for all arguments, a list in the order of `list_arguments()`, or a dict by name.
+            aux_states: An array for each of `list_auxiliary_states()`, as a list or a dict.
+            group2ctx: A context for each `ctx_group` attribute, to spread the graph over several devices.
+            shared_exec: Another executor. If it runs this symbol on the same weights, the two share what is compiled.
+
+        Returns:
+            An `Executor`, with the methods `forward` and `backward`.
+
+        Example:
+            >>> import mxnet as mx
+            >>> x, grad = mx.sym.var("x"), mx.nd.zeros(2)
+            >>> executor = (x * x).bind(mx.cpu(), {"x": mx.nd.array([1, 3])}, args_grad={"x": grad})
+            >>> print(executor.forward(is_train=True)[0].asnumpy())
+            [1. 9.]
+            >>> executor.backward()
+            >>> print(grad.asnumpy())
+            [2. 6.]
         """
         return _bind(self, ctx, args, args_grad, grad_req, aux_states, group2ctx, shared_exec)
 
@@ -225,10 +302,32 @@ class Symbol(Arithmetic):
         shared_buffer: dict[str, NDArray] | None = None,
         **kwargs: Sequence[int],
     ) -> Executor:
-        """Return an executor over new arrays of zeros, given the shapes of enough arguments.
+        """Make an executor, with new arrays of zeros for all the graph's inputs and gradients.
 
-        Auxiliary states and `shared_arg_names` come from `shared_exec`, and other arguments from
-        `shared_buffer` if it has a large enough array of that name.
+        Put the weights into the executor's `arg_dict`, or use its `copy_params_from`.
+
+        Args:
+            ctx: The device to run on.
+            grad_req: Whether a backward pass replaces each gradient (`"write"`), adds to it (`"add"`) or skips it
+                (`"null"`). Give one for all arguments, a list in the order of `list_arguments()`, or a dict by name.
+            type_dict: The dtypes of some inputs, by name. A dtype that does not follow from these is float32.
+            stype_dict: The storage types of some inputs, by name.
+            group2ctx: A context for each `ctx_group` attribute, to spread the graph over several devices.
+            shared_arg_names: The arguments whose arrays are taken from `shared_exec`.
+            shared_exec: Another executor, which supplies those arguments and the auxiliary states.
+            shared_buffer: Arrays by name. Another argument uses the one of its name, if that is large enough.
+            **kwargs: The shapes of enough inputs, by name, for all the others to be inferred.
+
+        Returns:
+            An `Executor`, with the methods `forward` and `backward`.
+
+        Example:
+            >>> import mxnet as mx
+            >>> net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=4, name="fc")
+            >>> executor = net.simple_bind(mx.cpu(), grad_req="null", data=(1, 3))
+            >>> executor.arg_dict["fc_weight"][:] = 1
+            >>> print(executor.forward(data=mx.nd.array([[1, 2, 3]]))[0].asnumpy())
+            [[6. 6. 6. 6.]]
         """
         specs = _inference.input_specs(self.handle, kwargs, type_dict or {}, stype_dict or {})
         return _simple_bind(self, ctx, specs, grad_req, group2ctx, shared_arg_names or (), shared_exec, shared_buffer)
@@ -276,7 +375,21 @@ class Symbol(Arithmetic):
         return graph_to_json(graph, state.mode.np_shape)
 
     def save(self, fname: Path, remove_amp_cast: bool = True) -> None:
-        """Save the graph as JSON. If this fails, an older file is left as it was."""
+        """Save the graph, without any weights, as JSON. `mx.sym.load` reads it.
+
+        If saving fails, an older file is left as it was.
+
+        Args:
+            fname: The file to write, usually named `*-symbol.json`.
+            remove_amp_cast: Whether to leave out the casts that automatic mixed precision inserted.
+
+        Example:
+            >>> import mxnet as mx
+            >>> net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=4, name="fc")
+            >>> net.save("net-symbol.json")
+            >>> mx.sym.load("net-symbol.json")
+            <Symbol fc>
+        """
         with replacing(fname) as file:
             file.write(self.tojson(remove_amp_cast).encode())
 
