@@ -68,6 +68,7 @@ def test_the_attribute_names_of_mxnet_1_4():
     [
         (lambda node: node.pop("subgraphs"), "needs 1 subgraph"),
         (lambda node: node["attrs"].pop("with_bn"), "with_bn is False, which does not agree"),
+        (lambda node: node["attrs"].update(steps="2"), "no attribute 'steps'"),
         (lambda node: node["inputs"].pop(), "takes 8 inputs"),
         (lambda node: node["subgraphs"][0]["nodes"][-1].update(op="softmax", attrs={}), "cannot hold .*softmax"),
         (lambda node: node["attrs"].update(quantized="false"), "has 6 variables, but it has 8 inputs"),

@@ -35,6 +35,8 @@ def make_node(
     """Return a call on the inputs that are given by position and by name. Each missing one becomes a variable."""
     if text.keys() & SHORTHANDS:
         text = {annotation_key(key): value for key, value in text.items()}
+    if op.name in FUSED and "steps" in text:
+        raise ArgumentError(f"{op.name}: there is no attribute 'steps'; those follow from the subgraph.")
     call = op.bind(**{key: value for key, value in text.items() if key in op.attributes or not is_annotation(key)})
     op, named = call.op, dict(named or ())
     entries = list(inputs)

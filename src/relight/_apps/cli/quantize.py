@@ -155,7 +155,7 @@ def _compared(model: Checkpoint, original: Network, tuned: Tuned, batches: Seque
     same = []
     for batch in batches:
         before, after = (predict(batch)[0].tensor for predict in predictors.values())
-        if before.ndim > 1 and before.shape[1] > 1 and before.numel() == len(before) * before.shape[1]:
+        if before.ndim in (2, 4) and before.shape[1] > 1 and before.numel() == len(before) * before.shape[1]:
             same += (before.flatten(1).argmax(1) == after.flatten(1).argmax(1)).tolist()
     return {
         "layers": [
@@ -166,12 +166,12 @@ def _compared(model: Checkpoint, original: Network, tuned: Tuned, batches: Seque
         "same_top_class": statistics.fmean(same) if same else None,
         "bytes": {name: sum(array.spec.nbytes for array in each.weights.values()) for name, each in networks.items()},
         "inputs": {name: list(batches[0][name].shape) for name in model.named("data")},
-        "median_ms": _timed(predictors, batches[0]),
+        "min_ms": _timed(predictors, batches[0]),
     }
 
 
 def _timed(predictors: Mapping[str, Callable[[Batch], object]], batch: Batch) -> dict[str, float]:
-    """Time the models in turn, so that a busy machine slows both alike."""
+    """Return each model's fastest time. They run in turn, so that a busy machine slows both alike."""
     times: dict[str, list[float]] = {name: [] for name in predictors}
     end = time.perf_counter() + _TIMED_SECONDS
     for done in range(_TIMED_ROUNDS.stop):
@@ -182,7 +182,7 @@ def _timed(predictors: Mapping[str, Callable[[Batch], object]], batch: Batch) ->
             start = time.perf_counter()
             predict(batch)
             times[name].append((time.perf_counter() - start) * 1e3)
-    return {name: statistics.median(each) for name, each in times.items()}
+    return {name: min(each) for name, each in times.items()}
 
 
 def _save(network: Network, graph_path: Path, params_path: Path) -> None:
@@ -196,7 +196,7 @@ def _save(network: Network, graph_path: Path, params_path: Path) -> None:
 
 
 def _print(report: Mapping[str, Any]) -> None:
-    layers, sizes, times = report["layers"], report["bytes"], report["median_ms"]
+    layers, sizes, times = report["layers"], report["bytes"], report["min_ms"]
     spared = sum(each["dtype"] == "float32" for each in layers)
     rows = [[each["name"], f"{each['harm']:.2%}", each["dtype"]] for each in layers[: spared + _LAYERS_SHOWN]]
     if rest := layers[len(rows) :]:
