@@ -13,7 +13,7 @@ INTRODUCTION = """\
 # Operators
 
 `python tools/list_operators.py` writes this page from the registry. The names are those in symbol files: `_contrib_x`
-is `nd.contrib.x`, `_linalg_x` is `nd.linalg.x`, and so on. `help(mx.nd.Convolution)` gives an operator's attributes.
+is `nd.contrib.x`, `_linalg_x` is `nd.linalg.x`, and so on. `help(mx.nd.Convolution)` explains an operator's arguments.
 A gradient is one of any order. Without a sparse kernel, an operator [runs on dense copies](sparse.md).
 """
 

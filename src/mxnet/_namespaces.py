@@ -7,6 +7,7 @@ from typing import Any
 
 from mxnet import _naming
 from mxnet._errors import TypeAssertionError
+from mxnet._operator_help import documentation
 from relight._engine import NOT_GIVEN, REQUIRED, Op, registry
 
 Function = Callable[..., Any]
@@ -56,7 +57,7 @@ class Operators:
             return apply(op, name, args, kwargs)
 
         function.__signature__ = _signature(op, self._extras)  # type: ignore[attr-defined]
-        return _naming.named(function, module, name, _documentation(op))
+        return _naming.named(function, module, name, documentation(op))
 
     def add_methods(self, cls: type, names: Sequence[str]) -> None:
         """Make operators methods of a class: the object is their first input."""
@@ -123,12 +124,3 @@ def _own_parameters(op: Op) -> list[Parameter]:
 @cache
 def _keywords(names: tuple[str, ...]) -> list[Parameter]:
     return [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in names]
-
-
-@cache
-def _documentation(op: Op) -> str:
-    rows = [
-        f"{name}: {each.expected}; {'required' if each.default is REQUIRED else f'by default {each.default!r}'}"
-        for name, each in op.attributes.items()
-    ]
-    return "\n\n".join(filter(None, [op.doc, "\n".join(rows)]))

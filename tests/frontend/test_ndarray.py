@@ -177,7 +177,7 @@ def test_attributes_may_be_numpy_values_lists_or_text():
 
 def test_functions_describe_themselves():
     assert list(inspect.signature(nd.clip).parameters) == ["data", "a_min", "a_max", "out", "name"]
-    assert "a_min: a number; required" in nd.clip.__doc__
+    assert "a_min (a number; required)" in nd.clip.__doc__
 
 
 def test_an_attribute_without_effect_is_reported():

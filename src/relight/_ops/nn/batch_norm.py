@@ -153,8 +153,7 @@ def batch_norm(
 
     In training, unless `use_global_stats`, the mean and the biased variance are the batch's, and each moving
     statistic becomes `momentum * itself + (1 - momentum) * the batch's`. Otherwise the moving ones are used.
-    `fix_gamma` reads gamma as ones. `output_mean_var` also returns the mean and `1 / sqrt(variance + eps)`,
-    through which no gradient flows. The calibration range is a note for quantisation.
+    `output_mean_var` also returns the mean and `1 / sqrt(variance + eps)`, through which no gradient flows.
     """
     scale, from_batch = None if fix_gamma else gamma, uses_batch(training, use_global_stats)
     found = _normalize(data, scale, beta, moving_mean, moving_var, axis, eps, momentum, from_batch)

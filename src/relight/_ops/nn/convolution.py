@@ -260,11 +260,7 @@ def convolution(
     layout: _Layout | None = None,
     geometry: Geometry,
 ) -> Tensor:
-    """Slide `num_filter` filters over `data`.
-
-    On a GPU, `cudnn_tune="off"` takes cuDNN's guess at the best algorithm, the other two values time the algorithms
-    for each new shape, and `cudnn_off` does without cuDNN. `workspace` is a hint.
-    """
+    """Slide `num_filter` filters over `data`."""
     return convolve_tensors(data, weight, bias, geometry)
 
 

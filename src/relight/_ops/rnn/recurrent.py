@@ -140,9 +140,8 @@ def rnn(
     """Run stacked recurrent layers over `data`, whose axes are time, the batch and the features.
 
     `parameters` holds the i2h, h2h and any projection matrix of each layer and direction, and then their i2h and
-    h2h biases. States have a row for each layer and direction. In training, `p` is the rate of dropout between
-    layers. Beyond its `sequence_length`, a sequence's output is zero and its states stay as they were.
-    An LSTM may project its output and clip its cell state; `lstm_state_clip_nan` turns NaN into the lower bound.
+    h2h biases. States have a row for each layer and direction. Beyond its `sequence_length`, a sequence's output
+    is zero and its states stay as they were.
     """
     inputs = data, parameters, state, state_cell, sequence_length
     return forward(network, partial(network.run, step_by_step), inputs, training, generator)
