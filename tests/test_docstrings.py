@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import mxnet as mx
 import singa.autograd
 
 SOURCES = Path(__file__).parents[1] / "src"
@@ -42,8 +43,9 @@ def test_the_examples_are_found():
 
 
 @pytest.mark.parametrize("name", DOCUMENTED)
-def test_the_example_runs_as_a_program_of_its_own(name, tmp_path, monkeypatch):
+def test_the_example_runs_as_a_program_of_its_own(name, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
+    request.addfinalizer(mx.npx.reset_np)
     monkeypatch.setattr(singa.autograd, "training", False)
     random.seed(0)
     path, node = DOCUMENTED[name]

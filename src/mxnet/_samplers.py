@@ -42,7 +42,24 @@ class Samplers:
         out: Any = None,
         **kwargs: Any,
     ) -> Any:
-        """Draw uniformly from `low` to just below `high`."""
+        """Draw numbers from a uniform distribution. `mx.random.seed` makes them repeatable.
+
+        Args:
+            low: The lower bound, which can be drawn: a number or an array.
+            high: The upper bound, which is left out. It must be of the same kind as `low`.
+            shape: The shape of the result, which is `(1,)` by default. If the two parameters are arrays, each of their
+                elements has a distribution of its own, and `shape` is appended to their shape.
+            dtype: A floating-point dtype. The default is float32.
+            ctx: The device. The default is the current context. If the parameters are arrays, it is theirs.
+            out: An existing array to fill.
+            **kwargs: For a symbol, its `name` and `attr`.
+
+        Example:
+            >>> from mxnet import nd
+            >>> x = nd.random.uniform(-1, 1, shape=(2, 3))
+            >>> x.shape, bool(x.abs().max() <= 1)
+            ((2, 3), True)
+        """
         return self._draw("uniform", {"low": low, "high": high}, shape, dtype, ctx, out, kwargs)
 
     def normal(
@@ -55,7 +72,24 @@ class Samplers:
         out: Any = None,
         **kwargs: Any,
     ) -> Any:
-        """Draw from a normal distribution with mean `loc` and standard deviation `scale`."""
+        """Draw numbers from a normal distribution. `mx.random.seed` makes them repeatable.
+
+        Args:
+            loc: The mean: a number or an array.
+            scale: The standard deviation. It must be of the same kind as `loc`.
+            shape: The shape of the result, which is `(1,)` by default. If the two parameters are arrays, each of their
+                elements has a distribution of its own, and `shape` is appended to their shape.
+            dtype: A floating-point dtype. The default is float32.
+            ctx: The device. The default is the current context. If the parameters are arrays, it is theirs.
+            out: An existing array to fill.
+            **kwargs: For a symbol, its `name` and `attr`.
+
+        Example:
+            >>> from mxnet import nd
+            >>> x = nd.random.normal(nd.array([0, 50]), nd.array([1, 1]), shape=1000)
+            >>> x.shape, [round(mean) for mean in x.mean(axis=1).asnumpy().tolist()]
+            ((2, 1000), [0, 50])
+        """
         return self._draw("normal", {"loc": loc, "scale": scale}, shape, dtype, ctx, out, kwargs)
 
     def randn(self, *shape: int, **kwargs: Any) -> Any:

@@ -38,7 +38,27 @@ _PropClass = TypeVar("_PropClass", bound=type["CustomOpProp"])
 
 
 class CustomOp:
-    """The computation of an operator. `backward` runs on the object that ran `forward`."""
+    """The computation of an operator that is written in Python. A subclass defines `forward` and `backward`.
+
+    Both store their results with `assign`, and `backward` runs on the object that ran `forward`. A `CustomOpProp`
+    describes the operator's inputs and shapes, and `register` gives it a name. Then `mx.nd.Custom` and `mx.sym.Custom`
+    apply it, so it also works in graphs. For a gradient of your own on arrays alone, `autograd.Function` is simpler.
+
+    Example:
+        >>> import mxnet as mx
+        >>> class Triple(mx.operator.CustomOp):
+        ...     def forward(self, is_train, req, in_data, out_data, aux):
+        ...         self.assign(out_data[0], req[0], in_data[0] * 3)
+        ...
+        ...     def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+        ...         self.assign(in_grad[0], req[0], out_grad[0] * 3)
+        >>> @mx.operator.register("times_three")
+        ... class TripleProp(mx.operator.CustomOpProp):
+        ...     def create_operator(self, ctx, in_shapes, in_dtypes):
+        ...         return Triple()
+        >>> print(mx.nd.Custom(mx.nd.array([1, 2]), op_type="times_three").asnumpy())
+        [3. 6.]
+    """
 
     def forward(self, is_train: bool, req: list[str], in_data: _Arrays, out_data: _Arrays, aux: _Arrays) -> None:
         """Compute `out_data` from `in_data`, storing each result with `assign`. `aux` may be updated in place."""

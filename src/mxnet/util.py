@@ -70,7 +70,24 @@ def _set_np_array(active: bool) -> bool:
 
 
 def set_np(shape: bool = True, array: bool = True) -> None:
-    """Switch NumPy mode for this thread: NumPy's meaning of shapes, and `mx.np` arrays in Gluon."""
+    """Switch NumPy mode for this thread, as programs that use `mx.np` with Gluon do at their start.
+
+    `mx.npx.reset_np()` switches it off again.
+
+    Args:
+        shape: Whether shapes mean what they do in NumPy: `()` is a scalar, 0 is an empty axis, and -1 is an unknown
+            size. Otherwise `()` and 0 mean unknown.
+        array: Whether Gluon's parameters and data loaders give `mx.np` arrays. It needs `shape`.
+
+    Example:
+        >>> import mxnet as mx
+        >>> mx.npx.set_np()
+        >>> layer = mx.gluon.nn.Dense(2)
+        >>> layer.initialize()
+        >>> layer(mx.np.zeros((1, 3)))
+        array([[0., 0.]])
+        >>> mx.npx.reset_np()
+    """
     if array and not shape:
         raise ValueError("mx.np arrays need NumPy shape mode, so array=True needs shape=True.")
     set_np_shape(shape)

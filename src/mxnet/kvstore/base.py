@@ -46,10 +46,23 @@ class TestStore(_InOneProcess):
 
 
 def create(name: str = "local") -> KVStoreBase:
-    """Make a store of a registered kind, or a built-in one.
+    """Make a key-value store, which sums gradients over devices or workers.
 
-    "local" sums on the CPU, and "device" and "nccl" where the gradients are. "dist_sync" and "dist_device_sync" then
-    sum over the workers of a job, which the first such store joins. With "dist_async" each worker updates alone.
+    `gluon.Trainer` and `Module.fit` take the same names as their `kvstore`, and make the store themselves.
+
+    Args:
+        name: `"local"` sums on the CPU, and `"device"` and `"nccl"` sum where the gradients are. `"dist_sync"` and
+            `"dist_device_sync"` then also sum over the workers of a job, which the first such store joins. With
+            `"dist_async"` each worker updates alone. The name of a registered class makes one of that class.
+
+    Example:
+        >>> import mxnet as mx
+        >>> store, total = mx.kv.create("local"), mx.nd.zeros(2)
+        >>> store.init("weight", total)
+        >>> store.push("weight", [mx.nd.ones(2, mx.cpu(number)) for number in range(3)])
+        >>> store.pull("weight", out=total)
+        >>> print(total.asnumpy())
+        [3. 3.]
     """
     if not isinstance(name, str):
         raise TypeError(f"the name of a kvstore must be a str, not {type(name).__name__}.")

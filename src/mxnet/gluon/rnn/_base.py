@@ -97,11 +97,28 @@ class RecurrentCell(Block):
         merge_outputs: bool | None = None,
         valid_length: Any = None,
     ) -> Result:
-        """Run the cell over `length` steps, and return the outputs and the last states.
+        """Run the cell over a whole sequence.
 
-        `inputs` is a list of steps, or one tensor whose axes `layout` names. The outputs are one tensor or a list as
-        `merge_outputs` says, or for `None` whichever is less work. With a `valid_length` for each sequence, outputs
-        beyond it are zero, and the states are those after the last valid step.
+        Args:
+            length: The number of steps.
+            inputs: A list with an array `(batch, features)` for each step, or one array in `layout`. Symbols work too.
+            begin_state: The list of first states. The default is zeros.
+            layout: The axes of a whole sequence, `"NTC"` or `"TNC"`: N is the batch, T is time and C is the features.
+            merge_outputs: Whether the outputs are one array in `layout`, or a list of steps. `None` gives whichever is
+                less work.
+            valid_length: `(batch,)`, the length of each sequence. Outputs beyond it are zero, and the states are those
+                after the last valid step.
+
+        Returns:
+            The outputs, and the list of last states.
+
+        Example:
+            >>> from mxnet import gluon, nd
+            >>> cell = gluon.rnn.GRUCell(16)
+            >>> cell.initialize()
+            >>> outputs, states = cell.unroll(5, nd.ones((3, 5, 8)), merge_outputs=True)
+            >>> outputs.shape, states[0].shape
+            ((3, 5, 16), (3, 16))
         """
         self.reset()
         steps, axis, ops, batch_size = _format_sequence(length, inputs, layout, False)

@@ -102,9 +102,35 @@ class RNNCell(_DenseCell):
 
 
 class LSTMCell(_DenseCell):
-    """A long short-term memory cell. Its states are the output and the cell state.
+    """One step of a long short-term memory layer. For whole sequences, use `unroll` or `gluon.rnn.LSTM`.
 
-    `recurrent_activation` makes the three gates, and `activation` squashes the candidate and the cell state.
+    `cell(x, states)` returns the output and the next states. The states are a list of two, the output and the cell
+    state, and `begin_state(batch_size)` makes the first.
+
+    Args:
+        hidden_size: The number of features in a state.
+        i2h_weight_initializer: The initializer of the weight that multiplies the input. The default for weights is the
+            one that is given to `initialize`.
+        h2h_weight_initializer: The initializer of the weight that multiplies the last output.
+        i2h_bias_initializer: The initializer of the input's bias.
+        h2h_bias_initializer: The initializer of the state's bias.
+        input_size: The number of input features. If it is 0, the first batch decides it.
+        prefix: The start of the names of the block's parameters. By default one is generated, such as `"dense0_"`.
+        params: A `ParameterDict` to share. Where it has a parameter that the block needs, the block uses that one.
+        activation: The function for the candidate and the cell state: a name that `nn.Activation` takes, or a block.
+        recurrent_activation: The function for the three gates.
+
+    Shapes:
+        input: `(batch, input_size)`.
+        output, each state: `(batch, hidden_size)`.
+
+    Example:
+        >>> from mxnet import gluon, nd
+        >>> cell = gluon.rnn.LSTMCell(16)
+        >>> cell.initialize()
+        >>> output, states = cell(nd.ones((3, 8)), cell.begin_state(batch_size=3))
+        >>> output.shape, len(states)
+        ((3, 16), 2)
     """
 
     _kind, _gates, _states, _step = "lstm", 4, 2, staticmethod(_recurrence.lstm_step)
