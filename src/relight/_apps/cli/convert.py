@@ -26,7 +26,7 @@ from relight._formats.saving.files import reading
 if TYPE_CHECKING:
     from relight._export.conversion import Report
 
-_SUFFIXES = ".py", ".onnx", ".pt2", ".safetensors"
+_SUFFIXES = ".onnx", ".pt2", ".safetensors", ".py"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

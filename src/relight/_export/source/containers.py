@@ -48,7 +48,7 @@ def _plain_chains(block: Block) -> list[list[Step]]:
 
 def _series(step: Step, uses: Counter[Member]) -> Hashable:
     """Return what neighbours must have in common to share a container, or nothing if this step stands alone."""
-    if step.module is None:
+    if step.module is None or (isinstance(step.module, Block) and step.module.role == "branch"):
         return None
     if step.inputs[1:]:
         return isinstance(step.module, Block) and (structure(step.module), *step.inputs[1:])

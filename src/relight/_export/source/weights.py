@@ -102,6 +102,8 @@ def _rearrangements(graph: Graph, weights: dict[str, Weight]) -> dict[Node, list
 
 def _joint_name(parts: list[str]) -> str:
     start = names.shared_start(parts)
+    if start[-1:] == ["l0"]:  # Gluon's name for a recurrent layer's first, and here only, layer.
+        return "_".join(start[:-1])
     rest = [names.words(part)[len(start) :] for part in parts]
     return "_".join([*start, "qkv"] if [each[:1] for each in rest] == [["query"], ["key"], ["value"]] else start)
 

@@ -29,6 +29,7 @@ _UNARY = {
     "gammaln": "torch.lgamma({0})",
     "gamma": "gamma_function({0})",
     "round": "round_half_away({0})",
+    "_round_even": "torch.round({0})",
     "rint": "torch.ceil({0} - 0.5)",
     "_contrib_round_ste": "{0} + (round_half_away({0}) - {0}).detach()",
     "_contrib_sign_ste": "torch.sign({0}).detach() + ({0} - {0}.detach())",
