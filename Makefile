@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 LIBRARIES := build/libraries
+MKDOCS := build/mkdocs
 
-.PHONY: demo test test-gpu measure-gpu test-libraries test-sanitized lint race clean
+.PHONY: demo test test-gpu measure-gpu test-libraries test-sanitized lint docs race clean
 
 demo: $(READY)  ## Train a small network on handwritten digits, export it, and test the export.
 	$(BIN)/python examples/train_digits.py --prefix build/digits
@@ -30,6 +31,9 @@ lint: $(READY)  ## Check the style, the types and the layering.
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(MKDOCS)/.installed  ## Build the manual as a site in build/site. A broken link is an error.
+	$(MKDOCS)/bin/mkdocs build --strict
+
 race: $(READY)  ## Time Relight beside its peers. MXNET=an/interpreter adds real MXNet; see benchmarks/race.py.
 	$(BIN)/python benchmarks/race.py $(if $(MXNET),--mxnet $(MXNET)) $(CASES)
 
@@ -50,4 +54,10 @@ $(LIBRARIES)/.installed: Makefile pyproject.toml constraints.txt CMakeLists.txt 
 		multi-model-server==1.1.11 sagemaker-inference==1.6.1 sagemaker-mxnet-inference==1.5.5 \
 		autocfg ipython matplotlib mxboard==0.1.0 pandas pillow portalocker pycocotools pyyaml scipy tqdm yacs
 	$(LIBRARIES)/bin/python -m pip install -q --no-deps gluoncv==0.10.5.post0 d2l==0.17.6 sockeye==2.3.24 sacrebleu==1.4.14
+	touch $@
+
+# So does MkDocs, so that building the manual needs neither PyTorch nor a compiler.
+$(MKDOCS)/.installed: constraints.txt
+	test -x $(MKDOCS)/bin/python || $(PYTHON) -m venv $(MKDOCS)
+	$(MKDOCS)/bin/python -m pip install -q -c constraints.txt mkdocs pygments
 	touch $@
