@@ -19,6 +19,7 @@ set(suffix ".so")
 if(WIN32)
   set(suffix ".pyd")
   add_link_options(-static -s)  # Users have none of the compiler's own libraries.
+  add_compile_options(-Wno-attributes)  # Symbols have no visibility there.
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # There GCC aligns the stack to only 16 bytes, yet spills wider vectors with moves that need more (its bug 54412).
     add_compile_options(-Wa,-muse-unaligned-vector-move)

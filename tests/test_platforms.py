@@ -82,6 +82,16 @@ def test_a_file_that_is_saved_while_it_is_read_is_never_misread():
     assert nd.load("a.nd")[0].sum() == 50_000
 
 
+def test_saves_to_a_file_that_is_open_do_not_mix(monkeypatch):
+    monkeypatch.setattr("relight._formats.saving.hidden._PAUSES", [0])
+    monkeypatch.setattr("relight._formats.saving.overwriting._PIECE", 1000)
+    nd.save("a.nd", [])
+    with open("a.nd", "rb"), ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda size: nd.save("a.nd", nd.full(size, size)), [9000, 5000, 7000]))
+    (saved,) = nd.load("a.nd")
+    check(saved, np.full(saved.size, saved.size))
+
+
 def test_an_open_temporary_file_is_saved_to_and_loaded():
     with tempfile.NamedTemporaryFile() as file:
         for size in 50, 2:

@@ -9,6 +9,7 @@ import pytest
 
 import mxnet as mx
 from relight._apps.cli.check import calls
+from tests.helpers import not_on_windows
 
 OLD_CODE = """\
 import mxnet as mx
@@ -161,6 +162,7 @@ def test_notebooks(relight):
     assert relight("check", ".").out.startswith("a.ipynb:cell 4:4: missing: mxnet.gone: Relight does not have it.\n\n")
 
 
+@not_on_windows("control characters in names, or links without a privilege")
 def test_which_files_are_read(relight):
     for name in "a/b/\x1b.py", ".git/a.py", "env/pyvenv.cfg", "env/a.py", "empty/a.txt", "script":
         Path(name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,16 +1,19 @@
 """The local launcher, as a command and under MXNet's own `launch.py`."""
 
+import contextlib
 import os
-import shlex
+import re
 import signal
+import socket
 import sys
 from pathlib import Path
 
 import pytest
 
 from dmlc_tracker import local, opts
+from tests.helpers import not_on_windows
 
-PYTHON = shlex.quote(sys.executable)
+PYTHON = f'"{sys.executable}"'
 WORKER = """
 import os, mxnet as mx
 store, total = mx.kv.create("dist_sync"), mx.nd.zeros(1)
@@ -32,17 +35,29 @@ def test_workers_meet_when_started_as_launch_py_starts_them(relight):
 
 
 def test_a_job_ends_with_workers_that_never_meet(relight):
-    assert relight("launch", "-n", 2, "echo $DMLC_ROLE $DMLC_NUM_WORKER > $DMLC_TASK_ID").status == 0
-    assert Path("1").read_text() == "worker 2\n"
+    line = "echo $DMLC_ROLE $DMLC_NUM_WORKER > $DMLC_TASK_ID"
+    assert relight("launch", "-n", 2, re.sub(r"\$(\w+)", r"%\1%", line) if os.name == "nt" else line).status == 0
+    assert Path("1").read_text().split() == ["worker", "2"]
 
 
 def test_a_failure_ends_the_others_and_gives_its_status(relight, monkeypatch):
     monkeypatch.setattr("relight._apps.cli.launch._GRACE_SECONDS", 0.2)
-    command = "if [ $DMLC_TASK_ID = 0 ]; then echo $$ > pid; exec sleep 99; fi; until [ -s pid ]; do :; done; exit 7"
-    result = relight("launch", "-n", 2, command)
-    assert result.status == 7 and "worker 1 ended with the status 7" in result.error
-    with pytest.raises(ProcessLookupError):
-        os.kill(int(Path("pid").read_text()), 0)
+    Path("job.py").write_text("""
+import os, socket, sys, time
+if os.environ["DMLC_TASK_ID"] == "0":
+    line = socket.create_connection(("127.0.0.1", int(sys.argv[1])))
+    os.mkdir("connected")
+    time.sleep(999)
+while not os.path.exists("connected"):
+    time.sleep(0.01)
+sys.exit(7)
+""")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        result = relight("launch", "-n", 2, f"{PYTHON} -S job.py {server.getsockname()[1]} && echo done")
+        assert result.status == 7 and "worker 1 ended with the status 7" in result.error
+        with server.accept()[0] as line, contextlib.suppress(ConnectionResetError):
+            line.settimeout(30)
+            assert line.recv(1) == b""  # So the process behind the shell has ended.
 
 
 @pytest.fixture
@@ -54,6 +69,7 @@ def signals():
         signal.signal(number, handler)
 
 
+@not_on_windows("signals between processes")
 def test_a_hangup_ends_what_the_shell_has_started(relight, signals):
     os.mkfifo("pipe")
     with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe:
@@ -62,6 +78,7 @@ def test_a_hangup_ends_what_the_shell_has_started(relight, signals):
         assert pipe.read() == b""  # It is None while any process has the pipe open.
 
 
+@not_on_windows("signals between processes")
 def test_an_interrupted_worker_has_time_to_save(relight, signals):
     Path("job.py").write_text(
         f"import os, time\ntry: os.kill({os.getpid()}, 2); time.sleep(30)\nfinally: time.sleep(0.3); os.mkdir('saved')"

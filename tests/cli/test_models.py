@@ -11,6 +11,7 @@ from mxnet import nd, sym
 from relight._apps.cli import output
 from relight._cli import _COMMANDS
 from tests.cli.models import classifier, save
+from tests.helpers import needs_symlinks
 
 
 @pytest.mark.parametrize(
@@ -83,6 +84,7 @@ def test_a_fault_takes_one_line(relight, words, status, says):
 @pytest.mark.parametrize(
     "words", ["predict net x.npy -o ./x.npy", "convert net -o link.safetensors", "inspect net --plot link.dot"]
 )
+@needs_symlinks
 def test_no_file_that_is_read_is_replaced(relight, words):
     classifier()
     np.save("x.npy", np.ones((1, 3, 8, 8)))

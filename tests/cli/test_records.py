@@ -1,5 +1,6 @@
 """`im2rec` and `rec2idx`."""
 
+import contextlib
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 
 import mxnet as mx
 from mxnet import recordio
+from tests.helpers import needs_symlinks
 
 
 @pytest.fixture
@@ -19,7 +21,8 @@ def photos(tmp_path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(cv2.imencode(".png", np.random.randint(0, 256, (8, 13, 3), np.uint8))[1])
     (tmp_path / "photos" / "cats" / "notes.txt").touch()
-    (tmp_path / "photos" / "cats" / "up").symlink_to("..")
+    with contextlib.suppress(OSError):  # On Windows that needs a privilege.
+        (tmp_path / "photos" / "cats" / "up").symlink_to("..")
 
 
 def keys_in(path):
@@ -37,6 +40,7 @@ def test_a_list_labels_each_folder(relight, photos):
     assert (len(lines), lines[0], lines[-1]) == (11, "0\t0.000000\tcats/00.PNG", "10\t1.000000\tdogs/10.PNG")
 
 
+@needs_symlinks
 def test_folders_that_link_to_each_other_make_no_circle(relight, photos):
     Path("photos/cats/other").symlink_to("../dogs")
     Path("photos/dogs/other").symlink_to("../cats")

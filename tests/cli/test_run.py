@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 from relight._cli import main
+from relight._core.system import host
 from relight._legacy.names import ALIASES
 
 SCRIPT = """\
@@ -26,7 +27,7 @@ def test_as_a_process(relight_process, tmp_path):
         (tmp_path / folder).mkdir()
     (tmp_path / "scripts" / "old.py").write_text(SCRIPT)
     (tmp_path / "site" / "sitecustomize.py").write_text("import sys; sys.was_customized = True")
-    words = ["scripts/old.py", "--help", "--", "-m"]
+    words = [os.path.join("scripts", "old.py"), "--help", "--", "-m"]
     result = relight_process("run", *words, input="typed", env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
     assert json.loads(result.out) == [
         words,
@@ -38,7 +39,7 @@ def test_as_a_process(relight_process, tmp_path):
     ]
     assert result.status == 1
     assert [line for line in result.err.splitlines() if "File" in line] == [
-        f'  File "{tmp_path}/scripts/old.py", line 11, in <module>'
+        f'  File "{tmp_path / "scripts" / "old.py"}", line 11, in <module>'
     ]
     assert "no script 'absent.py'" in relight_process("run", "absent.py").error
 
@@ -53,7 +54,7 @@ raise SystemExit(7)
 """
     (tmp_path / "checks.py").write_text(checks)
     done = []
-    monkeypatch.setattr(os, "execve", lambda _, argv, env: done.append(subprocess.run(argv, env=env, cwd=tmp_path)))
+    monkeypatch.setattr(host, "become", lambda argv, env: done.append(subprocess.run(argv, env=env, cwd=tmp_path)))
     main(["run", "-m", "checks"])
     assert (done[0].args[0], done[0].returncode) == (sys.executable, 7)
     assert main(["run"]) == 1

@@ -139,7 +139,7 @@ def test_a_folder_is_read_in_order_and_parts_share_its_rows(put, tmp_path):
     [
         (CSVIter, "x,7\n1,2", "line 1: column 1 is 'x'.*header"),
         (CSVIter, "1,2\n\n1,2,3", "line 3: there are 3 values"),
-        (CSVIter, gzip.compress(b"1,2", mtime=0), "gzip"),
+        (CSVIter, gzip.compress(b"1,2", mtime=0).replace(b"\n", b"\3"), "gzip"),  # That is the code for Windows.
         (CSVIter, "\n", "no samples"),
         (LibSVMIter, "1 0:1\n1 2:1", r"line 2: there is no column 2.*\(3,\)"),
         (LibSVMIter, "1 -1:1", "no column -1"),

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import mxnet as mx
 from mxnet import nd
-from tests.helpers import check
+from tests.helpers import check, needs_symlinks
 
 V1, V2, V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 VALUES = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -137,6 +137,7 @@ def test_a_failed_save_leaves_the_old_file_whole(save, failure, path, monkeypatc
     assert os.listdir(path.parent) == [path.name]
 
 
+@needs_symlinks
 def test_a_save_follows_links_and_keeps_permissions(path):
     path.write_bytes(b"old")
     path.chmod(0o640)

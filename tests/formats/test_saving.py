@@ -433,6 +433,7 @@ def test_a_writer_left_open_at_exit_saves_unless_the_program_failed(fails, expec
     assert os.listdir() == ["a.rec"]
 
 
+@not_on_windows("sure way to remove a folder that is in use")
 def test_a_writer_may_outlive_its_folder():
     os.mkdir("gone")
     writer = MXRecordIO("gone/a.rec", "w")
@@ -586,6 +587,7 @@ def test_a_reader_keeps_the_contents_that_it_opened():
         assert nd.load_frombuffer(file.read())[0].size == 1
 
 
+@not_on_windows("rename over an open file")
 def test_threads_that_save_one_file_never_overwrite_it_in_place(monkeypatch):
     monkeypatch.setattr(overwriting, "Overwrite", None)
     with ThreadPoolExecutor(4) as pool:

@@ -195,7 +195,11 @@ def test_what_cannot_be_pickled_is_still_reported():
 
 
 @pytest.mark.parametrize(
-    ("die", "says"), [(lambda: os._exit(3), "exit code 3"), (lambda: signal.raise_signal(signal.SIGKILL), "signal 9")]
+    ("die", "says"),
+    [
+        (lambda: os._exit(3), "exit code 3"),
+        pytest.param(lambda: signal.raise_signal(signal.SIGKILL), "signal 9", marks=not_on_windows("SIGKILL")),
+    ],
 )
 def test_a_dead_worker_is_reported_and_replaced(die, says):
     batches = [[0], [5], [1]]
@@ -209,7 +213,8 @@ def test_a_dead_worker_is_reported_and_replaced(die, says):
 @pytest.mark.parametrize("way", [PROCESSES, THREADS])
 def test_a_stuck_worker_times_out(way):
     released, before = threading.Event(), set(multiprocessing.active_children())
-    loader = DataLoader(failing_at(0, released.wait), 2, timeout=0.1, **way)
+    wait = released.wait if way is THREADS else lambda: threading.Event().wait()  # An event cannot be pickled.
+    loader = DataLoader(failing_at(0, wait), 2, timeout=0.1, **way)
     with pytest.raises(multiprocessing.TimeoutError, match=r"0\.1 seconds"):
         list(loader)
     released.set()
@@ -236,7 +241,7 @@ print(next(epoch).asscalar(), flush=True)
 os._exit(0)
 """
     # The workers hold the same pipe as their parent, so reading ends only when all of them have.
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=100).stdout == b"0\n"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=100).stdout.split() == [b"0"]
 
 
 def test_a_library_can_bring_its_own_pool_and_worker_function():

@@ -166,7 +166,8 @@ def _unzip(path: str, folder: str) -> None:
 
     with zipfile.ZipFile(path) as archive:
         for entry in archive.infolist():
-            target = Path(folder, *(part for part in entry.filename.split("/") if part != ".."))
+            parts = [part for part in entry.filename.split("/") if part != ".." and not Path(part).drive]
+            target = Path(folder, *parts)
             (target if entry.is_dir() else target.parent).mkdir(parents=True, exist_ok=True)
             if not target.exists():  # So a file that was cut short must never be left there.
                 with archive.open(entry) as packed, replacing(target) as unpacked:

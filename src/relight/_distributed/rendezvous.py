@@ -34,7 +34,9 @@ def launched_group() -> Group:
         return in_time(f"this worker could not join its scheduler at {address}", partial(_join_scheduler, address))
     place = settings.place()
     if place is None or place.size == 1:
-        return Group(dist.HashStore(), place or Place(0, 1, 0), _LOOPBACK)
+        has_memory_store = hasattr(dist, "HashStore")  # PyTorch for Windows has none.
+        store = dist.HashStore() if has_memory_store else dist.FileStore(new_rendezvous_file(), 1)
+        return Group(store, place or Place(0, 1, 0), _LOOPBACK)
     address = settings.master_address()
     return in_time(f"this worker could not join the others at {address}", partial(_join_master, address, place))
 

@@ -104,9 +104,9 @@ def _labelled_images(args: argparse.Namespace) -> Iterator[tuple[str, int]]:
         found = [os.path.relpath(p, args.root) for p in paths if p.suffix.lower() in extensions and p.is_file()]
         if unfit := [path for path in found if set(path) & set("\t\r\n")]:
             raise CommandError(f"a list cannot hold {unfit[0]!r}, which has a tab or a line end. Rename it.")
-        yield from ((path, label) for path in found)
+        yield from ((Path(path).as_posix(), label) for path in found)  # Such a list serves on any system.
         if found and args.recursive:
-            output.say(f"{os.path.relpath(folder, args.root)} {label}")
+            output.say(f"{Path(os.path.relpath(folder, args.root)).as_posix()} {label}")
             label += 1
 
 

@@ -163,6 +163,7 @@ class Draft:
             if self._overwrite is None:
                 target = self._folder.open(self._name, os.O_RDWR | os.O_CREAT)
                 self._held.callback(os.close, target)
+                host.lock_for_overwriting(target)
                 self._overwrite = overwriting.Overwrite(self._call_whole(), self._handle, target)
             self._overwrite.begin()
 
@@ -177,6 +178,7 @@ class Draft:
     def _finish(self) -> None:
         if self._overwrite is not None and self._hidden is not None:
             self._overwrite.finish()
+            host.unlock(self._overwrite.target)
             if not self.file.closed:
                 os.lseek(self._overwrite.target, 0, os.SEEK_END)
                 os.dup2(self._overwrite.target, self.file.fileno(), inheritable=False)

@@ -42,11 +42,8 @@ class FileError(MXNetError, OSError):
 def reading(path: Path) -> Iterator[BinaryIO]:
     """Open a file. Any `MXNetError` in the block gains the file's name."""
     try:
-        with open_latest(_local(path)) as file:
-            before = os.fstat(file.fileno())
+        with open_latest(_local(path)) as file, _unchanged(file):
             yield file
-            if not host.REPLACES_OPEN_FILES and _has_changed(before, os.fstat(file.fileno())):
-                raise OSError("it was overwritten while it was being read")
     except MXNetError as error:
         raise type(error)(f"cannot load {os.fspath(path)!r}: {error}") from None
     except OSError as error:
@@ -126,8 +123,17 @@ def read_at_most(file: IO[bytes] | io.BufferedIOBase, limit: int) -> bytes:
     return found.getvalue()
 
 
-def _has_changed(before: os.stat_result, after: os.stat_result) -> bool:
-    return stat.S_ISREG(before.st_mode) and (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns)
+@contextlib.contextmanager
+def _unchanged(file: BinaryIO) -> Iterator[None]:
+    """Where no rename can replace an open file, a save overwrites it. What was read meanwhile may be a mixture."""
+    if host.REPLACES_OPEN_FILES or not stat.S_ISREG((before := os.fstat(file.fileno())).st_mode):
+        yield
+        return
+    with io.FileIO(os.dup(file.fileno())) as own:  # The block may close the file.
+        yield
+        after = os.fstat(own.fileno())
+    if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
+        raise OSError("it was overwritten while it was being read")
 
 
 def _local(path: Path) -> str:

@@ -52,6 +52,10 @@ def lock(handle: int) -> None:
         fcntl.flock(handle, fcntl.LOCK_SH)
 
 
+def lock_for_overwriting(handle: int) -> None:
+    """Wait for other saves that overwrite a file, where it is saves to one file that make each other do that."""
+
+
 def unlock(handle: int) -> None:
     """Let other programs lock a file."""
     with contextlib.suppress(OSError):

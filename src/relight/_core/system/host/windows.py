@@ -5,6 +5,7 @@ Python's own `os.open` forbids renaming and removing a file while it is open, so
 
 import contextlib
 import ctypes
+import errno
 import io
 import msvcrt
 import os
@@ -24,6 +25,8 @@ _SHARE_DELETE, _SHARE_ALL = 4, 7
 _CREATE_NEW, _CREATE_ALWAYS, _OPEN_EXISTING, _OPEN_ALWAYS = 1, 2, 3, 4
 _ATTRIBUTE_NORMAL, _BACKUP_SEMANTICS = 0x80, 0x02000000  # Only with the second can a folder be opened.
 _DACL_INFORMATION = 4
+_LOCKED_BYTE = 1 << 42  # Nobody can read a locked byte, so it lies far beyond the end.
+_INVALID_NAME = 123  # Such as one with a `*`, which no file has.
 _CREATE_SUSPENDED = 4
 _JOB_ACCOUNTING = 1
 
@@ -76,9 +79,9 @@ def open_file(path: str, flags: int, mode: int = 0o666, folder: int | None = Non
 def _open(path: str, access: int, sharing: int, creation: int) -> int:
     try:
         return _create_file(path, access, sharing, None, creation, _ATTRIBUTE_NORMAL | _BACKUP_SEMANTICS, None)
-    except OSError as error:
-        error.filename = path
-        raise
+    except OSError as error:  # In the words of Python's own `open`.
+        code = errno.ENOENT if error.winerror == _INVALID_NAME else error.errno or 0
+        raise OSError(code, os.strerror(code), path) from None
 
 
 def open_folder(path: str) -> int | None:
@@ -93,8 +96,18 @@ def lock(handle: int) -> None:
     """To be open is to be locked."""
 
 
+def lock_for_overwriting(handle: int) -> None:
+    os.lseek(handle, _LOCKED_BYTE, os.SEEK_SET)
+    try:
+        msvcrt.locking(handle, msvcrt.LK_LOCK, 1)  # It waits for up to ten seconds.
+    except OSError as error:
+        raise OSError(error.errno, "another save is still overwriting it") from None
+
+
 def unlock(handle: int) -> None:
-    pass
+    with contextlib.suppress(OSError):
+        os.lseek(handle, _LOCKED_BYTE, os.SEEK_SET)
+        msvcrt.locking(handle, msvcrt.LK_UNLCK, 1)
 
 
 @contextlib.contextmanager
