@@ -32,7 +32,8 @@ def test_a_model_is_named_in_any_way(relight, words, epoch):
     classifier("m/net", 3), classifier("m/net", 12)
     shutil.copy("m/net-0003.params", "m/net-2-0099.params")
     result = relight("inspect", *words, "--json")
-    assert (result.json["graph"], result.json["weights"]) == ("m/net-symbol.json", f"m/net-{epoch:04}.params")
+    assert Path(result.json["graph"]) == Path("m/net-symbol.json")
+    assert Path(result.json["weights"]) == Path(f"m/net-{epoch:04}.params")
     assert ("using the last epoch" in result.err) == (epoch == 12)
 
 
