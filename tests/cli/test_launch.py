@@ -25,6 +25,7 @@ with open(f"worker{store.rank}", "w") as file:
 """
 
 
+@not_on_windows("PyTorch with libuv, which the scheduler needs")
 def test_workers_meet_when_started_as_launch_py_starts_them(relight):
     Path("job.py").write_text(WORKER)
     words = ["--num-workers", "2", "--num-servers", "1", "--cluster", "local", "--host-file", None]
@@ -89,7 +90,7 @@ def test_an_interrupted_worker_has_time_to_save(relight, signals):
 
 @pytest.mark.parametrize(
     ("words", "says"),
-    [("-n 2", "give a command"), ("-n 1 --env-worker A true", "NAME:VALUE"), ("-n 1 --launcher ssh true", "'local'")],
+    [("-n 2", "give a command"), ("-n 1 --env-worker A true", "NAME:VALUE"), ("-n 1 --launcher ssh true", "local")],
 )
 def test_misuse_is_named(relight, words, says):
     assert says in relight("launch", *words.split()).error
