@@ -24,7 +24,7 @@ def test_as_a_process(relight_process, tmp_path):
     assert_allclose(np.load(tmp_path / "out.npy"), expected.asnumpy(), atol=1e-6)
     best = expected.asnumpy().argmax()
     assert result.out.splitlines()[-1].split()[:2] == [str(best), ["ant", "bee", "cat", "dog"][best]]
-    assert "cannot load 'names.txt'" in relight_process("predict", "net", "names.txt").error
+    assert "'names.txt', line" in relight_process("predict", "net", "names.txt").error
 
 
 def test_batches_and_single_samples_are_joined_in_the_output(relight):
