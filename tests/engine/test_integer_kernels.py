@@ -172,6 +172,12 @@ def test_pooling(library, dtype, attrs, channels):
     b.check(pooled(b.integers(dtype, 2, channels, 41, 25), **attrs), threads=3)
 
 
+def test_a_prepared_operand_may_be_the_residual_of_a_chained_layer(library):
+    b = Builder()
+    sums = b.layer(b.integers(uint8, 1, 7, 1, 1), 14) + b.floats(1, 14, 1, 1, scale=50) * 0.5
+    b.check(b.layer(saturate(sums, dtype=int8), 5))
+
+
 def names_of_steps(*outputs):
     graph = run_passes(Graph(outputs), Stage.INFERENCE, Mode(tuned=True))
     return [node.call.op.name for node in graph.nodes if node.call]

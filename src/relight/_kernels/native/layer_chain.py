@@ -121,7 +121,7 @@ class _Step:
     def described(self, at: int, strides: Shape) -> dict[str, Any]:
         """Return most fields of the native struct. Places are numbers plus one, since place 0 is null."""
         weights, bias = [number + 1 for number in self.weights] or (0, 0)
-        operands = 0 if self.residual is None else self.residual + 1, *[each + (each >= 0) for each in self.operands]
+        operands = tuple([0 if each is None else each + (each >= 0) for each in (self.residual, *self.operands)])
         fields = {"data": self.reads[0] + 1, "weights": weights, "bias": bias, "operands": operands, "out": at + 1}
         runs = (
             _runs(self.plan.call.attrs["picks"], self.images, self._widths(), abi.loaded().ChannelRun)
