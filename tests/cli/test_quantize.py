@@ -75,6 +75,33 @@ def test_onnx_runtime_runs_the_converted_model_in_int8(relight):
     assert (operators["QLinearConv"], operators["QLinearAdd"], operators["QGemm"]) == (6, 4, 1)
 
 
+def test_layers_that_share_a_weight_still_do(relight):
+    weight, x = sym.var("weight"), sym.var("data")
+    for name in "first", "second":
+        x = sym.Convolution(x, weight, kernel=(1, 1), num_filter=3, no_bias=True, name=name)
+    original = save(x, {"weight": nd.array(np.random.RandomState(3).randn(3, 3, 1, 1))}, {})
+    assert "2 of 2 layers" in relight("quantize", "net", "samples.npy", "-o", "small", "--tolerance", "0.2").out
+    small = mx.model.load_checkpoint("small", 0)
+    assert small[0].list_arguments() == ["data", "weight_int8", "weight_steps"]
+    assert error(predict(*small), predict(*original)) < 0.1
+
+
+def test_calls_of_one_name_have_their_own_ranges(relight):
+    _, arguments, _ = networks.model("residuals")
+    x = sym.Activation(networks.conv(sym.var("data"), "stem"), "relu", name="fwd")
+    x = sym.Activation(networks.conv(x, "a"), "tanh", name="fwd") * 1000
+    x = sym.Activation(networks.conv(x, "c"), "relu", name="fwd")
+    original = save(x, arguments, {})
+    assert "3 of 3 layers" in relight("quantize", "net", "samples.npy", "-o", "small", "--tolerance", "0.1").out
+    small = mx.model.load_checkpoint("small", 0)
+    assert small[0].list_outputs() == ["fwd_output"]
+    assert error(predict(*small), predict(*original)) < 0.1
+    kept = relight(
+        "quantize", "net", "samples.npy", "-o", "small", "--keep", "fwd", "--tolerance", "0.1", "--json"
+    ).json
+    assert [each["name"] for each in kept["layers"]] == ["a"]
+
+
 def test_one_sample_is_not_held_out(relight):
     save(*networks.model("preactivated"))
     np.save("one.npy", SAMPLES[:1])
@@ -93,6 +120,8 @@ def test_one_sample_is_not_held_out(relight):
         ("samples.npy -o small --keep stern", "no layer stern"),
         ("samples.npy -o small --keep stem --keep inner --keep last", "nothing to quantise"),
         ("nan.npy -o small", "not finite"),
+        ("samples.npy samples.npy samples.npy nan.npy -o small", "not finite"),
+        ("samples.npy -o ./", "such as './model-int8'"),
     ],
 )
 def test_mistakes(relight, words, says):

@@ -1,14 +1,14 @@
 """What is converted: a graph that predicts, and its weights."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from relight._compiler.passes.specialize import specialize
 from relight._compiler.runtime.staged import Compiled, compile_graph
 from relight._core.runtime.array import Array
 from relight._core.state.modes import Mode, switched
 from relight._core.system.caching import cached_property
+from relight._core.system.text import distinct
 from relight._core.types.devices import CPU
 from relight._core.types.errors import UnsupportedError
 from relight._core.types.sparse import to_storage
@@ -93,19 +93,6 @@ def without_labels(graph: Graph) -> Graph:
 def output_names(graph: Graph) -> list[str]:
     """Return a name for each output: MXNet's, unless that is taken."""
     return distinct([output.name for output in graph.outputs], [variable.name for variable in graph.variables])
-
-
-def distinct(wishes: Sequence[str], taken: Iterable[str] = ()) -> list[str]:
-    """Return the names, with a number after each one that is taken or repeated."""
-    used, names, numbers = set(taken), [], Counter[str]()
-    for wish in wishes:
-        name = wish
-        while not name or name in used:
-            numbers[wish] += 1
-            name = f"{wish}_{numbers[wish]}"
-        used.add(name)
-        names.append(name)
-    return names
 
 
 def _probabilities(node: Node, scores: Entry) -> Entry:

@@ -16,10 +16,11 @@ import torch
 
 import relight
 from relight._core.runtime.array import Array
+from relight._core.system.text import distinct
 from relight._core.types import dtypes
 from relight._core.types.errors import MXNetError, UnsupportedError
 from relight._export.conditions import Axis
-from relight._export.model import LayerError, Model, distinct
+from relight._export.model import LayerError, Model
 from relight._export.support import OPSET
 from relight._export.tracing import Traced, quietly
 from relight._graph.graph import Node

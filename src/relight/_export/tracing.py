@@ -27,6 +27,7 @@ from relight._core.ops.plan import convert, plan_for
 from relight._core.runtime.array import Array
 from relight._core.state.modes import Mode
 from relight._core.system.caching import cached_property
+from relight._core.system.text import distinct
 from relight._core.types import dtypes
 from relight._core.types.devices import CPU
 from relight._core.types.dtypes import DType
@@ -35,7 +36,7 @@ from relight._core.types.shapes import UNKNOWN, Shape
 from relight._core.types.specs import Facts
 from relight._export import control, lowerings, onnx_lowerings, pooling, recurrent, resizing  # noqa: F401 - Lowerings.
 from relight._export.conditions import Axis, Guards
-from relight._export.model import LayerError, Model, distinct
+from relight._export.model import LayerError, Model
 from relight._export.suppression import suppress
 from relight._graph.control import ControlCall
 from relight._graph.graph import Entry, Graph, Node

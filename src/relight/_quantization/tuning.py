@@ -12,6 +12,7 @@ from relight._compiler.runtime.staged import compile_graph
 from relight._core.ops.attributes import to_text
 from relight._core.runtime.array import Array
 from relight._core.state.modes import switched
+from relight._core.system.text import distinct
 from relight._core.types.devices import CPU
 from relight._core.types.dtypes import int8
 from relight._graph.build import make_node
@@ -29,6 +30,7 @@ from relight._quantization.converting import (
     Range,
     calibrate,
     chosen,
+    is_layer,
     quantize,
     quantized_inputs,
     revised,
@@ -91,8 +93,10 @@ class Tuner:
     """
 
     def __init__(self, network: Network, excluded: Collection[str], progress: Progress) -> None:
-        self._network, self._progress, self._excluded = network, progress, set(excluded)
-        self._graph = for_int8(network.graph).rewrite(_named_as_before)
+        self._output_names = [entry.node.name for entry in network.graph.outputs]
+        graph, self._excluded = _named_apart(network.graph, excluded)
+        self._network, self._progress = network._replace(graph=graph), progress
+        self._graph = for_int8(graph).rewrite(_named_as_before)
         layers = [node for node in self._graph.nodes if node.call and node.call.op in (fused_convolution, fused_dense)]
         #: The names of the layers that can be quantised. Each stands for what is fused with it too.
         self.layers = [
@@ -107,6 +111,7 @@ class Tuner:
         self._last_layers = Graph([node.output() for node in layers if node not in earlier])
         self._ranges: dict[str, Range] = {}
         self._stored: dict[str, Array] = {}
+        self._restored: dict[str, Entry] = {}
 
     def calibrate(self, batches: Sequence[Batch]) -> None:
         """Find the range of each value that may be quantised."""
@@ -135,6 +140,9 @@ class Tuner:
         """
         predict = self._network._replace(graph=self._last_layers).predictor()
         expected = [predict(batch) for batch in batches]
+        for arrays in expected:
+            for entry, array in zip(self._last_layers.outputs, arrays, strict=True):
+                extremes(entry.name, array)  # It refuses what is not finite, of which no error can be taken.
 
         def error(spared: Collection[str], count: int = len(batches)) -> float:
             predict = self._quantized(self._last_layers, spared).predictor()
@@ -154,8 +162,8 @@ class Tuner:
         if count == len(order):
             return None
         network = self._quantized(self._graph, order[:count])
-        for old, new in zip(self._network.graph.outputs, network.graph.outputs, strict=True):
-            new.node.name = old.node.name
+        for name, entry in zip(self._output_names, network.graph.outputs, strict=True):
+            entry.node.name = name
         return Tuned(network, {name: harms[name] for name in order}, order[:count], errors[count])
 
     def _counted(self, task: str, items: Sequence[Item]) -> Iterator[Item]:
@@ -186,16 +194,18 @@ class Tuner:
 
     def _in_bytes(self, name: str) -> Entry:
         """Return a float32 weight, as fused nodes take it, that is computed from the integers which they make of it."""
+        if name in self._restored:  # Layers that share a weight must share its variables too.
+            return self._restored[name]
         names = f"{name}_int8", f"{name}_steps"
-        if names[0] not in self._stored:
-            self._stored.update(zip(names, map(Array.wrap, _split(self._network.weights[name].tensor)), strict=True))
+        self._stored.update(zip(names, map(Array.wrap, _split(self._network.weights[name].tensor)), strict=True))
         specs = [self._stored[each].spec for each in names]
         integers, steps = (
             Node(each, text={"__shape__": to_text(spec.shape), "__dtype__": str(spec.dtype.code)}).output()
             for each, spec in zip(names, specs, strict=True)
         )
         floats = make_node(cast, f"{name}_cast", {"dtype": "float32"}, [integers]).output()
-        return make_node(broadcast_mul, f"{name}_scaled", {}, [floats, steps]).output()
+        self._restored[name] = make_node(broadcast_mul, f"{name}_scaled", {}, [floats, steps]).output()
+        return self._restored[name]
 
 
 def _split(weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -215,6 +225,25 @@ def _before_activation(node: Node) -> str:
     """Return the name of a fused node's value after its layer and any batch norm."""
     assert node.call is not None
     return _inner(node)[bool(node.call.attrs["steps"].norm)].output().name
+
+
+def _named_apart(graph: Graph, excluded: Collection[str]) -> tuple[Graph, set[str]]:
+    """Give each call a name of its own, since ranges go by names. Also return the excluded calls' new names.
+
+    The calls of a layer keep theirs, so that they are chosen and reported as one.
+    """
+    others = [node for node in graph.nodes if node.call and not is_layer(node)]
+    taken = [node.name for node in set(graph.nodes).difference(others)]
+    names = dict(zip(others, distinct([node.name for node in others], taken), strict=True))
+
+    def rename(node: Node, inputs: tuple[Entry, ...]) -> list[Entry] | None:
+        if node not in names:
+            return None
+        twin = node.with_inputs(inputs)
+        twin.name = names[node]
+        return twin.outputs
+
+    return graph.rewrite(rename), {*excluded, *[name for node, name in names.items() if node.name in excluded]}
 
 
 def _named_as_before(node: Node, inputs: tuple[Entry, ...]) -> list[Entry]:

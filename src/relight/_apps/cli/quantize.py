@@ -11,6 +11,7 @@ examples:
 import argparse
 import contextlib
 import math
+import os
 import re
 import statistics
 import time
@@ -63,6 +64,8 @@ def run(args: argparse.Namespace) -> None:
     if Path(args.output).suffix.lower() in (".onnx", ".pt2", ".safetensors"):
         raise CommandError(f"-o takes the prefix of a checkpoint. `relight convert` then makes {args.output} of that.")
     prefix = re.sub(r"-symbol\.json$|-0000\.params$", "", args.output)
+    if not os.path.basename(prefix):
+        raise CommandError(f"-o takes the prefix of a checkpoint, such as {os.path.join(prefix, 'model-int8')!r}.")
     paths = [Path(f"{prefix}-symbol.json"), Path(f"{prefix}-0000.params")]
     with output.progress() as show:
 

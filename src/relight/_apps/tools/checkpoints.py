@@ -16,11 +16,12 @@ from relight._compiler.runtime.staged import Compiled, compile_graph
 from relight._core.runtime.array import Array
 from relight._core.state.modes import Mode, switched
 from relight._core.system.caching import cached_property
+from relight._core.system.text import distinct
 from relight._core.types.devices import CPU, Device
 from relight._core.types.errors import ArgumentError, FormatError, MXNetError, UnsupportedError
 from relight._core.types.shapes import Shape, is_known
 from relight._core.types.specs import Facts, Spec
-from relight._export.model import distinct, output_names, without_labels
+from relight._export.model import output_names, without_labels
 from relight._formats.mxnet.symbols import Survey
 from relight._formats.saving.files import FileError
 from relight._graph.graph import Entry, Graph, Node

@@ -1,4 +1,7 @@
-"""Showing text that came from a file."""
+"""Showing text that came from a file, and telling names apart."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 
 def inert(text: str) -> str:
@@ -12,3 +15,16 @@ def graphviz_label(*lines: str) -> str:
     """Return a label that Graphviz shows as it is, and does not read as markup, entities or escapes."""
     marks = str.maketrans({"\\": "\\\\", "&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"})
     return "\n".join(inert(line).translate(marks) for line in lines)
+
+
+def distinct(wishes: Sequence[str], taken: Iterable[str] = ()) -> list[str]:
+    """Return the names, with a number after each one that is taken or repeated."""
+    used, names, numbers = set(taken), [], Counter[str]()
+    for wish in wishes:
+        name = wish
+        while not name or name in used:
+            numbers[wish] += 1
+            name = f"{wish}_{numbers[wish]}"
+        used.add(name)
+        names.append(name)
+    return names
