@@ -81,3 +81,12 @@ def test_a_cast_that_the_program_asks_for_still_rounds(library):
     )
     block.hybridize()
     check(block(data), rounded(data), tol=0)
+
+
+@pytest.mark.parametrize("compare", [sym.broadcast_equal, sym.broadcast_greater_equal, sym.broadcast_lesser])
+def test_a_comparison_sees_both_sides_rounded(library, compare):
+    x, data = sym.var("x"), random_array(40, 9)
+    y = sym.amp_cast(x, dtype="bfloat16")
+    block = SymbolBlock(compare(y, y.astype("bfloat16").max(axis=1, keepdims=True)).astype("float32"), x)
+    block.hybridize()
+    check(block(data), plainly(block, data), tol=0)

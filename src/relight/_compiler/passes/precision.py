@@ -5,6 +5,7 @@ rounds its factors itself if that pays. The results are no less precise than wha
 """
 
 import math
+import re
 from collections.abc import Sequence
 
 from relight._compiler.passes.matching import calls, overwritten
@@ -18,6 +19,8 @@ from relight._ops.linalg.products import fully_connected, rounded_matmul
 from relight._ops.nn.convolution import convolution
 
 _LAYERS = convolution, fully_connected
+# These read the rounded values. What is equal in bfloat16 may differ if one side was rounded and the other was not.
+_COMPARISON = re.compile(r"_(equal|greater|less|lesser)(_|$)")
 
 
 def widen_bfloat16(graph: Graph, for_gradient: bool = False) -> Graph:
@@ -54,7 +57,7 @@ def widen_bfloat16(graph: Graph, for_gradient: bool = False) -> Graph:
                 if for_gradient and calls(node, fully_connected)
                 else _again(node, [data, weight, *bias])
             )
-        elif not wide.keys().isdisjoint(inputs):
+        elif not (wide.keys().isdisjoint(inputs) or _COMPARISON.search(plan.call.op.name)):
             results = _again(node, list(map(widened, inputs)))
         else:
             return None
