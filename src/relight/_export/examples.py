@@ -116,6 +116,11 @@ class Examples:
         counts = (math.prod(facts[x].shape or ()) for node in self._model.graph.nodes for x in node.visible_outputs)
         return [count for count in counts if count is not UNKNOWN]
 
+    def ranks(self, shapes: Shapes) -> list[int]:
+        """Return how many axes each array of the model has on inputs of these shapes."""
+        facts = self._infer(shapes)
+        return [len(facts[x].shape or ()) for node in self._model.graph.nodes for x in node.visible_outputs]
+
     def _size(self, group: Sequence[Axis]) -> int:
         return self.shapes[group[0].input][group[0].number]
 

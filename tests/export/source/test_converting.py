@@ -47,8 +47,10 @@ class FirstOfTwo(gluon.HybridBlock):
 def test_the_function_takes_a_block_and_leaves_it_as_it_was(tmp_path):
     net, x = FirstOfTwo(), images(3, 5)
     net.initialize()
-    net.layers[0].collect_params().setattr("grad_req", "null")
-    assert relight.to_torch_source(net, tmp_path / "net.py", x, x[:, :1]) == []
+    net(mx.sym.var("a"), mx.sym.var("b"))  # This gives the parameters their variables, as hybridize() does.
+    net.layers[0].weight.grad_req, net.layers[0].bias.lr_mult, net.layers[1].bias.wd_mult = "null", 0, 0
+    (note,) = relight.to_torch_source(net, tmp_path / "net.py", x, x[:, :1])
+    assert note.startswith("wd_mult was 0")
     module = runpy.run_path(str(tmp_path / "net.py"))["load"]()
     np.testing.assert_allclose(module(torch.from_dlpack(x), None).detach(), net(x, x).asnumpy(), rtol=1e-5)
     assert [each.requires_grad for each in module.parameters()] == [False, False, True, True]
@@ -61,6 +63,21 @@ def test_a_file_that_needs_relight_is_not_written_and_the_old_one_stays(tmp_path
     with pytest.raises(mx.MXNetError, match=r"cannot be run.*import of relight halted"):
         relight.to_torch_source(classifier(), tmp_path / "net.py", images(1, 3, 8, 8))
     assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {"net.py": "mine"}
+
+
+def test_source_that_is_wrong_only_where_squeeze_drops_the_batch_is_not_written(tmp_path):
+    symbol = mx.sym.squeeze(mx.sym.var("data")).sum(axis=-1, keepdims=True).expand_dims(0).transpose()
+    with pytest.raises(mx.MXNetError, match=r"\(1, 3\)|1x3"):
+        relight.to_torch_source((symbol, {}, {}), tmp_path / "net.py", images(2, 3))
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_onnx_file_is_refused_for_what_it_is(tmp_path):
+    onnx = pytest.importorskip("onnx")
+    text = '<ir_version: 8, opset_import: ["": 13]> g (float[1, 3] x) => (float[1, 3] y) { y = Relu(x) }'
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "net.onnx")
+    with pytest.raises(mx.MXNetError, match="an ONNX model"):
+        relight.to_torch_source(tmp_path / "net.onnx", tmp_path / "net.py", images(1, 3))
 
 
 def test_operators_without_a_template_are_all_named(tmp_path):
@@ -80,6 +97,7 @@ class Eager(gluon.Block):
     [
         (Eager, "net.py", 1, "Eager cannot be traced"),
         (classifier, "net.txt", 1, r"must end in \.py"),
+        (classifier, "torch.py", 1, "would hide the package"),
         (classifier, "net.py", 2, "inputs are data, but there are 2 examples"),
         (classifier, "net.py", 0, "needs an example"),
         (dict, "net.py", 1, "not a dict"),

@@ -119,3 +119,37 @@ def test_hostile_scopes_make_safe_class_names():
         source, module = converted(net, [images(2, 4)])
         assert f"class {word.title()}Block(nn.Module)" in source.text
         assert isinstance(module, torch.nn.Module)
+
+
+def of_symbol(symbol, *examples):
+    feeds = [{"data": each.handle} for each in examples]
+    symbol, weights, _ = networks.symbolic(symbol, data=examples[0].shape)
+    model = Model(symbol.handle, {name: each.handle for name, each in weights.items()}, False)
+    source, module = written(model, *feeds)
+    for feed in feeds:
+        assert_agrees(model, module, feed)
+    return source.text
+
+
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+def test_stacked_plain_cells_in_both_directions_are_loops(activation):
+    cells = mx.rnn.SequentialRNNCell()
+    for at in range(2):
+        cells.add(mx.rnn.BidirectionalCell(*(mx.rnn.RNNCell(3, activation, f"{side}{at}_") for side in "lr")))
+        cells.add(mx.rnn.DropoutCell(0.5, f"dropout{at}_"))
+    text = of_symbol(cells.unroll(5, mx.sym.var("data"), merge_outputs=True)[0], images(2, 5, 4), images(3, 5, 4))
+    assert (text.count("nn.RNNCell("), text.count("unroll(self."), text.count("self.dropout(")) == (2, 2, 2)
+    assert "class Bidirectional" in text and re.search(r"forward\(self, \w+: list\[Tensor\].*-> list\[Tensor\]", text)
+
+
+def test_layers_that_share_a_weight_keep_their_own_names():
+    weight = mx.sym.var("embed_weight")
+    x = mx.sym.Embedding(mx.sym.var("data"), weight, input_dim=20, output_dim=4, name="embed")
+    text = of_symbol(mx.sym.FullyConnected(x, weight, num_hidden=20, flatten=False, name="decoder"), tokens(2, 3))
+    assert "self.decoder.weight = self.embed.weight" in text
+
+
+def test_a_reshape_that_changes_nothing_on_the_examples_is_kept():
+    model = Model(mx.sym.reshape_like(mx.sym.var("a"), mx.sym.var("b")).handle, {}, False)
+    _, module = written(model, *(dict.fromkeys("ab", images(size, 3).handle) for size in (2, 4)))
+    assert module(torch.ones(2, 3), torch.ones(3, 2)).shape == (3, 2)

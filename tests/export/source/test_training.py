@@ -8,6 +8,7 @@ import mxnet as mx
 from mxnet import autograd, gluon, nd
 from mxnet.gluon import nn
 from relight._export.model import Model
+from relight._export.source.losses import notes_on_losses
 from tests.export.source import networks
 from tests.export.source.networks import images, stack, tokens
 from tests.export.source.writing import converted, seeded, written
@@ -100,3 +101,20 @@ def test_dropout_is_kept():
     _, module = converted(seeded(stack(nn.Dense(50), nn.Dropout(0.5)), images(4, 3)), [images(4, 3)])
     torch.manual_seed(0)
     assert 70 < (module.train()(torch.ones(4, 3)) == 0).sum() < 130
+
+
+def test_the_settings_of_each_loss_head_are_named():
+    x = mx.sym.var("data")
+    heads = [
+        mx.sym.SoftmaxOutput(x, use_ignore=True, ignore_label=0, normalization="valid"),
+        mx.sym.SoftmaxOutput(x, grad_scale=0.3),
+        mx.sym.MakeLoss(x, grad_scale=2.5),
+        mx.sym.LinearRegressionOutput(x),
+    ]
+    notes = notes_on_losses(mx.sym.Group(heads).handle)
+    assert [note.partition(" It had ")[2] for note in notes] == [
+        'ignore_label=0.0, use_ignore=True, normalization="valid".',
+        "grad_scale=0.3.",
+        "grad_scale=2.5.",
+        "",
+    ]

@@ -17,7 +17,7 @@ from relight._core.runtime.array import Array
 from relight._core.state.modes import switched
 from relight._core.types.errors import ArgumentError, UnsupportedError
 from relight._export.model import Model, in_calling_order
-from relight._graph.graph import Graph
+from relight._graph.graph import Entry, Graph, Node
 
 
 def to_torch_source(
@@ -40,7 +40,7 @@ def to_torch_source(
     constant: list[str] = []
     if isinstance(model, Block):
         names = [f"data{number}" for number in range(len(arrays))] if arrays[1:] else ["data"]
-        original = _traced(model, arrays, nesting, names)
+        original = _with_multipliers(_traced(model, arrays, nesting, names), model)
         parameters = model.collect_params()
         frozen = [each.name for each in parameters.values() if each.grad_req == "null"]
         constant = [each.name for each in parameters.values() if isinstance(each, Constant)]
@@ -79,10 +79,27 @@ def _traced(block: Block, arrays: Sequence[NDArray], nesting: Any, names: Sequen
             ) from error
 
 
+def _with_multipliers(graph: Graph, block: Block) -> Graph:
+    """A parameter's variable has the multipliers of its first trace, but a trainer reads those that it has now."""
+    now = {
+        each.name: {"__lr_mult__": str(each.lr_mult), "__wd_mult__": str(each.wd_mult)}
+        for each in block.collect_params().values()
+    }
+
+    def renew(node: Node, _: tuple[Entry, ...]) -> list[Entry] | None:
+        if node.is_variable and node.name in now:
+            return Node(node.name, text=node.text | now[node.name]).outputs
+        return None
+
+    return graph.rewrite(renew)
+
+
 def _of_checkpoint(model: Any) -> tuple[Graph, Model]:
     if isinstance(model, str | os.PathLike):
         saved = loading.load(model)
         saved.check_runnable()
+        if saved.onnx:
+            raise UnsupportedError("source takes every size, and an ONNX model converts for only one.")
         return saved.saved_graph, Model(saved.graph, saved.weights, saved.np_shape)
     if isinstance(model, tuple | list) and len(model) == 3 and isinstance(model[0], Symbol):
         weights = {name: array.handle for part in model[1:] for name, array in part.items()}

@@ -1,4 +1,4 @@
-"""Recognising the arithmetic of unrolled LSTM and GRU cells, and making `nn.LSTMCell` and `nn.GRUCell` of it."""
+"""Recognising the arithmetic of unrolled cells, and making `nn.LSTMCell`, `nn.GRUCell` or `nn.RNNCell` of it."""
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
@@ -13,13 +13,18 @@ from relight._export.source.program import Block, Layer, Step, Value, in_order, 
 _HIDDEN = "torch.sigmoid(emit) * torch.tanh(cell)"
 _CELL = "torch.sigmoid(forget) * before + torch.sigmoid(admit) * torch.tanh(candidate)"
 _GRU = "(1 - update) * torch.tanh(new + torch.sigmoid(reset + reset2) * new2) + update * before"
+_RNN = {"tanh": "torch.tanh(first + second)", "relu": "F.relu(first + second)"}
 _Makers = Mapping[Value, Step]
 
 
 def recognise_cells(block: Block) -> None:
     """Replace each step of a cell by one call, unless something else needs the cell's dense layers."""
     makers, cells = makers_of(block.steps), _Cells()
-    calls = {step: call for step in block.steps if (call := cells.lstm(step, makers) or cells.gru(step, makers))}
+    calls = {
+        step: call
+        for step in block.steps
+        if (call := cells.lstm(step, makers) or cells.gru(step, makers) or cells.rnn(step, makers))
+    }
     # An LSTM's call also gives the cell state, in place of the step that did.
     given = {value for call in calls.values() for value in call.outputs}
     steps = [calls.get(step, step) for step in block.steps if step in calls or given.isdisjoint(step.outputs)]
@@ -72,7 +77,22 @@ class _Cells:
         step.outputs[0].hint = "hidden"
         return Step("_m0(_i0, _i1)", [dense[0].inputs[0], found["before"]], [layer], step.outputs, layer.name)
 
-    def _layer(self, kind: str, dense: Sequence[Step], order: list[int]) -> Layer | None:
+    def rnn(self, step: Step, makers: _Makers) -> Step | None:
+        for nonlinearity, pattern in _RNN.items():
+            found = match(pattern, step.outputs[0], makers)
+            dense = _dense([found["first"], found["second"]], makers) if found else []
+            # Many a sum of two dense layers is no cell, so it must have a cell's names too.
+            if [names.words(each.members[0].name)[-1:] for each in dense] != [["i2h"], ["h2h"]]:
+                continue
+            first, second = (each.outputs[0] for each in dense)
+            if first.ndim != 2 or first.shapes != second.shapes:
+                return None
+            if layer := self._layer("nn.RNNCell", dense, [0], nonlinearity=nonlinearity):
+                step.outputs[0].hint = "hidden"
+                return Step("_m0(_i0, _i1)", [each.inputs[0] for each in dense], [layer], step.outputs, layer.name)
+        return None
+
+    def _layer(self, kind: str, dense: Sequence[Step], order: list[int], **settings: str) -> Layer | None:
         """Return the cell for the dense layers of the input and of the state, whose gates lie in this order."""
         layers = [step.members[0] for step in dense if isinstance(step.members[0], Layer)]
         if len(layers) != 2 or layers[0].args["bias"] != layers[1].args["bias"]:
@@ -82,7 +102,7 @@ class _Cells:
             each.is_tied for each in weights
         ):
             return None
-        key = kind, *layers, *order
+        key = kind, *layers, *order, *settings.values()
         if key not in self._made:
             if not self.replaced.isdisjoint(layers) or layers[0] is layers[1]:
                 return None
@@ -98,6 +118,7 @@ class _Cells:
                 "input_size": first["in_features"],
                 "hidden_size": size,
                 "bias": first["bias"],
+                **settings,
                 "dtype": first["dtype"],
             }
             self._made[key] = Layer(

@@ -19,6 +19,7 @@ from relight._export.examples import Examples, Shapes
 from relight._export.model import Model
 from relight._export.safetensors import safetensors
 from relight._export.source.isolation import isolated
+from relight._export.source.losses import notes_on_losses
 from relight._export.source.printing import Source, printed
 from relight._export.source.translation import check_supported
 from relight._export.verification import DisagreementError, Runner, Verifier
@@ -26,19 +27,16 @@ from relight._formats.saving.files import Path, replacing, saving_together
 from relight._formats.saving.hidden import scratch_folder
 from relight._graph.graph import Graph
 
-_LOSSES = {
-    "SoftmaxOutput": "cross-entropy",
-    "LogisticRegressionOutput": "binary cross-entropy",
-    "LinearRegressionOutput": "half the squared error",
-    "MAERegressionOutput": "the absolute error",
-    "SVMOutput": "a hinge loss",
-}
+#: A file of one of these names would import itself.
+_IMPORTED = "torch.py", "safetensors.py"
 
 
 def weights_path(path: Path) -> str:
     """Return where the weights of a source file lie."""
     if not os.fspath(path).endswith(".py"):
         raise ArgumentError(f"the name of a source file must end in .py, and {os.fspath(path)!r} does not.")
+    if (name := os.path.basename(path)) in _IMPORTED:
+        raise ArgumentError(f"a file named {name} would hide the package that it imports. Give it another name.")
     return f"{os.fspath(path).removesuffix('.py')}.safetensors"
 
 
@@ -80,7 +78,7 @@ def convert(
     with contextlib.ExitStack() as stack:
         run = stack.enter_context(isolated()) if verify else None
         progress("writing")
-        source = printed(model, trials, frozen, constant, _notes_on_losses(original or model.graph))
+        source = printed(model, trials, frozen, constant, notes_on_losses(original or model.graph))
         folder = stack.enter_context(scratch_folder(files[0]))
         draft, comparisons = _write(source, folder), []
         if run:
@@ -93,7 +91,11 @@ def convert(
 
             progress("verifying")
             verifier, flat = Verifier(model, loaded(draft), tolerance, aside), cache(partial(aside, model, True))
-            for shapes in examples.shapes, *(nearest for nearest, *_ in others.values()):
+            nearest = [first for first, *_ in others.values()]
+            # The source is written for the example's numbers of axes, which `squeeze` changes where a size is 1.
+            usual = examples.ranks(examples.shapes)
+            squeezed = [shapes for shapes in every if shapes not in nearest and examples.ranks(shapes) != usual]
+            for shapes in examples.shapes, *nearest, *squeezed:
                 arrays = examples.arrays(shapes)
                 found = (verifier.on_example if shapes is examples.shapes else verifier.at_other_size)(arrays)
                 comparisons += found
@@ -120,8 +122,3 @@ def _write(source: Source, folder: str) -> str:
     origins = {f"mxnet:{key}": name.encode(errors="replace").decode() for key, name in source.origins.items()}
     safetensors.torch.save_file(source.tensors, weights_path(path), {"format": "pt", **origins})
     return path
-
-
-def _notes_on_losses(graph: Graph) -> list[str]:
-    used = dict.fromkeys(node.call.op.name for node in graph.nodes if node.call and node.call.op.name in _LOSSES)
-    return [f"{name} only predicts here, and takes no label. It was trained on {_LOSSES[name]}." for name in used]

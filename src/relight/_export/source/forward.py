@@ -47,9 +47,12 @@ def method(block: Block, texts: Mapping[Step, str], parameters: Sequence[str], d
     last = _Line(", ".join(f"_v{numbers[value]}" for value in block.outputs), [])
     lines = _joined([*map(line, block.steps), last], values, may_nest=block.role != "model")
     namer = _Namer(lines, values, parameters, is_model=block.role == "model")
-    result = "Tensor" if len(block.outputs) == 1 else "tuple[Tensor, ...]"
+    types = {value: "list[Tensor]" if value.is_list else "Tensor" for value in (*block.inputs, *block.outputs)}
+    typed = [f"{name}: {types[value]}" for name, value in zip(parameters, block.inputs, strict=True)]
+    result = " | ".join(dict.fromkeys(types[value] for value in block.outputs))
+    result = result if len(block.outputs) == 1 else f"tuple[{result}, ...]"
     found = [
-        *layout.definition("forward", ["self", *(f"{name}: Tensor" for name in parameters)], result, 1),
+        *layout.definition("forward", ["self", *typed], result, 1),
         *docstring,
     ]
     for at, each in enumerate(lines):

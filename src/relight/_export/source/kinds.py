@@ -104,6 +104,8 @@ def _of_fork(block: Block) -> tuple[str, str]:
         return "SqueezeExcite", "Scales each channel by a gate that is computed from the channels' means."
     if last.startswith("torch.cat") and block.inputs[0] in block.steps[-1].inputs:
         return "DenseLayer", "Joins new features to its input."
+    if _texts(block).count("unroll(") == 2 and "[::-1]" in _texts(block):
+        return "Bidirectional", "Runs one cell forwards through a sequence, and another backwards."
     if "torch.cat" in _texts(block):
         return "Branches", "Branches whose results are joined."
     if last.startswith("torch.maximum") and ".chunk(" in _texts(block):
@@ -117,5 +119,5 @@ def _of_run(block: Block) -> tuple[str, str]:
     if convolutions(block) == ["grouped", "pointwise"]:
         return "SeparableConv", "A depthwise convolution, and then a pointwise one."
     if block.role == "branch":
-        return "Head", "One of several branches that do the same to different inputs."
+        return "Head", "One of several branches that have the same layers."
     return "Block", "A series of layers that the model repeats."

@@ -57,7 +57,7 @@ def _first_series(block: Block) -> list[Step]:
 
 def _loop(block: Block, series: Sequence[Step]) -> tuple[Step, list[Value]]:
     """Replace the calls by one, and return it with the items of the list that is to be its first input."""
-    first, last, outputs = series[0], series[-1], Value(hint="outputs")
+    first, last, outputs = series[0], series[-1], Value(hint="outputs", is_list=True)
     is_lstm = len(last.outputs) == 2
     text = "unroll(_m0, _i0, (_i1, _i2))" if is_lstm else "unroll(_m0, _i0, _i1)"
     state = [Value(), *last.outputs[1:]]
@@ -84,6 +84,7 @@ class _Lists:
         self._readers = readers_of(block.steps, block.outputs)
         self._lengths = {loop.outputs[0]: len(items) for loop, items in loops}
         self._made: dict[tuple[Value, ...], Value | None] = {}
+        self._loops = loops
         for loop, items in loops:
             del loop.inputs[-len(items) :]
 
@@ -115,8 +116,15 @@ class _Lists:
             if is_picked and self._lengths.get(first.inputs[0]) == len(items):
                 return self._add(f"_i0{suffix}", first.inputs) if suffix else first.inputs[0]
         # A step that something else reads too would be computed twice, and dropout would then draw twice.
+        # Loops over these very items, as in the two directions of a layer, share the one list.
+        sharing = {
+            loop
+            for loop, own in self._loops
+            if tuple(own) in (items, items[::-1]) and set(items).isdisjoint(loop.inputs[1:])
+        }
         is_private = all(
-            len(self._readers[item]) == 1 or not step.members for item, step in zip(items, steps, strict=True)
+            len(self._readers[item]) == 1 or sharing.issuperset(self._readers[item]) or not step.members
+            for item, step in zip(items, steps, strict=True)
         )
         if (
             not is_private
@@ -141,7 +149,7 @@ class _Lists:
         return self._add(text, [lists.get(at, value) for at, value in enumerate(step.inputs)], step)
 
     def _add(self, text: str, inputs: list[Value], like: Step | None = None) -> Value:
-        result = Value(hint="steps")
+        result = Value(hint="steps", is_list=True)
         self._block.steps.append(replace(like or Step("", [], [], []), text=text, inputs=inputs, outputs=[result]))
         return result
 

@@ -54,6 +54,8 @@ class Value:
     swapped: "Value | None" = None
     #: The value that it is a reshaping of.
     unshaped: "Value | None" = None
+    #: Whether it stands for a list of tensors, one for each step of a sequence.
+    is_list: bool = False
 
     @property
     def shape(self) -> Shape:

@@ -163,7 +163,8 @@ class Translator:
         args["dtype"] = _unusual(dtypes.BY_TORCH[first.tensor.dtype])
         key = kind, wrapper, repr(args), *held.values()
         if key not in self._made:
-            name = names.of_layer(first.name) or self._name
+            # A tied weight bears the name of just one of its layers.
+            name = self._name if first.is_tied else names.of_layer(first.name) or self._name
             self._made[key] = self._registered(Layer(kind, args, held, name, wrapper))
         return self._made[key]
 

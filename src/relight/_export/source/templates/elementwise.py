@@ -276,10 +276,7 @@ def _(data: Value, scalar: float) -> str:
     return f"{data}.detach() + {number(scalar, data.dtype)} * ({data} - {data}.detach())"
 
 
-@template("MakeLoss make_loss")
-def _(code: Translator, data: Value) -> Value:
-    code.note("MakeLoss is an ordinary output here: call backward() on its sum, times any grad_scale that it had.")
-    return data
+template("MakeLoss make_loss")(lambda data: data)
 
 
 @template("IdentityAttachKLSparseReg")

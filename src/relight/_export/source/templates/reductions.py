@@ -10,7 +10,7 @@ from relight._core.types.shapes import Shape
 from relight._export.source.literals import cast, keywords, listing, literal, number
 from relight._export.source.program import Value
 from relight._export.source.registry import template
-from relight._export.source.templates.common import axes_text, converted, in_dtype, truth, with_rank
+from relight._export.source.templates.common import axes_text, converted, in_dtype, shape_of, truth, with_rank
 from relight._export.source.translation import Translator
 from relight._ops.numpy.reductions import axes_of
 from relight._ops.tensor.reductions import reduced_axes
@@ -140,7 +140,7 @@ def _(code: Translator, data: Value, axis: int | None, k: int, ret_typ: str, is_
 @template("softmax softmin log_softmax")
 def _(
     code: Translator, inputs: list[Value], axis: int, temperature: Any, dtype: DType | None, call: Call, out: Value
-) -> str:
+) -> Value | str:
     data, *lengths = inputs
     scores: Any = data
     if dtype not in (None, data.dtype):
@@ -150,7 +150,8 @@ def _(
     if lengths:
         lengths[0].hint = lengths[0].hint or "lengths"
         return f"masked_softmax({listing([scores, *lengths])}{keywords(dim=(axis, -1))})"
-    return f"{code.layer('nn.LogSoftmax' if call.op.name == 'log_softmax' else 'nn.Softmax', dim=axis)}({scores})"
+    layer = code.layer("nn.LogSoftmax" if call.op.name == "log_softmax" else "nn.Softmax", dim=axis)
+    return code.emit(f"{layer}({scores})", twin=shape_of(scores))
 
 
 template("SoftmaxActivation")(

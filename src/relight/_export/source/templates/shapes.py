@@ -127,12 +127,10 @@ def _(inputs: list[Value], axis: Shape | None, call: Call, out: Value) -> str:
 
 
 @template("reshape_like")
-def _(lhs: Value, rhs: Value, lhs_begin: Any, lhs_end: Any, rhs_begin: Any, rhs_end: Any, out: Value) -> Value | str:
+def _(lhs: Value, rhs: Value, lhs_begin: Any, lhs_end: Any, rhs_begin: Any, rhs_end: Any) -> Value | str:
     own, lent = range(lhs.ndim)[lhs_begin:lhs_end], range(rhs.ndim)[rhs_begin:rhs_end]
-    if lhs.ndim == rhs.ndim == len(own) == len(lent) <= 2 and lhs.shapes == out.shapes and len(set(lhs.shapes)) > 1:
-        return lhs
     if (len(own), len(lent)) == (lhs.ndim, rhs.ndim):
-        return f"{lhs}.reshape_as({shape_of(rhs)})"
+        return lhs if shape_of(lhs) is shape_of(rhs) else f"{lhs}.reshape_as({shape_of(rhs)})"
     sizes = [f"{lhs}.size({axis})" for axis in range(lhs.ndim)]
     sizes[own.start : own.stop] = [f"{shape_of(rhs)}.size({axis})" for axis in lent]
     return f"{lhs}.reshape({listing(sizes)})"
