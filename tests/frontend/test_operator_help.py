@@ -20,6 +20,11 @@ def source_of(op, key):
     return next(((scope, key) for scope in reversed(scopes_of(op)) if (scope, key) in PLACES), None)
 
 
+def test_every_input_and_attribute_has_a_meaning():
+    missing = [f"{op.name}: {name}" for op in OPERATORS for name in arguments_of(op) if not source_of(op, name)]
+    assert not missing, "Describe these in src/mxnet/_operator_help."
+
+
 def test_no_text_is_for_an_argument_or_an_operator_that_does_not_exist():
     shown = {source_of(op, key) for op in OPERATORS for key in (*arguments_of(op), *COMMON_KEYWORDS, *HEADINGS)}
     assert not [places[0] for places in ENTRIES if shown.isdisjoint((each.scope, each.key) for each in places)]
