@@ -74,7 +74,12 @@ CASES = [case for family in table.families().values() for case in family.CASES i
 CASES += SPECIAL
 
 
-@pytest.mark.parametrize("op", sorted(LOWERED, key=str), ids=lambda op: op.name)
+#: These have no rows, since no function of `mx.nd` calls them. tests/quantization and test_integer_kernels.py do.
+IN_QUANTIZED_GRAPHS = "_sg_mkldnn_", "_integer_layer"
+WITH_ROWS = [op for op in LOWERED if not op.name.startswith(IN_QUANTIZED_GRAPHS)]
+
+
+@pytest.mark.parametrize("op", sorted(WITH_ROWS, key=str), ids=lambda op: op.name)
 def test_a_lowering_keeps_values_and_gradients(op, monkeypatch):
     monkeypatch.setattr(pipeline, "PASSES", [each for each in pipeline.PASSES if each[0] is lower])
     cases = [case for case in CASES if registry.get(case.op) is op]
@@ -102,7 +107,7 @@ def test_no_pass_names_another_spelling():
     values = [value for module in modules for value in vars(module).values()]
     values += [each for value in values if type(value) in (dict, list, tuple, set, frozenset) for each in value]
     named = {value.name for value in values if isinstance(value, Op) and value.lowering}
-    assert named == {"BatchNorm", "Convolution", "LeakyReLU", "Pooling", "_npi_mean"}
+    assert named == {"BatchNorm", "Convolution", "LeakyReLU", "Pooling", "_integer_layer", "_npi_mean"}
 
 
 def test_a_file_may_read_a_hidden_output_of_a_call_that_has_a_lowering():
