@@ -41,8 +41,11 @@ nav:
       - files.md
   - Leave MXNet:
       - migrating.md
+      - pytorch-source.md
+      - converting.md
   - Train a model:
       - data.md
+      - downloads.md
       - module.md
       - optimizers.md
       - numpy.md

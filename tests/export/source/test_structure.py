@@ -71,7 +71,7 @@ def test_sources_pass_ruff_and_import_only_torch_and_safetensors(sources, tmp_pa
 
 
 def test_the_manual_shows_what_is_written(monkeypatch):
-    page = (Path(__file__).parents[3] / "docs" / "migrating.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "pytorch-source.md").read_text()
     example, shown = (re.search(rf"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("python", "py"))
     found = []
     monkeypatch.setattr(relight, "to_torch_source", lambda net, _, x: found.append(converted(seeded(net, x), [x])))
