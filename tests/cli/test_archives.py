@@ -203,3 +203,8 @@ def test_inner_archives_share_the_limits(relight, monkeypatch):
         for pack in zip_of, tgz:
             Path("bad").write_bytes(zip_of({"first": pack(members), "second": pack(members)}))
             assert says in relight("inspect", "bad").error
+
+
+def test_weights_can_be_named_inside_an_archive(relight):
+    Path("a.zip").write_bytes(zip_of(model() | {"m-best.params": weights(3)}))
+    assert scale_of(relight, "--params", "a.zip/m-best.params", "a.zip") == 3

@@ -71,3 +71,29 @@ def test_to_torch_and_convert(relight):
         "no axis can vary" in relight("convert", "m.onnx", "--sample", "x.npz", "-o", "m.pt2", "--dynamic-batch").error
     )
     assert "Write a .pt2 file" in relight("convert", "m.onnx", "-o", "m.py").error
+
+
+@pytest.mark.parametrize("batch", [1, 2, 3])
+def test_a_fixed_batch_mixes_no_samples(relight, batch):
+    nodes = [make_node("Reshape", ["x", "shape"], ["rows"]), make_node("Softmax", ["rows"], ["y"])]
+    x, y = (make_tensor_value_info(name, 1, [batch, 2]) for name in "xy")
+    graph = make_graph(nodes, "g", [x], [y], [to_proto(np.array([batch, -1], "i8"), "shape")])
+    onnx.save(make_model(graph, 13, "test"), "fixed.onnx")
+    np.savetxt("rows.csv", rows := TABLE[:4, :2], delimiter=",")
+    result = relight("predict", "fixed.onnx", "rows.csv", "--json")
+    if batch == 3:
+        assert "takes x in batches of 3, but is given 4" in result.error
+    else:
+        assert_allclose(result.json[0]["outputs"][0]["values"], torch.from_numpy(rows).softmax(1), 1e-5)
+
+
+def test_the_shape_that_a_file_declares_is_the_one_advised(relight):
+    x, y = (make_tensor_value_info(name, 1, [1, 6]) for name in "xy")
+    nodes = [make_node("Reshape", ["x", "shape"], ["y"])]
+    onnx.save(
+        make_model(make_graph(nodes, "g", [x], [y], [to_proto(np.array([1, 6], "i8"), "shape")]), 13, ""), "r.onnx"
+    )
+    assert "It does take --input x=1,6." in relight("bench", "r.onnx", "--input", "1,5").error
+    for shape, expected in ((6,), [1, 6]), ((3, 6), [3, 6]):
+        np.save("x.npy", np.ones(shape))
+        assert relight("predict", "r.onnx", "x.npy", "--json").json[0]["outputs"][0]["shape"] == expected

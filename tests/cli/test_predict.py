@@ -238,3 +238,30 @@ def test_the_names_of_classes_come_from_beside_the_model(relight):
     for names, are_used in ("ant\nbee\ncat\ndog\n", True), ("ant\nbee\n", False):
         Path("synset.txt").write_text(names)
         assert ("bee" in relight("predict", "net", "x.npy").out) == are_used
+
+
+@pytest.mark.parametrize(
+    ("end", "options"),
+    [(sym.tanh, []), (sym.tanh, ["--std", "255"]), (sym.sigmoid, ["--imagenet"])],
+)
+def test_a_last_activation_settles_the_range_of_an_image(relight, end, options):
+    end(sym.var("data") * 0).save("net-symbol.json")
+    cv2.imwrite("a.png", np.zeros((6, 10, 3), np.uint8))
+    relight("predict", "net", "a.png", "-o", "out.png", *options)
+    assert (cv2.imread("out.png") == 128).all()
+
+
+@pytest.mark.parametrize(("text", "width"), [("1,2,3,\n4,5,6,\n", 3), ("a;b\n1;2;\n", 2), ("1,2,3\n4,5,\n", 3)])
+def test_a_separator_after_each_row_adds_no_column(relight, text, width):
+    sym.identity(sym.var("data")).save("net-symbol.json")
+    Path("rows.csv").write_text(text)
+    assert values(relight("predict", "net", "rows.csv", "--json")).shape[1] == width
+
+
+def test_files_beside_a_model(relight):
+    classifier()
+    assert "using the last epoch" not in relight("inspect", "net").err
+    Path("net-best.params").write_bytes(Path("net-0000.params").read_bytes())
+    assert "using the last epoch, net-0000.params" in relight("inspect", "net").err
+    Path("net-best.json").write_text('{"learning_rate": 0.1}')
+    assert "dense_weight" in relight("inspect", "net-best.params").out

@@ -113,6 +113,16 @@ def test_a_second_input_that_is_named_like_a_label_stays(relight):
     assert roles == {"noise": "data", "label": "data", "is_label": "label"}
 
 
+def test_data_is_not_taken_for_a_label(relight):
+    found = dense(sym.var("unlabeled"), 2, "a") + dense(sym.var("x"), 2, "b")
+    save(sym.MakeLoss(found - sym.var("y")), "net", unlabeled=(1, 2), x=(1, 2), y=(1, 2))
+    assert "need y are for training" in relight("inspect", "net").err
+    scaled = sym.MakeLoss(found * sym.var("scale"), grad_scale=0)
+    graph = sym.Group([scaled, sym.MakeLoss(found - sym.var("y"))])
+    save(graph, "net", unlabeled=(1, 2), x=(1, 2), y=(1, 2), scale=(1, 2))
+    assert "need y are for training" in relight("inspect", "net").err
+
+
 def test_a_loss_that_relight_lacks_is_cut_off_too(relight):
     classifier()
     rename_operator("net", "SoftmaxOutput", "WarpCTC")
@@ -134,7 +144,8 @@ def test_any_layer_can_be_the_output(relight):
     assert (first["shape"], second["top"]) == ([1, 2, 6, 6], None)
     assert_allclose(nd.softmax(nd.array(second["values"])).asnumpy(), executor.forward(data=batch)[0].asnumpy(), 1e-4)
     assert "Did you mean dense" in relight(*words, "dens").error
-    assert "--output names a layer, and -o a file" in relight(*words, "out.npz").error
+    assert "write -o dense_output.npy" in relight(*words, "dense_output.npy").error
+    assert "write -o net.onnx" in relight("convert", "net", "--output", "net.onnx").error
 
 
 def pooled(data, times):

@@ -22,6 +22,7 @@ from relight._core.types.specs import Facts, Spec
 from relight._graph.graph import Entry
 
 _INPUT = re.compile(r"((?P<name>.+)=)?[(\[]?(?P<sizes>\d+(\s*[,x]\s*\d+)*),?[)\]]?(:(?P<dtype>\w+))?", re.DOTALL)
+_FILE_NAME = re.compile(r".*\.(np[yz]|onnx|pt2|safetensors|py|csv|png|jpe?g)", re.DOTALL | re.IGNORECASE)
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,6 +44,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output",
         dest="layers",
+        type=_parse_layer,
         action="append",
         default=[],
         metavar="LAYER",
@@ -181,6 +183,12 @@ def _parse_device(text: str) -> Device:
     if not (parts := re.fullmatch(r"cpu|gpu(?::(\d+))?", text)):
         raise argparse.ArgumentTypeError(f"{text!r} is not cpu, gpu, or like gpu:1")
     return Device(text[:3], int(parts[1] or 0))
+
+
+def _parse_layer(text: str) -> str:
+    if _FILE_NAME.fullmatch(text):
+        raise argparse.ArgumentTypeError(f"it names a layer. For a file, write -o {shlex.quote(text)}")
+    return text
 
 
 def _parse_input(text: str) -> tuple[str | None, Facts]:

@@ -30,7 +30,7 @@ from relight._core.types import dtypes
 from relight._core.types.devices import Device
 from relight._formats.mxnet.companions import read_class_names
 from relight._formats.saving.files import reading, replacing
-from relight._graph.graph import Entry
+from relight._graph.graph import Entry, Node
 
 _ROWS_SHOWN, _VALUES_SHOWN, _CLASSES_SHOWN = 10, 32, 5
 _KEEPS_SCORES = re.compile(r"(?i).*(reshape|flatten|squeeze)|BlockGrad|MakeLoss|make_loss|.*(dropout|cast|identity)")
@@ -100,11 +100,11 @@ def run(args: argparse.Namespace) -> None:
     if args.labels and not any(each["top"] and each["shape"][1] == len(labels) for each in reports[0]["outputs"]):
         raise CommandError(f"{str(args.labels)!r} names {len(labels)} classes, but no output has that many scores.")
     if args.output and args.output.suffix.lower() in pictures.SUFFIXES:
-        found = pictures.pictures_in([{name: _values(array) for name, array in each.items()} for each in results])
+        name, found = pictures.pictures_in([{name: _values(array) for name, array in each.items()} for each in results])
         paths = pictures.paths_for(args.output, len(found))
         for path in paths:
             models.check_destination(path, model, *sources)
-        pictures.save(found, paths, args)
+        pictures.save(found, paths, args, _last_operator(entries[name])[1])
     elif args.output:
         _save(results, args.output)
     if args.json:
@@ -118,9 +118,35 @@ def run(args: argparse.Namespace) -> None:
 
 def _predict(model: Checkpoint, weights: dict[str, Array], given: dict[str, Array], device: Device) -> dict[str, Array]:
     """Return the outputs by name. Names that repeat get numbers."""
-    specs = models.input_specs(model, {name: array.spec.as_facts() for name, array in given.items()})
-    inputs = {name: models.on_device(given.get(name) or Array.zeros(spec), device) for name, spec in specs.items()}
-    return dict(zip(model.output_names, model.run(weights | inputs, device), strict=True))
+    parts = _in_fixed_batches(model, given)
+    specs = models.input_specs(model, {name: array.spec.as_facts() for name, array in parts[0].items()})
+    zeros = {name: Array.zeros(spec) for name, spec in specs.items() if name not in given}
+    results = [
+        model.run(weights | {name: models.on_device(array, device) for name, array in (zeros | part).items()}, device)
+        for part in parts
+    ]
+    outputs = results[0] if len(results) == 1 else map(_joined, zip(*results, strict=True))
+    return dict(zip(model.output_names, outputs, strict=True))
+
+
+def _in_fixed_batches(model: Checkpoint, given: dict[str, Array]) -> list[dict[str, Array]]:
+    """Split the samples into as many as the model takes at a time."""
+    shapes = {name: model.one_batch(name, array.shape) for name, array in given.items()}
+    sizes = {name: shape[0] for name, shape in shapes.items() if shape != given[name].shape}
+    if not sizes:
+        return [given]
+    count = max(given[name].shape[0] // size for name, size in sizes.items())
+    for name, size in sizes.items():
+        if given[name].shape[0] != count * size:
+            raise CommandError(f"the model takes {name} in batches of {size}, but is given {given[name].shape[0]}.")
+    pieces = {name: given[name].tensor.split(size) for name, size in sizes.items()}
+    return [given | {name: Array.wrap(each[at]) for name, each in pieces.items()} for at in range(count)]
+
+
+def _joined(parts: Sequence[Array]) -> Array:
+    if len({part.shape[1:] for part in parts}) > 1:
+        raise CommandError("the model fixes its batch, and its outputs differ in shape. Give it one batch to a file.")
+    return Array.from_numpy(np.concatenate([np.atleast_1d(_values(part)) for part in parts]), parts[0].dtype)
 
 
 def _values(array: Array) -> Values:
@@ -134,12 +160,17 @@ def _has_rows(array: Array) -> bool:
     return array.dtype.is_float and len(shape) in (2, 4) and shape[1] > 1 and array.spec.size == shape[0] * shape[1]
 
 
-def _are_scores(entry: Entry, width: int, is_inner: bool) -> bool:
-    """Whether rows are scores of classes, and not an embedding or a regression, going by the layer that makes them."""
+def _last_operator(entry: Entry) -> tuple[Node, str]:
+    """Return the last node that changes an output's values, with the name of its operator or activation."""
     node = entry.node
     while node.call and _KEEPS_SCORES.fullmatch(node.call.op.name):
         node = node.inputs[0].node
-    operator = node.call.attrs.get("act_type", node.call.op.name) if node.call else ""
+    return node, node.call.attrs.get("act_type", node.call.op.name) if node.call else ""
+
+
+def _are_scores(entry: Entry, width: int, is_inner: bool) -> bool:
+    """Whether rows are scores of classes, and not an embedding or a regression, going by the layer that makes them."""
+    node, operator = _last_operator(entry)
     if _GIVES_SCORES.fullmatch(operator):
         return True
     is_like_embedding = re.search("embed|feat", entry.name + node.name, re.I) or (

@@ -8,7 +8,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -130,8 +130,11 @@ class Reader:
         return _rows_of(path, (width,))
 
     def _fits(self, shapes: Mapping[str, Shape]) -> bool:
+        model = self._model
+        if model.onnx and any(len(shape) != len(model.onnx.axes.get(name, shape)) for name, shape in shapes.items()):
+            return False
         with contextlib.suppress(MXNetError):
-            return bool(self._model.infer({name: Facts(shape) for name, shape in shapes.items()}))
+            return bool(model.infer({name: Facts(model.one_batch(name, shape)) for name, shape in shapes.items()}))
         return False
 
     def _with_batch_axis(self, found: dict[str, Values]) -> dict[str, Values]:
@@ -147,7 +150,8 @@ class Reader:
 
     def _converted(self, found: Mapping[str, Values]) -> dict[str, Array]:
         """Give each array the dtype that the model has for it."""
-        given = {name: self._given.get(name, Facts())._replace(shape=values.shape) for name, values in found.items()}
+        shapes = {name: self._model.one_batch(name, values.shape) for name, values in found.items()}
+        given = {name: self._given.get(name, Facts())._replace(shape=shape) for name, shape in shapes.items()}
         facts, arrays = models.infer(self._model, given), {}
         wanted = {node.name: facts[Entry(node)].dtype for node in self._model.graph.variables}
         for name, values in found.items():
@@ -210,10 +214,13 @@ def _rows_of(path: str, sample: Shape) -> Values:
 
 
 def _width_of(path: str) -> int:
-    """Count the fields of an early row, beyond any header."""
-    lines = list(islice((line.text for block in text.blocks_of(path) for line in block.rows()), 5)) or [""]
+    """Count the fields of an early row, beyond any header. A separator that ends every row starts no field."""
+    rest = (line.text for block in text.blocks_of(path) for line in block.rows())
+    lines = list(islice(rest, 5)) or [""]
     separator = next((each for each in ";|\t," if each in lines[-1]), None)
-    return len(lines[-1].split(separator)) or 1
+    width = len(lines[-1].split(separator))
+    has_last = any(any(line.split(separator)[width - 1 :]) for line in chain(lines, rest))
+    return max(width if has_last else width - 1, 1)
 
 
 class _Layout(NamedTuple):

@@ -77,6 +77,8 @@ class OnnxPorts(NamedTuple):
     outputs: list[str]
     #: The weights that training changes.
     trained: set[str]
+    #: The axes of the inputs that declare them. One that may vary has a name, and any other its size.
+    axes: dict[str, tuple[int | str, ...]]
 
 
 class Checkpoint:
@@ -154,6 +156,13 @@ class Checkpoint:
     def named(self, role: Role) -> list[str]:
         """Return the names of the variables that have a role."""
         return [name for name in self.roles if self.roles[name] == role]
+
+    def one_batch(self, name: str, shape: Shape) -> Shape:
+        """Return how much of an input runs at a time. An ONNX model that fixes its batch may mix more samples."""
+        declared = self.onnx.axes.get(name, ()) if self.onnx else ()
+        if declared and len(declared) == len(shape) and isinstance(declared[0], int):
+            return (declared[0], *shape[1:])
+        return shape
 
     def adopt_shapes(self, shapes: Mapping[str, Shape], source: Path) -> None:
         """Keep the shapes that a file gives for the data, or raise if they do not fit. A batch of any size has 1."""
@@ -254,7 +263,6 @@ def _outputs_of(graph: Graph, layers: Sequence[str]) -> list[Entry]:
         if name not in by_name:
             similar = difflib.get_close_matches(name[:100], by_name, n=3, cutoff=0.7)
             advice = f"Did you mean {' or '.join(similar)}?" if similar else "`relight inspect` lists the layers."
-            advice = "--output names a layer, and -o a file." if Path(name).suffix and not similar else advice
             raise ArgumentError(f"the model has no layer {name!r}. {advice}")
     return [entry for name in layers for entry in by_name[name]]
 

@@ -148,7 +148,9 @@ def _declared(model: Checkpoint, name: str) -> Shape | None:
 def _patterns(model: Checkpoint, name: str) -> Iterator[_Pattern]:
     """Yield what an input's shape may look like, going by the files and by the first layer with weights after it."""
     declared = _declared(model, name)
-    if declared and not is_known(declared):
+    if declared and is_known(declared):
+        yield declared, (1,)
+    elif declared:
         pattern = (1 if declared[0] is UNKNOWN else declared[0], *declared[1:])
         yield pattern, _SIDES if len(pattern) > 3 else _LENGTHS
         if len(pattern) == 4 and pattern[1] is UNKNOWN:

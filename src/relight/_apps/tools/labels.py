@@ -10,7 +10,9 @@ from relight._graph.graph import Entry, Graph, Node
 #: A head, such as `SoftmaxOutput`, predicts. Only its gradient reads the label.
 _HEAD = re.compile(r"(Softmax|SVM|\w+Regression)Output")
 _LOSSES = "MakeLoss", "make_loss", "CTCLoss", "softmax_cross_entropy", "_contrib_MultiBoxTarget"
-_LABEL_NAME = re.compile(r".*label.*|(.*_)?(gt_.*|bbox_(\w+_)?(target|weight).*|sample_weights?)", re.IGNORECASE)
+_LABEL_NAME = re.compile(
+    r".*label(?!l?ed).*|(.*_)?(gt_.*|bbox_(\w+_)?(target|weight).*|sample_weights?)", re.IGNORECASE
+)
 _RESHAPES = "Reshape", "Flatten", "transpose", "SwapAxis"
 
 #: The operators that read a node, each with its name for that input.
@@ -58,9 +60,9 @@ def find_labels(graph: Graph, inputs: Collection[str], weights: Collection[str],
         read = [entry.node for name, entry in _named_inputs(node) if name != "label"]
         if node in reaches_layer or _has_weights(node, weights):
             reaches_layer.update(read)
-        if node in reaches_prediction and operator_of(node) not in _LOSSES:
+        if node in reaches_prediction and not _is_loss(node):
             reaches_prediction.update(read)
-    has_loss = any(operator_of(node) in _LOSSES or _HEAD.fullmatch(operator_of(node)) for node in graph.nodes)
+    has_loss = any(_is_loss(node) or _HEAD.fullmatch(operator_of(node)) for node in graph.nodes)
     uses, labels = uses_in(graph), set()
     for node in graph.variables:
         is_named, is_called_label = is_named_like_a_label(node.name), any(use == "label" for _, use in uses[node])
@@ -99,6 +101,11 @@ def for_prediction(graph: Graph, labels: Collection[str], weights: Collection[st
             added.append(_before_logarithm(_common_source(list(judged[position]))))
             kept.update(Graph(added[-1:]).nodes)
     return Graph([*outputs, *reversed(added)]) if outputs or added else graph
+
+
+def _is_loss(node: Node) -> bool:
+    """`MakeLoss` without a gradient is how scripts keep a prediction among a Module's outputs."""
+    return node.call is not None and operator_of(node) in _LOSSES and node.call.attrs.get("grad_scale") != 0
 
 
 def _common_source(entries: list[Entry]) -> Entry:

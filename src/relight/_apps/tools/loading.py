@@ -47,13 +47,13 @@ def load_any(
         else:
             with reading(graph_file) as file:
                 surveyed = survey(file.read())
-            params_file = params or params_file
+            params_file = Path(model_files.through_archives(os.fspath(params), unpacker)) if params else params_file
             arrays = _read_array_file(params_file, unpacker) if params_file else None
             model = Checkpoint(unpacker.shown(graph_file), surveyed, arrays, layers)
         model.sources.append(unpacker.origin(graph_file))
         is_chosen = params or epoch is not None or os.fspath(name).endswith(".params")
         if params_file and not is_chosen and model_files.is_last_of_several(params_file):
-            model.remarks.append(f"using the last epoch, {params_file.name}; --epoch chooses another.")
+            model.remarks.append(f"using the last epoch, {params_file.name}; --epoch or --params chooses another.")
         _read_companions(model, graph_file, unpacker)
         return model
 
@@ -64,7 +64,8 @@ def _read_onnx(path: Path, unpacker: Unpacker, layers: Sequence[str]) -> Checkpo
     imported, name = import_onnx(path), unpacker.shown(path)
     weights = ArrayFile(name, unpacker.origin(path), path.stat().st_size, imported.weights, is_singa=False)
     inputs, outputs = ([port.name for port in ports] for ports in (imported.inputs, imported.outputs))
-    ports = OnnxPorts(imported.opset, inputs, outputs, imported.trained)
+    axes = {port.name: port.axes for port in imported.inputs if port.axes is not None}
+    ports = OnnxPorts(imported.opset, inputs, outputs, imported.trained, axes)
     model = Checkpoint(name, Survey(imported.graph, None, True, {}), weights, layers, ports)
     model.sources.append(unpacker.origin(path.with_name(f"{path.name}.data")))
     return model

@@ -15,7 +15,7 @@ from relight._formats.saving.files import FileError, guess_contents, reading
 from relight._formats.singa.states import holds_states
 
 _PARAMS = re.compile(r"(?P<prefix>.*?)(-(?P<epoch>\d{4,}))?\.params", re.DOTALL)
-_GRAPH_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"(arg_)?nodes"')
+_GRAPH_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{(\s*"(arg_)?nodes"|.*"nodes":\s*\[\s*\{)', re.DOTALL)
 _DEEPEST_SEARCH = 8
 
 
@@ -31,7 +31,7 @@ def find(name: str, unpacker: Unpacker, epoch: int | None = None, wants_params: 
 
     A name may lead into an archive, as if that were a folder.
     """
-    name = _through_archives(name, unpacker)
+    name = through_archives(name, unpacker)
     if os.path.isfile(f"{name}-symbol.json"):
         graph = Path(f"{name}-symbol.json")
     elif os.path.isdir(name) or _is_container(Path(name)):
@@ -41,7 +41,9 @@ def find(name: str, unpacker: Unpacker, epoch: int | None = None, wants_params: 
             raise FileError(f"cannot find a model: there is no file {name!r}.")
         if epoch is not None and epoch != int(named["epoch"] or -1):
             raise ArgumentError(f"{name!r} is not the file of epoch {epoch}; name the model by its prefix.")
-        return ModelFiles(_graph_of(named["prefix"]), Path(name))
+        beside = _graph_of(named["prefix"])  # A plain .json beside weights often holds the settings of their training.
+        is_graph = beside and (beside.name.endswith("-symbol.json") or _is_graph(beside))
+        return ModelFiles(beside if is_graph else None, Path(name))
     elif os.path.isfile(name) and (name.endswith((".json", ".onnx")) or _is_graph(Path(name))):
         graph = Path(name)
     elif found := _graph_of(name) or _graph_of(re.sub("-(symbol)?$", "", name)):  # A shell completes up to the dash.
@@ -70,9 +72,11 @@ def holds_arrays(path: Path) -> bool:
 
 
 def is_last_of_several(params: Path) -> bool:
-    """Whether weights are those of the last epoch, and there are others."""
-    saved = _epochs(named["prefix"]) if (named := _PARAMS.fullmatch(os.fspath(params))) else {}
-    return len(saved) > 1 and saved[max(saved)] == params
+    """Whether weights are those of the last epoch, and there are others, even ones such as `net-best.params`."""
+    if not (named := _PARAMS.fullmatch(os.fspath(params))) or not (saved := _epochs(named["prefix"])):
+        return False
+    kin = re.compile(rf"{re.escape(os.path.basename(named['prefix']))}([-_]\w+)?\.params")
+    return saved[max(saved)] == params and len(list(filter(kin.fullmatch, os.listdir(params.parent)))) > 1
 
 
 def shape_files(graph: Path) -> list[Path]:
@@ -81,10 +85,11 @@ def shape_files(graph: Path) -> list[Path]:
     return [path for name in dict.fromkeys(names) if (path := graph.parent / name).is_file()]
 
 
-def _through_archives(name: str, unpacker: Unpacker) -> str:
+def through_archives(name: str, unpacker: Unpacker) -> str:
+    """Return where a path leads once the archives along it are unpacked."""
     for parent in Path(name).parents:
         if _is_container(parent):
-            return _through_archives(os.fspath(unpacker.unpack(parent) / Path(name).relative_to(parent)), unpacker)
+            return through_archives(os.fspath(unpacker.unpack(parent) / Path(name).relative_to(parent)), unpacker)
     return name
 
 
