@@ -7,7 +7,7 @@ hooks: [tools/site_hooks.py]
 theme:
   name: readthedocs
   highlightjs: false  # It would be fetched from the network. Pygments colours the code instead.
-  prev_next_buttons_location: bottom
+  sticky_navigation: false  # It would scroll the search box out of sight.
 
 extra_css: [site.css]
 
