@@ -7,7 +7,6 @@ hooks: [tools/site_hooks.py]
 theme:
   name: readthedocs
   highlightjs: false  # It would be fetched from the network. Pygments colours the code instead.
-  sticky_navigation: false  # It would scroll the search box out of sight.
 
 extra_css: [site.css]
 
