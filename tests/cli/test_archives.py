@@ -208,3 +208,11 @@ def test_inner_archives_share_the_limits(relight, monkeypatch):
 def test_weights_can_be_named_inside_an_archive(relight):
     Path("a.zip").write_bytes(zip_of(model() | {"m-best.params": weights(3)}))
     assert scale_of(relight, "--params", "a.zip/m-best.params", "a.zip") == 3
+
+
+def test_a_temporary_folder_with_a_backslash_is_not_shown_either(relight, tmp_path, monkeypatch):
+    """Every one on Windows has some, and quoting doubles them."""
+    (scratch := tmp_path / "back\\slash").mkdir(parents=True)
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    Path("bad").write_bytes(tgz(model() | {"m-0000.params": weights()[:40]}))
+    assert f"{str(Path('bad/m-0000.params'))!r}: the file is cut short" in relight("inspect", "bad").error

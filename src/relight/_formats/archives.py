@@ -132,7 +132,10 @@ class Unpacker:
 
     def _renamed(self, text: str) -> str:
         for folder, archive in reversed(self._sources.items()):
-            text = text.replace(os.fspath(folder), os.fspath(archive))
+            old, new = os.fspath(folder), os.fspath(archive)
+            if (quoted := repr(old)[1:-1]) != old:  # Messages quote paths, which doubles Windows' backslashes.
+                text = text.replace(quoted, repr(new)[1:-1])
+            text = text.replace(old, new)
         return text
 
     def _unzip(self, file: BinaryIO, folder: Path) -> None:
